@@ -1,0 +1,76 @@
+//! The vertices of OBJ and OFF meshes.
+
+use crate::cloud::{Attribute, Cloud};
+use crate::column::{Column, Scalar};
+use crate::error::{Parsed, cut_off, excerpt};
+use crate::text;
+
+fn cloud(names: &[&str], columns: Vec<Column>) -> Parsed<Cloud> {
+    let attribute = |(&name, column): (&&str, Column)| {
+        let is_byte = matches!(name, "red" | "green" | "blue" | "alpha") && column.looks_like_color();
+        Attribute::numbers(name, if is_byte { Column::new(Scalar::U8, column.iter()) } else { column })
+    };
+    Cloud::from_named(names.iter().zip(columns).map(attribute).collect())
+}
+
+pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
+    let joined = text.replace("\\\n", " ");
+    let mut position = vec![Column::new(Scalar::F64, []); 3];
+    let mut color = position.clone();
+    for (number, line) in text::lines(&joined, 1) {
+        let mut words = line.split_whitespace();
+        if words.next().is_some_and(|key| key.eq_ignore_ascii_case("v")) {
+            let words: Vec<&str> = words.collect();
+            text::push_row(&mut position, &words[..words.len().min(3)], number)?;
+            if let Some(channels) = words.get(3..6) {
+                text::push_row(&mut color, channels, number)?;
+            }
+        }
+    }
+    if position[0].is_empty() {
+        return Err("there is no vertex line (\"v x y z\") in this OBJ file".into());
+    }
+    if color[0].len() == position[0].len() {
+        position.extend(color);
+    }
+    cloud(&["x", "y", "z", "red", "green", "blue"], position)
+}
+
+pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
+    let mut lines = text::lines(text, 1);
+    let (mut last_line, first) = lines.next().ok_or("the file holds only comments")?;
+    let first = first.to_ascii_uppercase();
+    // The keyword is optional, and ModelNet's files have the counts right behind it.
+    let (flags, mut counts) = first.split_once("OFF").unwrap_or(("", &first));
+    if !matches!(flags.trim_start_matches("ST"), "" | "C" | "N" | "CN" | "NC") {
+        return Err(format!("line {last_line}: {} is not OFF, COFF or NOFF in three dimensions", excerpt(&first)));
+    }
+    if counts.is_empty() {
+        (last_line, counts) = lines.next().ok_or("the file ends after its first line; it is cut off")?;
+    }
+    let mut counts = counts.split_whitespace().map(|word| text::count(word, last_line));
+    let [vertices, faces] = [counts.next().unwrap_or(Ok(0))?, counts.next().unwrap_or(Ok(0))?];
+
+    let mut names = vec!["x", "y", "z"];
+    if flags.contains('N') {
+        names.extend(["nx", "ny", "nz"]);
+    }
+    if flags.contains('C') {
+        names.extend(["red", "green", "blue"]);
+    }
+    let mut columns = vec![Column::new(Scalar::F64, []); names.len()];
+    for (count, what) in [(vertices, "vertices"), (faces, "faces")] {
+        for row in 0..count {
+            let (number, line) =
+                lines.next().ok_or_else(|| cut_off(&format!("line {last_line}"), row as usize, count, what))?;
+            if what == "vertices" {
+                text::push_row(&mut columns, &line.split_whitespace().take(names.len()).collect::<Vec<_>>(), number)?;
+            }
+            last_line = number;
+        }
+    }
+    match lines.next() {
+        Some((number, _)) => Err(super::surplus(number)),
+        None => cloud(&names, columns),
+    }
+}

@@ -1,0 +1,186 @@
+//! PLY, as text and in both byte orders. Elements other than the vertices are checked and skipped.
+
+use crate::cloud::{Attribute, Cloud};
+use crate::column::{Column, Scalar};
+use crate::error::{Parsed, cut_off, excerpt, records};
+use crate::text::{self, HeaderLines};
+
+struct Property {
+    name: String,
+    scalar: Scalar,
+    /// The type of a list's length.
+    list: Option<Scalar>,
+}
+
+struct Element {
+    name: String,
+    count: u64,
+    properties: Vec<Property>,
+}
+
+impl Element {
+    fn is_vertex(&self) -> bool {
+        self.name.eq_ignore_ascii_case("vertex")
+    }
+
+    fn scalars(&self) -> impl Iterator<Item = &Property> {
+        self.properties.iter().filter(|property| property.list.is_none())
+    }
+
+    fn rows(&self) -> String {
+        format!("{} rows", excerpt(&self.name))
+    }
+}
+
+pub(super) fn read(file: &[u8]) -> Parsed<Cloud> {
+    let mut lines = HeaderLines::new(file);
+    let (big_endian, mut elements) = header(&mut lines)?;
+    elements.retain(|element| !element.properties.is_empty());
+    let Some(vertex) = elements.iter().rfind(|element| element.is_vertex()) else {
+        return Err("the PLY header has no vertex element with properties".into());
+    };
+    let columns = match big_endian {
+        Some(big_endian) => binary(file, lines.offset, &elements, big_endian)?,
+        None => ascii(&text::decode(&file[lines.offset..]), lines.line, &elements)?,
+    };
+    Cloud::from_named(vertex.scalars().zip(columns).map(|(p, column)| Attribute::numbers(&p.name, column)).collect())
+}
+
+/// The byte order (none for text) and the elements.
+fn header(lines: &mut HeaderLines) -> Parsed<(Option<bool>, Vec<Element>)> {
+    let mut format = None;
+    let mut elements: Vec<Element> = Vec::new();
+    while let Some(line) = lines.next() {
+        let lower = line.to_ascii_lowercase();
+        let words: Vec<&str> = lower.split_whitespace().collect();
+        let unknown = || format!("line {}: {} is not a line of a PLY header", lines.line, excerpt(&line));
+        match words[..] {
+            [] | ["ply"] | ["comment" | "obj_info", ..] => {}
+            [first, ..] if first.starts_with('#') => {}
+            ["format", "ascii", ..] => format = Some(None),
+            ["format", "binary_little_endian", ..] => format = Some(Some(false)),
+            ["format", "binary_big_endian", ..] => format = Some(Some(true)),
+            ["element", name, count] => {
+                elements.push(Element {
+                    name: name.into(),
+                    count: text::count(count, lines.line)?,
+                    properties: vec![],
+                });
+            }
+            ["property", "list", length, item, name] => {
+                let (Some(element), Some(length), Some(scalar)) = (elements.last_mut(), scalar(length), scalar(item))
+                else {
+                    return Err(unknown());
+                };
+                element.properties.push(Property { name: name.into(), scalar, list: Some(length) });
+            }
+            ["property", kind, _, ..] => {
+                let (element, scalar) = elements.last_mut().zip(scalar(kind)).ok_or_else(unknown)?;
+                let name = line.split_whitespace().skip(2).collect::<Vec<_>>().join(" ");
+                element.properties.push(Property { name, scalar, list: None });
+            }
+            ["end_header"] => return Ok((format.ok_or("the PLY header has no format line")?, elements)),
+            _ => return Err(unknown()),
+        }
+    }
+    Err(format!("the file ends at line {}, before end_header; it is cut off", lines.line))
+}
+
+fn scalar(name: &str) -> Option<Scalar> {
+    Some(match name {
+        "char" | "int8" => Scalar::I8,
+        "uchar" | "uint8" => Scalar::U8,
+        "short" | "int16" => Scalar::I16,
+        "ushort" | "uint16" => Scalar::U16,
+        "int" | "int32" => Scalar::I32,
+        "uint" | "uint32" => Scalar::U32,
+        "int64" => Scalar::I64,
+        "uint64" => Scalar::U64,
+        "float" | "float32" => Scalar::F32,
+        "double" | "float64" => Scalar::F64,
+        _ => return None,
+    })
+}
+
+fn ascii(body: &str, mut last_line: usize, elements: &[Element]) -> Parsed<Vec<Column>> {
+    let mut lines = text::lines(body, last_line + 1);
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
+    for element in elements {
+        if element.is_vertex() {
+            columns = element.scalars().map(|property| super::text_column(&property.name, property.scalar)).collect();
+        }
+        for row in 0..element.count {
+            let end = || cut_off(&format!("line {last_line}"), row as usize, element.count, &element.rows());
+            let (number, line) = lines.next().ok_or_else(end)?;
+            last_line = number;
+            if !element.is_vertex() {
+                continue;
+            }
+            let mut words = line.split_whitespace();
+            values.clear();
+            for property in &element.properties {
+                match (words.next(), property.list) {
+                    (Some(length), Some(_)) => {
+                        words.by_ref().take(text::count(length, number)? as usize).for_each(drop)
+                    }
+                    (word, _) => values.extend(word),
+                }
+            }
+            values.extend(words);
+            text::push_row(&mut columns, &values, number)?;
+        }
+    }
+    match lines.next() {
+        Some((number, _)) => Err(super::surplus(number)),
+        None => Ok(columns),
+    }
+}
+
+fn binary(file: &[u8], mut offset: usize, elements: &[Element], big_endian: bool) -> Parsed<Vec<Column>> {
+    let mut columns = Vec::new();
+    for element in elements {
+        let stride = element.scalars().map(|property| property.scalar.size()).sum();
+        let packed;
+        let rows = if element.properties.iter().any(|property| property.list.is_some()) {
+            packed = without_lists(file, &mut offset, element, big_endian)?;
+            &packed
+        } else {
+            let rows = records(file, offset, element.count, stride, &element.rows())?;
+            offset += rows.len();
+            rows
+        };
+        if element.is_vertex() {
+            let mut end = 0;
+            let column = |property: &Property| {
+                let start = end;
+                end += property.scalar.size();
+                Column::from_records(property.scalar, rows, stride, start, big_endian)
+            };
+            columns = element.scalars().map(column).collect();
+        }
+    }
+    Ok(columns)
+}
+
+/// Walks over rows of varying size, and returns their scalar properties back to back.
+fn without_lists(file: &[u8], offset: &mut usize, element: &Element, big_endian: bool) -> Parsed<Vec<u8>> {
+    let mut rest = &file[*offset..];
+    let mut packed = Vec::new();
+    for row in 0..element.count {
+        let end = || cut_off(&format!("byte {}", file.len()), row as usize, element.count, &element.rows());
+        let mut take = |size: usize| rest.split_off(..size).ok_or_else(end);
+        for property in &element.properties {
+            let Some(length) = property.list else {
+                packed.extend(take(property.scalar.size())?);
+                continue;
+            };
+            let digits = take(length.size())?.iter();
+            let append = |sum: usize, byte: &u8| sum << 8 | usize::from(*byte);
+            let items = if big_endian { digits.fold(0, append) } else { digits.rfold(0, append) };
+            take(items.saturating_mul(property.scalar.size()))?;
+        }
+    }
+    *offset = file.len() - rest.len();
+    Ok(packed)
+}

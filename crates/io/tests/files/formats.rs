@@ -1,0 +1,90 @@
+use polykern_io::ReadOptions;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use crate::samples::{self, COLORS, POINTS};
+use crate::{assert_refused, numbers, read, read_with};
+
+#[test]
+fn every_format_gives_the_same_points_and_colors() {
+    for (name, file) in samples::all() {
+        let cloud = read(name, file).unwrap();
+        assert_eq!(cloud.points(), POINTS, "{name}");
+        assert_eq!(cloud.colors().unwrap(), COLORS, "{name}");
+        assert_eq!(cloud.dropped(), usize::from(name.ends_with(".pcd")), "{name}");
+    }
+}
+
+#[test]
+fn text_formats_survive_an_editor() {
+    for (name, file) in samples::all() {
+        let Some(text) = String::from_utf8(file).ok().filter(|text| !text.contains('\0')) else { continue };
+        let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let saved = [
+            format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
+            text.replace('\n', "\r").into(),
+            text.replace('\n', " \n\n").into(),
+            text.replace(' ', "\t").into(),
+            text.to_uppercase().into(),
+            text.trim_end().into(),
+            utf16,
+        ];
+        for (way, file) in saved.iter().enumerate() {
+            assert_eq!(read(name, file).unwrap().points(), POINTS, "{name}, way {way}");
+        }
+    }
+}
+
+#[test]
+fn survey_coordinates_keep_their_millimetres() {
+    let point = [5_400_000.123, 612_345.678, 99.001];
+    let ply =
+        "ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty float y\nproperty float z\nend_header\n";
+    let files = [
+        ("a.laz", samples::las(&[point], 2, true)),
+        ("a.ply", format!("{ply}5400000.123 612345.678 99.001\n").into()),
+        ("a.csv", "5.400.000,123;612.345,678;99,001".into()),
+    ];
+    for (name, file) in files {
+        let cloud = read(name, file).unwrap();
+        assert!(!cloud.is_single_precision());
+        assert!(
+            cloud.points()[0].iter().zip(point).all(|(read, true_value)| (read - true_value).abs() < 1e-8),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_survey_longer_than_one_batch_is_read_whole() {
+    let points: Vec<[f64; 3]> = (0..60_000).map(|at| [f64::from(at), 0.0, 1.0]).collect();
+    let cloud = read("long.laz", samples::las(&points, 2, true)).unwrap();
+    assert_eq!(cloud.points(), points);
+    assert_eq!(numbers(&cloud, "intensity"), vec![40_000.0; 60_000]);
+}
+
+#[test]
+fn a_bin_file_of_another_width_is_not_misread() {
+    let mut random = SmallRng::seed_from_u64(1);
+    let mut scan = |width: usize| -> Vec<u8> {
+        let value = |at| if at % width < 3 { random.random_range(-5.0..5.0) } else { f32::from(random.random::<u8>()) };
+        (0..600 * width).map(value).flat_map(f32::to_le_bytes).collect()
+    };
+    let kitti = read("kitti.bin", scan(4)).unwrap();
+    assert_eq!((numbers(&kitti, "intensity").len(), kitti.is_single_precision()), (600, true));
+    assert_eq!(read("nuscenes.pcd.bin", scan(5)).unwrap().points().len(), 600);
+    assert_refused("room.bin", scan(6), "looks like 6");
+    assert_refused("cut.bin", &scan(4)[..9598], "inside row 600");
+    let mut options = ReadOptions::default();
+    options.columns = Some(6);
+    assert_eq!(read_with("room.bin", scan(6), &options).unwrap().colors().unwrap().len(), 600);
+}
+
+#[test]
+fn arrays_that_are_not_points_are_named() {
+    assert_refused("a.npy", samples::npy("'<f4'", false, "(3, 100)", &[0; 1200]), "transpose");
+    assert_refused("a.npy", samples::npy("'<f4'", false, "(2, 5, 3)", &[0; 120]), "pick one cloud");
+    assert_refused("a.npy", samples::npy("'|O'", false, "(1, 3)", &[0; 24]), "float or integer");
+    assert_refused("a.zip", b"PK\x03\x04\0\0\0", "neither text nor");
+    assert_refused("a.ply", "", "empty");
+}

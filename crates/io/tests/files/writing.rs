@@ -1,0 +1,73 @@
+use std::fs;
+
+use polykern_io::{Attribute, Cloud, Column, ReadOptions, Scalar, read_points, write_atomically, write_points};
+
+use crate::samples::{self, COLORS, POINTS};
+use crate::{numbers, read, values};
+
+fn round_trip(name: &str, cloud: &Cloud) -> (Cloud, Vec<String>) {
+    let folder = tempfile::tempdir().unwrap();
+    let notes = write_points(folder.path().join(name), cloud).unwrap();
+    (read_points(folder.path().join(name), &ReadOptions::default()).unwrap(), notes)
+}
+
+#[test]
+fn points_and_colors_come_back_from_every_format() {
+    let colored = read("a.ply", samples::ply("binary_big_endian")).unwrap().select(&[2, 0]);
+    let survey = Cloud::new(vec![[5_400_000.123, -1e-300, 1e300]]);
+    for name in ["a.ply", "a.NPY", "a.csv"] {
+        let (back, notes) = round_trip(name, &colored);
+        assert_eq!(back.points(), [POINTS[2], POINTS[0]], "{name}");
+        assert_eq!(back.colors().unwrap(), [COLORS[2], COLORS[0]], "{name}");
+        assert_eq!((back.is_single_precision(), notes.len()), (name != "a.csv", 0));
+        assert_eq!(round_trip(name, &survey).0, survey);
+        assert!(round_trip(name, &Cloud::default()).0.points().is_empty());
+    }
+}
+
+#[test]
+fn names_and_labels_stay_text() {
+    let name = "a b\nend_header";
+    let stamps = [i64::MAX, 1, 2].map(i64::to_le_bytes).concat();
+    let cloud = Cloud::new(POINTS.to_vec())
+        .with(Attribute::numbers(name, Column::new(Scalar::U8, [1.0, 2.0, 3.0])))
+        .with(Attribute::text("label", vec!["=1+1".into(), "a, \"b\" # c".into(), "".into()]))
+        .with(Attribute::numbers("stamp", Column::from_bytes(Scalar::I64, stamps).unwrap()));
+    assert_eq!(round_trip("a.csv", &cloud), (cloud.clone(), vec![]));
+    let (back, notes) = round_trip("a.ply", &cloud);
+    assert_eq!(numbers(&back, "a_b_end_header"), [1.0, 2.0, 3.0]);
+    assert_ne!(values(&back, "stamp"), values(&cloud, "stamp"));
+    assert!(notes[0].contains("\"label\" is text") && notes[1].contains("rounded"), "{notes:?}");
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("old.csv");
+    fs::write(&path, "old").unwrap();
+    let failure =
+        write_atomically(&path, |out| out.write_all(&[0; 100_000]).and(Err(std::io::Error::other("disk full"))));
+    assert!(failure.unwrap_err().to_string().contains("disk full"));
+    assert!(
+        write_points(folder.path().join("new.las"), &Cloud::default())
+            .unwrap_err()
+            .to_string()
+            .contains(".ply, .npy or .csv")
+    );
+    assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_keeps_links_and_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = tempfile::tempdir().unwrap();
+    let [file, link] = ["file.csv", "link.csv"].map(|name| folder.path().join(name));
+    fs::write(&file, "old").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&file, &link).unwrap();
+    write_points(&link, &Cloud::default()).unwrap();
+    assert_eq!(fs::read_to_string(&file).unwrap(), "x,y,z\n");
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
+}
