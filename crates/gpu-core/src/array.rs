@@ -1,0 +1,200 @@
+//! Arrays in device memory: owned, borrowed, and as bare addresses for kernels. All are in C order.
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+
+use cudarc::driver::sys;
+use ndarray::ArrayD;
+use smallvec::SmallVec;
+
+use crate::driver::call;
+use crate::{Element, Error, Kind, Result, Stream};
+
+/// A device address, as a kernel receives it.
+#[repr(transparent)]
+#[derive(Debug)]
+pub struct Ptr<T>(u64, PhantomData<T>);
+
+impl<T> Clone for Ptr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ptr<T> {}
+
+impl<T> Ptr<T> {
+    /// What a kernel sees as `nullptr`.
+    pub const NULL: Self = Self::new(0);
+
+    pub(crate) const fn new(address: u64) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// The address in bytes.
+    pub fn address(self) -> u64 {
+        self.0
+    }
+
+    /// The address `count` elements further on.
+    pub fn offset(self, count: usize) -> Self {
+        Self::new(self.0 + (count * size_of::<T>()) as u64)
+    }
+
+    /// The same address with another element type.
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::new(self.0)
+    }
+}
+
+/// An array that owns its device memory. It belongs to the stream that made it.
+pub struct DeviceArray<T> {
+    stream: Stream,
+    ptr: Ptr<T>,
+    shape: SmallVec<[usize; 4]>,
+    /// Without an owner, the memory is the driver's and is freed on drop.
+    owner: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl<T: Element> DeviceArray<T> {
+    pub(crate) fn new(
+        stream: Stream,
+        address: u64,
+        shape: &[usize],
+        owner: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Self {
+        Self { stream, ptr: Ptr::new(address), shape: shape.into(), owner }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Borrows the array as an operation's input.
+    pub fn view(&self) -> View<'_, T> {
+        View { stream: &self.stream, ptr: self.ptr, shape: &self.shape }
+    }
+
+    /// Borrows the array for an operation to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut(self.view())
+    }
+
+    /// The address, for a kernel on the array's own stream.
+    pub fn ptr(&self) -> Ptr<T> {
+        self.ptr
+    }
+
+    /// Waits for the stream and copies the array to the host.
+    pub fn to_host(&self) -> Result<ArrayD<T>> {
+        self.view().to_host()
+    }
+
+    /// The object that a borrowed stream's [`Allocator`](crate::Allocator) made for this array.
+    pub fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
+        self.owner.as_deref()
+    }
+}
+
+impl<T> Drop for DeviceArray<T> {
+    fn drop(&mut self) {
+        if self.owner.is_none()
+            && let Ok(_current) = self.stream.device().enter()
+        {
+            // SAFETY: only this stream has used the memory, and the driver frees it in that order.
+            unsafe { sys::cuMemFreeAsync(self.ptr.0, self.stream.raw()) };
+        }
+    }
+}
+
+impl<T: Element> fmt::Debug for DeviceArray<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "DeviceArray<{:?}>{:?} on {:?}", T::KIND, self.shape(), self.stream)
+    }
+}
+
+/// A borrowed device array.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a, T> {
+    stream: &'a Stream,
+    ptr: Ptr<T>,
+    shape: &'a [usize],
+}
+
+impl<'a, T: Element> View<'a, T> {
+    /// Borrows memory that a framework owns.
+    ///
+    /// # Safety
+    /// `address` is an aligned, C-ordered array of this shape on the stream's device. It stays
+    /// valid, in the stream's order, for the work queued during `'a`.
+    pub unsafe fn from_raw(stream: &'a Stream, address: u64, shape: &'a [usize]) -> Self {
+        Self { stream, ptr: Ptr::new(address), shape }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// The address, for a kernel on `stream`. An array of another stream is refused, under the
+    /// argument's `name`, because it could be freed or still unwritten while the kernel runs.
+    pub fn ptr_on(&self, stream: &Stream, name: &str) -> Result<Ptr<T>> {
+        if self.stream != stream {
+            return Err(Error::Usage(format!(
+                "{name} belongs to {:?}, but the call runs on {stream:?}; upload it on that stream",
+                self.stream
+            )));
+        }
+        Ok(self.ptr)
+    }
+
+    /// Waits for the stream and copies the array to the host.
+    pub fn to_host(&self) -> Result<ArrayD<T>> {
+        let refused = || Error::Usage(format!("the host has no room for an array of shape {:?}", self.shape));
+        let mut values: Vec<T> = bytemuck::allocation::try_zeroed_vec(self.len()).map_err(|()| refused())?;
+        let (host, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
+        if bytes > 0 {
+            let _current = self.stream.device().enter()?;
+            // SAFETY: both sides hold `bytes`, and the wait keeps `values` alive for the whole copy.
+            unsafe { call!(cuMemcpyDtoHAsync_v2(host.cast(), self.ptr.0, bytes, self.stream.raw())) }?;
+            self.stream.synchronize()?;
+        }
+        if T::KIND == Kind::Bool {
+            // SAFETY: the bytes are ours. Device memory may hold any byte, which a `bool` may not.
+            unsafe { std::slice::from_raw_parts_mut(host, bytes) }.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+        }
+        ArrayD::from_shape_vec(self.shape, values).map_err(|_| refused())
+    }
+}
+
+/// A device array borrowed for writing.
+#[derive(Debug)]
+pub struct ViewMut<'a, T>(View<'a, T>);
+
+impl<'a, T: Element> ViewMut<'a, T> {
+    /// Borrows memory that a framework owns.
+    ///
+    /// # Safety
+    /// As for [`View::from_raw`], and no other view of the call overlaps it.
+    pub unsafe fn from_raw(stream: &'a Stream, address: u64, shape: &'a [usize]) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { View::from_raw(stream, address, shape) })
+    }
+
+    /// The same array, for its shape, address or contents.
+    pub fn view(&self) -> View<'_, T> {
+        self.0
+    }
+}

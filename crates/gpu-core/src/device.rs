@@ -1,0 +1,220 @@
+//! A GPU, its primary context and the kernels loaded into it.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use rustc_hash::FxHashMap;
+
+use crate::driver::call;
+use crate::{Compiler, Error, Kernel, Program, Ptr, Result, driver_version};
+
+const OLDEST_ARCHITECTURE: u32 = 75;
+
+/// What a plan needs to know about a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Properties {
+    /// The compute capability times ten: 90 for an H100.
+    pub architecture: u32,
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that a block can have, in bytes.
+    pub shared_memory: usize,
+    /// Whether blocks can be launched in clusters.
+    pub clusters: bool,
+}
+
+impl Properties {
+    /// The same device restricted to what every supported GPU has, to test the portable kernels.
+    pub fn oldest(self) -> Self {
+        Self { architecture: OLDEST_ARCHITECTURE, shared_memory: 64 << 10, clusters: false, ..self }
+    }
+}
+
+/// A GPU. It uses the primary context, which it shares with PyTorch and CuPy.
+#[derive(Debug)]
+pub struct Device {
+    ordinal: usize,
+    name: String,
+    properties: Properties,
+    context: sys::CUcontext,
+    mailbox: &'static [AtomicI64; 2],
+    mailbox_address: u64,
+    modules: Mutex<FxHashMap<Program, sys::CUmodule>>,
+    kernels: RwLock<FxHashMap<(Program, &'static str), &'static Kernel>>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Device {}
+// SAFETY: as above, and the tables are behind locks.
+unsafe impl Sync for Device {}
+
+/// Keeps a device's context current, and then gives the thread its own back.
+pub(crate) struct Current {
+    pushed: bool,
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: this pops what `Device::enter` pushed.
+            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        }
+    }
+}
+
+impl Device {
+    /// The number of GPUs, or why none can be used.
+    pub fn count() -> Result<usize> {
+        driver_version()?;
+        let mut count = 0;
+        // SAFETY: the driver has started.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        Ok(count as usize)
+    }
+
+    /// The name and properties of a GPU, without creating its context.
+    pub fn describe(ordinal: usize) -> Result<(String, Properties)> {
+        let handle = Self::handle(ordinal)?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: `handle` is a device.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, handle)) }.map(|()| value as usize)
+        };
+        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let properties = Properties {
+            architecture: (10 * major + minor) as u32,
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_memory: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            clusters: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
+        };
+        let mut name = [0; 256];
+        // SAFETY: the driver writes at most 255 bytes, so the text ends in a zero.
+        let name = unsafe {
+            call!(cuDeviceGetName(name.as_mut_ptr(), 255, handle))?;
+            CStr::from_ptr(name.as_ptr())
+        };
+        Ok((name.to_string_lossy().into_owned(), properties))
+    }
+
+    /// The GPU with this number. It stays open for the life of the process.
+    pub fn get(ordinal: usize) -> Result<&'static Device> {
+        static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
+        if let Some(device) = DEVICES.get().and_then(|devices| devices.get(ordinal)?.get()) {
+            return Ok(device);
+        }
+        let (device, count) = (Self::open(ordinal)?, Self::count()?);
+        let devices = DEVICES.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
+        Ok(devices[ordinal].get_or_init(|| device))
+    }
+
+    fn handle(ordinal: usize) -> Result<sys::CUdevice> {
+        let count = Self::count()?;
+        if ordinal >= count {
+            return Err(Error::Unavailable(format!(
+                "there is no GPU {ordinal}: this process sees {count}; check CUDA_VISIBLE_DEVICES"
+            )));
+        }
+        let mut handle = 0;
+        // SAFETY: the ordinal is in range.
+        unsafe { call!(cuDeviceGet(&mut handle, ordinal as i32)) }?;
+        Ok(handle)
+    }
+
+    fn open(ordinal: usize) -> Result<Device> {
+        let (name, properties) = Self::describe(ordinal)?;
+        if properties.architecture < OLDEST_ARCHITECTURE {
+            return Err(Error::Unavailable(format!(
+                "{name} is sm_{}, and polykern needs sm_{OLDEST_ARCHITECTURE} (Turing) or later; keep the data on the CPU",
+                properties.architecture
+            )));
+        }
+        let (mut context, mut host, mut mailbox_address) = (null_mut(), null_mut(), 0);
+        // SAFETY: the context is retained for good, and the mapped words are zeroed and never freed.
+        let mailbox = unsafe {
+            call!(cuDevicePrimaryCtxRetain(&mut context, Self::handle(ordinal)?))?;
+            call!(cuCtxPushCurrent_v2(context))?;
+            let _current = Current { pushed: true };
+            call!(cuMemHostAlloc(&mut host, 16, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            call!(cuMemHostGetDevicePointer_v2(&mut mailbox_address, host, 0))?;
+            host.write_bytes(0, 16);
+            &*host.cast()
+        };
+        let (modules, kernels) = Default::default();
+        Ok(Device { ordinal, name, properties, context, mailbox, mailbox_address, modules, kernels })
+    }
+
+    /// The device's number, as in `cuda:0`.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The device's product name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its size and abilities.
+    pub fn properties(&self) -> Properties {
+        self.properties
+    }
+
+    /// Two words of host memory in which a kernel can leave a note that the host reads with no wait.
+    /// The second word of a note is not zero.
+    pub fn mailbox(&self) -> Ptr<i64> {
+        Ptr::new(self.mailbox_address)
+    }
+
+    /// Removes the note that a kernel has left, if any.
+    pub fn take_mail(&self) -> Option<[i64; 2]> {
+        let [first, second] = self.mailbox;
+        if second.load(Ordering::Acquire) == 0 {
+            return None;
+        }
+        let note = [first.load(Ordering::Relaxed), second.swap(0, Ordering::AcqRel)];
+        (note[1] != 0).then_some(note)
+    }
+
+    /// The `extern "C"` kernel `name` of a program, compiled or read from the cache on first use.
+    pub fn kernel(&'static self, program: &Program, name: &'static str) -> Result<&'static Kernel> {
+        let key = (program.clone(), name);
+        if let Some(kernel) = self.kernels.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
+            return Ok(kernel);
+        }
+        let _current = self.enter()?;
+        let kernel = Kernel::new(self, self.module(program)?, name)?;
+        let mut kernels = self.kernels.write().unwrap_or_else(PoisonError::into_inner);
+        Ok(kernels.entry(key).or_insert_with(|| Box::leak(Box::new(kernel))))
+    }
+
+    fn module(&self, program: &Program) -> Result<sys::CUmodule> {
+        let modules = || self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&module) = modules().get(program) {
+            return Ok(module);
+        }
+        let architecture = self.properties.architecture;
+        let compiler = Compiler::find(Some(driver_version()?), architecture)?;
+        let cubin = compiler.cubin(program, architecture)?;
+        let mut module = null_mut();
+        // SAFETY: the context is current, and the cubin is NVRTC's own or has passed its checksum.
+        unsafe { call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
+        Ok(*modules().entry(program.clone()).or_insert(module))
+    }
+
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Current> {
+        let mut current = null_mut();
+        // SAFETY: the driver has started, and the context lives as long as the process.
+        unsafe {
+            call!(cuCtxGetCurrent(&mut current))?;
+            if current != self.context {
+                call!(cuCtxPushCurrent_v2(self.context))?;
+            }
+        }
+        Ok(Current { pushed: current != self.context })
+    }
+}

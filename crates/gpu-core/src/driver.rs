@@ -1,0 +1,77 @@
+//! Loading the CUDA driver and reading its status codes.
+
+use std::ffi::CStr;
+use std::fmt;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys;
+
+use crate::{Error, Result};
+
+/// A CUDA release, such as 13.0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// The number before the point.
+    pub major: u32,
+    /// The number after it.
+    pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// Starts the driver, and returns the newest CUDA release that it supports.
+pub fn driver_version() -> Result<Version> {
+    static STARTED: OnceLock<std::result::Result<Version, String>> = OnceLock::new();
+    STARTED.get_or_init(start).clone().map_err(Error::Unavailable)
+}
+
+fn start() -> std::result::Result<Version, String> {
+    const REMEDY: &str = "install NVIDIA's driver, release 525 or later, or keep the data on the CPU";
+    // SAFETY: this loads the system's driver library. cudarc panics on other calls without it.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(format!("no NVIDIA driver (libcuda) was found; {REMEDY}"));
+    }
+    let mut code = 0;
+    // SAFETY: the library is present, and `code` outlives the call.
+    unsafe { check("cuDriverGetVersion", sys::cuDriverGetVersion(&mut code)) }
+        .map_err(|error| format!("{error}; {REMEDY}"))?;
+    let version = Version { major: code as u32 / 1000, minor: code as u32 % 1000 / 10 };
+    if version.major < 12 {
+        return Err(format!("the NVIDIA driver supports CUDA {version} only; {REMEDY}"));
+    }
+    // SAFETY: the library is present.
+    unsafe { check("cuInit", sys::cuInit(0)) }
+        .map_err(|error| format!("{error}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or keep the data on the CPU"))?;
+    Ok(version)
+}
+
+#[inline]
+pub(crate) fn check(call: &'static str, status: sys::CUresult) -> Result<()> {
+    match status {
+        sys::CUresult::CUDA_SUCCESS => Ok(()),
+        _ => Err(describe(call, status)),
+    }
+}
+
+#[cold]
+fn describe(call: &'static str, status: sys::CUresult) -> Error {
+    let mut text = std::ptr::null();
+    // SAFETY: a status comes from a loaded driver, which answers with null or a static string.
+    let description = unsafe {
+        sys::cuGetErrorString(status, &mut text);
+        if text.is_null() { "unknown".into() } else { CStr::from_ptr(text).to_string_lossy() }
+    };
+    Error::Driver { call, code: format!("status {} ({description})", status as u32) }
+}
+
+/// Calls a driver function and names it in the error.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+    };
+}
+pub(crate) use call;

@@ -1,0 +1,195 @@
+//! NVRTC, loaded from wherever it is installed. cudarc's loader cannot be given a path.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
+
+use libloading::Library;
+
+use crate::{Error, Program, Result, Version, locate};
+
+const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_*.dll" } else { "libnvrtc-builtins.so.*" };
+
+type Handle = *mut c_void;
+type Texts = *const *const c_char;
+type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
+type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
+
+/// A loaded NVRTC library.
+#[derive(Debug)]
+pub struct Compiler {
+    path: PathBuf,
+    version: Version,
+    architectures: Vec<c_int>,
+    create: unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
+    compile: unsafe extern "C" fn(Handle, c_int, Texts) -> c_int,
+    destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
+    log: (GetSize, GetBytes),
+    cubin: (GetSize, GetBytes),
+    _libraries: Vec<Library>,
+}
+
+impl Compiler {
+    /// The first installed NVRTC that knows the architecture and whose code the driver can load.
+    pub fn find(driver: Option<Version>, architecture: u32) -> Result<&'static Compiler> {
+        static LOADED: Mutex<Vec<&'static Compiler>> = Mutex::new(Vec::new());
+        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        let objection =
+            |compiler: &Compiler| objection(compiler.version, &compiler.architectures, driver, architecture);
+        if let Some(compiler) = loaded.iter().find(|compiler| objection(compiler).is_none()) {
+            return Ok(compiler);
+        }
+        let mut reasons = String::new();
+        for path in locate::candidates() {
+            let reason = match Self::load(&path) {
+                Ok(compiler) => match objection(&compiler) {
+                    Some(reason) => reason,
+                    None => {
+                        let compiler = &*Box::leak(Box::new(compiler));
+                        loaded.push(compiler);
+                        return Ok(compiler);
+                    }
+                },
+                Err(_) if !path.is_file() => "not found".into(),
+                Err(error) => std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string),
+            };
+            reasons += &format!("\n  {}: {reason}", path.display());
+        }
+        let major = driver.map_or(13, |version| version.major.min(13));
+        Err(Error::Unavailable(format!(
+            "no usable NVRTC, which compiles the GPU kernels, was found; run `pip install -U \"polykern[cu{major}]\"`, \
+             set CUDA_HOME to a CUDA {major} toolkit, or set POLYKERN_NVRTC to the library's file. Tried:{reasons}"
+        )))
+    }
+
+    fn load(path: &Path) -> std::result::Result<Self, libloading::Error> {
+        // SAFETY: this loads NVIDIA's libraries, and the signatures are those of nvrtc.h. The function
+        // pointers live beside the libraries that hold them.
+        unsafe {
+            // NVRTC opens its built-ins by name, which fails in pip's folders unless they are loaded.
+            let folder = path.parent().filter(|folder| folder.is_absolute());
+            let builtins = folder.map(|folder| locate::matching(folder, BUILTINS));
+            let mut libraries: Vec<_> = builtins.iter().flatten().filter_map(|file| Library::new(file).ok()).collect();
+            let library = Library::new(path)?;
+            let (mut major, mut minor, mut count) = (0, 0, 0);
+            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
+                &mut major, &mut minor,
+            );
+            let fill = |name| library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name);
+            fill("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut architectures = vec![0; count.max(0) as usize];
+            fill("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+            Ok(Self {
+                path: path.to_path_buf(),
+                version: Version { major: major as u32, minor: minor as u32 },
+                architectures,
+                create: *library.get("nvrtcCreateProgram")?,
+                compile: *library.get("nvrtcCompileProgram")?,
+                destroy: *library.get("nvrtcDestroyProgram")?,
+                log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
+                cubin: (*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
+                _libraries: {
+                    libraries.push(library);
+                    libraries
+                },
+            })
+        }
+    }
+
+    /// The library's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its CUDA release.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Compiles a program to a cubin, through the disk cache.
+    pub fn cubin(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
+        crate::cache::cubin(self, program, architecture)
+    }
+
+    pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
+        let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
+        let source = program.source;
+        let main = CTexts::new([source.main.text, source.main.name()]);
+        let headers = CTexts::new(source.headers.iter().map(|header| header.text));
+        let names = CTexts::new(source.headers.iter().map(|header| header.name()));
+        let options = CTexts::new(program.options(architecture));
+        let mut handle = null_mut();
+        // SAFETY: every text outlives the calls, each buffer has the size that NVRTC asks for, and the
+        // handle is destroyed once.
+        unsafe {
+            let (text, name) = (main.pointers[0], main.pointers[1]);
+            let status = (self.create)(&mut handle, text, name, headers.count(), headers.list(), names.list());
+            if status != 0 {
+                return Err(failed(format!("nvrtcCreateProgram returned {status}")));
+            }
+            let read = |(size, bytes): (GetSize, GetBytes)| {
+                let mut length = 0;
+                size(handle, &mut length);
+                let mut buffer = vec![0; length];
+                bytes(handle, buffer.as_mut_ptr());
+                buffer
+            };
+            let result = match (self.compile)(handle, options.count(), options.list()) {
+                0 => Ok(read(self.cubin)),
+                _ => Err(failed(String::from_utf8_lossy(&read(self.log)).trim_end_matches('\0').into())),
+            };
+            (self.destroy)(&mut handle);
+            result
+        }
+    }
+}
+
+/// Why a compiler cannot serve this driver and GPU.
+fn objection(version: Version, architectures: &[c_int], driver: Option<Version>, architecture: u32) -> Option<String> {
+    if version.major < 12 {
+        Some(format!("NVRTC {version} is older than CUDA 12"))
+    } else if let Some(driver) = driver.filter(|driver| driver.major < version.major) {
+        Some(format!("NVRTC {version} is too new for this driver, which supports CUDA {driver}"))
+    } else if !architectures.contains(&(architecture as c_int)) {
+        Some(format!("NVRTC {version} is too old for this GPU (sm_{architecture})"))
+    } else {
+        None
+    }
+}
+
+/// A C array of C strings.
+struct CTexts {
+    pointers: Vec<*const c_char>,
+    _texts: Vec<CString>,
+}
+
+impl CTexts {
+    fn new(texts: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Self {
+        let texts: Vec<_> = texts.into_iter().map(|text| CString::new(text).unwrap_or_default()).collect();
+        Self { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
+    }
+
+    fn count(&self) -> c_int {
+        self.pointers.len() as c_int
+    }
+
+    fn list(&self) -> Texts {
+        if self.pointers.is_empty() { std::ptr::null() } else { self.pointers.as_ptr() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compiler_must_suit_the_driver_and_the_gpu() {
+        let version = |major, minor| Version { major, minor };
+        let driver = Some(version(12, 4));
+        assert_eq!(objection(version(12, 9), &[75, 90], driver, 90), None);
+        assert!(objection(version(13, 0), &[75, 90], driver, 90).unwrap().contains("too new for this driver"));
+        assert!(objection(version(12, 1), &[75, 90], driver, 120).unwrap().contains("too old for this GPU (sm_120)"));
+        assert!(objection(version(11, 8), &[75, 90], driver, 90).unwrap().contains("older than CUDA 12"));
+    }
+}

@@ -1,0 +1,222 @@
+//! A queue of GPU work, and the source of the memory that the work uses.
+
+use std::any::Any;
+use std::fmt;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys;
+use ndarray::{ArrayRef, Dimension};
+
+use crate::driver::{call, check};
+use crate::{Device, DeviceArray, Element, Error, Kind, Properties, Ptr, Result};
+
+/// Device memory from a caller's [`Allocator`].
+pub struct Allocation {
+    /// The first byte, aligned to 256.
+    pub address: u64,
+    /// The object that keeps the memory alive, such as a tensor.
+    pub owner: Box<dyn Any + Send + Sync>,
+}
+
+/// A framework's allocator, from which a borrowed stream takes outputs and scratch.
+pub trait Allocator: Send + Sync {
+    /// Returns room for a C-ordered array.
+    fn allocate(&self, kind: Kind, shape: &[usize]) -> Result<Allocation>;
+}
+
+/// A CUDA stream. Work on it runs in order, and its arrays are freed in that order too.
+///
+/// Clones share the stream.
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+struct Shared {
+    device: &'static Device,
+    raw: sys::CUstream,
+    /// A borrowed stream has one. An owned stream uses the driver's pool.
+    allocator: Option<Box<dyn Allocator>>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Shared {}
+// SAFETY: as above.
+unsafe impl Sync for Shared {}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.allocator.is_none()
+            && let Ok(_current) = self.device.enter()
+        {
+            // SAFETY: the stream is ours, and the driver lets its queued work finish.
+            unsafe { sys::cuStreamDestroy_v2(self.raw) };
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "stream {:p} of cuda:{}", self.0.raw, self.device().ordinal())
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.raw == other.0.raw && std::ptr::eq(self.device(), other.device())
+    }
+}
+
+impl Stream {
+    /// A new stream on the GPU with this number.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let device = Device::get(ordinal)?;
+        let _current = device.enter()?;
+        let mut raw = null_mut();
+        // SAFETY: the context is current.
+        unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        Ok(Self(Arc::new(Shared { device, raw, allocator: None })))
+    }
+
+    /// Wraps a framework's stream and allocator.
+    ///
+    /// # Safety
+    /// `raw` is a `CUstream` of the device's primary context that outlives the result. The allocator
+    /// returns unshared memory of that device, and reuses it only in this stream's order.
+    pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Self {
+        Self(Arc::new(Shared { device, raw: raw as sys::CUstream, allocator: Some(allocator) }))
+    }
+
+    /// The GPU that runs this stream.
+    pub fn device(&self) -> &'static Device {
+        self.0.device
+    }
+
+    /// That GPU's size and abilities.
+    pub fn properties(&self) -> Properties {
+        self.0.device.properties()
+    }
+
+    pub(crate) fn raw(&self) -> sys::CUstream {
+        self.0.raw
+    }
+
+    /// Waits for all work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        let _current = self.device().enter()?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamSynchronize(self.raw())) }
+    }
+
+    /// An array whose contents are arbitrary. Debug builds fill it with ones bits (NaN, −1), so that
+    /// tests notice what a kernel fails to write.
+    pub fn empty<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
+        let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
+        // Zero axes aside, the size must fit what `ndarray` can describe.
+        let extent = shape.iter().try_fold(size_of::<T>(), |bytes, &axis| bytes.checked_mul(axis.max(1)));
+        extent.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(too_large)?;
+        let count: usize = shape.iter().product();
+        let array = if let Some(allocator) = &self.0.allocator {
+            let Allocation { address, owner } = allocator.allocate(T::KIND, shape)?;
+            DeviceArray::new(self.clone(), address, shape, Some(owner))
+        } else {
+            let _current = self.device().enter()?;
+            let (mut address, bytes) = (0, (count * size_of::<T>()).max(1));
+            // SAFETY: the context is current and the stream alive.
+            match unsafe { sys::cuMemAllocAsync(&mut address, bytes, self.raw()) } {
+                sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(too_large()),
+                status => check("cuMemAllocAsync", status)?,
+            }
+            DeviceArray::new(self.clone(), address, shape, None)
+        };
+        if cfg!(debug_assertions) {
+            // SAFETY: the array holds `count` elements.
+            unsafe { self.fill_bytes(array.ptr(), count, 0xff) }?;
+        }
+        Ok(array)
+    }
+
+    /// An array of zeros.
+    pub fn zeros<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
+        let array = self.empty(shape)?;
+        // SAFETY: the whole array is ours.
+        unsafe { self.fill_bytes(array.ptr(), array.view().len(), 0) }?;
+        Ok(array)
+    }
+
+    /// Copies a host array of any layout to the device.
+    pub fn upload<T: Element, D: Dimension>(&self, host: &ArrayRef<T, D>) -> Result<DeviceArray<T>> {
+        let array = self.empty(host.shape())?;
+        if !host.is_empty() {
+            let host = host.as_standard_layout();
+            let (address, bytes) = (array.ptr().address(), host.len() * size_of::<T>());
+            let _current = self.device().enter()?;
+            // SAFETY: both sides hold `bytes`, and the wait keeps `host` alive for the whole copy.
+            unsafe { call!(cuMemcpyHtoDAsync_v2(address, host.as_ptr().cast(), bytes, self.raw())) }?;
+            self.synchronize()?;
+        }
+        Ok(array)
+    }
+
+    /// Sets every byte of `count` elements.
+    ///
+    /// # Safety
+    /// Those elements are device memory that this stream may write.
+    pub unsafe fn fill_bytes<T>(&self, first: Ptr<T>, count: usize, byte: u8) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        let _current = self.device().enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemsetD8Async(first.address(), byte, count * size_of::<T>(), self.raw())) }
+    }
+
+    /// Copies `count` elements within the device.
+    ///
+    /// # Safety
+    /// Both ranges are device memory that this stream may use, and they do not overlap.
+    pub unsafe fn copy<T>(&self, from: Ptr<T>, to: Ptr<T>, count: usize) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        let _current = self.device().enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to.address(), from.address(), count * size_of::<T>(), self.raw())) }
+    }
+
+    /// Runs `work`, waits for what it has queued, and returns the time between two events around it.
+    pub fn time<R>(&self, work: impl FnOnce() -> R) -> Result<(R, Duration)> {
+        let _current = self.device().enter()?;
+        let start = Event::record(self)?;
+        let result = work();
+        let stop = Event::record(self)?;
+        self.synchronize()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: both events have happened.
+        unsafe { call!(cuEventElapsedTime(&mut milliseconds, start.0, stop.0)) }?;
+        Ok((result, Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3)))
+    }
+}
+
+/// An event, used only while its context is current.
+struct Event(sys::CUevent);
+
+impl Event {
+    fn record(stream: &Stream) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the context is current and the stream alive.
+        unsafe {
+            call!(cuEventCreate(&mut raw, 0))?;
+            let event = Self(raw);
+            call!(cuEventRecord(raw, stream.raw()))?;
+            Ok(event)
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        unsafe { sys::cuEventDestroy_v2(self.0) };
+    }
+}

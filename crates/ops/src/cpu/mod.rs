@@ -1,0 +1,12 @@
+//! The CPU's threads and vector instructions.
+
+mod memory;
+mod threads;
+mod vectors;
+
+pub(crate) use memory::{shaped, zeros};
+pub(crate) use threads::{for_each, in_pool, map};
+pub use threads::{set_threads, threads};
+pub use vectors::instruction_set;
+#[cfg(test)]
+pub(crate) use vectors::levels;

@@ -1,0 +1,51 @@
+//! The operations on a GPU. Each is queued on a [`Stream`], and its results stay on the device.
+//!
+//! ```no_run
+//! use polykern::cuda::{self, Stream};
+//! use polykern::ndarray::array;
+//!
+//! let stream = Stream::new(0)?;
+//! let features = stream.upload(&array![[1.0_f32, 2.0], [3.0, 4.0]])?;
+//! let indices = stream.upload(&array![1, -1])?;
+//! let rows = cuda::gather(&stream, features.view(), indices.view())?;
+//! assert_eq!(rows.to_host()?, array![[3.0, 4.0], [0.0, 0.0]].into_dyn());
+//! # Ok::<(), polykern::Error>(())
+//! ```
+//!
+//! Reading values back would stall the GPU, so bad values are not errors here: an item with a NaN or
+//! a bad length gets NaN values and −1 indices. An index out of range is skipped, and a later call
+//! returns [`Error::Index`](crate::Error::Index) for it. With `POLYKERN_CHECK=1` in the environment,
+//! each call waits and returns the errors of the CPU.
+
+mod checks;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use checks::{begin, check_finite, checking};
+pub use polykern_gpu::{Device, DeviceArray, Stream, View, ViewMut};
+pub(crate) use tables::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument};
+
+#[cfg(feature = "rows")]
+pub use crate::rows::cuda::gather;
+
+/// A kernel file beside the caller, with `common.cuh`, `batch.cuh` and the further headers named.
+macro_rules! source {
+    ($main:literal $(, $header:literal)* $(,)?) => {
+        polykern_gpu::Source {
+            main: polykern_gpu::File { path: $main, text: include_str!($main) },
+            headers: &[
+                $crate::cuda::PTX,
+                $crate::cuda::COMMON,
+                $crate::cuda::BATCH,
+                $(polykern_gpu::File { path: $header, text: include_str!($header) }),*
+            ],
+        }
+    };
+}
+pub(crate) use source;
+
+use polykern_gpu::File;
+pub(crate) const PTX: File = File { path: "ptx.cuh", text: include_str!("ptx.cuh") };
+pub(crate) const COMMON: File = File { path: "common.cuh", text: include_str!("common.cuh") };
+pub(crate) const BATCH: File = File { path: "batch.cuh", text: include_str!("batch.cuh") };

@@ -1,0 +1,25 @@
+//! Fast, exact kernels for 3D and detection models, on CPU and GPU.
+//!
+//! Each operation is a function here, on [`ndarray`] arrays of any layout, and a function of the same
+//! name in [`cuda`], on device arrays. A module named after the family holds its options and results.
+
+mod batch;
+pub mod cpu;
+pub mod cuda;
+mod error;
+mod scalar;
+mod sort;
+mod spatial;
+#[cfg(test)]
+mod testing;
+
+#[cfg(feature = "rows")]
+pub mod rows;
+
+pub use batch::{Ints, Sizes};
+pub use error::{Error, Result};
+pub use scalar::{Feature, Index, Real};
+pub use {half, ndarray};
+
+#[cfg(feature = "rows")]
+pub use rows::gather;

@@ -1,0 +1,9 @@
+from typing import Any
+
+from ._arrays import Array
+
+__version__: str
+
+def info() -> dict[str, Any]: ...
+def set_threads(count: int) -> None: ...
+def gather(features: Array, indices: Array) -> Array: ...

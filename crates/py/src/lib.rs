@@ -1,0 +1,23 @@
+//! The native module of polykern's Python package.
+//!
+//! Each function takes NumPy, PyTorch, CuPy or DLPack arrays, runs on their device and answers in
+//! their library. Defaults, documentation and autograd are in the Python package.
+
+mod array;
+mod call;
+mod error;
+mod info;
+mod library;
+
+#[cfg(feature = "rows")]
+mod rows;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    info::register(module)?;
+    #[cfg(feature = "rows")]
+    rows::register(module)?;
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Scenes, pictures and the desktop viewer of polykern.

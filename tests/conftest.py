@@ -1,0 +1,19 @@
+import os
+
+import pytest
+import torch
+
+
+def pytest_configure():
+    if os.environ.get("POLYKERN_REQUIRE_GPU") and not torch.cuda.is_available():
+        raise pytest.UsageError("POLYKERN_REQUIRE_GPU is set, but PyTorch finds no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
