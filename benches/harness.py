@@ -69,7 +69,14 @@ class Bench:
         return statistics.median(clock(call, repeats) for _ in range(5 if 5 * once < self.budget else 2))
 
     def report(
-        self, workload: str, ours: float, baseline: str = "", theirs: float | None = None, *, correct: bool, note: str = ""
+        self,
+        workload: str,
+        ours: float,
+        baseline: str = "",
+        theirs: float | None = None,
+        *,
+        correct: bool,
+        note: str = "",
     ) -> None:
         """Prints one row. `correct` is the outcome of comparing our result with an independent one."""
         self.rows.append(Row(workload, ours, baseline, theirs, bool(correct), note))
