@@ -135,9 +135,28 @@ pub struct Torch {
     tensor: Py<PyAny>,
     empty: Py<PyAny>,
     from_numpy: Py<PyAny>,
-    /// Absent from builds without CUDA.
-    raw_stream: Option<Py<PyAny>>,
+    shortcuts: Option<Shortcuts>,
     types: Vec<(Scalar, Py<PyAny>)>,
+}
+
+/// Private functions that PyTorch's own compiled code calls. They halve a small call's host time; a
+/// release or build without them gets the public ones.
+struct Shortcuts {
+    raw_stream: Py<PyAny>,
+    current_device: Py<PyAny>,
+    /// Allocates on the current device.
+    empty_strided: Py<PyAny>,
+}
+
+impl Shortcuts {
+    fn find(torch: &Bound<'_, PyModule>) -> PyResult<Self> {
+        let native = torch.getattr("_C")?;
+        Ok(Self {
+            raw_stream: native.getattr("_cuda_getCurrentRawStream")?.unbind(),
+            current_device: native.getattr("_cuda_getDevice")?.unbind(),
+            empty_strided: native.getattr("_dynamo")?.getattr("guards")?.getattr("_empty_strided_cuda")?.unbind(),
+        })
+    }
 }
 
 impl Torch {
@@ -159,7 +178,7 @@ impl Torch {
                 tensor: get("Tensor")?,
                 empty: get("empty")?,
                 from_numpy: get("from_numpy")?,
-                raw_stream: torch.getattr("_C")?.getattr("_cuda_getCurrentRawStream").ok().map(Bound::unbind),
+                shortcuts: Shortcuts::find(&torch).ok(),
                 types: names.filter_map(|(scalar, name)| Some((scalar, get(name).ok()?))).collect(),
             })
         };
@@ -194,6 +213,21 @@ impl Torch {
         Ok(Memory { library: Library::Torch, device, scalar, shape, address: address.transpose()? })
     }
 
+    fn empty<'py>(&self, py: Python<'py>, kind: Kind, shape: &[usize], ordinal: usize) -> PyResult<Bound<'py, PyAny>> {
+        let axes = PyTuple::new(py, shape)?;
+        if let Some(shortcuts) = &self.shortcuts
+            && shortcuts.current_device.bind(py).call0()?.extract::<usize>()? == ordinal
+        {
+            let stride = |axis: usize| shape[axis + 1..].iter().map(|&length| length.max(1)).product::<usize>();
+            let strides = PyTuple::new(py, (0..shape.len()).map(stride))?;
+            return shortcuts.empty_strided.bind(py).call1((axes, strides, self.dtype(kind)));
+        }
+        let options = PyDict::new(py);
+        options.set_item("dtype", self.dtype(kind))?;
+        options.set_item("device", ordinal)?;
+        self.empty.bind(py).call((axes,), Some(&options))
+    }
+
     /// A tensor that shares a NumPy array's memory, which it reads as `kind`.
     pub fn adopt<'py>(&self, array: Bound<'py, PyAny>, kind: Kind) -> PyResult<Bound<'py, PyAny>> {
         let tensor = self.from_numpy.bind(array.py()).call1((&array,))?;
@@ -207,8 +241,8 @@ pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyRes
     share_search_path(py)?;
     let device = Device::get(ordinal).map_err(exception)?;
     let raw = match library {
-        Library::Torch => match &Torch::get(py)?.raw_stream {
-            Some(raw_stream) => raw_stream.bind(py).call1((ordinal,))?,
+        Library::Torch => match &Torch::get(py)?.shortcuts {
+            Some(shortcuts) => shortcuts.raw_stream.bind(py).call1((ordinal,))?,
             None => helper(py, "torch_stream")?.call1((ordinal,))?,
         },
         _ => helper(py, "cupy_stream")?.call1((ordinal,))?,
@@ -225,17 +259,12 @@ struct LibraryAllocator {
 
 impl LibraryAllocator {
     fn empty(&self, py: Python<'_>, kind: Kind, shape: &[usize]) -> PyResult<Allocation> {
-        let shape = PyTuple::new(py, shape)?;
         let (address, array);
         if self.library == Library::Torch {
-            let torch = Torch::get(py)?;
-            let options = PyDict::new(py);
-            options.set_item(intern!(py, "dtype"), torch.dtype(kind))?;
-            options.set_item(intern!(py, "device"), self.ordinal)?;
-            array = torch.empty.bind(py).call((shape,), Some(&options))?;
+            array = Torch::get(py)?.empty(py, kind, shape, self.ordinal)?;
             address = array.call_method0(intern!(py, "data_ptr"))?.extract()?;
         } else {
-            array = helper(py, "cupy_empty")?.call1((shape, type_name(kind), self.ordinal))?;
+            array = helper(py, "cupy_empty")?.call1((PyTuple::new(py, shape)?, type_name(kind), self.ordinal))?;
             address = array.getattr(intern!(py, "data"))?.getattr(intern!(py, "ptr"))?.extract()?;
         }
         Ok(Allocation { address, owner: Box::new(Owner(Some(array.unbind()))) })
