@@ -13,6 +13,14 @@ mod spatial;
 #[cfg(test)]
 mod testing;
 
+#[cfg(feature = "fps")]
+pub mod fps;
+#[cfg(feature = "matcher")]
+pub mod matcher;
+#[cfg(feature = "raster")]
+pub mod raster;
+#[cfg(feature = "neighbors")]
+pub mod neighbors;
 #[cfg(feature = "rows")]
 pub mod rows;
 
@@ -21,5 +29,13 @@ pub use error::{Error, Result};
 pub use scalar::{Feature, Index, Real};
 pub use {half, ndarray};
 
+#[cfg(feature = "fps")]
+pub use fps::fps;
+#[cfg(feature = "matcher")]
+pub use matcher::{match_atss, match_boxes, match_quality};
+#[cfg(feature = "raster")]
+pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
+#[cfg(feature = "neighbors")]
+pub use neighbors::{ball_query, chamfer, knn};
 #[cfg(feature = "rows")]
 pub use rows::gather;

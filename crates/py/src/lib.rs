@@ -9,6 +9,14 @@ mod error;
 mod info;
 mod library;
 
+#[cfg(feature = "matcher")]
+mod matcher;
+#[cfg(feature = "fps")]
+mod fps;
+#[cfg(feature = "raster")]
+mod raster;
+#[cfg(feature = "neighbors")]
+mod neighbors;
 #[cfg(feature = "rows")]
 mod rows;
 
@@ -17,6 +25,14 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     info::register(module)?;
+    #[cfg(feature = "fps")]
+    fps::register(module)?;
+    #[cfg(feature = "matcher")]
+    matcher::register(module)?;
+    #[cfg(feature = "raster")]
+    raster::register(module)?;
+    #[cfg(feature = "neighbors")]
+    neighbors::register(module)?;
     #[cfg(feature = "rows")]
     rows::register(module)?;
     Ok(())

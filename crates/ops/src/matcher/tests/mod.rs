@@ -1,0 +1,166 @@
+//! One table of cases, run on each CPU instruction set and on the GPU, against the reference.
+
+mod backends;
+mod random;
+
+use backends::{Backend, Case, Layout, Rule, cpus, gpu};
+use ndarray::{Array2, Array3, array};
+
+use super::*;
+use crate::testing::{assert_compiles, assert_error, cases, rng};
+
+const FAR: [f32; 4] = [900.0, 900.0, 910.0, 910.0];
+const ANCHORS: [[f32; 4]; 3] = [[0.0, 0.0, 10.0, 10.0], [10.0, 0.0, 20.0, 10.0], [5.0, 5.0, 5.0, 5.0]];
+
+fn rpn() -> Options {
+    Options::new(0.3, 0.7).rescuing(Rescue::Keep)
+}
+
+fn known_answers(backend: &Backend) {
+    let from_matrix = |quality: Array3<f32>, options: &Options| {
+        Vec::from_iter(backend.match_quality(&quality, None, options).unwrap().matches)
+    };
+    assert_eq!(from_matrix(array![[[0.6, 0.1]], [[0.2, 0.1]]], &rpn()), [0, -1, 0, -1]);
+    assert_eq!(from_matrix(array![[[0.3, 0.7]]], &Options::new(0.3, 0.7)), [-2, 0]);
+    assert_eq!(from_matrix(array![[[-0.9, -0.5, -0.8], [-0.2, -0.7, -0.9]]], &rpn()), [1, 0, -1]);
+    let stolen = || array![[[0.9, 0.95, 0.0], [0.2, 0.1, 0.2]]];
+    assert_eq!(from_matrix(stolen(), &rpn()), [0, 0, 1]);
+    assert_eq!(from_matrix(stolen(), &rpn().rescuing(Rescue::Claim)), [1, 0, 1]);
+    assert_eq!(from_matrix(stolen(), &rpn().rescuing(Rescue::Force)), [1, 0, -1]);
+    assert_eq!(from_matrix(stolen(), &Options { rescue_floor: 0.25, ..rpn() }), [0, 0, -1]);
+
+    let from_boxes =
+        |case: Case<f32>, options| Vec::from_iter(backend.run(&case, &Rule::Bands(options)).unwrap().matches);
+    let case = |images: &[&[[f32; 4]]]| Case::new(images, &ANCHORS);
+    assert_eq!(from_boxes(case(&[&[FAR], &[], &[ANCHORS[1]]]), rpn()), [-1, -1, -1, -1, -1, -1, -1, 0, -1]);
+    assert_eq!(from_boxes(case(&[&[FAR]]), Options { rescue_zero_overlap: true, ..rpn() }), [0, 0, 0]);
+    assert_eq!(from_boxes(case(&[&[ANCHORS[2]]]), rpn()), [-1, -1, -1]);
+    let crowded = Case { crowds: Some(vec![vec![[0.0, 0.0, 11.0, 10.0]]]), ..case(&[&[[0.0, 0.0, 11.0, 10.0]]]) };
+    assert_eq!(from_boxes(crowded, rpn()), [-2, 0, -1]);
+    assert_eq!(from_boxes(case(&[]), rpn()), [0; 0]);
+    assert_eq!(from_boxes(Case::new(&[&[FAR]], &[]), rpn()), [0; 0]);
+}
+
+fn random_cases<T: Real>(backends: &[Backend], count: u64) {
+    for seed in 0..count {
+        let rng = &mut rng(seed);
+        let (case, level_sizes) = random::case::<T>(rng, seed);
+        for rule in [Rule::Bands(random::options(rng)), Rule::Atss(random::atss_options(rng, level_sizes))] {
+            let expected = case.expected(&rule);
+            for backend in backends {
+                assert!(backend.run(&case, &rule).unwrap() == expected, "seed {seed}, {backend:?}, {rule:?}");
+            }
+        }
+        let ((quality, lengths), options) = (random::matrix::<T>(rng, seed), random::options(rng));
+        let expected = backends::expected_of_matrix(&quality, &lengths, &options);
+        for backend in backends {
+            let found = backend.match_quality(&quality, Some(&lengths), &options).unwrap();
+            assert!(found == expected, "seed {seed}, {backend:?}, {options:?}");
+        }
+    }
+}
+
+#[test]
+fn cpu_gives_known_answers() {
+    cpus().iter().for_each(known_answers);
+}
+
+#[test]
+fn cpu_equals_the_reference() {
+    random_cases::<f32>(&cpus(), cases(300));
+    random_cases::<f64>(&cpus(), cases(100));
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_gives_known_answers() {
+    known_answers(&gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_equals_the_reference() {
+    random_cases::<f32>(&[gpu()], cases(300));
+    random_cases::<f64>(&[gpu()], cases(100));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_takes_lists_longer_than_one_launch() {
+    let images = Vec::from_iter((0..130).map(|image| &ANCHORS[image % 3..]));
+    let (case, rule) = (Case::new(&images, &ANCHORS), Rule::Bands(rpn()));
+    assert_eq!(gpu().run(&case, &rule).unwrap(), case.expected(&rule));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_poisons_only_the_bad_image() {
+    let (backend, good) = (gpu(), vec![ANCHORS[1]]);
+    for bad in [[f32::NAN, 0.0, 1.0, 1.0], [0.0, 0.0, f32::INFINITY, 1.0], [5.0, 5.0, 2.0, 9.0], [0.0, 0.0, 1e30, 1e30]]
+    {
+        let sound = || Case::new(&[&good, &good], &ANCHORS);
+        let spoilt = [
+            Case { boxes: vec![vec![FAR, bad], good.clone()], ..sound() },
+            Case { crowds: Some(vec![vec![bad], vec![]]), ..sound() },
+            Case { anchors: vec![vec![FAR, bad, FAR], ANCHORS.to_vec()], ..sound() },
+        ];
+        for rule in [Rule::Bands(Options { return_quality: true, ..rpn() }), Rule::Atss(AtssOptions::new([3]))] {
+            for case in &spoilt {
+                let result = backend.run(case, &rule).unwrap();
+                assert_eq!(Vec::from_iter(result.matches), [-2, -2, -2, -1, 0, -1], "{bad:?}, {rule:?}");
+                assert!(result.quality.is_none_or(|quality| quality[[0, 2]].is_nan() && quality[[1, 1]] == 1.0));
+            }
+        }
+    }
+
+    let mut quality = Array3::from_elem((3, 2, 700), 0.8_f32);
+    quality[[0, 1, 600]] = f32::NAN;
+    for options in [Options::new(0.3, 0.7), rpn(), rpn().rescuing(Rescue::Claim)] {
+        let matches = backend.match_quality(&quality, Some(&[2, 3, 1]), &options).unwrap().matches;
+        assert_eq!(Vec::from_iter(matches), [[-2; 700], [-2; 700], [0; 700]].concat());
+    }
+}
+
+#[test]
+fn bad_values_are_named() {
+    let (backend, rule) = (&cpus()[0], Rule::Bands(rpn()));
+    let with_box = |bad| backend.run(&Case::new(&[&[], &[FAR, bad]], &ANCHORS), &rule);
+    assert_error(with_box([5.0, 5.0, 2.0, 9.0]), &["boxes holds [5.0, 5.0, 2.0, 9.0] in item 1, row 1", "xywh?"]);
+    assert_error(with_box([0.0, f32::NAN, 1.0, 1.0]), &["NaN", "finite"]);
+    assert_error(with_box([0.0, 0.0, 1e30, 1e30]), &["1e30", "within 1e18"]);
+    let mut anchors = vec![FAR; 5000];
+    anchors[4321][3] = 0.0;
+    assert_error(backend.run(&Case::new(&[&[FAR]], &anchors), &rule), &["anchors holds", "row 4321"]);
+    let quality = array![[[0.0, 0.0], [0.0, f32::NAN]]];
+    assert_error(backend.match_quality(&quality, None, &rpn()), &["NaN in item 0, row 1, column 1"]);
+    assert_error(backend.match_quality(&quality, Some(&[3]), &rpn()), &["lengths[0] is 3"]);
+}
+
+#[test]
+fn bad_shapes_and_options_are_named() {
+    let (four, five, batch) = (Array2::<f32>::zeros((2, 4)), Array2::zeros((2, 5)), Array3::zeros((3, 2, 4)));
+    let (one, pair) = (Boxes::new(four.view()), Boxes::list([four.view(), four.view()]));
+    assert_error(match_boxes(&Boxes::list([four.view(), five.view()]), &four, &rpn()), &["boxes[1] has shape [2, 5]"]);
+    assert_error(match_boxes(&one, &five, &rpn()), &["anchors has shape [2, 5]"]);
+    assert_error(match_boxes(&pair, &batch, &rpn()), &["anchors holds 3 images", "has 2"]);
+    assert_error(match_boxes(&one.clone().ignoring(pair, 0.5), &four, &rpn()), &["crowds holds 2 images"]);
+    assert_error(match_boxes(&one.clone().ignoring(one.clone(), 50.0), &four, &rpn()), &["crowd_threshold is 50"]);
+    assert_error(match_quality(&array![0.5], None, &rpn()), &["quality has shape [1]"]);
+    assert_error(match_quality(&four, None, &Options::new(0.7, 0.3)), &["low = 0.7", "high = 0.3"]);
+    assert_error(match_quality(&four, None, &Options::new(f64::NAN, 0.3)), &["low = NaN"]);
+    assert_error(match_quality(&four, None, &Options::with_labels([0.5], [])), &["labels has 0 entries", "give 2"]);
+    assert_error(match_atss(&one, &four, &AtssOptions::new([1, 2])), &["adds up to 3", "2 anchors"]);
+    assert_error(match_atss(&one, &four, &AtssOptions { topk: 0, ..AtssOptions::new([2]) }), &["topk is 0"]);
+}
+
+#[test]
+fn one_image_of_boxes_serves_a_batch_of_anchors() {
+    let case = Case { anchors: vec![ANCHORS.to_vec(), vec![FAR; 3]], ..Case::new(&[&ANCHORS[..2]], &[]) };
+    let result = cpus()[0].run(&Case { layout: Layout::Single, ..case }, &Rule::Bands(rpn())).unwrap();
+    assert_eq!(result.matches, array![[0, 1, -1], [-1, -1, -1]].into_dyn());
+}
