@@ -6,13 +6,25 @@ use crate::{Error, Result};
 
 /// Zeros for an array of this shape.
 pub(crate) fn zeros<T: bytemuck::Zeroable>(shape: &[usize]) -> Result<Vec<T>> {
-    let count = shape.iter().try_fold(1_usize, |count, &axis| count.checked_mul(axis));
-    // The system may promise more than it has, and end the process when the pages are touched.
-    let count = count.filter(|count| count.saturating_mul(size_of::<T>()) <= installed_memory());
+    let count = affordable::<T>(shape);
     let mut values =
         count.and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok()).ok_or_else(|| too_large(shape))?;
     prefer_huge_pages(&mut values);
     Ok(values)
+}
+
+/// An empty vector with room for an array of this shape, for threads to write without a pass of zeros.
+pub(crate) fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    affordable::<T>(shape).and_then(|count| values.try_reserve_exact(count).ok()).ok_or_else(|| too_large(shape))?;
+    prefer_huge_pages(values.spare_capacity_mut());
+    Ok(values)
+}
+
+fn affordable<T>(shape: &[usize]) -> Option<usize> {
+    let count = shape.iter().try_fold(1_usize, |count, &axis| count.checked_mul(axis));
+    // The system may promise more than it has, and end the process when the pages are touched.
+    count.filter(|count| count.saturating_mul(size_of::<T>()) <= installed_memory())
 }
 
 /// C-ordered values as an array.
