@@ -1,0 +1,34 @@
+// A batch of fewer than 2^31 rows in all, seen from the side of its rows.
+#pragma once
+#include "batch.cuh"
+
+struct Rows {
+  u32 start, size;
+};
+
+struct Clouds : Batch {
+  __device__ u32 all_rows() const { return packed ? room : items * room; }
+
+  // Where a cloud's room starts, or ends for `items`. It lies within the array even if the offsets do not.
+  __device__ u32 start(u32 cloud) const { return packed ? min(max(table[cloud], i64(0)), i64(room)) : cloud * room; }
+
+  __device__ Rows rows(u32 cloud) const {
+    const Span used = span(cloud);
+    return {u32(used.first), u32(used.count)};
+  }
+
+  // The last cloud that starts at or before `row`, or else the first.
+  __device__ u32 cloud_of(u32 row) const {
+    if (!packed) return row / room;
+    u32 low = 0, high = items;
+    while (high - low > 1) {
+      const u32 middle = (low + high) / 2;
+      if (table[middle] <= row) {
+        low = middle;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+};
