@@ -1,0 +1,212 @@
+//! What one query keeps of the points that it is shown, a bucket at a time.
+//!
+//! Keeping a list sorted costs a mispredicted branch for each point. Instead, candidates pile up
+//! unsorted, and now and then the pile is cut down to the best k.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{i32x16, mask32x16};
+
+use super::Wanted;
+use crate::Real;
+
+pub const BUCKET: usize = 32;
+
+/// The longest pile that is sorted by counting. A place in it fits the low bits of a key.
+const SHORT_PILE: usize = 128;
+
+/// The result's rows for a run of queries, filled with "missing" to begin with.
+pub struct Rows<'a, T> {
+    pub indices: &'a mut [i64],
+    pub distances: &'a mut [T],
+    /// The index of the cloud's first point.
+    pub base: usize,
+    pub wanted: Wanted<T>,
+}
+
+pub trait Collector<T: Real> {
+    fn new(wanted: Wanted<T>) -> Self;
+    /// No point beyond this squared distance is wanted.
+    fn reach(&self) -> T;
+    /// Whether a point could be wanted if its squared distance and its index are at least these.
+    fn wants(&self, distance: T, index: u32) -> bool;
+    /// Takes a bucket's squared distances. Its indices rise, and distances beyond them repeat the last one.
+    fn offer<S: Simd>(&mut self, simd: S, distances: &[T; BUCKET], indices: &[u32]);
+    /// Writes one row, and starts afresh.
+    fn finish<S: Simd>(&mut self, simd: S, rows: &mut Rows<T>, row: usize);
+}
+
+/// A key that orders as a squared distance does, except that it can tie where they differ.
+#[inline(always)]
+pub fn coarse<T: Real>(distance: T) -> i32 {
+    (distance.as_f64() as f32).to_bits() as i32
+}
+
+/// A bit for each of the first `count` distances that is at most `limit`.
+#[inline(always)]
+fn within<S: Simd, T: Real>(simd: S, distances: &[T; BUCKET], count: usize, limit: T) -> u32 {
+    let (lanes, mut bits) = (T::Native::<S>::LEN, 0);
+    for at in (0..BUCKET).step_by(lanes) {
+        bits |= T::Native::<S>::from_slice(simd, &distances[at..at + lanes]).simd_le(limit).to_bitmask() << at;
+    }
+    (bits & ((1 << count) - 1)) as u32
+}
+
+pub struct Nearest<T> {
+    k: usize,
+    pile: Vec<(T, u32)>,
+    spare: Vec<(T, u32)>,
+    /// The k-th best when the pile was last cut.
+    worst: (T, u32),
+    /// The length at which it is cut next.
+    full: usize,
+}
+
+impl<T: Real> Nearest<T> {
+    /// Sorts a short pile with no branch on the data: a key's place is the number of lower keys.
+    #[inline(always)]
+    fn sort_short<S: Simd>(&mut self, simd: S) {
+        let count = self.pile.len();
+        let (mut keys, mut places) = ([0; SHORT_PILE], [0; SHORT_PILE]);
+        for (at, (key, candidate)) in keys.iter_mut().zip(&self.pile).enumerate() {
+            *key = coarse(candidate.0) & -(SHORT_PILE as i32) | at as i32;
+        }
+        for at in (0..count).step_by(16) {
+            let (own, mut lower) = (i32x16::from_slice(simd, &keys[at..at + 16]), i32x16::splat(simd, 0));
+            for &key in &keys[..count] {
+                lower -= mask32x16::to_vector(own.simd_gt(key));
+            }
+            lower.store_slice(&mut places[at..at + 16]);
+        }
+        self.spare.resize(count, self.worst);
+        for (&place, &candidate) in places.iter().zip(&self.pile) {
+            self.spare[place as usize] = candidate;
+        }
+        std::mem::swap(&mut self.pile, &mut self.spare);
+        // The keys are coarse, so near ties can still be out of order.
+        for mut at in 1..count {
+            while at > 0 && self.pile[at].0 <= self.pile[at - 1].0 && self.pile[at] < self.pile[at - 1] {
+                self.pile.swap(at, at - 1);
+                at -= 1;
+            }
+        }
+    }
+}
+
+fn order<T: Real>(candidate: &(T, u32)) -> (u64, u32) {
+    (candidate.0.as_f64().to_bits(), candidate.1)
+}
+
+impl<T: Real> Collector<T> for Nearest<T> {
+    fn new(wanted: Wanted<T>) -> Self {
+        Self { k: wanted.k, pile: Vec::new(), spare: Vec::new(), worst: (T::infinity(), u32::MAX), full: wanted.k }
+    }
+
+    #[inline(always)]
+    fn reach(&self) -> T {
+        self.worst.0
+    }
+
+    #[inline(always)]
+    fn wants(&self, distance: T, index: u32) -> bool {
+        (distance, index) < self.worst
+    }
+
+    #[inline(always)]
+    fn offer<S: Simd>(&mut self, simd: S, distances: &[T; BUCKET], indices: &[u32]) {
+        if self.k == 1 {
+            let mut least = T::Native::<S>::splat(simd, T::infinity());
+            for vector in distances.chunks_exact(T::Native::<S>::LEN) {
+                least = least.min(T::Native::<S>::from_slice(simd, vector));
+            }
+            let least = least.reduce_min();
+            let best = (least, indices[within(simd, distances, BUCKET, least).trailing_zeros() as usize]);
+            self.worst = if best < self.worst { best } else { self.worst };
+            return;
+        }
+        let mut bits = within(simd, distances, indices.len(), self.worst.0);
+        self.pile.extend((0..bits.count_ones()).map(|_| {
+            let at = bits.trailing_zeros() as usize % BUCKET;
+            bits &= bits - 1;
+            (distances[at], indices[at])
+        }));
+        if self.pile.len() >= self.full {
+            if self.pile.len() <= SHORT_PILE {
+                self.sort_short(simd);
+            } else {
+                self.pile.select_nth_unstable_by_key(self.k - 1, order);
+            }
+            self.pile.truncate(self.k);
+            (self.worst, self.full) = (self.pile[self.k - 1], self.k + self.k / 2);
+        }
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(&mut self, simd: S, rows: &mut Rows<T>, row: usize) {
+        if self.k == 1 {
+            self.pile.push(self.worst);
+        } else if self.pile.len() <= SHORT_PILE {
+            self.sort_short(simd);
+        } else {
+            self.pile.sort_unstable_by_key(order);
+        }
+        let outputs = rows.indices[row * self.k..][..self.k].iter_mut().zip(&mut rows.distances[row * self.k..]);
+        for ((index, distance), &(squared, found)) in outputs.zip(&self.pile) {
+            *index = (rows.base + found as usize) as i64;
+            *distance = if rows.wanted.squared { squared } else { squared.sqrt() };
+        }
+        self.pile.clear();
+        (self.worst, self.full) = ((T::infinity(), u32::MAX), self.k);
+    }
+}
+
+pub struct Ball<T> {
+    k: usize,
+    squared_radius: T,
+    pile: Vec<u32>,
+    /// The k-th lowest index when the pile was last cut.
+    worst: u32,
+}
+
+impl<T: Real> Collector<T> for Ball<T> {
+    fn new(wanted: Wanted<T>) -> Self {
+        Self { k: wanted.k, squared_radius: wanted.ball.unwrap_or_default(), pile: Vec::new(), worst: u32::MAX }
+    }
+
+    #[inline(always)]
+    fn reach(&self) -> T {
+        self.squared_radius
+    }
+
+    #[inline(always)]
+    fn wants(&self, distance: T, index: u32) -> bool {
+        distance < self.squared_radius && index < self.worst
+    }
+
+    #[inline(always)]
+    fn offer<S: Simd>(&mut self, simd: S, distances: &[T; BUCKET], indices: &[u32]) {
+        let mut bits = within(simd, distances, indices.len(), self.squared_radius);
+        while bits != 0 {
+            let at = bits.trailing_zeros() as usize;
+            if indices[at] > self.worst {
+                break;
+            }
+            if distances[at] < self.squared_radius {
+                self.pile.push(indices[at]);
+            }
+            bits &= bits - 1;
+        }
+        if self.pile.len() >= 2 * self.k {
+            self.worst = *self.pile.select_nth_unstable(self.k - 1).1;
+            self.pile.truncate(self.k);
+        }
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(&mut self, _: S, rows: &mut Rows<T>, row: usize) {
+        self.pile.sort_unstable();
+        for (index, found) in rows.indices[row * self.k..][..self.k].iter_mut().zip(self.pile.drain(..)) {
+            *index = (rows.base + found as usize) as i64;
+        }
+        self.worst = u32::MAX;
+    }
+}

@@ -1,0 +1,218 @@
+//! One cloud, laid out for search: a tree of boxes in up to three dimensions, or else plain buckets.
+//!
+//! A box's distance is rounded by the same steps as a point's, and rounding is monotonic. So no point
+//! is nearer than its box, and skipping boxes is exact.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, i32x16};
+use ndarray::ArrayView2;
+
+use super::collect::{BUCKET, Collector, Rows, coarse};
+use crate::spatial::{Bounds, Buckets, kd_buckets};
+use crate::{Real, Result, cpu};
+
+const FAN_OUT: usize = 16;
+/// Enough levels for 2³¹ points.
+const DEPTH: usize = 7;
+/// The queries that look at a plain bucket while it is in the nearest cache.
+const GROUP: usize = 8;
+
+pub enum Index<T> {
+    Tree(Tree<T>),
+    /// For each bucket, each axis of its points.
+    Plain {
+        values: Vec<T>,
+        width: usize,
+        count: usize,
+    },
+}
+
+impl<T: Real> Index<T> {
+    fn tree_pays(points: usize, width: usize, queries: usize) -> bool {
+        width <= 3 && points > 2 * BUCKET && queries >= 32
+    }
+
+    /// Roughly how many nanoseconds the queries take.
+    pub fn cost(points: usize, width: usize, queries: usize, k: usize) -> usize {
+        let looking = if Self::tree_pays(points, width, queries) { 100 } else { points * width / 8 };
+        queries.saturating_mul(looking + 25 * k)
+    }
+
+    /// `points` holds at least one row.
+    pub fn new(level: Level, points: &[T], width: usize, queries: usize) -> Result<Self> {
+        let count = points.len() / width;
+        if Self::tree_pays(count, width, queries) {
+            let points = ArrayView2::from_shape((count, width), points).expect("the values are whole rows");
+            return Ok(Self::Tree(Tree::new(kd_buckets(level, points, BUCKET)?, width)));
+        }
+        let mut values = cpu::zeros(&[count.next_multiple_of(BUCKET), width])?;
+        for (bucket, values) in values.chunks_exact_mut(BUCKET * width).enumerate() {
+            for at in 0..BUCKET {
+                let point = &points[(bucket * BUCKET + at).min(count - 1) * width..][..width];
+                values.chunks_exact_mut(BUCKET).zip(point).for_each(|(axis, &value)| axis[at] = value);
+            }
+        }
+        Ok(Self::Plain { values, width, count })
+    }
+
+    #[inline(always)]
+    pub fn answer<S: Simd, C: Collector<T>>(&self, simd: S, queries: &[T], mut rows: Rows<T>) {
+        match self {
+            Self::Tree(tree) => {
+                let mut collector = C::new(rows.wanted);
+                let mut path =
+                    [Step { node: 0, distances: [T::zero(); FAN_OUT], turns: i32x16::splat(simd, 0) }; DEPTH];
+                for (row, query) in queries.chunks_exact(tree.width).enumerate() {
+                    let query = [0, 1, 2].map(|axis| query.get(axis).copied().unwrap_or_default());
+                    tree.search(simd, query, &mut path, &mut collector);
+                    collector.finish(simd, &mut rows, row);
+                }
+            }
+            &Self::Plain { ref values, width, count } => {
+                let mut collectors = [(); GROUP].map(|()| C::new(rows.wanted));
+                for (group, queries) in queries.chunks(GROUP * width).enumerate() {
+                    for (first, bucket) in (0..count).step_by(BUCKET).zip(values.chunks_exact(BUCKET * width)) {
+                        let indices: [u32; BUCKET] = std::array::from_fn(|at| (first + at) as u32);
+                        for (query, collector) in queries.chunks_exact(width).zip(&mut collectors) {
+                            if collector.wants(T::zero(), first as u32) {
+                                let distances = bucket_distances(simd, bucket.as_chunks().0.iter(), query);
+                                collector.offer(simd, &distances, &indices[..BUCKET.min(count - first)]);
+                            }
+                        }
+                    }
+                    for (at, collector) in collectors[..queries.len() / width].iter_mut().enumerate() {
+                        collector.finish(simd, &mut rows, group * GROUP + at);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn bucket_distances<'a, S: Simd, T: Real>(
+    simd: S,
+    axes: impl Iterator<Item = &'a [T; BUCKET]>,
+    query: &[T],
+) -> [T; BUCKET] {
+    let (lanes, mut sums) = (T::Native::<S>::LEN, [T::zero(); BUCKET]);
+    for (axis, &centre) in axes.zip(query) {
+        for (sums, values) in sums.chunks_exact_mut(lanes).zip(axis.chunks_exact(lanes)) {
+            let difference = T::Native::<S>::from_slice(simd, values) - centre;
+            (T::Native::<S>::from_slice(simd, sums) + difference * difference).store_slice(sums);
+        }
+    }
+    sums
+}
+
+/// The boxes of up to 16 buckets, or of as many nodes of the level below.
+struct Node<T> {
+    low: [[T; FAN_OUT]; 3],
+    high: [[T; FAN_OUT]; 3],
+    lowest_index: [u32; FAN_OUT],
+    /// Each child's place, or `DONE` if there is none.
+    places: [i32; FAN_OUT],
+}
+
+const DONE: i32 = i32::MAX;
+
+/// A node that a search is in.
+#[derive(Clone, Copy)]
+struct Step<S: Simd, T> {
+    node: usize,
+    distances: [T; FAN_OUT],
+    /// For each child, its coarse distance with its place in the low bits, or `DONE`.
+    turns: i32x16<S>,
+}
+
+pub struct Tree<T> {
+    buckets: Buckets<T>,
+    /// From the buckets' parents up to the root.
+    levels: Vec<Vec<Node<T>>>,
+    width: usize,
+}
+
+impl<T: Real> Tree<T> {
+    fn new(buckets: Buckets<T>, width: usize) -> Self {
+        let lowest = buckets.order.iter().copied().step_by(BUCKET);
+        let mut children: Vec<(Bounds<T>, u32)> = buckets.bounds.iter().copied().zip(lowest).collect();
+        let mut levels = Vec::new();
+        while levels.is_empty() || children.len() > 1 {
+            let (nodes, parents) = children.chunks(FAN_OUT).map(Self::parent).unzip();
+            levels.push(nodes);
+            children = parents;
+        }
+        Self { buckets, levels, width }
+    }
+
+    fn parent(children: &[(Bounds<T>, u32)]) -> (Node<T>, (Bounds<T>, u32)) {
+        let child = |at: usize| children[at.min(children.len() - 1)];
+        let node = Node {
+            low: [0, 1, 2].map(|axis| std::array::from_fn(|at| child(at).0.low[axis])),
+            high: [0, 1, 2].map(|axis| std::array::from_fn(|at| child(at).0.high[axis])),
+            lowest_index: std::array::from_fn(|at| child(at).1),
+            places: std::array::from_fn(|at| if at < children.len() { at as i32 } else { DONE }),
+        };
+        let bounds = Bounds {
+            low: node.low.map(|values| values.into_iter().fold(T::infinity(), T::min)),
+            high: node.high.map(|values| values.into_iter().fold(T::neg_infinity(), T::max)),
+        };
+        let lowest = node.lowest_index.into_iter().fold(u32::MAX, u32::min);
+        (node, (bounds, lowest))
+    }
+
+    #[inline(always)]
+    fn enter<S: Simd>(&self, simd: S, level: usize, at: usize, query: [T; 3], step: &mut Step<S, T>) {
+        let (node, lanes) = (&self.levels[level][at], T::Native::<S>::LEN);
+        for first in (0..FAN_OUT).step_by(lanes) {
+            let mut sum = T::Native::<S>::splat(simd, T::zero());
+            for (axis, &centre) in query.iter().enumerate() {
+                let low = T::Native::<S>::from_slice(simd, &node.low[axis][first..first + lanes]);
+                let high = T::Native::<S>::from_slice(simd, &node.high[axis][first..first + lanes]);
+                let difference = low.max(centre).min(high) - centre;
+                sum += difference * difference;
+            }
+            sum.store_slice(&mut step.distances[first..first + lanes]);
+        }
+        let mut turns = node.places;
+        for (turn, &distance) in turns.iter_mut().zip(&step.distances) {
+            *turn |= coarse(distance) & -(FAN_OUT as i32);
+        }
+        (step.node, step.turns) = (at, i32x16::from_slice(simd, &turns));
+    }
+
+    /// Goes down the tree, nearest box first.
+    #[inline(always)]
+    fn search<S: Simd>(
+        &self,
+        simd: S,
+        query: [T; 3],
+        path: &mut [Step<S, T>; DEPTH],
+        collector: &mut impl Collector<T>,
+    ) {
+        let mut level = self.levels.len() - 1;
+        self.enter(simd, level, 0, query, &mut path[level]);
+        while level < self.levels.len() {
+            let step = &mut path[level];
+            let turn = step.turns.reduce_min();
+            if turn & -(FAN_OUT as i32) > coarse(collector.reach()) {
+                level += 1;
+                continue;
+            }
+            step.turns = step.turns.simd_eq(turn).select(i32x16::splat(simd, DONE), step.turns);
+            let place = turn as usize % FAN_OUT;
+            if !collector.wants(step.distances[place], self.levels[level][step.node].lowest_index[place]) {
+                continue;
+            }
+            let child = step.node * FAN_OUT + place;
+            if level > 0 {
+                level -= 1;
+                self.enter(simd, level, child, query, &mut path[level]);
+            } else {
+                let Buckets { order, axes, .. } = &self.buckets;
+                let distances = bucket_distances(simd, axes.iter().map(|axis| &axis.as_chunks().0[child]), &query);
+                collector.offer(simd, &distances, &order[child * BUCKET..order.len().min((child + 1) * BUCKET)]);
+            }
+        }
+    }
+}

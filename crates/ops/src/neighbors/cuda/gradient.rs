@@ -1,0 +1,89 @@
+//! The launches of gradient.cu.
+
+use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+
+use super::search::Cloud;
+use crate::cuda::{BatchArgument, begin, checking, source};
+use crate::neighbors::Links;
+use crate::sort::{countable, sort_pairs};
+use crate::{Real, Result};
+
+static GRADIENT: Source = source!("gradient.cu", "../../spatial/clouds.cuh");
+
+const THREADS: usize = 256;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Side<T> {
+    values: Ptr<T>,
+    neighbors: Ptr<i64>,
+    gradient: Ptr<T>,
+    clouds: BatchArgument,
+    first_row: u32,
+    first_link: u32,
+    k: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Graph<T> {
+    sides: [Side<T>; 2],
+    targets: Ptr<u32>,
+    scales: Ptr<f64>,
+    rows: u32,
+    links: u32,
+    dims: u32,
+    squared: u32,
+}
+
+// SAFETY: the layout is that of its twin.
+unsafe impl<T: Copy> Argument for Graph<T> {}
+
+pub(super) fn program<T: Real>() -> Program {
+    Program::new(&GRADIENT).with_type::<T>("Real")
+}
+
+pub(super) fn gradients<T: Real>(
+    stream: &Stream,
+    clouds: [Cloud<T>; 2],
+    links: Links<View<i64>, View<T>>,
+    squared: bool,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    let (neighbors, ks, weights, means) = match links {
+        Links::Knn { k, indices, weights } => ([Ptr::NULL, indices.ptr_on(stream, "indices")?], [0, k], weights, 0_u32),
+        Links::Chamfer { nearest: [x, y], weights } => {
+            ([x.ptr_on(stream, "x_nearest")?, y.ptr_on(stream, "y_nearest")?], [1, 1], weights, 1)
+        }
+    };
+    let (rows, width) = (clouds.each_ref().map(|cloud| cloud.batch.rows()), clouds[0].batch.width);
+    let (all_rows, all_links) = (countable(rows[0] + rows[1])?, countable(rows[0] * ks[0] + rows[1] * ks[1])?);
+    let [first, second] = clouds.each_ref().map(|cloud| stream.empty(&cloud.batch.shape(&[cloud.batch.room, width])));
+    let outputs: [DeviceArray<T>; 2] = [first?, second?];
+    let (targets, scales) = (stream.empty(&[all_links as usize])?, stream.empty(&[all_links as usize])?);
+    let sides = [0, 1].map(|side| Side {
+        values: clouds[side].values,
+        neighbors: neighbors[side],
+        gradient: outputs[side].ptr(),
+        clouds: clouds[side].table.argument,
+        first_row: (side * rows[0]) as u32,
+        first_link: (side * rows[0] * ks[0]) as u32,
+        k: ks[side] as u32,
+    });
+    let (dims, squared) = (width as u32, squared.into());
+    let graph =
+        Graph { sides, targets: targets.ptr(), scales: scales.ptr(), rows: all_rows, links: all_links, dims, squared };
+    let thread_each = |count: usize| Launch::new(count.div_ceil(THREADS), THREADS);
+
+    let arguments = (graph, weights.ptr_on(stream, "the gradient")?, means, stream.device().mailbox());
+    // SAFETY: the shapes were checked, and the kernel follows only indices that lie within their cloud.
+    unsafe { stream.launch(&program::<T>(), "weigh_links", thread_each(all_links as usize), arguments) }?;
+    let sorted = sort_pairs(stream, targets.view(), None, u32::BITS - all_rows.leading_zeros())?;
+    let arguments = (graph, sorted.keys.ptr(), sorted.values.ptr());
+    // SAFETY: every target is a row or "none", and a thread writes one coordinate.
+    unsafe { stream.launch(&program::<T>(), "sum_links", thread_each(all_rows as usize * width), arguments) }?;
+    if checking() {
+        stream.synchronize()?;
+        begin(stream)?;
+    }
+    Ok(outputs.into())
+}

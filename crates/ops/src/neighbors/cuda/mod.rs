@@ -1,0 +1,128 @@
+//! Neighbour search on a GPU. No call waits.
+//!
+//! A NaN or infinite point, or an impossible size, gives −1 and NaN to all of its item's queries. A
+//! query that is not finite gets them in its own row.
+
+mod gradient;
+pub(super) mod search;
+
+use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+
+use self::search::{Cloud, plan, search};
+use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Links, Neighbors, Pair, Wanted};
+use crate::cuda::{begin, check_finite, source};
+use crate::{Real, Result};
+
+static MEAN: Source = source!("mean.cu");
+
+/// [`knn`](crate::knn) on a GPU.
+pub fn knn<T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    queries: View<T>,
+    k: usize,
+    options: &KnnOptions,
+) -> Result<Neighbors<DeviceArray<i64>, DeviceArray<T>>> {
+    let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
+    let wanted = Wanted::nearest(k, options.squared)?;
+    let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
+    let shape = pair.result_shape(&[k]);
+    let found = Neighbors { indices: stream.empty(&shape)?, distances: stream.empty(&shape)? };
+    search(stream, plan(&pair), [&points, &queries], wanted, found.indices.ptr(), found.distances.ptr())?;
+    Ok(found)
+}
+
+/// [`ball_query`](crate::ball_query) on a GPU.
+pub fn ball_query<T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    queries: View<T>,
+    radius: f64,
+    k: usize,
+    options: &BallOptions,
+) -> Result<DeviceArray<i64>> {
+    let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
+    let wanted = Wanted::ball(k, radius)?;
+    let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
+    let indices = stream.empty(&pair.result_shape(&[k]))?;
+    search(stream, plan(&pair), [&points, &queries], wanted, indices.ptr(), Ptr::NULL)?;
+    Ok(indices)
+}
+
+/// [`chamfer`](crate::chamfer) on a GPU.
+pub fn chamfer<T: Real>(
+    stream: &Stream,
+    x: View<T>,
+    y: View<T>,
+    options: &ChamferOptions,
+) -> Result<Chamfer<DeviceArray<i64>, DeviceArray<T>>> {
+    let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
+    let wanted = Wanted::nearest(1, options.squared)?;
+    let [x, y] = checked_clouds(stream, &pair, [x, y])?;
+    let result = Chamfer {
+        cost: stream.empty(&pair.cost_shape())?,
+        x_nearest: stream.empty(&pair.swapped().result_shape(&[]))?,
+        y_nearest: stream.empty(&pair.result_shape(&[]))?,
+    };
+    let distances = stream.empty::<T>(&[x.batch.rows() + y.batch.rows()])?;
+    let (from_x, from_y) = (distances.ptr(), distances.ptr().offset(x.batch.rows()));
+    search(stream, plan(&pair.swapped()), [&y, &x], wanted, result.x_nearest.ptr(), from_x)?;
+    search(stream, plan(&pair), [&x, &y], wanted, result.y_nearest.ptr(), from_y)?;
+    let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
+    // SAFETY: there is a distance for each row of either side, and a cost for each block.
+    unsafe { stream.launch(&mean_program::<T>(), "add_means", Launch::new(x.batch.items, 1024), arguments) }?;
+    Ok(result)
+}
+
+/// [`knn_backward`](crate::neighbors::knn_backward) on a GPU. A query that `knn` has poisoned gets NaN.
+pub fn knn_backward<T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    queries: View<T>,
+    indices: View<i64>,
+    gradient: View<T>,
+    options: &KnnOptions,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
+    let k = pair.check_knn_gradient(indices.shape(), gradient.shape())?;
+    let links = Links::Knn { k, indices, weights: gradient };
+    gradient::gradients(stream, checked_clouds(stream, &pair, [points, queries])?, links, options.squared)
+}
+
+/// [`chamfer_backward`](crate::neighbors::chamfer_backward) on a GPU.
+pub fn chamfer_backward<T: Real>(
+    stream: &Stream,
+    x: View<T>,
+    y: View<T>,
+    nearest: [View<i64>; 2],
+    gradient: View<T>,
+    options: &ChamferOptions,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
+    pair.check_chamfer_gradient(nearest.map(|nearest| nearest.shape()), gradient.shape())?;
+    let links = Links::Chamfer { nearest, weights: gradient };
+    gradient::gradients(stream, checked_clouds(stream, &pair, [x, y])?, links, options.squared)
+}
+
+fn checked_clouds<'a, T: Real>(stream: &Stream, pair: &Pair<'a>, values: [View<T>; 2]) -> Result<[Cloud<'a, T>; 2]> {
+    begin(stream)?;
+    check_finite(&pair.points, values[0])?;
+    check_finite(&pair.queries, values[1])?;
+    Ok([Cloud::new(stream, pair.points, values[0])?, Cloud::new(stream, pair.queries, values[1])?])
+}
+
+fn mean_program<T: Real>() -> Program {
+    Program::new(&MEAN).with_type::<T>("Real")
+}
+
+#[cfg(test)]
+pub(super) fn programs<T: Real>() -> Vec<Program> {
+    let mut programs = vec![mean_program::<T>(), gradient::program::<T>(), search::build_program::<T>()];
+    for (k, ball) in [32, 64, 128].into_iter().flat_map(|k| [(k, None), (k, Some(T::one()))]) {
+        programs.extend(
+            [search::Method::Tree, search::Method::Tiled]
+                .map(|method| search::program(method, Wanted { k, ball, squared: true })),
+        );
+    }
+    programs
+}

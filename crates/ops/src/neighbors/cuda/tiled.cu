@@ -1,0 +1,113 @@
+// Brute-force search in any dimension. A block owns 32 queries and walks their cloud in tiles of 128 points and 32 axes,
+// staged in shared memory. A warp owns 4 queries and a lane 4 points, so 8 loads feed 64 differences. Each distance is
+// summed over the axes in order; the zeros that pad the axes change nothing.
+#include "best.cuh"
+
+constexpr u32 THREADS = 256;
+constexpr u32 WARP_QUERIES = 4, LANE_POINTS = 4;
+constexpr u32 TILE_QUERIES = THREADS / 32 * WARP_QUERIES, TILE_POINTS = 32 * LANE_POINTS, TILE_AXES = 32;
+
+struct alignas(16) Quad {
+  Real axis[4];
+};
+
+// The spare quad spreads the rows over the banks.
+using TileRow = Quad[TILE_AXES / 4 + 1];
+
+// Copies axes `first..first + width` of `count` rows into a tile, with zeros elsewhere. Returns whether they are finite.
+template <u32 ROWS>
+__device__ inline bool stage(TileRow* tile, const Real* rows, u32 count, u32 dims, u32 first, u32 width) {
+  const u32 shift = 32 - __clz(max(width, 4u) - 1), axis = threadIdx.x & ((1u << shift) - 1);
+  bool finite = true;
+#pragma unroll 4
+  for (u32 row = threadIdx.x >> shift; row < ROWS; row += THREADS >> shift) {
+    const Real value = row < count && axis < width ? rows[u64(row) * dims + first + axis] : Real(0);
+    tile[row][axis / 4].axis[axis % 4] = value;
+    finite &= isfinite(value);
+  }
+  return finite;
+}
+
+// Offers every point of a cloud to the `count` queries from `row` on. Returns whether the points are finite.
+__device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32 count, Best (&best)[WARP_QUERIES]) {
+  __shared__ TileRow points[TILE_POINTS], queries[TILE_QUERIES];
+  const u32 lane = lane_index(), own = warp_index() * WARP_QUERIES, dims = search.dims;
+  bool finite = true;
+  for (u32 tile = 0; tile < cloud.size; tile += TILE_POINTS) {
+    Real sums[WARP_QUERIES][LANE_POINTS] = {};
+    for (u32 first = 0; first < dims; first += TILE_AXES) {
+      const u32 width = min(TILE_AXES, dims - first);
+      const Real* source = search.points + u64(cloud.start + tile) * dims;
+      __syncthreads();
+      finite &= stage<TILE_POINTS>(points, source, cloud.size - tile, dims, first, width);
+      if (tile == 0 || dims > TILE_AXES) {
+        stage<TILE_QUERIES>(queries, search.queries + u64(row) * dims, count, dims, first, width);
+      }
+      __syncthreads();
+      for (u32 quad = 0; own < count && 4 * quad < width; ++quad) {
+        Quad query[WARP_QUERIES];
+#pragma unroll
+        for (u32 q = 0; q < WARP_QUERIES; ++q) query[q] = queries[own + q][quad];
+#pragma unroll
+        for (u32 p = 0; p < LANE_POINTS; ++p) {
+          const Quad point = points[32 * p + lane][quad];
+#pragma unroll
+          for (u32 step = 0; step < 4 * WARP_QUERIES; ++step) {
+            const u32 q = step % WARP_QUERIES, axis = step / WARP_QUERIES;
+            sums[q][p] += square(point.axis[axis] - query[q].axis[axis]);
+          }
+        }
+      }
+    }
+#pragma unroll
+    for (u32 q = 0; q < WARP_QUERIES; ++q) {
+      if (own + q >= count) continue;
+      // Rotating the sums keeps them in registers with one copy of the list's code.
+#pragma unroll 1
+      for (u32 index = tile + lane; index < tile + TILE_POINTS; index += 32) {
+        best[q].offer(index < cloud.size ? Key::of(search, sums[q][0], index) : Key::last());
+#pragma unroll
+        for (u32 p = 1; p < LANE_POINTS; ++p) sums[q][p - 1] = sums[q][p];
+      }
+    }
+  }
+  return __syncthreads_and(finite);
+}
+
+// Answers `count` queries of one cloud. Padding can only follow the used rows.
+__device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, u32 count) {
+  const Rows points = Task::of(search, cloud, row).points, queries = search.query_clouds.rows(cloud);
+  const u32 used = points.size ? min(count, queries.start + queries.size - row) : 0;
+  Best best[WARP_QUERIES];
+  bool finite_points = true;
+  u32 done = 0;
+  do {
+#pragma unroll
+    for (u32 q = 0; q < WARP_QUERIES; ++q) best[q].begin(done, search.k);
+    if (done < points.size) finite_points = scan_cloud(search, points, row, used, best);
+#pragma unroll
+    for (u32 q = 0; q < WARP_QUERIES; ++q) {
+      const u32 at = warp_index() * WARP_QUERIES + q;
+      if (at >= count) continue;
+      const Real* query = search.queries + u64(row + at) * search.dims;
+      bool finite = finite_points || at >= used;
+      for (u32 axis = lane_index(); at < used && axis < search.dims; axis += 32) finite &= isfinite(query[axis]);
+      best[q].store(search, row + at, points, __all_sync(ALL_LANES, finite) && Task::of(search, cloud, row + at).sound);
+    }
+    done += CAPACITY;
+  } while (SEVERAL_PASSES && done < search.k);
+}
+
+// Each run of `room` rows is cut into tiles: a run is a cloud, or all rows when they are packed.
+extern "C" __global__ void __launch_bounds__(THREADS) search_tiled(Search search) {
+  const Clouds& clouds = search.query_clouds;
+  const u32 tiles = (clouds.room + TILE_QUERIES - 1) / TILE_QUERIES, run = blockIdx.x / tiles * clouds.room;
+  u32 row = run + blockIdx.x % tiles * TILE_QUERIES;
+  const u32 end = min(row + TILE_QUERIES, run + clouds.room);
+  while (row < end) {
+    const u32 cloud = clouds.cloud_of(row);
+    const u32 stop = clouds.packed ? min(end, max(row + 1, clouds.start(cloud + 1))) : end;
+    answer_queries(search, cloud, row, stop - row);
+    row = stop;
+  }
+}

@@ -1,0 +1,365 @@
+use ndarray::{Array, ArrayD, arr0, array, s};
+use polykern_gpu::{DeviceArray, Element, Ptr, Stream};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::cuda::search::{Cloud, Method, search};
+use super::*;
+use crate::testing::{assert_compiles, assert_error, cases, rng, stream, uniform};
+
+#[derive(Clone, Copy, Debug)]
+enum Data {
+    Uniform,
+    /// Few distinct distances, so that ties decide.
+    Lattice,
+    Identical,
+    /// One point so far away that its squared distance overflows in `f32`.
+    Outlier,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Dense,
+    Padded,
+    Packed,
+}
+
+/// Random clouds of these sizes. A dense batch takes the longest for every item.
+struct Side<T> {
+    values: ArrayD<T>,
+    table: Vec<i64>,
+    form: Form,
+}
+
+impl<T: Real> Side<T> {
+    fn new(seed: u64, sizes: &[usize], width: usize, data: Data, form: Form) -> Self {
+        let longest = sizes.iter().copied().max().unwrap_or(0);
+        let mut table = Vec::from_iter(sizes.iter().map(|&size| size as i64));
+        let mut shape = vec![sizes.len(), longest, width];
+        if let Form::Packed = form {
+            table = Vec::from_iter((0..=sizes.len()).map(|item| table[..item].iter().sum::<i64>()));
+            shape = vec![sizes.iter().sum(), width];
+        }
+        let mut values = uniform::<T>(&mut rng(seed), &shape, -1.0, 1.0);
+        match data {
+            Data::Uniform => {}
+            Data::Lattice => values.mapv_inplace(|x| (x * T::of(3.0)).round() / T::of(4.0)),
+            Data::Identical => values.fill(T::of(0.3)),
+            Data::Outlier => values.iter_mut().skip(seed as usize % 2).take(1).for_each(|x| *x = T::of(1e30)),
+        }
+        if let Form::Padded = form {
+            sizes.iter().enumerate().for_each(|(item, &size)| values.slice_mut(s![item, size.., ..]).fill(T::nan()));
+        }
+        Self { values, table, form }
+    }
+
+    fn sizes(&self) -> Sizes<'_> {
+        match self.form {
+            Form::Dense => Sizes::Full,
+            Form::Padded => Sizes::Lengths((&self.table).into()),
+            Form::Packed => Sizes::Offsets((&self.table).into()),
+        }
+    }
+
+    fn flat(&self) -> &[T] {
+        self.values.as_slice().unwrap()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    points: Vec<usize>,
+    queries: Vec<usize>,
+    width: usize,
+    k: usize,
+    data: Data,
+    form: Form,
+}
+
+impl Case {
+    fn sides<T: Real>(&self) -> [Side<T>; 2] {
+        [(0, &self.points), (1, &self.queries)]
+            .map(|(seed, sizes)| Side::new(seed, sizes, self.width, self.data, self.form))
+    }
+
+    fn searches<T: Real>(&self) -> [Wanted<T>; 2] {
+        let radius = if self.width > 3 { 0.75 * (self.width as f64).sqrt() } else { 0.5 };
+        [Wanted::nearest(self.k, self.k.is_multiple_of(3)).unwrap(), Wanted::ball(self.k, radius).unwrap()]
+    }
+}
+
+/// Both sides of each bucket, tile, tree level and list length, and then random cases.
+fn table(random: u64) -> Vec<Case> {
+    use {Data::*, Form::*};
+    let case = |points: &[usize], queries: &[usize], width, k, data, form| Case {
+        points: points.to_vec(),
+        queries: queries.to_vec(),
+        width,
+        k,
+        data,
+        form,
+    };
+    let mut table = vec![
+        case(&[], &[], 3, 2, Uniform, Dense),
+        case(&[0, 0], &[2, 2], 3, 2, Uniform, Dense),
+        case(&[5], &[0], 3, 2, Uniform, Dense),
+        case(&[5], &[3], 3, 0, Uniform, Dense),
+        case(&[1], &[1], 1, 1, Uniform, Dense),
+        case(&[32, 33, 0, 129], &[3, 33, 2, 0], 3, 32, Lattice, Padded),
+        case(&[0, 31, 1025, 0, 1024, 2], &[1, 2, 35, 0, 3, 5], 3, 16, Uniform, Packed),
+        case(&[513, 513], &[33, 33], 2, 1, Lattice, Dense),
+        case(&[700], &[32], 3, 33, Identical, Dense),
+        case(&[600], &[32], 3, 1, Outlier, Dense),
+        case(&[70], &[32], 3, 70, Outlier, Dense),
+        case(&[400, 128, 200], &[32, 2, 2], 3, 300, Lattice, Packed),
+        case(&[33_000], &[32], 3, 5, Uniform, Dense),
+        case(&[130, 128], &[33, 4], 5, 64, Lattice, Padded),
+        case(&[257, 3, 40], &[9, 30, 2], 37, 7, Uniform, Packed),
+    ];
+    table.extend((0..cases(random)).map(|seed| {
+        let mut rng = rng(seed);
+        let items = rng.random_range(1..4);
+        let [points, queries] = [1200, 50].map(|most| Vec::from_iter((0..items).map(|_| rng.random_range(0..most))));
+        let width = *[1, 2, 3, 3, 3, 4, 33].choose(&mut rng).unwrap();
+        let k = *[1, 2, 8, 20, 32, 50, 100, 140].choose(&mut rng).unwrap();
+        let data = *[Uniform, Uniform, Lattice, Identical, Outlier].choose(&mut rng).unwrap();
+        Case { points, queries, width, k, data, form: *[Dense, Padded, Packed].choose(&mut rng).unwrap() }
+    }));
+    table
+}
+
+fn pair_of<T: Real>([points, queries]: &[Side<T>; 2]) -> Pair<'_> {
+    Pair::of_search(points.values.shape(), queries.values.shape(), points.sizes(), queries.sizes()).unwrap()
+}
+
+#[test]
+fn cpu_search_equals_the_reference() {
+    fn check<T: Real>(case: &Case) {
+        let sides = case.sides::<T>();
+        let (pair, values) = (pair_of(&sides), sides.each_ref().map(Side::flat));
+        for wanted in case.searches() {
+            let expected = reference::search(&pair, values, wanted);
+            for level in crate::cpu::levels() {
+                assert!(
+                    cpu::search(level, &pair, values, wanted).unwrap() == expected,
+                    "{case:?} {wanted:?} {level:?}"
+                );
+            }
+        }
+    }
+    for case in table(30) {
+        check::<f32>(&case);
+        check::<f64>(&case);
+    }
+}
+
+fn ragged(form: Form) -> [Side<f64>; 2] {
+    [(0, [90, 0, 1, 1100]), (1, [40, 3, 70, 5])].map(|(seed, sizes)| Side::new(seed, &sizes, 3, Data::Uniform, form))
+}
+
+#[test]
+fn chamfer_equals_the_reference_and_gradients_equal_differences() {
+    for (form, squared) in [(Form::Padded, true), (Form::Packed, false)] {
+        let sides = ragged(form);
+        let ([x, y], pair) = (&sides, pair_of(&sides));
+        let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
+        let knn_options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
+        let (result, found) =
+            (chamfer(&x.values, &y.values, &options).unwrap(), knn(&x.values, &y.values, 3, &knn_options).unwrap());
+        let expected = reference::chamfer(&pair, [x.flat(), y.flat()], squared);
+        assert!(result.cost.iter().zip(expected).all(|(cost, expected)| (cost - expected).abs() < 1e-12));
+
+        let random = |shape| uniform::<f64>(&mut rng(5), shape, -1.0, 1.0);
+        let (weights, knn_weights) = (random(&[4]), random(found.distances.shape()));
+        let steps = (random(x.values.shape()) * 1e-7, random(y.values.shape()) * -2e-7);
+        let loss = |sign: f64| {
+            let (x, y) = (&x.values + &steps.0 * sign, &y.values + &steps.1 * sign);
+            let distances =
+                knn(&x, &y, 3, &knn_options).unwrap().distances.mapv(|d| if d.is_finite() { d } else { 0.0 });
+            [(chamfer(&x, &y, &options).unwrap().cost * &weights).sum(), (distances * &knn_weights).sum()]
+        };
+        let gradients = [
+            chamfer_backward(&x.values, &y.values, [&result.x_nearest, &result.y_nearest], &weights, &options),
+            knn_backward(&x.values, &y.values, &found.indices, &knn_weights, &knn_options),
+        ];
+        for (at, (for_x, for_y)) in gradients.into_iter().map(Result::unwrap).enumerate() {
+            let (predicted, seen) =
+                ((for_x * &steps.0).sum() + (for_y * &steps.1).sum(), (loss(1.0)[at] - loss(-1.0)[at]) / 2.0);
+            assert!((predicted / seen - 1.0).abs() < 1e-5, "{predicted} against {seen}");
+        }
+    }
+}
+
+#[test]
+fn a_ball_is_open_and_holds_its_centre() {
+    let (points, queries) = (array![[1.0_f32], [0.0]], array![[0.0]]);
+    for (radius, expected) in [(0.0, [-1, -1]), (1e-40, [1, -1]), (1.0, [1, -1]), (f64::INFINITY, [0, 1])] {
+        assert!(
+            ball_query(&points, &queries, radius, 2, &Default::default()).unwrap().iter().eq(&expected),
+            "{radius}"
+        );
+    }
+}
+
+#[test]
+fn bad_input_is_named() {
+    let zeros = |shape: &[usize]| ArrayD::<f32>::zeros(shape);
+    let (plain, cloud) = (KnnOptions::default(), zeros(&[4, 3]));
+    assert_error(knn(&cloud, &zeros(&[4, 2]), 1, &plain), &["[4, 3]", "[4, 2]", "same D"]);
+    assert_error(knn(&zeros(&[4, 0]), &zeros(&[4, 0]), 1, &plain), &["at least 1"]);
+    assert_error(knn(&cloud, &zeros(&[1, 4, 3]), 1, &plain), &["batch axis"]);
+    assert_error(knn(&zeros(&[2, 4, 3]), &zeros(&[3, 4, 3]), 1, &plain), &["2 clouds", "holds 3"]);
+    assert_error(knn(&cloud, &cloud, 1, &plain.sizes(Sizes::Offsets((&[0, 4]).into()))), &["query_offsets"]);
+    assert_error(knn(&cloud, &cloud, usize::MAX, &plain), &["k is"]);
+    assert_error(knn(&cloud, &zeros(&[1 << 16, 3]), 1 << 30, &plain), &["no memory"]);
+    assert_error(knn(&cloud, &cloud.recip(), 1, &plain), &["queries holds inf in item 0, row 0"]);
+    assert_error(ball_query(&cloud, &cloud, f64::NAN, 1, &Default::default()), &["radius is NaN"]);
+    assert_error(
+        knn_backward(&cloud, &cloud, &Array::from_elem((4, 1), 4), &Array::zeros((4, 1)), &plain),
+        &["neighbour 4"],
+    );
+    let nearest = Array::zeros(3);
+    assert_error(
+        chamfer_backward(&cloud, &cloud, [&nearest; 2], &arr0(1.0), &Default::default()),
+        &["x_nearest", "[4]"],
+    );
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+}
+
+fn host<T: Element>(array: &DeviceArray<T>) -> Vec<T> {
+    array.to_host().unwrap().into_iter().collect()
+}
+
+/// The result of each method that can take this width.
+fn gpu_searches<T: Real>(
+    stream: &Stream,
+    pair: &Pair,
+    values: [&ArrayD<T>; 2],
+    wanted: Wanted<T>,
+) -> Vec<(Vec<i64>, Vec<T>)> {
+    let values = values.map(|values| stream.upload(values).unwrap());
+    let points = Cloud::new(stream, pair.points, values[0].view()).unwrap();
+    let queries = Cloud::new(stream, pair.queries, values[1].view()).unwrap();
+    let methods = &[Method::Direct, Method::Tiled, Method::Tree][..if pair.points.width > 3 { 2 } else { 3 }];
+    let run = |&method| {
+        let shape = pair.result_shape(&[wanted.k]);
+        let indices = stream.empty(&shape).unwrap();
+        let distances = wanted.ball.is_none().then(|| stream.empty(&shape).unwrap());
+        search(
+            stream,
+            method,
+            [&points, &queries],
+            wanted,
+            indices.ptr(),
+            distances.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
+        )
+        .unwrap();
+        (host(&indices), distances.as_ref().map(host).unwrap_or_default())
+    };
+    methods.iter().map(run).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_search_equals_the_reference() {
+    fn check<T: Real>(stream: &Stream, case: &Case) {
+        let sides = case.sides::<T>();
+        let pair = pair_of(&sides);
+        for wanted in case.searches() {
+            let expected = reference::search(&pair, sides.each_ref().map(Side::flat), wanted);
+            let found = gpu_searches(stream, &pair, sides.each_ref().map(|side| &side.values), wanted);
+            assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {wanted:?}");
+        }
+    }
+    let stream = stream();
+    for case in table(4) {
+        check::<f32>(&stream, &case);
+        check::<f64>(&stream, &case);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_bad_items_alone_are_poisoned() {
+    let (stream, wanted) = (stream(), Wanted::nearest(2, false).unwrap());
+    let mut sides =
+        [(0, 200), (1, 2)].map(|(seed, size)| Side::<f32>::new(seed, &[size; 4], 3, Data::Uniform, Form::Dense));
+    let expected = reference::search(&pair_of(&sides), sides.each_ref().map(Side::flat), wanted);
+    (sides[0].values[[0, 150, 1]], sides[1].values[[1, 1, 2]]) = (f32::NAN, f32::INFINITY);
+    let [points, queries] = sides.map(|side| side.values);
+    let check = |pair: Pair, poisoned: &[usize]| {
+        for (indices, distances) in gpu_searches(&stream, &pair, [&points, &queries], wanted) {
+            for at in 0..indices.len() {
+                let is_poison = indices[at] == -1 && distances[at].is_nan();
+                assert!(
+                    if poisoned.contains(&(at / 2)) { is_poison } else { distances[at] == expected.1[at] },
+                    "row {}",
+                    at / 2
+                );
+            }
+        }
+    };
+    let lengths = stream.upload(&array![200, 200, 201, 200]).unwrap();
+    let sizes = Sizes::Lengths(lengths.view().into());
+    check(Pair::of_search(points.shape(), queries.shape(), sizes, Sizes::Full).unwrap(), &[0, 1, 3, 4, 5]);
+    let falling =
+        [array![5, 900, 100, -3, 800], array![0, 6, 2, 99, 7]].map(|offsets| stream.upload(&offsets).unwrap());
+    let [sizes, query_sizes] = falling.each_ref().map(|offsets| Sizes::Offsets(offsets.view().into()));
+    check(Pair::of_search(&[800, 3], &[8, 3], sizes, query_sizes).unwrap(), &[0, 1, 2, 3, 4, 5, 6, 7]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_chamfer_and_gradients_equal_the_cpu() {
+    let stream = stream();
+    let assert_close = |found: (DeviceArray<f64>, DeviceArray<f64>), expected: (ArrayD<f64>, ArrayD<f64>)| {
+        let pairs = host(&found.0).into_iter().chain(host(&found.1)).zip(expected.0.iter().chain(&expected.1));
+        pairs.for_each(|(found, expected)| assert!((found - expected).abs() < 1e-12, "{found} against {expected}"));
+    };
+    for (form, squared) in [(Form::Padded, false), (Form::Packed, true)] {
+        let [x, y] = &ragged(form);
+        let on_device = [x, y].map(|side| stream.upload(&side.values).unwrap());
+        let [device_x, device_y] = on_device.each_ref().map(DeviceArray::view);
+
+        let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
+        let (expected, result) = (
+            chamfer(&x.values, &y.values, &options).unwrap(),
+            cuda::chamfer(&stream, device_x, device_y, &options).unwrap(),
+        );
+        assert_eq!(result.cost.to_host().unwrap(), expected.cost);
+        let (weights, nearest) = (array![1.0, 2.0, -3.0, 0.5], [result.x_nearest.view(), result.y_nearest.view()]);
+        assert_close(
+            cuda::chamfer_backward(
+                &stream,
+                device_x,
+                device_y,
+                nearest,
+                stream.upload(&weights).unwrap().view(),
+                &options,
+            )
+            .unwrap(),
+            chamfer_backward(&x.values, &y.values, [&expected.x_nearest, &expected.y_nearest], &weights, &options)
+                .unwrap(),
+        );
+
+        let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
+        let found = cuda::knn(&stream, device_x, device_y, 3, &options).unwrap();
+        let weights = uniform::<f64>(&mut rng(5), found.indices.shape(), -1.0, 1.0);
+        assert_close(
+            cuda::knn_backward(
+                &stream,
+                device_x,
+                device_y,
+                found.indices.view(),
+                stream.upload(&weights).unwrap().view(),
+                &options,
+            )
+            .unwrap(),
+            knn_backward(&x.values, &y.values, &found.indices.to_host().unwrap(), &weights, &options).unwrap(),
+        );
+    }
+}
