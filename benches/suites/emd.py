@@ -1,0 +1,108 @@
+"""Earth mover's distance beside the MSN kernel's two settings on the GPU, and beside SciPy and POT on the CPU."""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+import polykern as pk
+from harness import Bench, threads
+
+WORKLOADS = ("emd-2k", "emd-far", "emd-8k", "emd-one")
+UPSTREAM_SETTINGS = {"training": (0.005, 50), "evaluation": (0.002, 10000)}
+CURVE_TOLERANCES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.002, 0.0)
+
+
+def scipy_cost(x: Any, y: Any) -> float:
+    distances = cdist(x, y)
+    return float(distances[linear_sum_assignment(distances)].mean())
+
+
+def pot_cost(x: Any, y: Any) -> float:
+    return float(importlib.import_module("ot").emd2([], [], cdist(x, y), numItermax=10**8))
+
+
+def excess(x: torch.Tensor, y: torch.Tensor, result: pk.Matching, optimum: torch.Tensor) -> float:
+    """The worst pair's share above its optimum, from the assignment alone. Infinite if a promise is broken."""
+    partners = result.assignment
+    cost = (x.double() - y.double().take_along_dim(partners[..., None], 1)).norm(dim=-1).mean(-1)
+    kept = (
+        (partners.sort().values == torch.arange(x.shape[1], device=x.device)).all()
+        and torch.allclose(cost, result.cost.double(), rtol=1e-6)
+        and (result.lower_bound <= optimum * (1 + 1e-6)).all()
+        and result.converged.all()
+    )
+    return float((cost / optimum).max()) - 1 if kept else float("inf")
+
+
+def on_gpu(bench: Bench) -> None:
+    for name in filter(bench.wants, WORKLOADS):
+        x, y = map(bench.tensor, bench.workloads.emd(name))
+        optimum = pk.emd(x, y, tolerance=0).cost.double()
+        error = excess(x, y, pk.emd(x, y), optimum)
+        # The exact mode stands in for SciPy, which takes minutes on these batches. One small pair ties the two together.
+        agrees = x.shape[1] > 2048 or np.isclose(float(optimum[0]), scipy_cost(x[0].cpu(), y[0].cpu()), rtol=1e-6)
+        ours, note = bench.time(partial(pk.emd, x, y)), f"worst pair {error:+.2%}"
+        report = partial(bench.report, correct=bool(agrees) and error <= 0.01)
+        if bench.upstream is None:
+            report(name, ours, "torch.cdist alone", bench.time(partial(_distances, x, y)), note=note)
+            continue
+        for setting, arguments in UPSTREAM_SETTINGS.items():
+            upstream = partial(bench.upstream.emd, x, y, *arguments)
+            theirs = bench.time(upstream)
+            their_error = float((upstream()[0].sqrt().mean(1) / optimum).mean()) - 1
+            report(name, ours, f"upstream {setting}", theirs, note=f"{note}, upstream's mean {their_error:+.2%}")
+    if bench.wants("emd-curve"):
+        _curve(bench)
+    if bench.wants("emd-matrix"):
+        a, b = map(bench.tensor, bench.workloads.emd("emd-2k"))
+        matrix = partial(pk.emd_matrix, a, b, progress=False)
+        close = torch.allclose(matrix().diagonal(), pk.emd(a, b).cost, rtol=0.01)
+        bench.report("emd-matrix, 32 x 32 clouds of 2,048", bench.time(matrix), correct=close)
+
+
+def _distances(x: torch.Tensor, y: torch.Tensor) -> None:
+    for pair in zip(x, y, strict=True):
+        torch.cdist(*pair)
+
+
+def _curve(bench: Bench) -> None:
+    """Time against true error, for the chart of docs/emd.md."""
+    for name in WORKLOADS[:2]:
+        x, y = map(bench.tensor, bench.workloads.emd(name))
+        optimum = pk.emd(x, y, tolerance=0).cost.double()
+        for tolerance in CURVE_TOLERANCES:
+            solve = partial(pk.emd, x, y, tolerance=tolerance)
+            note = f"mean {float((solve().cost / optimum).mean()) - 1:+.4%}"
+            correct = excess(x, y, solve(), optimum) <= tolerance + 1e-6
+            bench.report(f"{name}, tolerance={tolerance}", bench.time(solve), correct=correct, note=note)
+
+
+def on_cpu(bench: Bench) -> None:
+    peers = {"SciPy": scipy_cost}
+    if importlib.util.find_spec("ot"):
+        peers["POT"] = pot_cost
+    else:
+        print("POT is not installed, so SciPy alone is the baseline")
+    for name in filter(bench.wants, WORKLOADS[:2]):
+        xs, ys = map(bench.tensor, bench.workloads.emd(name))
+        x, y = xs[:1], ys[:1]
+        pair = x[0].numpy(), y[0].numpy()
+        optimum = torch.tensor([scipy_cost(*pair)], dtype=torch.float64)
+        theirs, peer = min((bench.time(partial(solve, *pair)), peer) for peer, solve in peers.items())
+        for label, tolerance, allowed in ((name, 0.05, 0.01), (f"{name}, tolerance=0", 0.0, 1e-12)):
+            solve = partial(pk.emd, x, y, tolerance=tolerance)
+            error = excess(x, y, solve(), optimum)
+            bench.report(label, bench.time(solve), peer, theirs, correct=error <= allowed, note=f"{error:+.2%}")
+
+        batch = partial(pk.emd, xs[:16], ys[:16])
+        alone, expected = bench.time(batch), batch().assignment
+        with threads(2):
+            same = torch.equal(batch().assignment, expected)
+            bench.report(f"{name}, 16 pairs, two threads", bench.time(batch), "one thread", alone, correct=same)

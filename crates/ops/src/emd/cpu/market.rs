@@ -1,0 +1,159 @@
+//! The state of an auction, and its bids.
+
+use std::collections::VecDeque;
+
+use fearless_simd::Level;
+use ndarray::Array2;
+
+use super::scan::{LISTED, List, Scanner, TILE};
+use crate::emd::Options;
+use crate::spatial::{Bounds, kd_buckets};
+use crate::{Real, Result};
+
+pub(super) const NOBODY: u32 = u32::MAX;
+
+/// A cloud in kd order.
+pub(super) struct Cloud<W> {
+    /// The original row of each point.
+    pub order: Vec<u32>,
+    /// The first three axes, padded to whole tiles.
+    pub axes: [Vec<W>; 3],
+    /// Any further axes, likewise.
+    pub extra: Vec<Vec<W>>,
+    pub tiles: Vec<Bounds<W>>,
+}
+
+impl<W: Real> Cloud<W> {
+    fn new(level: Level, points: &Array2<W>) -> Result<Self> {
+        let buckets = kd_buckets(level, points.view(), TILE)?;
+        let further = |axis| {
+            let mut values: Vec<W> = buckets.order.iter().map(|&row| points[[row as usize, axis]]).collect();
+            values.resize(buckets.axes[0].len(), W::zero());
+            values
+        };
+        let extra = (3..points.ncols()).map(further).collect();
+        Ok(Self { order: buckets.order, axes: buckets.axes, extra, tiles: buckets.bounds })
+    }
+
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn point(&self, at: usize) -> [W; 3] {
+        [self.axes[0][at], self.axes[1][at], self.axes[2][at]]
+    }
+}
+
+/// Who pays what for which target.
+pub(super) struct Costs<W> {
+    pub bidders: Cloud<W>,
+    pub targets: Cloud<W>,
+    pub squared: bool,
+}
+
+impl<W: Real> Costs<W> {
+    pub fn of_squared(&self, sum: W) -> W {
+        if self.squared { sum } else { sum.sqrt() }
+    }
+
+    /// The same bits as a scan finds.
+    #[inline]
+    pub fn between(&self, row: usize, target: usize) -> W {
+        if row >= self.bidders.len() {
+            return W::zero();
+        }
+        let (from, to) = (self.bidders.point(row), self.targets.point(target));
+        let [x, y, z] = [to[0] - from[0], to[1] - from[1], to[2] - from[2]];
+        let further = self.bidders.extra.iter().zip(&self.targets.extra).map(|(from, to)| to[target] - from[row]);
+        self.of_squared(further.fold(x * x + y * y + z * z, |sum, side| sum + side * side))
+    }
+}
+
+pub(super) struct Market<'a, W> {
+    pub options: &'a Options<'a>,
+    pub costs: Costs<W>,
+    /// Infinite for padding.
+    pub prices: Vec<W>,
+    /// Each target's row.
+    pub owners: Vec<u32>,
+    /// One for each row in play.
+    pub lists: Vec<List<W>>,
+    /// The rows that own nothing.
+    pub open: VecDeque<u32>,
+    pub epsilon: W,
+    pub scanner: Scanner<W>,
+}
+
+impl<'a, W: Real> Market<'a, W> {
+    pub fn new(level: Level, clouds: [Array2<W>; 2], options: &'a Options<'a>) -> Result<Self> {
+        let (bidders, targets) = (Cloud::new(level, &clouds[0])?, Cloud::new(level, &clouds[1])?);
+        Ok(Self {
+            options,
+            prices: vec![W::infinity(); targets.axes[0].len()],
+            owners: vec![NOBODY; targets.len()],
+            lists: Vec::new(),
+            open: VecDeque::new(),
+            epsilon: W::zero(),
+            scanner: Scanner::new(level, &targets),
+            costs: Costs { bidders, targets, squared: options.squared },
+        })
+    }
+
+    /// Each owned target, with its row.
+    pub fn owned(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.owners.iter().enumerate().filter(|(_, row)| **row != NOBODY).map(|(target, &row)| (target, row as usize))
+    }
+
+    /// Gives a row a new list, and returns its least cost plus price.
+    pub fn refill(&mut self, row: usize) -> Result<W> {
+        self.options.go_on()?;
+        Ok(self.scanner.scan(&self.costs, &self.prices, self.epsilon, row, &mut self.lists[row]))
+    }
+
+    /// A row's best listed target, its cost plus price, and the next best.
+    #[inline]
+    pub fn choices(&self, row: usize) -> (usize, W, W) {
+        let list = &self.lists[row];
+        let (mut choice, mut best, mut second) = (0, W::infinity(), W::infinity());
+        for (&target, &cost) in list.targets.iter().zip(&list.costs).take(list.count.min(LISTED)) {
+            let value = cost + self.prices[target as usize];
+            let better = value < best;
+            choice = std::hint::select_unpredictable(better, target, choice);
+            second = lesser(second, if best > value { best } else { value });
+            best = lesser(value, best);
+        }
+        (choice as usize, best, second)
+    }
+
+    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were.
+    /// Every owner ends within three epsilons of its best choice. No raise exceeds `reach`: a price far
+    /// above the costs would swallow their digits.
+    pub fn bid(&mut self, leftover: usize, budget: usize, reach: W) -> Result<usize> {
+        let mut bids = 0;
+        while self.open.len() > leftover && bids < budget {
+            let Some(row) = self.open.pop_front() else { break };
+            bids += 1;
+            let (target, best, second) = self.choices(row as usize);
+            let epsilon = self.epsilon + best * W::of(4.0) * <W as num_traits::Float>::epsilon();
+            let trusted = self.lists[row as usize].bound + epsilon + epsilon;
+            if best > trusted {
+                self.refill(row as usize)?;
+                self.open.push_front(row);
+                continue;
+            }
+            self.prices[target] += lesser(lesser(second, trusted) - best, reach) + epsilon;
+            self.scanner.update_floor(&self.prices, target / TILE);
+            match std::mem::replace(&mut self.owners[target], row) {
+                NOBODY => {}
+                evicted => self.open.push_back(evicted),
+            }
+        }
+        self.options.go_on().map(|()| bids)
+    }
+}
+
+/// One instruction, as there is no NaN to care for.
+#[inline(always)]
+pub(super) fn lesser<W: Real>(a: W, b: W) -> W {
+    if a < b { a } else { b }
+}

@@ -1,0 +1,154 @@
+//! Places the last open rows along shortest augmenting paths, which bidding would take long to find.
+//!
+//! Paths grow from all open rows at once, over the lists and over direct edges to a few free targets, the
+//! sinks. Prices then rise by what each label lacks to the last sink's. A row for which that may make an
+//! unlisted target attractive gets a new list, and if it does the search goes on.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::market::{Market, NOBODY};
+use crate::{Real, Result};
+
+const MOST_SINKS: usize = 32;
+const MOST_REVISIONS: usize = 64;
+
+/// A node is a target, standing for its owner, or after the targets an open row.
+struct Search<W> {
+    /// Each node's row, and what that pays.
+    rows: Vec<u32>,
+    paid: Vec<W>,
+    /// Each node's distance in epsilons, and the node before it.
+    labels: Vec<f32>,
+    parents: Vec<u32>,
+    sinks: Vec<usize>,
+    /// The label of the farthest sink.
+    stop: f32,
+    /// A label's bits above its node.
+    heap: BinaryHeap<Reverse<u64>>,
+}
+
+impl<W: Real> Search<W> {
+    fn new(market: &mut Market<W>) -> Result<Self> {
+        let targets = market.owners.len();
+        let rows: Vec<u32> = market.owners.iter().chain(&market.open).copied().collect();
+        let mut paid = vec![W::zero(); rows.len()];
+        for (target, row) in market.owned() {
+            paid[target] = market.costs.between(row, target) + market.prices[target];
+        }
+        let free = (0..targets).filter(|&target| rows[target] == NOBODY);
+        let sinks = free.step_by(market.open.len().div_ceil(MOST_SINKS)).collect();
+        let (labels, parents) = (vec![f32::INFINITY; rows.len()], vec![NOBODY; rows.len()]);
+        let mut search = Self { rows, paid, labels, parents, sinks, stop: f32::INFINITY, heap: BinaryHeap::new() };
+        for node in targets..search.rows.len() {
+            (search.paid[node], search.labels[node]) = (market.refill(search.rows[node] as usize)?, 0.0);
+            search.enter(node);
+        }
+        Ok(search)
+    }
+
+    fn enter(&mut self, node: usize) {
+        self.heap.push(Reverse(u64::from(self.labels[node].to_bits()) << 32 | node as u64));
+    }
+
+    /// Dijkstra's method, up to the farthest sink. Returns whether any label fell.
+    fn spread(&mut self, market: &Market<W>) -> bool {
+        let (per_epsilon, mut improved) = (market.epsilon.recip(), false);
+        while let Some(Reverse(entry)) = self.heap.pop() {
+            let (from, node) = (f32::from_bits((entry >> 32) as u32), entry as u32 as usize);
+            if from >= self.stop {
+                break;
+            }
+            if from > self.labels[node] {
+                continue;
+            }
+            let row = self.rows[node] as usize;
+            // A small toll for each edge favours short paths.
+            let paid = self.paid[node] - W::of(0.1) * market.epsilon;
+            let mut relax = |search: &mut Self, target: usize, cost: W| {
+                let length = ((cost + market.prices[target] - paid) * per_epsilon).as_f64() as f32;
+                let label = from + length.clamp(0.0, 1e30);
+                if label < search.labels[target] && label <= search.stop {
+                    (search.labels[target], search.parents[target], improved) = (label, node as u32, true);
+                    if search.rows[target] == NOBODY {
+                        search.stop = search.sinks.iter().fold(0.0, |stop, &sink| search.labels[sink].max(stop));
+                    } else {
+                        search.enter(target);
+                    }
+                }
+            };
+            let list = &market.lists[row];
+            for (&target, &cost) in list.targets.iter().zip(&list.costs).take(list.count) {
+                relax(self, target as usize, cost);
+            }
+            for at in 0..self.sinks.len() {
+                let sink = self.sinks[at];
+                relax(self, sink, market.costs.between(row, sink));
+            }
+        }
+        self.heap.clear();
+        improved
+    }
+
+    fn raise(&self, label: f32, epsilon: W) -> W {
+        W::of((f64::from(self.stop) - f64::from(label)).max(0.0)) * epsilon
+    }
+
+    /// Whether a node's row would pay clearly more than `value` at the raised prices.
+    fn exceeds(&self, node: usize, value: W, epsilon: W) -> bool {
+        let paid = self.paid[node] + self.raise(self.labels[node], epsilon);
+        let rounding = paid * W::of(8.0) * <W as num_traits::Float>::epsilon();
+        paid > value + rounding + W::of(4.0 + 1e-6 * f64::from(self.stop)) * epsilon
+    }
+
+    /// Paths from different rows share no node. Each row takes the nearest sink of its tree.
+    fn augment(mut self, market: &mut Market<W>) {
+        let targets = market.owners.len();
+        self.sinks.sort_by_key(|&sink| self.labels[sink].to_bits());
+        for &sink in &self.sinks {
+            let path = std::iter::successors(Some(sink), |&node| (node < targets).then(|| self.parents[node] as usize));
+            let root = path.clone().last().unwrap_or(sink);
+            if self.rows[root] != NOBODY {
+                path.clone().zip(path.skip(1)).for_each(|(node, parent)| market.owners[node] = self.rows[parent]);
+                self.rows[root] = NOBODY;
+            }
+        }
+        market.open = self.rows[targets..].iter().copied().filter(|&row| row != NOBODY).collect();
+    }
+}
+
+impl<W: Real> Market<'_, W> {
+    /// Places at least one open row. Returns the work done, in bids.
+    pub fn place_by_paths(&mut self) -> Result<usize> {
+        let (mut search, epsilon, before) = (Search::new(self)?, self.epsilon, self.prices.clone());
+        let (targets, mut revisions) = (self.owners.len(), 0);
+        loop {
+            revisions += 1;
+            let improved = search.spread(self);
+            for (target, &label) in search.labels[..targets].iter().enumerate() {
+                self.prices[target] = before[target] + search.raise(label, epsilon);
+            }
+            self.scanner.update_floors(&self.prices);
+            if !improved || revisions == MOST_REVISIONS {
+                break;
+            }
+            let mut refilled = Vec::new();
+            for node in 0..search.rows.len() {
+                let (row, raised) = (search.rows[node] as usize, search.labels[node] < search.stop);
+                if raised && search.rows[node] != NOBODY && search.exceeds(node, self.lists[row].bound, epsilon) {
+                    refilled.push(row);
+                    if search.exceeds(node, self.refill(row)?, epsilon) {
+                        search.enter(node);
+                    }
+                }
+            }
+            if search.heap.is_empty() {
+                break;
+            }
+            refilled.into_iter().for_each(|row| self.lists[row].bound -= search.raise(0.0, epsilon));
+            self.prices.copy_from_slice(&before);
+        }
+        search.augment(self);
+        Ok(revisions * 4 * targets)
+    }
+}

@@ -1,0 +1,219 @@
+//! Lowers ε phase by phase, until the prices prove the best matching good enough.
+//! The GPU follows the same schedule, in `cuda/phases.cuh`.
+
+use super::market::{Market, NOBODY};
+use super::scan::List;
+use crate::emd::host::Solution;
+use crate::{Real, Result};
+
+const MOST_PHASES: usize = 96;
+/// Open rows that bidding leaves to the path search, or to the next phase.
+const LEFTOVER: usize = 6;
+/// The last ε, as a multiple of the tolerated excess for each row.
+const LAST_EPSILON: f64 = 1.7;
+/// A share of the cost that may stay unproven once the prices have no digits left.
+const NEGLIGIBLE: f64 = 1e-8;
+
+/// The best matching and bound so far, as sums over all rows.
+struct Record {
+    owners: Vec<u32>,
+    upper: f64,
+    lower: f64,
+    work_left: i64,
+}
+
+/// What the prices prove.
+struct Certificate {
+    /// The sum of the rows' least values, less all prices.
+    dual: f64,
+    /// The least ε that prices of this size resolve.
+    finest: f64,
+}
+
+impl<W: Real> Market<'_, W> {
+    pub fn solve(mut self) -> Result<Solution> {
+        let (bidders, targets) = (self.costs.bidders.len(), self.owners.len());
+        // Pairing by rank in the kd order is a first matching, whose cost sets the scale.
+        (0..bidders).for_each(|row| self.owners[row * targets / bidders] = row as u32);
+        let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
+        let mut record = Record { owners: self.owners.clone(), upper: self.owned_cost(), lower: 0.0, work_left };
+        let converged = (4 * targets >= 5 * bidders && self.try_directly(&mut record)?) || self.scale_down(&mut record)?;
+
+        let mut partners = vec![0; bidders];
+        for (&row, &target) in record.owners.iter().zip(&self.costs.targets.order) {
+            if let Some(&bidder) = self.costs.bidders.order.get(row as usize) {
+                partners[bidder as usize] = target as usize;
+            }
+        }
+        Ok(Solution { partners, lower_bound: record.lower, converged })
+    }
+
+    /// With many targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
+    fn try_directly(&mut self, record: &mut Record) -> Result<bool> {
+        let rows = self.costs.bidders.len();
+        self.restart(rows, 0.0, record);
+        let finest = self.certify(record)?.finest;
+        if self.is_proven(record, 0.0) {
+            return Ok(true);
+        }
+        self.epsilon = W::of(finest.max(self.options.tolerance * record.lower / rows as f64));
+        let budget = (24 * (self.owners.len() + 256)).min(record.work_left as usize);
+        record.work_left -= self.bid(0, budget, self.reach(record))? as i64;
+        if !self.open.is_empty() {
+            return Ok(false);
+        }
+        let cost = self.keep_if_better(record);
+        let proof = self.certify(record)?;
+        Ok(self.is_proven(record, if proof.settles(cost, rows) { NEGLIGIBLE } else { 0.0 }))
+    }
+
+    fn scale_down(&mut self, record: &mut Record) -> Result<bool> {
+        let (rows, mut fresh, mut whole_cost) = (self.owners.len(), true, None);
+        for _ in 0..MOST_PHASES {
+            if fresh {
+                self.restart(rows, record.upper / (4 * rows) as f64, record);
+                whole_cost = None;
+            }
+            if self.is_proven(record, 0.0) {
+                return Ok(true);
+            }
+            let proof = self.certify(record)?;
+            let settled = whole_cost.is_some_and(|cost| proof.settles(cost, rows));
+            if self.is_proven(record, if settled { NEGLIGIBLE } else { 0.0 }) {
+                return Ok(true);
+            }
+            if record.work_left <= 0 {
+                break;
+            }
+            // Prices left from a far worse matching have too few digits for this one.
+            fresh = settled;
+            if fresh {
+                continue;
+            }
+            let epsilon = self.epsilon.as_f64().max(proof.finest);
+            self.epsilon = W::of(epsilon);
+            self.place_all_but(LEFTOVER, record)?;
+
+            let mean = self.owned_cost() / rows as f64;
+            let goal = proof.finest.max(LAST_EPSILON * self.options.tolerance * mean);
+            // Only a phase that may be the last, or that shows the scale to be wrong, is finished.
+            while (epsilon <= 1.2 * goal || 8.0 * mean < epsilon) && !self.open.is_empty() && record.work_left > 0 {
+                record.work_left -= self.place_by_paths()? as i64;
+            }
+            whole_cost = self.open.is_empty().then(|| self.keep_if_better(record));
+            fresh = 8.0 * record.upper < epsilon * rows as f64;
+            self.epsilon = W::of(next_epsilon(epsilon, goal, mean));
+        }
+        Ok(false)
+    }
+
+    /// Bids, with a path search whenever bidding stalls: it ends a price war in one step.
+    fn place_all_but(&mut self, leftover: usize, record: &mut Record) -> Result<()> {
+        let mut budget = 12;
+        while self.open.len() > leftover && record.work_left > 0 {
+            let before = self.open.len();
+            record.work_left -= self.bid(leftover, budget * (self.owners.len() + 256), self.reach(record))? as i64;
+            if self.open.len() > leftover.max(before * 3 / 5) {
+                record.work_left -= self.place_by_paths()? as i64;
+            }
+            budget = 3;
+        }
+        Ok(())
+    }
+
+    /// Frees every target and sets first prices. With no fillers, each target must be reached from the
+    /// bidders' box: that prices distant targets well, and gives a lower bound.
+    fn restart(&mut self, rows: usize, epsilon: f64, record: &mut Record) {
+        let (bidders, targets) = (&self.costs.bidders, &self.costs.targets);
+        let (mut low, mut high) = (bidders.point(0), bidders.point(0));
+        for (tile, axis) in bidders.tiles.iter().flat_map(|tile| (0..3).map(move |axis| (tile, axis))) {
+            (low[axis], high[axis]) = (low[axis].min(tile.low[axis]), high[axis].max(tile.high[axis]));
+        }
+        let approach = |target| {
+            let point = targets.point(target);
+            let sides = (0..3).map(|axis| point[axis] - point[axis].max(low[axis]).min(high[axis]));
+            let cost = self.costs.of_squared(sides.fold(W::zero(), |sum, side| sum + side * side));
+            if bidders.len() == targets.len() { cost } else { W::zero() }
+        };
+        let approaches: Vec<W> = (0..targets.len()).map(approach).collect();
+        let top = approaches.iter().fold(W::zero(), |top, &cost| top.max(cost));
+        self.prices.iter_mut().zip(&approaches).for_each(|(price, &cost)| *price = top - cost);
+        let sum: f64 = approaches.iter().map(|cost| cost.as_f64()).sum();
+        record.lower = record.lower.max(sum * (1.0 - 4.0 * rounding::<W>()));
+
+        self.scanner.update_floors(&self.prices);
+        self.owners.fill(NOBODY);
+        self.lists.clear();
+        self.lists.resize(rows, List::empty());
+        (self.open, self.epsilon) = ((0..rows as u32).collect(), W::of(epsilon));
+    }
+
+    /// Raises the lower bound by what the prices prove, and reopens the rows that are not content at this ε.
+    fn certify(&mut self, record: &mut Record) -> Result<Certificate> {
+        let mut least = Vec::with_capacity(self.lists.len());
+        for row in 0..self.lists.len() {
+            let best = self.choices(row).1;
+            least.push(if best > self.lists[row].bound { self.refill(row)? } else { best });
+        }
+        let (mut dual, mut sum, mut largest) = (0.0, 0.0, 0.0_f64);
+        for (at, price) in self.prices[..self.owners.len()].iter().enumerate() {
+            let least = least.get(at).map_or(0.0, |least| least.as_f64());
+            (dual, sum, largest) = (dual + (least - price.as_f64()), sum + least, largest.max(least));
+        }
+        let error = sum * (4 + self.costs.targets.extra.len()) as f64 * rounding::<W>();
+        record.lower = record.lower.max(dual - error);
+
+        let finest = (8.0 * rounding::<W>() * largest).max(1e-36);
+        let content = W::of(1.5 * finest.max(self.epsilon.as_f64()));
+        for (target, owner) in self.owners.iter_mut().enumerate().filter(|(_, owner)| **owner != NOBODY) {
+            let row = *owner as usize;
+            if self.costs.between(row, target) + self.prices[target] - least[row] > content {
+                self.open.push_back(std::mem::replace(owner, NOBODY));
+            }
+        }
+        Ok(Certificate { dual, finest })
+    }
+
+    fn is_proven(&self, record: &Record, allowance: f64) -> bool {
+        record.upper <= (1.0 + self.options.tolerance + allowance) * record.lower
+    }
+
+    fn reach(&self, record: &Record) -> W {
+        W::of(16.0 * record.upper / self.costs.bidders.len() as f64)
+    }
+
+    fn owned_cost(&self) -> f64 {
+        self.owned().map(|(target, row)| self.costs.between(row, target).as_f64()).sum()
+    }
+
+    /// Returns the cost of the matching at hand, which is whole.
+    fn keep_if_better(&self, record: &mut Record) -> f64 {
+        let cost = self.owned_cost();
+        if cost < record.upper {
+            record.upper = cost;
+            record.owners.clone_from(&self.owners);
+        }
+        cost
+    }
+}
+
+impl Certificate {
+    /// Whether only rounding separates this cost from the bound.
+    fn settles(&self, cost: f64, rows: usize) -> bool {
+        cost - self.dual <= 4.0 * self.finest * rows as f64
+    }
+}
+
+fn rounding<W: Real>() -> f64 {
+    <W as num_traits::Float>::epsilon().as_f64()
+}
+
+/// Equal steps down to the goal, of at most 4, or 16 once little changes any more.
+fn next_epsilon(epsilon: f64, goal: f64, mean: f64) -> f64 {
+    if epsilon <= 1.2 * goal {
+        return epsilon / 2.0;
+    }
+    let octaves = (epsilon / goal).log2();
+    let steps = (octaves / if epsilon < 0.003 * mean { 4.0 } else { 2.0 } - 0.15).ceil().max(1.0);
+    epsilon / (octaves / steps).exp2()
+}

@@ -1,0 +1,282 @@
+//! Lists the best targets of a row.
+//!
+//! A tile is skipped when its box and least price show that it cannot matter, so the row's least value and
+//! the bound on what is not listed are exact. Candidates are ranked with a random extra of up to ε, so that
+//! rows with equal tastes list different targets.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use super::market::{Cloud, Costs, lesser};
+use crate::Real;
+
+/// A multiple of every vector's length.
+pub(super) const TILE: usize = 16;
+pub(super) const LISTED: usize = 32;
+/// Shorter lists go stale too soon.
+const LEAST_LISTED: usize = 12;
+/// Candidates are thinned out when there are more than this.
+const CROWD: usize = 96;
+const NOISE_SHIFTS: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) struct List<W> {
+    pub costs: [W; LISTED],
+    pub targets: [u32; LISTED],
+    pub count: usize,
+    /// No other target's cost plus price lies below this. Prices only rise, so it stays true.
+    pub bound: W,
+}
+
+impl<W: Real> List<W> {
+    pub fn empty() -> Self {
+        Self { costs: [W::zero(); LISTED], targets: [0; LISTED], count: 0, bound: W::zero() }
+    }
+}
+
+/// The targets whose keys are below `limit`. Their numbers are floats, so that one mask moves all three columns.
+struct Candidates<W> {
+    keys: [W; CROWD + 2 * TILE],
+    costs: [W; CROWD + 2 * TILE],
+    targets: [W; CROWD + 2 * TILE],
+    count: usize,
+    limit: W,
+}
+
+impl<W: Real> Candidates<W> {
+    #[inline(always)]
+    fn offer<S: Simd>(&mut self, [keys, costs, targets]: [W::Native<S>; 3]) {
+        let (wanted, slots) = (keys.simd_lt(self.limit), self.count..self.count + W::Native::<S>::LEN);
+        keys.compress(wanted).store_slice(&mut self.keys[slots.clone()]);
+        costs.compress(wanted).store_slice(&mut self.costs[slots.clone()]);
+        targets.compress(wanted).store_slice(&mut self.targets[slots]);
+        self.count += wanted.to_bitmask().count_ones() as usize;
+    }
+
+    /// Lowers the limit until about a list's worth is left. No key is below `least`.
+    #[inline(always)]
+    fn thin_out<S: Simd>(&mut self, simd: S, least: W) {
+        let (count, lanes) = (self.count, W::Native::<S>::LEN);
+        if count <= LISTED {
+            return;
+        }
+        self.keys[count..count + TILE].fill(W::infinity());
+        let keys = &self.keys[..count.next_multiple_of(lanes)];
+        let (mut low, mut high) = ((least, 0), (self.limit, count));
+        if high.0 == W::infinity() {
+            high.0 = keys[..count].iter().fold(least, |most, &key| most.max(key));
+        }
+        for _ in 0..8 {
+            let share = W::of((LISTED - 3 - low.1) as f64 / (high.1 - low.1) as f64);
+            let middle = low.0 + (high.0 - low.0) * lesser(W::of(0.1) + share * W::of(0.9), W::of(0.9));
+            let mut below = 0;
+            for keys in keys.chunks_exact(lanes) {
+                below += W::Native::<S>::from_slice(simd, keys).simd_lt(middle).to_bitmask().count_ones() as usize;
+            }
+            *(if below > LISTED { &mut high } else { &mut low }) = (middle, below);
+            if low.1 >= LISTED * 3 / 4 {
+                (self.count, self.limit) = (0, middle);
+                for at in (0..count).step_by(lanes) {
+                    self.offer::<S>([load(simd, &self.keys, at), load(simd, &self.costs, at), load(simd, &self.targets, at)]);
+                }
+                return;
+            }
+        }
+        self.thin_out_ties();
+    }
+
+    #[cold]
+    fn thin_out_ties(&mut self) {
+        let mut ranked = [[W::zero(); 3]; CROWD + TILE];
+        let ranked = &mut ranked[..self.count];
+        for (at, entry) in ranked.iter_mut().enumerate() {
+            *entry = [self.keys[at], self.costs[at], self.targets[at]];
+        }
+        ranked.select_nth_unstable_by_key(LISTED, |entry| entry[0].as_f64().to_bits());
+        for (at, &entry) in ranked[..LISTED].iter().enumerate() {
+            [self.keys[at], self.costs[at], self.targets[at]] = entry;
+        }
+        (self.count, self.limit) = (LISTED, ranked[LISTED][0]);
+    }
+}
+
+pub(super) struct Scanner<W> {
+    level: Level,
+    /// For each tile: its box, its least price, and the least that it can offer the row at hand.
+    lows: [Vec<W>; 3],
+    highs: [Vec<W>; 3],
+    floors: Vec<W>,
+    bounds: Vec<W>,
+    /// 0, 1, 2 and so on.
+    numbers: Vec<W>,
+    /// Random shares of ε. Each scan reads them from another start.
+    noise: Vec<W>,
+    rng: SmallRng,
+    /// How far above its best value the next list is expected to end. Rows that follow each other are alike.
+    spread: W,
+    candidates: Candidates<W>,
+}
+
+#[inline(always)]
+fn load<S: Simd, W: Real>(simd: S, values: &[W], at: usize) -> W::Native<S> {
+    W::Native::<S>::from_slice(simd, &values[at..at + W::Native::<S>::LEN])
+}
+
+impl<W: Real> Scanner<W> {
+    pub fn new(level: Level, targets: &Cloud<W>) -> Self {
+        let (tiles, mut rng) = (targets.tiles.len().next_multiple_of(TILE), SmallRng::seed_from_u64(0));
+        let corner = |high: bool, axis: usize| {
+            let values = targets.tiles.iter().map(|tile| if high { tile.high[axis] } else { tile.low[axis] });
+            values.chain(std::iter::repeat(W::zero())).take(tiles).collect()
+        };
+        let (padded, blank) = (targets.axes[0].len(), [W::zero(); CROWD + 2 * TILE]);
+        Self {
+            level,
+            lows: [0, 1, 2].map(|axis| corner(false, axis)),
+            highs: [0, 1, 2].map(|axis| corner(true, axis)),
+            floors: vec![W::infinity(); tiles],
+            bounds: vec![W::infinity(); tiles],
+            numbers: (0..padded).map(|number| W::of(number as f64)).collect(),
+            noise: (0..padded + padded.min(NOISE_SHIFTS)).map(|_| W::of(rng.random())).collect(),
+            rng,
+            spread: W::infinity(),
+            candidates: Candidates { keys: blank, costs: blank, targets: blank, count: 0, limit: W::zero() },
+        }
+    }
+
+    #[inline]
+    pub fn update_floor(&mut self, prices: &[W], tile: usize) {
+        let prices = &prices[tile * TILE..][..TILE];
+        let quarter = |at: usize| lesser(lesser(prices[at], prices[at + 4]), lesser(prices[at + 8], prices[at + 12]));
+        self.floors[tile] = lesser(lesser(quarter(0), quarter(1)), lesser(quarter(2), quarter(3)));
+    }
+
+    pub fn update_floors(&mut self, prices: &[W]) {
+        (0..prices.len() / TILE).for_each(|tile| self.update_floor(prices, tile));
+    }
+
+    /// Fills `list`, and returns the row's least cost plus price.
+    pub fn scan(&mut self, costs: &Costs<W>, prices: &[W], epsilon: W, row: usize, list: &mut List<W>) -> W {
+        let real = row < costs.bidders.len();
+        let (point, weight) = (costs.bidders.point(if real { row } else { 0 }), W::of(f64::from(u8::from(real))));
+        let shift = self.rng.random_range(0..=self.noise.len() - prices.len());
+        let row = Row { costs, prices, epsilon, index: if real { row } else { 0 }, point, weight, shift };
+        let least = dispatch!(self.level, simd => self.gather(simd, &row));
+        let found = &self.candidates;
+        list.costs.copy_from_slice(&found.costs[..LISTED]);
+        // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
+        list.targets = std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
+        (list.count, list.bound) = (found.count, least.max(found.limit - epsilon));
+        least
+    }
+
+    #[inline(always)]
+    fn gather<S: Simd>(&mut self, simd: S, row: &Row<W>) -> W {
+        let opener = self.bound_tiles(simd, row);
+        let (lanes, words) = (W::Native::<S>::LEN, self.bounds.len().div_ceil(64));
+        self.candidates.limit = W::infinity();
+        let mut least = W::infinity();
+        loop {
+            self.candidates.count = 0;
+            let mut values = self.visit(simd, row, opener);
+            least = lesser(least, values.reduce_min());
+            self.candidates.limit = least + self.spread;
+            self.candidates.count = 0;
+            values = self.visit(simd, row, opener);
+            let mut cutoff = least.max(self.candidates.limit - row.epsilon);
+            for word in (opener / 64..words).chain(0..opener / 64) {
+                let mut tiles = 0;
+                for (at, bounds) in self.bounds[word * 64..].chunks_exact(lanes).take(64 / lanes).enumerate() {
+                    tiles |= W::Native::<S>::from_slice(simd, bounds).simd_lt(cutoff).to_bitmask() << (at * lanes);
+                }
+                // Starting at the opener tightens the limit soonest, and spreads rows over equally good tiles.
+                tiles = tiles.rotate_right(opener as u32 % 64) & !u64::from(word == opener / 64);
+                while tiles != 0 {
+                    let tile = word * 64 + (tiles.trailing_zeros() as usize + opener) % 64;
+                    tiles &= tiles - 1;
+                    if self.bounds[tile] >= cutoff {
+                        continue;
+                    }
+                    values = values.min(self.visit(simd, row, tile));
+                    if self.candidates.count > CROWD {
+                        least = values.reduce_min();
+                        self.candidates.thin_out(simd, least);
+                        cutoff = least.max(self.candidates.limit - row.epsilon);
+                    }
+                }
+            }
+            least = values.reduce_min();
+            self.candidates.thin_out(simd, least);
+            if self.candidates.count >= LEAST_LISTED || self.spread == W::infinity() {
+                self.spread = (self.candidates.limit - least) * W::of(1.2);
+                return least;
+            }
+            self.spread = W::infinity();
+        }
+    }
+
+    /// Bounds every tile, and returns a promising one.
+    #[inline(always)]
+    fn bound_tiles<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
+        let mut promise = W::Native::<S>::splat(simd, W::infinity());
+        let mut openers = promise;
+        for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
+            let mut sum = W::Native::<S>::splat(simd, W::zero());
+            for axis in 0..3 {
+                let nearest = load(simd, &self.lows[axis], at).max(row.point[axis]).min(load(simd, &self.highs[axis], at));
+                sum += (nearest - row.point[axis]) * (nearest - row.point[axis]);
+            }
+            let bounds = row.cost::<S>(sum) + load(simd, &self.floors, at);
+            bounds.store_slice(&mut self.bounds[at..at + W::Native::<S>::LEN]);
+            let keys = bounds + load(simd, &self.noise, row.shift + at) * row.epsilon;
+            openers = keys.simd_lt(promise).select(load(simd, &self.numbers, at), openers);
+            promise = promise.min(keys);
+        }
+        let first = promise.simd_eq(promise.reduce_min());
+        first.select(openers, W::Native::<S>::splat(simd, W::infinity())).reduce_min().as_f64() as usize
+    }
+
+    /// Offers a tile's targets, and returns each lane's least cost plus price.
+    #[inline(always)]
+    fn visit<S: Simd>(&mut self, simd: S, row: &Row<W>, tile: usize) -> W::Native<S> {
+        let (bidders, targets) = (&row.costs.bidders, &row.costs.targets);
+        let mut least = W::Native::<S>::splat(simd, W::infinity());
+        for part in 0..TILE / W::Native::<S>::LEN {
+            let at = tile * TILE + part * W::Native::<S>::LEN;
+            let x = load(simd, &targets.axes[0], at) - row.point[0];
+            let y = load(simd, &targets.axes[1], at) - row.point[1];
+            let z = load(simd, &targets.axes[2], at) - row.point[2];
+            let mut sum = x * x + y * y + z * z;
+            for (from, to) in bidders.extra.iter().zip(&targets.extra) {
+                let side = load(simd, to, at) - from[row.index];
+                sum += side * side;
+            }
+            let costs = row.cost::<S>(sum);
+            let values = costs + load(simd, row.prices, at);
+            least = least.min(values);
+            let keys = values + load(simd, &self.noise, row.shift + at) * row.epsilon;
+            self.candidates.offer::<S>([keys, costs, load(simd, &self.numbers, at)]);
+        }
+        least
+    }
+}
+
+/// The row being scanned. A filler has no weight.
+struct Row<'a, W> {
+    costs: &'a Costs<W>,
+    prices: &'a [W],
+    epsilon: W,
+    index: usize,
+    point: [W; 3],
+    weight: W,
+    shift: usize,
+}
+
+impl<W: Real> Row<'_, W> {
+    #[inline(always)]
+    fn cost<S: Simd>(&self, squares: W::Native<S>) -> W::Native<S> {
+        (if self.costs.squared { squares } else { squares.sqrt() }) * self.weight
+    }
+}

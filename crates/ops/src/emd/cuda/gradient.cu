@@ -1,0 +1,41 @@
+// The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of
+// `to_y`, which starts at zero. In a matching no two threads meet there, so the result repeats.
+#include "batch.cuh"
+
+// `of_cost` and `of_distances` may be null.
+extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const Real* y, Batch y_batch, u32 axes,
+                                             const i64* assignment, u32 squared, const Real* of_cost,
+                                             const Real* of_distances, Real* to_x, Real* to_y, i64* mailbox) {
+  const i64 row = thread_in_grid();
+  if (row >= (i64)x_batch.items * x_batch.room) return;
+  const int item = row / x_batch.room;
+  const Span own = x_batch.span(item), other = y_batch.span(item);
+  const i64 partner = row - own.first < own.count && !other.bad ? assignment[row] : -1;
+  if (partner < 0 || partner >= other.count) {
+    if (partner != -1) report_index(mailbox, partner, other.count);
+    for (u32 axis = 0; axis < axes; axis++) to_x[row * axes + axis] = 0;
+    return;
+  }
+  x += row * axes, to_x += row * axes;
+  y += (other.first + partner) * axes, to_y += (other.first + partner) * axes;
+  Real weight = of_distances ? of_distances[row] : 0;
+  if (of_cost) weight += of_cost[item] / min(own.count, other.count);
+
+  // Dividing by the longest side keeps the squares in range.
+  Real longest = 1, factor = 2 * weight;
+  if (!squared) {
+    Real sum = longest = 0;
+    for (u32 axis = 0; axis < axes; axis++) longest = max(longest, fabs(x[axis] - y[axis]));
+    if (longest == 0) longest = 1;
+    for (u32 axis = 0; axis < axes; axis++) {
+      const Real along = (x[axis] - y[axis]) / longest;
+      sum += along * along;
+    }
+    factor = sum == 0 ? 0 : weight / sqrt(sum);
+  }
+  for (u32 axis = 0; axis < axes; axis++) {
+    const Real slope = (x[axis] - y[axis]) / longest * factor;
+    to_x[axis] = slope;
+    atomicAdd(to_y + axis, -slope);
+  }
+}

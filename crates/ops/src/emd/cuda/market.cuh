@@ -1,0 +1,237 @@
+// The state of one auction. The smaller cloud bids for the larger one's points, the targets. Rows beyond
+// the real bidders are fillers that cost nothing anywhere, and make the problem square.
+//
+// Macros: `Work`, the type of prices; SHARED, whether prices, owners and marks fit shared memory;
+// WIDE, whether points have more than three axes.
+#pragma once
+#include "common.cuh"
+
+#if SHARED
+typedef u16 Id;
+#else
+typedef u32 Id;
+#endif
+
+constexpr Id NOBODY = (Id)~0u;
+constexpr Work ROUNDING = sizeof(Work) == 4 ? 0x1p-23 : 0x1p-52;
+constexpr u32 LISTED = WARP;  // candidates of a row
+constexpr u32 GROUP = 8;      // threads that share a list
+constexpr u32 SHARE = LISTED / GROUP;
+constexpr u32 NEAR_SLOTS = 256;
+
+// `tag` is random bits for a target, and for a row whether it is real.
+struct __align__(16) Point {
+  Work x, y, z;
+  u32 tag;
+};
+
+template <typename T>
+struct __align__(sizeof(T) == 2 ? 8 : 16) Four {
+  T at[4];
+};
+
+// A bid (target, priority, price), or a step of the path search (node, label).
+struct __align__(16) Entry {
+  u32 node, key;
+  Work price;
+};
+
+// What the leading block tells its helpers. A count of zero sends them home.
+struct __align__(16) Order {
+  u32 count, targets, salt;
+  Work epsilon;
+};
+
+struct Desk {
+  u32 queued, parked;
+  u32 sinks[WARP], sink_labels[WARP];
+  Point sink_points[WARP];
+  u32 rows[NEAR_SLOTS];
+  Entry entries[NEAR_SLOTS];
+  double partial[WARP];
+};
+
+__shared__ Desk desk;
+
+// A queue whose first slots, which most rounds stay within, are in shared memory.
+template <typename T>
+struct Slots {
+  T *near, *far;
+
+  __device__ T get(u32 slot) const {
+    if (slot < NEAR_SLOTS) return near[slot];
+    return far[slot];
+  }
+
+  __device__ void set(u32 slot, T value) const {
+    if (slot < NEAR_SLOTS) near[slot] = value;
+    else far[slot] = value;
+  }
+};
+
+// An array in scratch, with `COUNT` values for each 32 targets. Offsets are in bytes for 32 targets too.
+template <typename T, u32 COUNT, u32 OFFSET>
+struct Column {
+  static constexpr u32 END = OFFSET + COUNT * sizeof(T);
+  __device__ static T* at(u8* base, u32 tiles) { return (T*)(base + (u64)OFFSET * tiles); }
+};
+
+using Costs = Column<Work, WARP * LISTED, 0>;
+using Candidates = Column<Id, WARP * LISTED, Costs::END>;
+using Bidders = Column<Point, WARP, Candidates::END>;
+using Targets = Column<Point, WARP, Bidders::END>;
+using Entries = Column<Entry, WARP, Targets::END>;
+using Corners = Column<Point, 2, Entries::END>;
+using Parents = Column<u64, WARP, Corners::END>;
+using Numbers = Column<Work, 5 * WARP, Parents::END>;
+using Words = Column<u32, 6 * WARP, Numbers::END>;
+using Floors = Column<Work, 4, Words::END>;
+using Orders = Column<Order, 1, Floors::END>;
+static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
+
+struct Market {
+  u8* base;
+  u32 capacity;  // a multiple of 128
+  u32 extra_axes, squared;
+  u32 bidders, targets, rows;
+  u32 salt;
+  Work epsilon;
+
+  template <typename C>
+  __device__ auto column() const {
+    return C::at(base, capacity / WARP);
+  }
+
+  __device__ u32 tiles() const { return (targets + WARP - 1) / WARP; }
+  __device__ u32 padded() const { return (targets + 127) / 128 * 128; }
+
+  __device__ Point* bidder_points() const { return column<Bidders>(); }
+  __device__ Point* target_points() const { return column<Targets>(); }
+  __device__ Point* corners() const { return column<Corners>(); }
+  __device__ Work* extra(u32 axis, bool of_targets) const {
+    return (Work*)(base + (u64)TILE_BYTES * (capacity / WARP)) + (u64)(2 * axis + of_targets) * capacity;
+  }
+
+  // A row's list, and a bound below which no other target's cost plus price lies.
+  __device__ Work* costs(u32 row) const { return column<Costs>() + row * LISTED; }
+  __device__ Id* candidates(u32 row) const { return column<Candidates>() + row * LISTED; }
+  __device__ Work* bounds() const { return column<Numbers>(); }
+  // A row's least cost plus price when it was last looked at, and what it pays during a search.
+  __device__ Work* least() const { return bounds() + capacity; }
+  __device__ Work* paid() const { return bounds() + 2 * capacity; }
+  __device__ Work* saved_prices() const { return bounds() + 3 * capacity; }
+  __device__ Work* global_prices() const { return bounds() + 4 * capacity; }
+
+  // Rows that wait for a new list, and their nodes during a search.
+  __device__ u32* waiting() const { return column<Words>(); }
+  __device__ u32* waiting_nodes() const { return waiting() + capacity; }
+  // Each target's row in the best whole matching so far.
+  __device__ u32* kept() const { return waiting() + 2 * capacity; }
+  __device__ Slots<u32> queue() const { return {desk.rows, waiting() + 3 * capacity}; }
+  __device__ Slots<Entry> entries() const { return {desk.entries, column<Entries>()}; }
+  __device__ u64* parents() const { return column<Parents>(); }
+
+  // A mark is a target's best offer while bidding, and its label during a search. A floor is a tile's least price.
+#if SHARED
+  __device__ Work* prices() const { return dynamic_shared<Work>(); }
+  __device__ u32* marks() const { return (u32*)(prices() + capacity); }
+  __device__ Id* owners() const { return (Id*)(marks() + capacity); }
+  __device__ Work* floors() const { return (Work*)(owners() + capacity); }
+#else
+  __device__ Work* prices() const { return global_prices(); }
+  __device__ u32* marks() const { return waiting() + 4 * capacity; }
+  __device__ Id* owners() const { return waiting() + 5 * capacity; }
+  __device__ Work* floors() const { return column<Floors>(); }
+#endif
+
+  template <typename T>
+  __device__ T squared_distance(Point from, u32 row, Point to, u32 target) const {
+    T x = (T)from.x - to.x, y = (T)from.y - to.y, z = (T)from.z - to.z;
+    T sum = fma(z, z, fma(y, y, x * x));
+    for (u32 axis = 0; WIDE && axis < extra_axes; axis++) {
+      T along = (T)extra(axis, false)[row] - extra(axis, true)[target];
+      sum = fma(along, along, sum);
+    }
+    return sum;
+  }
+
+  __device__ float from_squared(float sum) const { return squared ? sum : approximate_sqrt(sum); }
+  __device__ double from_squared(double sum) const { return squared ? sum : sqrt(sum); }
+
+  __device__ Work cost(Point from, u32 row, Point to, u32 target) const {
+    return from_squared(squared_distance<Work>(from, row, to, target)) * (Work)from.tag;
+  }
+
+  __device__ Work cost(u32 row, u32 target) const {
+    return cost(bidder_points()[row], row, target_points()[target], target);
+  }
+
+  // The least cost between a point and a box.
+  __device__ Work box_cost(Point from, Point low, Point high) const {
+    Work x = from.x - min(max(from.x, low.x), high.x);
+    Work y = from.y - min(max(from.y, low.y), high.y);
+    Work z = from.z - min(max(from.z, low.z), high.z);
+    return from_squared(fma(z, z, fma(y, y, x * x)));
+  }
+};
+
+// One thread's part of a list, with each candidate's cost plus price.
+struct Share {
+  Four<Id> targets;
+  Work values[SHARE];
+
+  __device__ Share(const Market& market, u32 row) {
+    targets = ((const Four<Id>*)market.candidates(row))[threadIdx.x % GROUP];
+    Four<Work> costs = ((const Four<Work>*)market.costs(row))[threadIdx.x % GROUP];
+#pragma unroll
+    for (u32 at = 0; at < SHARE; at++) values[at] = costs.at[at] + market.prices()[targets.at[at]];
+  }
+};
+
+template <typename Visit>
+__device__ inline void for_each(u32 count, Visit visit) {
+#pragma unroll 1
+  for (u32 at = threadIdx.x; at < count; at += blockDim.x) visit(at);
+}
+
+// Gives each slot to a group of threads. Warps stay whole: a spare group repeats a slot and is not `live`.
+template <typename Visit>
+__device__ inline void for_each_group(u32 count, Visit visit) {
+#pragma unroll 1
+  for (u32 first = warp_index() * (WARP / GROUP); first < count; first += blockDim.x / GROUP) {
+    u32 slot = first + lane_index() / GROUP;
+    visit(min(slot, count - 1), slot < count);
+  }
+}
+
+// Runs `push`, which takes slots with `next_slot`, and returns how many it took.
+template <typename Push>
+__device__ inline u32 count_slots(Push push) {
+  __syncthreads();
+  if (threadIdx.x == 0) desk.queued = 0;
+  __syncthreads();
+  push();
+  __syncthreads();
+  return desk.queued;
+}
+
+__device__ inline u32 next_slot() { return atomicAdd(&desk.queued, 1u); }
+
+// The sum over the block, or the maximum of values that are not negative, in a fixed order.
+__device__ __noinline__ double block_reduce(double value, bool sum) {
+  auto combine = [=](double a, double b) { return sum ? a + b : max(a, b); };
+  value = warp_reduce(value, combine);
+  __syncthreads();
+  if (lane_index() == 0) desk.partial[warp_index()] = value;
+  __syncthreads();
+  return warp_reduce(lane_index() < blockDim.x / WARP ? desk.partial[lane_index()] : 0.0, combine);
+}
+
+__device__ inline double block_sum(double value) { return block_reduce(value, true); }
+__device__ inline double block_max(double value) { return block_reduce(value, false); }
+
+__device__ inline u32 scramble(u32 bits) {
+  bits = (bits ^ bits >> 16) * 0x9e3779b1u;
+  bits = (bits ^ bits >> 15) * 0x85ebca6bu;
+  return bits ^ bits >> 13;
+}

@@ -1,0 +1,271 @@
+//! The GPU path. `solve.cu` describes the algorithm.
+
+use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Source};
+
+use super::{Gradients, Matching, Options, Pairs};
+use crate::batch::{Batch, flat};
+use crate::cuda::{self, BatchArgument, DeviceArray, DeviceBatch, Stream, View, source};
+use crate::error::ensure;
+use crate::spatial::cuda::{CurveOrder, curve_order};
+use crate::{Ints, Real, Result};
+
+static SOLVE: Source = source!("solve.cu", "phases.cuh", "paths.cuh", "bids.cuh", "scan.cuh", "market.cuh");
+static GRADIENT: Source = source!("gradient.cu");
+
+/// At least the size of `Desk` in market.cuh.
+const DESK_BYTES: usize = 7 << 10;
+/// A helping block needs this many rows of a full scan to be worth its place at the barriers.
+const ROWS_A_BLOCK: usize = 256;
+
+/// A [`Matching`] on the device.
+pub type DeviceMatching<T> = Matching<DeviceArray<T>, DeviceArray<i64>, DeviceArray<bool>>;
+
+/// A compiled form of the solver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Variant {
+    /// Prices are `f64`.
+    pub precise: bool,
+    /// Prices, owners and marks are in shared memory.
+    pub shared: bool,
+    /// Points have more than three axes.
+    pub wide: bool,
+}
+
+impl Variant {
+    pub fn program<T: Real>(self) -> Program {
+        let program = Program::new(&SOLVE).with_type::<T>("Real");
+        let program = if self.precise { program.with_type::<f64>("Work") } else { program.with_type::<f32>("Work") };
+        let program = program.with("SHARED", self.shared).with("WIDE", self.wide);
+        program.with("MOST_THREADS", self.most_threads()).with("TILE_BYTES", self.tile_bytes())
+    }
+
+    fn price_bytes(self) -> usize {
+        if self.precise { 8 } else { 4 }
+    }
+
+    fn most_threads(self) -> usize {
+        if self.precise { 512 } else { 1024 }
+    }
+
+    /// Scratch for 32 targets: their lists, and the other columns of market.cuh, which checks this.
+    fn tile_bytes(self) -> usize {
+        let candidate = self.price_bytes() + if self.shared { 2 } else { 4 };
+        32 * (32 * candidate + 13 * self.price_bytes() + 56)
+    }
+
+    fn shared_bytes(self, capacity: usize) -> usize {
+        if self.shared { capacity * (self.price_bytes() + 6) + capacity / 32 * self.price_bytes() } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    pub variant: Variant,
+    pub threads: usize,
+    /// The blocks that work on one pair.
+    pub team: usize,
+    /// Room for this many targets.
+    capacity: usize,
+}
+
+pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties) -> Plan {
+    let capacity = pairs.longest().max(1).next_multiple_of(128);
+    let mut variant = Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
+    variant.shared = variant.shared_bytes(capacity) + DESK_BYTES <= device.shared_memory;
+    // With pairs to spare, several small blocks hide each other's waits.
+    let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
+    let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
+    let team = (device.multiprocessors / pairs.count().max(1)).min(capacity / ROWS_A_BLOCK).max(1);
+    Plan { variant, threads, team, capacity }
+}
+
+/// `Side` in solve.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct SideArgument<T> {
+    points: Ptr<T>,
+    order: Ptr<u32>,
+    bounds: Ptr<T>,
+    batch: BatchArgument,
+}
+
+// SAFETY: the layout is that of its twin.
+unsafe impl<T: Real> Argument for SideArgument<T> {}
+
+/// `Results` in solve.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Results<T> {
+    cost: Ptr<T>,
+    lower_bound: Ptr<T>,
+    converged: Ptr<bool>,
+    assignment: Ptr<i64>,
+    distances: Ptr<T>,
+}
+
+// SAFETY: the layout is that of its twin.
+unsafe impl<T: Real> Argument for Results<T> {}
+
+/// One side's clouds in curve order, on the device for as long as this lives.
+struct Side<T> {
+    argument: SideArgument<T>,
+    _arrays: (DeviceBatch, CurveOrder<T>),
+}
+
+impl<T: Real> Side<T> {
+    fn new(stream: &Stream, batch: &Batch, points: View<T>) -> Result<Self> {
+        let (address, table) = (points.ptr_on(stream, batch.names.array)?, DeviceBatch::new(stream, batch)?);
+        let curve = curve_order(stream, points, batch, &table)?;
+        let (order, bounds) = (curve.order.ptr(), curve.bounds.ptr());
+        Ok(Self { argument: SideArgument { points: address, order, bounds, batch: table.argument }, _arrays: (table, curve) })
+    }
+}
+
+fn checked<'a, T: Real>(stream: &Stream, clouds: [View<T>; 2], options: &Options<'a>, crossed: bool) -> Result<Pairs<'a>> {
+    cuda::begin(stream)?;
+    let pairs = Pairs::new(clouds[0].shape(), clouds[1].shape(), options, crossed)?;
+    ensure!(u32::try_from(pairs.x.width).is_ok(), "the points have {} axes; use fewer than 2^32", pairs.x.width);
+    cuda::check_finite(&pairs.x, clouds[0])?;
+    cuda::check_finite(&pairs.y, clouds[1])?;
+    Ok(pairs)
+}
+
+fn solve<T: Real>(
+    stream: &Stream,
+    clouds: [View<T>; 2],
+    pairs: &Pairs,
+    options: &Options,
+    plan: Plan,
+    results: Results<T>,
+) -> Result<()> {
+    if pairs.count() == 0 {
+        return Ok(());
+    }
+    let (x, y) = (Side::new(stream, &pairs.x, clouds[0])?, Side::new(stream, &pairs.y, clouds[1])?);
+    let Plan { variant, threads, team, capacity } = plan;
+    let (program, shared) = (variant.program::<T>(), variant.shared_bytes(capacity));
+    let kernel = stream.device().kernel(&program, "solve_pairs")?;
+    let teams = (kernel.resident_blocks(Launch::new(1, threads).shared(shared))? / team).clamp(1, pairs.count());
+    let launch = Launch::new(teams * team, threads).shared(shared);
+
+    let further_axes = 2 * pairs.x.width.saturating_sub(3) * variant.price_bytes();
+    let team_bytes = capacity / 32 * variant.tile_bytes() + capacity * further_axes;
+    let mut layout = Layout::default();
+    let (markets, counters) = (layout.add::<u8>(teams.saturating_mul(team_bytes)), layout.add::<u32>(1 + teams));
+    let scratch = Scratch::new(stream, &layout)?;
+    let arguments = (
+        x.argument,
+        y.argument,
+        pairs.x.width as u32,
+        pairs.count() as u32,
+        if pairs.crossed { pairs.y.items as u32 } else { 0 },
+        options.tolerance,
+        u32::from(options.squared),
+        options.effort,
+        team as u32,
+        capacity as u32,
+        scratch.ptr(markets),
+        team_bytes as u64,
+        scratch.ptr(counters),
+        results,
+    );
+    // SAFETY: each team has scratch for the longest cloud, and the results have room for every pair.
+    unsafe {
+        stream.fill_bytes(scratch.ptr(counters), 1 + teams, 0)?;
+        stream.launch(&program, "solve_pairs", if team > 1 { launch.cooperative() } else { launch }, arguments)?;
+    }
+    Ok(())
+}
+
+/// As [`emd`](fn@crate::emd), on the GPU. A pair with a NaN or a bad length gets NaN, −1 and `false`.
+pub fn emd<T: Real>(stream: &Stream, x: View<T>, y: View<T>, options: &Options) -> Result<DeviceMatching<T>> {
+    emd_with(stream, [x, y], options, |plan| plan)
+}
+
+/// `adjust` may change the plan.
+pub(super) fn emd_with<T: Real>(
+    stream: &Stream,
+    clouds: [View<T>; 2],
+    options: &Options,
+    adjust: impl FnOnce(Plan) -> Plan,
+) -> Result<DeviceMatching<T>> {
+    let pairs = checked(stream, clouds, options, false)?;
+    let (each, rows) = (pairs.shape(), pairs.x.shape(&[pairs.x.room]));
+    let matching = Matching {
+        cost: stream.empty(&each)?,
+        assignment: stream.empty(&rows)?,
+        distances: stream.empty(&rows)?,
+        lower_bound: stream.empty(&each)?,
+        converged: stream.empty(&each)?,
+    };
+    let results = Results {
+        cost: matching.cost.ptr(),
+        lower_bound: matching.lower_bound.ptr(),
+        converged: matching.converged.ptr(),
+        assignment: matching.assignment.ptr(),
+        distances: matching.distances.ptr(),
+    };
+    solve(stream, clouds, &pairs, options, adjust(plan::<T>(&pairs, options, stream.properties())), results)?;
+    Ok(matching)
+}
+
+/// As [`emd_matrix`](crate::emd_matrix), on the GPU.
+pub fn emd_matrix<T: Real>(stream: &Stream, a: View<T>, b: View<T>, options: &Options) -> Result<DeviceArray<T>> {
+    let pairs = checked(stream, [a, b], options, true)?;
+    let costs = stream.empty(&pairs.shape())?;
+    let results = Results {
+        cost: costs.ptr(),
+        lower_bound: Ptr::NULL,
+        converged: Ptr::NULL,
+        assignment: Ptr::NULL,
+        distances: Ptr::NULL,
+    };
+    solve(stream, [a, b], &pairs, options, plan::<T>(&pairs, options, stream.properties()), results)?;
+    Ok(costs)
+}
+
+pub(super) fn gradient_program<T: Real>() -> Program {
+    Program::new(&GRADIENT).with_type::<T>("Real")
+}
+
+/// As [`emd_backward`](crate::emd::emd_backward), on the GPU.
+pub fn emd_backward<T: Real>(
+    stream: &Stream,
+    x: View<T>,
+    y: View<T>,
+    assignment: View<i64>,
+    cost_gradient: Option<View<T>>,
+    distances_gradient: Option<View<T>>,
+    options: &Options,
+) -> Result<Gradients<DeviceArray<T>>> {
+    let pairs = checked(stream, [x, y], options, false)?;
+    let shapes = [cost_gradient, distances_gradient].map(|view| view.map(|view| view.shape()));
+    pairs.check_results([Some(assignment.shape()), shapes[0], shapes[1]])?;
+    if cuda::checking() {
+        let [x_lengths, y_lengths] = options.lengths.map(|lengths| lengths.map(|lengths| lengths.read()).transpose());
+        let (x_lengths, y_lengths) = (x_lengths?, y_lengths?);
+        let on_host = Options { lengths: [x_lengths.as_ref().map(Ints::from), y_lengths.as_ref().map(Ints::from)], ..*options };
+        Pairs::new(x.shape(), y.shape(), &on_host, false)?.check_partners(&flat(&assignment.to_host()?)?)?;
+    }
+    let optional = |view: Option<View<T>>, name| view.map_or(Ok(Ptr::NULL), |view| view.ptr_on(stream, name));
+    let (x_table, y_table) = (DeviceBatch::new(stream, &pairs.x)?, DeviceBatch::new(stream, &pairs.y)?);
+    let gradients = Gradients { x: stream.empty(x.shape())?, y: stream.zeros(y.shape())? };
+    let arguments = (
+        x.ptr_on(stream, "x")?,
+        x_table.argument,
+        y.ptr_on(stream, "y")?,
+        y_table.argument,
+        pairs.x.width as u32,
+        assignment.ptr_on(stream, "assignment")?,
+        u32::from(options.squared),
+        optional(cost_gradient, "cost_gradient")?,
+        optional(distances_gradient, "distances_gradient")?,
+        gradients.x.ptr(),
+        gradients.y.ptr(),
+        stream.device().mailbox(),
+    );
+    let launch = Launch::new(pairs.x.rows().div_ceil(256), 256);
+    // SAFETY: the shapes are checked above, and the kernel checks each partner.
+    unsafe { stream.launch(&gradient_program::<T>(), "matching_gradient", launch, arguments) }?;
+    Ok(gradients)
+}

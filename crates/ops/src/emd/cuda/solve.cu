@@ -1,0 +1,130 @@
+// Earth mover's distance by an auction with epsilon-scaling, finished along shortest paths.
+//
+// A team of blocks owns a pair of clouds from start to end. Its first block bids and searches, which is
+// bound by latency; the others join in whenever many rows need new candidates. For any prices p, the
+// sum over rows of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
+#include "batch.cuh"
+#include "phases.cuh"
+
+// One side of the problem. Its twin is in mod.rs.
+struct Side {
+  const Real* points;
+  const u32* order;
+  const Real* bounds;
+  Batch batch;
+};
+
+// All but `cost` are null together. Its twin is in mod.rs.
+struct Results {
+  Real *cost, *lower_bound;
+  bool* converged;
+  i64* assignment;
+  Real* distances;
+};
+
+struct Cloud {
+  const Real* points;
+  const u32* order;
+  const Real* bounds;
+  Span span;
+
+  __device__ Cloud(const Side& side, u32 item, u32 axes) : bounds(side.bounds + 6ull * item), span(side.batch.span(item)) {
+    points = side.points + span.first * axes, order = side.order + span.first;
+  }
+
+  // Infinite if any value is not finite.
+  __device__ double magnitude(u32 axes) const {
+    Real largest = 0;
+    for (u64 at = threadIdx.x; at < (u64)span.count * axes; at += blockDim.x) {
+      largest = points[at] == points[at] ? max(largest, fabs(points[at])) : infinity<Real>();
+    }
+    return largest;
+  }
+};
+
+__device__ inline Point scaled(const Real* values, u32 axes, double scale, u32 tag) {
+  auto along = [&](u32 axis) { return (Work)(axis < axes ? values[axis] * scale : 0); };
+  return {along(0), along(1), along(2), tag};
+}
+
+// Copies a cloud in curve order. Its last point stands in for fillers and padding.
+__device__ inline void load(const Market& market, const Cloud& cloud, bool as_targets, u32 axes, double scale) {
+  for_each(market.padded(), [&](u32 at) {
+    const u32 count = cloud.span.count;
+    const Real* values = cloud.points + (u64)cloud.order[min(at, count - 1)] * axes;
+    const Point point = scaled(values, axes, scale, as_targets ? scramble(at + 1) : at < count);
+    (as_targets ? market.target_points() : market.bidder_points())[at] = point;
+    for (u32 axis = 3; WIDE && axis < axes; axis++) market.extra(axis - 3, as_targets)[at] = values[axis] * scale;
+    if (!as_targets) return;
+    const Point low{warp_min(point.x), warp_min(point.y), warp_min(point.z)};
+    const Point high{warp_max(point.x), warp_max(point.y), warp_max(point.z)};
+    if (lane_index() < 2) market.corners()[at / WARP * 2 + lane_index()] = lane_index() ? high : low;
+  });
+}
+
+// A power of two that brings `magnitude` near 2^40, where squares have the most room on both sides.
+__device__ inline double scale_for(double magnitude) {
+  const int exponent = (int)(to_bits(magnitude) >> 52) - 1023;
+  return from_bits((u64)(1023 + min(40 - exponent, 1000)) << 52);
+}
+
+// Pair p is x[p] with y[p], or with `columns`, x[p / columns] with y[p % columns].
+// `counters` are zero: the next pair, then one for each team.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+    solve_pairs(Side x, Side y, u32 axes, u32 pairs, u32 columns, double tolerance, u32 squared, u32 effort,
+                u32 team_size, u32 capacity, u8* scratch, u64 team_bytes, u32* counters, Results results) {
+  const u32 team_index = blockIdx.x / team_size, rank = blockIdx.x % team_size;
+  GridBarrier team{counters + 1 + team_index, team_size};
+  Market market{scratch + team_index * team_bytes, capacity, WIDE ? axes - 3 : 0, squared};
+  if (rank > 0) return help(market, team, rank);
+
+  for (u32 pair = team_index; pair < pairs;) {
+    const Cloud from(x, columns ? pair / columns : pair, axes), to(y, columns ? pair % columns : pair, axes);
+    const double magnitude = block_max(max(from.magnitude(axes), to.magnitude(axes)));
+    const bool bad = from.span.bad || to.span.bad || magnitude == infinity<double>();
+    const bool swapped = from.span.count > to.span.count;
+    const Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
+    const Real blank = bad ? not_a_number<Real>() : 0;
+    if (results.assignment) {
+      for_each(x.batch.room, [&](u32 row) {
+        results.assignment[from.span.first + row] = -1, results.distances[from.span.first + row] = blank;
+      });
+    }
+    double cost = blank, lower = blank;
+    bool converged = !bad;
+    if (!bad && bidders.span.count > 0) {
+      const double scale = scale_for(magnitude), inverse = 1 / scale;
+      auto unscaled = [&](double value) { return value * inverse * (squared ? inverse : 1); };
+      market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
+      load(market, bidders, false, axes, scale);
+      load(market, targets, true, axes, scale);
+      const Point low = scaled(bidders.bounds, 3, scale, 0), high = scaled(bidders.bounds + 3, 3, scale, 0);
+      const Proof proof = solve(market, team, low, high, tolerance, effort);
+
+      double sum = 0;
+      for_each(market.targets, [&](u32 target) {
+        const u32 row = market.kept()[target];
+        if (row >= market.bidders) return;
+        const double distance = market.from_squared(
+            market.squared_distance<double>(market.bidder_points()[row], row, market.target_points()[target], target));
+        sum += distance;
+        if (!results.assignment) return;
+        const u32 ends[] = {bidders.order[row], targets.order[target]};
+        const i64 at = from.span.first + (swapped ? ends[1] : ends[0]);
+        results.assignment[at] = swapped ? ends[0] : ends[1], results.distances[at] = unscaled(distance);
+      });
+      sum = block_sum(sum);
+      cost = unscaled(sum / market.bidders), lower = unscaled(min(proof.lower, sum) / market.bidders);
+      converged = proof.converged;
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      results.cost[pair] = cost;
+      if (results.converged) results.lower_bound[pair] = lower, results.converged[pair] = converged;
+      desk.parked = gridDim.x / team_size + atomicAdd(counters, 1u);
+    }
+    __syncthreads();
+    pair = desk.parked;
+  }
+  dismiss(market, team);
+}

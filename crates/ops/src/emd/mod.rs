@@ -1,0 +1,185 @@
+//! Earth mover's distance between point clouds: a one-to-one matching, with a proof of how good it is.
+
+mod cpu;
+pub(crate) mod cuda;
+mod gradient;
+mod host;
+#[doc(hidden)]
+pub mod reference;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fearless_simd::Level;
+use ndarray::{ArrayD, ArrayRef, Dimension};
+
+use crate::batch::{Batch, Names};
+use crate::error::ensure;
+use crate::{Error, Ints, Real, Result, Sizes};
+pub use cuda::DeviceMatching;
+pub use gradient::{Gradients, emd_backward};
+
+/// The most points in a cloud. A GPU bid holds its row in 20 bits.
+const MOST_POINTS: usize = 1_000_000;
+/// The work limit, in bids for each point. Most pairs take 20 to 100, and exact answers amid ties under 1,000.
+const EFFORT: u32 = 16_384;
+
+const X: Names = Names { array: "x", lengths: "x_lengths", offsets: "offsets" };
+const Y: Names = Names { array: "y", lengths: "y_lengths", offsets: "offsets" };
+const A: Names = Names { array: "a", lengths: "a_lengths", offsets: "offsets" };
+const B: Names = Names { array: "b", lengths: "b_lengths", offsets: "offsets" };
+
+/// The options of [`emd`], [`emd_backward`] and [`emd_matrix`].
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    tolerance: f64,
+    squared: bool,
+    lengths: [Option<Ints<'a>>; 2],
+    cancel: Option<&'a AtomicBool>,
+    effort: u32,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { tolerance: 0.05, squared: false, lengths: [None; 2], cancel: None, effort: EFFORT }
+    }
+}
+
+impl<'a> Options<'a> {
+    /// The share by which the cost may exceed its lower bound: 0.05 by default, and 0 for an optimal matching.
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// Minimises and reports squared distances.
+    pub fn squared(self, squared: bool) -> Self {
+        Self { squared, ..self }
+    }
+
+    /// The used rows of each of the first array's clouds.
+    pub fn x_lengths(self, lengths: impl Into<Ints<'a>>) -> Self {
+        Self { lengths: [Some(lengths.into()), self.lengths[1]], ..self }
+    }
+
+    /// The used rows of each of the second array's clouds.
+    pub fn y_lengths(self, lengths: impl Into<Ints<'a>>) -> Self {
+        Self { lengths: [self.lengths[0], Some(lengths.into())], ..self }
+    }
+
+    /// A flag that another thread may set, to end a CPU call soon with [`Error::Interrupted`].
+    pub fn cancel(self, flag: &'a AtomicBool) -> Self {
+        Self { cancel: Some(flag), ..self }
+    }
+
+    fn go_on(&self) -> Result<()> {
+        if self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed)) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// One price can grow to the cost of a whole matching, and must still resolve the tolerance.
+    fn needs_f64<T: Real>(&self, points: usize) -> bool {
+        size_of::<T>() == 8 || self.tolerance < 4.0 * points as f64 * f64::from(f32::EPSILON)
+    }
+}
+
+/// The result of [`emd`], in host or device arrays. The batch axis is there if the clouds have one.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Matching<Reals, Indices, Flags> {
+    /// `[B]`: the mean of the matched pairs' distances, or 0 if a cloud is empty.
+    pub cost: Reals,
+    /// `[B, n]`: the row of `y` that each row of `x` is matched with, or −1.
+    pub assignment: Indices,
+    /// `[B, n]`: the distance to that row, or 0.
+    pub distances: Reals,
+    /// `[B]`: no matching costs less.
+    pub lower_bound: Reals,
+    /// `[B]`: whether the cost is within the tolerance of the bound. Only the work limit makes it false.
+    pub converged: Flags,
+}
+
+/// A [`Matching`] in host memory.
+pub type HostMatching<T> = Matching<ArrayD<T>, ArrayD<i64>, ArrayD<bool>>;
+
+/// Two checked batches, and which of their clouds are compared.
+#[derive(Clone, Copy, Debug)]
+struct Pairs<'a> {
+    x: Batch<'a>,
+    y: Batch<'a>,
+    /// Each with each, rather than item by item.
+    crossed: bool,
+}
+
+impl<'a> Pairs<'a> {
+    fn new(x_shape: &[usize], y_shape: &[usize], options: &Options<'a>, crossed: bool) -> Result<Self> {
+        let tolerance = options.tolerance;
+        ensure!((0.0..f64::INFINITY).contains(&tolerance), "tolerance is {tolerance}; give a finite number from 0 up");
+        let names = if crossed { [A, B] } else { [X, Y] };
+        let [x_sizes, y_sizes] = options.lengths.map(|lengths| lengths.map_or(Sizes::Full, Sizes::Lengths));
+        let (x, y) = (Batch::new(names[0], x_shape, x_sizes)?, Batch::new(names[1], y_shape, y_sizes)?);
+        let shapes = || format!("{} has shape {x_shape:?} and {} has shape {y_shape:?}", names[0].array, names[1].array);
+        ensure!(x.width == y.width && x.width > 0, "{}; give both the same last axis, of 1 or more", shapes());
+        ensure!(x.room.max(y.room) <= MOST_POINTS, "{}; sample the clouds down to {MOST_POINTS} points", shapes());
+        if crossed {
+            ensure!(x.batched && y.batched, "{}; give two sets of clouds, [A, n, D] and [B, m, D]", shapes());
+            ensure!(x.items * y.items <= i32::MAX as usize, "{}; ask for at most 2^31 pairs at a time", shapes());
+        } else {
+            ensure!((x.batched, x.items) == (y.batched, y.items), "{}; give both the same batch axis", shapes());
+        }
+        Ok(Self { x, y, crossed })
+    }
+
+    fn count(&self) -> usize {
+        if self.crossed { self.x.items * self.y.items } else { self.x.items }
+    }
+
+    /// The shape of a result with one value for each pair.
+    fn shape(&self) -> Vec<usize> {
+        if self.crossed { vec![self.x.items, self.y.items] } else { self.x.shape(&[]) }
+    }
+
+    fn longest(&self) -> usize {
+        self.x.longest().max(self.y.longest())
+    }
+}
+
+/// Matches `x`, `[n, D]` or `[B, n, D]`, with `y`, `[m, D]` or `[B, m, D]`, so that every point of the
+/// smaller cloud has a partner of its own.
+///
+/// Up to rounding, `lower_bound ≤ optimum ≤ cost ≤ (1 + tolerance) · lower_bound`.
+///
+/// ```
+/// use polykern::emd::Options;
+/// use polykern::ndarray::array;
+///
+/// let matching = polykern::emd(&array![[0.0], [100.0]], &array![[110.0], [10.0]], &Options::default())?;
+/// assert_eq!(matching.assignment, array![1, 0].into_dyn());
+/// assert_eq!(matching.cost[[]], 10.0);
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn emd<T: Real, D: Dimension>(
+    x: &ArrayRef<T, D>,
+    y: &ArrayRef<T, D>,
+    options: &Options,
+) -> Result<HostMatching<T>> {
+    host::Clouds::new(x, y, options, false)?.matching(|x, y| cpu::solve(Level::new(), x, y, options))
+}
+
+/// The cost of [`emd`] between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`.
+///
+/// ```
+/// use polykern::emd::Options;
+/// use polykern::ndarray::array;
+///
+/// let (a, b) = (array![[[0.0]], [[1.0]]], array![[[0.0]], [[5.0]]]);
+/// let costs = polykern::emd_matrix(&a, &b, &Options::default())?;
+/// assert_eq!(costs, array![[0.0, 5.0], [1.0, 4.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn emd_matrix<T: Real, D: Dimension>(
+    a: &ArrayRef<T, D>,
+    b: &ArrayRef<T, D>,
+    options: &Options,
+) -> Result<ArrayD<T>> {
+    host::Clouds::new(a, b, options, true)?.costs(|x, y| cpu::solve(Level::new(), x, y, options))
+}
