@@ -1,0 +1,70 @@
+"""Farthest point sampling beside the PointNet++ kernel or plain PyTorch on a GPU, and beside fpsample on a CPU."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Bench, threads
+
+import polykern as pk
+
+SPATIAL = ("fps-small", "fps-object", "fps-lidar", "fps-sweep", "fps-map")
+# The heights of fpsample's tree among which its best lies.
+HEIGHTS = {"fps-small": (3, 4, 5), "fps-object": (5, 6, 7), "fps-lidar": (5, 6, 7), "fps-sweep": (7, 8, 9)}
+LOOPED_PICKS = 1024
+
+
+def textbook(points: torch.Tensor, count: int) -> torch.Tensor:
+    """One pick a step on `[B, N, D]` clouds of distinct points, summing the axes in order."""
+    axes = points.permute(2, 0, 1).contiguous()
+    gaps = torch.full_like(axes[0], torch.inf)
+    picks = [torch.zeros(len(points), 1, dtype=torch.int64, device=points.device)]
+    for _ in range(count - 1):
+        squares = (axes - axes.gather(2, picks[-1].expand(len(axes), -1, -1))).square_()
+        for axis in squares[1:]:
+            squares[0] += axis
+        picks.append(torch.minimum(gaps, squares[0], out=gaps).argmax(1, keepdim=True))
+    return torch.cat(picks, 1)
+
+
+def on_gpu(bench: Bench) -> None:
+    for name in filter(bench.wants, (*SPATIAL, "fps-features")):
+        array, count = bench.workloads.fps(name)
+        points = bench.tensor(array)
+        ours = bench.time(partial(pk.fps, points, count))
+        correct = np.array_equal(pk.fps(points, count).cpu().numpy(), pk.fps(array, count))
+        if bench.upstream is not None and name in SPATIAL[:4]:
+            bench.report(name, ours, "upstream", bench.time(partial(bench.upstream.fps, points, count)), correct=correct)
+        elif count <= 4 * LOOPED_PICKS:
+            bench.report(name, ours, "PyTorch loop", bench.time(partial(textbook, points, count)), correct=correct)
+        else:
+            bench.report(name, ours, correct=correct)
+
+
+def _bucket_fps(fpsample: Any, clouds: Any, count: int, height: int) -> None:
+    for cloud in clouds:
+        fpsample.bucket_fps_kdline_sampling(cloud, count, h=height, start_idx=0)
+
+
+def on_cpu(bench: Bench) -> None:
+    fpsample = importlib.import_module("fpsample") if importlib.util.find_spec("fpsample") else None
+    for name in filter(bench.wants, SPATIAL):
+        points, count = bench.workloads.fps(name)
+        call = partial(pk.fps, points, count)
+        ours, found = bench.time(call), call()
+        looped = min(count, LOOPED_PICKS * 16384 // points.shape[1])
+        correct = np.array_equal(found[:1, :looped], textbook(torch.from_numpy(points[:1]), looped).numpy())
+        if fpsample is None:
+            bench.report(name, ours, correct=correct, note="install fpsample to compare")
+        else:
+            heights = HEIGHTS.get(name, (9, 10, 11))
+            theirs, height = min((bench.time(partial(_bucket_fps, fpsample, points, count, h)), h) for h in heights)
+            bench.report(name, ours, f"fpsample kd-line, height {height}", theirs, correct=correct)
+        with threads(2):
+            both = bench.time(call)
+            bench.report(f"{name}, two threads", both, "one thread", ours, correct=np.array_equal(call(), found))

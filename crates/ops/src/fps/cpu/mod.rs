@@ -1,0 +1,167 @@
+//! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
+
+mod rounds;
+mod scan;
+mod tree;
+
+use fearless_simd::{Level, Simd, dispatch};
+use ndarray::{ArrayD, ArrayView2};
+
+use super::Samples;
+use super::request::Request;
+use crate::{Real, Result, cpu, spatial};
+use tree::{LEAF, Tree};
+
+/// How one cloud is sampled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Method {
+    /// Every pick visits every point, in this many parallel parts.
+    Scan(usize),
+    /// Every pick visits the leaves near it. For up to three axes.
+    Tree,
+    /// Many picks a round, in about this many parallel trees. For up to three axes.
+    Rounds(usize),
+}
+
+/// One cloud's work.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    pub size: usize,
+    pub dims: usize,
+    pub count: usize,
+    /// The cloud's fair share of the threads.
+    pub threads: usize,
+}
+
+pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
+    if dims > 3 || size <= 256 || count <= 64 {
+        Method::Scan(threads.min(size * dims / 100_000).max(1))
+    } else if threads > 2 && size >= 50_000 {
+        Method::Rounds((4 * threads).min(size / 4096))
+    } else {
+        Method::Tree
+    }
+}
+
+/// A point's place in the order of picking. Its gap is its squared distance to the picked points.
+#[derive(Clone, Copy, Debug)]
+struct Key<T> {
+    gap: T,
+    index: u32,
+}
+
+impl<T: Real> Key<T> {
+    /// Below every point. Picked points and padding have this gap.
+    #[inline(always)]
+    fn none() -> Self {
+        Self { gap: -T::one(), index: u32::MAX }
+    }
+
+    fn first(index: usize) -> Self {
+        Self { gap: T::infinity(), index: index as u32 }
+    }
+
+    #[inline(always)]
+    fn above(self, other: Self) -> bool {
+        self.gap > other.gap || (self.gap == other.gap && self.index < other.index)
+    }
+
+    #[inline(always)]
+    fn or_higher(self, other: Self) -> Self {
+        if other.above(self) { other } else { self }
+    }
+}
+
+pub(super) fn sample<T: Real>(
+    level: Level,
+    plan: impl Fn(Shape) -> Method + Sync,
+    request: &Request,
+    values: &[T],
+) -> Result<Samples<ArrayD<i64>, ArrayD<T>>> {
+    let (batch, shape) = (&request.batch, request.shape());
+    let mut indices = cpu::zeros::<i64>(&shape)?;
+    let mut radii = cpu::zeros::<T>(if request.radii { &shape } else { &[0] })?;
+    let clouds = if batch.room == 0 && request.width == 0 { 0 } else { batch.items };
+    let rows: usize = (0..clouds).map(|cloud| batch.range(cloud).len()).sum();
+
+    let (mut indices_left, mut radii_left) = (&mut indices[..], &mut radii[..]);
+    let outputs = (0..clouds).map(|cloud| {
+        let width = if batch.is_packed() { request.asked(cloud) } else { request.width };
+        let indices = indices_left.split_off_mut(..width).unwrap_or_default();
+        (cloud, indices, radii_left.split_off_mut(..width).unwrap_or_default())
+    });
+    let nanoseconds = (rows * batch.width).saturating_mul(request.width.min(200)) / 8;
+    cpu::for_each(outputs, nanoseconds, |(cloud, indices, radii)| {
+        let (range, values) = (batch.range(cloud), batch.item(values, cloud));
+        batch.check_finite(cloud, values)?;
+        indices.fill(-1);
+        let (size, count) = (range.len(), request.asked(cloud).min(range.len()));
+        if count == 0 {
+            return Ok(());
+        }
+        let shape = Shape { size, dims: batch.width, count, threads: (cpu::threads() * size + rows / 2) / rows };
+        let picks = sample_cloud(level, plan(shape), shape, values, request.start(cloud) as usize)?;
+        let origin = if batch.is_packed() { range.start as i64 } else { 0 };
+        indices.iter_mut().zip(&picks).for_each(|(index, pick)| *index = origin + i64::from(pick.index));
+        radii.iter_mut().zip(&picks).for_each(|(radius, pick)| *radius = pick.gap.sqrt());
+        Ok(())
+    })?;
+    let radii = request.radii.then(|| cpu::shaped(&shape, radii)).transpose()?;
+    Ok(Samples { indices: cpu::shaped(&shape, indices)?, radii })
+}
+
+fn sample_cloud<T: Real>(
+    level: Level,
+    method: Method,
+    shape: Shape,
+    values: &[T],
+    start: usize,
+) -> Result<Vec<Key<T>>> {
+    let Shape { size, dims, count, .. } = shape;
+    let buckets = || {
+        let points = ArrayView2::from_shape((size, dims), values).expect("the values are this cloud's rows");
+        spatial::kd_buckets(level, points, LEAF)
+    };
+    let origin = std::array::from_fn(|axis| if axis < dims { values[start * dims + axis] } else { T::zero() });
+    let mut picks = match method {
+        Method::Scan(parts) => scan::sample(level, parts, values, dims, count, start)?,
+        Method::Rounds(parts) => rounds::sample(level, parts, &buckets()?, count, start, origin)?,
+        Method::Tree => {
+            let buckets = buckets()?;
+            let mut tree = Tree::new(&buckets, 0..buckets.bounds.len());
+            dispatch!(level, simd => one_by_one(simd, &mut tree, count, start, origin))
+        }
+    };
+    append_unpicked(&mut picks, count);
+    Ok(picks)
+}
+
+#[inline(always)]
+fn one_by_one<T: Real, S: Simd>(
+    simd: S,
+    tree: &mut Tree<T>,
+    count: usize,
+    start: usize,
+    origin: [T; 3],
+) -> Vec<Key<T>> {
+    let mut picks = Vec::with_capacity(count);
+    let (mut key, mut position) = (Key::first(start), origin);
+    while key.gap > T::zero() && picks.len() < count {
+        picks.push(key);
+        tree.lower(simd, position);
+        (key, position) = tree.best();
+    }
+    picks
+}
+
+/// A pick lowers its own gap to zero, and every method stops when no wider gap is left. The points that
+/// are still unpicked then repeat picked ones, and follow in the order of their indices.
+fn append_unpicked<T: Real>(picks: &mut Vec<Key<T>>, count: usize) {
+    let missing = count - picks.len();
+    if missing > 0 {
+        let mut picked = vec![false; count];
+        picks.iter().filter(|pick| (pick.index as usize) < count).for_each(|pick| picked[pick.index as usize] = true);
+        let unpicked = (0..count as u32).filter(|&index| !picked[index as usize]);
+        picks.extend(unpicked.take(missing).map(|index| Key { gap: T::zero(), index }));
+    }
+}

@@ -1,0 +1,71 @@
+//! One large cloud on many threads: the rounds of `cuda/rounds.cu`, which says why they are exact, with a tree for each
+//! part of the cloud. Leaves propose their best points, every part may veto them, and the rest lower every part.
+
+use std::cmp::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fearless_simd::{Level, Simd, dispatch};
+use rayon::prelude::*;
+
+use super::Key;
+use super::tree::{Candidate, Tree};
+use crate::spatial::Buckets;
+use crate::{Real, Result, cpu};
+
+/// A round's proposals have at least this share of the widest gap. Less would make fewer rounds, but more vetoes.
+const THRESHOLD: f64 = 0.75;
+
+pub(super) fn sample<T: Real>(
+    level: Level,
+    parts: usize,
+    buckets: &Buckets<T>,
+    count: usize,
+    start: usize,
+    origin: [T; 3],
+) -> Result<Vec<Key<T>>> {
+    let leaves = buckets.bounds.len();
+    // A run of buckets is a compact cell if its length is a power of two.
+    let share = leaves.div_ceil(parts).next_power_of_two();
+    cpu::in_pool(|| {
+        let firsts = (0..leaves).into_par_iter().step_by(share);
+        let mut trees: Vec<_> = firsts.map(|first| Tree::new(buckets, first..leaves.min(first + share))).collect();
+        let (mut picks, mut accepted) = (Vec::new(), vec![(Key::first(start), origin)]);
+        let top = loop {
+            trees.par_iter_mut().for_each(|tree| dispatch!(level, simd => lower(simd, tree, &accepted)));
+            picks.extend(accepted.iter().map(|&(key, _)| key));
+            let top = trees.iter().map(|tree| tree.best().0).fold(Key::none(), Key::or_higher);
+            let settled = || picks[1..].iter().filter(|pick| pick.above(top)).count() + 1;
+            if top.gap == T::zero() || (picks.len() >= count && settled() >= count) {
+                break top;
+            }
+            let threshold = top.gap * T::of(THRESHOLD);
+            let proposals: Vec<_> = trees.par_iter().flat_map_iter(|tree| tree.proposals(threshold)).collect();
+            let vetoed: Vec<_> = proposals.iter().map(|_| AtomicBool::new(false)).collect();
+            trees.par_iter_mut().for_each(|tree| dispatch!(level, simd => veto(simd, tree, &proposals, &vetoed)));
+            accepted =
+                proposals.into_iter().zip(vetoed).filter(|pair| !pair.1.load(Relaxed)).map(|pair| pair.0).collect();
+        };
+        picks.retain(|pick| pick.gap >= top.gap);
+        picks[1..].par_sort_unstable_by(|a, b| {
+            b.gap.partial_cmp(&a.gap).unwrap_or(Ordering::Equal).then(a.index.cmp(&b.index))
+        });
+        picks.truncate(count);
+        Ok(picks)
+    })
+}
+
+#[inline(always)]
+fn lower<T: Real, S: Simd>(simd: S, tree: &mut Tree<T>, accepted: &[Candidate<T>]) {
+    for &(_, position) in accepted {
+        tree.lower(simd, position);
+    }
+}
+
+#[inline(always)]
+fn veto<T: Real, S: Simd>(simd: S, tree: &mut Tree<T>, proposals: &[Candidate<T>], vetoed: &[AtomicBool]) {
+    for (&proposal, vetoed) in proposals.iter().zip(vetoed) {
+        if !vetoed.load(Relaxed) && tree.vetoes(simd, proposal) {
+            vetoed.store(true, Relaxed);
+        }
+    }
+}

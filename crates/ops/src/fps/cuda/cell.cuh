@@ -1,0 +1,203 @@
+// A cell is a short run of points along the curve, owned by one thread. A patch is the 32 cells of a warp.
+// Both keep their box and their highest key, so that most proposals are dismissed without a look at a point.
+#pragma once
+#include "key.cuh"
+
+constexpr Gap PICKED = ~BEYOND_INFINITY;  // the sign bit, added to the gap with which a point was picked
+constexpr u32 VETOED = ~0u;               // in place of a proposal's index
+#ifndef GROUP
+#define GROUP 4
+#endif
+constexpr u32 SCANNED = 4;                // proposals that a lane has in flight
+
+// Rounding is monotonic, so no point in the box has a smaller computed gap.
+__device__ inline Gap gap_between(const Bounds& box, const Position& position) {
+  Position nearest;
+#pragma unroll
+  for (u32 axis = 0; axis < 3; ++axis) {
+    nearest.axis[axis] = fmin(fmax(position.axis[axis], box.low[axis]), box.high[axis]);
+  }
+  return gap_between(nearest, position);
+}
+
+// The bits that any lane has set.
+__device__ inline u32 warp_any(u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(ALL_LANES, bits);
+#else
+  return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
+#endif
+}
+
+struct Proposals {
+  Point* points;
+  u32* indices;
+};
+
+// A warp's list of the proposals that reach its patch, and the 32 of them that it is working on.
+struct Inbox {
+  Point points[32];
+  u32 indices[32];
+  u32 waiting[32 * (SCANNED + 1)];
+};
+
+// Where the cells lie, in shared or global memory: point `slot` of lane `lane` is at lane * across + slot * along.
+struct Store {
+  Point* points;
+  u32* indices;
+  u32 across, along;
+
+  __device__ u32 at(u32 lane, u32 slot) const { return lane * across + slot * along; }
+};
+
+struct Best {
+  Key key;
+  u32 slot;
+};
+
+struct Patch {
+  Store store;
+  u32 groups;  // the most GROUPs of points in a cell
+  u32 cell_size;
+  Bounds cell_box, box;
+  Best cell_best;
+  Key best;
+  Position leader;  // the point that has the key `best`
+
+  __device__ Point& own(u32 slot) const { return store.points[store.at(threadIdx.x % 32, slot)]; }
+
+  __device__ Key own_key(u32 slot) const { return {own(slot).gap, store.indices[store.at(threadIdx.x % 32, slot)]}; }
+
+  __device__ void rescan_cell() {
+    cell_best = {Key::none(), 0};
+    for (u32 slot = 0; slot < cell_size; ++slot) {
+      const Key key = own_key(slot);
+      if (key.above(cell_best.key)) cell_best = {key, slot};
+    }
+  }
+
+  // Finds the leader, and returns the cell's own best point.
+  __device__ Point elect() {
+    const Point point = cell_best.key.gap >= 0 ? own(cell_best.slot) : Point{};
+    best = cell_best.key.over_warp();
+    const u32 lane = first_lane(__ballot_sync(ALL_LANES, cell_best.key.index == best.index));
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) leader.axis[axis] = __shfl_sync(ALL_LANES, point.position.axis[axis], lane);
+    return point;
+  }
+
+  // Takes every `step`-th point of a cell, and meets it with the inbox's proposals whose bits are set in `hits`.
+  template <bool VETO>
+  __device__ Best meet(const Inbox& inbox, u32 lane, u32 slot, u32 size, u32 step, u32 hits, u32& vetoes) const {
+    Best highest = {Key::none(), 0};
+    for (; slot < size; slot += GROUP * step) {
+      Point points[GROUP];
+      u32 indices[GROUP];
+#pragma unroll
+      for (u32 member = 0; member < GROUP; ++member) {
+        const u32 at = store.at(lane, slot + member * step < size ? slot + member * step : slot);
+        points[member] = store.points[at];
+        indices[member] = store.indices[at];
+      }
+      for (u32 left = hits & ~vetoes; left; left &= left - 1) {
+        const u32 hit = first_lane(left);
+        const Point proposal = inbox.points[hit];
+        const Key key = {proposal.gap, VETO ? inbox.indices[hit] : 0};
+#pragma unroll
+        for (u32 member = 0; member < GROUP; ++member) {
+          Gap& gap = points[member].gap;
+          const Gap between = gap_between(points[member].position, proposal.position);
+          if (!VETO) gap = min(gap, between);
+          if (VETO && ((between < gap) & Key{gap, indices[member]}.above(key))) vetoes |= 1u << hit;
+        }
+      }
+#pragma unroll
+      for (u32 member = 0; member < GROUP; ++member) {
+        const Best point = {{points[member].gap, indices[member]}, slot + member * step};
+        if (VETO || point.slot >= size) continue;
+        store.points[store.at(lane, point.slot)].gap = point.key.gap;
+        if (point.key.above(highest.key)) highest = point;
+      }
+    }
+    return highest;
+  }
+
+  // Works through the inbox's first `count` proposals, and returns the bits of those that this lane vetoes.
+  template <bool VETO>
+  __device__ u32 serve(const Inbox& inbox, u32 count) {
+    const u32 lane = threadIdx.x % 32;
+    u32 hits = 0, vetoes = 0;
+#pragma unroll 4
+    for (u32 hit = 0; hit < count; ++hit) {
+      const Point proposal = inbox.points[hit];
+      const bool near = gap_between(cell_box, proposal.position) < cell_best.key.gap;
+      hits |= u32(near & (!VETO || cell_best.key.above({proposal.gap, inbox.indices[hit]}))) << hit;
+    }
+    // A few busy cells would keep the other lanes waiting, so the whole warp takes each of them in turn.
+    while (groups > 1) {
+      const u32 most = warp_max(u32(__popc(hits)));
+      u32 busy = __ballot_sync(ALL_LANES, 2 * __popc(hits) > most);
+      if (busy == 0 || 2 * __popc(busy) * ((groups + 31) / 32) > groups) break;
+      for (; busy; busy &= busy - 1) {
+        const u32 owner = first_lane(busy), size = __shfl_sync(ALL_LANES, cell_size, owner);
+        const Best part = meet<VETO>(inbox, owner, lane, size, 32, __shfl_sync(ALL_LANES, hits, owner), vetoes);
+        if (lane == owner) hits = 0;
+        if (VETO) continue;
+        const Key key = part.key.over_warp();
+        const u32 slot = warp_max(part.key.index == key.index ? part.slot : 0);
+        if (lane == owner) cell_best = {key, slot};
+      }
+    }
+    if (hits) {
+      const Best highest = meet<VETO>(inbox, lane, 0, cell_size, 1, hits, vetoes);
+      if (!VETO) cell_best = highest;
+    }
+    return vetoes;
+  }
+
+  // With VETO, strikes out each proposal that lies within the gap of a higher point of this patch.
+  // Without, lowers the patch's gaps by the proposals that are left.
+  template <bool VETO>
+  __device__ void sweep(Inbox& inbox, const Proposals& proposals, u32 count) {
+    const u32 lane = threadIdx.x % 32;
+    u32 waiting = 0;
+    for (u32 first = 0; first < count; first += 32 * SCANNED) {
+      Point points[SCANNED];
+      u32 indices[SCANNED];
+#pragma unroll
+      for (u32 part = 0; part < SCANNED; ++part) {
+        const u32 at = min(first + 32 * part + lane, count - 1);
+        points[part] = proposals.points[at];
+        indices[part] = proposals.indices[at];
+      }
+#pragma unroll
+      for (u32 part = 0; part < SCANNED; ++part) {
+        if (first + 32 * part >= count) break;
+        const u32 at = first + 32 * part + lane;
+        const Point& point = points[part];
+        bool near = (at < count) & (indices[part] != VETOED) & (gap_between(box, point.position) < best.gap);
+        if (VETO) near &= best.above({point.gap, indices[part]});
+        if (!__any_sync(ALL_LANES, near)) continue;
+        if (VETO && near && gap_between(leader, point.position) < best.gap) {
+          proposals.indices[at] = VETOED;
+          near = false;
+        }
+        const u32 lanes = __ballot_sync(ALL_LANES, near);
+        if (near) inbox.waiting[waiting + count_earlier(lanes)] = at;
+        waiting += __popc(lanes);
+      }
+      while (waiting >= (first + 32 * SCANNED < count ? 32 : 1)) {
+        const u32 taken = min(waiting, 32u);
+        waiting -= taken;
+        __syncwarp();
+        const u32 at = inbox.waiting[waiting + min(lane, taken - 1)];
+        inbox.points[lane] = proposals.points[at];
+        if (VETO) inbox.indices[lane] = proposals.indices[at];
+        __syncwarp();
+        const u32 vetoes = serve<VETO>(inbox, taken);
+        if (VETO && (warp_any(vetoes) >> lane & 1)) proposals.indices[at] = VETOED;
+        __syncwarp();
+      }
+    }
+  }
+};

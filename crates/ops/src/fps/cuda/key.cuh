@@ -1,0 +1,45 @@
+// The order in which points are picked. A point's gap is its squared distance to the picked points.
+#pragma once
+#include "box.cuh"
+
+// A gap is held as the bits of its number, which order as the numbers do. Negative ones mark points that are out of play.
+__device__ inline int gap_of(float squared) { return __float_as_int(squared); }
+__device__ inline i64 gap_of(double squared) { return __double_as_longlong(squared); }
+__device__ inline float squared_of(int gap) { return __int_as_float(gap); }
+__device__ inline double squared_of(i64 gap) { return __longlong_as_double(gap); }
+
+using Gap = decltype(gap_of(Real(0)));
+constexpr Gap NO_GAP = -1;
+constexpr Gap BEYOND_INFINITY = Gap(~u64(0) >> (65 - 8 * sizeof(Gap)));
+
+struct alignas(2 * sizeof(Gap)) Key {
+  Gap gap;
+  u32 index;
+
+  __device__ static Key none() { return {NO_GAP, ~0u}; }
+
+  __device__ bool above(const Key& other) const {
+    return (gap > other.gap) | ((gap == other.gap) & (index < other.index));
+  }
+
+  __device__ Key or_higher(const Key& other) const { return other.above(*this) ? other : *this; }
+
+  __device__ Key over_warp() const {
+    const Gap widest = warp_max(gap);
+    return {widest, warp_min(gap == widest ? index : ~0u)};
+  }
+};
+
+__device__ inline Gap gap_between(const Position& a, const Position& b) {
+  const Real x = a.axis[0] - b.axis[0], y = a.axis[1] - b.axis[1], z = a.axis[2] - b.axis[2];
+  return gap_of(x * x + y * y + z * z);
+}
+
+struct alignas(16) Point {
+  Position position;
+  Gap gap;
+};
+
+__device__ inline u32 first_lane(u32 lanes) { return __ffs(lanes) - 1; }
+
+__device__ inline u32 count_earlier(u32 lanes) { return __popc(lanes & lanes_below()); }

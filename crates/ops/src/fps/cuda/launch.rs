@@ -1,0 +1,227 @@
+//! Each kernel's scratch and launch. The `repr(C)` structs have twins in the CUDA files.
+
+use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
+
+use super::plan::{Plan, THREADS, Teamwork, Tile};
+use crate::cuda::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, source};
+use crate::fps::request::Request;
+use crate::fps::{Samples, Start};
+use crate::sort::countable;
+use crate::spatial::cuda::curve_order;
+use crate::{Real, Result};
+
+static STEPS: Source = source!("steps.cu", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static ROUNDS: Source = source!("rounds.cu", "cell.cuh", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+
+/// `Arrivals` and `Board`, each a cache line of its own.
+type Line = [u32; 32];
+/// A gap and an index, padded.
+type Key<T> = [T; 2];
+/// Three coordinates and a gap.
+type Point<T> = [T; 4];
+type Offer<T> = [Key<T>; 33];
+const TABLE_PITCH: usize = 36;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Job<T> {
+    points: Ptr<T>,
+    batch: BatchArgument,
+    totals: IntsArgument,
+    starts: IntsArgument,
+    indices: Ptr<i64>,
+    radii: Ptr<T>,
+    mailbox: Ptr<i64>,
+    width: i64,
+    start: u64,
+    random: u32,
+    dims: u32,
+    least: u32,
+    most: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Teams {
+    arrivals: Ptr<Line>,
+    share: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct RoundsWork<T> {
+    teams: Teams,
+    boxes: Ptr<T>,
+    order: Ptr<u32>,
+    spilled: Ptr<Point<T>>,
+    keys: [Ptr<Key<T>>; 2],
+    boards: Ptr<Line>,
+    proposed_points: Ptr<Point<T>>,
+    proposed_indices: Ptr<u32>,
+    room: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ShortlistWork<T> {
+    teams: Teams,
+    columns: Ptr<T>,
+    gaps: Ptr<T>,
+    offers: Ptr<Offer<T>>,
+    tables: Ptr<T>,
+}
+
+// SAFETY: the layout is that of `Job` in task.cuh.
+unsafe impl<T: Real> Argument for Job<T> {}
+// SAFETY: the layout is that of `Work` in rounds.cu.
+unsafe impl<T: Real> Argument for RoundsWork<T> {}
+// SAFETY: the layout is that of `Work` in shortlist.cu.
+unsafe impl<T: Real> Argument for ShortlistWork<T> {}
+
+fn program<T: Real>(source: &'static Source) -> Program {
+    let mut program = Program::new(source).with_type::<T>("Real");
+    for pair in std::env::var("FPS_MACROS").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('=')) {
+        // TEMPORARY
+        program = program.with(String::leak(pair.0.into()), pair.1.parse::<usize>().unwrap());
+    }
+    program
+}
+
+fn steps_program<T: Real>(tile: Tile) -> Program {
+    program::<T>(&STEPS).with("WARPS", tile.warps).with("POINTS", tile.points)
+}
+
+#[cfg(test)]
+pub(crate) fn programs<T: Real>() -> Vec<Program> {
+    let steps = super::plan::TILES.into_iter().filter(|tile| tile.capacity() * size_of::<T>() <= 32 << 10);
+    steps.map(steps_program::<T>).chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)]).collect()
+}
+
+pub(super) fn launch<T: Real>(
+    stream: &Stream,
+    device: Properties,
+    plan: Plan,
+    request: &Request,
+    points: View<T>,
+) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
+    let (batch, shape, address) = (&request.batch, request.shape(), points.ptr_on(stream, "points")?);
+    let indices = stream.empty(&shape)?;
+    if batch.rows() == 0 || shape.contains(&0) {
+        // SAFETY: the whole array is ours.
+        unsafe { stream.fill_bytes(indices.ptr(), indices.view().len(), 0xff) }?;
+        return Ok(Samples { indices, radii: request.radii.then(|| stream.zeros(&shape)).transpose()? });
+    }
+    let radii = request.radii.then(|| stream.empty(&shape)).transpose()?;
+    let (starts, start, random) = match request.start {
+        Start::Index(index) => (None, index as u64, 0),
+        Start::PerCloud(starts) => (Some(starts), 0, 0),
+        Start::Random(seed) => (None, seed, 1),
+    };
+    let table = DeviceBatch::new(stream, batch)?;
+    let totals = DeviceInts::new(stream, "k", request.totals.as_ref().map(Into::into))?;
+    let starts = DeviceInts::new(stream, "start", starts)?;
+    let mut job = Job {
+        points: address,
+        batch: table.argument,
+        totals: totals.argument,
+        starts: starts.argument,
+        indices: indices.ptr(),
+        radii: radii.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
+        mailbox: stream.device().mailbox(),
+        width: request.width as i64,
+        start,
+        random,
+        dims: countable(batch.width)?,
+        least: 0,
+        most: u32::MAX,
+    };
+    if let Some(tile) = plan.steps {
+        let launch = Launch::new(batch.items, 32 * tile.warps).shared(tile.shared_bytes::<T>(request.width));
+        let small = Job { most: tile.capacity() as u32, ..job };
+        // SAFETY: the outputs have the request's shape, and the kernel takes only clouds that its tile holds.
+        unsafe { stream.launch(&steps_program::<T>(tile), "fps_steps", launch, (small,)) }?;
+        job.least = small.most + 1;
+    }
+    match plan.teams {
+        Some(Teamwork::Rounds) => rounds(stream, device, job, request, points, &table)?,
+        Some(Teamwork::Shortlist) => shortlist(stream, device, job, batch.rows())?,
+        None => {}
+    }
+    Ok(Samples { indices, radii })
+}
+
+/// The rows of each block, at least `least`, and the number of blocks. There is at most one for each multiprocessor.
+fn shares(rows: usize, least: usize, device: Properties) -> Result<(usize, usize)> {
+    let share = (countable(rows)? as usize).div_ceil(device.multiprocessors.min(THREADS)).max(least);
+    let share = share.next_multiple_of(least.min(THREADS));
+    Ok((share, rows.div_ceil(share)))
+}
+
+fn rounds<T: Real>(
+    stream: &Stream,
+    device: Properties,
+    job: Job<T>,
+    request: &Request,
+    points: View<T>,
+    table: &DeviceBatch,
+) -> Result<()> {
+    let (batch, rows) = (&request.batch, request.batch.rows());
+    let least = std::env::var("FPS_SHARE").map_or(2 * THREADS, |text| text.parse().unwrap()); // TEMPORARY
+    let (share, blocks) = shares(rows, least, device)?;
+    // A team has a block for each whole share of its cloud, so a cell holds less than twice a share's part.
+    let largest_cell = (2 * share).min(batch.longest()).div_ceil(THREADS);
+    let slot_bytes = (THREADS + 1) * (size_of::<Point<T>>() + 4);
+    let inbox_bytes = THREADS * (size_of::<Point<T>>() + 24);
+    let room = largest_cell.min((device.shared_memory - inbox_bytes) / slot_bytes);
+
+    let curve = curve_order(stream, points, batch, table)?;
+    let mut layout = Layout::default();
+    let lines = layout.add::<Line>(3 * blocks);
+    let spilled = layout.add(if room < largest_cell { rows } else { 0 });
+    let keys = [layout.add(rows), layout.add(rows)];
+    let (proposed_points, proposed_indices) = (layout.add(2 * blocks * THREADS), layout.add(2 * blocks * THREADS));
+    let scratch = Scratch::new(stream, &layout)?;
+    let work = RoundsWork::<T> {
+        teams: Teams { arrivals: scratch.ptr(lines), share: share as u64 },
+        boxes: curve.bounds.ptr(),
+        order: curve.order.ptr(),
+        spilled: scratch.ptr(spilled),
+        keys: keys.map(|slot| scratch.ptr(slot)),
+        boards: scratch.ptr(lines).offset(blocks),
+        proposed_points: scratch.ptr(proposed_points),
+        proposed_indices: scratch.ptr(proposed_indices),
+        room: room as u64,
+    };
+    let launch = Launch::new(blocks, THREADS).shared(room * slot_bytes).cooperative();
+    // SAFETY: each array has the length that `Work` names, for these rows and blocks.
+    unsafe {
+        stream.fill_bytes(scratch.ptr(lines), 3 * blocks, 0)?;
+        Ok(stream.launch(&program::<T>(&ROUNDS), "fps_rounds", launch, (job, work))?)
+    }
+}
+
+fn shortlist<T: Real>(stream: &Stream, device: Properties, job: Job<T>, rows: usize) -> Result<()> {
+    let (dims, (share, blocks)) = (job.dims as usize, shares(rows, 128, device)?);
+    let (table, space_bytes) = (dims * TABLE_PITCH, (5 << 9) * size_of::<T>());
+    let fits = table * size_of::<T>() + space_bytes <= device.shared_memory;
+
+    let mut layout = Layout::default();
+    let (arrivals, offers) = (layout.add::<Line>(blocks), layout.add(3 * blocks));
+    let (columns, gaps) = (layout.add(rows * dims), layout.add(rows));
+    let tables = layout.add(if fits { 0 } else { blocks * table });
+    let scratch = Scratch::new(stream, &layout)?;
+    let work = ShortlistWork::<T> {
+        teams: Teams { arrivals: scratch.ptr(arrivals), share: share as u64 },
+        columns: scratch.ptr(columns),
+        gaps: scratch.ptr(gaps),
+        offers: scratch.ptr(offers),
+        tables: if fits { Ptr::NULL } else { scratch.ptr(tables) },
+    };
+    let launch = Launch::new(blocks, THREADS).shared(if fits { table * size_of::<T>() } else { 0 }).cooperative();
+    // SAFETY: each array has the length that `Work` names, for these rows and blocks.
+    unsafe {
+        stream.fill_bytes(scratch.ptr(arrivals), blocks, 0)?;
+        Ok(stream.launch(&program::<T>(&SHORTLIST), "fps_shortlist", launch, (job, work))?)
+    }
+}

@@ -1,0 +1,55 @@
+//! Sampling on a GPU.
+
+mod launch;
+pub(super) mod plan;
+
+use polykern_gpu::{DeviceArray, Properties, Stream, View};
+
+use super::request::{NAMES, Request};
+use super::{Count, Options, Samples, Start};
+use crate::batch::Batch;
+use crate::{Ints, Real, Result, cuda};
+#[cfg(test)]
+pub(super) use launch::programs;
+use plan::Plan;
+
+/// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
+///
+/// It waits for the GPU only where the size of the result depends on a table there: for offsets, and for lengths with
+/// a ratio.
+pub fn fps<'a, T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    count: impl Into<Count<'a>>,
+    options: &Options,
+) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
+    sample(stream, stream.properties(), plan::plan::<T>, points, count.into(), options)
+}
+
+pub(super) fn sample<T: Real>(
+    stream: &Stream,
+    device: Properties,
+    plan: impl Fn(&Request, Properties) -> Plan,
+    points: View<T>,
+    count: Count,
+    options: &Options,
+) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
+    cuda::begin(stream)?;
+    let (mut batch, mut options) = (Batch::new(NAMES, points.shape(), options.sizes)?, *options);
+    let (sizes, starts);
+    if let Some(table) = batch.table().filter(|_| !batch.is_known())
+        && (Request::needs_sizes(&batch, count) || cuda::checking())
+    {
+        sizes = table.read()?;
+        batch = Batch::new(NAMES, points.shape(), batch.sizes_from(Ints::Host(&sizes)))?;
+    }
+    if let Start::PerCloud(table) = options.start
+        && cuda::checking()
+    {
+        starts = table.read()?;
+        options.start = Start::PerCloud(Ints::Host(&starts));
+    }
+    let request = Request::new(batch, count, &options)?;
+    cuda::check_finite(&batch, points)?;
+    launch::launch(stream, device, plan(&request, device), &request, points)
+}

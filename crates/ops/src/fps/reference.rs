@@ -1,0 +1,25 @@
+//! The definition: the textbook loop on one cloud.
+
+use ndarray::ArrayView2;
+
+use crate::Real;
+
+/// Each sample's index and its distance to the earlier ones.
+pub fn fps<T: Real>(points: ArrayView2<T>, count: usize, start: usize) -> Vec<(usize, T)> {
+    let mut gaps = vec![Some(T::infinity()); points.nrows()];
+    let mut samples = Vec::new();
+    let mut next = Some((start, T::infinity()));
+    while let Some((pick, squared)) = next.take().filter(|_| samples.len() < count.min(points.nrows())) {
+        samples.push((pick, squared.sqrt()));
+        gaps[pick] = None;
+        for (index, gap) in gaps.iter_mut().enumerate() {
+            let Some(gap) = gap else { continue };
+            let apart = (0..points.ncols()).map(|axis| points[[index, axis]] - points[[pick, axis]]);
+            *gap = gap.min(apart.fold(T::zero(), |sum, apart| sum + apart * apart));
+            if next.is_none_or(|(_, widest)| *gap > widest) {
+                next = Some((index, *gap));
+            }
+        }
+    }
+    samples
+}

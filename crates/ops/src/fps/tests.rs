@@ -1,0 +1,242 @@
+//! One table of clouds and batches, run on every CPU method and instruction set and on every kernel.
+
+use ndarray::{Array2, ArrayD, Axis, array, s};
+use rand::Rng;
+use rand::rngs::SmallRng;
+
+use super::cpu::Method;
+use super::cuda::plan::{Plan, TILES, Teamwork, plan};
+use super::*;
+use crate::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
+
+type Found<T> = Samples<ArrayD<i64>, ArrayD<T>>;
+/// Runs a call in each way that a back end has, and hands each result and its label to the last argument.
+type Backend<T> = fn(&ArrayD<T>, Count, &Options, &dyn Fn(Found<T>, String));
+
+fn on_cpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &dyn Fn(Found<T>, String)) {
+    check(fps(points, count, options).unwrap(), "the default".into());
+    let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
+    let methods = [Method::Scan(1), Method::Scan(3), Method::Tree, Method::Rounds(1), Method::Rounds(5)];
+    for level in crate::cpu::levels() {
+        for &method in &methods[..if request.batch.width > 3 { 2 } else { 5 }] {
+            let found = cpu::sample(level, |_| method, &request, &flat(points).unwrap());
+            check(found.unwrap(), format!("{method:?} with {level:?}"));
+        }
+    }
+}
+
+fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &dyn Fn(Found<T>, String)) {
+    let stream = stream();
+    let (uploaded, [device, oldest]) = (stream.upload(points).unwrap(), devices(&stream));
+    let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
+    // With few multiprocessors and little shared memory, small clouds already make large cells and spill.
+    let mut small = oldest;
+    small.multiprocessors = 2;
+    let teams = |teamwork| Plan { steps: None, teams: Some(teamwork) };
+    let mut plans = vec![(device, plan::<T>(&request, device)), (small, plan::<T>(&request, small))];
+    plans.extend([device, small].map(|device| (device, teams(Teamwork::Shortlist))));
+    if request.batch.width <= 3 {
+        plans.extend([device, small].map(|device| (device, teams(Teamwork::Rounds))));
+        let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device));
+        let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(2);
+        plans.extend(holding.map(|tile| (device, Plan { steps: Some(tile), teams: None })));
+    }
+    for (device, plan) in plans {
+        let found = cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+        let radii = found.radii.map(|radii| radii.to_host().unwrap());
+        check(Samples { indices: found.indices.to_host().unwrap(), radii }, format!("{plan:?} on {device:?}"));
+    }
+}
+
+fn expected<T: Real>(points: &ArrayD<T>, count: Count, options: &Options) -> Found<T> {
+    let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
+    let batch = request.batch;
+    let rows = points.to_shape((batch.rows(), batch.width)).unwrap();
+    let mut samples = Vec::new();
+    for cloud in 0..batch.items {
+        let range = batch.range(cloud);
+        let origin = if batch.is_packed() { range.start } else { 0 };
+        let picks = reference::fps(rows.slice(s![range, ..]), request.asked(cloud), request.start(cloud) as usize);
+        samples.extend(picks.into_iter().map(|(index, radius)| ((origin + index) as i64, radius)));
+        if !batch.is_packed() {
+            samples.resize((cloud + 1) * request.width, (-1, T::zero()));
+        }
+    }
+    let samples = ArrayD::from_shape_vec(request.shape(), samples).unwrap();
+    Samples { indices: samples.mapv(|sample| sample.0), radii: Some(samples.mapv(|sample| sample.1)) }
+}
+
+fn agrees<T: Real>(backend: Backend<T>, name: &str, points: &ArrayD<T>, count: Count, options: Options) {
+    let options = options.radii(true);
+    let expected = expected(points, count, &options);
+    backend(points, count, &options, &|found, label| {
+        let wrong = found.indices.iter().zip(&expected.indices).position(|(found, expected)| found != expected);
+        assert!(found == expected, "{name} {:?}, {count:?}, by {label}: first wrong at {wrong:?}", points.shape());
+    });
+}
+
+const KINDS: [&str; 9] = ["uniform", "clumps", "lattice", "line", "padded", "repeats", "outlier", "huge", "tiny"];
+
+fn cloud<T: Real>(kind: &str, size: usize, dims: usize, rng: &mut SmallRng) -> ArrayD<T> {
+    let side = (size as f64).powf(1.0 / dims as f64).ceil().max(2.0) as usize;
+    let coordinate = |(row, axis): (usize, usize)| {
+        let noise: f64 = rng.random_range(-1.0..1.0);
+        match kind {
+            "clumps" => (row % 5 * (axis + 1)) as f64 + noise * 0.1_f64.powi(row as i32 % 5),
+            "lattice" => (row / side.saturating_pow(axis as u32) % side) as f64,
+            "line" => (row * (axis + 1)) as f64,
+            "padded" if row >= size / 8 => 0.0,
+            "repeats" => (noise * 2.0).round(),
+            "outlier" if row == size / 2 => 1e12,
+            "huge" => noise * T::max_value().as_f64().sqrt() * 3.0,
+            "tiny" => noise * T::min_positive_value().as_f64().sqrt() * 1e-3,
+            _ => noise,
+        }
+    };
+    Array2::from_shape_fn((size, dims), coordinate).mapv(T::of).into_dyn()
+}
+
+fn known_answers<T: Real>(backend: Backend<T>) {
+    let table: [(&[f64], &[i64]); 4] = [
+        (&[0.0, 0.0, 1.0, 1.0], &[0, 2, 1, 3]),
+        (&[1.0, 0.5, 0.0], &[0, 2]),
+        (&[0.0, 300.0, 1000.0], &[0, 2]),
+        (&[7.0], &[0]),
+    ];
+    for (line, answer) in table {
+        let points = Array2::from_shape_fn((line.len(), 1), |(row, _)| T::of(line[row])).into_dyn();
+        backend(&points, answer.len().into(), &Options::default(), &|found, label| {
+            assert_eq!((found.indices.as_slice(), found.radii), (Some(answer), None), "{label}");
+        });
+    }
+}
+
+fn hard_clouds<T: Real>(backend: Backend<T>) {
+    for kind in KINDS {
+        for (size, dims, count) in [(1300, 3, 400), (200, 2, 200), (300, 7, 90)] {
+            agrees(backend, kind, &cloud(kind, size, dims, &mut rng(1)), count.into(), Options::default());
+        }
+    }
+}
+
+fn boundaries<T: Real>(backend: Backend<T>) {
+    let tiles = TILES.map(|tile| tile.capacity());
+    for size in [32, 64, 16384].into_iter().chain(tiles).flat_map(|size| [size, size + 1]) {
+        let options = Options::default().start(Start::Index(size as i64 - 1));
+        agrees(backend, "uniform", &cloud("uniform", size, 3, &mut rng(2)), size.min(70).into(), options);
+    }
+    agrees(backend, "wide", &cloud("uniform", 40, 2000, &mut rng(3)), 40.into(), Options::default());
+}
+
+fn batches<T: Real>(backend: Backend<T>) {
+    for dims in [3, 5] {
+        let packed = cloud::<T>("uniform", 10_000, dims, &mut rng(4));
+        let offsets = Options::default().sizes(Sizes::Offsets((&[0, 9, 9, 9100, 9110, 9500, 10_000]).into()));
+        agrees(backend, "packed", &packed, 9.into(), offsets);
+        agrees(backend, "packed", &packed, Count::Ratio(0.03), offsets.start(Start::Random(5)));
+        agrees(backend, "packed", &packed, Count::PerCloud(&[9, 0, 1, 0, 50, 2]), offsets);
+
+        let mut padded = packed.slice_move(s![..2800, ..]).into_shape_with_order((4, 700, dims)).unwrap().into_dyn();
+        agrees(backend, "dense", &padded, Count::Ratios(&[0.1, 0.0, 0.01, 0.2]), Options::default());
+        padded.slice_mut(s![1..3, 30.., ..]).fill(T::nan());
+        let lengths = Options::default().sizes(Sizes::Lengths((&[700, 0, 30, 699]).into()));
+        agrees(backend, "padded", &padded, 40.into(), lengths.start(Start::PerCloud((&[699, 0, 3, 1]).into())));
+        agrees(backend, "padded", &padded, Count::PerCloud(&[1, 2, 50, 20]), lengths);
+        for shape in [[0, 5, dims], [2, 0, dims]] {
+            agrees(backend, "empty", &ArrayD::zeros(&shape[..]), 3.into(), Options::default());
+        }
+        let none = Options::default().sizes(Sizes::Lengths((&[0, 0]).into()));
+        agrees(backend, "empty", &ArrayD::zeros(&[2, 0, dims][..]), 3.into(), none);
+    }
+}
+
+fn random_batches<T: Real>(backend: Backend<T>) {
+    for seed in 0..cases(12) {
+        let mut rng = rng(seed);
+        let dims = [1, 2, 3, 3, 3, 4, 17][rng.random_range(0..7)];
+        let (mut points, mut offsets) = (ArrayD::<T>::zeros(&[0, dims][..]), vec![0]);
+        for _ in 0..rng.random_range(1..5) {
+            let (kind, size) = (KINDS[rng.random_range(0..KINDS.len())], rng.random_range(0.0..11.5_f64).exp2());
+            points.append(Axis(0), cloud(kind, size as usize, dims, &mut rng).view()).unwrap();
+            offsets.push(points.len_of(Axis(0)) as i64);
+        }
+        let options = Options::default().sizes(Sizes::Offsets((&offsets).into())).start(Start::Random(seed));
+        agrees(backend, &format!("seed {seed}"), &points, Count::Ratio(rng.random::<f64>().powi(2)), options);
+    }
+}
+
+macro_rules! on_both {
+    ($($table:ident: $cpu:ident $gpu:ident,)*) => {$(
+        #[test]
+        fn $cpu() {
+            $table::<f32>(on_cpu);
+            $table::<f64>(on_cpu);
+        }
+
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn $gpu() {
+            $table::<f32>(on_gpu);
+            $table::<f64>(on_gpu);
+        }
+    )*};
+}
+
+on_both! {
+    known_answers: cpu_gives_known_answers gpu_gives_known_answers,
+    hard_clouds: cpu_is_exact_on_hard_clouds gpu_is_exact_on_hard_clouds,
+    boundaries: cpu_is_exact_at_boundaries gpu_is_exact_at_boundaries,
+    batches: cpu_is_exact_on_batches gpu_is_exact_on_batches,
+    random_batches: cpu_is_exact_on_random_batches gpu_is_exact_on_random_batches,
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_poisons_only_the_cloud_that_is_not_finite() {
+    for (dims, count, bad) in [(3, 20, f32::NAN), (3, 1, f32::INFINITY), (4, 20, f32::NEG_INFINITY)] {
+        let mut points =
+            cloud::<f32>("uniform", 4500, dims, &mut rng(6)).into_shape_with_order((3, 1500, dims)).unwrap();
+        let options = Options::default().radii(true);
+        let mut expected = fps(&points, count, &options).unwrap().indices;
+        expected.index_axis_mut(Axis(0), 1).fill(-1);
+        points[[1, 1499, dims - 1]] = bad;
+        on_gpu(&points.into_dyn(), count.into(), &options, &|found, label| {
+            assert_eq!(found.indices, expected, "{label}");
+            assert_eq!(found.radii.unwrap().mapv(f32::is_nan), expected.mapv(|index| index < 0), "{label}");
+        });
+    }
+}
+
+#[test]
+fn a_ratio_of_k_over_n_gives_k() {
+    for size in [1, 3, 30, 49, 732, 4_000_037] {
+        let batch = Batch::new(NAMES, &[size, 3], Sizes::Full).unwrap();
+        let width = |ratio| Request::new(batch, Count::Ratio(ratio), &Options::default()).unwrap().width;
+        for k in (0..size.min(800)).chain([size - 1]) {
+            let ratio = k as f64 / size as f64;
+            assert_eq!((width(ratio), width(ratio.next_up()), width(1.0)), (k, k + 1, size));
+        }
+    }
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    let (points, plain) = (Array2::<f32>::zeros((5, 3)), Options::default());
+    let packed = plain.sizes(Sizes::Offsets((&[0, 2, 5]).into()));
+    assert_error(fps(&points, 6, &plain), &["k is 6", "only 5 points"]);
+    assert_error(fps(&points, 3, &packed), &["k is 3", "cloud 0 has only 2"]);
+    assert_error(fps(&points, Count::PerCloud(&[1, -1]), &packed), &["k is -1"]);
+    assert_error(fps(&points, Count::PerCloud(&[1]), &packed), &["k has 1 entries", "2 clouds"]);
+    assert_error(fps(&points, Count::Ratio(f64::NAN), &plain), &["ratio is NaN"]);
+    assert_error(fps(&points, Count::Ratios(&[0.5, 1.5]), &packed), &["ratio is 1.5", "0 to 1"]);
+    assert_error(fps(&points, 1, &packed.start(Start::Index(2))), &["start is 2", "item 0", "0 to 1"]);
+    assert_error(fps(&points, 1, &plain.start(Start::Index(-1))), &["start is -1"]);
+    assert_error(fps(&points, 1, &packed.start(Start::PerCloud((&[0]).into()))), &["start has 1 entries"]);
+    assert_error(fps(&Array2::<f32>::zeros((5, 0)), 1, &plain), &["at least one axis"]);
+    assert_error(fps(&array![[0.0], [f64::INFINITY]], 1, &plain), &["inf in item 0, row 1"]);
+}
