@@ -72,7 +72,10 @@ impl Program {
     /// NVRTC's options. Contraction is off so that a GPU rounds as a CPU does; kernels write `fma`.
     pub(crate) fn options(&self, architecture: u32) -> Vec<String> {
         let fixed = ["--std=c++17", "--fmad=false", "--device-as-default-execution-space"].map(String::from);
-        [format!("--gpu-architecture=sm_{architecture}")].into_iter().chain(fixed).chain(self.definitions()).collect()
+        // Hopper's warpgroup instructions need its own target, which allows all that the plain one does.
+        let suffix = if architecture == 90 { "a" } else { "" };
+        let target = format!("--gpu-architecture=sm_{architecture}{suffix}");
+        [target].into_iter().chain(fixed).chain(self.definitions()).collect()
     }
 }
 
