@@ -13,6 +13,8 @@ mod spatial;
 #[cfg(test)]
 mod testing;
 
+#[cfg(feature = "emd")]
+pub mod emd;
 #[cfg(feature = "fps")]
 pub mod fps;
 #[cfg(feature = "matcher")]
@@ -23,12 +25,16 @@ pub mod raster;
 pub mod neighbors;
 #[cfg(feature = "rows")]
 pub mod rows;
+#[cfg(feature = "sparse")]
+pub mod sparse;
 
 pub use batch::{Ints, Sizes};
 pub use error::{Error, Result};
 pub use scalar::{Feature, Index, Real};
 pub use {half, ndarray};
 
+#[cfg(feature = "emd")]
+pub use emd::{emd, emd_matrix};
 #[cfg(feature = "fps")]
 pub use fps::fps;
 #[cfg(feature = "matcher")]
@@ -38,4 +44,6 @@ pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_bac
 #[cfg(feature = "neighbors")]
 pub use neighbors::{ball_query, chamfer, knn};
 #[cfg(feature = "rows")]
-pub use rows::gather;
+pub use rows::{
+    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward,
+};

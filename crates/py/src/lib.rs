@@ -9,6 +9,8 @@ mod error;
 mod info;
 mod library;
 
+#[cfg(feature = "emd")]
+mod emd;
 #[cfg(feature = "matcher")]
 mod matcher;
 #[cfg(feature = "fps")]
@@ -19,12 +21,16 @@ mod raster;
 mod neighbors;
 #[cfg(feature = "rows")]
 mod rows;
+#[cfg(feature = "sparse")]
+mod sparse;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     info::register(module)?;
+    #[cfg(feature = "emd")]
+    emd::register(module)?;
     #[cfg(feature = "fps")]
     fps::register(module)?;
     #[cfg(feature = "matcher")]
@@ -35,5 +41,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     neighbors::register(module)?;
     #[cfg(feature = "rows")]
     rows::register(module)?;
+    #[cfg(feature = "sparse")]
+    sparse::register(module)?;
     Ok(())
 }

@@ -3,6 +3,13 @@
 Every operation takes NumPy arrays, PyTorch tensors, CuPy arrays or lists, runs on their device, and answers in kind.
 """
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from . import sparse as sparse
+from ._emd import Matching as Matching
+from ._emd import emd as emd
+from ._emd import emd_matrix as emd_matrix
 from ._fps import fps as fps
 from ._info import Info as Info
 from ._info import info as info
@@ -19,4 +26,18 @@ from ._raster import coco_masks as coco_masks
 from ._raster import polygon_dice as polygon_dice
 from ._raster import rasterize as rasterize
 from ._raster import rasterize_backward as rasterize_backward
+from ._rows import InvertedIndex as InvertedIndex
 from ._rows import gather as gather
+from ._rows import invert_indices as invert_indices
+from ._rows import scatter_add as scatter_add
+from ._rows import scatter_reduce as scatter_reduce
+
+if _TYPE_CHECKING:
+    from . import nn as nn
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use the submodules that need PyTorch or are seldom wanted."""
+        if name in ("compat", "nn", "plot"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,15 @@ __version__: str
 def info() -> dict[str, Any]: ...
 def set_threads(count: int) -> None: ...
 def gather(features: Array, indices: Array) -> Array: ...
+def scatter_add(rows: Array, indices: Array, size: int, unique: bool) -> Array: ...
+def scatter_add_into(
+    out: Array, rows: Array, indices: Array, unique: bool, targets: Array, positions: Array, starts: Array
+) -> None: ...
+def invert_indices(indices: Array, size: int) -> tuple[Array, Array, Array]: ...
+def scatter_reduce(
+    rows: Array, indices: Array, targets: Array, positions: Array, starts: Array, size: int, reduce: str
+) -> tuple[Array, Array]: ...
+def scatter_reduce_backward(gradient: Array, indices: Array, trace: Array, reduce: str) -> Array: ...
 def fps(
     points: Array,
     k: list[int] | None,
@@ -37,3 +46,42 @@ def chamfer(x: Array, y: Array, squared: bool, *tables: Array | None) -> tuple[A
 def chamfer_backward(
     x: Array, y: Array, x_nearest: Array, y_nearest: Array, gradient: Array, squared: bool, *tables: Array | None
 ) -> tuple[Array, Array]: ...
+def emd(
+    x: Array, y: Array, x_lengths: Array | None, y_lengths: Array | None, tolerance: float, squared: bool
+) -> tuple[Array, Array, Array, Array, Array]: ...
+def emd_backward(
+    x: Array,
+    y: Array,
+    x_lengths: Array | None,
+    y_lengths: Array | None,
+    assignment: Array,
+    cost_gradient: Array | None,
+    distances_gradient: Array | None,
+    squared: bool,
+) -> tuple[Array, Array]: ...
+def emd_matrix(
+    a: Array, b: Array, a_lengths: Array | None, b_lengths: Array | None, tolerance: float, squared: bool
+) -> Array: ...
+def sparse_rulebook(
+    coords: Array,
+    spatial_shape: tuple[int, ...],
+    kernel_size: tuple[int, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    output_padding: tuple[int, ...],
+    submanifold: bool,
+    transposed: bool,
+) -> list[Array]: ...
+def sparse_conv(
+    features: Array | None,
+    weight: Array | None,
+    gradient: Array | None,
+    bias: Array | None,
+    forward: Array,
+    backward: Array | None,
+    kernel_size: tuple[int, ...],
+    in_rows: int,
+    out_rows: int,
+    allow_tf32: bool,
+) -> Array: ...

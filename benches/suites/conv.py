@@ -1,0 +1,157 @@
+"""Sparse convolution: a 3×3×3 submanifold layer on four voxelised sweeps, and its rulebook."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import polykern as pk
+from harness import Bench
+
+CHANNELS = (16, 32, 64, 128)
+
+
+class PerOffset:
+    """The scheme of spconv 1.x: gather, `torch.mm` and scatter-add for each offset, and no gather for the centre."""
+
+    def __init__(self, bench: Bench, rules: Any) -> None:
+        self.upstream = bench.upstream
+        self.name = "gather, mm, scatter: " + ("upstream" if self.upstream else "PyTorch")
+        self.centre = rules.neighbors.shape[1] // 2
+        self.pairs = []
+        for offset, column in enumerate(rules.neighbors.T):
+            outputs = (column >= 0).nonzero()[:, 0]
+            if self.upstream:
+                # Its launcher takes whole blocks of 64. Dropping the rest favours the baseline.
+                outputs = outputs[: len(outputs) // 64 * 64].int()
+            if offset != self.centre and len(outputs):
+                self.pairs.append((offset, column[outputs].to(outputs.dtype), outputs))
+
+    def gather(self, rows: Tensor, indices: Tensor) -> Tensor:
+        return self.upstream.gather(rows, indices) if self.upstream else rows.index_select(0, indices)
+
+    def scatter(self, out: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
+        return self.upstream.scatter_add_(out, rows, indices) if self.upstream else out.index_add_(0, indices, rows)
+
+    def forward(self, features: Tensor, matrices: list[Tensor]) -> Tensor:
+        out = features @ matrices[self.centre]
+        for offset, inputs, outputs in self.pairs:
+            self.scatter(out, self.gather(features, inputs) @ matrices[offset], outputs)
+        return out
+
+    def backward(self, features: Tensor, matrices: list[Tensor], gradient: Tensor) -> tuple[Tensor, list[Tensor]]:
+        of_features, of_matrices = gradient @ matrices[self.centre].T, [features.T @ gradient]
+        for offset, inputs, outputs in self.pairs:
+            picked = self.gather(gradient, outputs)
+            of_matrices.append(self.gather(features, inputs).T @ picked)
+            self.scatter(of_features, picked @ matrices[offset].T, inputs)
+        return of_features, of_matrices
+
+
+def neighbors_by_search(coords: Tensor, shape: list[int]) -> Tensor:
+    """The 3×3×3 table from a sorted list of cells."""
+    strides = coords.new_tensor([*shape, 1], dtype=torch.int64).add(2).flip(0).cumprod(0).flip(0) // 3
+    cells = (coords * strides).sum(1)
+    offsets = (torch.cartesian_prod(*[torch.arange(-1, 2)] * 3).to(coords.device) * strides[1:]).sum(1)
+    (ordered, rows), wanted = cells.sort(), cells[:, None] + offsets
+    at = torch.searchsorted(ordered, wanted).clamp(max=len(cells) - 1)
+    return torch.where(ordered[at] == wanted, rows[at], -1).int()
+
+
+def expected(features: Tensor, weight: Tensor, gradient: Tensor, neighbors: Tensor) -> list[Tensor]:
+    """The result and both gradients, in float32."""
+    features, matrices, gradient = features.detach().float(), weight.detach().float().flatten(1, 3), gradient.float()
+    out, of_features, of_weight = torch.zeros_like(gradient), torch.zeros_like(features), torch.zeros_like(matrices)
+    for offset, column in enumerate(neighbors.T):
+        outputs = (column >= 0).nonzero()[:, 0]
+        inputs = column[outputs].long()
+        out[outputs] += features[inputs] @ matrices[:, offset].T
+        of_features[inputs] += gradient[outputs] @ matrices[:, offset]
+        of_weight[:, offset] = gradient[outputs].T @ features[inputs]
+    return [out, of_features, of_weight.view_as(weight)]
+
+
+def agrees(found: Tensor, exact: Tensor) -> bool:
+    return bool((found.float() - exact).norm() < 1e-3 * exact.norm())
+
+
+def find_spconv() -> Any:
+    try:
+        return importlib.import_module("spconv.pytorch")
+    except ImportError:
+        print("spconv is not installed, so its rows are left out")
+        return None
+
+
+def time_rulebook(bench: Bench, coords: Tensor, shape: list[int], spconv: Any) -> None:
+    def build() -> Any:
+        return pk.sparse.rulebook(coords, shape, 3, submanifold=True)
+
+    ours, correct = bench.time(build), torch.equal(build().neighbors, neighbors_by_search(coords, shape))
+    theirs = bench.time(lambda: neighbors_by_search(coords, shape))
+    bench.report("conv-rulebook", ours, "sort + searchsorted", theirs, correct=correct)
+    if spconv:
+        sizes = [[3] * 3, [1] * 3, [1] * 3, [1] * 3, [0] * 3]
+        arguments = (coords, int(coords[:, 0].max()) + 1, shape, spconv.ConvAlgo.MaskImplicitGemm, *sizes)
+        scratch = spconv.ops.ThrustSortAllocator(coords.device)
+        theirs = bench.time(lambda: spconv.ops.get_indice_pairs_implicit_gemm(*arguments, subm=True, alloc=scratch))
+        bench.report("conv-rulebook", ours, "spconv", theirs, correct=correct)
+
+
+def time_layer(bench: Bench, coords: Tensor, rules: Any, channels: int, dtype: torch.dtype, spconv: Any) -> None:
+    torch.manual_seed(0)
+    features, gradient = torch.randn(2, len(coords), channels, device=bench.device).to(dtype)
+    weight = (torch.randn(channels, 3, 3, 3, channels, device=bench.device) / (5 * channels) ** 0.5).to(dtype)
+    matrices = [matrix.T.contiguous() for matrix in weight.flatten(1, 3).unbind(1)]
+    leaves = features.detach().requires_grad_(), weight.detach().requires_grad_()
+
+    def forward() -> Tensor:
+        return pk.sparse.conv(features, weight, rules)
+
+    def both() -> tuple[Tensor, ...]:
+        return torch.autograd.grad(pk.sparse.conv(*leaves, rules), leaves, gradient)
+
+    scheme = PerOffset(bench, rules)
+    baselines = {
+        scheme.name: (
+            lambda: scheme.forward(features, matrices),
+            lambda: (scheme.forward(features, matrices), scheme.backward(features, matrices, gradient)),
+        )
+    }
+    if spconv:
+        layer = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key="shared").to(features)
+        first = spconv.SparseConvTensor(leaves[0], coords, rules.in_shape, int(coords[:, 0].max()) + 1)
+        with_rulebook = layer(first).replace_feature(leaves[0])
+        baselines["spconv"] = (
+            torch.no_grad()(lambda: layer(with_rulebook)),
+            lambda: torch.autograd.grad(layer(with_rulebook).features, (leaves[0], layer.weight), gradient),
+        )
+    checks = list(map(agrees, [forward(), *both()], expected(features, weight, gradient, rules.neighbors)))
+    for part, (name, call, correct) in enumerate([("forward", forward, checks[0]), ("+ backward", both, all(checks))]):
+        ours = bench.time(call)
+        for baseline, calls in baselines.items():
+            bench.report(f"conv-{channels} {name}", ours, baseline, bench.time(calls[part]), correct=correct)
+
+
+def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:
+    widths = [channels for channels in CHANNELS if bench.wants(f"conv-{channels}")]
+    if not widths and not bench.wants("conv-rulebook"):
+        return
+    coords, shape = bench.workloads.voxels()
+    coords, spconv = bench.tensor(coords), find_spconv() if with_spconv else None
+    if bench.wants("conv-rulebook"):
+        time_rulebook(bench, coords, shape, spconv)
+    rules = pk.sparse.rulebook(coords, shape, 3, submanifold=True)
+    for channels in widths:
+        time_layer(bench, coords, rules, channels, dtype, spconv)
+
+
+def on_gpu(bench: Bench) -> None:
+    run(bench, torch.float16, with_spconv=True)
+
+
+def on_cpu(bench: Bench) -> None:
+    run(bench, torch.float32, with_spconv=False)

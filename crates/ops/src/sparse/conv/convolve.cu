@@ -1,0 +1,213 @@
+// A sparse convolution as one matrix product for each block of output rows, with no scatter.
+//
+// A block owns a few tiles of outputs and COLUMNS of their channels, and keeps the sums in registers.
+// It visits only the offsets that its tiles have. In each step it gathers VECTORS vectors of every
+// neighbour and of the offset's matrix into shared memory, DEPTH - 1 steps ahead of their use. A warp
+// owns two bands of 16 rows. Every sum runs over offsets and channels in order, so results repeat.
+//
+// Further macros: Feature, TENSOR_CORES and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
+#include "rows.cuh"
+#include "tiles.cuh"
+#include "warpgroups.cuh"
+
+constexpr u32 WARPS = 4, BANDS = 2;
+constexpr u32 THREADS = WARP * WARPS;
+constexpr u32 ROWS = 16 * BANDS * WARPS;
+constexpr u32 TILES = ROWS / TILE_ROWS;
+// Strips of 8 columns. A lane holds two columns of each, in two rows of each band.
+constexpr u32 STRIPS = COLUMNS / 8;
+// The rows that the block's threads copy at once.
+constexpr u32 SWEEP = THREADS / VECTORS;
+// The neighbouring channels that a lane stores at once.
+constexpr u32 RUN = VECTOR_VALUES < 2 * STRIPS ? VECTOR_VALUES : 2 * STRIPS;
+
+using Sums = Sum<Feature>[BANDS][STRIPS][4];
+
+struct Stage {
+  Vector rows[ROWS * VECTORS], weights[COLUMNS * VECTORS];
+};
+
+// Spreads the same vector of eight successive rows over all banks.
+__device__ inline u32 swizzled(u32 row, u32 vector) { return row * VECTORS + (vector ^ row * VECTORS / 8 % VECTORS); }
+
+// The channel behind a lane's `place`th column. The weights are permuted so that these form runs.
+__device__ inline u32 column_of(u32 quad_lane, u32 place) { return (place / RUN * 4 + quad_lane) * RUN + place % RUN; }
+
+// A warp that multiplies by itself owns one tile, so that it can skip the offsets that its tile lacks.
+__device__ inline u32 first_row_of(u32 band) { return 16 * (WARPGROUP ? band * WARPS + warp_index() : warp_index() * BANDS + band); }
+
+#if WARPGROUP
+__device__ inline void multiply(Sums& sums, const Stage& stage) {
+  open_products();
+#pragma unroll
+  for (u32 vector = 0; vector < VECTORS; vector += 2) {
+#pragma unroll
+    for (u32 band = 0; band < BANDS; band++) {
+      const Vector* const rows = stage.rows + 64 * band * VECTORS;
+      start_product<0>(sums[band], describe(rows + vector, 16 * VECTORS), describe(stage.weights + vector, 16 * VECTORS));
+    }
+  }
+  close_products();
+}
+#elif TENSOR_CORES
+__device__ inline void multiply(Sums& sums, const Stage& stage) {
+  const u32 lane = lane_index();
+#pragma unroll
+  for (u32 vector = 0; vector < VECTORS; vector += 2) {
+    u32 rows[BANDS][4], weights[4];
+#pragma unroll
+    for (u32 band = 0; band < BANDS; band++) {
+      load_fragments(rows[band], stage.rows + first_row_of(band) * VECTORS + swizzled(lane % 16, vector + lane / 16));
+      round_factors(Feature{}, rows[band]);
+    }
+#pragma unroll
+    for (u32 strip = 0; strip < STRIPS; strip += 2) {
+      const u32 at = swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2);
+      load_fragments(weights, stage.weights + 8 * strip * VECTORS + at);
+      round_factors(Feature{}, weights);
+#pragma unroll
+      for (u32 band = 0; band < BANDS; band++) {
+        multiply_fragments(Feature{}, sums[band][strip], rows[band], weights[0], weights[1]);
+        multiply_fragments(Feature{}, sums[band][strip + 1], rows[band], weights[2], weights[3]);
+      }
+    }
+  }
+}
+#else
+__device__ inline void multiply(Sums& sums, const Stage& stage) {
+  const u32 quad = lane_index() / 4, quad_lane = lane_index() % 4;
+#pragma unroll 1
+  for (u32 vector = 0; vector < VECTORS; vector++) {
+    Vector rows[2 * BANDS];
+#pragma unroll
+    for (u32 row = 0; row < 2 * BANDS; row++) {
+      rows[row] = stage.rows[(first_row_of(0) + 8 * row) * VECTORS + swizzled(quad, vector)];
+    }
+#pragma unroll
+    for (u32 place = 0; place < 2 * STRIPS; place++) {
+      const Vector weights = stage.weights[place / 2 * 8 * VECTORS + swizzled(2 * quad_lane + place % 2, vector)];
+#pragma unroll
+      for (u32 i = 0; i < VECTOR_VALUES; i++) {
+#pragma unroll
+        for (u32 row = 0; row < 2 * BANDS; row++) {
+          auto& sum = sums[row / 2][place / 2][row % 2 * 2 + place % 2];
+          sum = fma(widen(rows[row].values[i]), widen(weights.values[i]), sum);
+        }
+      }
+    }
+  }
+}
+#endif
+
+// Adds the products of the 32 offsets that one word of the masks describes.
+__device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles tiles, u32 first_tile, u32 first_column, u32 word) {
+  Stage* const stages = stage_memory<Stage>();
+  u32* const sources = (u32*)(stages + DEPTH);
+  auto tile_of = [&](u32 row) { return min(first_tile + row / TILE_ROWS, tiles.count - 1); };
+
+  const u32 valid = ~0u >> (32 - min(tiles.offsets - 32 * word, 32u));
+  const u32 tile_mask = tiles.masks(word)[tile_of(lane_index() % TILES * TILE_ROWS)] & valid;
+  const u32 warp_mask = __shfl_sync(ALL_LANES, tile_mask, first_row_of(0) / TILE_ROWS);
+  const u32 block_mask = warp_or(tile_mask);
+  if (word > 0) __syncthreads();
+#pragma unroll
+  for (u32 first = 0; first < 32 * ROWS; first += 4 * THREADS) {
+    const u32 at = first + 4 * threadIdx.x, bit = at / ROWS, row = at % ROWS;
+    if (block_mask >> bit & 1) start_copy(sources + at, tiles.sources(tile_of(row), 32 * word + bit) + row % TILE_ROWS);
+  }
+  close_copy_group();
+  await_copy_groups<0>();
+  __syncthreads();
+
+  const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS;
+  const u32 chunks = (features.vectors + VECTORS - 1) / VECTORS;
+  u32 pending = chunks ? block_mask : 0, chunk = 0, wanted_stages = 0;
+  auto fetch = [&](u32 stage) {
+    if (pending) {
+      const u32 bit = __ffs(pending) - 1, vector = chunk * VECTORS + own_vector;
+      const bool inside = vector < features.vectors;
+      wanted_stages = wanted_stages & ~(1u << stage) | (warp_mask >> bit & 1) << stage;
+      u32 rows[ROWS / SWEEP];
+#pragma unroll
+      for (u32 i = 0; i < ROWS / SWEEP; i++) rows[i] = sources[bit * ROWS + i * SWEEP + own_row];
+      const u32 place = swizzled(own_row, own_vector);
+#pragma unroll
+      for (u32 i = 0; i < ROWS / SWEEP; i++) {
+        start_copy(stages[stage].rows + place + i * THREADS, features.at(rows[i], vector), inside && rows[i] < features.count);
+      }
+#pragma unroll
+      for (u32 i = 0; i * SWEEP < COLUMNS; i++) {
+        const u32 row = i * SWEEP + own_row;
+        const u32 line = (first_column + column_of(row % 8 / 2, row / 8 * 2 + row % 2)) * tiles.offsets + 32 * word + bit;
+        if (COLUMNS % SWEEP == 0 || row < COLUMNS) {
+          start_copy(stages[stage].weights + place + i * THREADS, weight.at(line, vector), inside && line < weight.count);
+        }
+      }
+      if (++chunk == chunks) chunk = 0, pending &= pending - 1;
+    }
+    close_copy_group();
+  };
+
+#pragma unroll 1
+  for (u32 stage = 0; stage < DEPTH - 1; stage++) fetch(stage);
+#pragma unroll 1
+  for (u32 steps = __popc(block_mask) * chunks, stage = 0, freed = DEPTH - 1; steps > 0; steps--) {
+    await_copy_groups<DEPTH - 2>();
+    publish_copies();
+    __syncthreads();
+    // Whichever works in the background starts first.
+    if (WARPGROUP) multiply(sums, stages[stage]);
+    fetch(freed);
+    if (!WARPGROUP && wanted_stages >> stage & 1) multiply(sums, stages[stage]);
+    await_products(sums);
+    freed = stage;
+    stage = stage == DEPTH - 1 ? 0 : stage + 1;
+  }
+}
+
+// `weight` has a row for each column and offset. `bias` may be null.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    convolve(Rows features, Rows weight, const Feature* bias, Tiles tiles, Feature* out, u32 out_rows, u32 columns) {
+  const u32 quad = lane_index() / 4, quad_lane = lane_index() % 4, column_blocks = (columns + COLUMNS - 1) / COLUMNS;
+  const u32 first_column = blockIdx.x % column_blocks * COLUMNS, first_tile = blockIdx.x / column_blocks * TILES;
+  u32 targets[2 * BANDS];
+#pragma unroll
+  for (u32 i = 0; i < 2 * BANDS; i++) {
+    const u32 row = first_row_of(i / 2) + i % 2 * 8 + quad, tile = first_tile + row / TILE_ROWS;
+    targets[i] = tile < tiles.count ? tiles.targets(tile)[row % TILE_ROWS] : -1;
+  }
+
+  Sums sums = {};
+  if (bias) {
+#pragma unroll
+    for (u32 place = 0; place < 2 * STRIPS; place++) {
+      const auto start = widen(bias[min(first_column + column_of(quad_lane, place), columns - 1)]);
+#pragma unroll
+      for (u32 row = 0; row < 2 * BANDS; row++) sums[row / 2][place / 2][row % 2 * 2 + place % 2] = start;
+    }
+  }
+  for (u32 word = 0; word < tiles.words(); word++) accumulate(sums, features, weight, tiles, first_tile, first_column, word);
+
+#pragma unroll
+  for (u32 row = 0; row < 2 * BANDS; row++) {
+    if (targets[row] >= out_rows) continue;
+#pragma unroll
+    for (u32 first = 0; first < 2 * STRIPS; first += RUN) {
+      struct alignas(RUN * sizeof(Feature)) Run {
+        Feature values[RUN];
+      } run;
+#pragma unroll
+      for (u32 i = 0; i < RUN; i++) run.values[i] = narrow<Feature>(sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2]);
+      const u32 column = first_column + column_of(quad_lane, first);
+      Feature* const to = out + (u64)targets[row] * columns + column;
+      if (columns % RUN == 0) {
+        if (column < columns) *(Run*)to = run;
+      } else {
+#pragma unroll
+        for (u32 i = 0; i < RUN; i++) {
+          if (column + i < columns) to[i] = run.values[i];
+        }
+      }
+    }
+  }
+}

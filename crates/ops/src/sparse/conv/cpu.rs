@@ -1,0 +1,158 @@
+//! Convolution on the CPU. A thread takes a block of table rows and, for each offset, gathers the
+//! rows that have it and multiplies them with `ndarray`'s GEMM. The blocks depend only on the
+//! shapes, so every sum has a fixed order.
+
+use std::borrow::Cow;
+
+use ndarray::linalg::general_mat_mul;
+use ndarray::{Array2, ArrayView2, ArrayViewD, ArrayViewMut2};
+use num_traits::{One, Zero};
+
+use super::Pass;
+use crate::batch::flat;
+use crate::error::ensure;
+use crate::{Feature, Result, cpu};
+
+/// The weight gradient is summed in at most this many parts, which together hold at most `PART_VALUES`.
+const MOST_PARTS: usize = 32;
+const PART_VALUES: usize = 1 << 24;
+
+impl Pass {
+    /// Enough rows to share the cost of a GEMM call, and few enough to stay in the L2 cache.
+    fn block_rows(&self) -> usize {
+        ((1 << 16) / self.channels.max(self.columns).max(1)).clamp(256, 2048)
+    }
+
+    fn nanoseconds(&self) -> usize {
+        (self.targets * self.offsets).saturating_mul(2 + self.channels * self.columns / 128)
+    }
+
+    fn table<'a>(&self, table: &'a ArrayViewD<i32>) -> Result<Cow<'a, [i32]>> {
+        ensure!(table.shape() == [self.targets, self.offsets], "the rulebook has been altered; build it again");
+        flat(table)
+    }
+
+    /// The rows of a block of the table that have an offset, and what each reads there.
+    fn pairs<'a>(&self, table: &[i32], offset: usize, room: &'a mut [[u32; 2]]) -> &'a [[u32; 2]] {
+        let mut count = 0;
+        for (row, target) in table.chunks_exact(self.offsets).zip(0..) {
+            // No branch, as it could not be predicted.
+            room[count] = [target, row[offset] as u32];
+            count += usize::from((row[offset] as usize) < self.sources);
+        }
+        &room[..count]
+    }
+}
+
+fn matrix<S>(values: &[S], rows: usize, width: usize) -> ArrayView2<'_, S> {
+    ArrayView2::from_shape((rows, width), values).expect("there are enough values")
+}
+
+fn matrix_mut<S>(values: &mut [S], rows: usize, width: usize) -> ArrayViewMut2<'_, S> {
+    ArrayViewMut2::from_shape((rows, width), values).expect("there are enough values")
+}
+
+/// One side of each pair, as a matrix of sums' type.
+fn gather<'a, T: Feature>(
+    values: &[T],
+    width: usize,
+    (pairs, side): (&[[u32; 2]], usize),
+    room: &'a mut [T::Sum],
+) -> ArrayView2<'a, T::Sum> {
+    for (to, pair) in room.chunks_exact_mut(width.max(1)).zip(pairs) {
+        let row = &values[pair[side] as usize * width..][..width];
+        to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
+    }
+    matrix(room, pairs.len(), width)
+}
+
+fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + term);
+}
+
+/// The weight as `[offsets, channels, columns]`, in the table's order of offsets.
+fn matrices<T: Feature>(pass: Pass, weight: &[T]) -> Result<Vec<T::Sum>> {
+    let Pass { offsets, channels, columns, .. } = pass;
+    let mut arranged = cpu::zeros(&[offsets, channels, columns])?;
+    let (outer_stride, inner_stride, inner) =
+        if pass.transposed { (columns, 1, columns) } else { (1, columns, channels) };
+    for (at, line) in weight.chunks_exact(inner.max(1)).enumerate() {
+        let offset = if pass.mirrored { offsets - 1 - at % offsets } else { at % offsets };
+        let first = offset * channels * columns + at / offsets * outer_stride;
+        arranged[first..].iter_mut().step_by(inner_stride).zip(line).for_each(|(to, value)| *to = value.widen());
+    }
+    Ok(arranged)
+}
+
+pub(super) fn convolve<T: Feature>(
+    pass: Pass,
+    table: &ArrayViewD<i32>,
+    features: &ArrayViewD<T>,
+    weight: &ArrayViewD<T>,
+    bias: Option<&ArrayViewD<T>>,
+) -> Result<Array2<T>> {
+    let Pass { targets, offsets, channels, columns, .. } = pass;
+    let (table, features, weight) = (pass.table(table)?, flat(features)?, matrices(pass, &flat(weight)?)?);
+    let start: Vec<_> = (0..columns).map(|column| bias.map_or(Zero::zero(), |bias| bias[column].widen())).collect();
+    let mut out = cpu::zeros(&[targets, columns])?;
+    let blocks = out.chunks_mut(pass.block_rows() * columns.max(1)).zip(table.chunks(pass.block_rows() * offsets));
+    cpu::for_each(blocks, pass.nanoseconds(), |(out, table)| {
+        let rows = table.len() / offsets;
+        let (mut sums, mut room) = (start.repeat(rows), vec![[0; 2]; rows]);
+        let (mut inputs, mut products) = (cpu::zeros(&[rows, channels])?, cpu::zeros(&[rows, columns])?);
+        for offset in 0..offsets {
+            let pairs = pass.pairs(table, offset, &mut room);
+            if pairs.is_empty() {
+                continue;
+            }
+            let gathered = gather(&features, channels, (pairs, 1), &mut inputs);
+            let factor = matrix(&weight[offset * channels * columns..], channels, columns);
+            let product = &mut matrix_mut(&mut products, pairs.len(), columns);
+            general_mat_mul(One::one(), &gathered, &factor, Zero::zero(), product);
+            for (pair, product) in pairs.iter().zip(products.chunks_exact(columns)) {
+                add(&mut sums[pair[0] as usize * columns..], product);
+            }
+        }
+        out.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::narrow(sum));
+        Ok(())
+    })?;
+    Ok(Array2::from_shape_vec((targets, columns), out).expect("the result has this shape"))
+}
+
+/// The values of `[columns, offsets, channels]`.
+pub(super) fn weight_gradient<T: Feature>(
+    pass: Pass,
+    table: &ArrayViewD<i32>,
+    features: &ArrayViewD<T>,
+    gradient: &ArrayViewD<T>,
+) -> Result<Vec<T>> {
+    let Pass { targets, offsets, channels, columns, .. } = pass;
+    let (table, features, gradient) = (pass.table(table)?, flat(features)?, flat(gradient)?);
+    let mut out = cpu::zeros(&[columns, offsets, channels])?;
+    if out.is_empty() || targets == 0 {
+        return Ok(out);
+    }
+    let block = pass.block_rows().min(targets);
+    let part = targets.div_ceil((PART_VALUES / out.len()).clamp(2, MOST_PARTS)).next_multiple_of(block);
+    let tasks = table.chunks(part * offsets).zip(gradient.chunks(part * columns));
+    let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| {
+        let (mut sums, mut room) = (cpu::zeros(&[columns, offsets, channels])?, vec![[0; 2]; block]);
+        let (mut inputs, mut outputs) = (cpu::zeros(&[block, channels])?, cpu::zeros(&[block, columns])?);
+        for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * columns)) {
+            let mut all = matrix_mut(&mut sums, columns, offsets * channels);
+            for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
+                let pairs = pass.pairs(table, offset, &mut room);
+                let outputs = gather(gradient, columns, (pairs, 0), &mut outputs);
+                let inputs = gather(&features, channels, (pairs, 1), &mut inputs);
+                general_mat_mul(One::one(), &outputs.t(), &inputs, One::one(), &mut sums);
+            }
+        }
+        Ok(sums)
+    })?;
+    let total = parts.into_iter().reduce(|mut total, part| {
+        add(&mut total, &part);
+        total
+    });
+    out.iter_mut().zip(total.into_iter().flatten()).for_each(|(to, sum)| *to = T::narrow(sum));
+    Ok(out)
+}

@@ -1,0 +1,246 @@
+//! Convolution on a GPU.
+
+use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
+
+use super::plan::{self, Convolve, Means, VECTOR_BYTES, WeightGradient, vectors};
+use super::{Links, Pass};
+use crate::cuda::begin;
+use crate::error::ensure;
+use crate::sparse::rulebook::Side;
+use crate::sparse::rulebook::cuda::Rulebook;
+use crate::sparse::rulebook::tiles::{TILE_ROWS, Tiles};
+use crate::{Feature, Result};
+
+/// How a GPU multiplies.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConvOptions {
+    allow_tf32: bool,
+    /// Set by tests, to run the kernels of other GPUs.
+    pub(super) plan_for: Option<Properties>,
+}
+
+impl ConvOptions {
+    /// Lets tensor cores round `f32` factors to 10 bits of mantissa, from sm_80 on. Sums stay `f32`.
+    pub fn allow_tf32(self, allow_tf32: bool) -> Self {
+        Self { allow_tf32, ..self }
+    }
+}
+
+/// [`conv`](crate::sparse::conv) on a GPU.
+pub fn conv<T: Feature>(
+    stream: &Stream,
+    features: View<T>,
+    weight: View<T>,
+    rules: &Rulebook,
+    bias: Option<View<T>>,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    rules.links().conv(stream, features, weight, bias, options)
+}
+
+/// [`conv_input_gradient`](crate::sparse::conv_input_gradient) on a GPU.
+pub fn conv_input_gradient<T: Feature>(
+    stream: &Stream,
+    gradient: View<T>,
+    weight: View<T>,
+    rules: &Rulebook,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    rules.links().input_gradient(stream, gradient, weight, options)
+}
+
+/// [`conv_weight_gradient`](crate::sparse::conv_weight_gradient) on a GPU.
+pub fn conv_weight_gradient<T: Feature>(
+    stream: &Stream,
+    features: View<T>,
+    gradient: View<T>,
+    rules: &Rulebook,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    rules.links().weight_gradient(stream, features, gradient, options)
+}
+
+impl Rulebook {
+    fn links(&self) -> Links<'_, View<'_, i32>> {
+        fn tiles(side: &Side<DeviceArray<i32>>) -> View<'_, i32> {
+            side.tiles.as_ref().expect("a GPU's rulebook has tiles").view()
+        }
+        Links {
+            forward: tiles(&self.outputs),
+            backward: (!self.is_symmetric()).then(|| tiles(self.inputs())),
+            kernel_size: self.kernel_size(),
+            in_rows: self.readers().shape()[0],
+            out_rows: self.neighbors().shape()[0],
+        }
+    }
+}
+
+impl Links<'_, View<'_, i32>> {
+    /// See [`conv`].
+    pub fn conv<T: Feature>(
+        &self,
+        stream: &Stream,
+        features: View<T>,
+        weight: View<T>,
+        bias: Option<View<T>>,
+        options: &ConvOptions,
+    ) -> Result<DeviceArray<T>> {
+        let pass = self.forward_pass(features.shape(), weight.shape(), bias.map(|bias| bias.shape()))?;
+        let bias = bias.map_or(Ok(Ptr::NULL), |bias| bias.ptr_on(stream, "bias"))?;
+        Run::new(stream, pass, self.forward, options)?.convolve(features.ptr_on(stream, "features")?, weight, bias)
+    }
+
+    /// See [`conv_input_gradient`].
+    pub fn input_gradient<T: Feature>(
+        &self,
+        stream: &Stream,
+        gradient: View<T>,
+        weight: View<T>,
+        options: &ConvOptions,
+    ) -> Result<DeviceArray<T>> {
+        let run =
+            Run::new(stream, self.backward_pass(gradient.shape(), weight.shape())?, *self.backward_table(), options)?;
+        run.convolve(gradient.ptr_on(stream, "gradient")?, weight, Ptr::NULL)
+    }
+
+    /// See [`conv_weight_gradient`].
+    pub fn weight_gradient<T: Feature>(
+        &self,
+        stream: &Stream,
+        features: View<T>,
+        gradient: View<T>,
+        options: &ConvOptions,
+    ) -> Result<DeviceArray<T>> {
+        let run = Run::new(stream, self.weight_pass(features.shape(), gradient.shape())?, self.forward, options)?;
+        let shape = self.weight_shape(run.pass);
+        run.weight_gradient(features.ptr_on(stream, "features")?, gradient.ptr_on(stream, "gradient")?, &shape)
+    }
+}
+
+/// Rows of whole, aligned vectors.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Rows {
+    data: Ptr<u8>,
+    count: u32,
+    vectors: u32,
+}
+
+// SAFETY: its twin in rows.cuh has the same fields.
+unsafe impl Argument for Rows {}
+
+/// A checked pass over a rulebook's tiles.
+struct Run<'a> {
+    stream: &'a Stream,
+    pass: Pass,
+    tiles: Tiles,
+    means: Means,
+}
+
+impl<'a> Run<'a> {
+    fn new(stream: &'a Stream, pass: Pass, tiles: View<i32>, options: &ConvOptions) -> Result<Self> {
+        begin(stream)?;
+        let data = tiles.ptr_on(stream, "rules")?;
+        let intact = tiles.len() == Tiles::length(pass.targets, pass.offsets) && is_aligned(data);
+        ensure!(intact, "the rulebook has been altered, or was built on a CPU; build it again on this device");
+        let means = Means::new(options.plan_for.unwrap_or(stream.properties()), options.allow_tf32);
+        Ok(Self { stream, pass, tiles: Tiles::new(data, pass.targets, pass.offsets), means })
+    }
+
+    /// The strided array that starts at `first`, as rows along its last axis. It is copied, into the
+    /// second result, unless it already has that form.
+    fn rows<T: Feature>(
+        &self,
+        first: Ptr<T>,
+        shape: [usize; 3],
+        strides: [i64; 3],
+    ) -> Result<(Rows, Option<DeviceArray<T>>)> {
+        let (count, vectors) = (shape[0] * shape[1], vectors::<T>(shape[2]));
+        let rows = |data: Ptr<T>| Rows { data: data.cast(), count: count as u32, vectors: vectors as u32 };
+        let width = vectors * VECTOR_BYTES / size_of::<T>();
+        if is_aligned(first) && strides == [shape[1] * width, width, 1].map(|stride| stride as i64) {
+            return Ok((rows(first), None));
+        }
+        let copy = self.stream.empty::<T>(&[count, width])?;
+        let arguments = (first, shape.map(|length| length as u32), strides, rows(copy.ptr()));
+        // SAFETY: the caller's shape and strides describe an array, and a thread writes one vector of the copy.
+        unsafe {
+            self.stream.launch(
+                &plan::repack::<T>(),
+                "repack",
+                Launch::new((count * vectors).div_ceil(128), 128),
+                arguments,
+            )
+        }?;
+        Ok((rows(copy.ptr()), Some(copy)))
+    }
+
+    fn matrix<T: Feature>(&self, first: Ptr<T>, rows: usize, width: usize) -> Result<(Rows, Option<DeviceArray<T>>)> {
+        self.rows(first, [rows, 1, width], [width as i64, width as i64, 1])
+    }
+
+    fn convolve<T: Feature>(&self, features: Ptr<T>, weight: View<T>, bias: Ptr<T>) -> Result<DeviceArray<T>> {
+        let Pass { sources, targets, offsets, channels, columns, transposed, mirrored } = self.pass;
+        let out = self.stream.empty(&[targets, columns])?;
+        let (features, _copy) = self.matrix(features, sources, channels)?;
+        let line = if transposed { columns } else { channels };
+        let (first, step) = if mirrored { ((offsets - 1) * line, -(line as i64)) } else { (0, line as i64) };
+        let strides = if transposed { [1, step, (offsets * line) as i64] } else { [(offsets * line) as i64, step, 1] };
+        let first = weight.ptr_on(self.stream, "weight")?.offset(first);
+        let (weight, _copy) = self.rows(first, [columns, offsets, channels], strides)?;
+
+        let plan = Convolve::new::<T>(self.pass, self.means);
+        let blocks = targets.div_ceil(Convolve::ROWS) * columns.div_ceil(plan.columns);
+        let launch = Launch::new(blocks, Convolve::ROWS).shared(plan.shared(offsets));
+        let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, columns as u32);
+        // SAFETY: the arrays have the pass's shapes, and the kernel checks every row that the tiles name.
+        unsafe { self.stream.launch(&plan.program::<T>(), "convolve", launch, arguments) }?;
+        Ok(out)
+    }
+
+    fn weight_gradient<T: Feature>(
+        &self,
+        features: Ptr<T>,
+        gradient: Ptr<T>,
+        shape: &[usize],
+    ) -> Result<DeviceArray<T>> {
+        let Pass { sources, targets, offsets, channels, columns, .. } = self.pass;
+        if targets * channels * columns == 0 {
+            return Ok(self.stream.zeros(shape)?);
+        }
+        let out = self.stream.empty::<T>(shape)?;
+        let (features, _copy) = self.matrix(features, sources, channels)?;
+        let (gradient, _copy) = self.matrix(gradient, targets, columns)?;
+
+        let plan = WeightGradient::new::<T>(self.pass, self.means);
+        let (program, launch) =
+            (plan.program::<T>(), |grid| Launch::grid(grid, 32 * plan.warps).shared(plan.shared::<T>()));
+        let resident = self.stream.device().kernel(&program, "sum_parts")?.resident_blocks(launch([1; 3]))?;
+        let (down, across) = (columns.div_ceil(plan.block[0]), channels.div_ceil(plan.block[1]));
+        // One wave of blocks, unless that leaves too few to even out the offsets, or too little for each.
+        let wave = resident.min(plan.blocks * self.means.multiprocessors) / (down * across);
+        let parts = wave.max(2 * offsets).min(offsets + targets * offsets / (32 * TILE_ROWS));
+        let size = down * plan.block[0] * across * plan.block[1];
+        let mut layout = Layout::default();
+        let (sums, spans) = (layout.add::<T::Sum>(parts * size), layout.add::<u32>(2 * offsets));
+        let scratch = Scratch::new(self.stream, &layout)?;
+        let (sums, spans) = (scratch.ptr(sums), scratch.ptr(spans));
+        let totals = Launch::grid([size / 128, offsets, 1], 32 * (parts / offsets).clamp(4, 32));
+        // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.
+        unsafe {
+            let arguments = (features, gradient, self.tiles, sums, spans);
+            self.stream.launch(&program, "sum_parts", launch([parts, down, across]), arguments)?;
+            self.stream.launch(
+                &program,
+                "add_parts",
+                totals,
+                (sums, spans, columns as u32, channels as u32, out.ptr()),
+            )?;
+        }
+        Ok(out)
+    }
+}
+
+fn is_aligned<T>(data: Ptr<T>) -> bool {
+    data.address().is_multiple_of(VECTOR_BYTES as u64)
+}

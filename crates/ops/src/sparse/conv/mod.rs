@@ -1,0 +1,220 @@
+//! Convolution over a rulebook, and its two gradients.
+//!
+//! The gradient of the inputs is itself a convolution: over the rulebook's other table, with each
+//! offset's matrix transposed. So there are two algorithms, each with a CPU and a GPU form.
+
+mod cpu;
+pub(super) mod cuda;
+mod plan;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef1, ArrayViewD, Dimension};
+
+use super::Rulebook;
+use super::rulebook::{MOST_OFFSETS, MOST_SITES};
+use crate::error::ensure;
+use crate::{Feature, Result};
+
+const MOST_CHANNELS: usize = 1 << 16;
+
+/// What a convolution needs of a rulebook. `A` views its tables on a CPU and its tiles on a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Links<'a, A> {
+    /// From the outputs to the inputs.
+    pub forward: A,
+    /// From the inputs to the outputs. None if that is `forward` with its offsets reversed.
+    pub backward: Option<A>,
+    /// The kernel's length along each axis.
+    pub kernel_size: &'a [usize],
+    /// The number of inputs.
+    pub in_rows: usize,
+    /// The number of outputs.
+    pub out_rows: usize,
+}
+
+/// One pass over a table: `targets` rows of `columns` values, from `sources` rows of `channels` values.
+#[derive(Clone, Copy, Debug)]
+struct Pass {
+    sources: usize,
+    targets: usize,
+    offsets: usize,
+    channels: usize,
+    columns: usize,
+    /// Whether the weight is `[channels, offsets, columns]`, and not `[columns, offsets, channels]`.
+    transposed: bool,
+    /// Whether the weight's offsets run against the table's.
+    mirrored: bool,
+}
+
+/// The width of an array that has a row for each of a rulebook's inputs or outputs.
+fn width_of(name: &str, shape: &[usize], rows: usize, side: &str) -> Result<usize> {
+    ensure!(
+        shape.len() == 2 && shape[0] == rows,
+        "{name} has shape {shape:?}, but the rulebook has {rows} {side}; give [{rows}, C], or a rulebook for these sites"
+    );
+    Ok(shape[1])
+}
+
+impl<A> Links<'_, A> {
+    fn pass(&self, channels: usize, columns: usize) -> Result<Pass> {
+        let offsets = self.kernel_size.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
+        let possible = (1..=MOST_OFFSETS).contains(&offsets) && self.in_rows.max(self.out_rows) <= MOST_SITES;
+        ensure!(possible, "the rulebook has been altered; build it again");
+        let widest = channels.max(columns);
+        ensure!(widest <= MOST_CHANNELS, "there are {widest} channels; split them into at most {MOST_CHANNELS}");
+        let (sources, targets) = (self.in_rows, self.out_rows);
+        Ok(Pass { sources, targets, offsets, channels, columns, transposed: false, mirrored: false })
+    }
+
+    fn weight_shape(&self, pass: Pass) -> Vec<usize> {
+        [&[pass.columns], self.kernel_size, &[pass.channels]].concat()
+    }
+
+    fn weighted_pass(&self, weight: &[usize]) -> Result<Pass> {
+        match weight {
+            [columns, kernel @ .., channels] if kernel == self.kernel_size => self.pass(*channels, *columns),
+            _ => Err(crate::Error::Value(format!(
+                "weight has shape {weight:?}, but the rulebook is for kernel_size {:?}; \
+                 give [out, *kernel_size, in], or a rulebook for this kernel",
+                self.kernel_size
+            ))),
+        }
+    }
+
+    fn forward_pass(&self, features: &[usize], weight: &[usize], bias: Option<&[usize]>) -> Result<Pass> {
+        let (channels, pass) = (width_of("features", features, self.in_rows, "inputs")?, self.weighted_pass(weight)?);
+        ensure!(
+            channels == pass.channels,
+            "features has {channels} channels, but weight has shape {weight:?}; its last axis must match them"
+        );
+        if let Some(bias) = bias {
+            ensure!(
+                bias == [pass.columns],
+                "bias has shape {bias:?}; give [{}], the first axis of weight",
+                pass.columns
+            );
+        }
+        Ok(pass)
+    }
+
+    fn backward_pass(&self, gradient: &[usize], weight: &[usize]) -> Result<Pass> {
+        let (channels, pass) = (width_of("gradient", gradient, self.out_rows, "outputs")?, self.weighted_pass(weight)?);
+        ensure!(
+            channels == pass.columns,
+            "gradient has {channels} channels, but weight has shape {weight:?}; its first axis must match them"
+        );
+        let (sources, targets, mirrored) = (self.out_rows, self.in_rows, self.backward.is_none());
+        Ok(Pass { sources, targets, channels, columns: pass.channels, transposed: true, mirrored, ..pass })
+    }
+
+    fn weight_pass(&self, features: &[usize], gradient: &[usize]) -> Result<Pass> {
+        let channels = width_of("features", features, self.in_rows, "inputs")?;
+        self.pass(channels, width_of("gradient", gradient, self.out_rows, "outputs")?)
+    }
+
+    fn backward_table(&self) -> &A {
+        self.backward.as_ref().unwrap_or(&self.forward)
+    }
+}
+
+impl Links<'_, ArrayViewD<'_, i32>> {
+    /// See [`conv`].
+    pub fn conv<T: Feature>(
+        &self,
+        features: ArrayViewD<T>,
+        weight: ArrayViewD<T>,
+        bias: Option<ArrayViewD<T>>,
+    ) -> Result<Array2<T>> {
+        let pass = self.forward_pass(features.shape(), weight.shape(), bias.as_ref().map(|bias| bias.shape()))?;
+        cpu::convolve(pass, &self.forward, &features, &weight, bias.as_ref())
+    }
+
+    /// See [`conv_input_gradient`].
+    pub fn input_gradient<T: Feature>(&self, gradient: ArrayViewD<T>, weight: ArrayViewD<T>) -> Result<Array2<T>> {
+        let pass = self.backward_pass(gradient.shape(), weight.shape())?;
+        cpu::convolve(pass, self.backward_table(), &gradient, &weight, None)
+    }
+
+    /// See [`conv_weight_gradient`].
+    pub fn weight_gradient<T: Feature>(&self, features: ArrayViewD<T>, gradient: ArrayViewD<T>) -> Result<ArrayD<T>> {
+        let pass = self.weight_pass(features.shape(), gradient.shape())?;
+        crate::cpu::shaped(&self.weight_shape(pass), cpu::weight_gradient(pass, &self.forward, &features, &gradient)?)
+    }
+}
+
+impl Rulebook {
+    fn links(&self) -> Links<'_, ArrayViewD<'_, i32>> {
+        Links {
+            forward: self.neighbors().into_dyn(),
+            backward: (!self.is_symmetric()).then(|| self.readers().into_dyn()),
+            kernel_size: self.kernel_size(),
+            in_rows: self.readers().nrows(),
+            out_rows: self.neighbors().nrows(),
+        }
+    }
+}
+
+/// Convolves `features`, `[N, in]`, with `weight`, `[out, *kernel_size, in]`: a row for each of
+/// [`Rulebook::out_coords`]. The result equals a dense cross-correlation at those sites.
+///
+/// Half precision is summed in `f32`. The bits are the same on every run and for any thread count.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::sparse::{RulebookOptions, conv, rulebook};
+///
+/// let rules = rulebook(&array![[0, 4], [0, 5]], &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
+/// let (features, weight) = (array![[1.0], [2.0]], array![[[100.0], [10.0], [1.0]]]);
+/// assert_eq!(conv(&features, &weight, &rules, None)?, array![[12.0], [120.0]]);
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn conv<T: Feature, D: Dimension, E: Dimension>(
+    features: &ArrayRef<T, D>,
+    weight: &ArrayRef<T, E>,
+    rules: &Rulebook,
+    bias: Option<&ArrayRef1<T>>,
+) -> Result<Array2<T>> {
+    rules.links().conv(features.view().into_dyn(), weight.view().into_dyn(), bias.map(|bias| bias.view().into_dyn()))
+}
+
+/// The gradient of [`conv`]'s `features`, from the `gradient` of its result.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::sparse::{RulebookOptions, conv_input_gradient, rulebook};
+///
+/// let rules = rulebook(&array![[0, 4], [0, 5]], &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
+/// let (gradient, weight) = (array![[1.0], [0.0]], array![[[100.0], [10.0], [1.0]]]);
+/// assert_eq!(conv_input_gradient(&gradient, &weight, &rules)?, array![[10.0], [1.0]]);
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn conv_input_gradient<T: Feature, D: Dimension, E: Dimension>(
+    gradient: &ArrayRef<T, D>,
+    weight: &ArrayRef<T, E>,
+    rules: &Rulebook,
+) -> Result<Array2<T>> {
+    rules.links().input_gradient(gradient.view().into_dyn(), weight.view().into_dyn())
+}
+
+/// The gradient of [`conv`]'s `weight`, from the `gradient` of its result. That of its bias is the
+/// sum of the gradient's rows.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::sparse::{RulebookOptions, conv_weight_gradient, rulebook};
+///
+/// let rules = rulebook(&array![[0, 4], [0, 5]], &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
+/// let (features, gradient) = (array![[1.0], [2.0]], array![[1.0], [0.0]]);
+/// assert_eq!(conv_weight_gradient(&features, &gradient, &rules)?, array![[[0.0], [1.0], [2.0]]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn conv_weight_gradient<T: Feature, D: Dimension, E: Dimension>(
+    features: &ArrayRef<T, D>,
+    gradient: &ArrayRef<T, E>,
+    rules: &Rulebook,
+) -> Result<ArrayD<T>> {
+    rules.links().weight_gradient(features.view().into_dyn(), gradient.view().into_dyn())
+}

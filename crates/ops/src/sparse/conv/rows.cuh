@@ -1,0 +1,17 @@
+// Features as the convolution kernels read them: rows of whole, aligned 16-byte vectors.
+#pragma once
+#include "common.cuh"
+
+constexpr u32 VECTOR_VALUES = 16 / sizeof(Feature);
+
+struct alignas(16) Vector {
+  Feature values[VECTOR_VALUES];
+};
+
+// Its twin is in cuda.rs.
+struct Rows {
+  Vector* data;
+  u32 count, vectors;
+
+  __device__ Vector* at(u32 row, u32 vector) const { return data + vector + (u64)row * vectors; }
+};

@@ -1,0 +1,187 @@
+use ndarray::{Array2, array};
+use rand::Rng;
+use rand::seq::SliceRandom;
+
+use super::reference::Case;
+use super::*;
+use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
+
+impl Case {
+    /// Any kind of convolution, on up to `most` sites of two batch items.
+    pub fn random(seed: u64, most: usize) -> Self {
+        let rng = &mut rng(seed);
+        let (dims, submanifold, transposed) = (3 - (seed / 3 % 3) as usize, seed % 3 == 0, seed % 3 == 2);
+        let mut draw = |range: std::ops::Range<usize>| (0..dims).map(|_| rng.random_range(range.clone())).collect();
+        let mut case = Self {
+            coords: Array2::zeros((0, 1 + dims)),
+            shape: draw(1..[80, 16, 7][dims - 1]),
+            kernel_size: draw(1..[40, 8, 5][dims - 1]),
+            stride: draw(1..if submanifold { 2 } else { 4 }),
+            padding: draw(0..3),
+            dilation: draw(1..3),
+            output_padding: draw(0..1 + usize::from(transposed)),
+            submanifold,
+            transposed,
+        };
+        if submanifold {
+            case.padding = (0..dims).map(|axis| case.dilation[axis] * (case.kernel_size[axis] - 1) / 2).collect();
+        }
+        let mut cells: Vec<_> = ndarray::indices([&[2], &case.shape[..]].concat()).into_iter().collect();
+        cells.shuffle(rng);
+        cells.truncate(rng.random_range(0..=most));
+        case.coords = Array2::from_shape_fn((cells.len(), 1 + dims), |(row, axis)| cells[row][axis] as i32);
+        if case.out_shape().contains(&0) { Self::random(seed + 9000, most) } else { case }
+    }
+
+    pub fn options(&self) -> RulebookOptions {
+        let options = RulebookOptions::new(&self.kernel_size).stride(&self.stride).padding(&self.padding);
+        let options = options.dilation(&self.dilation).output_padding(&self.output_padding);
+        options.submanifold(self.submanifold).transposed(self.transposed)
+    }
+}
+
+/// `rows` distinct sites of one item, on a rough surface in a grid of `[8, side, side]`.
+pub fn surface(rows: usize, side: usize) -> Array2<i32> {
+    let rng = &mut rng(1);
+    let mut cells: Vec<i32> = (0..(side * side) as i32).collect();
+    cells.shuffle(rng);
+    let site =
+        |cell: &i32| [0, cell / 97 % 6 + i32::from(rng.random_bool(0.1)), cell / side as i32, cell % side as i32];
+    cells[..rows].iter().map(site).collect::<Vec<_>>().into()
+}
+
+pub fn submanifold(kernel_size: usize) -> RulebookOptions {
+    RulebookOptions::new(&[kernel_size]).submanifold(true)
+}
+
+#[test]
+fn rulebooks_follow_the_definition() {
+    for seed in 0..cases(150) {
+        let case = Case::random(seed, 60);
+        let (rules, (coords, neighbors)) =
+            (rulebook(&case.coords, &case.shape, &case.options()).unwrap(), case.outputs());
+        assert_eq!((rules.out_coords(), rules.neighbors()), (coords.view(), neighbors.view()), "{case:?}");
+        assert_eq!((rules.in_coords(), rules.out_shape()), (case.coords.view(), &case.out_shape()[..]));
+        let mut readers = Array2::from_elem(rules.readers().dim(), -1);
+        for ((output, offset), &input) in neighbors.indexed_iter().filter(|entry| *entry.1 >= 0) {
+            let column = if rules.is_symmetric() { neighbors.ncols() - 1 - offset } else { offset };
+            readers[[input as usize, column]] = output as i32;
+        }
+        assert_eq!(rules.readers(), readers, "{case:?}");
+    }
+}
+
+/// Sites in grids of more than 2³² cells, with their options and outputs.
+fn huge_grids() -> [(Array2<i64>, [usize; 3], RulebookOptions, Array2<i32>); 3] {
+    let (edge, doubling) = (i32::MAX - 4, RulebookOptions::new(&[2]).stride(&[2]));
+    let eight =
+        Array2::from_shape_fn((8, 4), |(row, axis)| if axis == 0 { 0 } else { 2 + (row as i32 >> (3 - axis) & 1) });
+    let corner = array![[i32::MAX, edge - 1, edge - 1, edge - 1]];
+    [
+        (array![[0, 1, 1, 1]], [1324; 3], doubling.clone().transposed(true), eight),
+        (
+            array![[90, 999_999, 3, 1], [2, 0, 0, 7]],
+            [1_000_000; 3],
+            doubling,
+            array![[2, 0, 0, 3], [90, 499_999, 1, 0]],
+        ),
+        (corner.mapv(i64::from), [edge as usize; 3], submanifold(3), corner),
+    ]
+}
+
+#[test]
+fn huge_grids_do_not_overflow() {
+    for (coords, shape, options, outputs) in huge_grids() {
+        assert_eq!(rulebook(&coords, &shape, &options).unwrap().out_coords(), outputs);
+    }
+}
+
+fn bad_sites() -> [(Array2<i64>, &'static str); 5] {
+    [
+        (array![[0, 1, 2], [1, 1, 2], [0, 1, 2]], "row 2 is [0, 1, 2], a repeat of row 0"),
+        (array![[0, 1, 2], [0, -1, 2]], "row 1 is [0, -1, 2], outside spatial_shape [4, 5]"),
+        (array![[0, 3, 5]], "row 0 is [0, 3, 5], outside"),
+        (array![[0, 1 << 32, 0]], "row 0 is [0, 4294967296, 0], outside"),
+        (array![[0, 0, 0], [-1, 0, 0]], "row 1 is [-1, 0, 0]; its batch index"),
+    ]
+}
+
+#[test]
+fn bad_input_is_named() {
+    for (coords, phrase) in bad_sites() {
+        assert_error(rulebook(&coords, &[4, 5], &submanifold(3)), &[phrase]);
+    }
+    let (coords, plain) = (array![[0, 1, 2]], || RulebookOptions::new(&[3]));
+    for (options, phrase) in [
+        (RulebookOptions::new(&[0]), "kernel_size is [0]"),
+        (RulebookOptions::new(&[3, 3, 3]), "give one value, or 2"),
+        (RulebookOptions::new(&[100]), "at most 4096 taps"),
+        (RulebookOptions::new(&[5]), "no output along axis 0"),
+        (plain().stride(&[0]), "stride is [0]"),
+        (plain().dilation(&[usize::MAX]), "dilation is"),
+        (plain().padding(&[1 << 30]), "use a smaller grid"),
+        (plain().stride(&[1 << 30]).transposed(true), "use a smaller grid"),
+        (plain().output_padding(&[1]), "set transposed"),
+        (submanifold(3).stride(&[2]), "needs 1"),
+        (submanifold(3).padding(&[2]), "centres its kernel with [1, 1]"),
+        (submanifold(3).transposed(true), "choose one"),
+    ] {
+        assert_error(rulebook(&coords, &[4, 5], &options), &[phrase]);
+    }
+    assert_error(rulebook(&coords, &[4, 5, 6], &plain()), &["coords has shape [1, 3]", "[N, 4]"]);
+    assert_error(rulebook(&coords, &[], &plain()), &["spatial_shape is []"]);
+    assert_error(rulebook(&array![[0, 0, 0, 0]], &[1 << 30; 3], &plain()), &["2^64 cells"]);
+    assert_error(rulebook(&coords, &[4, 5], &submanifold(3)).unwrap().inverse(), &["submanifold"]);
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| {
+        vec![cuda::program::<i32>(3), cuda::program::<i64>(2), cuda::program::<i32>(1), tiles::program()]
+    });
+}
+
+#[track_caller]
+fn assert_gpu_agrees<I: Index>(coords: &Array2<I>, shape: &[usize], options: &RulebookOptions) {
+    let stream = stream();
+    let expected = rulebook(coords, shape, options).unwrap();
+    let found = cuda::rulebook(&stream, stream.upload(coords).unwrap().view(), shape, options).unwrap();
+    for (found, expected) in [
+        (found.in_coords(), expected.in_coords()),
+        (found.out_coords(), expected.out_coords()),
+        (found.neighbors(), expected.neighbors()),
+        (found.readers(), expected.readers()),
+    ] {
+        assert_eq!(found.to_host().unwrap(), expected.into_dyn(), "{shape:?}, {options:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_rulebooks_equal_the_cpus() {
+    for case in (0..cases(18)).map(|seed| Case::random(seed, 100)) {
+        assert_gpu_agrees(&case.coords, &case.shape, &case.options());
+    }
+    for (coords, shape, options, _) in huge_grids() {
+        assert_gpu_agrees(&coords, &shape, &options);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_rulebooks_equal_the_cpus() {
+    for options in [submanifold(3), RulebookOptions::new(&[3]).stride(&[2]).padding(&[1])] {
+        assert_gpu_agrees(&surface(150_000, 500), &[8, 500, 500], &options);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_names_bad_sites() {
+    let stream = stream();
+    for (coords, phrase) in bad_sites() {
+        for options in [submanifold(3), RulebookOptions::new(&[2])] {
+            assert_error(cuda::rulebook(&stream, stream.upload(&coords).unwrap().view(), &[4, 5], &options), &[phrase]);
+        }
+    }
+}

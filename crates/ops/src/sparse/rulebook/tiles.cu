@@ -1,0 +1,54 @@
+// Rearranges a neighbour table as tiles.cuh describes. Every entry has one writer.
+#include "tiles.cuh"
+
+constexpr int CUT_WARPS = 4;
+
+// A warp transposes the 32 table rows of one tile, 32 offsets at a time, and notes which offsets occur.
+extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS) cut_tiles(const int* __restrict__ table, const int* __restrict__ order,
+                                                                       int rows, Tiles tiles) {
+  __shared__ int squares[CUT_WARPS][TILE_ROWS][33];
+  const int lane = threadIdx.x % 32, tile = blockIdx.x * CUT_WARPS + threadIdx.x / 32;
+  if (tile >= tiles.count) return;
+  auto& square = squares[threadIdx.x / 32];
+  const int target = tile * TILE_ROWS + lane < rows ? order[tile * TILE_ROWS + lane] : -1;
+  tiles.targets(tile)[lane] = target;
+  for (int first = 0; first < tiles.offsets; first += 32) {
+    int sources[TILE_ROWS], common = -1;
+#pragma unroll
+    for (int place = 0; place < TILE_ROWS; place++) {
+      const int row = __shfl_sync(ALL_LANES, target, place);
+      sources[place] = row >= 0 && first + lane < tiles.offsets ? table[(i64)row * tiles.offsets + first + lane] : -1;
+    }
+#pragma unroll
+    for (int place = 0; place < TILE_ROWS; place++) common &= square[place][lane] = sources[place];
+    const u32 mask = __ballot_sync(ALL_LANES, common >= 0);
+    if (lane == 0) tiles.masks(first / 32)[tile] = mask;
+    __syncwarp();
+    for (int bit = 0; bit < min(32u, tiles.offsets - first); bit++) tiles.sources(tile, first + bit)[lane] = square[lane][bit];
+    __syncwarp();
+  }
+}
+
+// A block of 32 warps lists the tiles that have one offset. A warp counts a run of tiles, then lists it.
+extern "C" __global__ void __launch_bounds__(1024) list_tiles(Tiles tiles) {
+  __shared__ int counts[32];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, offset = blockIdx.x;
+  const int run = (tiles.count + 1023) / 1024 * 32, begin = warp * run;
+  const u32* const masks = tiles.masks(offset / 32);
+  auto has = [&](int tile) { return tile < tiles.count ? masks[tile] >> offset % 32 & 1 : 0; };
+  int count = 0;
+#pragma unroll 8
+  for (int tile = begin + lane; tile < begin + run; tile += 32) count += has(tile);
+  count = warp_sum(count);
+  if (lane == 0) counts[warp] = count;
+  __syncthreads();
+  const int length = warp_sum(counts[lane]);
+  int next = warp_sum(lane < warp ? counts[lane] : 0);
+  for (int tile = begin + lane; tile < begin + run; tile += 32) {
+    const u32 present = __ballot_sync(ALL_LANES, has(tile));
+    if (present >> lane & 1) tiles.list(offset)[next + __popc(present & lanes_below())] = tile;
+    if (tile >= length && tile < tiles.count) tiles.list(offset)[tile] = -1;
+    next += __popc(present);
+  }
+  if (threadIdx.x == 0) tiles.list_lengths()[offset] = length;
+}

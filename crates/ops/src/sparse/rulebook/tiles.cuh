@@ -1,0 +1,31 @@
+// A neighbour table rearranged for the convolution kernels. Its rows are sorted by which offsets they
+// have and cut into tiles of 32, so that a tile lacks most offsets altogether.
+#pragma once
+#include "common.cuh"
+
+constexpr u32 TILE_ROWS = 32;
+
+// One array in four parts. Its twin is `Tiles` in tiles.rs.
+struct Tiles {
+  u32* data;
+  u32 count, offsets;
+
+  __device__ u32 words() const { return (offsets + 31) / 32; }
+  // The table rows that make up a tile, -1 past the table's end.
+  __device__ u32* targets(u32 tile) const { return data + (u64)tile * (offsets + 1) * TILE_ROWS; }
+  // What each of them reads at an offset, or -1.
+  __device__ u32* sources(u32 tile, u32 offset) const { return targets(tile) + (offset + 1) * TILE_ROWS; }
+  // For each tile, which of 32 offsets it has.
+  __device__ u32* masks(u32 word) const { return targets(count) + (u64)word * count; }
+  // The tiles that have an offset, in order.
+  __device__ u32* list(u32 offset) const { return masks(words() + offset); }
+  __device__ u32* list_lengths() const { return list(offsets); }
+};
+
+__device__ inline u32 warp_or(u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(ALL_LANES, bits);
+#else
+  return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
+#endif
+}

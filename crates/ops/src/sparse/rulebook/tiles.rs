@@ -1,0 +1,50 @@
+//! The form of a neighbour table that the GPU's convolution kernels read. See tiles.cuh.
+
+use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream};
+
+use crate::Result;
+use crate::cuda::source;
+
+static TILES: Source = source!("tiles.cu", "tiles.cuh");
+
+pub(crate) const TILE_ROWS: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Tiles {
+    data: Ptr<i32>,
+    count: i32,
+    offsets: i32,
+}
+
+// SAFETY: its twin in tiles.cuh has the same fields.
+unsafe impl Argument for Tiles {}
+
+impl Tiles {
+    pub fn new(data: Ptr<i32>, rows: usize, offsets: usize) -> Self {
+        Self { data, count: rows.div_ceil(TILE_ROWS) as i32, offsets: offsets as i32 }
+    }
+
+    /// The length of the array for a table of this shape.
+    pub fn length(rows: usize, offsets: usize) -> usize {
+        rows.div_ceil(TILE_ROWS) * ((offsets + 1) * TILE_ROWS + offsets.div_ceil(32) + offsets) + offsets
+    }
+}
+
+pub(super) fn program() -> Program {
+    Program::new(&TILES)
+}
+
+/// Cuts a table, `[rows, offsets]`, into tiles. `order` is a permutation of its rows.
+pub(super) fn cut(stream: &Stream, table: &DeviceArray<i32>, order: &DeviceArray<u32>) -> Result<DeviceArray<i32>> {
+    let (rows, offsets) = (table.shape()[0], table.shape()[1]);
+    let array = stream.empty(&[Tiles::length(rows, offsets)])?;
+    let tiles = Tiles::new(array.ptr(), rows, offsets);
+    let four_tiles_a_block = Launch::new(rows.div_ceil(4 * TILE_ROWS), 128);
+    // SAFETY: `order` names only rows of the table, and the array has the length that `tiles` describes.
+    unsafe {
+        stream.launch(&program(), "cut_tiles", four_tiles_a_block, (table.ptr(), order.ptr(), rows as i32, tiles))?;
+        stream.launch(&program(), "list_tiles", Launch::new(offsets, 1024), (tiles,))?;
+    }
+    Ok(array)
+}

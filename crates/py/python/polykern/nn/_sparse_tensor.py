@@ -1,0 +1,131 @@
+"""Features at the active sites of a grid, with the rulebooks that layers have built for those sites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import sparse
+from ..sparse import Rulebook
+from ..sparse._rulebook import per_axis
+
+
+class Kernel(NamedTuple):
+    """Everything but the sites that decides a rulebook."""
+
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    output_padding: tuple[int, ...]
+    submanifold: bool
+    transposed: bool
+
+
+class Sites(NamedTuple):
+    """A set of sites, and what is known about it. No reference leads in a circle, so memory is freed at once."""
+
+    coords: Tensor
+    shape: tuple[int, ...]
+    # For each kernel used here: its rulebook, and this same table for its outputs.
+    rulebooks: dict[tuple[Any, ...], tuple[Rulebook, dict[Any, Any]]]
+    # The rulebook that led here, and the `Sites` that it started from.
+    origin: tuple[Rulebook, Any] | None
+
+    def through(self, kernel: Kernel) -> tuple[Rulebook, Sites]:
+        """The kernel's rulebook, which is built only once, and the sites of its outputs."""
+        key = tuple(kernel)
+        if key not in self.rulebooks:
+            self.rulebooks[key] = sparse.rulebook(self.coords, self.shape, **kernel._asdict()), {}
+        rules, later = self.rulebooks[key]
+        return rules, self if kernel.submanifold else Sites(rules.out_coords, rules.out_shape, later, (rules, self))
+
+
+class SparseTensor:
+    """`features`, `[N, C]`, at the distinct sites `coords`, `[N, 1 + dims]` as (batch, z, y, x).
+
+    Tensors on the same sites share their rulebooks, so layers need no keys. `batch_size` is needed only by `dense`.
+    """
+
+    def __init__(
+        self, features: Tensor, coords: Tensor, spatial_shape: Sequence[int], batch_size: int | None = None
+    ) -> None:
+        shape = per_axis("spatial_shape", spatial_shape, None, 1)
+        if not isinstance(coords, Tensor):
+            raise TypeError(f"coords is a {type(coords).__name__}; give a torch tensor")
+        if coords.ndim != 2 or coords.shape[1] != 1 + len(shape):
+            raise ValueError(
+                f"coords has shape {list(coords.shape)}; for spatial_shape {shape} give [N, {1 + len(shape)}], "
+                "the batch index first"
+            )
+        self._sites = Sites(coords, shape, {}, None)
+        self.features = self._checked(features)
+        self.batch_size = batch_size
+
+    @classmethod
+    def from_dense(cls, dense: Tensor) -> SparseTensor:
+        """The sites of `dense`, `[B, C, *spatial_shape]`, at which a channel is not zero. This waits for the GPU."""
+        features, coords = sparse.from_dense(dense)
+        return cls(features, coords, dense.shape[2:], dense.shape[0])
+
+    @property
+    def coords(self) -> Tensor:
+        return self._sites.coords
+
+    @property
+    def spatial_shape(self) -> tuple[int, ...]:
+        return self._sites.shape
+
+    def with_features(self, features: Tensor) -> SparseTensor:
+        """Other features at the same sites, with the same rulebooks."""
+        return self._at(self._sites, self._checked(features))
+
+    def dense(self) -> Tensor:
+        """`[B, C, *spatial_shape]`, with zeros at the inactive sites."""
+        if self.batch_size is None:
+            raise ValueError("batch_size is None; give it to SparseTensor, since the last items may have no sites")
+        dense: Tensor = sparse.to_dense(self.features, self.coords, self.spatial_shape, self.batch_size)
+        return dense
+
+    def to(self, device: torch.device | str | int) -> SparseTensor:
+        """The same tensor on a device. If it moves, its rulebooks stay behind."""
+        coords = self.coords.to(device)
+        if coords is self.coords:
+            return self
+        return SparseTensor(self.features.to(device), coords, self.spatial_shape, self.batch_size)
+
+    def cat(self, *others: SparseTensor) -> SparseTensor:
+        """The channels of this tensor and then of the others, which have the same sites."""
+        return self.with_features(torch.cat([self.features, *[self._aligned(other) for other in others]], 1))
+
+    def __add__(self, other: SparseTensor) -> SparseTensor:
+        return self.with_features(self.features + self._aligned(other))
+
+    def __repr__(self) -> str:
+        rows, channels = self.features.shape
+        return f"SparseTensor({rows} sites in {self.spatial_shape}, {channels} channels of {self.features.dtype})"
+
+    def _at(self, sites: Sites, features: Tensor) -> SparseTensor:
+        moved = SparseTensor.__new__(SparseTensor)
+        moved._sites, moved.features, moved.batch_size = sites, features, self.batch_size
+        return moved
+
+    def _checked(self, features: Tensor) -> Tensor:
+        if not isinstance(features, Tensor):
+            raise TypeError(f"features is a {type(features).__name__}; give a torch tensor")
+        if features.ndim != 2 or features.shape[0] != self.coords.shape[0]:
+            rows = self.coords.shape[0]
+            raise ValueError(f"features has shape {list(features.shape)}; give [{rows}, C], a row for each site")
+        return features
+
+    def _aligned(self, other: SparseTensor) -> Tensor:
+        if not isinstance(other, SparseTensor):
+            raise TypeError(f"the other operand is a {type(other).__name__}; give a SparseTensor, or use with_features")
+        # Comparing values waits for the GPU, but tensors of one network share their array.
+        same = other.coords is self.coords or torch.equal(other.coords, self.coords)
+        if not same or other.spatial_shape != self.spatial_shape:
+            raise ValueError(f"{self} and {other} have different sites; return to the same ones by an inverse layer")
+        return other.features

@@ -1,0 +1,7 @@
+"""Sparse convolution in one, two and three dimensions. The layers are in `polykern.nn`."""
+
+from ._conv import conv as conv
+from ._conv import conv_input_gradient as conv_input_gradient
+from ._conv import conv_weight_gradient as conv_weight_gradient
+from ._rulebook import Rulebook as Rulebook
+from ._rulebook import rulebook as rulebook

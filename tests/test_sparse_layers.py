@@ -1,0 +1,127 @@
+"""`SparseTensor` and the sparse layers."""
+
+import copy
+import gc
+import pickle
+import runpy
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import polykern as pk
+from polykern import nn
+
+
+def random_tensor(device, shape=(6, 8, 8), channels=3):
+    torch.manual_seed(0)
+    dense = torch.randn(2, channels, *shape) * (torch.rand(2, 1, *shape) < 0.2)
+    return nn.SparseTensor.from_dense(dense.to(device))
+
+
+def network(device):
+    return nn.SparseSequential(
+        nn.SubmanifoldConv3d(3, 8, 3),
+        torch.nn.ReLU(),
+        nn.SparseConv3d(8, 16, 3, 2, 1, bias=False),
+        nn.SubmanifoldConv3d(16, 16, 3),
+        nn.SparseInverseConv3d(16, 8, 3),
+        nn.SubmanifoldConv3d(8, 4, 3),
+    ).to(device)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_layers_equal_their_dense_twins(device, dims):
+    tensor = random_tensor(device, (6, 8, 8)[-dims:])
+    dense = tensor.dense().cpu()
+    conv, transposed = getattr(functional, f"conv{dims}d"), getattr(functional, f"conv_transpose{dims}d")
+    for name, options, twin in [
+        ("SubmanifoldConv", {}, lambda weight: conv(dense, weight, padding=1) * (dense != 0).any(1, keepdim=True)),
+        ("SparseConv", {"stride": 2, "padding": 1}, lambda weight: conv(dense, weight, stride=2, padding=1)),
+        ("SparseConvTranspose", {"stride": 2}, lambda weight: transposed(dense, weight.transpose(0, 1), stride=2)),
+    ]:
+        layer = getattr(nn, f"{name}{dims}d")(3, 5, 3, bias=False, device=device, **options)
+        torch.testing.assert_close(layer(tensor).dense().cpu(), twin(layer.weight.cpu().movedim(-1, 1)))
+    pooled = getattr(nn, f"SparseMaxPool{dims}d")(2)(tensor.with_features(tensor.features.abs()))
+    assert torch.equal(pooled.dense().cpu(), getattr(functional, f"max_pool{dims}d")(dense.abs(), 2))
+
+
+def test_rulebooks_are_built_once_and_inverse_layers_return(device, monkeypatch):
+    built, build = [], pk.sparse.rulebook
+    monkeypatch.setattr(pk.sparse, "rulebook", lambda *given, **options: built.append(1) or build(*given, **options))
+    tensor, model = random_tensor(device), network(device)
+    out = model(tensor) + model(tensor)
+    assert len(built) == 3
+    assert out.coords is tensor.coords
+    assert repr(out.cat(tensor)) == f"SparseTensor({len(out.coords)} sites in (6, 8, 8), 7 channels of torch.float32)"
+
+
+def test_rulebooks_are_freed_without_the_cycle_collector():
+    gc.disable()
+    try:
+        out = nn.SparseConv3d(3, 4, 2, 2)(random_tensor("cpu"))
+        coords = weakref.ref(out.coords)
+        del out
+        assert coords() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(device, dtype):
+    tensor, model = random_tensor(device), network(device)
+    with torch.autocast(device, dtype):
+        out = model(tensor).features
+    out.sum().backward()
+    assert (out.dtype, model[0].weight.grad.dtype) == (dtype, torch.float32)
+    torch.testing.assert_close(out.float(), model(tensor).features, atol=0.01, rtol=0.02)
+
+
+def test_modules_copy_and_pickle(device):
+    tensor, model = random_tensor(device), network(device)
+    assert (
+        repr(model[2]) == "SparseConv3d(8, 16, kernel_size=(3, 3, 3), stride=(2, 2, 2), padding=(1, 1, 1), bias=False)"
+    )
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(twin(pickle.loads(pickle.dumps(tensor))).features, model(tensor).features)
+
+
+def test_a_network_compiles_as_one_graph(device):
+    tensor, model = random_tensor(device), network(device)
+
+    def run(features, coords):
+        return model(nn.SparseTensor(features, coords, (6, 8, 8))).features
+
+    compiled = torch.compile(run, fullgraph=True, backend="aot_eager")
+    for rows in (None, 50):
+        ours, eager = (each(tensor.features[:rows], tensor.coords[:rows]) for each in (compiled, run))
+        assert torch.equal(ours, eager)
+        assert torch.equal(*(torch.autograd.grad(out.sum(), model[0].weight)[0] for out in (ours, eager)))
+
+
+def test_mistakes_are_named():
+    tensor = random_tensor("cpu")
+    halved = nn.SparseMaxPool3d(2)(tensor)
+    for error, phrase, call in [
+        (ValueError, "no change of sites to undo", lambda: nn.SparseInverseConv3d(3, 3, 2)(tensor)),
+        (ValueError, r"kernel_size \[2, 2, 2\]", lambda: nn.SparseInverseConv3d(3, 3, 3)(halved)),
+        (ValueError, "2 spatial axes", lambda: nn.SparseConv2d(3, 3, 3)(tensor)),
+        (TypeError, "give a SparseTensor", lambda: nn.SparseConv3d(3, 3, 3)(tensor.features)),
+        (ValueError, "different sites", lambda: tensor + halved),
+        (ValueError, "a row for each site", lambda: tensor.with_features(tensor.features[1:])),
+        (ValueError, "coords has shape", lambda: nn.SparseTensor(tensor.features, tensor.coords, (6, 8))),
+        (ValueError, "batch_size is None", nn.SparseTensor(tensor.features, tensor.coords, (6, 8, 8)).dense),
+        (ValueError, "in_channels is 0", lambda: nn.SparseConv3d(0, 3, 3)),
+    ]:
+        with pytest.raises(error, match=phrase):
+            call()
+
+
+def test_the_example_learns(device, tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "sparse_unet.py"))
+    np.save(tmp_path / "scan.npy", example["room"](4000))
+    losses = example["main"]([str(tmp_path / "scan.npy"), "--steps", "25", "--voxel", "0.2", "--device", device])
+    assert max(losses[-5:]) < 0.6 * losses[0]
