@@ -23,6 +23,8 @@ mod neighbors;
 mod rows;
 #[cfg(feature = "sparse")]
 mod sparse;
+#[cfg(feature = "sparse")]
+mod voxels;
 
 use pyo3::prelude::*;
 
@@ -43,5 +45,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     rows::register(module)?;
     #[cfg(feature = "sparse")]
     sparse::register(module)?;
+    #[cfg(feature = "sparse")]
+    voxels::register(module)?;
     Ok(())
 }

@@ -1,0 +1,148 @@
+//! The share of each pixel's area that lies inside a shape.
+//!
+//! In each row, an edge adds the signed area to its right, as differences from pixel to pixel. The sums are in fixed
+//! point, so pixels away from the outline are exactly 0 or 1, and overflow takes the winding number modulo 2, which is
+//! the even-odd rule. The gradient of an edge is the integral of the image's gradient along it, times its normal.
+
+use super::Pull;
+use super::band::Area;
+use crate::Real;
+use crate::raster::shape::{Edge, Shape};
+
+const ONE: u64 = 1 << 63;
+/// How far rounding may push an area outside [0, 1].
+const SLACK: u64 = ONE >> 32;
+
+fn to_fixed(share: f64) -> u64 {
+    (share.min(1.0) * ONE as f64) as u64
+}
+
+/// The edges that touch a band, relative to its corner, each with its ring's sign.
+fn edges_of<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Area) -> Vec<(Edge<f64>, f64)> {
+    let within = |[x, y]: [T; 2]| [x.as_f64(), y.as_f64() - band.rows.start as f64];
+    let mut edges = Vec::new();
+    for (ring, &sign) in shape.rings().zip(signs) {
+        for Edge { from, to, ends } in ring.edges(shift) {
+            let edge = Edge { from: within(from), to: within(to), ends };
+            let (top, bottom) = edge.downwards();
+            if bottom[1] >= 0.0 && top[1] <= band.rows.len() as f64 {
+                edges.push((edge, sign));
+            }
+        }
+    }
+    edges
+}
+
+/// The signed area in each pixel of a band, less that of the pixel to its left.
+fn area_steps(edges: &[(Edge<f64>, f64)], band: &Area) -> Vec<u64> {
+    let (width, height) = (band.columns.len(), band.rows.len());
+    let mut steps = vec![0u64; width * height];
+    for (edge, sign) in edges.iter().filter(|(edge, _)| edge.from[1] != edge.to[1]) {
+        let (top, bottom) = edge.downwards();
+        let adds = (edge.from[1] < edge.to[1]) == (*sign < 0.0);
+        let mut upper = top[1].max(0.0);
+        let mut upper_x = edge.crossing(upper);
+        for row in (upper as usize..height).take_while(|&row| (row as f64) < bottom[1]) {
+            let lower = bottom[1].min(row as f64 + 1.0);
+            let lower_x = edge.crossing(lower);
+            let (left, right) = (upper_x.min(lower_x), upper_x.max(lower_x));
+            let mut before = 0;
+            for (column, step) in steps[row * width..][..width].iter_mut().enumerate().skip(left as usize) {
+                let x = column as f64;
+                let area = if x < right {
+                    let (enter, leave) = (x.max(left), right.min(x + 1.0));
+                    let beside = x + 1.0 - (enter + leave) / 2.0;
+                    let share =
+                        if left < right { (enter - left + (leave - enter) * beside) / (right - left) } else { beside };
+                    to_fixed((lower - upper) * share)
+                } else {
+                    to_fixed(lower - row as f64) - to_fixed(upper - row as f64)
+                };
+                *step = step.wrapping_add(if adds { area.wrapping_sub(before) } else { before.wrapping_sub(area) });
+                before = area;
+                if x >= right {
+                    break;
+                }
+            }
+            (upper, upper_x) = (lower, lower_x);
+        }
+    }
+    steps
+}
+
+pub(super) fn render<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Area, pixels: &mut [T]) {
+    let edges = edges_of(shape, signs, shift, band);
+    if edges.is_empty() {
+        return;
+    }
+    let width = band.columns.len();
+    for (steps, pixels) in area_steps(&edges, band).chunks_exact(width).zip(pixels.chunks_exact_mut(width)) {
+        let mut area = 0u64;
+        for (&step, pixel) in steps.iter().zip(pixels) {
+            area = area.wrapping_add(step);
+            *pixel = T::of((area.cast_signed() as f64).abs() / ONE as f64);
+        }
+    }
+}
+
+/// A stretch of an edge, from 0 at its start to 1 at its end.
+#[derive(Clone, Copy)]
+struct Stretch {
+    begin: f64,
+    end: f64,
+    weight: f64,
+}
+
+impl Stretch {
+    /// The parts in each of the first `count` rows or columns, where the edge is at `start + t * step`.
+    /// One that runs along the border between two pixels counts half for each.
+    fn split(self, start: f64, step: f64, count: usize) -> impl Iterator<Item = (usize, Self)> {
+        let (one, other) = (start + self.begin * step, start + self.end * step);
+        let pixels = (one.min(other).ceil() - 1.0) as usize..((one.max(other) + 1.0) as usize).min(count);
+        pixels.map(move |pixel| {
+            let (low, high) = (pixel as f64 - start, pixel as f64 + 1.0 - start);
+            if step == 0.0 {
+                return (pixel, Self { weight: self.weight / if low * high == 0.0 { 2.0 } else { 1.0 }, ..self });
+            }
+            let [one, other] = [low, high].map(|border| (border / step).clamp(self.begin, self.end));
+            (pixel, Self { begin: one.min(other), end: one.max(other), ..self })
+        })
+    }
+}
+
+/// `upstream` is the loss's gradient for the band's pixels.
+pub(super) fn differentiate<T: Real>(
+    shape: &Shape<'_, T>,
+    signs: &[f64],
+    shift: T,
+    band: &Area,
+    upstream: &[T],
+) -> Vec<Pull<T>> {
+    let (edges, width) = (edges_of(shape, signs, shift, band), band.columns.len());
+    if edges.is_empty() {
+        return Vec::new();
+    }
+    let mut areas = area_steps(&edges, band);
+    for row in areas.chunks_exact_mut(width) {
+        row.iter_mut().fold(0u64, |before, area| {
+            *area = area.wrapping_add(before);
+            *area
+        });
+    }
+    let pull_of = |&(ref edge, weight): &(Edge<f64>, f64)| {
+        let ([dx, dy], mut whole, mut towards_end) = (edge.step(), 0.0, 0.0);
+        for (row, in_row) in (Stretch { begin: 0.0, end: 1.0, weight }).split(edge.from[1], dy, band.rows.len()) {
+            for (column, piece) in in_row.split(edge.from[0], dx, width) {
+                let pixel = row * width + column;
+                // Where the outline has crossed itself, more signed area means less coverage.
+                let slope = if areas[pixel].wrapping_add(SLACK) <= ONE + 2 * SLACK { 1.0 } else { -1.0 };
+                let integral = upstream[pixel].as_f64() * slope * piece.weight * (piece.end - piece.begin);
+                whole += integral;
+                towards_end += integral * (piece.begin + piece.end) / 2.0;
+            }
+        }
+        let towards_start = whole - towards_end;
+        (edge.ends, [towards_start * dy, -towards_start * dx, towards_end * dy, -towards_end * dx].map(T::of))
+    };
+    edges.iter().map(pull_of).collect()
+}

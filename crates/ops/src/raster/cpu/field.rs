@@ -1,0 +1,335 @@
+//! A tile's squared distances to the outline, in blocks of 4 × 4 pixels, and what follows from them.
+
+use fearless_simd::prelude::*;
+
+use super::band::{Piece, Tile};
+use super::{BLOCK, Pull, TILE, position};
+use crate::Real;
+use crate::raster::Mode;
+use crate::raster::settings::Falloff;
+use crate::raster::shape::Edge;
+
+const BLOCKS: usize = TILE / BLOCK;
+
+/// The pixels of a block, row by row: a whole number of vectors on any machine.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(super) struct Block<T>(pub [T; BLOCK * BLOCK]);
+
+type Blocks<T> = [Block<T>; BLOCKS * BLOCKS];
+type Vector<T, S> = <T as fearless_simd::SimdFloatElement>::Native<S>;
+
+impl<T: Real> Block<T> {
+    #[inline(always)]
+    pub fn splat(value: T) -> Self {
+        Self([value; BLOCK * BLOCK])
+    }
+
+    /// The index of each vector's first pixel.
+    #[inline(always)]
+    fn starts<S: Simd>() -> impl Iterator<Item = usize> {
+        (0..BLOCK * BLOCK / Vector::<T, S>::LEN).map(|vector| vector * Vector::<T, S>::LEN)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S, start: usize) -> Vector<T, S> {
+        Vector::<T, S>::from_slice(simd, &self.0[start..start + Vector::<T, S>::LEN])
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(&mut self, start: usize, vector: Vector<T, S>) {
+        vector.store_slice(&mut self.0[start..start + Vector::<T, S>::LEN]);
+    }
+}
+
+/// exp(−x) for 0 ≤ x ≤ 80.
+#[inline(always)]
+fn decay<T: Real, S: Simd>(x: Vector<T, S>) -> Vector<T, S> {
+    let (fraction_bits, degree) = if size_of::<T>() == 4 { (23, 6) } else { (52, 13) };
+    // Adding this leaves the nearest integer in the lowest bits.
+    let magic = T::of(1.5 * (1u64 << fraction_bits) as f64);
+    let power = x * T::of(-std::f64::consts::LOG2_E);
+    let whole = power + magic;
+    let rest = power - (whole - magic);
+    let taylor = const {
+        let (mut terms, mut order) = ([1.0; 14], 1);
+        while order < terms.len() {
+            terms[order] = terms[order - 1] * std::f64::consts::LN_2 / order as f64;
+            order += 1;
+        }
+        terms
+    };
+    let mut sum = Vector::<T, S>::splat(x.token(), T::of(taylor[degree]));
+    for order in (0..degree).rev() {
+        sum = sum.mul_add(rest, T::of(taylor[order]));
+    }
+    Vector::<T, S>::from_bits(sum.to_bits() + (whole.to_bits() << fraction_bits))
+}
+
+/// A vector of pixels, and the way to them from their nearest points on an edge, which are at `t` along it.
+struct Offset<V> {
+    pixel: [V; 2],
+    x: V,
+    y: V,
+    t: V,
+    squared: V,
+}
+
+/// Calls `visit(block, first pixel, offset)` for each vector of a piece.
+#[inline(always)]
+fn for_each_vector<T: Real, S: Simd>(
+    simd: S,
+    tile: &Tile<'_, T>,
+    piece: &Piece,
+    mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
+) {
+    let across = Block(std::array::from_fn(|pixel| position::<T>(pixel % BLOCK)));
+    let down = Block(std::array::from_fn(|pixel| position::<T>(pixel / BLOCK)));
+    let edge = &tile.edges[piece.edge];
+    let ([dx, dy], [along_x, along_y]) = (edge.step(), edge.along());
+    let splat = |value| Vector::<T, S>::splat(simd, value);
+    let left = splat(position::<T>(tile.area.columns.start + usize::from(piece.columns.start) * BLOCK));
+    let mut top = splat(position::<T>(tile.area.rows.start + usize::from(piece.rows.start) * BLOCK));
+    for row in piece.rows.clone() {
+        let mut left = left;
+        for column in piece.columns.clone() {
+            for start in Block::<T>::starts::<S>() {
+                let pixel = [left + across.load(simd, start), top + down.load(simd, start)];
+                let (px, py) = (pixel[0] - edge.from[0], pixel[1] - edge.from[1]);
+                let t = px.mul_add(along_x, py * along_y).max(T::zero()).min(T::one());
+                let (x, y) = (t.mul_add(-dx, px), t.mul_add(-dy, py));
+                let block = usize::from(row * BLOCKS as u8 + column);
+                visit(block, start, Offset { pixel, x, y, t, squared: x.mul_add(x, y * y) });
+            }
+            left += position::<T>(BLOCK);
+        }
+        top += position::<T>(BLOCK);
+    }
+}
+
+pub(super) struct Field<T> {
+    squared: Blocks<T>,
+    /// A bit for each block that has been measured against an edge.
+    measured: [u64; BLOCKS * BLOCKS / 64],
+    falloff: Falloff<T>,
+    mode: Mode,
+}
+
+impl<T: Real> Field<T> {
+    #[inline(always)]
+    pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
+        Self { squared: [Block::splat(falloff.cutoff); _], measured: [0; _], falloff, mode }
+    }
+
+    /// Forgets the tile before, and measures this one's pieces.
+    #[inline(always)]
+    pub fn measure<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>) {
+        for block in set_bits(std::mem::take(&mut self.measured)) {
+            self.squared[block] = Block::splat(self.falloff.cutoff);
+        }
+        for piece in tile.pieces {
+            let columns = (1 << piece.columns.end) - (1u64 << piece.columns.start);
+            for row in piece.rows.clone().map(usize::from) {
+                self.measured[row / 4 % 4] |= columns << (row % 4 * BLOCKS);
+            }
+            for_each_vector(
+                simd,
+                tile,
+                piece,
+                #[inline(always)]
+                |block, start, offset| {
+                    let block = &mut self.squared[block];
+                    block.store::<S>(start, block.load(simd, start).min(offset.squared));
+                },
+            );
+        }
+    }
+
+    /// exp(−d²/τ), and zero from where it no longer shows.
+    #[inline(always)]
+    fn nearness<S: Simd>(&self, squared: Vector<T, S>) -> Vector<T, S> {
+        let zero = Vector::<T, S>::splat(squared.token(), T::zero());
+        squared.simd_lt(self.falloff.cutoff).select(decay::<T, S>(squared * self.falloff.sharpness), zero)
+    }
+
+    /// Writes the tile to `pixels`, which start at its top left corner, have `stride` to a row, and are zero.
+    #[inline(always)]
+    pub fn render<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, pixels: &mut [T], stride: usize) {
+        let (width, height, lanes) = (tile.area.columns.len(), tile.area.rows.len(), Vector::<T, S>::LEN);
+        let [zero, one] = [T::zero(), T::one()].map(|value| Vector::<T, S>::splat(simd, value));
+        if matches!(self.mode, Mode::Mask | Mode::HardMask) {
+            for (row, &bits) in tile.inside[..height].iter().enumerate().filter(|(_, bits)| **bits != 0) {
+                let row = &mut pixels[row * stride..][..width];
+                for (vector, pixels) in row.chunks_exact_mut(lanes).enumerate() {
+                    lanes_of::<T, S>(simd, bits >> (vector * lanes)).select(one, zero).store_slice(pixels);
+                }
+                for (column, pixel) in row.iter_mut().enumerate().skip(width / lanes * lanes) {
+                    *pixel = position::<T>((bits >> column & 1) as usize);
+                }
+            }
+        }
+        for block in set_bits(self.measured) {
+            let (inside, mut values) = (inside_of(tile, block), Block::splat(T::zero()));
+            for start in Block::<T>::starts::<S>() {
+                let (squared, inside) =
+                    (self.squared[block].load(simd, start), lanes_of::<T, S>(simd, inside >> start));
+                let value = match self.mode {
+                    Mode::SignedDistance => inside.select(squared.sqrt(), -squared.sqrt()),
+                    Mode::Boundary => self.nearness::<S>(squared),
+                    _ => {
+                        let near = self.nearness::<S>(squared);
+                        let spill = near / (one + near);
+                        inside.select(one - spill, spill)
+                    }
+                };
+                values.store::<S>(start, value);
+            }
+            let (left, top) = corner_of(block);
+            for (row, values) in (top..height).zip(values.0.as_chunks::<BLOCK>().0) {
+                copy_run(values, &mut pixels[row * stride + left..], width - left);
+            }
+        }
+    }
+
+    /// Sets what each measured pixel's offset is to be multiplied by to give its share of the gradient.
+    /// `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
+    #[inline(always)]
+    pub fn weigh<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize, weights: &mut Blocks<T>) {
+        let (width, height) = (tile.area.columns.len(), tile.area.rows.len());
+        let zero = Vector::<T, S>::splat(simd, T::zero());
+        // A pass of its own, as loading a vector right after storing its parts stalls.
+        for block in set_bits(self.measured) {
+            let (left, top) = corner_of(block);
+            weights[block] = Block::splat(T::zero());
+            for (row, weights) in (top..height).zip(weights[block].0.as_chunks_mut::<BLOCK>().0) {
+                copy_run(&upstream[row * stride + left..], weights, width - left);
+            }
+        }
+        for block in set_bits(self.measured) {
+            let inside = if self.mode == Mode::Boundary { 0 } else { inside_of(tile, block) };
+            for start in Block::<T>::starts::<S>() {
+                let (squared, upstream) = (self.squared[block].load(simd, start), weights[block].load(simd, start));
+                let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
+                if self.mode != Mode::SignedDistance {
+                    let near = self.nearness::<S>(squared);
+                    let slope =
+                        if self.mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
+                    let slope = slope * (self.falloff.sharpness + self.falloff.sharpness);
+                    weight = squared.simd_lt(self.falloff.cutoff).select(weight * slope, zero);
+                }
+                weights[block].store::<S>(start, weight);
+            }
+        }
+    }
+
+    /// Adds to each edge's pull the shares of the pixels that it is nearest to.
+    #[inline(always)]
+    pub fn gather<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, weights: &mut Blocks<T>, pulls: &mut [Pull<T>]) {
+        let zero = Vector::<T, S>::splat(simd, T::zero());
+        for piece in tile.pieces {
+            let mut sums = [zero; 4];
+            for_each_vector(
+                simd,
+                tile,
+                piece,
+                #[inline(always)]
+                |block, start, offset| {
+                    // The same arithmetic gave the minimum. The first edge that meets it takes the pixel's weight away.
+                    let nearest = offset.squared.simd_eq(self.squared[block].load(simd, start));
+                    let weight = weights[block].load(simd, start);
+                    weights[block].store::<S>(start, nearest.select(zero, weight));
+                    let weight = nearest.select(weight, zero);
+                    let [x, y] = match self.mode {
+                        Mode::SignedDistance => direction::<T, S>(&tile.edges[piece.edge], &offset),
+                        _ => [offset.x, offset.y],
+                    };
+                    let (x, y) = (weight * x, weight * y);
+                    sums = [sums[0] + x, sums[1] + y, offset.t.mul_add(x, sums[2]), offset.t.mul_add(y, sums[3])];
+                },
+            );
+            let pull = &mut pulls[piece.edge].1;
+            for axis in 0..2 {
+                pull[axis] += (sums[axis] - sums[axis + 2]).reduce_sum();
+                pull[axis + 2] += sums[axis + 2].reduce_sum();
+            }
+        }
+    }
+}
+
+/// Copies a block's row, or what of it is in the image, which has `room` more columns.
+#[inline(always)]
+fn copy_run<T: Copy>(from: &[T], to: &mut [T], room: usize) {
+    if room >= BLOCK { to[..BLOCK].copy_from_slice(&from[..BLOCK]) } else { (0..room).for_each(|at| to[at] = from[at]) }
+}
+
+/// Σ mask · target and Σ mask + target.
+#[inline(always)]
+pub(super) fn dice_sums<T: Real, S: Simd>(simd: S, mask: &[T], target: &[T]) -> [f64; 2] {
+    let (lanes, mut sums) = (Vector::<T, S>::LEN, [0.0; 2]);
+    // Short runs keep the rounding of float32 sums small.
+    for (mask, target) in mask.chunks(8 * TILE).zip(target.chunks(8 * TILE)) {
+        let [mut overlap, mut total] = [Vector::<T, S>::splat(simd, T::zero()); 2];
+        for (mask, target) in mask.chunks_exact(lanes).zip(target.chunks_exact(lanes)) {
+            let (mask, target) = (Vector::<T, S>::from_slice(simd, mask), Vector::<T, S>::from_slice(simd, target));
+            (overlap, total) = (overlap + mask * target, total + (mask + target));
+        }
+        let (mut overlap, mut total) = (overlap.reduce_sum(), total.reduce_sum());
+        for (&mask, &target) in mask.iter().zip(target).skip(mask.len() / lanes * lanes) {
+            (overlap, total) = (overlap + mask * target, total + (mask + target));
+        }
+        sums = [sums[0] + overlap.as_f64(), sums[1] + total.as_f64()];
+    }
+    sums
+}
+
+/// The offset as a unit vector.
+///
+/// On the outline the offset is rounding noise. The normal is not, and its side comes from the test for being inside.
+#[inline(always)]
+fn direction<T: Real, S: Simd>(edge: &Edge<T>, offset: &Offset<Vector<T, S>>) -> [Vector<T, S>; 2] {
+    let splat = |value| Vector::<T, S>::splat(offset.t.token(), value);
+    let ((top, bottom), [column, row]) = (edge.downwards(), offset.pixel);
+    let (dx, dy) = (bottom[0] - top[0], bottom[1] - top[1]);
+    let (left, normal) = if dy == T::zero() {
+        (row.simd_ge(top[1]), [dy, dx.abs()])
+    } else {
+        (column.simd_lt((row - top[1]) * dx / dy + top[0]), [-dy, dx])
+    };
+    let beside = offset.t.simd_gt(T::zero()) & offset.t.simd_lt(T::one());
+    let x = beside.select(left.select(splat(normal[0]), splat(-normal[0])), offset.x);
+    let y = beside.select(left.select(splat(normal[1]), splat(-normal[1])), offset.y);
+    let squared = x.mul_add(x, y * y);
+    let scale = squared.simd_gt(T::of(1e-30)).select(squared.sqrt().recip(), splat(T::zero()));
+    [x * scale, y * scale]
+}
+
+#[inline(always)]
+fn lanes_of<T: Real, S: Simd>(simd: S, bits: u64) -> <Vector<T, S> as SimdBase<S>>::Mask {
+    SimdMask::from_bitmask(simd, bits)
+}
+
+#[inline(always)]
+fn corner_of(block: usize) -> (usize, usize) {
+    (block % BLOCKS * BLOCK, block / BLOCKS % BLOCKS * BLOCK)
+}
+
+/// A bit for each pixel of a block.
+#[inline(always)]
+fn inside_of<T>(tile: &Tile<'_, T>, block: usize) -> u64 {
+    let (left, top) = corner_of(block);
+    (0..BLOCK).fold(0, |bits, row| bits | (tile.inside[top + row] >> left & 15) << (row * BLOCK))
+}
+
+#[inline(always)]
+fn set_bits(words: [u64; 4]) -> impl Iterator<Item = usize> {
+    let (mut word, mut bits) = (0, words[0]);
+    std::iter::from_fn(move || {
+        while bits == 0 {
+            word += 1;
+            bits = *words.get(word)?;
+        }
+        let bit = bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(word * 64 + bit)
+    })
+}

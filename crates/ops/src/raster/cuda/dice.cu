@@ -1,0 +1,58 @@
+// The Dice loss of soft masks against `Target` images. A mask's pixels go from registers straight into two sums.
+// Its gradient is the mask's (see differentiate.cuh), with an upstream gradient that is affine in the target.
+#include "differentiate.cuh"
+
+struct DiceSums {
+  Real overlap, total;
+
+  __device__ DiceSums over_warp() const { return {warp_sum(overlap), warp_sum(total)}; }
+
+  __device__ void finish(int index, Real* losses, Real* denominators) const {
+    denominators[index] = total + 1;
+    losses[index] = 1 - (2 * overlap + 1) / (total + 1);
+  }
+};
+
+// With several blocks to a shape, each leaves its sums in `partial` for `finish`.
+TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, const Target* __restrict__ targets,
+                    DiceSums* partial, Real* losses, Real* denominators) {
+  __shared__ DiceSums of_warp[MAX_WARPS];
+  DiceSums sums = {0, 0};
+  render_tiles(outlines, canvas, falloff, [&](const Strip& strip, const Run<Real>& mask) {
+    const Run<Real> target = strip.read(targets);
+    for (int i = 0; i < RUN; i++)
+      if (i < strip.length)
+        sums = {fma(mask.pixels[i], target.pixels[i], sums.overlap), sums.total + (mask.pixels[i] + target.pixels[i])};
+  });
+  sums = sums.over_warp();
+  if (lane_index() == 0) of_warp[warp_index()] = sums;
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  for (int warp = 1; warp < blockDim.x / 32; warp++)
+    sums = {sums.overlap + of_warp[warp].overlap, sums.total + of_warp[warp].total};
+  if (canvas.parts == 1) sums.finish(blockIdx.x, losses, denominators);
+  else partial[blockIdx.x] = sums;
+}
+
+// A block is one warp, and owns a shape.
+extern "C" __global__ void finish(const DiceSums* __restrict__ partial, int parts, Real* losses, Real* denominators) {
+  DiceSums sums = {0, 0};
+  for (int part = threadIdx.x; part < parts; part += 32) {
+    const DiceSums more = partial[(i64)blockIdx.x * parts + part];
+    sums = {sums.overlap + more.overlap, sums.total + more.total};
+  }
+  sums = sums.over_warp();
+  if (threadIdx.x == 0) sums.finish(blockIdx.x, losses, denominators);
+}
+
+TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Target* __restrict__ targets,
+                     const Real* __restrict__ losses, const Real* __restrict__ denominators,
+                     const Real* __restrict__ loss_gradients, Real* __restrict__ copies) {
+  const int index = blockIdx.x / canvas.parts;
+  const Real scale = loss_gradients[index] / denominators[index], offset = scale * (1 - losses[index]);
+  differentiate(outlines, canvas, falloff, copies, [&](const Strip& strip) {
+    Run<Real> run = strip.read(targets);
+    for (int i = 0; i < RUN; i++) run.pixels[i] = fma(-2 * scale, run.pixels[i], offset);
+    return run;
+  });
+}

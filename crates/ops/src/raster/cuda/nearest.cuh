@@ -1,0 +1,215 @@
+// Finds each pixel's side of the outline, and its nearest edge.
+//
+// A block owns a 64 x 64 tile and reads the shape's edges once. Each edge flips the pixels to the left of where it
+// crosses a row, and notes which of the tile's 32 cells its chunk of 32 edges may matter to. Then a warp owns a
+// 16 x 8 cell, and a lane four pixels of a row. The lanes test an edge each, and all measure the edges that pass.
+//
+// An edge is dropped only if it is beyond the distance at which the value saturates, or (with WIDE) if the edge
+// nearest to the centre of the tile or cell is at least as near to each of its pixels. So nothing is approximated.
+#pragma once
+#include "shapes.cuh"
+
+#define MASK 0
+#define BOUNDARY 1
+#define HARD_MASK 2
+#define SIGNED_DISTANCE 3
+
+constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH, CELLS = 32;
+constexpr int RUN = 4;
+constexpr int MAX_WARPS = 16;
+// Longer outlines share slots, which only makes the notes less sharp.
+constexpr int CHUNK_SLOTS = 512;
+
+struct Falloff {
+  Real shift;      // makes pixel centres whole numbers
+  Real sharpness;  // 1 / inv_smoothness
+  Real reach;      // the distance at which the value saturates
+  Real cutoff;     // its square
+};
+
+__device__ inline float clamp_unit(float value) { return __saturatef(value); }
+__device__ inline double clamp_unit(double value) { return fmin(fmax(value, 0.0), 1.0); }
+
+// From the nearest point of an edge, which is at `t` along it, to a pixel.
+struct Offset {
+  Real x, y, t;
+
+  __device__ Real squared() const { return fma(x, x, y * y); }
+};
+
+struct Edge {
+  Real x, y, dx, dy, inverse_squared_length;
+
+  __device__ static Edge between(Point from, Point to) {
+    const Real dx = to.x - from.x, dy = to.y - from.y, squared_length = fma(dx, dx, dy * dy);
+    return {from.x, from.y, dx, dy, squared_length > Real(1e-30) ? 1 / squared_length : 0};
+  }
+
+  __device__ static Edge of(const Shape& shape, int index) {
+    return between(shape.vertex(index), shape.vertex(shape.after(index)));
+  }
+
+  __device__ Edge from_lane(int lane) const {
+    return {__shfl_sync(ALL_LANES, x, lane), __shfl_sync(ALL_LANES, y, lane), __shfl_sync(ALL_LANES, dx, lane),
+            __shfl_sync(ALL_LANES, dy, lane), __shfl_sync(ALL_LANES, inverse_squared_length, lane)};
+  }
+
+  __device__ Offset offset_to(Real pixel_x, Real pixel_y) const {
+    const Real px = pixel_x - x, py = pixel_y - y;
+    const Real t = clamp_unit(fma(px, dx * inverse_squared_length, py * (dy * inverse_squared_length)));
+    return {fma(-t, dx, px), fma(-t, dy, py), t};
+  }
+};
+
+// Where the line from `top` to `bottom` meets row y. Both shapes on a shared edge get the same bits.
+__device__ inline Real crossing(Point top, Point bottom, Real y) {
+  return (bottom.x - top.x) * (y - top.y) / (bottom.y - top.y) + top.x;
+}
+
+// The pixel centres of a tile or a cell.
+template <int WIDTH, int HEIGHT>
+struct Area {
+  static constexpr Real HALF_WIDTH = Real(WIDTH - 1) / 2, HALF_HEIGHT = Real(HEIGHT - 1) / 2;
+  Real x, y;
+  // The shortest offset from the outline to the centre.
+  Offset closest = {MAX_COORDINATE * 4, 0, 0};
+
+  __device__ Area(int left, int top) : x(left + HALF_WIDTH), y(top + HALF_HEIGHT) {}
+
+  __device__ void consider(Offset offset) {
+    if (offset.squared() < closest.squared()) closest = offset;
+  }
+
+  __device__ void agree_in_warp() {
+    const Real squared = closest.squared();
+    const int lane = __ffs(__ballot_sync(ALL_LANES, squared == warp_min(squared))) - 1;
+    closest = {__shfl_sync(ALL_LANES, closest.x, lane), __shfl_sync(ALL_LANES, closest.y, lane), 0};
+  }
+
+  __device__ bool needs(const Edge& edge, Real reach) const {
+    if (MODE != SIGNED_DISTANCE) {
+      const Real across = HALF_WIDTH + reach, down = HALF_HEIGHT + reach;
+      const Real px = x - edge.x, py = y - edge.y;
+      const bool apart = (fabs(fma(edge.dx, Real(-0.5), px)) > fma(fabs(edge.dx), Real(0.5), across)) |
+                         (fabs(fma(edge.dy, Real(-0.5), py)) > fma(fabs(edge.dy), Real(0.5), down)) |
+                         (fabs(fma(px, edge.dy, -py * edge.dx)) > fma(fabs(edge.dx), down, fabs(edge.dy) * across));
+      if (apart) return false;
+    }
+    if (!WIDE) return true;
+    // Distance to an edge is convex, so it stays above its tangent plane at the centre. Distance to the closest
+    // point stays within r² / 2d of its own.
+    const Offset offset = edge.offset_to(x, y);
+    const Real own = sqrt(offset.squared()) + Real(1e-6), best = sqrt(closest.squared()) + Real(1e-6);
+    const Real inverse_own = 1 / own, inverse_best = 1 / best;
+    const Real squared_radius = HALF_WIDTH * HALF_WIDTH + HALF_HEIGHT * HALF_HEIGHT;
+    const Real tilt = fabs(offset.x * inverse_own - closest.x * inverse_best) * HALF_WIDTH +
+                      fabs(offset.y * inverse_own - closest.y * inverse_best) * HALF_HEIGHT;
+    const Real gain = min(2 * sqrt(squared_radius), tilt + squared_radius / 2 * inverse_best);
+    return own <= best * Real(1.000001) + gain + Real(1e-3);
+  }
+};
+
+struct TileNotes {
+  u32 inside[TILE][2];
+  u32 cells_of_chunk[CHUNK_SLOTS];
+  Offset closest[MAX_WARPS];
+};
+
+__device__ inline void flip_rows(TileNotes& notes, Corner corner, Point from, Point to) {
+  const Point top = from.y < to.y ? from : to, bottom = from.y < to.y ? to : from;
+  const int first = (int)ceil(clamp_to<Real>(top.y, corner.y, corner.y + TILE));
+  const int end = (int)ceil(clamp_to<Real>(bottom.y, corner.y, corner.y + TILE));
+  for (int row = first; row < end; row++) {
+    const int left = (int)ceil(clamp_to<Real>(crossing(top, bottom, row), corner.x, corner.x + TILE)) - corner.x;
+    if (left > 0) atomicXor(&notes.inside[row - corner.y][0], ~0u >> max(32 - left, 0));
+    if (left > 32) atomicXor(&notes.inside[row - corner.y][1], ~0u >> (64 - left));
+  }
+}
+
+// The cells that the edge's bounding box reaches, a bit each.
+__device__ inline u32 cells_near(Corner corner, Point from, Point to, Real reach) {
+  const auto pixel = [](Real position) { return (int)clamp_to<Real>(position, 0, TILE - 1); };
+  const int left = pixel(ceil(min(from.x, to.x) - reach) - corner.x) / CELL_WIDTH;
+  const int right = pixel(max(from.x, to.x) + reach - corner.x) / CELL_WIDTH;
+  const int top = pixel(ceil(min(from.y, to.y) - reach) - corner.y) / CELL_HEIGHT;
+  const int bottom = pixel(max(from.y, to.y) + reach - corner.y) / CELL_HEIGHT;
+  const u32 columns = (2u << right) - (1u << left);
+  return columns * 0x11111111u & (16u << CELLS_ACROSS * bottom) - (1u << CELLS_ACROSS * top);
+}
+
+// Fills in the notes, with the whole block. Returns false if the shape is bad.
+__device__ inline bool survey_tile(TileNotes& notes, const Shape& shape, Corner corner, Real reach) {
+  Area<TILE, TILE> tile(corner.x, corner.y);
+  for (int i = threadIdx.x; i < 2 * TILE; i += blockDim.x) notes.inside[i / 2][i % 2] = 0;
+  for (int i = threadIdx.x; i < min((shape.size + 31) / 32, CHUNK_SLOTS); i += blockDim.x) notes.cells_of_chunk[i] = 0;
+  if (WIDE) {
+    for (int i = threadIdx.x; i < shape.size; i += blockDim.x) tile.consider(Edge::of(shape, i).offset_to(tile.x, tile.y));
+    tile.agree_in_warp();
+    if (lane_index() == 0) notes.closest[warp_index()] = tile.closest;
+  }
+  __syncthreads();
+  if (WIDE)
+    for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(notes.closest[warp]);
+
+  bool good = shape.offsets_rise(threadIdx.x, blockDim.x);
+  for (int i = threadIdx.x; i < shape.size; i += blockDim.x) {
+    const Point from = shape.vertex(i), to = shape.vertex(shape.after(i));
+    good = good && is_usable(from);
+    if (MODE != BOUNDARY) flip_rows(notes, corner, from, to);
+    if (MODE != HARD_MASK && tile.needs(Edge::between(from, to), reach))
+      atomicOr(&notes.cells_of_chunk[i / 32 % CHUNK_SLOTS], cells_near(corner, from, to, reach));
+  }
+  return __syncthreads_and(good);
+}
+
+// A warp's cell, and this lane's run of pixels in it.
+struct Cell {
+  int index, left, top, x, y;
+  u32 inside;
+
+  // Each row of cells is turned by one, so that no warp gets all of an upright outline.
+  __device__ Cell(const TileNotes& notes, Corner corner, int turn) {
+    const int row = turn / CELLS_ACROSS, column = (turn + row) % CELLS_ACROSS, lane = lane_index();
+    index = row * CELLS_ACROSS + column;
+    left = corner.x + column * CELL_WIDTH;
+    top = corner.y + row * CELL_HEIGHT;
+    x = left + lane % 4 * RUN;
+    y = top + lane / 4;
+    inside = notes.inside[y - corner.y][column / 2] >> x % 32;
+  }
+
+  __device__ bool is_inside(int pixel) const { return inside >> pixel & 1; }
+};
+
+// Calls visit(first edge) in rising order, for each chunk that the survey noted for the cell.
+template <typename Visit>
+__device__ inline void for_each_chunk(const TileNotes& notes, const Shape& shape, const Cell& cell, Visit visit) {
+  for (int base = 0; base * 32 < shape.size; base += 32) {
+    const int chunk = base + lane_index();
+    const bool noted = chunk * 32 < shape.size && notes.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
+    for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks; chunks &= chunks - 1)
+      visit((base + __ffs(chunks) - 1) * 32);
+  }
+}
+
+// Calls visit(index, edge) in rising order, with the whole warp, for each edge that may be nearest in the cell.
+template <typename Visit>
+__device__ inline void for_each_candidate(const TileNotes& notes, const Shape& shape, const Cell& cell, Real reach,
+                                          Visit visit) {
+  const int lane = lane_index();
+  Area<CELL_WIDTH, CELL_HEIGHT> area(cell.left, cell.top);
+  if (WIDE) {
+    for_each_chunk(notes, shape, cell, [&](int first) {
+      area.consider(Edge::of(shape, min(first + lane, shape.size - 1)).offset_to(area.x, area.y));
+    });
+    area.agree_in_warp();
+  }
+  for_each_chunk(notes, shape, cell, [&](int first) {
+    const Edge edge = Edge::of(shape, min(first + lane, shape.size - 1));
+    const bool needed = area.needs(edge, reach) && first + lane < shape.size;
+    for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes; lanes &= lanes - 1) {
+      const int owner = __ffs(lanes) - 1;
+      visit(first + owner, edge.from_lane(owner));
+    }
+  });
+}

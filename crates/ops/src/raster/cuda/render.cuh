@@ -1,0 +1,92 @@
+// Turns each pixel's side and distance into its value.
+#pragma once
+#include "nearest.cuh"
+
+// Of 64 registers a thread, 32 warps fit a multiprocessor.
+#define TILE_KERNEL extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, sizeof(Real) == 4 ? 2 : 1)
+
+__device__ inline float decay(float exponent) { return __expf(-exponent); }
+__device__ inline double decay(double exponent) { return exp(-exponent); }
+__device__ inline float reciprocal(float value) { return __fdividef(1, value); }
+__device__ inline double reciprocal(double value) { return 1 / value; }
+
+template <typename T>
+struct alignas(sizeof(T) == 1 ? RUN : 16) Run {
+  T pixels[RUN];
+};
+
+// The part of an image that a lane's run of pixels covers.
+struct Strip {
+  i64 start;
+  int length;
+
+  __device__ Strip(const Canvas& canvas, int image, const Cell& cell)
+      : start(((i64)image * canvas.height + cell.y) * canvas.width + cell.x),
+        length(cell.y < canvas.height ? canvas.width - cell.x : 0) {}
+
+  template <typename T>
+  __device__ bool is_whole(const T* images) const {
+    return length >= RUN && (u64)(images + start) % alignof(Run<T>) == 0;
+  }
+
+  template <typename T>
+  __device__ Run<Real> read(const T* __restrict__ images) const {
+    Run<T> run = {};
+    if (is_whole(images)) run = *reinterpret_cast<const Run<T>*>(images + start);
+    else
+      for (int i = 0; i < RUN; i++)
+        if (i < length) run.pixels[i] = images[start + i];
+    return {{Real(run.pixels[0]), Real(run.pixels[1]), Real(run.pixels[2]), Real(run.pixels[3])}};
+  }
+
+  __device__ void write(Real* images, const Run<Real>& run) const {
+    if (is_whole(images)) *reinterpret_cast<Run<Real>*>(images + start) = run;
+    else
+      for (int i = 0; i < RUN; i++)
+        if (i < length) images[start + i] = run.pixels[i];
+  }
+};
+
+__device__ inline Real shade(Real squared, bool inside, const Falloff& falloff) {
+  if (MODE == SIGNED_DISTANCE) return inside ? sqrt(squared) : -sqrt(squared);
+  const Real near = squared < falloff.cutoff ? decay(squared * falloff.sharpness) : 0;
+  if (MODE == BOUNDARY) return near;
+  const Real spill = near * reciprocal(1 + near);
+  return inside ? 1 - spill : spill;
+}
+
+__device__ inline Run<Real> render(const TileNotes& notes, const Shape& shape, const Cell& cell, const Falloff& falloff) {
+  Run<Real> run;
+  Real squared[RUN];
+  for (int i = 0; i < RUN; i++) squared[i] = falloff.cutoff;
+  bool measured = MODE == SIGNED_DISTANCE;
+  if (MODE != HARD_MASK)
+    for_each_candidate(notes, shape, cell, falloff.reach, [&](int, const Edge& edge) {
+      measured = true;
+      for (int i = 0; i < RUN; i++) squared[i] = min(squared[i], edge.offset_to(Real(cell.x) + i, cell.y).squared());
+    });
+  if (measured)
+    for (int i = 0; i < RUN; i++) run.pixels[i] = shade(squared[i], cell.is_inside(i), falloff);
+  else
+    for (int i = 0; i < RUN; i++) run.pixels[i] = cell.is_inside(i) ? 1 : 0;
+  return run;
+}
+
+// Calls visit(strip, run of values) for each of the lane's runs in the block's tiles.
+template <typename Visit>
+__device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, Visit visit) {
+  __shared__ TileNotes notes;
+  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
+  const Shape shape(outlines, index, falloff.shift);
+  for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
+    if (tile != part) __syncthreads();
+    const Corner corner(canvas, tile);
+    const bool good = survey_tile(notes, shape, corner, falloff.reach);
+    for (int turn = warp_index(); turn < CELLS; turn += blockDim.x / 32) {
+      const Cell cell(notes, corner, turn);
+      if (cell.left >= canvas.width || cell.top >= canvas.height) continue;
+      const Real nan = not_a_number<Real>();
+      visit(Strip(canvas, index, cell), good ? render(notes, shape, cell, falloff) : Run<Real>{{nan, nan, nan, nan}});
+    }
+  }
+}

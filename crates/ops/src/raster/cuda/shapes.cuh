@@ -1,0 +1,108 @@
+// How a kernel finds a shape's vertices and rings, and which tiles of its image a block owns.
+#pragma once
+#include "batch.cuh"
+
+constexpr int TILE = 64;
+// Squared distances between such coordinates still fit a float.
+constexpr float MAX_COORDINATE = 1e15f;
+
+// A batch of rings, and a batch whose rows are those rings.
+struct Outlines {
+  const Real* vertices;
+  Batch rings;
+  Batch shapes;
+
+  __device__ int padded_length() const { return rings.packed ? 0 : rings.room; }
+  __device__ i64 vertex_count() const { return rings.packed ? rings.room : (i64)rings.items * rings.room; }
+};
+
+// The images, and how many blocks share each of them.
+struct Canvas {
+  int height;
+  int width;
+  int tiles_across;
+  int tiles;
+  int parts;
+};
+
+struct Point {
+  Real x, y;
+};
+
+// A run of a shape's vertices. `index` counts the rings of the whole batch.
+struct Ring {
+  int index, begin, end;
+
+  __device__ int after(int vertex) const { return vertex + 1 < end ? vertex + 1 : begin; }
+};
+
+template <typename T>
+__device__ inline T clamp_to(T value, T low, T high) {
+  return min(max(value, low), high);
+}
+
+struct Shape {
+  const Real* vertices;
+  Ints ring_offsets;
+  Real shift;
+  int first_vertex, size;
+  int first_ring, rings;
+  // False if its length or offsets are out of range. It then has no vertices.
+  bool sound;
+
+  // `shift` is taken off every coordinate.
+  __device__ Shape(const Outlines& outlines, int index, Real shift) : ring_offsets(outlines.rings.table), shift(shift) {
+    const Span own = outlines.shapes.span(index);
+    const Span first = own.count > 0 ? outlines.rings.span(own.first) : Span{0, 0, own.bad};
+    const Span last = own.count > 1 ? outlines.rings.span(own.first + own.count - 1) : first;
+    sound = !first.bad && !last.bad && first.first <= last.first;
+    first_vertex = (int)first.first;
+    size = sound ? (int)(last.first - first.first) + last.count : 0;
+    first_ring = (int)own.first;
+    rings = sound ? own.count : 0;
+    vertices = outlines.vertices + 2 * first.first;
+  }
+
+  __device__ Point vertex(int index) const { return {vertices[2 * index] - shift, vertices[2 * index + 1] - shift}; }
+
+  // Stays inside the shape even where the offsets fall.
+  __device__ Ring ring(int index) const {
+    if (rings == 1) return {index, 0, size};
+    const i64 low = first_vertex, high = low + size;
+    return {index, (int)(clamp_to(ring_offsets[index], low, high - 1) - low),
+            (int)(clamp_to(ring_offsets[index + 1], low, high) - low)};
+  }
+
+  __device__ Ring ring_of(int vertex) const {
+    int low = first_ring, high = first_ring + rings;
+    while (high - low > 1) {
+      const int middle = low + (high - low) / 2;
+      if (ring_offsets[middle] <= first_vertex + vertex) low = middle;
+      else high = middle;
+    }
+    return ring(low);
+  }
+
+  __device__ int after(int vertex) const { return ring_of(vertex).after(vertex); }
+
+  // Whether thread `thread` of `threads` finds its share of the offsets in order.
+  __device__ bool offsets_rise(int thread, int threads) const {
+    bool rise = sound;
+    if (rings > 1)
+      for (int ring = first_ring + thread; ring < first_ring + rings; ring += threads)
+        rise = rise && ring_offsets[ring] <= ring_offsets[ring + 1];
+    return rise;
+  }
+};
+
+__device__ inline bool is_usable(Point point) {
+  return fabs(point.x) <= MAX_COORDINATE && fabs(point.y) <= MAX_COORDINATE;
+}
+
+// The top left pixel of a tile.
+struct Corner {
+  int x, y;
+
+  __device__ Corner(const Canvas& canvas, int tile)
+      : x(tile % canvas.tiles_across * TILE), y(tile / canvas.tiles_across * TILE) {}
+};

@@ -1,0 +1,148 @@
+//! Shapes, rings and edges in host memory.
+
+use std::ops::Range;
+
+use crate::Real;
+
+/// One image's outline. It borrows the whole batch's vertices, and its rings are runs of them.
+#[derive(Clone, Copy)]
+pub(super) struct Shape<'a, T> {
+    pub vertices: &'a [[T; 2]],
+    pub rings: &'a [Range<usize>],
+}
+
+/// A closed loop of vertices.
+#[derive(Clone, Copy)]
+pub(super) struct Ring<'a, T> {
+    pub vertices: &'a [[T; 2]],
+    /// The place of its first vertex in the batch.
+    first: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Edge<T> {
+    pub from: [T; 2],
+    pub to: [T; 2],
+    /// The places of both in the batch.
+    pub ends: [u32; 2],
+}
+
+impl<'a, T: Real> Shape<'a, T> {
+    #[inline(always)]
+    pub fn rings(&self) -> impl Iterator<Item = Ring<'a, T>> + use<'a, T> {
+        let vertices = self.vertices;
+        self.rings.iter().map(move |ring| Ring { vertices: &vertices[ring.clone()], first: ring.start })
+    }
+
+    /// The number of vertices.
+    pub fn len(&self) -> usize {
+        self.rings.iter().map(Range::len).sum()
+    }
+
+    /// The edges, with `shift` taken off every coordinate.
+    #[inline(always)]
+    pub fn edges(&self, shift: T) -> impl Iterator<Item = Edge<T>> + use<'a, T> {
+        self.rings().flat_map(move |ring| ring.edges(shift))
+    }
+
+    /// For each ring, ±1 so that its signed area counts up if it is an outer ring and down if it is a hole.
+    ///
+    /// A ring is a hole if a point just inside its longest edge lies in an odd number of larger rings.
+    pub fn ring_signs(&self) -> Vec<f64> {
+        let areas: Vec<f64> = self.rings().map(Ring::twice_area).collect();
+        let sign_of = |(index, ring): (usize, Ring<'_, T>)| {
+            let area = areas[index];
+            let is_larger = |other: usize| (areas[other].abs(), index) > (area.abs(), other);
+            let longest = ring
+                .exact_edges()
+                .reduce(|best, edge| if edge.squared_length() > best.squared_length() { edge } else { best });
+            let crossings = longest.map_or(0, |edge| {
+                let ([dx, dy], inwards) = (edge.step(), 1e-3 * area / edge.squared_length());
+                let point = [edge.from[0] + dx / 2.0 - dy * inwards, edge.from[1] + dy / 2.0 + dx * inwards];
+                let larger = self.rings().enumerate().filter(|&(other, _)| is_larger(other));
+                larger.flat_map(|(_, ring)| ring.exact_edges()).filter(|edge| edge.passes_right_of(point)).count()
+            });
+            if (area < 0.0) == (crossings % 2 == 1) { 1.0 } else { -1.0 }
+        };
+        self.rings().enumerate().map(sign_of).collect()
+    }
+}
+
+impl<'a, T: Real> Ring<'a, T> {
+    #[inline(always)]
+    pub fn edges(self, shift: T) -> impl Iterator<Item = Edge<T>> + use<'a, T> {
+        let Self { vertices, first } = self;
+        (0..vertices.len()).map(move |start| {
+            let end = if start + 1 < vertices.len() { start + 1 } else { 0 };
+            let shifted = |[x, y]: [T; 2]| [x - shift, y - shift];
+            Edge {
+                from: shifted(vertices[start]),
+                to: shifted(vertices[end]),
+                ends: [(first + start) as u32, (first + end) as u32],
+            }
+        })
+    }
+
+    /// The edges in float64.
+    pub fn exact_edges(self) -> impl Iterator<Item = Edge<f64>> + use<'a, T> {
+        self.edges(T::zero()).map(|Edge { from, to, ends }| Edge {
+            from: from.map(T::as_f64),
+            to: to.map(T::as_f64),
+            ends,
+        })
+    }
+
+    /// Positive if the ring turns from the x axis towards the y axis.
+    fn twice_area(self) -> f64 {
+        let origin = self.vertices.first().map_or(0.0, |vertex| vertex[0].as_f64());
+        self.exact_edges().map(|Edge { from, to, .. }| (from[0] - origin + (to[0] - origin)) * (to[1] - from[1])).sum()
+    }
+}
+
+impl<T: Real> Edge<T> {
+    #[inline(always)]
+    pub fn step(&self) -> [T; 2] {
+        [self.to[0] - self.from[0], self.to[1] - self.from[1]]
+    }
+
+    #[inline(always)]
+    fn squared_length(&self) -> T {
+        let [dx, dy] = self.step();
+        dx * dx + dy * dy
+    }
+
+    /// The step over its squared length, or zero for an edge that is a point.
+    #[inline(always)]
+    pub fn along(&self) -> [T; 2] {
+        let ([dx, dy], squared) = (self.step(), self.squared_length());
+        let inverse = if squared > T::of(1e-30) { squared.recip() } else { T::zero() };
+        [dx * inverse, dy * inverse]
+    }
+
+    /// The way to a point from the nearest point of the edge.
+    #[inline(always)]
+    pub fn offset_to(&self, point: [T; 2]) -> [T; 2] {
+        let ([dx, dy], along) = (self.step(), self.along());
+        let (x, y) = (point[0] - self.from[0], point[1] - self.from[1]);
+        let t = num_traits::clamp(x * along[0] + y * along[1], T::zero(), T::one());
+        [x - t * dx, y - t * dy]
+    }
+
+    /// The upper end and the lower end.
+    #[inline(always)]
+    pub fn downwards(&self) -> ([T; 2], [T; 2]) {
+        if self.from[1] < self.to[1] { (self.from, self.to) } else { (self.to, self.from) }
+    }
+
+    /// Where the edge's line meets row `y`. Both shapes on a shared edge get the same bits, on the GPU too.
+    #[inline(always)]
+    pub fn crossing(&self, y: T) -> T {
+        let (top, bottom) = self.downwards();
+        (bottom[0] - top[0]) * (y - top[1]) / (bottom[1] - top[1]) + top[0]
+    }
+
+    /// A point is inside a shape if an odd number of edges do this.
+    pub fn passes_right_of(&self, [x, y]: [T; 2]) -> bool {
+        (self.from[1] > y) != (self.to[1] > y) && x < self.crossing(y)
+    }
+}
