@@ -43,3 +43,6 @@ __device__ inline void report_index(i64* mailbox, i64 index, i64 rows) {
   longlong2 note = {index, rows + 1};
   *(longlong2*)mailbox = note;
 }
+
+// Tells the host of a row of coordinates that is repeated or outside its grid.
+__device__ inline void report_site(i64* mailbox, i64 row) { report_index(mailbox, row, -2); }

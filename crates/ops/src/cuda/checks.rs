@@ -11,6 +11,11 @@ use crate::{Error, Real, Result};
 pub(crate) fn begin(stream: &Stream) -> Result<()> {
     match stream.device().take_mail() {
         None => Ok(()),
+        Some([row, -1]) => Err(Error::Value(format!(
+            "an earlier call on cuda:{} skipped coords row {row}, which is repeated or outside the grid; \
+             set POLYKERN_CHECK=1 to stop at that call",
+            stream.device().ordinal()
+        ))),
         Some([index, rows_and_one]) => Err(Error::Index(format!(
             "an earlier call on cuda:{} skipped the index {index}, which is out of range for {} rows; \
              set POLYKERN_CHECK=1 to stop at that call",

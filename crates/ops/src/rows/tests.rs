@@ -1,18 +1,268 @@
-use ndarray::array;
+use half::{bf16, f16};
+use ndarray::{Array1, Array2, Ix2, array, s};
+use polykern_gpu::{Program, Stream, View};
+use rand::Rng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 
 use super::*;
-use crate::testing::{assert_compiles, stream};
+use crate::Real;
+use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
+
+const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
+
+/// Indices, rows and channels, on both sides of a pack, a block, a chunk, a span and a team of one block.
+const SHAPES: [[usize; 3]; 16] = [
+    [0, 0, 4],
+    [0, 3, 4],
+    [5, 0, 4],
+    [5, 3, 0],
+    [1, 1, 1],
+    [63, 1, 3],
+    [64, 1, 8],
+    [65, 255, 18],
+    [300, 256, 16],
+    [9, 7, 257],
+    [130, 2, 72],
+    [513, 70_000, 4],
+    [4096, 1, 2],
+    [4097, 5000, 8],
+    [13_000, 2, 1],
+    [9000, 150, 6],
+];
+
+/// Quarters, whose sums are exact in any order, with many ties.
+pub(crate) fn quarters<T: Feature>(rng: &mut SmallRng, rows: usize, channels: usize) -> Array2<T> {
+    Array2::from_shape_simple_fn((rows, channels), || T::narrow(T::Sum::of(f64::from(rng.random_range(-40..40)) / 4.0)))
+}
+
+pub(crate) fn matrix<T>(array: ArrayD<T>) -> Array2<T> {
+    array.into_dimensionality::<Ix2>().unwrap()
+}
+
+struct Case<T> {
+    name: String,
+    features: Array2<T>,
+    rows: Array2<T>,
+    indices: Array1<i64>,
+    options: Options,
+}
+
+impl<T: Feature> Case<T> {
+    fn new(seed: u64, [count, size, channels]: [usize; 3], unique: bool) -> Self {
+        let mut rng = rng(seed);
+        let least = if size == 0 || seed.is_multiple_of(2) { -1 } else { 0 };
+        let mut indices: Vec<i64> = (0..count).map(|_| rng.random_range(least..size as i64)).collect();
+        if unique {
+            indices = (0..size as i64).chain(std::iter::repeat_n(-1, count.saturating_sub(size) + 2)).collect();
+            indices.shuffle(&mut rng);
+            indices.truncate(count);
+        }
+        Self {
+            name: format!("{count} indices into [{size}, {channels}] {:?}, unique {unique}, seed {seed}", T::KIND),
+            features: quarters(&mut rng, size, channels),
+            rows: quarters(&mut rng, count, channels),
+            indices: indices.into(),
+            options: Options::default().unique(unique),
+        }
+    }
+
+    fn table(&self) -> &[i64] {
+        self.indices.as_slice().unwrap()
+    }
+
+    fn added(&self) -> Array2<T> {
+        reference::scatter_add(self.features.view(), self.rows.view(), self.table())
+    }
+
+    fn reduced(&self, reduction: Reduction) -> (Array2<T>, Array2<T>) {
+        reference::scatter_reduce(self.rows.view(), self.table(), self.features.view(), reduction)
+    }
+
+    #[track_caller]
+    fn same(&self, found: Result<ArrayD<T>>, expected: &Array2<T>) {
+        assert!(matrix(found.unwrap()) == expected, "{}", self.name);
+    }
+
+    fn check_cpu(&self) {
+        let Self { features, rows, indices, options, name } = self;
+        let (size, channels) = features.dim();
+        self.same(gather(features, indices), &reference::gather(features.view(), self.table()));
+        self.same(scatter_add(rows, indices, size, options), &self.reduced(Reduction::Sum).0);
+        for (level, unique) in
+            crate::cpu::levels().into_iter().flat_map(|level| [(level, false), (level, options.unique)])
+        {
+            let mut out = features.clone();
+            let (to, from) = (out.as_slice_mut().unwrap(), rows.as_slice().unwrap());
+            cpu::scatter_add(level, to, from, channels, self.table(), unique).unwrap();
+            assert!(out == self.added(), "{name}");
+        }
+        let (inverted, mut out) = (invert_indices(indices, size).unwrap(), features.clone());
+        scatter_add_inverted(&mut out, rows, &inverted.view()).unwrap();
+        assert!(out == self.added(), "{name}");
+        for reduction in REDUCTIONS {
+            let (found, expected) =
+                (scatter_reduce(rows, &inverted.view(), reduction).unwrap(), self.reduced(reduction));
+            self.same(scatter_reduce_backward(features, indices, &found.trace, reduction), &expected.1);
+            self.same(Ok(found.values), &expected.0);
+        }
+    }
+
+    fn check_gpu(&self, stream: &Stream) {
+        let (size, options, name) = (self.features.nrows(), &self.options, &self.name);
+        let (features, rows) = (stream.upload(&self.features).unwrap(), stream.upload(&self.rows).unwrap());
+        let (wide, narrow) = (stream.upload(&self.indices), stream.upload(&self.indices.mapv(|index| index as i32)));
+        let (wide, narrow) = (wide.unwrap(), narrow.unwrap());
+        let (features, rows, wide, narrow) = (features.view(), rows.view(), wide.view(), narrow.view());
+        let same = |found: Result<polykern_gpu::DeviceArray<T>>, expected: &Array2<T>| {
+            self.same(Ok(found.unwrap().to_host().unwrap()), expected);
+        };
+        same(cuda::gather(stream, features, narrow), &reference::gather(self.features.view(), self.table()));
+        same(cuda::scatter_add(stream, rows, wide, size, options), &self.reduced(Reduction::Sum).0);
+        let mut out = stream.upload(&self.features).unwrap();
+        same(cuda::scatter_add_into(stream, out.view_mut(), rows, narrow, options).map(|()| out), &self.added());
+        if options.unique {
+            return;
+        }
+        let (inverted, on_host) =
+            (cuda::invert_indices(stream, wide, size).unwrap(), invert_indices(&self.indices, size));
+        let on_host = on_host.unwrap();
+        assert!(inverted.tables.each_ref().map(|table| table.to_host().unwrap()) == on_host.tables, "{name}");
+        let mut out = stream.upload(&self.features).unwrap();
+        same(cuda::scatter_add_inverted(stream, out.view_mut(), rows, &inverted.view()).map(|()| out), &self.added());
+        for reduction in REDUCTIONS {
+            let (found, expected) =
+                (cuda::scatter_reduce(stream, rows, &inverted.view(), reduction), self.reduced(reduction));
+            let Reduced { values, trace } = found.unwrap();
+            same(cuda::scatter_reduce_backward(stream, features, wide, trace.view(), reduction), &expected.1);
+            same(Ok(values), &expected.0);
+        }
+    }
+
+    fn check(seed: u64, shape: [usize; 3], stream: Option<&Stream>) {
+        for case in [false, true].map(|unique| Self::new(seed, shape, unique)) {
+            stream.map_or_else(|| case.check_cpu(), |stream| case.check_gpu(stream));
+        }
+    }
+}
+
+fn check_table(stream: Option<&Stream>) {
+    for (seed, shape) in (0..).zip(SHAPES) {
+        Case::<f16>::check(seed, shape, stream);
+        Case::<f32>::check(seed + 1, shape, stream);
+    }
+}
+
+fn check_random_cases(count: u64, stream: Option<&Stream>) {
+    for seed in 0..cases(count) {
+        let mut rng = rng(seed);
+        let shape = [14.0, 12.0, 5.0].map(|bits: f64| rng.random_range(0.0..bits).exp2() as usize);
+        let check = [Case::<bf16>::check, Case::<f64>::check, Case::<f16>::check, Case::<f32>::check];
+        check[seed as usize / 2 % 4](seed, shape, stream);
+    }
+}
 
 #[test]
-fn kernels_compile() {
-    assert_compiles(|_| vec![cuda::program::<f32>(), cuda::program::<half::bf16>()]);
+fn cpu_agrees_with_the_reference() {
+    check_table(None);
+    check_random_cases(48, None);
+    Case::<f16>::check(0, [60_000, 20_000, 8], None);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_gathers_as_the_cpu_does() {
-    let (stream, features, indices) = (stream(), array![[1.0_f32, 2.0], [3.0, 4.0]], array![[1, -1, 0]]);
-    let (on_device, table) = (stream.upload(&features).unwrap(), stream.upload(&indices).unwrap());
-    let rows = cuda::gather(&stream, on_device.view(), table.view()).unwrap();
-    assert_eq!(rows.to_host().unwrap(), gather(&features, &indices).unwrap());
+fn gpu_agrees_with_the_reference() {
+    check_table(Some(&stream()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_agrees_on_random_cases() {
+    check_random_cases(12, Some(&stream()));
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| {
+        let reductions = cuda::tiling::programs(&cuda::reduce::REDUCE).into_iter();
+        let reductions = reductions.flat_map(|program| [false, true].map(|max| program.clone().with("MAXIMUM", max)));
+        reductions.chain(cuda::tiling::programs(&cuda::DIRECT)).chain([Program::new(&cuda::reduce::INVERT)]).collect()
+    });
+}
+
+#[test]
+fn halves_are_summed_in_single_precision() {
+    let (ones, indices) = (Array2::from_elem((4096, 1), f16::ONE), Array1::<i32>::zeros(4096));
+    assert_eq!(scatter_add(&ones, &indices, 1, &Options::default()).unwrap()[[0, 0]].to_f32(), 4096.0);
+}
+
+/// Rows with NaN and −∞ for one target, and the winner in each channel.
+fn unusual_maxima() -> (Array2<f32>, ArrayD<i32>) {
+    let (nan, low) = (f32::NAN, f32::NEG_INFINITY);
+    (array![[1.0, low, nan], [nan, low, 9.0], [nan, low, nan]], array![[1, 0, 0]].into_dyn())
+}
+
+#[test]
+fn nan_and_minus_infinity_can_be_maxima() {
+    let ((rows, winners), inverted) = (unusual_maxima(), invert_indices(&array![0, 0, 0], 1).unwrap());
+    let found = scatter_reduce(&rows, &inverted.view(), Reduction::Max).unwrap();
+    assert_eq!((found.trace, format!("{}", found.values)), (winners, "[[NaN, -inf, NaN]]".into()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_nan_and_minus_infinity_can_be_maxima() {
+    let (stream, (rows, winners)) = (stream(), unusual_maxima());
+    let inverted = cuda::invert_indices(&stream, stream.upload(&array![0, 0, 0]).unwrap().view(), 1).unwrap();
+    let rows = stream.upload(&rows).unwrap();
+    let found = cuda::scatter_reduce(&stream, rows.view(), &inverted.view(), Reduction::Max).unwrap();
+    let values = found.values.to_host().unwrap();
+    assert_eq!((found.trace.to_host().unwrap(), format!("{values}")), (winners, "[[NaN, -inf, NaN]]".into()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_takes_rows_at_any_alignment() {
+    let (stream, case) = (stream(), Case::<f16>::new(0, [70, 70, 8], false));
+    let indices = stream.upload(&case.indices).unwrap();
+    for skipped in [1, 2, 4] {
+        let padded: Array1<f16> = std::iter::repeat_n(f16::NAN, skipped).chain(case.rows.iter().copied()).collect();
+        let padded = stream.upload(&padded).unwrap();
+        // SAFETY: the rows lie at that offset.
+        let rows = unsafe { View::<f16>::from_raw(&stream, padded.ptr().offset(skipped).address(), &[70, 8]) };
+        let gathered = cuda::gather(&stream, rows, indices.view()).unwrap();
+        case.same(Ok(gathered.to_host().unwrap()), &reference::gather(case.rows.view(), case.table()));
+        let sums = cuda::scatter_add(&stream, rows, indices.view(), 70, &case.options).unwrap();
+        case.same(Ok(sums.to_host().unwrap()), &case.reduced(Reduction::Sum).0);
+    }
+}
+
+#[test]
+fn any_layout_works() {
+    let case = Case::<f32>::new(0, [40, 9, 5], false);
+    let mut out = case.features.t().as_standard_layout().into_owned();
+    let (rows, indices) = (case.rows.slice(s![..;-1, ..]), case.indices.slice(s![..;-1]));
+    scatter_add_into(&mut out.view_mut().reversed_axes(), &rows, &indices, &case.options).unwrap();
+    assert_eq!(out.t(), case.added());
+    case.same(gather(&out.t(), &case.indices), &reference::gather(out.t(), case.table()));
+}
+
+#[test]
+fn bad_calls_are_named_and_change_nothing() {
+    let (mut out, rows, options) = (Array2::<f32>::ones((3, 2)), ndarray::Array3::ones((2, 2, 2)), Options::default());
+    for bad in [3, -2, i64::MAX, i64::MIN] {
+        let indices = array![[0, -1], [bad, 1]];
+        assert_error(scatter_add_into(&mut out, &rows, &indices, &options), &["indices[1, 0]", &bad.to_string()]);
+        assert_error(gather(&out, &indices), &["indices[1, 0]", "3 rows"]);
+        assert_error(invert_indices(&indices, 3), &["indices[1, 0]"]);
+    }
+    assert_eq!(out, Array2::ones((3, 2)));
+    assert_error(gather(&rows, &array![0]), &["features has shape [2, 2, 2]"]);
+    assert_error(scatter_add(&rows, &array![0, 1], 3, &options), &["rows has shape [2, 2, 2] and indices [2]"]);
+    assert_error(scatter_add_into(&mut out, &array![[1.0]], &array![0], &options), &["out has shape [3, 2]"]);
+    assert_error(scatter_add(&array![[1.0_f32]], &array![0], usize::MAX, &options), &["no memory"]);
+    assert_error(invert_indices(&array![0], 1 << 31), &["2147483648 rows"]);
+    let inverted = invert_indices(&array![0], 2).unwrap();
+    assert_error(scatter_add_inverted(&mut out, &array![[1.0, 1.0]], &inverted.view()), &["inverted for 2"]);
+    assert_error(scatter_reduce_backward(&out, &array![0], &array![1], Reduction::Mean), &["trace has shape [1]"]);
 }

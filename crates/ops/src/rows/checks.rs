@@ -1,0 +1,66 @@
+//! The checks that CPU and GPU calls share.
+
+use super::Reduction;
+use crate::error::ensure;
+use crate::{Error, Index, Result};
+
+/// The most indices and rows of an inverted index.
+const MOST: usize = i32::MAX as usize;
+
+/// The rows and channels of an `[N, C]` array.
+pub(crate) fn matrix(name: &str, shape: &[usize]) -> Result<[usize; 2]> {
+    shape.try_into().map_err(|_| Error::Value(format!("{name} has shape {shape:?}; give [N, C]")))
+}
+
+pub(super) fn with_channels(indices: &[usize], channels: usize) -> Vec<usize> {
+    [indices, &[channels]].concat()
+}
+
+/// The channels of `rows`.
+pub(super) fn row_for_each_index(rows: &[usize], indices: &[usize]) -> Result<usize> {
+    match rows.split_last() {
+        Some((&channels, leading)) if leading == indices => Ok(channels),
+        _ => Err(Error::Value(format!(
+            "rows has shape {rows:?} and indices {indices:?}; rows must have the axes of indices, then the channels"
+        ))),
+    }
+}
+
+/// The rows and channels of `out`.
+pub(super) fn destination(out: &[usize], rows: &[usize], indices: &[usize]) -> Result<[usize; 2]> {
+    let (shape, channels) = (matrix("out", out)?, row_for_each_index(rows, indices)?);
+    ensure!(shape[1] == channels, "out has shape {out:?}; give it the {channels} channels of rows");
+    Ok(shape)
+}
+
+/// The rows and channels of a reduction's gradient.
+pub(crate) fn traced(gradient: &[usize], trace: &[usize], reduction: Reduction) -> Result<[usize; 2]> {
+    let shape = matrix("gradient", gradient)?;
+    let wanted = reduction.trace_shape(shape);
+    ensure!(trace == wanted, "trace has shape {trace:?}, not {wanted:?}; pass the one from the forward call");
+    Ok(shape)
+}
+
+/// The lengths of an inverted index's tables.
+pub(crate) fn table_lengths(count: usize, size: usize) -> Result<[usize; 3]> {
+    ensure!(
+        count.max(size) <= MOST,
+        "there are {count} indices into {size} rows; split the call so that neither is above {MOST}"
+    );
+    Ok([count, count, count.min(size) + 1])
+}
+
+pub(super) fn in_range<I: Index>(indices: &[I], shape: &[usize], size: usize) -> Result<()> {
+    let is_good = |&index: &I| index.into().wrapping_add(1) as u64 <= size as u64;
+    // No early exit, so that the loop is vectorised.
+    if indices.iter().fold(true, |good, index| good & is_good(index)) {
+        return Ok(());
+    }
+    let flat = indices.iter().position(|index| !is_good(index)).unwrap_or(0);
+    let place: Vec<usize> =
+        (0..shape.len()).map(|axis| flat / shape[axis + 1..].iter().product::<usize>() % shape[axis]).collect();
+    Err(Error::Index(format!(
+        "indices{place:?} is {:?}; it must be below the {size} rows and not negative, or -1 for none",
+        indices[flat]
+    )))
+}

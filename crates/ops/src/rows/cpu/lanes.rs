@@ -1,0 +1,126 @@
+//! Arithmetic on one row, eight values at a time. It is inlined into functions compiled for each instruction set.
+
+use fearless_simd::Simd;
+use num_traits::Float;
+
+use crate::Feature;
+
+const LANES: usize = 8;
+const CACHE_LINE: usize = 64;
+/// Further into a row, the processor's own prefetcher takes over.
+const MOST_PREFETCHED_BYTES: usize = 512;
+
+/// Asks for a row of `values` to be brought into the cache. The row need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
+    let first = values.as_ptr().wrapping_add(row.wrapping_mul(channels)).cast::<i8>();
+    let last = (channels * size_of::<T>()).clamp(1, MOST_PREFETCHED_BYTES) - 1;
+    let line = |offset| {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(first.wrapping_add(offset));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = (first, offset);
+    };
+    (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));
+    line(last);
+}
+
+/// Whether these are `f16` values on a level with F16C, where `half` would check the processor for each value.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn converts_in_hardware<T: Feature>(simd: impl Simd) -> bool {
+    T::KIND == polykern_gpu::Kind::F16 && simd.level().as_avx2().is_some()
+}
+
+#[inline(always)]
+fn widen<T: Feature>(_simd: impl Simd, values: [T; LANES]) -> [T::Sum; LANES] {
+    #[cfg(target_arch = "x86_64")]
+    if converts_in_hardware::<T>(_simd) {
+        // SAFETY: the AVX2 level includes F16C.
+        return bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(values)) });
+    }
+    std::array::from_fn(|lane| values[lane].widen())
+}
+
+#[inline(always)]
+fn narrow<T: Feature>(_simd: impl Simd, sums: [T::Sum; LANES]) -> [T; LANES] {
+    #[cfg(target_arch = "x86_64")]
+    if converts_in_hardware::<T>(_simd) {
+        use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
+        // SAFETY: the AVX2 level includes F16C.
+        return bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(sums)) });
+    }
+    std::array::from_fn(|lane| T::narrow(sums[lane]))
+}
+
+/// `out += row`, with one rounding.
+#[inline(always)]
+pub(crate) fn add_rounded<T: Feature>(simd: impl Simd, out: &mut [T], row: &[T]) {
+    let ((outs, out_rest), (rows, row_rest)) = (out.as_chunks_mut(), row.as_chunks());
+    for (out, row) in outs.iter_mut().zip(rows) {
+        let (present, added) = (widen(simd, *out), widen(simd, *row));
+        *out = narrow(simd, std::array::from_fn(|lane| present[lane] + added[lane]));
+    }
+    for (out, value) in out_rest.iter_mut().zip(row_rest) {
+        *out = T::narrow(out.widen() + value.widen());
+    }
+}
+
+/// Replaces each sum by `combine(sum, value)`.
+#[inline(always)]
+pub(crate) fn fold<T: Feature>(
+    simd: impl Simd,
+    sums: &mut [T::Sum],
+    row: &[T],
+    combine: impl Fn(T::Sum, T::Sum) -> T::Sum,
+) {
+    let ((sums, sum_rest), (rows, row_rest)) = (sums.as_chunks_mut::<LANES>(), row.as_chunks());
+    for (sums, row) in sums.iter_mut().zip(rows) {
+        let values = widen(simd, *row);
+        *sums = std::array::from_fn(|lane| combine(sums[lane], values[lane]));
+    }
+    for (sum, value) in sum_rest.iter_mut().zip(row_rest) {
+        *sum = combine(*sum, value.widen());
+    }
+}
+
+#[inline(always)]
+pub(crate) fn store<T: Feature>(simd: impl Simd, out: &mut [T], sums: &[T::Sum]) {
+    let ((outs, out_rest), (sums, sum_rest)) = (out.as_chunks_mut(), sums.as_chunks());
+    for (out, sums) in outs.iter_mut().zip(sums) {
+        *out = narrow(simd, *sums);
+    }
+    for (out, sum) in out_rest.iter_mut().zip(sum_rest) {
+        *out = T::narrow(*sum);
+    }
+}
+
+/// Each channel's maximum over the rows of `values` named by `sources`, and the first row that holds it.
+/// NaN beats any number. With no sources, nothing is written. `buffer` has two values for each channel.
+#[inline(always)]
+pub(crate) fn maxima<T: Feature>(
+    simd: impl Simd,
+    values: &[T],
+    mut sources: impl Iterator<Item = u32>,
+    buffer: &mut [T::Sum],
+    out: &mut [T],
+    winners: &mut [i32],
+) {
+    let channels = out.len();
+    let (best, offered) = buffer.split_at_mut(channels);
+    let row = |source: u32| &values[source as usize * channels..][..channels];
+    let Some(first) = sources.next() else { return };
+    fold(simd, best, row(first), |_, value| value);
+    winners.fill(first as i32);
+    for source in sources {
+        fold(simd, offered, row(source), |_, value| value);
+        for ((best, winner), &value) in best.iter_mut().zip(winners.iter_mut()).zip(&*offered) {
+            let wins = (value > *best) | (value.is_nan() & !best.is_nan());
+            (*best, *winner) = if wins { (value, source as i32) } else { (*best, *winner) };
+        }
+    }
+    store(simd, out, best);
+}

@@ -1,0 +1,156 @@
+//! Gather and scatter on the CPU, for checked indices. Both wait on memory, so rows are fetched ahead of their use.
+
+pub(crate) mod group;
+pub(crate) mod lanes;
+mod reduce;
+
+use fearless_simd::{Level, Simd, dispatch};
+pub(super) use reduce::{Runs, reduce};
+
+use self::group::{Groups, group};
+use super::{Reduction, checks};
+use crate::cpu::{for_each, threads, zeros};
+use crate::{Feature, Index, Real, Result};
+
+/// How many rows ahead to prefetch.
+const AHEAD: usize = 24;
+/// The indices that a task, or one step of it, takes.
+const STEP: usize = 2048;
+
+/// Roughly the time to move so many rows.
+pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {
+    2 * rows + bytes / 8
+}
+
+/// Copies rows of `width` bytes into `out`, which holds zeros.
+pub(super) fn gather<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [u8]) -> Result<()> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    // Long tasks keep two threads from faulting in the same huge page.
+    let share = indices.len().div_ceil(4 * threads());
+    let work = nanoseconds(indices.len(), out.len());
+    for_each(out.chunks_mut(share * width).zip(indices.chunks(share)), work, |(out, indices)| {
+        // A copy of a known size is a few instructions rather than a call.
+        match width {
+            2 => copy_rows(features, 2, indices, out),
+            4 => copy_rows(features, 4, indices, out),
+            8 => copy_rows(features, 8, indices, out),
+            12 => copy_rows(features, 12, indices, out),
+            16 => copy_rows(features, 16, indices, out),
+            32 => copy_rows(features, 32, indices, out),
+            64 => copy_rows(features, 64, indices, out),
+            _ => copy_rows(features, width, indices, out),
+        }
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [u8]) {
+    for (position, (row, &index)) in out.chunks_exact_mut(width).zip(indices).enumerate() {
+        if let Some(&later) = indices.get(position + AHEAD) {
+            lanes::prefetch(features, later.into() as usize, width);
+        }
+        if let Ok(index) = usize::try_from(index.into()) {
+            row.copy_from_slice(&features[index * width..][..width]);
+        }
+    }
+}
+
+pub(super) fn scatter_add<T: Feature, I: Index>(
+    level: Level,
+    out: &mut [T],
+    rows: &[T],
+    channels: usize,
+    indices: &[I],
+    unique: bool,
+) -> Result<()> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    let size = out.len() / channels;
+    let targets = indices.iter().filter_map(|&index| usize::try_from(index.into()).ok());
+    // Adding in place would round half precision after every row.
+    if size_of::<T>() < size_of::<T::Sum>() && !unique && first_repeat(targets, size)?.is_some() {
+        return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
+    }
+    // A thread owns a range of targets and picks its own indices from all, which keeps their order.
+    let work = nanoseconds(indices.len(), size_of_val(rows));
+    let share = size.div_ceil(threads().min(work / 100_000).max(1));
+    for_each(out.chunks_mut(share * channels).enumerate(), work, |(task, out)| {
+        let mut pairs = vec![[0; 2]; STEP.min(indices.len())];
+        for (step, indices) in indices.chunks(STEP).enumerate() {
+            let mut own = 0;
+            for (offset, &index) in indices.iter().enumerate() {
+                let target = (index.into() as usize).wrapping_sub(task * share);
+                pairs[own] = [target, step * STEP + offset];
+                own += usize::from(target < out.len() / channels);
+            }
+            add_pairs(level, out, rows, channels, &pairs[..own]);
+        }
+        Ok(())
+    })
+}
+
+/// Adds a row to a target for each `[target, position]`.
+fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+    #[inline(always)]
+    fn add<T: Feature>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+        for (at, &[target, position]) in pairs.iter().enumerate() {
+            if let Some(later) = pairs.get(at + AHEAD) {
+                lanes::prefetch(out, later[0], channels);
+            }
+            lanes::add_rounded(
+                simd,
+                &mut out[target * channels..][..channels],
+                &rows[position * channels..][..channels],
+            );
+        }
+    }
+    dispatch!(level, simd => add(simd, out, rows, channels, pairs));
+}
+
+/// The position of the first of `values`, all below `size`, that has come before.
+pub(crate) fn first_repeat(mut values: impl Iterator<Item = usize>, size: usize) -> Result<Option<usize>> {
+    let mut seen: Vec<u64> = zeros(&[size.div_ceil(64)])?;
+    Ok(values.position(|value| {
+        let (word, bit) = (&mut seen[value / 64], 1 << (value % 64));
+        std::mem::replace(word, *word | bit) & bit != 0
+    }))
+}
+
+pub(super) fn invert<I: Index>(indices: &[I], size: usize) -> Result<Groups<u32>> {
+    checks::table_lengths(indices.len(), size)?;
+    let mut keys = zeros(&[indices.len()])?;
+    keys.iter_mut().zip(indices).for_each(|(key, &index)| *key = (index.into() as u32).min(size as u32));
+    group(keys, size as u64)
+}
+
+/// Turns the gathered gradient of a reduction into each row's part of it.
+pub(super) fn apportion<T: Feature, I: Index>(
+    gathered: &mut [T],
+    channels: usize,
+    indices: &[I],
+    trace: &[i32],
+    reduction: Reduction,
+) -> Result<()> {
+    if gathered.is_empty() || reduction == Reduction::Sum {
+        return Ok(());
+    }
+    let work = gathered.len();
+    for_each(gathered.chunks_mut(STEP * channels).enumerate(), work, |(step, rows)| {
+        for (row, position) in rows.chunks_exact_mut(channels).zip(step * STEP..) {
+            let Ok(target) = usize::try_from(indices[position].into()) else { continue };
+            if reduction == Reduction::Mean {
+                let count = T::Sum::of(trace[target].into());
+                row.iter_mut().for_each(|value| *value = T::narrow(value.widen() / count));
+            } else {
+                for (value, &winner) in row.iter_mut().zip(&trace[target * channels..]) {
+                    *value = if winner == position as i32 { *value } else { T::zeroed() };
+                }
+            }
+        }
+        Ok(())
+    })
+}

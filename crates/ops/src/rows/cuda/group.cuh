@@ -1,0 +1,85 @@
+// Groups positions 0..count by a key: a stable radix sort, and then a list of where each run of equal keys starts.
+// A block owns a contiguous part of the positions and a warp a contiguous part of that, so nothing depends on timing.
+#pragma once
+#include "radix.cuh"
+
+// Its twin is in group.rs.
+template <typename Key>
+struct Grouping {
+  Key* keys;       // [count], ascending
+  u32* positions;  // [count], ascending within a run
+  u32* starts;     // [most_runs + 1], padded with `count`
+  Key* spare_keys;
+  u32* spare_positions;
+  u32* arrivals;
+  Post* posts;
+  u64 skipped;  // the highest key, for positions that belong to no group
+  u32 count, most_runs;
+};
+
+template <typename Key, typename KeyOf>
+__device__ inline void sort_positions(Team& team, const Grouping<Key>& job, KeyOf key_of) {
+  __shared__ RadixSpace<Key> space;
+  const u32 passes = (64 - __clzll(job.skipped | 1) + 7) / 8;
+  u32 begin, end;
+  team.share(job.count, begin, end);
+  Key* keys = passes % 2 ? job.spare_keys : job.keys;
+  const u32* positions = nullptr;
+#pragma unroll 4
+  for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) keys[at] = key_of(at);
+  __syncthreads();
+  for (u32 pass = 0; pass < passes; ++pass) {
+    const bool to_spare = (passes - pass) % 2 == 0;
+    Key* to_keys = to_spare ? job.spare_keys : job.keys;
+    u32* to_positions = to_spare ? job.spare_positions : job.positions;
+    radix_pass(team, space, keys, positions, to_keys, to_positions, job.count, 8 * pass, DIGITS - 1);
+    team.sync();
+    keys = to_keys;
+    positions = to_positions;
+  }
+}
+
+// Returns the number of runs, that of the skipped key included.
+template <typename Key>
+__device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
+  u32 begin, end;
+  team.share(job.count, begin, end);
+  const u32 rounds = (end - begin + TEAM_THREADS - 1) / TEAM_THREADS;
+  const u32 first = begin + warp_index() * rounds * WARP + lane_index();
+  const auto starts_run = [&](u32 at) { return at < end && (at == 0 || job.keys[at] != job.keys[at - 1]); };
+
+  u32 own = 0, runs;
+#pragma unroll 8
+  for (u32 round = 0; round < rounds; ++round) own += starts_run(first + round * WARP);
+  u32 next = __shfl_sync(ALL_LANES, block_exclusive_sum(own, runs), 0);
+  if (team.size > 1) {
+    if (threadIdx.x == 0) team.posts[team.rank].sum = runs;
+    team.sync();
+    u32 all = 0, earlier = 0, before;
+    for (u32 member = threadIdx.x; member < team.size; member += TEAM_THREADS) {
+      all += team.posts[member].sum;
+      earlier += member < team.rank ? team.posts[member].sum : 0;
+    }
+    block_exclusive_sum(all, runs);
+    block_exclusive_sum(earlier, before);
+    next += before;
+  }
+#pragma unroll 4
+  for (u32 round = 0; round < rounds; ++round) {
+    const u32 at = first + round * WARP;
+    const bool starts = starts_run(at);
+    const u32 starting = __ballot_sync(ALL_LANES, starts);
+    if (starts) job.starts[next + __popc(starting & lanes_below())] = at;
+    next += __popc(starting);
+  }
+  for (i64 run = runs + thread_in_grid(); run <= job.most_runs; run += team.size * TEAM_THREADS) job.starts[run] = job.count;
+  return runs;
+}
+
+// The whole grid calls this. It returns the number of groups.
+template <typename Key, typename KeyOf>
+__device__ inline u32 group_by_key(const Grouping<Key>& job, KeyOf key_of) {
+  Team team{blockIdx.x, gridDim.x, job.arrivals, job.posts};
+  sort_positions(team, job, key_of);
+  return list_starts(team, job) - (job.count > 0 && job.keys[job.count - 1] == job.skipped);
+}

@@ -1,0 +1,194 @@
+//! Gather and scatter on a GPU.
+
+pub(crate) mod group;
+pub(super) mod reduce;
+pub(crate) mod tiling;
+
+use polykern_gpu::{DeviceArray, Layout, Ptr, Scratch, Source, Stream, View, ViewMut};
+
+use self::group::Grouper;
+use self::reduce::{Destination, Reducer, Runs};
+use self::tiling::{Tiling, pack_width, phase, program};
+use super::{InvertedIndex, Options, Reduced, Reduction, checks};
+use crate::batch::flat;
+use crate::cuda::{IntsArgument, begin, checking, source};
+use crate::{Feature, Index, Result};
+
+pub(super) static DIRECT: Source = source!("direct.cu", "indices.cuh", "packs.cuh");
+
+/// As in direct.cu.
+const DEPTH: usize = 2;
+
+/// Starts a call with these indices into `size` rows.
+fn begin_with<I: Index>(stream: &Stream, indices: View<I>, size: usize) -> Result<IntsArgument> {
+    begin(stream)?;
+    if checking() {
+        checks::in_range(&flat(&indices.to_host()?)?, indices.shape(), size)?;
+    }
+    IntsArgument::of(stream, "indices", indices)
+}
+
+/// [`gather`](crate::gather) on a GPU. An index out of range gives zeros, and an error from a later call.
+pub fn gather<T: Feature, I: Index>(stream: &Stream, features: View<T>, indices: View<I>) -> Result<DeviceArray<T>> {
+    let [size, channels] = checks::matrix("features", features.shape())?;
+    let (table, from) = (begin_with(stream, indices, size)?, features.ptr_on(stream, "features")?);
+    let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
+    let width = pack_width::<T>(channels, &[phase(from), phase(out.ptr())]);
+    let (tiling, count) = (Tiling::new(channels / width), indices.len());
+    let arguments = (from, table, count as i64, size as i64, tiling, out.ptr(), stream.device().mailbox());
+    // SAFETY: `out` has a row for each index, and the kernel checks each index.
+    unsafe { stream.launch(&program::<T>(&DIRECT, width), "gather", tiling.launch(count.div_ceil(DEPTH)), arguments) }?;
+    Ok(out)
+}
+
+/// [`scatter_add`](crate::scatter_add) on a GPU.
+pub fn scatter_add<T: Feature, I: Index>(
+    stream: &Stream,
+    rows: View<T>,
+    indices: View<I>,
+    size: usize,
+    options: &Options,
+) -> Result<DeviceArray<T>> {
+    let channels = checks::row_for_each_index(rows.shape(), indices.shape())?;
+    let mut out = stream.zeros(&[size, channels])?;
+    add(stream, out.view_mut(), false, rows, indices, options)?;
+    Ok(out)
+}
+
+/// [`scatter_add_into`](crate::scatter_add_into) on a GPU.
+pub fn scatter_add_into<T: Feature, I: Index>(
+    stream: &Stream,
+    out: ViewMut<T>,
+    rows: View<T>,
+    indices: View<I>,
+    options: &Options,
+) -> Result<()> {
+    add(stream, out, true, rows, indices, options)
+}
+
+fn add<T: Feature, I: Index>(
+    stream: &Stream,
+    out: ViewMut<T>,
+    accumulate: bool,
+    rows: View<T>,
+    indices: View<I>,
+    options: &Options,
+) -> Result<()> {
+    let [size, channels] = checks::destination(out.view().shape(), rows.shape(), indices.shape())?;
+    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let (from, to) = (rows.ptr_on(stream, "rows")?, out.view().ptr_on(stream, "out")?);
+    if options.unique {
+        let width = pack_width::<T>(channels, &[phase(from), phase(to)]);
+        let tiling = Tiling::new(channels / width);
+        let launch = tiling.launch(count.div_ceil(DEPTH));
+        let mailbox = stream.device().mailbox();
+        let arguments = (from, table, count as i64, size as i64, tiling, i32::from(accumulate), to, mailbox);
+        // SAFETY: `rows` has a row for each index, and the kernel checks each index.
+        return Ok(unsafe { stream.launch(&program::<T>(&DIRECT, width), "add_unique", launch, arguments) }?);
+    }
+    let mut layout = Layout::default();
+    let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));
+    let grouper = Grouper::new(&mut layout, count, size as u64, stream.properties());
+    let reducer = Reducer::new::<T>(&mut layout, count, channels, Reduction::Sum);
+    let scratch = Scratch::new(stream, &layout)?;
+    let runs = Runs::new(tables.map(|table| scratch.ptr(table)), count, size);
+    // SAFETY: every array was checked against, or made for, this count, size and number of channels.
+    unsafe {
+        runs.build(stream, table, &grouper, &scratch)?;
+        reducer.run(stream, &scratch, from, runs, Destination { values: to, accumulate, trace: Ptr::NULL })
+    }
+}
+
+/// [`invert_indices`](crate::invert_indices) on a GPU.
+pub fn invert_indices<I: Index>(
+    stream: &Stream,
+    indices: View<I>,
+    size: usize,
+) -> Result<InvertedIndex<DeviceArray<u32>>> {
+    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let [targets, positions, starts] = checks::table_lengths(count, size)?.map(|length| stream.empty(&[length]));
+    let tables = [targets?, positions?, starts?];
+    let mut layout = Layout::default();
+    let grouper = Grouper::new(&mut layout, count, size as u64, stream.properties());
+    let scratch = Scratch::new(stream, &layout)?;
+    // SAFETY: the tables and the scratch were made for this count and size.
+    unsafe {
+        Runs::new(tables.each_ref().map(DeviceArray::ptr), count, size).build(stream, table, &grouper, &scratch)
+    }?;
+    Ok(InvertedIndex::from_tables(tables, indices.shape(), size))
+}
+
+/// [`scatter_add_inverted`](crate::scatter_add_inverted) on a GPU.
+pub fn scatter_add_inverted<T: Feature>(
+    stream: &Stream,
+    out: ViewMut<T>,
+    rows: View<T>,
+    inverted: &InvertedIndex<View<u32>>,
+) -> Result<()> {
+    begin(stream)?;
+    inverted.check_destination(out.view().shape(), rows.shape())?;
+    let to = Destination { values: out.view().ptr_on(stream, "out")?, accumulate: true, trace: Ptr::NULL };
+    // SAFETY: the shapes were just checked.
+    unsafe { reduce_to(stream, to, rows, inverted, Reduction::Sum) }
+}
+
+/// [`scatter_reduce`](crate::scatter_reduce) on a GPU.
+pub fn scatter_reduce<T: Feature>(
+    stream: &Stream,
+    rows: View<T>,
+    inverted: &InvertedIndex<View<u32>>,
+    reduction: Reduction,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    begin(stream)?;
+    let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
+    let (values, trace) = (stream.zeros(&shape)?, stream.empty::<i32>(&reduction.trace_shape(shape))?);
+    let written = if reduction == Reduction::Sum { Ptr::NULL } else { trace.ptr() };
+    let to = Destination { values: values.ptr(), accumulate: false, trace: written };
+    // SAFETY: both arrays were made for this inverted index and these rows.
+    unsafe {
+        stream.fill_bytes(trace.ptr(), trace.view().len(), if reduction == Reduction::Max { 0xff } else { 0 })?;
+        reduce_to(stream, to, rows, inverted, reduction)?;
+    }
+    Ok(Reduced { values, trace })
+}
+
+/// # Safety
+/// `rows` has a row for each inverted index, and `to` has their channels and its size.
+unsafe fn reduce_to<T: Feature>(
+    stream: &Stream,
+    to: Destination<T>,
+    rows: View<T>,
+    inverted: &InvertedIndex<View<u32>>,
+    reduction: Reduction,
+) -> Result<()> {
+    let (runs, from) = (Runs::of(stream, inverted)?, rows.ptr_on(stream, "rows")?);
+    let mut layout = Layout::default();
+    let reducer = Reducer::new::<T>(&mut layout, inverted.count(), rows.shape()[inverted.shape.len()], reduction);
+    // SAFETY: the caller's promise.
+    unsafe { reducer.run(stream, &Scratch::new(stream, &layout)?, from, runs, to) }
+}
+
+/// [`scatter_reduce_backward`](crate::scatter_reduce_backward) on a GPU.
+pub fn scatter_reduce_backward<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: View<T>,
+    indices: View<I>,
+    trace: View<i32>,
+    reduction: Reduction,
+) -> Result<DeviceArray<T>> {
+    let [size, channels] = checks::traced(gradient.shape(), trace.shape(), reduction)?;
+    let (from, trace) = (gradient.ptr_on(stream, "gradient")?, trace.ptr_on(stream, "trace")?);
+    let (counts, winners) = match reduction {
+        Reduction::Sum => return gather(stream, gradient, indices),
+        Reduction::Mean => (trace, Ptr::NULL),
+        Reduction::Max => (Ptr::NULL, trace),
+    };
+    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
+    let width = pack_width::<T>(channels, &[phase(from), phase(winners), phase(out.ptr())]);
+    let (tiling, mailbox) = (Tiling::new(channels / width), stream.device().mailbox());
+    let arguments = (from, table, count as i64, size as i64, tiling, counts, winners, out.ptr(), mailbox);
+    // SAFETY: the trace has the gradient's rows, `out` a row for each index, and the kernel checks each index.
+    unsafe { stream.launch(&program::<T>(&DIRECT, width), "spread", tiling.launch(count), arguments) }?;
+    Ok(out)
+}

@@ -1,0 +1,80 @@
+// Rows as packs of WIDTH values, each of which a thread moves with one instruction.
+#pragma once
+#include "indices.cuh"
+
+template <typename T>
+struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Pack {
+  T at[WIDTH];
+};
+
+using Values = Pack<Feature>;
+using Sums = Pack<Sum<Feature>>;
+
+// `Values` as plain bits, which the compiler keeps whole in registers.
+template <int BYTES> struct WordOf;
+template <> struct WordOf<2> { using Type = u16; };
+template <> struct WordOf<4> { using Type = u32; };
+template <> struct WordOf<8> { using Type = uint2; };
+template <> struct WordOf<16> { using Type = uint4; };
+using Word = WordOf<sizeof(Values)>::Type;
+
+__device__ inline Values unpacked(Word word) {
+  Values values;
+  memcpy(&values, &word, sizeof(Word));
+  return values;
+}
+
+__device__ inline Values load(const Values* from) { return unpacked(*(const Word*)from); }
+
+__device__ inline void store(Values* to, Values values) {
+  Word word;
+  memcpy(&word, &values, sizeof(Word));
+  *(Word*)to = word;
+}
+
+#define FOR_EACH_VALUE(i) _Pragma("unroll") for (int i = 0; i < WIDTH; ++i)
+
+__device__ inline Sums widened(Values values) {
+  Sums sums;
+  FOR_EACH_VALUE(i) sums.at[i] = widen(values.at[i]);
+  return sums;
+}
+
+__device__ inline void add(Sums& sums, Values values) { FOR_EACH_VALUE(i) sums.at[i] += widen(values.at[i]); }
+
+__device__ inline Values rounded(Sums sums) {
+  Values values;
+  FOR_EACH_VALUE(i) values.at[i] = narrow<Feature>(sums.at[i]);
+  return values;
+}
+
+// The largest values so far, and the rows that they came from. The first of equals wins, and NaN beats any number.
+struct Maxima {
+  Sums values;
+  Pack<int> winners;
+
+  __device__ Maxima() {
+    FOR_EACH_VALUE(i) values.at[i] = 0, winners.at[i] = -1;
+  }
+
+  __device__ void offer(int i, Sum<Feature> value, int row) {
+    if (winners.at[i] < 0 || (!(value <= values.at[i]) && values.at[i] == values.at[i])) {
+      values.at[i] = value;
+      winners.at[i] = row;
+    }
+  }
+
+  __device__ void take(Values offered, int row) { FOR_EACH_VALUE(i) offer(i, widen(offered.at[i]), row); }
+  __device__ void merge(const Maxima& later) { FOR_EACH_VALUE(i) offer(i, later.values.at[i], later.winners.at[i]); }
+};
+
+// A block covers `lanes` packs of `height` rows, and the grid's second axis the rest of a row. Its twin is in tiling.rs.
+struct Tiling {
+  i64 packs;
+  u32 lanes, height;
+
+  __device__ i64 column() const { return (i64)blockIdx.y * lanes + threadIdx.x % lanes; }
+  __device__ u32 line() const { return threadIdx.x / lanes; }
+  // The first of `depth` rows, `height` apart, that this thread owns.
+  __device__ i64 row(int depth = 1) const { return (i64)blockIdx.x * height * depth + line(); }
+};

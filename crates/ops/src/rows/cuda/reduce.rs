@@ -1,0 +1,120 @@
+//! Building the inverted index, and reducing rows over it.
+
+use polykern_gpu::{Argument, Layout, Program, Ptr, Scratch, Slot, Source, Stream, View};
+
+use super::group::Grouper;
+use super::tiling::{self, Tiling, pack_width, phase};
+use crate::cuda::{IntsArgument, source};
+use crate::rows::{InvertedIndex, Reduction};
+use crate::{Feature, Result};
+
+pub(in crate::rows) static INVERT: Source =
+    source!("invert.cu", "indices.cuh", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
+pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "indices.cuh", "packs.cuh");
+
+/// As in reduce.cu.
+const CHUNK: usize = 64;
+/// With `CHUNK` lines, these make a block of 512 threads that reads whole cache lines.
+const CHUNK_LANES: usize = 8;
+/// The number of runs is known on the device alone, so a bounded grid strides over them.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 60;
+
+/// `Runs` in a kernel: an inverted index of `count` positions into `size` rows.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Runs {
+    targets: Ptr<u32>,
+    positions: Ptr<u32>,
+    starts: Ptr<u32>,
+    count: u32,
+    most_runs: u32,
+    size: u32,
+    unused: u32,
+}
+
+// SAFETY: the layout is that of `Runs` in reduce.cu.
+unsafe impl Argument for Runs {}
+
+impl Runs {
+    pub fn new([targets, positions, starts]: [Ptr<u32>; 3], count: usize, size: usize) -> Self {
+        let (count, size) = (count as u32, size as u32);
+        Self { targets, positions, starts, count, most_runs: count.min(size), size, unused: 0 }
+    }
+
+    pub fn of(stream: &Stream, inverted: &InvertedIndex<View<u32>>) -> Result<Self> {
+        inverted.check_tables(|table| table.len())?;
+        let [targets, positions, starts] = inverted.tables.map(|table| table.ptr_on(stream, "inverted"));
+        Ok(Self::new([targets?, positions?, starts?], inverted.count(), inverted.size))
+    }
+
+    /// Fills the tables.
+    ///
+    /// # Safety
+    /// They are writable, and `indices` and `grouper` have their count and size.
+    pub unsafe fn build(
+        self,
+        stream: &Stream,
+        indices: IntsArgument,
+        grouper: &Grouper<u32>,
+        scratch: &Scratch,
+    ) -> Result<()> {
+        let (launch, job) = grouper.prepare(stream, scratch, (self.targets, self.positions, self.starts))?;
+        // SAFETY: the caller's promise. An index is only ever a sort key.
+        Ok(unsafe {
+            stream.launch(&Program::new(&INVERT), "invert", launch, (indices, job, stream.device().mailbox()))
+        }?)
+    }
+}
+
+/// Where a reduction goes.
+pub(super) struct Destination<T> {
+    pub values: Ptr<T>,
+    /// Whether the sum starts from what `values` holds.
+    pub accumulate: bool,
+    /// Null for a sum.
+    pub trace: Ptr<i32>,
+}
+
+/// The scratch for reducing `count` rows.
+pub(super) struct Reducer {
+    channels: usize,
+    maximum: bool,
+    chunks: Slot<u8>,
+    spans: Slot<u8>,
+}
+
+impl Reducer {
+    pub fn new<T: Feature>(layout: &mut Layout, count: usize, channels: usize, reduction: Reduction) -> Self {
+        let maximum = reduction == Reduction::Max;
+        // A winner and its padding take no more room than a sum.
+        let bytes = channels.saturating_mul(size_of::<T::Sum>() << usize::from(maximum));
+        let [chunks, spans] = [CHUNK, CHUNK * CHUNK].map(|rows| layout.add(count / rows * bytes));
+        Self { channels, maximum, chunks, spans }
+    }
+
+    /// # Safety
+    /// `rows` holds the rows that `runs` counts, and `to` as many rows as its size.
+    pub unsafe fn run<T: Feature>(
+        &self,
+        stream: &Stream,
+        scratch: &Scratch,
+        rows: Ptr<T>,
+        runs: Runs,
+        to: Destination<T>,
+    ) -> Result<()> {
+        let width = pack_width::<T>(self.channels, &[phase(rows), phase(to.values), phase(to.trace)]);
+        let program = tiling::program::<T>(&REDUCE, width).with("MAXIMUM", self.maximum);
+        let (packs, chunks, spans) = (self.channels / width, scratch.ptr(self.chunks), scratch.ptr(self.spans));
+
+        let tiling = Tiling::with_height(packs, CHUNK_LANES, CHUNK);
+        let launch = tiling.launch(runs.count as usize / CHUNK);
+        // SAFETY: the caller's promise; the scratch has a row for each whole chunk and span.
+        unsafe { stream.launch(&program, "reduce_long_runs", launch, (rows, runs, tiling, chunks, spans)) }?;
+
+        let (tiling, blocks) = (Tiling::new(packs), BLOCKS_PER_MULTIPROCESSOR * stream.properties().multiprocessors);
+        let launch = tiling.limited_launch(runs.most_runs as usize, blocks);
+        let arguments = (rows, runs, tiling, chunks, spans, i32::from(to.accumulate), to.values, to.trace);
+        // SAFETY: as above. The kernel checks what it reads from the tables.
+        Ok(unsafe { stream.launch(&program, "reduce_runs", launch, arguments) }?)
+    }
+}

@@ -1,0 +1,92 @@
+//! Conversion to and from dense on a GPU.
+
+use polykern_gpu::{Argument, DeviceArray, Launch, Program, Source, Stream, View};
+
+use super::Volume;
+use crate::batch::flat;
+use crate::cuda::{IntsArgument, begin, checking, source};
+use crate::sort::{countable, exclusive_sum};
+use crate::{Feature, Index, Result};
+
+static DENSE: Source = source!("dense.cu");
+
+const THREADS: usize = 256;
+const CHANNELS_PER_BLOCK: usize = 32;
+const MOST_CHANNEL_BLOCKS: usize = 65_535;
+
+// SAFETY: every field is made of `u64`, as in its twin.
+unsafe impl Argument for Volume {}
+
+pub(super) fn program<T: Feature>() -> Program {
+    Program::new(&DENSE).with_type::<T>("Feature")
+}
+
+fn thread_for_each(count: usize) -> Launch {
+    Launch::new(count.div_ceil(THREADS), THREADS)
+}
+
+/// [`to_dense`](crate::sparse::to_dense) on a GPU. A bad site is skipped, and a later call returns its error.
+pub fn to_dense<T: Feature, I: Index>(
+    stream: &Stream,
+    features: View<T>,
+    coords: View<I>,
+    spatial_shape: &[usize],
+    batch_size: usize,
+) -> Result<DeviceArray<T>> {
+    begin(stream)?;
+    let (volume, shape) = Volume::holding(features.shape(), coords.shape(), spatial_shape, batch_size)?;
+    if checking() {
+        volume.locate_distinct(&flat(&coords.to_host()?)?)?;
+    }
+    let (from, table) = (features.ptr_on(stream, "features")?, IntsArgument::of(stream, "coords", coords)?);
+    let (rows, sites, program) = (coords.shape()[0], volume.sites(), program::<T>());
+    let (dense, owners) = (stream.empty(&shape)?, stream.empty::<u32>(&[sites])?);
+    let share = CHANNELS_PER_BLOCK.max(shape[1].div_ceil(MOST_CHANNEL_BLOCKS));
+    let planes = Launch::grid([sites.div_ceil(THREADS), shape[1].div_ceil(share), 1], THREADS);
+    let claim = (table, rows as u32, volume, owners.ptr(), stream.device().mailbox());
+    // SAFETY: `owners` has an entry for each site, coordinates are checked, and an owner is a row of `features`.
+    unsafe {
+        stream.fill_bytes(owners.ptr(), sites, 0xff)?;
+        stream.launch(&program, "claim_sites", thread_for_each(rows), claim)?;
+        stream.launch(&program, "write_dense", planes, (from, owners.ptr(), volume, share as u32, dense.ptr()))?;
+    }
+    Ok(dense)
+}
+
+/// [`to_dense_backward`](crate::sparse::to_dense_backward) on a GPU. A bad site gets zeros, and a later
+/// call returns its error.
+pub fn to_dense_backward<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: View<T>,
+    coords: View<I>,
+) -> Result<DeviceArray<T>> {
+    begin(stream)?;
+    let volume = Volume::new("gradient", gradient.shape())?;
+    let rows = stream.empty(&[volume.rows(coords.shape())?, volume.channels as usize])?;
+    if checking() {
+        volume.locate(&flat(&coords.to_host()?)?)?;
+    }
+    let (from, table) = (gradient.ptr_on(stream, "gradient")?, IntsArgument::of(stream, "coords", coords)?);
+    let values = rows.view().len();
+    let arguments = (from, table, values as u64, volume, rows.ptr(), stream.device().mailbox());
+    // SAFETY: a thread writes one value of `rows`, and checks its coordinates.
+    unsafe { stream.launch(&program::<T>(), "read_dense", thread_for_each(values), arguments) }?;
+    Ok(rows)
+}
+
+/// [`from_dense`](crate::sparse::from_dense) on a GPU. It waits for the stream to count the sites.
+pub fn from_dense<T: Feature>(stream: &Stream, dense: View<T>) -> Result<(DeviceArray<T>, DeviceArray<i32>)> {
+    begin(stream)?;
+    let (volume, program) = (Volume::new("dense", dense.shape())?, program::<T>());
+    let sites = countable(volume.sites())? as usize;
+    let (from, active, launch) = (dense.ptr_on(stream, "dense")?, stream.empty(&[sites])?, thread_for_each(sites));
+    // SAFETY: `active` has an entry for each site.
+    unsafe { stream.launch(&program, "mark_active", launch, (from, volume, active.ptr())) }?;
+    let before = exclusive_sum(stream, active.view())?;
+    // SAFETY: the total follows the sums.
+    let count = unsafe { View::<u32>::from_raw(stream, before.ptr().offset(sites).address(), &[1]) }.to_host()?[0];
+    let coords = stream.empty(&[count as usize, volume.columns as usize])?;
+    // SAFETY: `coords` has a row for each active site.
+    unsafe { stream.launch(&program, "list_active", launch, (before.ptr(), volume, coords.ptr())) }?;
+    Ok((to_dense_backward(stream, dense, coords.view())?, coords))
+}

@@ -1,0 +1,73 @@
+//! Max pooling on a GPU.
+
+use polykern_gpu::{DeviceArray, Source, Stream, View};
+
+use super::{check_trace, checked_pass};
+use crate::cuda::{begin, source};
+use crate::rows::Reduced;
+use crate::rows::cuda::tiling::{Tiling, pack_width, phase, program};
+use crate::sort::countable;
+use crate::sparse::cuda::Rulebook;
+use crate::{Feature, Result};
+
+pub(super) static POOL: Source = source!("pool.cu", "../../rows/cuda/indices.cuh", "../../rows/cuda/packs.cuh");
+
+/// [`max_pool`](crate::sparse::max_pool) on a GPU, with the same result.
+pub fn max_pool<T: Feature>(
+    stream: &Stream,
+    features: View<T>,
+    rules: &Rulebook,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    max_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
+}
+
+/// [`max_pool_backward`](crate::sparse::max_pool_backward) on a GPU, with the same result.
+pub fn max_pool_backward<T: Feature>(
+    stream: &Stream,
+    gradient: View<T>,
+    trace: View<i32>,
+    rules: &Rulebook,
+) -> Result<DeviceArray<T>> {
+    max_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
+}
+
+/// [`max_pool`] on a rulebook's table of neighbours.
+pub fn max_pool_on<T: Feature>(
+    stream: &Stream,
+    features: View<T>,
+    neighbors: View<i32>,
+    inputs: usize,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    begin(stream)?;
+    let (shape @ [outputs, channels], taps) = checked_pass("features", features.shape(), neighbors.shape(), inputs)?;
+    let (from, table) = (features.ptr_on(stream, "features")?, neighbors.ptr_on(stream, "rules")?);
+    let (values, trace) = (stream.empty(&shape)?, stream.empty(&shape)?);
+    let width = pack_width::<T>(channels, &[phase(from), phase(values.ptr()), phase(trace.ptr())]);
+    let tiling = Tiling::new(channels / width);
+    let arguments =
+        (from, countable(inputs)?, table, outputs as i64, countable(taps)?, tiling, values.ptr(), trace.ptr());
+    // SAFETY: the results have a row for each line of the table, whose entries the kernel checks.
+    unsafe { stream.launch(&program::<T>(&POOL, width), "max_pool", tiling.launch(outputs), arguments) }?;
+    Ok(Reduced { values, trace })
+}
+
+/// [`max_pool_backward`] on a rulebook's table of readers.
+pub fn max_pool_backward_on<T: Feature>(
+    stream: &Stream,
+    gradient: View<T>,
+    trace: View<i32>,
+    readers: View<i32>,
+    outputs: usize,
+) -> Result<DeviceArray<T>> {
+    begin(stream)?;
+    let (shape @ [inputs, channels], taps) = checked_pass("gradient", gradient.shape(), readers.shape(), outputs)?;
+    check_trace(gradient.shape(), trace.shape())?;
+    let (from, winners) = (gradient.ptr_on(stream, "gradient")?, trace.ptr_on(stream, "trace")?);
+    let (table, out) = (readers.ptr_on(stream, "rules")?, stream.empty(&shape)?);
+    let width = pack_width::<T>(channels, &[phase(from), phase(winners), phase(out.ptr())]);
+    let tiling = Tiling::new(channels / width);
+    let arguments = (from, winners, countable(outputs)?, table, inputs as i64, countable(taps)?, tiling, out.ptr());
+    // SAFETY: the result has a row for each line of the table, whose entries the kernel checks.
+    unsafe { stream.launch(&program::<T>(&POOL, width), "max_pool_backward", tiling.launch(inputs), arguments) }?;
+    Ok(out)
+}

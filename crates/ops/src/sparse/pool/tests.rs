@@ -1,0 +1,66 @@
+use half::{bf16, f16};
+use ndarray::{Array2, array};
+use polykern_gpu::Stream;
+use rand::Rng;
+
+use super::*;
+use crate::rows::tests::{matrix, quarters};
+use crate::rows::{Reduction, reference};
+use crate::sparse::{RulebookOptions, rulebook};
+use crate::testing::{assert_compiles, assert_error, rng, stream};
+
+/// Pooling is a gather of every window and a maximum for each; its gradient runs back through both.
+fn check<T: Feature>(stream: Option<&Stream>, density: f64, channels: usize, options: &RulebookOptions) {
+    let (mut rng, shape) = (rng(0), [6, 7, 8]);
+    let sites = ndarray::indices([2, 6, 7, 8]).into_iter().filter(|_| rng.random_bool(density));
+    let coords = Array2::from(Vec::from_iter(sites.map(|(item, z, y, x)| [item, z, y, x].map(|at| at as i32))));
+    let rules = rulebook(&coords, &shape, options).unwrap();
+    let (outputs, taps) = rules.neighbors().dim();
+    let (features, gradient) =
+        (quarters::<T>(&mut rng, coords.nrows(), channels), quarters::<T>(&mut rng, outputs, channels));
+
+    let sources: Vec<i64> = rules.neighbors().iter().map(|&row| row.into()).collect();
+    let windows: Vec<i64> = (0..).zip(&sources).map(|(at, &row)| if row < 0 { -1 } else { at / taps as i64 }).collect();
+    let gathered = reference::gather(features.view(), &sources);
+    let (values, shares) = reference::scatter_reduce(gathered.view(), &windows, gradient.view(), Reduction::Max);
+    let backward = reference::scatter_add(features.mapv(|_| T::zeroed()).view(), shares.view(), &sources);
+
+    let found = || -> Result<_> {
+        let Some(stream) = stream else {
+            let pooled = max_pool(&features, &rules)?;
+            return Ok([pooled.values, max_pool_backward(&gradient, &pooled.trace, &rules)?]);
+        };
+        let rules = crate::sparse::cuda::rulebook(stream, stream.upload(&coords)?.view(), &shape, options)?;
+        let pooled = cuda::max_pool(stream, stream.upload(&features)?.view(), &rules)?;
+        let backward = cuda::max_pool_backward(stream, stream.upload(&gradient)?.view(), pooled.trace.view(), &rules)?;
+        Ok([pooled.values.to_host()?, backward.to_host()?])
+    };
+    assert!(found().unwrap().map(matrix) == [values, backward], "{channels} channels, {options:?}");
+}
+
+fn check_cases(stream: Option<&Stream>) {
+    let (halving, window) = (RulebookOptions::new(&[2]).stride(&[2]), RulebookOptions::new(&[3]));
+    check::<f32>(stream, 0.0, 4, &halving);
+    check::<f32>(stream, 0.3, 0, &halving);
+    check::<f16>(stream, 0.3, 16, &halving);
+    check::<bf16>(stream, 0.2, 18, &window.clone().submanifold(true));
+    check::<f64>(stream, 0.1, 3, &window.stride(&[1, 2, 2]).padding(&[1]));
+}
+
+#[test]
+fn cpu_agrees_with_the_reference() {
+    check_cases(None);
+    let rules = rulebook(&array![[0, 0]], &[2], &RulebookOptions::new(&[2])).unwrap();
+    assert_error(max_pool(&array![[1.0_f32], [2.0]], &rules), &["features has 2 rows", "1 sites"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_agrees_with_the_reference() {
+    check_cases(Some(&stream()));
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| crate::rows::cuda::tiling::programs(&cuda::POOL));
+}

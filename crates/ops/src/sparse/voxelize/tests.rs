@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+
+use ndarray::{Axis, array};
+use polykern_gpu::Stream;
+
+use super::*;
+use crate::testing::{assert_compiles, assert_error, rng, stream, uniform};
+use crate::{Ints, invert_indices};
+
+fn run<T: Real>(stream: Option<&Stream>, points: &ArrayD<T>, options: &VoxelOptions) -> Result<Voxels> {
+    let Some(stream) = stream else { return voxelize(points, options) };
+    let found = cuda::voxelize(stream, stream.upload(points)?.view(), options)?;
+    let (shape, size) = (found.inverted.shape().to_vec(), found.inverted.size());
+    let tables = found.inverted.into_tables().map(|table| table.to_host().unwrap());
+    Ok(Voxels {
+        coords: found.coords.to_host()?,
+        indices: found.indices.to_host()?,
+        counts: found.counts.to_host()?,
+        inverted: InvertedIndex::from_tables(tables, &shape, size),
+        spatial_shape: found.spatial_shape,
+        origin: found.origin,
+    })
+}
+
+/// Compares with a map from cells to rows. Sizes are powers of two, so cells are exact.
+fn check<T: Real>(stream: Option<&Stream>, shape: &[usize], sizes: Sizes, size: f64, bounded: bool) {
+    let (mut points, batch) = (uniform::<T>(&mut rng(0), shape, -5.0, 9.0), Batch::new(NAMES, shape, sizes).unwrap());
+    let (dims, mut members) = (batch.width, BTreeMap::<Vec<i32>, Vec<usize>>::new());
+    let mut is_padding = vec![true; batch.rows()];
+    for (item, row) in (0..batch.items).flat_map(|item| batch.range(item).map(move |row| (item, row))) {
+        is_padding[row] = false;
+        let point = &mut points.as_slice_mut().unwrap()[row * dims..][..dims];
+        point.iter_mut().for_each(|value| *value = T::of((value.as_f64() * 1024.0).round() / 1024.0));
+        if !bounded || point.iter().all(|value| (-2.0..6.0).contains(&value.as_f64())) {
+            let cells = point.iter().rev().map(|value| (value.as_f64() / size).floor() as i32);
+            members.entry([item as i32].into_iter().chain(cells).collect()).or_default().push(row);
+        }
+    }
+    points.iter_mut().enumerate().filter(|(at, _)| is_padding[at / dims]).for_each(|(_, value)| *value = T::nan());
+    let options = VoxelOptions::new(&[size]).sizes(sizes);
+    let options = if bounded { options.bounds(&[-2.0; 3][..dims], &[6.0; 3][..dims]) } else { options };
+    let found = run(stream, &points, &options).unwrap();
+
+    let mut indices = vec![-1; batch.rows()];
+    assert_eq!(found.coords.shape(), [members.len(), 1 + dims]);
+    for (voxel, (cell, rows)) in members.iter().enumerate() {
+        let shifts = [0].into_iter().chain(found.origin.iter().rev().map(|origin| (origin / size) as i32));
+        assert!(
+            cell.iter().zip(shifts).map(|(cell, shift)| cell - shift).eq(found
+                .coords
+                .index_axis(Axis(0), voxel)
+                .iter()
+                .copied())
+        );
+        assert_eq!(found.counts[voxel], rows.len() as i64);
+        rows.iter().for_each(|&row| indices[row] = voxel as i64);
+    }
+    for (column, &length) in found.coords.columns().into_iter().skip(1).zip(&found.spatial_shape) {
+        let used =
+            (column.iter().min().map_or(0, |&low| low), column.iter().max().map_or(1, |&high| high as usize + 1));
+        assert!(if bounded { length as f64 == 8.0 / size } else { used == (0, length) });
+    }
+    assert_eq!(found.indices, shaped(&shape[..shape.len() - 1], indices).unwrap());
+    assert_eq!(found.inverted.into_tables(), invert_indices(&found.indices, members.len()).unwrap().into_tables());
+}
+
+fn check_cases(stream: Option<&Stream>) {
+    let (lengths, offsets) =
+        (Sizes::Lengths(Ints::Host(&[70, 0, 100])), Sizes::Offsets(Ints::Host(&[0, 0, 9, 9, 300, 300])));
+    for bounded in [false, true] {
+        check::<f32>(stream, &[0, 3], Sizes::Full, 1.0, bounded);
+        check::<f32>(stream, &[0, 4, 2], Sizes::Full, 1.0, bounded);
+        check::<f64>(stream, &[1, 1], Sizes::Full, 0.5, bounded);
+        check::<f32>(stream, &[3, 100, 2], lengths, 2.0, bounded);
+        check::<f64>(stream, &[300, 3], offsets, 2_f64.powi(-12), bounded);
+        check::<f32>(stream, &[2, 2500, 3], Sizes::Full, 1.0, bounded);
+    }
+}
+
+fn check_limits(stream: Option<&Stream>) {
+    let voxelize =
+        |point: [f32; 2], options: VoxelOptions| run(stream, &ndarray::arr2(&[[0.0, 0.0], point]).into_dyn(), &options);
+    let (unit, bounded) =
+        (|| VoxelOptions::new(&[1.0]), |size| VoxelOptions::new(&[size]).bounds(&[0.0, -40.0], &[70.4, 40.0]));
+    let edge = voxelize([70.4_f32.next_down(), 40_f32.next_down()], bounded(0.05)).unwrap();
+    assert_eq!((edge.spatial_shape, edge.coords), (vec![1600, 1408], array![[0, 800, 0], [0, 1599, 1407]].into_dyn()));
+    assert_eq!(voxelize([1e30, 0.0], bounded(1.0)).unwrap().indices, array![0, -1].into_dyn());
+    assert_error(voxelize([1e30, 0.0], unit()), &["too many to number"]);
+    assert_error(voxelize([f32::NAN, 0.0], unit()), &["points holds NaN in item 0, row 1"]);
+    assert_error(voxelize([0.0, f32::INFINITY], bounded(1.0)), &["points holds inf in item 0, row 1"]);
+    for size in [0.0, -1.0, f64::NAN, 1e-300] {
+        assert_error(voxelize([1.0, 1.0], VoxelOptions::new(&[size])), &["voxel_size is"]);
+    }
+    assert_error(voxelize([1.0, 1.0], VoxelOptions::new(&[1.0; 3])), &["one value, or 2"]);
+    assert_error(voxelize([1.0, 1.0], unit().bounds(&[0.0, 1.0], &[1.0, 1.0])), &["bounds is", "low first"]);
+    assert_error(run(stream, &ArrayD::<f32>::zeros(vec![2, 4]), &unit()), &["points has 4 columns"]);
+}
+
+#[test]
+fn cpu_finds_the_voxels() {
+    check_cases(None);
+    check_limits(None);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_finds_the_voxels() {
+    check_cases(Some(&stream()));
+    check_limits(Some(&stream()));
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| vec![cuda::program::<f32>(), cuda::program::<f64>()]);
+}

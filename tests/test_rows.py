@@ -1,0 +1,232 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import polykern as pk
+from polykern._torch import rows as operators
+
+DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+REDUCTIONS = ["sum", "mean", "max"]
+
+
+def table(device, shape=(7, 5), size=6, dtype=torch.int64):
+    return torch.randint(-1, size, shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+
+
+def values(device, *shape, dtype=torch.float64, grad=False):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(1)).to(device, dtype).requires_grad_(grad)
+
+
+def torch_reduce(rows, indices, reduce, size):
+    rows, indices = rows[indices >= 0].double(), indices[indices >= 0].long()
+    name = {"max": "amax"}.get(reduce, reduce)
+    zeros = rows.new_zeros(size, rows.shape[1])
+    return zeros.scatter_reduce(0, indices[:, None].expand_as(rows), rows, name, include_self=False)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("channels", "index_type"), [(3, torch.int32), (16, torch.int64)])
+def test_agrees_with_pytorch(device, dtype, channels, index_type):
+    features, indices = values(device, 6, channels, dtype=dtype), table(device, dtype=index_type)
+    rows = values(device, 7, 5, channels, dtype=dtype)
+    assert torch.equal(pk.gather(features, indices), features[indices] * (indices >= 0)[..., None])
+    for given in (indices, pk.invert_indices(indices, 6)):
+        sums, out = torch_reduce(rows, indices, "sum", 6), features.clone()
+        torch.testing.assert_close(pk.scatter_add(rows, given, size=6), sums.to(dtype))
+        assert pk.scatter_add(rows, given, out=out) is out
+        torch.testing.assert_close(out, (features + sums).to(dtype))
+        for reduce in REDUCTIONS:
+            torch.testing.assert_close(
+                pk.scatter_reduce(rows, given, reduce), torch_reduce(rows, indices, reduce, 6).to(dtype)
+            )
+
+
+def test_numpy_arrays_and_lists():
+    features = np.arange(12, dtype=">f4").reshape(4, 3)[::-1]
+    features.flags.writeable = False
+    gathered = pk.gather(features, [[3], [-1]])
+    assert isinstance(gathered, np.ndarray)
+    assert gathered.tolist() == [[[0, 1, 2]], [[0, 0, 0]]]
+    assert pk.gather(features, 3).tolist() == [0, 1, 2]
+    assert pk.gather(features, []).shape == (0, 3)
+    assert pk.scatter_add([[1.0], [2.0], [4.0]], [2, -1, 2]).tolist() == [[0], [0], [5]]
+    inverted = pickle.loads(pickle.dumps(copy.deepcopy(pk.invert_indices(np.uint8([1, 1])))))
+    assert repr(inverted) == "InvertedIndex(shape=(2,), size=2)"
+    assert pk.scatter_reduce([[1.0], [2.0]], inverted, "mean").tolist() == [[0], [1.5]]
+    assert pk.gather([[1.0], [2.0]], inverted).tolist() == [[2], [2]]
+
+
+def test_half_precision_ones_add_up(device):
+    ones = torch.ones(4096, 1, dtype=torch.float16, device=device)
+    assert pk.scatter_add(ones, torch.zeros(4096, dtype=torch.int32, device=device), size=1).item() == 4096
+
+
+def test_out_may_be_strided(device):
+    whole, indices = torch.ones(3, 4, device=device), torch.tensor([2, 0], device=device)
+    pk.scatter_add(torch.full((2, 2), 2.0, device=device), indices, out=whole[:, ::2], unique=True)
+    assert whole.tolist() == [[3, 1, 3, 1], [1, 1, 1, 1], [3, 1, 3, 1]]
+
+
+def test_nothing_to_do(device):
+    rows, none = values(device, 0, 4, grad=True), table(device, (0,))
+    for reduce in REDUCTIONS:
+        reduced = pk.scatter_reduce(rows, none, reduce, size=2)
+        reduced.sum().backward()
+        assert reduced.tolist() == [[0] * 4] * 2
+    assert pk.scatter_add(rows, none).shape == rows.grad.shape == pk.gather(rows, none).shape == (0, 4)
+
+
+def test_the_sum_is_numpys_for_any_thread_count():
+    rng, before = np.random.default_rng(0), pk.info().threads
+    rows, indices = rng.standard_normal((60_000, 9), np.float32), rng.integers(0, 500, 60_000)
+    expected = np.zeros((500, 9), np.float32)
+    np.add.at(expected, indices, rows)
+    try:
+        for threads in (1, 3):
+            pk.set_threads(threads)
+            assert np.array_equal(pk.scatter_add(rows, indices), expected)
+            assert np.array_equal(pk.scatter_reduce(rows, indices, "sum"), expected)
+    finally:
+        pk.set_threads(before)
+
+
+def test_gradients(device):
+    features, rows, indices = values(device, 6, 2, grad=True), values(device, 3, 4, 2, grad=True), table(device, (3, 4))
+    for given in (indices, pk.invert_indices(indices, 6)):
+
+        def linear(features, rows, given=given):
+            added = pk.scatter_add(rows, given, out=features.clone())
+            return pk.gather(features, given), pk.scatter_add(rows, given, size=6), added
+
+        assert torch.autograd.gradcheck(linear, (features, rows), fast_mode=True)
+        assert torch.autograd.gradgradcheck(linear, (features, rows), fast_mode=True)
+    for reduce in REDUCTIONS:
+        assert torch.autograd.gradcheck(lambda rows, reduce=reduce: pk.scatter_reduce(rows, indices, reduce), rows)
+
+
+def test_autograd_notices_a_changed_out():
+    out = values("cpu", 6, 2, grad=True).exp()
+    with torch.no_grad():
+        pk.scatter_add(values("cpu", 1, 2), [0], out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def test_operators_are_well_formed(device):
+    features, rows, indices = values(device, 6, 2, grad=True), values(device, 7, 5, 2, grad=True), table(device)
+    tables = operators.invert_indices(indices, 6)
+    counts = operators.scatter_reduce(rows, indices, *tables, 6, "mean")[1]
+    for operator, arguments in [
+        (operators.gather, (features, indices)),
+        (operators.gather_inverted, (features, indices, *tables)),
+        (operators.scatter_add, (rows, indices, 6, False)),
+        (operators.scatter_add_in_place, (features.detach().clone(), rows.detach(), indices, False, None, None, None)),
+        (operators.invert_indices, (indices, 6)),
+        (operators.scatter_reduce, (rows, indices, *tables, 6, "max")),
+        (operators.scatter_reduce_backward, (features.detach(), indices, counts, "mean")),
+    ]:
+        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
+
+
+def network(features, indices):
+    inverted = pk.invert_indices(indices, len(features))
+    rows = pk.gather(features, inverted).sin() + pk.gather(features, indices)
+    sums = pk.scatter_add(rows.detach(), indices, out=torch.ones_like(features))
+    return sums * pk.scatter_add(rows, indices, size=len(features)) + pk.scatter_reduce(rows, inverted, "max")
+
+
+def test_compiles_to_one_graph(device):
+    features, indices = values(device, 6, 2, grad=True), table(device)
+    eager, compiled = (
+        network(features, indices),
+        torch.compile(network, fullgraph=True, backend="aot_eager")(features, indices),
+    )
+    assert torch.equal(eager, compiled)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sum(), features) for result in (eager, compiled)))
+
+
+def test_bad_calls_are_named_and_change_nothing():
+    out, rows = np.ones((3, 2)), np.ones((2, 2))
+    for error, message, call in [
+        (IndexError, r"indices\[1\] is 3", lambda: pk.scatter_add(rows, [0, 3], out=out)),
+        (IndexError, r"indices\[0\] is -2", lambda: pk.gather(out, [-2])),
+        (TypeError, "indices has type float64", lambda: pk.scatter_add(rows, [0.0, np.nan])),
+        (TypeError, "features has type int64", lambda: pk.gather([[1]], [0])),
+        (TypeError, "rows has type float32", lambda: pk.scatter_add(np.float32(rows), [0, 1], out=out)),
+        (TypeError, "out is a list", lambda: pk.scatter_add(rows, [0, 1], out=out.tolist())),
+        (TypeError, "out is a ndarray", lambda: pk.scatter_add(torch.tensor(rows), [0, 1], out=out)),
+        (ValueError, "out is read-only", lambda: pk.scatter_add(rows, [0, 1], out=np.broadcast_to(1.0, (3, 2)))),
+        (ValueError, "out shares memory", lambda: pk.scatter_add(out[1:], [0, 1], out=out)),
+        (ValueError, "size is 2, but out has 3", lambda: pk.scatter_add(rows, [0, 1], size=2, out=out)),
+        (ValueError, "size is -1", lambda: pk.scatter_add(rows, [0, 1], size=-1)),
+        (ValueError, 'reduce is "min"', lambda: pk.scatter_reduce(rows, [0, 1], "min")),
+        (ValueError, "inverted for 2 rows", lambda: pk.gather(out, pk.invert_indices([0, 1]))),
+        (MemoryError, "no memory", lambda: pk.scatter_add(rows, [0, 10**15])),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert (out == 1).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("unique", [False, True])
+def test_gpu_skips_a_bad_index_and_raises_later(unique):
+    rows, good = torch.ones(2, 1, device="cuda"), torch.tensor([0, 1], device="cuda")
+    assert pk.scatter_add(rows, good * 7, size=2, unique=unique).tolist() == [[1], [0]]
+    with pytest.raises(IndexError, match="index 7"):
+        pk.gather(rows, good)
+    assert pk.gather(rows, good * -5).tolist() == [[1], [0]]
+    with pytest.raises(IndexError, match="index -5"):
+        pk.gather(rows, good)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [1, 40, 30_000, 3_000_000])
+def test_gpu_large_sums_are_right_and_repeat(size):
+    rows, indices = values("cuda", 1_000_000, 4, dtype=torch.float32), table("cuda", (1_000_000,), size)
+    for reduce in REDUCTIONS:
+        found = pk.scatter_reduce(rows, indices, reduce, size=size)
+        assert torch.equal(found, pk.scatter_reduce(rows, indices, reduce, size=size))
+        torch.testing.assert_close(found, torch_reduce(rows, indices, reduce, size).float(), rtol=1e-5, atol=2e-3)
+    if indices[indices >= 0].bincount().max() < 64:
+        assert torch.equal(pk.scatter_add(rows, indices).cpu(), pk.scatter_add(rows.cpu(), indices.cpu()))
+
+
+@pytest.mark.gpu
+def test_gpu_replays_in_a_graph():
+    features, indices = values("cuda", 600, 2), table("cuda", (9000,), 600)
+    network(features, indices)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = network(features, indices)
+    indices.copy_(indices.flip(0) // 2)
+    graph.replay()
+    assert torch.equal(result, network(features, indices))
+
+
+@pytest.mark.gpu
+def test_gpu_takes_more_than_two_billion_elements():
+    size, channels = 2**21 + 3, 1024
+    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
+        pytest.skip("needs 12 GiB of GPU memory")
+    rows, last = values("cuda", 2, channels, dtype=torch.float16), torch.tensor([size - 1, 5], device="cuda")
+    features = pk.scatter_add(rows, last, size=size)
+    pk.scatter_add(rows, last, out=features, unique=True)
+    backwards = torch.arange(size - 1, -1, -1, device="cuda")
+    flipped = pk.gather(features, backwards)
+    assert torch.equal(flipped[size - 1 - last], 2 * rows)
+    pk.scatter_add(flipped, backwards, out=features)
+    assert torch.equal(features[last], 4 * rows)
+    del features, flipped
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.gpu
+def test_gpu_takes_cupy_arrays():
+    cupy = pytest.importorskip("cupy")
+    rows, indices, out = cupy.asarray([[1.0], [2.0]]), cupy.asarray([1, 1]), cupy.ones((2, 1))
+    assert pk.gather(pk.scatter_reduce(rows, indices, "mean"), indices).get().tolist() == [[1.5], [1.5]]
+    assert pk.scatter_add(rows, indices, out=out).get().tolist() == [[1], [4]]
