@@ -66,9 +66,9 @@ def test_ways_to_give_polygons(device):
 @pytest.mark.parametrize(
     ("shapes", "boxes", "error", "message"),
     [
-        ([[TRIANGLE], {"size": [8, 8], "counts": [64]}], None, TypeError, r"segmentations\[1\] is a dict"),
-        ({"size": [8, 8], "counts": [64]}, None, TypeError, "segmentations is a dict"),
-        (TRIANGLE, None, TypeError, r"segmentations\[0\] is a int"),
+        ([[TRIANGLE], {"size": [8, 8], "counts": [64]}], None, TypeError, r"segmentations\[1\] has type dict"),
+        ({"size": [8, 8], "counts": [64]}, None, TypeError, "segmentations has type dict"),
+        (TRIANGLE, None, TypeError, r"segmentations\[0\] has type int"),
         ([[TRIANGLE, TRIANGLE[:5]]], None, ValueError, r"segmentations\[0\]\[1\] .* 5 numbers"),
         ([[[*TRIANGLE, 0, np.nan]]], None, ValueError, "NaN"),
         ([[[*TRIANGLE, 0, "a"]]], None, TypeError, r"segmentations\[0\]\[0\]"),

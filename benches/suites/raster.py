@@ -113,8 +113,8 @@ def _dice(bench: Bench, name: str, vertices: Tensor, side: int, tau: float) -> N
     ours = partial(_with_gradient, partial(pk.polygon_dice, target=target, inv_smoothness=tau), vertices, ones)
     theirs = partial(_with_gradient, two_steps, vertices, ones)
     note = f"peak memory {_peak_megabytes(ours):.2f} MB against {_peak_megabytes(theirs):.1f}" if ones.is_cuda else ""
-    times = bench.time(ours), bench.time(theirs)
     correct = _agree(ours(), theirs())
+    times = bench.time(ours), bench.time(theirs)
     bench.report(f"{name} Dice, autograd", times[0], "rasterize, then the loss", times[1], correct=correct, note=note)
 
 

@@ -1,10 +1,10 @@
-use ndarray::Array2;
+mod segmentations;
+
 use polykern::raster::{Dice, Layout, Options, Target};
 use polykern::{Real, cuda};
 use polykern_gpu::Kind;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::array::{Array, Counts};
 use crate::call::{Call, Object};
@@ -17,7 +17,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(polygon_dice, module)?)?;
     module.add_function(wrap_pyfunction!(polygon_dice_backward, module)?)?;
     module.add_function(wrap_pyfunction!(coco_masks, module)?)?;
-    module.add_function(wrap_pyfunction!(pack_segmentations, module)?)
+    module.add_function(wrap_pyfunction!(segmentations::pack_segmentations, module)?)
 }
 
 /// `lengths`, `ring_offsets` and `shape_offsets`, as given.
@@ -159,7 +159,7 @@ fn polygon_dice<'py>(
     inv_smoothness: f64,
     pixel_center: f64,
 ) -> PyResult<(Object<'py>, Object<'py>)> {
-    fn run<'py, T: Real, U: Target>(
+    fn run<'py, T: Real, U: Target<T>>(
         shapes: &Shapes<'py>,
         target: &Array<'py>,
         options: &Options,
@@ -191,7 +191,7 @@ fn polygon_dice_backward<'py>(
     inv_smoothness: f64,
     pixel_center: f64,
 ) -> PyResult<Object<'py>> {
-    fn run<'py, T: Real, U: Target>(
+    fn run<'py, T: Real, U: Target<T>>(
         shapes: &Shapes<'py>,
         arrays: [&Array<'py>; 4],
         options: &Options,
@@ -257,66 +257,4 @@ fn coco_masks<'py>(
     shapes.vertices.needs_f64()?;
     let run = if boxes.as_ref().map_or(Ok(true), Array::needs_f64)? { run::<f64> } else { run::<f32> };
     run(&shapes, boxes.as_ref(), image_size(height, width)?)
-}
-
-/// Appends a ring's coordinates: a flat list, or an array that is flat or `[V, 2]`.
-fn append_ring(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()> {
-    let before = coordinates.len();
-    if let Ok(list) = ring.cast::<PyList>() {
-        coordinates.extend(list.iter().map_while(|value| value.extract::<f64>().ok()));
-        if coordinates.len() == before + list.len() {
-            return Ok(());
-        }
-        coordinates.truncate(before);
-    }
-    let ring = Array::new("it", ring)?;
-    ring.needs_f64()?;
-    if ring.memory.device.is_some() {
-        return Err(PyValueError::new_err("it is on the GPU; pack the rings there and give ring_offsets"));
-    }
-    if !matches!(ring.shape(), [_] | [_, 2]) {
-        return Err(PyValueError::new_err(format!("it has shape {:?}; give [x0, y0, x1, y1, ...]", ring.shape())));
-    }
-    coordinates.extend_from_slice(ring.typed::<f64>()?.host().to_slice().unwrap_or_default());
-    Ok(())
-}
-
-/// COCO's lists of rings as NumPy arrays of vertices, ring offsets and shape offsets.
-#[pyfunction]
-fn pack_segmentations<'py>(segmentations: &Object<'py>) -> PyResult<[Object<'py>; 3]> {
-    let py = segmentations.py();
-    let (mut coordinates, mut ring_offsets, mut shape_offsets) = (Vec::new(), vec![0], vec![0]);
-    for (item, shape) in segmentations.try_iter()?.enumerate() {
-        let shape = shape?;
-        let is_encoded = shape.is_instance_of::<PyDict>() || shape.is_instance_of::<PyString>();
-        let Some(rings) = shape.try_iter().ok().filter(|_| !is_encoded) else {
-            return Err(PyTypeError::new_err(format!(
-                "segmentations[{item}] is a {}; give a list of polygons, and decode run-length masks with pycocotools",
-                shape.get_type().name()?
-            )));
-        };
-        for (index, ring) in rings.enumerate() {
-            let before = coordinates.len();
-            let bad = |why: String| format!("segmentations[{item}][{index}] is no polygon: {why}");
-            append_ring(&ring?, &mut coordinates)
-                .map_err(|error| PyErr::from_type(error.get_type(py), bad(error.value(py).to_string())))?;
-            let ring = &coordinates[before..];
-            if ring.len() % 2 == 1 {
-                return Err(PyValueError::new_err(bad(format!(
-                    "it has {} numbers; give an x and a y for each vertex",
-                    ring.len()
-                ))));
-            }
-            if let Some(value) = ring.iter().find(|value| !value.is_finite()) {
-                return Err(PyValueError::new_err(bad(format!("it holds {value}; give finite coordinates"))));
-            }
-            ring_offsets.push(coordinates.len() as i64 / 2);
-        }
-        shape_offsets.push(ring_offsets.len() as i64 - 1);
-    }
-    let vertices = Array2::from_shape_vec((coordinates.len() / 2, 2), coordinates)
-        .map_err(|error| PyValueError::new_err(error.to_string()))?;
-    let [rings, shapes] =
-        [ring_offsets, shape_offsets].map(|offsets| numpy::PyArray1::from_vec(py, offsets).into_any());
-    Ok([numpy::PyArray2::from_owned_array(py, vertices).into_any(), rings, shapes])
 }

@@ -153,13 +153,19 @@ pub fn rasterize_backward<T: Real, D: Dimension, E: Dimension>(
     shaped(vertices.shape(), gradient)
 }
 
-/// A pixel of a target mask: `bool`, `u8`, `f32` or `f64`.
-pub trait Target: Element + Into<f64> {}
+/// A pixel of a target mask for vertices of type `T`: `bool`, `u8` or `T` itself.
+pub trait Target<T>: Element + Into<f64> + sealed::Sealed<T> {}
 
-impl Target for bool {}
-impl Target for u8 {}
-impl Target for f32 {}
-impl Target for f64 {}
+impl<T, U: Element + Into<f64> + sealed::Sealed<T>> Target<T> for U {}
+
+mod sealed {
+    pub trait Sealed<T> {}
+
+    impl<T> Sealed<T> for bool {}
+    impl<T> Sealed<T> for u8 {}
+    impl Sealed<f32> for f32 {}
+    impl Sealed<f64> for f64 {}
+}
 
 /// The result of [`polygon_dice`], with a value for each shape.
 #[derive(Clone, Debug)]
@@ -190,7 +196,7 @@ impl<A> Dice<A> {
 /// assert_eq!(dice.loss[[]], 0.0);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn polygon_dice<T: Real, U: Target, D: Dimension, E: Dimension>(
+pub fn polygon_dice<T: Real, U: Target<T>, D: Dimension, E: Dimension>(
     vertices: &ArrayRef<T, D>,
     target: &ArrayRef<U, E>,
     options: &Options,
@@ -217,7 +223,7 @@ pub fn polygon_dice<T: Real, U: Target, D: Dimension, E: Dimension>(
 /// assert!(gradient[[1, 0]] < 0.0, "a larger triangle fits better");
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn polygon_dice_backward<T: Real, U: Target, D: Dimension, E: Dimension, F: Dimension>(
+pub fn polygon_dice_backward<T: Real, U: Target<T>, D: Dimension, E: Dimension, F: Dimension>(
     vertices: &ArrayRef<T, D>,
     target: &ArrayRef<U, E>,
     dice: &Dice<ndarray::ArrayViewD<T>>,

@@ -23,7 +23,7 @@ pub fn rasterize<T: Real, D: Dimension>(
         for (at, value) in image.iter_mut().enumerate() {
             let pixel = [at % width, at / width].map(|index| T::of(index as f64));
             let inside = edges.iter().filter(|edge| edge.passes_right_of(pixel)).count() % 2 == 1;
-            let offsets = edges.iter().map(|edge| edge.offset_to(pixel));
+            let offsets = edges.iter().map(|edge| edge.offset_along(edge.along(), pixel));
             let squared = || offsets.map(|[x, y]| x * x + y * y).fold(T::infinity(), T::min).as_f64();
             let sign = if inside { 1.0 } else { -1.0 };
             *value = T::of(match mode {

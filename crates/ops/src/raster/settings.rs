@@ -21,6 +21,7 @@ pub(super) struct Falloff<T> {
     pub reach: T,
     /// Its square.
     pub cutoff: T,
+    pub boundary: bool,
 }
 
 // SAFETY: the layout is that of `Falloff` in nearest.cuh.
@@ -67,7 +68,7 @@ impl<T: Real> Settings<T> {
         };
         let shift = if mode == Mode::Coverage { pixel_center - 0.5 } else { pixel_center };
         let [shift, sharpness, reach, cutoff] = [shift, inv_smoothness.recip(), cutoff.sqrt(), cutoff].map(T::of);
-        let falloff = Falloff { shift, sharpness, reach, cutoff };
+        let falloff = Falloff { shift, sharpness, reach, cutoff, boundary: mode == Mode::Boundary };
         Ok((Self { mode, height, width, falloff }, Outlines::new(vertices, layout)?))
     }
 

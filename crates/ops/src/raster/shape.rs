@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use fearless_simd::Simd;
+use num_traits::{clamp_max, clamp_min};
+
 use crate::Real;
 
 /// One image's outline. It borrows the whole batch's vertices, and its rings are runs of them.
@@ -119,19 +122,20 @@ impl<T: Real> Edge<T> {
         [dx * inverse, dy * inverse]
     }
 
-    /// The way to a point from the nearest point of the edge.
+    /// The way to a point from the nearest point of the edge, given the edge's [`along`](Self::along).
     #[inline(always)]
-    pub fn offset_to(&self, point: [T; 2]) -> [T; 2] {
-        let ([dx, dy], along) = (self.step(), self.along());
+    pub fn offset_along(&self, along: [T; 2], point: [T; 2]) -> [T; 2] {
+        let [dx, dy] = self.step();
         let (x, y) = (point[0] - self.from[0], point[1] - self.from[1]);
-        let t = num_traits::clamp(x * along[0] + y * along[1], T::zero(), T::one());
+        let t = clamp_max(clamp_min(x * along[0] + y * along[1], T::zero()), T::one());
         [x - t * dx, y - t * dy]
     }
 
     /// The upper end and the lower end.
     #[inline(always)]
     pub fn downwards(&self) -> ([T; 2], [T; 2]) {
-        if self.from[1] < self.to[1] { (self.from, self.to) } else { (self.to, self.from) }
+        let (ends, down) = ([self.from, self.to], usize::from(self.from[1] < self.to[1]));
+        (ends[1 - down], ends[down])
     }
 
     /// Where the edge's line meets row `y`. Both shapes on a shared edge get the same bits, on the GPU too.
@@ -139,6 +143,13 @@ impl<T: Real> Edge<T> {
     pub fn crossing(&self, y: T) -> T {
         let (top, bottom) = self.downwards();
         (bottom[0] - top[0]) * (y - top[1]) / (bottom[1] - top[1]) + top[0]
+    }
+
+    /// [`crossing`](Self::crossing) for a vector of rows.
+    #[inline(always)]
+    pub fn crossings<S: Simd>(&self, y: T::Native<S>) -> T::Native<S> {
+        let (top, bottom) = self.downwards();
+        (y - top[1]) * (bottom[0] - top[0]) / (bottom[1] - top[1]) + top[0]
     }
 
     /// A point is inside a shape if an odd number of edges do this.

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from . import _native
 from ._arrays import Array, adopt, has_tensor
 
@@ -114,11 +112,7 @@ def coco_masks(
         if _is_one_object(segmentations):
             return coco_masks([segmentations], height, width, boxes=None if boxes is None else boxes[None])[0]
         segmentations, ring_offsets, shape_offsets = _native.pack_segmentations(segmentations)
-        if has_tensor(boxes):
-            segmentations = sys.modules["torch"].from_numpy(segmentations).to(boxes.device, non_blocking=True)
-        elif _is_cupy(boxes):
-            with boxes.device:
-                segmentations = sys.modules["cupy"].asarray(segmentations)
+        segmentations = _beside(boxes, segmentations)
     arguments = (segmentations, ring_offsets, shape_offsets, boxes, height, width)
     if has_tensor(segmentations, boxes):
         from ._torch import raster
@@ -127,22 +121,36 @@ def coco_masks(
     return _native.coco_masks(*arguments)
 
 
+def _beside(boxes: Array, vertices: Array) -> Array:
+    """NumPy's `vertices` in the library and on the device of `boxes`."""
+    if has_tensor(boxes):
+        return sys.modules["torch"].from_numpy(vertices).to(boxes.device, non_blocking=True)
+    if _is_cupy(boxes):
+        with boxes.device:
+            return sys.modules["cupy"].asarray(vertices)
+    return vertices
+
+
 def _is_cupy(array: object) -> bool:
     return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
 
 def _is_one_object(segmentations: Any) -> bool:
     """Whether this is one object's list of polygons, and not a list of such lists."""
-    if isinstance(segmentations, (Mapping, str)) or not hasattr(segmentations, "__len__"):
-        raise TypeError(f"segmentations is a {type(segmentations).__name__}; give each object's list of polygons")
+    if not _is_sequence(segmentations):
+        raise TypeError(f"segmentations has type {type(segmentations).__name__}; give each object's list of polygons")
     for entry in segmentations:
-        if isinstance(entry, (Mapping, str)) or not np.iterable(entry):
+        if not _is_sequence(entry):
             return False
         for value in entry:
             # Pairs are vertices, so this entry is a polygon.
-            return not np.iterable(value) or (len(entry) > 1 and all(_is_pair(value) for value in entry))
+            return not _is_sequence(value) or (len(entry) > 1 and all(_is_pair(value) for value in entry))
     return False
 
 
+def _is_sequence(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, (Mapping, str)) and getattr(value, "ndim", 1) > 0
+
+
 def _is_pair(value: Any) -> bool:
-    return np.iterable(value) and len(value) == 2 and not np.iterable(value[0])
+    return _is_sequence(value) and len(value) == 2 and not _is_sequence(value[0])

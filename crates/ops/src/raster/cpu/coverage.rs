@@ -14,7 +14,8 @@ const ONE: u64 = 1 << 63;
 const SLACK: u64 = ONE >> 32;
 
 fn to_fixed(share: f64) -> u64 {
-    (share.min(1.0) * ONE as f64) as u64
+    // Processors convert to signed integers.
+    ((share.clamp(0.0, 1.0) * (ONE / 2) as f64) as i64).cast_unsigned() << 1
 }
 
 /// The edges that touch a band, relative to its corner, each with its ring's sign.
@@ -77,10 +78,19 @@ pub(super) fn render<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, ban
     }
     let width = band.columns.len();
     for (steps, pixels) in area_steps(&edges, band).chunks_exact(width).zip(pixels.chunks_exact_mut(width)) {
-        let mut area = 0u64;
-        for (&step, pixel) in steps.iter().zip(pixels) {
-            area = area.wrapping_add(step);
-            *pixel = T::of((area.cast_signed() as f64).abs() / ONE as f64);
+        let (mut area, mut value) = (0u64, T::zero());
+        for (steps, pixels) in steps.chunks(8).zip(pixels.chunks_mut(8)) {
+            if let Some(pixels) = pixels.first_chunk_mut()
+                && steps[..8].iter().fold(0, |any, step| any | step) == 0
+            {
+                *pixels = [value; 8];
+                continue;
+            }
+            for (&step, pixel) in steps.iter().zip(pixels) {
+                area = area.wrapping_add(step);
+                value = T::of((area.cast_signed() as f64).abs() / ONE as f64);
+                *pixel = value;
+            }
         }
     }
 }

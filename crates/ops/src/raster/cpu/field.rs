@@ -2,14 +2,12 @@
 
 use fearless_simd::prelude::*;
 
-use super::band::{Piece, Tile};
-use super::{BLOCK, Pull, TILE, position};
+use super::band::{Area, Piece, Tile};
+use super::{BLOCK, BLOCKS, Pull, TILE, Vector, position};
 use crate::Real;
 use crate::raster::Mode;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Edge;
-
-const BLOCKS: usize = TILE / BLOCK;
 
 /// The pixels of a block, row by row: a whole number of vectors on any machine.
 #[derive(Clone, Copy)]
@@ -17,12 +15,16 @@ const BLOCKS: usize = TILE / BLOCK;
 pub(super) struct Block<T>(pub [T; BLOCK * BLOCK]);
 
 type Blocks<T> = [Block<T>; BLOCKS * BLOCKS];
-type Vector<T, S> = <T as fearless_simd::SimdFloatElement>::Native<S>;
 
 impl<T: Real> Block<T> {
     #[inline(always)]
     pub fn splat(value: T) -> Self {
         Self([value; BLOCK * BLOCK])
+    }
+
+    #[inline(always)]
+    fn from_fn(value: impl FnMut(usize) -> T) -> Self {
+        Self(std::array::from_fn(value))
     }
 
     /// The index of each vector's first pixel.
@@ -75,69 +77,94 @@ struct Offset<V> {
     squared: V,
 }
 
-/// Calls `visit(block, first pixel, offset)` for each vector of a piece.
-#[inline(always)]
-fn for_each_vector<T: Real, S: Simd>(
-    simd: S,
-    tile: &Tile<'_, T>,
-    piece: &Piece,
-    mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
-) {
-    let across = Block(std::array::from_fn(|pixel| position::<T>(pixel % BLOCK)));
-    let down = Block(std::array::from_fn(|pixel| position::<T>(pixel / BLOCK)));
-    let edge = &tile.edges[piece.edge];
-    let ([dx, dy], [along_x, along_y]) = (edge.step(), edge.along());
-    let splat = |value| Vector::<T, S>::splat(simd, value);
-    let left = splat(position::<T>(tile.area.columns.start + usize::from(piece.columns.start) * BLOCK));
-    let mut top = splat(position::<T>(tile.area.rows.start + usize::from(piece.rows.start) * BLOCK));
-    for row in piece.rows.clone() {
-        let mut left = left;
-        for column in piece.columns.clone() {
+/// For each width of a rectangle of blocks, their distances from its first. One loop over these has fewer ends for
+/// the processor to guess than two loops have.
+static RECTANGLES: [[u8; BLOCKS * BLOCKS]; BLOCKS] = {
+    let (mut table, mut entry) = ([[0; _]; _], 0);
+    while entry < BLOCKS.pow(3) {
+        let (width, at) = (entry % BLOCKS + 1, entry / BLOCKS);
+        table[width - 1][at] = (at / width * BLOCKS + at % width) as u8;
+        entry += 1;
+    }
+    table
+};
+
+/// The coordinates of a tile's pixels, for each column and each row of blocks.
+struct Grid<T>([[Block<T>; BLOCKS]; 2]);
+
+impl<T: Real> Grid<T> {
+    #[inline(always)]
+    fn place(&mut self, area: &Area) {
+        let across = Block::from_fn(|pixel| position::<T>(area.columns.start + pixel % BLOCK));
+        let down = Block::from_fn(|pixel| position::<T>(area.rows.start + pixel / BLOCK));
+        for (blocks, first) in self.0.iter_mut().zip([across, down]) {
+            for (index, block) in blocks.iter_mut().enumerate() {
+                *block = Block::from_fn(|pixel| first.0[pixel] + position::<T>(index * BLOCK));
+            }
+        }
+    }
+
+    /// Calls `visit(block, first pixel, offset)` for each vector of a piece.
+    #[inline(always)]
+    fn for_each_vector<S: Simd>(
+        &self,
+        simd: S,
+        tile: &Tile<'_, T>,
+        piece: &Piece,
+        mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
+    ) {
+        let (edge, [along_x, along_y]) = (tile.edges[piece.edge], tile.alongs[piece.edge]);
+        let [dx, dy] = edge.step();
+        for &distance in &RECTANGLES[piece.across - 1][..piece.across * piece.down] {
+            let block = (piece.first + usize::from(distance)) % (BLOCKS * BLOCKS);
             for start in Block::<T>::starts::<S>() {
-                let pixel = [left + across.load(simd, start), top + down.load(simd, start)];
+                let pixel = [self.0[0][block % BLOCKS].load(simd, start), self.0[1][block / BLOCKS].load(simd, start)];
                 let (px, py) = (pixel[0] - edge.from[0], pixel[1] - edge.from[1]);
                 let t = px.mul_add(along_x, py * along_y).max(T::zero()).min(T::one());
                 let (x, y) = (t.mul_add(-dx, px), t.mul_add(-dy, py));
-                let block = usize::from(row * BLOCKS as u8 + column);
                 visit(block, start, Offset { pixel, x, y, t, squared: x.mul_add(x, y * y) });
             }
-            left += position::<T>(BLOCK);
         }
-        top += position::<T>(BLOCK);
     }
 }
 
-pub(super) struct Field<T> {
-    squared: Blocks<T>,
-    /// A bit for each block that has been measured against an edge.
+pub(super) struct Field<'a, T> {
+    /// The cutoff, but in the blocks that have been measured against an edge.
+    squared: &'a mut Blocks<T>,
+    /// A bit for each of those.
     measured: [u64; BLOCKS * BLOCKS / 64],
+    grid: Grid<T>,
     falloff: Falloff<T>,
     mode: Mode,
 }
 
-impl<T: Real> Field<T> {
+impl<'a, T: Real> Field<'a, T> {
+    /// `squared` is filled with the cutoff.
     #[inline(always)]
-    pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
-        Self { squared: [Block::splat(falloff.cutoff); _], measured: [0; _], falloff, mode }
+    pub fn new(mode: Mode, falloff: Falloff<T>, squared: &'a mut Blocks<T>) -> Self {
+        Self { squared, measured: [0; _], grid: Grid([[Block::splat(T::zero()); _]; _]), falloff, mode }
     }
 
-    /// Forgets the tile before, and measures this one's pieces.
+    /// Forgets the tile before, and measures this one's pieces. `announce` hears early of each block's corner.
     #[inline(always)]
-    pub fn measure<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>) {
+    pub fn measure<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, announce: impl Fn((usize, usize))) {
         for block in set_bits(std::mem::take(&mut self.measured)) {
             self.squared[block] = Block::splat(self.falloff.cutoff);
         }
+        if !tile.pieces.is_empty() {
+            self.grid.place(&tile.area);
+        }
         for piece in tile.pieces {
-            let columns = (1 << piece.columns.end) - (1u64 << piece.columns.start);
-            for row in piece.rows.clone().map(usize::from) {
-                self.measured[row / 4 % 4] |= columns << (row % 4 * BLOCKS);
-            }
-            for_each_vector(
+            self.grid.for_each_vector(
                 simd,
                 tile,
                 piece,
                 #[inline(always)]
                 |block, start, offset| {
+                    if start == 0 {
+                        self.measured[block / 64] |= 1 << (block % 64);
+                        announce(corner_of(block));
+                    }
                     let block = &mut self.squared[block];
                     block.store::<S>(start, block.load(simd, start).min(offset.squared));
                 },
@@ -160,8 +187,10 @@ impl<T: Real> Field<T> {
         if matches!(self.mode, Mode::Mask | Mode::HardMask) {
             for (row, &bits) in tile.inside[..height].iter().enumerate().filter(|(_, bits)| **bits != 0) {
                 let row = &mut pixels[row * stride..][..width];
-                for (vector, pixels) in row.chunks_exact_mut(lanes).enumerate() {
-                    lanes_of::<T, S>(simd, bits >> (vector * lanes)).select(one, zero).store_slice(pixels);
+                for vector in 0..TILE / lanes {
+                    if let Some(pixels) = row.get_mut(vector * lanes..(vector + 1) * lanes) {
+                        lanes_of::<T, S>(simd, bits >> (vector * lanes)).select(one, zero).store_slice(pixels);
+                    }
                 }
                 for (column, pixel) in row.iter_mut().enumerate().skip(width / lanes * lanes) {
                     *pixel = position::<T>((bits >> column & 1) as usize);
@@ -228,7 +257,7 @@ impl<T: Real> Field<T> {
         let zero = Vector::<T, S>::splat(simd, T::zero());
         for piece in tile.pieces {
             let mut sums = [zero; 4];
-            for_each_vector(
+            self.grid.for_each_vector(
                 simd,
                 tile,
                 piece,
@@ -236,10 +265,11 @@ impl<T: Real> Field<T> {
                 |block, start, offset| {
                     // The same arithmetic gave the minimum. The first edge that meets it takes the pixel's weight away.
                     let nearest = offset.squared.simd_eq(self.squared[block].load(simd, start));
-                    let weight = weights[block].load(simd, start);
-                    weights[block].store::<S>(start, nearest.select(zero, weight));
-                    let weight = nearest.select(weight, zero);
+                    let untaken = weights[block].load(simd, start);
+                    let weight = nearest.select(untaken, zero);
+                    weights[block].store::<S>(start, untaken - weight);
                     let [x, y] = match self.mode {
+                        Mode::SignedDistance if nearest.all_false() => return,
                         Mode::SignedDistance => direction::<T, S>(&tile.edges[piece.edge], &offset),
                         _ => [offset.x, offset.y],
                     };
@@ -293,7 +323,7 @@ fn direction<T: Real, S: Simd>(edge: &Edge<T>, offset: &Offset<Vector<T, S>>) ->
     let (left, normal) = if dy == T::zero() {
         (row.simd_ge(top[1]), [dy, dx.abs()])
     } else {
-        (column.simd_lt((row - top[1]) * dx / dy + top[0]), [-dy, dx])
+        (column.simd_lt(edge.crossings::<S>(row)), [-dy, dx])
     };
     let beside = offset.t.simd_gt(T::zero()) & offset.t.simd_lt(T::one());
     let x = beside.select(left.select(splat(normal[0]), splat(-normal[0])), offset.x);

@@ -9,6 +9,7 @@ mod coverage;
 mod field;
 
 use std::borrow::Cow;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
@@ -18,13 +19,17 @@ use self::field::{Block, Field};
 use super::layout::Shapes;
 use super::shape::Shape;
 use super::{Dice, Mode, Settings};
-use crate::cpu::{for_each, map, zeros};
+use crate::cpu::{for_each, map, prefetch, reserve, zeros};
 use crate::{Real, Result};
 
 /// The side of a tile, and the height of a band.
 const TILE: usize = 64;
 /// The side of a block of pixels.
 const BLOCK: usize = 4;
+/// The blocks along a side of a tile.
+const BLOCKS: usize = TILE / BLOCK;
+
+type Vector<T, S> = <T as fearless_simd::SimdFloatElement>::Native<S>;
 
 /// The places of an edge's ends in the batch, and their shares of the gradient.
 type Pull<T> = ([u32; 2], [T; 4]);
@@ -38,10 +43,18 @@ fn position<T: Real>(index: usize) -> T {
     T::of(f64::from(index as i32))
 }
 
+/// The way back, for a whole number. The sum's lowest bits hold it, which spares the checks of a cast.
+#[inline(always)]
+fn index<T: Real>(position: T) -> usize {
+    (position.as_f64() + (1_u64 << 52) as f64).to_bits() as u32 as usize
+}
+
 /// The first of the pixels that is at or beyond a coordinate, or their end.
 #[inline(always)]
 fn ceil_within<T: Real>(coordinate: T, pixels: &Range<usize>) -> usize {
-    (coordinate.ceil().as_f64() as i32).max(pixels.start as i32).min(pixels.end as i32) as usize
+    let (low, high) = (position::<T>(pixels.start), position::<T>(pixels.end));
+    let coordinate = if coordinate > low { coordinate } else { low };
+    index((if coordinate < high { coordinate } else { high }).ceil())
 }
 
 struct Task<'a, T> {
@@ -82,11 +95,12 @@ impl<T: Real> Task<'_, T> {
             Mode::Coverage => coverage::render(&self.shape, self.ring_signs, falloff.shift, &self.area, pixels),
             Mode::SignedDistance if self.shape.len() == 0 => pixels.fill(T::neg_infinity()),
             _ => dispatch!(level, simd => {
-                let band = Band::survey(&self.shape, self.area.clone(), &falloff);
+                let band = Band::survey(simd, &self.shape, self.area.clone(), &falloff);
                 if !band.edges.is_empty() {
-                    let mut field = Field::new(mode, falloff);
+                    let mut squared = [Block::splat(falloff.cutoff); _];
+                    let mut field = Field::new(mode, falloff, &mut squared);
                     band.for_each_tile(#[inline(always)] |tile| {
-                        field.measure(simd, tile);
+                        field.measure(simd, tile, |_| ());
                         field.render(simd, tile, &mut pixels[tile.area.columns.start..], width);
                     });
                 }
@@ -102,13 +116,18 @@ impl<T: Real> Task<'_, T> {
             }
             Mode::HardMask => Vec::new(),
             _ => dispatch!(level, simd => {
-                let band = Band::survey(&self.shape, self.area.clone(), &falloff);
+                let band = Band::survey(simd, &self.shape, self.area.clone(), &falloff);
                 let mut pulls = Vec::from_iter(band.edges.iter().map(|edge| (edge.ends, [T::zero(); 4])));
                 if !pulls.is_empty() {
-                    let (mut field, mut weights) = (Field::new(mode, falloff), [Block::splat(T::zero()); _]);
+                    let mut squared = [Block::splat(falloff.cutoff); _];
+                    let mut weights = [Block::splat(T::zero()); _];
+                    let mut field = Field::new(mode, falloff, &mut squared);
                     band.for_each_tile(#[inline(always)] |tile| {
-                        field.measure(simd, tile);
-                        field.weigh(simd, tile, &upstream[tile.area.columns.start..], width, &mut weights);
+                        let upstream = &upstream[tile.area.columns.start..];
+                        field.measure(simd, tile, #[inline(always)] |(left, top)| {
+                            (top..top + BLOCK).for_each(|row| prefetch(upstream.as_ptr().wrapping_add(row * width + left)));
+                        });
+                        field.weigh(simd, tile, upstream, width, &mut weights);
                         field.gather(simd, tile, &mut weights, &mut pulls);
                     });
                 }
@@ -124,15 +143,21 @@ impl<T: Real> Task<'_, T> {
 }
 
 pub(super) fn render<T: Real>(level: Level, shapes: &Shapes<T>, settings: &Settings<T>) -> Result<Vec<T>> {
-    let mut images = zeros(&[shapes.iter().len(), settings.height, settings.width])?;
+    let (count, Settings { height, width, .. }) = (shapes.iter().len(), *settings);
+    let mut images = reserve(&[count, height, width])?;
     with_tasks(shapes, settings, |tasks, nanoseconds| {
-        let mut rest = &mut images[..];
-        let tasks = tasks.map_while(|task| Some((rest.split_off_mut(..task.pixels.len())?, task)));
+        let mut rest = images.spare_capacity_mut();
+        let tasks = tasks.map(|task| (rest.split_off_mut(..task.pixels.len()).expect("bands fit their images"), task));
         for_each(tasks, nanoseconds, |(pixels, task)| {
-            task.render(level, settings, pixels);
+            // Clearing a band just before it is drawn leaves it in the cache.
+            pixels.fill(MaybeUninit::new(T::zero()));
+            // SAFETY: they have just been written.
+            task.render(level, settings, unsafe { pixels.assume_init_mut() });
             Ok(())
         })
     })?;
+    // SAFETY: the bands cover the images, and each has been written.
+    unsafe { images.set_len(count * height * width) };
     Ok(images)
 }
 

@@ -1,6 +1,15 @@
-// The Dice loss of soft masks against `Target` images. A mask's pixels go from registers straight into two sums.
+// The Dice loss of soft masks against target images. A mask's pixels go from registers straight into two sums.
 // Its gradient is the mask's (see differentiate.cuh), with an upstream gradient that is affine in the target.
 #include "differentiate.cuh"
+
+struct Targets {
+  const void* pixels;
+  bool are_bytes;
+
+  __device__ Run<Real> read(const Strip& strip) const {
+    return are_bytes ? strip.read((const u8*)pixels) : strip.read((const Real*)pixels);
+  }
+};
 
 struct DiceSums {
   Real overlap, total;
@@ -14,12 +23,12 @@ struct DiceSums {
 };
 
 // With several blocks to a shape, each leaves its sums in `partial` for `finish`.
-TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, const Target* __restrict__ targets,
+TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, Targets targets,
                     DiceSums* partial, Real* losses, Real* denominators) {
   __shared__ DiceSums of_warp[MAX_WARPS];
   DiceSums sums = {0, 0};
   render_tiles(outlines, canvas, falloff, [&](const Strip& strip, const Run<Real>& mask) {
-    const Run<Real> target = strip.read(targets);
+    const Run<Real> target = targets.read(strip);
     for (int i = 0; i < RUN; i++)
       if (i < strip.length)
         sums = {fma(mask.pixels[i], target.pixels[i], sums.overlap), sums.total + (mask.pixels[i] + target.pixels[i])};
@@ -45,13 +54,13 @@ extern "C" __global__ void finish(const DiceSums* __restrict__ partial, int part
   if (threadIdx.x == 0) sums.finish(blockIdx.x, losses, denominators);
 }
 
-TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Target* __restrict__ targets,
+TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, Targets targets,
                      const Real* __restrict__ losses, const Real* __restrict__ denominators,
                      const Real* __restrict__ loss_gradients, Real* __restrict__ copies) {
   const int index = blockIdx.x / canvas.parts;
   const Real scale = loss_gradients[index] / denominators[index], offset = scale * (1 - losses[index]);
   differentiate(outlines, canvas, falloff, copies, [&](const Strip& strip) {
-    Run<Real> run = strip.read(targets);
+    Run<Real> run = targets.read(strip);
     for (int i = 0; i < RUN; i++) run.pixels[i] = fma(-2 * scale, run.pixels[i], offset);
     return run;
   });

@@ -6,125 +6,123 @@
 #include "gradient.cuh"
 #include "render.cuh"
 
-// How many numbers a block has for its warps' own copies of a gradient.
-constexpr int SHARED_SUMS = 4096;
+// A pixel's share of the gradient: for the point at `t` along the edge that begins at vertex `start`, or none if -1.
+struct Pull {
+  int start;
+  Real x, y, t;
+};
 
-// The loss's gradient for the point of the edge that is nearest to a pixel, given that for the pixel.
-__device__ inline Point pull(const Shape& shape, int edge, Offset offset, Real x, Real y, bool inside, Real upstream,
-                             const Falloff& falloff) {
-  const Real squared = offset.squared();
+__device__ inline Pull pull_of(const Search& search, int start, Real x, Real y, bool inside, Real upstream) {
+  const Falloff& falloff = search.falloff;
+  const Edge edge = search.edge(max(start, 0));
+  Offset offset = edge.offset_to(x, y);
   if (inside) upstream = -upstream;
-  if (MODE != SIGNED_DISTANCE) {
-    const Real near = decay(squared * falloff.sharpness), share = MODE == MASK ? reciprocal(1 + near) : 1;
+  if (!SIGNED) {
+    const Real near = decay(offset.squared() * falloff.sharpness), share = falloff.boundary ? 1 : reciprocal(1 + near);
     const Real weight = upstream * (2 * falloff.sharpness) * (near * share * share);
-    return {weight * offset.x, weight * offset.y};
+    return {start, weight * offset.x, weight * offset.y, offset.t};
   }
-  // On the outline the offset is rounding noise. The normal is not, and its side comes from the test that gave `inside`.
+  // On the outline the offset is rounding noise. The normal is not, and its side comes from the test for `inside`.
   if (0 < offset.t && offset.t < 1) {
-    const Point from = shape.vertex(edge), to = shape.vertex(shape.after(edge));
+    const Point from = {edge.x, edge.y}, to = search.shape.vertex(edge.end);
     const bool forwards = from.y == to.y ? from.x < to.x : from.y < to.y;
     const Point top = forwards ? from : to, bottom = forwards ? to : from;
     const bool left = top.y == bottom.y ? y >= top.y : x < crossing(top, bottom, y);
     offset = {top.y - bottom.y, bottom.x - top.x, offset.t};
     if (!left) upstream = -upstream;
   }
-  const Real weight = offset.squared() > Real(1e-30) ? upstream / sqrt(offset.squared()) : 0;
-  return {weight * offset.x, weight * offset.y};
+  const Real weight = offset.squared() > Real(1e-30) ? upstream * rsqrt(offset.squared()) : 0;
+  return {start, weight * offset.x, weight * offset.y, offset.t};
 }
 
-// What a lane's pixels give to their nearest edges.
-struct Pulls {
-  int edges[RUN];
-  Offset offsets[RUN];
-
-  __device__ int last_edge() const { return warp_max(max(max(edges[0], edges[1]), max(edges[2], edges[3]))); }
-
-  // Calls add(position in the shape's gradient, sum), from one lane for each number.
-  template <typename Add>
-  __device__ void hand_over(const Shape& shape, Add add) {
-    const int lane = lane_index();
-    const bool to_end = lane & 16, along_y = lane & 8;
-    for (int edge = last_edge(); edge >= 0; edge = last_edge()) {
-      Point all = {0, 0}, end = {0, 0};
-      for (int i = 0; i < RUN; i++) {
-        if (edges[i] != edge) continue;
-        const Offset& pull = offsets[i];
-        all = {all.x + pull.x, all.y + pull.y};
-        end = {fma(pull.t, pull.x, end.x), fma(pull.t, pull.y, end.y)};
-        edges[i] = -1;
-      }
-      // Four sums in six shuffles: each step halves the numbers that a lane carries.
-      const Point start = {all.x - end.x, all.y - end.y}, kept = to_end ? end : start, sent = to_end ? start : end;
-      const Real x = kept.x + __shfl_xor_sync(ALL_LANES, sent.x, 16), y = kept.y + __shfl_xor_sync(ALL_LANES, sent.y, 16);
-      Real sum = (along_y ? y : x) + __shfl_xor_sync(ALL_LANES, along_y ? x : y, 8);
-      for (int step = 4; step > 0; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-      // A lone vertex is both ends of its edge. The far end then gets zero, which is skipped.
-      const int vertex = to_end ? shape.after(edge) : edge;
-      if (lane % 8 == 0 && sum != 0) add(2 * vertex + along_y, sum);
-      __syncwarp();
+// Finds the lane's pulls. Only the first `length` pixels are in the image.
+__device__ inline void find_pulls(const Search& search, const Cell& cell, int length, const Run<Real>& upstream,
+                                  Pull (&pulls)[RUN]) {
+  Real least[RUN];
+  for (int i = 0; i < RUN; i++) least[i] = i < length ? search.falloff.cutoff : 0;
+  search.for_each_candidate(cell, [&](int start, Edge edge) {
+    for (int i = 0; i < RUN; i++) {
+      const Real squared = edge.offset_to(cell.x + i, cell.y).squared();
+      if (squared < least[i]) least[i] = squared, pulls[i].start = start;
     }
+  });
+  const u32 inside = search.inside(cell);
+  for (int i = 0; i < RUN; i++)
+    pulls[i] = pull_of(search, pulls[i].start, cell.x + i, cell.y, inside >> i & 1, upstream.pixels[i]);
+}
+
+// Sums the warp's pulls by edge. Calls add(start, whether for the edge's end, axis, sum) from one lane for each sum.
+template <typename Add>
+__device__ inline void sum_pulls(Pull (&pulls)[RUN], Add add) {
+  const int lane = lane_index();
+  const bool for_end = lane & 16, along_y = lane & 8;
+  while (true) {
+    const int start = warp_max(max(max(pulls[0].start, pulls[1].start), max(pulls[2].start, pulls[3].start)));
+    if (start < 0) return;
+    Point all = {0, 0}, end = {0, 0};
+    for (Pull& pull : pulls) {
+      if (pull.start != start) continue;
+      pull.start = -1;
+      all = {all.x + pull.x, all.y + pull.y};
+      end = {fma(pull.t, pull.x, end.x), fma(pull.t, pull.y, end.y)};
+    }
+    // Four sums in six shuffles: each of the first steps halves the numbers that a lane carries.
+    const Point rest = {all.x - end.x, all.y - end.y}, kept = for_end ? end : rest, sent = for_end ? rest : end;
+    const Real x = kept.x + __shfl_xor_sync(ALL_LANES, sent.x, 16), y = kept.y + __shfl_xor_sync(ALL_LANES, sent.y, 16);
+    Real sum = (along_y ? y : x) + __shfl_xor_sync(ALL_LANES, along_y ? x : y, 8);
+    for (int step = 4; step > 0; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
+    // A lone vertex is both ends of its edge. The far end then gets zero, which is skipped.
+    if (lane % 8 == 0 && sum != 0) add(start, for_end, along_y, sum);
+    __syncwarp();
   }
-};
+}
 
 // upstream(strip) gives the loss's gradient for a run of pixels.
 template <typename Upstream>
-__device__ inline void differentiate(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, Real* copies,
-                                     Upstream upstream) {
+__device__ inline void differentiate(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
+                                     Real* copies, Upstream upstream) {
   __shared__ TileNotes notes;
-  __shared__ Real warp_sums[SHARED_SUMS];
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const int warp = warp_index(), warps = blockDim.x / 32;
-  const Shape shape(outlines, index, falloff.shift);
-  Real* sums = gradient_of(copies, outlines, shape, part);
-  // The warps of a long outline have no room for a copy each, and take turns at the block's.
-  const bool take_turns = 2 * shape.size > SHARED_SUMS / warps;
-  if (take_turns) fill_gradient(sums, outlines, shape, 0);
-  else
-    for (int i = threadIdx.x; i < 2 * shape.size * warps; i += blockDim.x) warp_sums[i] = 0;
+  const int warp = own_warp(), warps = blockDim.x / 32;
+  const Search search(notes, outlines, canvas, falloff, index);
+  const Shape& shape = search.shape;
+  // Each warp has its own copy of a short outline's gradient. Otherwise they take turns at the block's.
+  Real* const sums = gradient_of(copies, outlines, shape, part);
+  Real* const warp_sums = reinterpret_cast<Real*>(search.edges + shape.size);
+  if (search.is_short) for_each_in_block(2 * shape.size * warps, [&](int i) { warp_sums[i] = 0; });
+  else fill_gradient(sums, outlines, shape, 0);
 
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     const Corner corner(canvas, tile);
-    if (!survey_tile(notes, shape, corner, falloff.reach)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
-    for (int turn = warp; turn < CELLS; turn += warps) {
-      const Cell cell(notes, corner, turn);
+    if (!search.survey(corner)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
+    for (int round = 0; round < CELLS; round += warps) {
+      if (!(notes.cells >> round & ((1u << warps) - 1))) continue;
+      const Cell cell(corner, round + warp);
+      const bool is_near = notes.cells >> cell.index & 1 && cell.left < canvas.width && cell.top < canvas.height;
+      if (search.is_short && !is_near) continue;
+      Pull pulls[RUN] = {{-1}, {-1}, {-1}, {-1}};
       const Strip strip(canvas, index, cell);
-      Pulls pulls;
-      Run<Real> gradient;
-      Real squared[RUN];
-      bool measured = false;
-      for (int i = 0; i < RUN; i++) pulls.edges[i] = -1, squared[i] = i < strip.length ? falloff.cutoff : 0;
-      if (cell.left < canvas.width && cell.top < canvas.height)
-        for_each_candidate(notes, shape, cell, falloff.reach, [&](int candidate, const Edge& edge) {
-          if (!measured) gradient = upstream(strip);
-          measured = true;
-          for (int i = 0; i < RUN; i++) {
-            const Offset offset = edge.offset_to(Real(cell.x) + i, cell.y);
-            if (offset.squared() < squared[i]) squared[i] = offset.squared(), pulls.edges[i] = candidate, pulls.offsets[i] = offset;
-          }
+      if (is_near) find_pulls(search, cell, strip.length, upstream(strip), pulls);
+      if (search.is_short)
+        sum_pulls(pulls, [&](int start, bool for_end, int axis, Real sum) {
+          warp_sums[2 * (shape.size * warp + (for_end ? search.edges[start].end : start)) + axis] += sum;
         });
-      if (measured)
-        for (int i = 0; i < RUN; i++) {
-          if (pulls.edges[i] < 0) continue;
-          Offset& offset = pulls.offsets[i];
-          const Point point = pull(shape, pulls.edges[i], offset, cell.x + i, cell.y, cell.is_inside(i), gradient.pixels[i], falloff);
-          offset = {point.x, point.y, offset.t};
-        }
-      if (!take_turns) {
-        if (measured) pulls.hand_over(shape, [&](int i, Real sum) { warp_sums[2 * shape.size * warp + i] += sum; });
-      } else if (__syncthreads_or(measured)) {
+      else
         for (int next = 0; next < warps; next++) {
-          if (next == warp) pulls.hand_over(shape, [&](int i, Real sum) { atomicAdd(sums + i, sum); });
+          if (next == warp)
+            sum_pulls(pulls, [&](int start, bool for_end, int axis, Real sum) {
+              atomicAdd(&sums[2 * (for_end ? shape.after(start) : start) + axis], sum);
+            });
           __syncthreads();
         }
-      }
     }
     __syncthreads();
   }
-  if (take_turns) return;
-  for (int i = threadIdx.x; i < 2 * max(shape.size, outlines.padded_length()); i += blockDim.x) {
+  if (!search.is_short) return;
+  for_each_in_block(2 * max(shape.size, outlines.padded_length()), [&](int i) {
     Real sum = 0;
-    if (i < 2 * shape.size)
-      for (int other = 0; other < warps; other++) sum += warp_sums[2 * shape.size * other + i];
+#pragma unroll 1
+    for (int other = 0; other < warps && i < 2 * shape.size; other++) sum += warp_sums[2 * shape.size * other + i];
     sums[i] = sum;
-  }
+  });
 }

@@ -5,9 +5,7 @@ TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, Real* __r
   render_tiles(outlines, canvas, falloff, [&](const Strip& strip, const Run<Real>& run) { strip.write(images, run); });
 }
 
-#if MODE != HARD_MASK
 TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Real* __restrict__ image_gradients,
                      Real* __restrict__ copies) {
   differentiate(outlines, canvas, falloff, copies, [&](const Strip& strip) { return strip.read(image_gradients); });
 }
-#endif

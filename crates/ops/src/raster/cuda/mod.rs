@@ -13,8 +13,8 @@ use crate::batch::flat;
 use crate::cuda::{BatchArgument, DeviceBatch, begin, checking};
 use crate::{Ints, Real, Result};
 
-/// The warps of a block of coverage.cu and of coco.cu.
-const WARPS: usize = 4;
+/// The warps of a block of coco.cu.
+const COCO_WARPS: usize = 4;
 
 /// `Outlines` in shapes.cuh.
 #[derive(Clone, Copy)]
@@ -27,6 +27,23 @@ struct OutlinesArgument<T> {
 
 // SAFETY: the layout is that of `Outlines` in shapes.cuh.
 unsafe impl<T: Real> Argument for OutlinesArgument<T> {}
+
+/// `Targets` in dice.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Targets {
+    pixels: Ptr<u8>,
+    are_bytes: bool,
+}
+
+// SAFETY: the layout is that of `Targets` in dice.cu.
+unsafe impl Argument for Targets {}
+
+impl Targets {
+    fn new<T: Real, U: Target<T>>(stream: &Stream, target: View<U>) -> Result<Self> {
+        Ok(Self { pixels: target.ptr_on(stream, "target")?.cast(), are_bytes: size_of::<U>() == 1 })
+    }
+}
 
 /// A batch on the device, for as long as this lives. Kernels check the offsets that the host has not.
 pub(super) struct Input<'a, T> {
@@ -91,13 +108,13 @@ impl<'a, T: Real> Input<'a, T> {
             let signs = outlines.shapes.is_packed().then(|| self.ring_signs()).transpose()?;
             let signs = signs.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
             let arguments = (*argument, canvas, settings.falloff.shift, signs, images.ptr());
-            let launch = Plan { warps: WARPS, ..plan }.launch(outlines);
+            let launch = plan.coverage_launch();
             // SAFETY: there is an image for each shape, and a sign for each ring or none.
             unsafe { stream.launch(&programs::coverage::<T>(), "forward", launch, arguments) }?;
         } else {
             let arguments = (*argument, canvas, settings.falloff, images.ptr());
             // SAFETY: there is an image for each shape.
-            unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch(outlines), arguments) }?;
+            unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch(), arguments) }?;
         }
         Ok(images)
     }
@@ -129,13 +146,13 @@ impl<'a, T: Real> Input<'a, T> {
 
     /// `upstream` has an image for each shape.
     pub fn differentiate(&self, settings: &Settings<T>, plan: Plan, upstream: View<T>) -> Result<DeviceArray<T>> {
-        let Self { stream, outlines, argument, .. } = self;
+        let Self { stream, argument, .. } = self;
         let (upstream, canvas) = (upstream.ptr_on(stream, "image_gradient")?, plan.canvas(settings));
         match settings.mode {
             Mode::HardMask => Ok(stream.zeros(self.vertices.shape())?),
             Mode::Coverage => {
                 let (program, signs) = (programs::coverage::<T>(), self.ring_signs()?);
-                let launch = Plan { warps: WARPS, ..plan }.launch(outlines);
+                let launch = plan.coverage_launch();
                 self.sum_copies(&program, plan, |copies| {
                     let arguments = (*argument, canvas, settings.falloff.shift, signs.ptr(), upstream, copies);
                     // SAFETY: there is an image for each shape, a sign for each ring and a copy for each part.
@@ -147,7 +164,7 @@ impl<'a, T: Real> Input<'a, T> {
                 self.sum_copies(&program, plan, |copies| {
                     let arguments = (*argument, canvas, settings.falloff, upstream, copies);
                     // SAFETY: there is an image for each shape and a copy for each part.
-                    Ok(unsafe { stream.launch(&program, "backward", plan.launch(outlines), arguments) }?)
+                    Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
                 })
             }
         }
@@ -179,15 +196,15 @@ pub fn rasterize_backward<T: Real>(
 }
 
 /// [`polygon_dice`](crate::polygon_dice) on a GPU. A bad shape's loss is NaN.
-pub fn polygon_dice<T: Real, U: Target>(
+pub fn polygon_dice<T: Real, U: Target<T>>(
     stream: &Stream,
     vertices: View<T>,
     target: View<U>,
     options: &Options,
 ) -> Result<Dice<DeviceArray<T>>> {
-    let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], options)?;
-    let (input, target) = (Input::new(stream, vertices, outlines)?, target.ptr_on(stream, "target")?);
-    let (program, plan) = (programs::dice::<T, U>(&settings), Plan::forward(&outlines, &settings, stream.properties()));
+    let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &[], options)?;
+    let (input, target) = (Input::new(stream, vertices, outlines)?, Targets::new::<T, U>(stream, target)?);
+    let (program, plan) = (programs::dice(&settings), Plan::forward(&outlines, &settings, stream.properties()));
     let shape = outlines.shape(&[]);
     let (loss, denominator) = (stream.empty(&shape)?, stream.empty(&shape)?);
     let partial = (plan.parts > 1).then(|| stream.empty::<T>(&[outlines.count(), plan.parts, 2])).transpose()?;
@@ -195,7 +212,7 @@ pub fn polygon_dice<T: Real, U: Target>(
     let arguments =
         (input.argument, plan.canvas(&settings), settings.falloff, target, sums, loss.ptr(), denominator.ptr());
     // SAFETY: each shape has a target and its results, and each block two sums unless it is alone.
-    unsafe { stream.launch(&program, "forward", plan.launch(&outlines), arguments) }?;
+    unsafe { stream.launch(&program, "forward", plan.launch(), arguments) }?;
     if partial.is_some() {
         let arguments = (sums, plan.parts as i32, loss.ptr(), denominator.ptr());
         // SAFETY: as above.
@@ -205,7 +222,7 @@ pub fn polygon_dice<T: Real, U: Target>(
 }
 
 /// [`polygon_dice_backward`](crate::polygon_dice_backward) on a GPU.
-pub fn polygon_dice_backward<T: Real, U: Target>(
+pub fn polygon_dice_backward<T: Real, U: Target<T>>(
     stream: &Stream,
     vertices: View<T>,
     target: View<U>,
@@ -214,16 +231,15 @@ pub fn polygon_dice_backward<T: Real, U: Target>(
     options: &Options,
 ) -> Result<DeviceArray<T>> {
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
-    let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
-    let (input, target) = (Input::new(stream, vertices, outlines)?, target.ptr_on(stream, "target")?);
-    let (program, plan) =
-        (programs::dice::<T, U>(&settings), Plan::backward(&outlines, &settings, stream.properties()));
+    let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
+    let (input, target) = (Input::new(stream, vertices, outlines)?, Targets::new::<T, U>(stream, target)?);
+    let (program, plan) = (programs::dice(&settings), Plan::backward(&outlines, &settings, stream.properties()));
     let (loss, denominator) = (dice.loss.ptr_on(stream, "loss")?, dice.denominator.ptr_on(stream, "denominator")?);
     let (upstream, canvas) = (loss_gradient.ptr_on(stream, "loss_gradient")?, plan.canvas(&settings));
     input.sum_copies(&program, plan, |copies| {
         let arguments = (input.argument, canvas, settings.falloff, target, loss, denominator, upstream, copies);
         // SAFETY: each shape has a target and its three numbers, and each part a copy.
-        Ok(unsafe { stream.launch(&program, "backward", plan.launch(&outlines), arguments) }?)
+        Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
     })
 }
 
@@ -267,9 +283,9 @@ fn draw_coco<B: Real>(
     }
     let boxes = boxes.map_or(Ok(Ptr::NULL), |boxes| boxes.ptr_on(stream, "boxes"))?;
     let masks = stream.empty(&outlines.shape(&[height, width]))?;
-    let blocks = (outlines.count() * height.div_ceil(32) * width.div_ceil(32)).div_ceil(WARPS);
+    let blocks = (outlines.count() * height.div_ceil(32) * width.div_ceil(32)).div_ceil(COCO_WARPS);
     let arguments = (input.argument, boxes, height as i32, width as i32, masks.ptr());
     // SAFETY: each shape has a mask, and a box unless there are none.
-    unsafe { stream.launch(&programs::coco::<B>(), "coco_masks", Launch::new(blocks, 32 * WARPS), arguments) }?;
+    unsafe { stream.launch(&programs::coco::<B>(), "coco_masks", Launch::new(blocks, 32 * COCO_WARPS), arguments) }?;
     Ok(masks)
 }

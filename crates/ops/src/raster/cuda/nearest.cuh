@@ -9,22 +9,19 @@
 #pragma once
 #include "shapes.cuh"
 
-#define MASK 0
-#define BOUNDARY 1
-#define HARD_MASK 2
-#define SIGNED_DISTANCE 3
-
 constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH, CELLS = 32;
 constexpr int RUN = 4;
 constexpr int MAX_WARPS = 16;
 // Longer outlines share slots, which only makes the notes less sharp.
 constexpr int CHUNK_SLOTS = 512;
 
+// Without SIGNED, which asks for signed distances, this describes a mask or a boundary. A hard mask has no reach.
 struct Falloff {
   Real shift;      // makes pixel centres whole numbers
   Real sharpness;  // 1 / inv_smoothness
   Real reach;      // the distance at which the value saturates
   Real cutoff;     // its square
+  bool boundary;
 };
 
 __device__ inline float clamp_unit(float value) { return __saturatef(value); }
@@ -37,26 +34,25 @@ struct Offset {
   __device__ Real squared() const { return fma(x, x, y * y); }
 };
 
-struct Edge {
-  Real x, y, dx, dy, inverse_squared_length;
+struct alignas(16) Edge {
+  Real x, y, dx, dy;
+  // The step over its squared length, or zero for an edge that is a point.
+  Real along_x, along_y;
+  int end;
 
-  __device__ static Edge between(Point from, Point to) {
+  __device__ static Edge between(Point from, Point to, int end) {
     const Real dx = to.x - from.x, dy = to.y - from.y, squared_length = fma(dx, dx, dy * dy);
-    return {from.x, from.y, dx, dy, squared_length > Real(1e-30) ? 1 / squared_length : 0};
+    const Real inverse = squared_length > Real(1e-30) ? 1 / squared_length : 0;
+    return {from.x, from.y, dx, dy, dx * inverse, dy * inverse, end};
   }
 
-  __device__ static Edge of(const Shape& shape, int index) {
-    return between(shape.vertex(index), shape.vertex(shape.after(index)));
-  }
-
-  __device__ Edge from_lane(int lane) const {
-    return {__shfl_sync(ALL_LANES, x, lane), __shfl_sync(ALL_LANES, y, lane), __shfl_sync(ALL_LANES, dx, lane),
-            __shfl_sync(ALL_LANES, dy, lane), __shfl_sync(ALL_LANES, inverse_squared_length, lane)};
+  __device__ static Edge of(const Shape& shape, int start) {
+    const int end = shape.after(start);
+    return between(shape.vertex(start), shape.vertex(end), end);
   }
 
   __device__ Offset offset_to(Real pixel_x, Real pixel_y) const {
-    const Real px = pixel_x - x, py = pixel_y - y;
-    const Real t = clamp_unit(fma(px, dx * inverse_squared_length, py * (dy * inverse_squared_length)));
+    const Real px = pixel_x - x, py = pixel_y - y, t = clamp_unit(fma(px, along_x, py * along_y));
     return {fma(-t, dx, px), fma(-t, dy, py), t};
   }
 };
@@ -87,7 +83,7 @@ struct Area {
   }
 
   __device__ bool needs(const Edge& edge, Real reach) const {
-    if (MODE != SIGNED_DISTANCE) {
+    if (!SIGNED) {
       const Real across = HALF_WIDTH + reach, down = HALF_HEIGHT + reach;
       const Real px = x - edge.x, py = y - edge.y;
       const bool apart = (fabs(fma(edge.dx, Real(-0.5), px)) > fma(fabs(edge.dx), Real(0.5), across)) |
@@ -111,6 +107,7 @@ struct Area {
 
 struct TileNotes {
   u32 inside[TILE][2];
+  u32 cells;
   u32 cells_of_chunk[CHUNK_SLOTS];
   Offset closest[MAX_WARPS];
 };
@@ -119,6 +116,7 @@ __device__ inline void flip_rows(TileNotes& notes, Corner corner, Point from, Po
   const Point top = from.y < to.y ? from : to, bottom = from.y < to.y ? to : from;
   const int first = (int)ceil(clamp_to<Real>(top.y, corner.y, corner.y + TILE));
   const int end = (int)ceil(clamp_to<Real>(bottom.y, corner.y, corner.y + TILE));
+#pragma unroll 1
   for (int row = first; row < end; row++) {
     const int left = (int)ceil(clamp_to<Real>(crossing(top, bottom, row), corner.x, corner.x + TILE)) - corner.x;
     if (left > 0) atomicXor(&notes.inside[row - corner.y][0], ~0u >> max(32 - left, 0));
@@ -137,79 +135,111 @@ __device__ inline u32 cells_near(Corner corner, Point from, Point to, Real reach
   return columns * 0x11111111u & (16u << CELLS_ACROSS * bottom) - (1u << CELLS_ACROSS * top);
 }
 
-// Fills in the notes, with the whole block. Returns false if the shape is bad.
-__device__ inline bool survey_tile(TileNotes& notes, const Shape& shape, Corner corner, Real reach) {
-  Area<TILE, TILE> tile(corner.x, corner.y);
-  for (int i = threadIdx.x; i < 2 * TILE; i += blockDim.x) notes.inside[i / 2][i % 2] = 0;
-  for (int i = threadIdx.x; i < min((shape.size + 31) / 32, CHUNK_SLOTS); i += blockDim.x) notes.cells_of_chunk[i] = 0;
-  if (WIDE) {
-    for (int i = threadIdx.x; i < shape.size; i += blockDim.x) tile.consider(Edge::of(shape, i).offset_to(tile.x, tile.y));
-    tile.agree_in_warp();
-    if (lane_index() == 0) notes.closest[warp_index()] = tile.closest;
-  }
-  __syncthreads();
-  if (WIDE)
-    for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(notes.closest[warp]);
-
-  bool good = shape.offsets_rise(threadIdx.x, blockDim.x);
-  for (int i = threadIdx.x; i < shape.size; i += blockDim.x) {
-    const Point from = shape.vertex(i), to = shape.vertex(shape.after(i));
-    good = good && is_usable(from);
-    if (MODE != BOUNDARY) flip_rows(notes, corner, from, to);
-    if (MODE != HARD_MASK && tile.needs(Edge::between(from, to), reach))
-      atomicOr(&notes.cells_of_chunk[i / 32 % CHUNK_SLOTS], cells_near(corner, from, to, reach));
-  }
-  return __syncthreads_and(good);
-}
+// The compiler then knows that the lanes agree, and drops its checks before each shuffle.
+__device__ inline int own_warp() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
 
 // A warp's cell, and this lane's run of pixels in it.
 struct Cell {
   int index, left, top, x, y;
-  u32 inside;
 
   // Each row of cells is turned by one, so that no warp gets all of an upright outline.
-  __device__ Cell(const TileNotes& notes, Corner corner, int turn) {
-    const int row = turn / CELLS_ACROSS, column = (turn + row) % CELLS_ACROSS, lane = lane_index();
+  __device__ Cell(Corner corner, u32 turn) {
+    const u32 row = turn / CELLS_ACROSS, column = (turn + row) % CELLS_ACROSS, lane = lane_index();
     index = row * CELLS_ACROSS + column;
     left = corner.x + column * CELL_WIDTH;
     top = corner.y + row * CELL_HEIGHT;
     x = left + lane % 4 * RUN;
     y = top + lane / 4;
-    inside = notes.inside[y - corner.y][column / 2] >> x % 32;
   }
-
-  __device__ bool is_inside(int pixel) const { return inside >> pixel & 1; }
 };
 
-// Calls visit(first edge) in rising order, for each chunk that the survey noted for the cell.
-template <typename Visit>
-__device__ inline void for_each_chunk(const TileNotes& notes, const Shape& shape, const Cell& cell, Visit visit) {
-  for (int base = 0; base * 32 < shape.size; base += 32) {
-    const int chunk = base + lane_index();
-    const bool noted = chunk * 32 < shape.size && notes.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
-    for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks; chunks &= chunks - 1)
-      visit((base + __ffs(chunks) - 1) * 32);
-  }
-}
+// A block's search in one shape. Dynamic shared memory holds all the edges of a short outline. Of a longer one, it
+// holds the chunk that each warp is at.
+struct Search {
+  TileNotes& notes;
+  const Shape shape;
+  const Falloff& falloff;
+  const bool is_short;
+  Edge* const edges = dynamic_shared<Edge>();
 
-// Calls visit(index, edge) in rising order, with the whole warp, for each edge that may be nearest in the cell.
-template <typename Visit>
-__device__ inline void for_each_candidate(const TileNotes& notes, const Shape& shape, const Cell& cell, Real reach,
-                                          Visit visit) {
-  const int lane = lane_index();
-  Area<CELL_WIDTH, CELL_HEIGHT> area(cell.left, cell.top);
-  if (WIDE) {
-    for_each_chunk(notes, shape, cell, [&](int first) {
-      area.consider(Edge::of(shape, min(first + lane, shape.size - 1)).offset_to(area.x, area.y));
-    });
-    area.agree_in_warp();
-  }
-  for_each_chunk(notes, shape, cell, [&](int first) {
-    const Edge edge = Edge::of(shape, min(first + lane, shape.size - 1));
-    const bool needed = area.needs(edge, reach) && first + lane < shape.size;
-    for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes; lanes &= lanes - 1) {
-      const int owner = __ffs(lanes) - 1;
-      visit(first + owner, edge.from_lane(owner));
+  __device__ Search(TileNotes& notes, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, int index)
+      : notes(notes), shape(outlines, index, falloff.shift), falloff(falloff), is_short(shape.size <= canvas.short_size) {}
+
+  __device__ Edge edge(int start) const { return is_short ? edges[start] : Edge::of(shape, start); }
+
+  // Fills in the notes, with the whole block. Returns false if the shape is bad.
+  __device__ bool survey(Corner corner) const {
+    Area<TILE, TILE> tile(corner.x, corner.y);
+    if (threadIdx.x < 2 * TILE) notes.inside[threadIdx.x / 2][threadIdx.x % 2] = 0;
+    if (threadIdx.x == 0) notes.cells = 0;
+    for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { notes.cells_of_chunk[slot] = 0; });
+    if (WIDE) {
+      for_each_in_block(shape.size, [&](int i) { tile.consider(Edge::of(shape, i).offset_to(tile.x, tile.y)); });
+      tile.agree_in_warp();
+      if (lane_index() == 0) notes.closest[warp_index()] = tile.closest;
     }
-  });
-}
+    __syncthreads();
+    if (WIDE)
+      for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(notes.closest[warp]);
+
+    bool good = shape.offsets_rise(threadIdx.x, blockDim.x);
+    const Real top = corner.y - falloff.reach, bottom = corner.y + TILE + falloff.reach;
+    for_each_in_block(shape.size, [&](int i) {
+      const int end = shape.after(i);
+      const Point from = shape.vertex(i), to = shape.vertex(end);
+      good &= is_usable(from);
+      if (is_short) edges[i] = Edge::between(from, to, end);
+      if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
+      if (!falloff.boundary) flip_rows(notes, corner, from, to);
+      if (falloff.reach == 0 || !tile.needs(Edge::between(from, to, end), falloff.reach)) return;
+      const u32 cells = cells_near(corner, from, to, falloff.reach);
+      atomicOr(&notes.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
+      atomicOr(&notes.cells, cells);
+    });
+    return __syncthreads_and(good);
+  }
+
+  // A bit for each of the lane's pixels.
+  __device__ u32 inside(const Cell& cell) const {
+    return notes.inside[cell.y & (TILE - 1)][cell.x >> 5 & 1] >> (cell.x & 31);
+  }
+
+  // Calls visit(first edge) in rising order, for each chunk that the survey noted for the cell.
+  template <typename Visit>
+  __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
+    for (int base = 0; base * 32 < shape.size; base += 32) {
+      const u32 chunk = base + lane_index();
+      const bool noted = chunk * 32 < shape.size && notes.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
+      for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks; chunks &= chunks - 1)
+        visit((base + __ffs(chunks) - 1) * 32);
+    }
+  }
+
+  // Calls visit(start, edge) in rising order, with the whole warp, for each edge that may be nearest in the cell.
+  template <typename Visit>
+  __device__ void for_each_candidate(const Cell& cell, Visit visit) const {
+    const int lane = lane_index();
+    Area<CELL_WIDTH, CELL_HEIGHT> area(cell.left, cell.top);
+    if (WIDE) {
+      for_each_chunk(cell, [&](int first) {
+        area.consider(edge(min(first + lane, shape.size - 1)).offset_to(area.x, area.y));
+      });
+      area.agree_in_warp();
+    }
+    for_each_chunk(cell, [&](int first) {
+      Edge* const chunk = edges + (is_short ? first : 32 * warp_index());
+      const Edge own = edge(min(first + lane, shape.size - 1));
+      if (!is_short) {
+        __syncwarp();
+        chunk[lane] = own;
+        __syncwarp();
+      }
+      const bool needed = area.needs(own, falloff.reach) & (first + lane < shape.size);
+#pragma unroll 1
+      for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes; lanes &= lanes - 1) {
+        const int owner = __ffs(lanes) - 1;
+        visit(first + owner, chunk[owner]);
+      }
+    });
+  }
+};

@@ -2,14 +2,11 @@
 
 use polykern_gpu::{Argument, Launch, Properties};
 
-use crate::Real;
 use crate::raster::{Outlines, Settings};
 
 const TILE: usize = 64;
 /// The most room for the blocks' copies of a gradient.
 const COPIES_BYTES: usize = 32 << 20;
-/// Vertices for which the warps of a block have room in shared memory, all together. See differentiate.cuh.
-const SHARED_VERTICES: usize = 2048;
 
 /// `Canvas` in shapes.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -20,55 +17,71 @@ pub(super) struct Canvas {
     tiles_across: i32,
     tiles: i32,
     parts: i32,
+    short_size: i32,
 }
 
 // SAFETY: the layout is that of `Canvas` in shapes.cuh.
 unsafe impl Argument for Canvas {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(in crate::raster) struct Plan {
+    blocks: usize,
     /// The blocks that share a shape's tiles.
     pub parts: usize,
     /// The warps that share a tile: 4, 8 or 16.
-    pub warps: usize,
+    warps: usize,
+    /// The most vertices of an outline that is kept in shared memory.
+    short_size: usize,
+    shared_bytes: usize,
 }
 
 fn tiles<T>(settings: &Settings<T>) -> usize {
     settings.height.div_ceil(TILE) * settings.width.div_ceil(TILE)
 }
 
+/// With few blocks, more warps in each fill the device.
+fn warps(blocks: usize, device: Properties) -> usize {
+    (24 * device.multiprocessors).div_ceil(blocks.max(1)).next_power_of_two().clamp(4, 16)
+}
+
 impl Plan {
-    /// With few blocks, more warps in each fill the device.
-    fn with_parts(parts: usize, outlines: &Outlines, device: Properties) -> Self {
-        let blocks = (outlines.count() * parts).max(1);
-        Self { parts, warps: (24 * device.multiprocessors).div_ceil(blocks).next_power_of_two().clamp(4, 16) }
+    pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
+        // An `Edge` of nearest.cuh, and each warp's sums for its start.
+        let edge = 8 * size_of::<T>();
+        let vertex = edge + if backward { 2 * warps * size_of::<T>() } else { 0 };
+        // Little enough that registers, and not this, limit the blocks on a multiprocessor.
+        let room = if warps == 4 { 24 << 10 } else { 48 << 10 };
+        let short_size = (outlines.rings.longest() * outlines.shapes.longest()).min(room / vertex);
+        let shared_bytes = (short_size * vertex).max(32 * warps * edge);
+        Self { blocks: outlines.count() * parts, parts, warps, short_size, shared_bytes }
     }
 
     pub fn forward<T>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
-        Self::with_parts(tiles(settings).max(1), outlines, device)
+        let parts = tiles(settings).max(1);
+        Self::new::<T>(outlines, parts, warps(outlines.count() * parts, device), false)
     }
 
-    pub fn backward<T: Real>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
+    pub fn backward<T>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
         let room = COPIES_BYTES / (2 * size_of::<T>() * outlines.rings.rows()).max(1);
         let most = room.min((16 * device.multiprocessors).div_ceil(outlines.count().max(1)));
         // An odd stride does not give one block a whole column of tiles.
         let parts = if tiles(settings) <= most { tiles(settings).max(1) } else { most.saturating_sub(1) | 1 };
-        let mut plan = Self::with_parts(parts, outlines, device);
-        let fitting = SHARED_VERTICES / outlines.rings.longest().max(1);
-        if fitting >= 4 {
-            plan.warps = plan.warps.min(1 << fitting.ilog2());
-        }
-        plan
+        Self::new::<T>(outlines, parts, warps(outlines.count() * parts, device), true)
     }
 
     pub(super) fn canvas<T>(&self, settings: &Settings<T>) -> Canvas {
         let Settings { height, width, .. } = *settings;
-        let [height, width, tiles_across, tiles, parts] =
-            [height, width, width.div_ceil(TILE), tiles(settings), self.parts].map(|count| count as i32);
-        Canvas { height, width, tiles_across, tiles, parts }
+        let [height, width, tiles_across, tiles, parts, short_size] =
+            [height, width, width.div_ceil(TILE), tiles(settings), self.parts, self.short_size]
+                .map(|count| count as i32);
+        Canvas { height, width, tiles_across, tiles, parts, short_size }
     }
 
-    pub(super) fn launch(&self, outlines: &Outlines) -> Launch {
-        Launch::new(outlines.count() * self.parts, 32 * self.warps)
+    pub(super) fn launch(&self) -> Launch {
+        Launch::new(self.blocks, 32 * self.warps).shared(self.shared_bytes)
+    }
+
+    pub(super) fn coverage_launch(&self) -> Launch {
+        Launch::new(self.blocks, 128)
     }
 }

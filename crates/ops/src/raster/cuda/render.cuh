@@ -48,45 +48,45 @@ struct Strip {
 };
 
 __device__ inline Real shade(Real squared, bool inside, const Falloff& falloff) {
-  if (MODE == SIGNED_DISTANCE) return inside ? sqrt(squared) : -sqrt(squared);
+  if (SIGNED) return inside ? sqrt(squared) : -sqrt(squared);
   const Real near = squared < falloff.cutoff ? decay(squared * falloff.sharpness) : 0;
-  if (MODE == BOUNDARY) return near;
-  const Real spill = near * reciprocal(1 + near);
+  const Real spill = falloff.boundary ? near : near * reciprocal(1 + near);
   return inside ? 1 - spill : spill;
 }
 
-__device__ inline Run<Real> render(const TileNotes& notes, const Shape& shape, const Cell& cell, const Falloff& falloff) {
+__device__ inline Run<Real> render(const Search& search, const Cell& cell) {
+  const u32 inside = search.inside(cell);
   Run<Real> run;
+  if (!SIGNED && !(search.notes.cells >> cell.index & 1)) {
+    for (int i = 0; i < RUN; i++) run.pixels[i] = inside >> i & 1 ? 1 : 0;
+    return run;
+  }
   Real squared[RUN];
-  for (int i = 0; i < RUN; i++) squared[i] = falloff.cutoff;
-  bool measured = MODE == SIGNED_DISTANCE;
-  if (MODE != HARD_MASK)
-    for_each_candidate(notes, shape, cell, falloff.reach, [&](int, const Edge& edge) {
-      measured = true;
-      for (int i = 0; i < RUN; i++) squared[i] = min(squared[i], edge.offset_to(Real(cell.x) + i, cell.y).squared());
-    });
-  if (measured)
-    for (int i = 0; i < RUN; i++) run.pixels[i] = shade(squared[i], cell.is_inside(i), falloff);
-  else
-    for (int i = 0; i < RUN; i++) run.pixels[i] = cell.is_inside(i) ? 1 : 0;
+  for (int i = 0; i < RUN; i++) squared[i] = search.falloff.cutoff;
+  search.for_each_candidate(cell, [&](int, Edge edge) {
+    for (int i = 0; i < RUN; i++) squared[i] = min(squared[i], edge.offset_to(cell.x + i, cell.y).squared());
+  });
+  for (int i = 0; i < RUN; i++) run.pixels[i] = shade(squared[i], inside >> i & 1, search.falloff);
   return run;
 }
 
 // Calls visit(strip, run of values) for each of the lane's runs in the block's tiles.
 template <typename Visit>
-__device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, Visit visit) {
+__device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
+                                    Visit visit) {
   __shared__ TileNotes notes;
-  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const Shape shape(outlines, index, falloff.shift);
+  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts, warp = own_warp();
+  const Search search(notes, outlines, canvas, falloff, index);
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
-    const bool good = survey_tile(notes, shape, corner, falloff.reach);
-    for (int turn = warp_index(); turn < CELLS; turn += blockDim.x / 32) {
-      const Cell cell(notes, corner, turn);
+    const bool good = search.survey(corner);
+    for (int turn = warp; turn < CELLS; turn += blockDim.x / 32) {
+      const Cell cell(corner, turn);
       if (cell.left >= canvas.width || cell.top >= canvas.height) continue;
       const Real nan = not_a_number<Real>();
-      visit(Strip(canvas, index, cell), good ? render(notes, shape, cell, falloff) : Run<Real>{{nan, nan, nan, nan}});
+      const Run<Real> run = good ? render(search, cell) : Run<Real>{{nan, nan, nan, nan}};
+      visit(Strip(canvas, index, cell), run);
     }
   }
 }

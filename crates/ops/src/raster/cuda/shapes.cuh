@@ -23,6 +23,8 @@ struct Canvas {
   int tiles_across;
   int tiles;
   int parts;
+  // The most vertices for which a block has room in shared memory.
+  int short_size;
 };
 
 struct Point {
@@ -39,6 +41,13 @@ struct Ring {
 template <typename T>
 __device__ inline T clamp_to(T value, T low, T high) {
   return min(max(value, low), high);
+}
+
+// Calls visit(i) for each i below `count`, shared among the block. Unrolling would only lengthen the usual single round.
+template <typename Visit>
+__device__ inline void for_each_in_block(int count, Visit visit) {
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count; i += blockDim.x) visit(i);
 }
 
 struct Shape {
@@ -83,12 +92,13 @@ struct Shape {
     return ring(low);
   }
 
-  __device__ int after(int vertex) const { return ring_of(vertex).after(vertex); }
+  __device__ int after(int vertex) const { return (rings == 1 ? Ring{0, 0, size} : ring_of(vertex)).after(vertex); }
 
   // Whether thread `thread` of `threads` finds its share of the offsets in order.
   __device__ bool offsets_rise(int thread, int threads) const {
     bool rise = sound;
     if (rings > 1)
+#pragma unroll 1
       for (int ring = first_ring + thread; ring < first_ring + rings; ring += threads)
         rise = rise && ring_offsets[ring] <= ring_offsets[ring + 1];
     return rise;
@@ -103,6 +113,6 @@ __device__ inline bool is_usable(Point point) {
 struct Corner {
   int x, y;
 
-  __device__ Corner(const Canvas& canvas, int tile)
+  __device__ Corner(const Canvas& canvas, u32 tile)
       : x(tile % canvas.tiles_across * TILE), y(tile / canvas.tiles_across * TILE) {}
 };

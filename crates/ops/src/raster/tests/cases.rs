@@ -116,7 +116,7 @@ impl Case {
         let more = [
             options.inv_smoothness(0.001),
             options.inv_smoothness(100.0),
-            options.mode(Mode::Boundary).inv_smoothness(20.0),
+            options.mode(Mode::Boundary).inv_smoothness(30.0),
         ];
         MODES.map(|mode| options.mode(mode)).into_iter().chain(more.map(|options| options.pixel_center(0.0)))
     }

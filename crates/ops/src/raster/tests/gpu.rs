@@ -20,14 +20,15 @@ fn kernels_compile() {
 fn compare<T: Real>(stream: &Stream, case: &Case, has_ties: bool) {
     let (vertices, upstream) = (case.vertices::<T>(), case.upstream::<T>());
     let (on_device, device_upstream) = (stream.upload(&vertices).unwrap(), stream.upload(&upstream).unwrap());
-    let plans = [(1, 4), (3, 8), (2, 16)].map(|(parts, warps)| Plan { parts, warps });
-    for (options, plan) in case.options().zip(plans.into_iter().cycle().skip(vertices.len() % 3)) {
+    let plans = [(1, 4), (3, 8), (2, 16)];
+    for (options, (parts, warps)) in case.options().zip(plans.into_iter().cycle().skip(vertices.len() % 3)) {
         let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, &options).unwrap();
+        let plan = |backward| Plan::new::<T>(&outlines, parts, warps, backward);
         let input = Input::new(stream, on_device.view(), outlines).unwrap();
         let expected = crate::rasterize(&vertices, case.height, case.width, &options).unwrap();
-        case.assert_images(&options, &values(input.render(&settings, plan)), expected.as_slice().unwrap());
+        case.assert_images(&options, &values(input.render(&settings, plan(false))), expected.as_slice().unwrap());
 
-        let gradient = || values(input.differentiate(&settings, plan, device_upstream.view()));
+        let gradient = || values(input.differentiate(&settings, plan(true), device_upstream.view()));
         let expected = crate::rasterize_backward(&vertices, &upstream, &options).unwrap().mapv(T::as_f64);
         let first = gradient();
         assert!(first == gradient(), "{} {options:?} does not repeat", case.name);
@@ -58,12 +59,12 @@ fn gpu_random_shapes_match_the_cpu() {
     }
 }
 
-/// On both sides of the vertex counts at which warps take turns, and beyond that at which chunks share slots.
+/// On both sides of the vertex counts at which an outline leaves shared memory, and beyond that at which chunks share slots.
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_long_outlines_match_the_cpu() {
     let stream = stream();
-    for count in [128, 129, 512, 513, 16_500] {
+    for count in [153, 154, 192, 193, 384, 385, 769, 16_500] {
         compare::<f64>(&stream, &Case::dense_ring(count, 1.0), false);
     }
 }
@@ -71,7 +72,7 @@ fn gpu_long_outlines_match_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_dice_matches_the_cpu() {
-    fn check<T: Real, U: Target>(stream: &Stream, case: &Case, target: &ArrayD<U>, inv_smoothness: f64) {
+    fn check<T: Real, U: Target<T>>(stream: &Stream, case: &Case, target: &ArrayD<U>, inv_smoothness: f64) {
         let (vertices, options) =
             (case.vertices::<T>(), Options::default().layout(case.layout()).inv_smoothness(inv_smoothness));
         let expected = crate::polygon_dice(&vertices, target, &options).unwrap();
