@@ -32,6 +32,18 @@ pub(crate) fn shaped<T>(shape: &[usize], values: Vec<T>) -> Result<ArrayD<T>> {
     ArrayD::from_shape_vec(shape, values).map_err(|_| too_large(shape))
 }
 
+/// Asks for the memory at an address to be brought into the cache. It need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 fn too_large(shape: &[usize]) -> Error {
     Error::Memory(format!("there is no memory for an array of shape {shape:?}; use a smaller size or batch"))
 }

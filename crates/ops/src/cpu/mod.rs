@@ -4,7 +4,7 @@ mod memory;
 mod threads;
 mod vectors;
 
-pub(crate) use memory::{reserve, shaped, zeros};
+pub(crate) use memory::{prefetch, reserve, shaped, zeros};
 pub(crate) use threads::{for_each, in_pool, map};
 pub use threads::{set_threads, threads};
 pub use vectors::instruction_set;
