@@ -69,6 +69,7 @@ fn count(k: i64) -> PyResult<usize> {
     k.try_into().map_err(|_| PyValueError::new_err(format!("k is {k}; it must be zero or more")))
 }
 
+/// The distances come first, because `torch.library.opcheck` needs a float result ahead of an integer one.
 #[pyfunction(signature = (points, queries, k, squared, *tables))]
 fn knn<'py>(
     points: &Object<'py>,
@@ -81,10 +82,10 @@ fn knn<'py>(
         let (call, (points, queries), options) = (&sides.call, sides.typed::<T>()?, sides.knn_options(squared));
         if let Some(stream) = &call.stream {
             let found = call.run(|| cuda::knn(stream, points.device(stream), queries.device(stream), k, &options))?;
-            return Ok((call.device_result(found.indices)?, call.device_result(found.distances)?));
+            return Ok((call.device_result(found.distances)?, call.device_result(found.indices)?));
         }
         let found = call.run(|| polykern::knn(&points.host(), &queries.host(), k, &options))?;
-        Ok((call.host_result(found.indices)?, call.host_result(found.distances)?))
+        Ok((call.host_result(found.distances)?, call.host_result(found.indices)?))
     }
     let sides = Sides::new(SEARCH, [points, queries], tables)?;
     (if sides.wide { run::<f64> } else { run::<f32> })(&sides, count(k)?, squared)

@@ -130,7 +130,8 @@ pub fn knn_backward<T: Real, D: Dimension, E: Dimension>(
 ///
 /// let (x, y, options) = (array![[0.0_f32]], array![[1.0]], Default::default());
 /// let result = polykern::chamfer(&x, &y, &options)?;
-/// let (for_x, _) = polykern::neighbors::chamfer_backward(&x, &y, [&result.x_nearest, &result.y_nearest], &arr0(1.0), &options)?;
+/// let nearest = [&*result.x_nearest, &*result.y_nearest];
+/// let (for_x, _) = polykern::neighbors::chamfer_backward(&x, &y, nearest, &arr0(1.0), &options)?;
 /// assert_eq!(for_x.sum(), -4.0);
 /// # Ok::<(), polykern::Error>(())
 /// ```

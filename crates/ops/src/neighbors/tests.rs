@@ -244,7 +244,8 @@ fn gpu_searches<T: Real>(
     let values = values.map(|values| stream.upload(values).unwrap());
     let points = Cloud::new(stream, pair.points, values[0].view()).unwrap();
     let queries = Cloud::new(stream, pair.queries, values[1].view()).unwrap();
-    let methods = &[Method::Direct, Method::Tiled, Method::Tree][..if pair.points.width > 3 { 2 } else { 3 }];
+    let methods = [Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }, Method::Direct, Method::Tree];
+    let methods = &methods[..if pair.points.width > 3 { 2 } else { 4 }];
     let run = |&method| {
         let shape = pair.result_shape(&[wanted.k]);
         let indices = stream.empty(&shape).unwrap();

@@ -22,6 +22,13 @@ pub(crate) const LONE_BLOCK_ROWS: usize = 4096;
 /// Room for `Post` in team.cuh.
 pub(crate) type Post = [u64; 144];
 
+/// How many of `rows` each block takes, if one team works on at most `longest` of them.
+pub(crate) fn share(rows: usize, longest: usize, device: Properties) -> usize {
+    // In a large team, exchanging counts costs more than a second round of keys does.
+    let least = if longest > 32 * TEAM_THREADS { 2 * TEAM_THREADS } else { TEAM_THREADS };
+    rows.div_ceil(device.multiprocessors).next_multiple_of(TEAM_THREADS).max(least)
+}
+
 /// What the blocks of a launch need to work as teams.
 #[derive(Clone, Copy)]
 pub(crate) struct Teams {
@@ -37,9 +44,7 @@ impl Teams {
 
     /// One team for `count` rows, with at most a block on each multiprocessor.
     pub fn for_rows(layout: &mut Layout, count: usize, device: Properties) -> Self {
-        let rounds = count.div_ceil(TEAM_THREADS);
-        let blocks =
-            if count <= LONE_BLOCK_ROWS { 1 } else { rounds.div_ceil(rounds.div_ceil(device.multiprocessors)) };
+        let blocks = if count <= LONE_BLOCK_ROWS { 1 } else { count.div_ceil(share(count, count, device)) };
         Self::new(layout, blocks)
     }
 

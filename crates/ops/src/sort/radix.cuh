@@ -38,17 +38,27 @@ __device__ inline void place_digits(Team& team, RadixSpace<Key>& space, u32 coun
   const bool owns_digit = threadIdx.x < DIGITS;
   if (owns_digit) space.next[digit] = space.counts[digit] = 0;
   if (team.size > 1) {
-    if (owns_digit) team.posts[team.rank].digit_counts[digit] = count;
+    // A quad holds digits a quarter apart, so that its four sums below meet no bank conflict.
+    constexpr u32 QUADS = DIGITS / 4;
+    const u32 quad = threadIdx.x % QUADS;
+    if (owns_digit) team.posts[team.rank].digit_counts[4 * quad + digit / QUADS] = count;
     team.sync();
-    u32 all = 0, earlier = 0;
-#pragma unroll 8
-    for (u32 member = threadIdx.x / DIGITS; member < team.size; member += TEAM_THREADS / DIGITS) {
-      const u32 held = team.posts[member].digit_counts[digit];
-      all += held;
-      earlier += member < team.rank ? held : 0;
+    u32 all[4] = {}, earlier[4] = {};
+#pragma unroll 3
+    for (u32 member = threadIdx.x / QUADS; member < team.size; member += TEAM_THREADS / QUADS) {
+      const uint4 loaded = reinterpret_cast<const uint4*>(team.posts[member].digit_counts)[quad];
+      const u32 held[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+      for (u32 part = 0; part < 4; ++part) {
+        all[part] += held[part];
+        earlier[part] += member < team.rank ? held[part] : 0;
+      }
     }
-    atomicAdd(&space.counts[digit], all);
-    atomicAdd(&space.next[digit], earlier);
+#pragma unroll
+    for (u32 part = 0; part < 4; ++part) {
+      if (all[part]) atomicAdd(&space.counts[quad + part * QUADS], all[part]);
+      if (earlier[part]) atomicAdd(&space.next[quad + part * QUADS], earlier[part]);
+    }
     __syncthreads();
     count = owns_digit ? space.counts[digit] : 0;
   }

@@ -1,4 +1,5 @@
-// A stable radix sort of (key, value) pairs in one launch: the whole grid is one team that makes a pass for each 8 bits.
+// A stable radix sort of (key, value) pairs in one launch: the whole grid is one team that makes a pass for each 8
+// bits.
 #include "radix.cuh"
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)

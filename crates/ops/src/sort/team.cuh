@@ -8,7 +8,7 @@ constexpr u32 TEAM_WARPS = TEAM_THREADS / 32;
 constexpr u32 DIGITS = 256;
 
 // What one block shows to the rest of its team. Its twin is in mod.rs.
-struct Post {
+struct alignas(16) Post {
   u32 digit_counts[DIGITS];
   double bounds[6];
   u32 sum;

@@ -6,7 +6,7 @@ use polykern_gpu::{
 
 use crate::batch::Batch;
 use crate::cuda::{DeviceBatch, source};
-use crate::sort::{LONE_BLOCK_ROWS, Post, TEAM_THREADS, Teams, countable};
+use crate::sort::{LONE_BLOCK_ROWS, Post, Teams, countable, share};
 use crate::{Real, Result};
 
 static ORDER: Source =
@@ -36,9 +36,11 @@ pub(crate) struct CurvePlan {
 impl CurvePlan {
     pub fn new(layout: &mut Layout, batch: &Batch, device: Properties) -> Result<Self> {
         let rows = countable(batch.rows())? as usize;
-        let small_clouds = !batch.is_packed() && batch.room <= LONE_BLOCK_ROWS;
-        let unit = if small_clouds { batch.room.max(1) } else { TEAM_THREADS };
-        let share = rows.div_ceil(device.multiprocessors).max(1).next_multiple_of(unit);
+        let share = if !batch.is_packed() && batch.room <= LONE_BLOCK_ROWS {
+            (batch.items.div_ceil(device.multiprocessors) * batch.room).max(1)
+        } else {
+            share(rows, batch.room, device)
+        };
         let teams = Teams::new(layout, rows.div_ceil(share).max(1));
         Ok(Self { share, teams, spares: [(); 3].map(|()| layout.add(rows)) })
     }

@@ -1,7 +1,7 @@
 // Orders each cloud of a batch along a Hilbert curve.
 //
-// The rows are cut into equal shares, one a block. The blocks whose first row lies in a cloud are that cloud's team, and
-// a cloud that holds no such row goes to the block whose share it lies in. A team finds the cloud's box, gives each
+// The rows are cut into equal shares, one a block. The blocks whose first row lies in a cloud are that cloud's team,
+// and a cloud that holds no such row goes to the block whose share it lies in. A team finds the cloud's box, gives each
 // point the number of its cell on the curve and radix-sorts those. If many points then share cells, it sorts again on a
 // finer grid that ignores far outliers. The order is a permutation whatever the coordinates are.
 #pragma once

@@ -43,7 +43,8 @@ def knn(
     gradients for both sides.
     """
     tables = lengths, offsets, query_lengths, query_offsets
-    return Neighbors(*_backend(points, queries).knn(points, queries, k, squared, *tables))
+    distances, indices = _backend(points, queries).knn(points, queries, k, squared, *tables)
+    return Neighbors(indices, distances)
 
 
 def ball_query(

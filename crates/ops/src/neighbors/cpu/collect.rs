@@ -195,7 +195,7 @@ impl<T: Real> Collector<T> for Ball<T> {
             }
             bits &= bits - 1;
         }
-        if self.pile.len() >= 2 * self.k {
+        if self.pile.len() >= self.k + self.k.div_ceil(2) {
             self.worst = *self.pile.select_nth_unstable(self.k - 1).1;
             self.pile.truncate(self.k);
         }

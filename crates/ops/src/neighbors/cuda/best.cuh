@@ -1,13 +1,14 @@
 // What every search kernel shares: the order of candidates, a warp's list of the best ones, and the result's rows.
 //
-// Nearest-neighbour search orders candidates by (squared distance, index). With BALL they are ordered by index, and those
-// outside the ball come last. Both orders are total, so the result does not depend on the order of the offers.
+// Nearest-neighbour search orders candidates by (squared distance, index). With BALL they are ordered by index, and
+// those outside the ball come last. Both orders are total, so the result does not depend on the order of the offers.
 #pragma once
 #include "clouds.cuh"
 
 constexpr u32 NO_POINT = 0xffffffffu;
 constexpr u32 CAPACITY = 32 * SLOTS;  // a larger k takes several passes, each beginning after the last one's worst
 constexpr bool SEVERAL_PASSES = SLOTS == 4;
+constexpr int NETWORK_UNROLL = SLOTS == 4 ? 1 : 5;  // unrolled for the longest list, it takes seconds to compile
 
 // Its twin is in search.rs.
 struct Search {
@@ -17,7 +18,8 @@ struct Search {
   Clouds point_clouds, query_clouds;
   double squared_radius;
   u32 dims, k;
-  u64 squared;
+  u32 squared;
+  int poison;  // the index that a bad item gets
 };
 
 __device__ inline Real square(Real value) { return value * value; }
@@ -60,9 +62,8 @@ struct Key {
 // Sorts each bitonic run of `width` lanes.
 __device__ inline Key merge_runs(Key key, u32 width, bool rising) {
   const u32 lane = lane_index();
-#pragma unroll
-  for (u32 step = 16; step > 0; step /= 2) {
-    if (step >= width) continue;
+#pragma unroll NETWORK_UNROLL
+  for (u32 step = width / 2; step > 0; step /= 2) {
     const Key other = key.from_lane(lane ^ step);
     if ((other < key) == (((lane & step) == 0) == rising)) key = other;
   }
@@ -125,7 +126,7 @@ struct Best {
   }
 
   __device__ void merge(Key key) {
-#pragma unroll
+#pragma unroll NETWORK_UNROLL
     for (u32 width = 2; width <= 32; width *= 2) key = merge_runs(key, width, width < 32 && (threadIdx.x & width));
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
@@ -136,7 +137,7 @@ struct Best {
     }
   }
 
-  // Writes this pass's part of a query's row.
+  // Writes this pass's part of a row of the result.
   __device__ void store(const Search& search, u32 row, Rows points, bool sound) const {
     const u32 base = search.point_clouds.packed ? points.start : 0;
 #pragma unroll
@@ -145,7 +146,7 @@ struct Best {
       if (rank >= wanted) continue;
       const Key key = slots[slot];
       const u64 at = u64(row) * search.k + done + rank;
-      search.indices[at] = sound && key.index != NO_POINT ? i64(base + key.index) : -1;
+      search.indices[at] = !sound ? search.poison : key.index != NO_POINT ? i64(base + key.index) : -1;
 #if !BALL
       search.distances[at] = !sound ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
 #endif
@@ -168,8 +169,20 @@ struct Task {
   }
 };
 
-__device__ inline bool is_finite_row(const Real* row, u32 dims) {
-  bool finite = true;
-  for (u32 axis = 0; axis < dims; ++axis) finite &= isfinite(row[axis]);
-  return finite;
+// Runs `find(task, query, best)` for each pass of the warp's query. It returns whether the cloud is finite.
+template <class Find>
+__device__ inline void answer_query(const Search& search, Find find) {
+  const u32 row = thread_in_grid() / WARP;
+  if (row >= search.query_clouds.all_rows()) return;
+  const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
+  const Real* query = search.queries + u64(row) * search.dims;
+  bool sound = task.sound;
+  Best best;
+  u32 done = 0;
+  do {
+    best.begin(done, search.k);
+    if (sound && task.points.size > 0 && !best.exhausted()) sound = find(task, query, best);
+    best.store(search, row, task.points, sound);
+    done += CAPACITY;
+  } while (SEVERAL_PASSES && done < search.k);
 }

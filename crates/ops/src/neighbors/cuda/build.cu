@@ -1,5 +1,6 @@
-// Builds every cloud's tree in one launch. A team of blocks orders a cloud (curve.cuh); each block then copies its share
-// of the points in that order, and a warp makes each node from its 32 children. Only levels of several nodes are made.
+// Builds every cloud's tree in one launch. A team of blocks orders a cloud (curve.cuh); each block then copies its
+// share of the points in that order, and a warp makes each node from its 32 children. Only levels of several nodes are
+// made.
 #include "curve.cuh"
 #include "tree.cuh"
 

@@ -1,8 +1,9 @@
 // The gradients of neighbours' distances, with no atomics.
 //
-// A link joins a row of one side to its neighbour on the other, and pulls both by scale * (own - other). Rows are numbered
-// through both sides, and links too. In `weigh_links` a thread owns a link. The links are then sorted by neighbour, and in
-// `sum_links` a thread owns one coordinate and adds its links in their order; its warp helps if they are many.
+// A link joins a row of one side to its neighbour on the other, and pulls both by scale * (own - other). Rows are
+// numbered through both sides, and links too. In `weigh_links` a thread owns a link. The links are then sorted by
+// neighbour, and in `sum_links` a thread owns one coordinate and adds its links in their order; its warp helps if they
+// are many.
 #include "clouds.cuh"
 
 constexpr u32 THREADS = 256;
@@ -38,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   weigh_links(const __grid_constant__ Graph graph, const Real* weights, u32 means, i64* mailbox) {
   const u32 link = blockIdx.x * THREADS + threadIdx.x;
   if (link >= graph.links) return;
-  const Side &own = graph.sides[link >= graph.sides[1].first_link], &other = graph.sides[link < graph.sides[1].first_link];
+  const bool second = link >= graph.sides[1].first_link;
+  const Side &own = graph.sides[second], &other = graph.sides[!second];
   const u32 source = graph.source(link), row = source - own.first_row, cloud = own.clouds.cloud_of(row);
   const Span from = own.clouds.span(cloud), to = other.clouds.span(cloud);
   const i64 index = own.neighbors[link - own.first_link], base = other.clouds.packed ? to.first : 0;

@@ -28,7 +28,14 @@ pub fn knn<T: Real>(
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let shape = pair.result_shape(&[k]);
     let found = Neighbors { indices: stream.empty(&shape)?, distances: stream.empty(&shape)? };
-    search(stream, plan(&pair), [&points, &queries], wanted, found.indices.ptr(), found.distances.ptr())?;
+    search(
+        stream,
+        plan(&pair, k, stream.properties()),
+        [&points, &queries],
+        wanted,
+        found.indices.ptr(),
+        found.distances.ptr(),
+    )?;
     Ok(found)
 }
 
@@ -45,7 +52,7 @@ pub fn ball_query<T: Real>(
     let wanted = Wanted::ball(k, radius)?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let indices = stream.empty(&pair.result_shape(&[k]))?;
-    search(stream, plan(&pair), [&points, &queries], wanted, indices.ptr(), Ptr::NULL)?;
+    search(stream, plan(&pair, k, stream.properties()), [&points, &queries], wanted, indices.ptr(), Ptr::NULL)?;
     Ok(indices)
 }
 
@@ -66,8 +73,8 @@ pub fn chamfer<T: Real>(
     };
     let distances = stream.empty::<T>(&[x.batch.rows() + y.batch.rows()])?;
     let (from_x, from_y) = (distances.ptr(), distances.ptr().offset(x.batch.rows()));
-    search(stream, plan(&pair.swapped()), [&y, &x], wanted, result.x_nearest.ptr(), from_x)?;
-    search(stream, plan(&pair), [&x, &y], wanted, result.y_nearest.ptr(), from_y)?;
+    search(stream, plan(&pair.swapped(), 1, stream.properties()), [&y, &x], wanted, result.x_nearest.ptr(), from_x)?;
+    search(stream, plan(&pair, 1, stream.properties()), [&x, &y], wanted, result.y_nearest.ptr(), from_y)?;
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
     // SAFETY: there is a distance for each row of either side, and a cost for each block.
     unsafe { stream.launch(&mean_program::<T>(), "add_means", Launch::new(x.batch.items, 1024), arguments) }?;
@@ -120,7 +127,7 @@ pub(super) fn programs<T: Real>() -> Vec<Program> {
     let mut programs = vec![mean_program::<T>(), gradient::program::<T>(), search::build_program::<T>()];
     for (k, ball) in [32, 64, 128].into_iter().flat_map(|k| [(k, None), (k, Some(T::one()))]) {
         programs.extend(
-            [search::Method::Tree, search::Method::Tiled]
+            [search::Method::Tree, search::Method::Tiled { parts: 1 }]
                 .map(|method| search::program(method, Wanted { k, ball, squared: true })),
         );
     }

@@ -1,4 +1,5 @@
-// Searches in which a warp owns one query, and its lanes look at 32 boxes or points at a time.
+// Searches in up to three dimensions, in which a warp owns one query and its lanes look at 32 boxes or points at a
+// time.
 //
 // `search_tree` goes down the tree, best box first, and skips a box whose key cannot beat the worst candidate. A box's
 // key is its distance and its lowest index. That distance is rounded by the same steps as a point's, and rounding is
@@ -22,6 +23,10 @@ __device__ inline Record load_whole(const Record* record) {
   return loaded.whole;
 }
 
+__device__ inline Real squared_distance(const Position& a, const Position& b) {
+  return square(a.axis[0] - b.axis[0]) + square(a.axis[1] - b.axis[1]) + square(a.axis[2] - b.axis[2]);
+}
+
 struct Descent {
   const Search& search;
   const Tree& tree;
@@ -30,10 +35,7 @@ struct Descent {
   Best& best;
 
   __device__ Key key_of(const Entry& entry) const {
-    const Real x = entry.position.axis[0] - query.axis[0];
-    const Real y = entry.position.axis[1] - query.axis[1];
-    const Real z = entry.position.axis[2] - query.axis[2];
-    return Key::of(search, x * x + y * y + z * z, entry.index);
+    return Key::of(search, squared_distance(entry.position, query), entry.index);
   }
 
   __device__ Key key_of(const Node& node) const {
@@ -53,15 +55,29 @@ struct Descent {
     best.offer(key);
   }
 
+  // Orders the visits. Among boxes that hold the query, the one whose middle is nearest has the best neighbours.
+  __device__ u32 urgency(const Node& node, Key key) const {
+#if !BALL
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) {
+      const Real offset = (node.bounds.low[axis] - query.axis[axis]) + (node.bounds.high[axis] - query.axis[axis]);
+      key.distance = fma(offset * Real(1.0 / 16384), offset, key.distance);
+    }
+#endif
+    return key.coarse();
+  }
+
   // Visits nodes 32 * group and up of a level.
   template <u32 LEVEL>
   __device__ void visit(u32 group) {
     const u32 lane = lane_index(), nodes = nodes_in_level(task.points.size, LEVEL);
-    Key key = Key::last();
-    if (32 * group + lane < nodes) {
-      key = nodes == 1 ? Key{} : key_of(load_whole(tree.nodes(LEVEL, task.cloud, task.points) + 32 * group + lane));
+    Key key = lane == 0 ? Key{} : Key::last();
+    u32 turn = lane;
+    if (nodes > 1 && 32 * group + lane < nodes) {
+      const Node node = load_whole(tree.nodes(LEVEL, task.cloud, task.points) + 32 * group + lane);
+      key = key_of(node);
+      turn |= urgency(node, key) & ~31u;
     }
-    u32 turn = (key.coarse() & ~31u) | lane;
     while (true) {
       const u32 next = warp_min(key < best.worst ? turn : NO_POINT);
       if (next == NO_POINT) return;
@@ -75,24 +91,6 @@ struct Descent {
   }
 };
 
-// Runs `find(task, query, best)` for each pass of the warp's query. It returns whether the cloud is finite.
-template <class Find>
-__device__ inline void answer_query(const Search& search, Find find) {
-  const u32 row = blockIdx.x * (THREADS / 32) + warp_index();
-  if (row >= search.query_clouds.all_rows()) return;
-  const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
-  const Real* query = search.queries + u64(row) * search.dims;
-  bool sound = task.sound;
-  Best best;
-  u32 done = 0;
-  do {
-    best.begin(done, search.k);
-    if (sound && task.points.size > 0 && !best.exhausted()) sound = find(task, query, best);
-    best.store(search, row, task.points, sound);
-    done += CAPACITY;
-  } while (SEVERAL_PASSES && done < search.k);
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
   answer_query(search, [&](const Task& task, const Real* query, Best& best) {
     Descent descent{search, tree, task, position_of(query, search.dims, 0), best};
@@ -104,20 +102,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search,
 
 extern "C" __global__ void __launch_bounds__(THREADS) search_direct(Search search) {
   answer_query(search, [&](const Task& task, const Real* query, Best& best) {
-    const u32 dims = search.dims, size = task.points.size;
-    const Position lead = position_of(query, dims, 0);
+    const Position centre = position_of(query, search.dims, 0);
+    const u32 size = task.points.size;
     bool finite = true;
-    for (u32 first = 0; first < size; first += 32) {
-      const u32 index = first + lane_index();
-      const Real* point = search.points + u64(task.points.start + min(index, size - 1)) * dims;
-      const Position position = position_of(point, dims, 0);
-      Real sum = 0;
-#pragma unroll
-      for (u32 axis = 0; axis < 3; ++axis) sum += square(position.axis[axis] - lead.axis[axis]);
-      for (u32 axis = 3; axis < dims; ++axis) sum += square(point[axis] - query[axis]);
+    for (u32 index = lane_index(); index < size + lane_index(); index += 32) {
+      const Position point = position_of(search.points, search.dims, task.points.start + min(index, size - 1));
+      const Real distance = squared_distance(point, centre);
       // Finite coordinates can overflow too, so look before blaming them.
-      if (!isfinite(sum)) finite &= is_finite_row(point, dims) && is_finite_row(query, dims);
-      best.offer(index < size ? Key::of(search, sum, index) : Key::last());
+      if (!isfinite(distance)) finite &= Bounds::of(point).is_finite() && Bounds::of(centre).is_finite();
+      best.offer(index < size ? Key::of(search, distance, index) : Key::last());
     }
     return bool(__all_sync(ALL_LANES, finite));
   });

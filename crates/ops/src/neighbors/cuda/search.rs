@@ -1,6 +1,6 @@
 //! Which kernel searches, and its launch.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use crate::batch::Batch;
 use crate::cuda::{BatchArgument, DeviceBatch, source};
@@ -25,25 +25,36 @@ static TILED: Source = source!("tiled.cu", "best.cuh", "../../spatial/clouds.cuh
 const LEVELS: usize = 4;
 const SEARCH_WARPS: usize = 4;
 const TILE_QUERIES: usize = 32;
+/// The most neighbours that one pass finds.
+const LONGEST_LIST: usize = 128;
+/// A block's part of a cloud has at least this many coordinates, or merging would cost more than sharing gains.
+const LEAST_PART_VALUES: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::neighbors) enum Method {
     /// Build a tree, and give each query a warp. For up to three dimensions.
     Tree,
-    /// A warp reads all of a query's cloud.
+    /// A warp reads all of a query's cloud. For up to three dimensions.
     Direct,
-    /// A block compares tiles of queries and points.
-    Tiled,
+    /// A block compares tiles of queries and points. This many blocks share each cloud.
+    Tiled { parts: usize },
 }
 
-pub(in crate::neighbors) fn plan(pair: &Pair) -> Method {
-    let (points, queries) = (pair.points.longest(), pair.queries.rows());
-    let small = points <= 256 || (points <= 4096 && points * queries <= 1 << 24);
-    match pair.points.width {
-        ..=3 if !small => Method::Tree,
-        ..=8 => Method::Direct,
-        _ => Method::Tiled,
+pub(in crate::neighbors) fn plan(pair: &Pair, k: usize, device: Properties) -> Method {
+    let (points, width) = (pair.points.longest(), pair.points.width);
+    if width > 3 {
+        let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
+        let worthwhile = points.saturating_mul(width) / LEAST_PART_VALUES;
+        return Method::Tiled { parts: if k > LONGEST_LIST { 1 } else { idle.min(worthwhile).max(1) } };
     }
+    // What building the trees costs, in distances between a query and a point.
+    let building = 8_500_000 + pair.points.items.saturating_mul(70_000);
+    let direct = points <= 128 || (points <= 4096 && points.saturating_mul(pair.queries.rows()) <= building);
+    if direct { Method::Direct } else { Method::Tree }
+}
+
+fn tiled_blocks(queries: &Batch) -> usize {
+    queries.room.div_ceil(TILE_QUERIES) * if queries.is_packed() { 1 } else { queries.items }
 }
 
 /// One side of a call, ready for kernels.
@@ -71,7 +82,8 @@ struct Search<T> {
     squared_radius: f64,
     dims: u32,
     k: u32,
-    squared: u64,
+    squared: u32,
+    poison: i32,
 }
 
 // SAFETY: the layout is that of its twin.
@@ -94,8 +106,11 @@ pub(super) fn build_program<T: Real>() -> Program {
 }
 
 pub(super) fn program<T: Real>(method: Method, wanted: Wanted<T>) -> Program {
-    let program = Program::new(if method == Method::Tiled { &TILED } else { &SEARCH }).with_type::<T>("Real");
-    program.with("SLOTS", wanted.k.div_ceil(32).min(4).next_power_of_two()).with("BALL", wanted.ball.is_some())
+    let program =
+        Program::new(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }).with_type::<T>("Real");
+    program
+        .with("SLOTS", wanted.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two())
+        .with("BALL", wanted.ball.is_some())
 }
 
 /// The tree lives in the scratch.
@@ -139,8 +154,10 @@ pub(in crate::neighbors) fn search<T: Real>(
         dims: points.batch.width as u32,
         k: wanted.k as u32,
         squared: wanted.squared.into(),
+        poison: -1,
     };
     let (program, warp_each) = (program(method, wanted), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
+    let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
     // SAFETY: the kernels read rows within the batches' spans, and write `k` entries for each query.
     unsafe {
         match method {
@@ -149,9 +166,15 @@ pub(in crate::neighbors) fn search<T: Real>(
                 stream.launch(&program, "search_tree", warp_each, (search, tree))?
             }
             Method::Direct => stream.launch(&program, "search_direct", warp_each, (search,))?,
-            Method::Tiled => {
-                let blocks = rows / queries.batch.room * queries.batch.room.div_ceil(TILE_QUERIES);
-                stream.launch(&program, "search_tiled", Launch::new(blocks, 256), (search,))?
+            Method::Tiled { parts: 1 } => stream.launch(&program, "search_tiled", tiled(1), (search,))?,
+            Method::Tiled { parts } => {
+                let (mut layout, entries) = (Layout::default(), parts * rows * wanted.k);
+                let slots = (layout.add(entries), layout.add(entries));
+                let scratch = Scratch::new(stream, &layout)?;
+                let (indices, distances) = (scratch.ptr(slots.0), scratch.ptr(slots.1));
+                let partial = Search { indices, distances, squared: 1, poison: -2, ..search };
+                stream.launch(&program, "search_tiled", tiled(parts), (partial,))?;
+                stream.launch(&program, "merge_parts", warp_each, (search, indices, distances, parts as u32))?
             }
         }
     }

@@ -20,7 +20,7 @@ def _indices(queries: Tensor, *tail: int) -> Tensor:
 
 def _fake_knn(points: Tensor, queries: Tensor, k: int, *_: Any) -> tuple[Tensor, Tensor]:
     indices = _indices(queries, k)
-    return indices, torch.empty_like(indices, dtype=real_dtype(points, queries))
+    return torch.empty_like(indices, dtype=real_dtype(points, queries)), indices
 
 
 def _fake_ball_query(_points: Tensor, queries: Tensor, _radius: float, k: int, *_: Any) -> Tensor:
@@ -41,11 +41,11 @@ def _fake_gradients(first: Tensor, second: Tensor, *_: Any) -> tuple[Tensor, Ten
 
 def _setup_knn(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     points, queries, _, ctx.squared, *tables = inputs
-    ctx.save_for_backward(points, queries, output[0], *tables)
+    ctx.save_for_backward(points, queries, output[1], *tables)
     ctx.set_materialize_grads(False)
 
 
-def _knn_gradients(ctx: Any, _indices: None, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+def _knn_gradients(ctx: Any, gradient: Tensor | None, _indices: None) -> tuple[Tensor | None, ...]:
     if gradient is None:
         return (None,) * 8
     points, queries, indices, *tables = ctx.saved_tensors
