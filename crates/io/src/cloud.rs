@@ -3,7 +3,6 @@ use crate::error::{Parsed, excerpt};
 
 /// One value for each point.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Values {
     /// Numbers, in the type that the file gave them.
     Numbers(Column),

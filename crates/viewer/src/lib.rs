@@ -1,1 +1,35 @@
-//! Scenes, pictures and the desktop viewer of polykern.
+//! Pictures of what polykern's operations do, and the desktop viewer.
+//!
+//! The functions of [`plot`] turn inputs and results into a [`Scene`]. A scene becomes a [`Picture`] with no
+//! display or GPU, shows itself in an evcxr notebook, and opens in the desktop viewer with [`Scene::show`].
+//! The viewer itself is the module `app`, behind the feature of that name.
+//!
+//! ```
+//! use ndarray::array;
+//!
+//! let points = array![[0.0, 0.0, 0.0], [1.0, 0.0, 0.5], [0.0, 2.0, 1.0]];
+//! let scene = polykern_viewer::plot::samples(&points, &[0, 2])?;
+//! assert!(scene.picture([320, 200])?.png().starts_with(b"\x89PNG"));
+//! # Ok::<(), polykern_viewer::Error>(())
+//! ```
+
+// Picking, orbiting and the scenes' settings have their callers in the app.
+#![cfg_attr(not(feature = "app"), allow(dead_code))]
+
+#[cfg(feature = "app")]
+pub mod app;
+#[cfg(feature = "app")]
+pub mod compute;
+mod draw;
+mod error;
+pub mod format;
+mod picture;
+pub mod plot;
+mod scene;
+mod shared;
+mod show;
+
+pub use draw::theme::Theme;
+pub use error::{Error, Result};
+pub use picture::Picture;
+pub use scene::{Axis, Scene};

@@ -18,6 +18,8 @@ fn tables_as_people_save_them_read_alike() {
         "1.5,2,3\n4,-5.25,\"1,006.0\"\n",
         "sep=;\nX;Y;Z;\n1.5;2;3;\n;;;\n4;-5.25;1006;\n",
         "Site 4, visit 2024\n\nx,y,z\nm,m,m\n1.5,2,3\n4,-5.25,1006\nEnd of file\n",
+        "x,y,z\n-,-,-\n1.5,2,3\n4,-5.25,1006\n",
+        "1.5\t\t2\t\t3\n4\t\t-5.25\t\t1006\n",
         "Scan of 12 May 2024\n1.5 2 3\n4 -5.25 1006\n",
         "2\n1.5 2 3 -90 1 2 3\n4 -5.25 1006 -80 4 5 6\n",
         "# x and y are in metres\n1.5 2 3 # first\n// gap\n4 -5.25 1006\n",
@@ -34,8 +36,8 @@ fn tables_as_people_save_them_read_alike() {
         "x;y;z;date\n1,5;2;3;01.02.2024\n4;-5,25;1006;1.2\n",
     ];
     for table in tables {
-        let points = read("table.txt", table).map(|cloud| cloud.points().to_vec());
-        assert_eq!(points, Ok(vec![[1.5, 2.0, 3.0], [4.0, -5.25, 1006.0]]), "{table:?}");
+        let points = read("table.txt", table).map(|cloud| (cloud.points().to_vec(), cloud.dropped()));
+        assert_eq!(points, Ok((vec![[1.5, 2.0, 3.0], [4.0, -5.25, 1006.0]], 0)), "{table:?}");
     }
 }
 
@@ -53,6 +55,7 @@ fn doubt_and_damage_are_named_with_their_line() {
         ("1 .1 .2 .3\n2 .1 .2 .3\n3 .1 .2 .3\n4 .1 .2 .3\n5 .1 .2 .3\n", "counts the rows"),
         ("0,1,2\n.1,.2,.3\n.1,.2,.3\n.1,.2,.3\n", "pandas"),
         ("x,y,z,X\n1,2,3,4\n", "names two columns"),
+        ("1,2,,9\n3,4,,8\n", "a gap or a lost coordinate"),
         ("hello\nworld\n", "no rows of coordinates"),
     ];
     for (table, cause) in tables {

@@ -56,7 +56,7 @@ pub(super) fn preamble(text: &str, separator: Separator, width: usize) -> Parsed
         let words = cells.iter().filter(|cell| !is_missing(cell)).count() - numbers;
         // A title may hold numbers too, but not in the shape of a row.
         let is_row = match cells.len() == width {
-            true => numbers >= 2 || (numbers == 1 && names_axes) || numbers + words == 0,
+            true => numbers >= 2 || (numbers == 1 && names_axes) || (numbers + words == 0 && cells[0] != "-"),
             false => numbers >= 2 && (words == 0 || names_axes),
         };
         if is_row && !line.is_comment {

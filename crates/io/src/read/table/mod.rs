@@ -119,18 +119,29 @@ impl<'a> Table<'a> {
         table.notes.extend(
             footer.map(|line| format!("skipped the text from line {} on: {}", line.number, excerpt(line.text))),
         );
-        table.drop_blank_columns();
+        table.drop_blank_columns(separator)?;
         Ok(table)
     }
 
-    fn drop_blank_columns(&mut self) {
+    fn drop_blank_columns(&mut self, separator: Separator) -> Parsed<()> {
+        let is_blank: Vec<bool> = self.columns.iter().map(|cells| cells.iter().all(|cell| cell.is_empty())).collect();
+        // Repeated tabs only line the columns up.
+        if self.names.is_none()
+            && separator.0 != "\t"
+            && matches!(is_blank[..], [false, true, false, ..] | [false, false, true, false, ..])
+        {
+            return Err("a column among the first three is empty, and may be a gap or a lost coordinate; \
+                        add a header line that names x, y and z"
+                .into());
+        }
         for at in (0..self.columns.len()).rev() {
             let unnamed = self.names.as_ref().is_none_or(|names| names[at].is_empty());
-            if unnamed && self.columns[at].iter().all(|cell| cell.is_empty()) {
+            if unnamed && is_blank[at] {
                 self.columns.remove(at);
                 self.names.as_mut().map(|names| names.remove(at));
             }
         }
+        Ok(())
     }
 
     /// The columns of x, y and, if there is one, z.

@@ -1,0 +1,71 @@
+//! A command's result, for a person or as JSON.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use polykern_viewer::compute::Device;
+use polykern_viewer::format;
+use serde_json::{Map, Value};
+
+use crate::progress::Progress;
+
+#[derive(Default)]
+pub struct Report {
+    lines: Vec<(&'static str, String)>,
+    json: Map<String, Value>,
+    notes: Vec<String>,
+}
+
+impl Report {
+    /// A fact that only the JSON has.
+    pub fn data(&mut self, key: &'static str, value: impl Into<Value>) -> &mut Self {
+        self.json.insert(key.into(), value.into());
+        self
+    }
+
+    /// A fact, and the way a person reads it. An empty text gives no line.
+    pub fn fact(&mut self, key: &'static str, value: impl Into<Value>, text: String) -> &mut Self {
+        self.lines.extend(Some((key, text)).filter(|(_, text)| !text.is_empty()));
+        self.data(key, value)
+    }
+
+    pub fn text(&mut self, key: &'static str, text: Option<impl ToString>) -> &mut Self {
+        let text = text.map(|text| text.to_string());
+        self.fact(key, text.clone(), text.unwrap_or_default())
+    }
+
+    pub fn count(&mut self, key: &'static str, count: usize) -> &mut Self {
+        self.fact(key, count, format::count(count))
+    }
+
+    pub fn number(&mut self, key: &'static str, number: f64) -> &mut Self {
+        self.fact(key, number, format::number(number))
+    }
+
+    pub fn timing(&mut self, device: Device, time: Duration) -> &mut Self {
+        self.fact("device", device.name(), device.to_string()).lines.push(("time", format::time(time)));
+        self.data("seconds", time.as_secs_f64())
+    }
+
+    /// Says them at once, since they may explain an error that follows.
+    pub fn notes(&mut self, file: &Path, notes: &[String], progress: &Progress) {
+        for note in notes.iter().map(|note| format!("{}: {note}", file.display())) {
+            progress.say(&format!("note: {note}"));
+            self.notes.push(note);
+        }
+    }
+
+    pub fn print(mut self, json: bool) -> anyhow::Result<()> {
+        let mut out = std::io::stdout().lock();
+        if json {
+            self.json.insert("notes".into(), self.notes.into());
+            return Ok(writeln!(out, "{}", Value::from(self.json))?);
+        }
+        for (key, text) in self.lines {
+            // Names from a file must not steer the terminal.
+            writeln!(out, "{:17}{}", key.replace('_', " "), text.replace(char::is_control, " "))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! `polykern view`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use polykern_viewer::app::{self, Options, ViewName};
+use polykern_viewer::compute::Device;
+use polykern_viewer::{Scene, Theme};
+
+use crate::arguments::Reading;
+use crate::progress::Progress;
+use crate::report::Report;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A point file, two to match, or a COCO .json file
+    #[arg(value_name = "FILE", num_args = 0..=2)]
+    files: Vec<PathBuf>,
+    /// samples, matching, masks, boxes or voxels [default: the one that suits the files]
+    #[arg(long, value_name = "NAME")]
+    view: Option<ViewName>,
+    /// Save a picture of the window instead of opening it; needs no display
+    #[arg(long, value_name = "OUT.png")]
+    screenshot: Option<PathBuf>,
+    /// The window's size
+    #[arg(long, value_name = "WxH", default_value = "1360x840", value_parser = size)]
+    size: [usize; 2],
+    /// dark or light [default: dark]
+    #[arg(long)]
+    theme: Option<Theme>,
+    /// Show the scene that a notebook sends on standard input
+    #[arg(long, hide = true)]
+    scene: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+fn size(text: &str) -> Result<[usize; 2], &'static str> {
+    let sides =
+        text.split_once(['x', 'X', '×']).and_then(|(width, height)| Some([width.parse().ok()?, height.parse().ok()?]));
+    sides.ok_or("give a width and a height in pixels, such as 1920x1080")
+}
+
+pub fn run(arguments: Arguments, device: Device) -> Result<Report> {
+    let mut options = Options::default();
+    (options.files, options.read) = (arguments.files, arguments.reading.options());
+    (options.view, options.size, options.theme, options.device) =
+        (arguments.view, arguments.size, arguments.theme, device);
+    options.scene = arguments.scene.then(|| Scene::receive(std::io::stdin())).transpose()?;
+
+    let mut report = Report::default();
+    match arguments.screenshot {
+        None => app::run(&options)?,
+        Some(path) => {
+            let progress = Progress::new(1);
+            progress.step(format!("Drawing {}", path.display()));
+            app::screenshot(&options)?.save(&path)?;
+            report.text("screenshot", Some(path.display()));
+        }
+    }
+    Ok(report)
+}

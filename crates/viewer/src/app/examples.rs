@@ -1,0 +1,120 @@
+//! The generated data that the viewer opens with.
+
+use std::f64::consts::{PI, TAU};
+
+use glam::{DVec2, DVec3, dvec2, dvec3};
+use polykern_io::Cloud;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use super::source::Scan;
+use crate::scene::{Axis, Colormap};
+
+/// The surface that `point` makes of the unit square, at evenly scattered places.
+fn surface(name: &str, count: usize, mut point: impl FnMut(f64, f64) -> DVec3) -> Scan {
+    let places = (0..count).map(|at| (at as f64 * dvec2(0.754_877_666_246_693, 0.569_840_290_998_053)).fract());
+    let points: Vec<[f32; 3]> = places.map(|place| point(place.x, place.y).as_vec3().into()).collect();
+    Scan { angles: Some([30.0, 52.0]), ..Scan::new(name, Cloud::from_f32(&points), Axis::Z) }
+}
+
+fn tube(curve: impl Fn(f64) -> DVec3, radius: f64, along: f64, around: f64) -> DVec3 {
+    let forward = (curve(TAU * along + 1e-4) - curve(TAU * along)).normalize();
+    let side = forward.cross(DVec3::Z).normalize();
+    curve(TAU * along) + radius * (side * (TAU * around).cos() + side.cross(forward) * (TAU * around).sin())
+}
+
+pub(super) fn knot() -> Scan {
+    let curve = |t: f64| (DVec2::from_angle(2.0 * t) * (2.0 + 0.9 * (3.0 * t).cos())).extend(1.05 * (3.0 * t).sin());
+    surface("Example: a trefoil knot", 150_000, |along, around| tube(curve, 0.5, along, around))
+}
+
+pub(super) fn sphere(center: DVec3, radius: f64, count: usize) -> Scan {
+    let points = (0..count)
+        .map(|at| (center + radius * direction((at as f64 + 0.5) / count as f64, at as f64 * 0.618_033_988_75)).into())
+        .collect();
+    Scan::new("a sphere", Cloud::new(points), Axis::Z)
+}
+
+fn direction(u: f64, v: f64) -> DVec3 {
+    let height = 2.0 * u - 1.0;
+    (DVec2::from_angle(TAU * v) * (1.0 - height * height).sqrt()).extend(height)
+}
+
+pub(super) fn rings() -> [Scan; 2] {
+    let ring = |t: f64| (DVec2::from_angle(t) * 1.5).extend(0.0);
+    let wave = |t: f64| (DVec2::from_angle(t) * (2.4 + 0.4 * (5.0 * t).cos())).extend(0.45 + 0.4 * (5.0 * t).cos());
+    [
+        surface("Example: a ring", 8000, |along, around| tube(ring, 0.28, along, around)),
+        surface("a wavy ring", 8000, |along, around| tube(wave, 0.2, along, around)),
+    ]
+}
+
+/// Houses, a tower and trees on hilly ground, in metres.
+pub(super) fn village() -> Scan {
+    let ground = |at: DVec2| at.extend(1.6 * (at.x / 9.0).sin() * (at.y / 11.0).cos() - 0.04 * at.x + 0.05 * at.y);
+    // Place, half of the floor's sides, and the height of the walls.
+    let houses = [
+        (dvec2(-12.0, -9.0), dvec2(6.0, 3.5), 5.0),
+        (dvec2(9.0, -14.0), dvec2(4.5, 3.0), 4.0),
+        (dvec2(3.0, 7.0), dvec2(7.5, 4.0), 6.5),
+        (dvec2(-7.0, 7.0), dvec2(2.5, 2.5), 15.0),
+        (dvec2(19.0, -1.0), dvec2(4.0, 3.0), 4.0),
+    ];
+    let trees = [[-22.0, 4.0], [-18.0, 15.0], [-8.0, 22.0], [8.0, 21.0], [19.0, 14.0], [-4.0, -22.0], [-21.0, -16.0]];
+    let mut random = SmallRng::seed_from_u64(1);
+    surface("Example: a scanned village", 240_000, |u, v| match random.random_range(0..10) {
+        0..5 => ground(DVec2::from_angle(TAU * u) * 29.0 * v.sqrt()),
+        part @ 5..9 => {
+            let (place, half, height) = houses[random.random_range(0..houses.len())];
+            let across = dvec2(2.0 * u - 1.0, 2.0 * v - 1.0);
+            let side = if random.random() { 1.0 } else { -1.0 };
+            let roof = |y: f64| height + half.y * (1.0 - y.abs());
+            let (spot, up) = match part {
+                5 => (dvec2(across.x, side), v * (height + 1.0) - 1.0),
+                6 => (dvec2(side, across.x), v * (roof(across.x) + 1.0) - 1.0),
+                _ => (across * 1.1, roof(across.y * 1.1)),
+            };
+            ground(place) + (spot * half).extend(up)
+        }
+        _ => {
+            let tree = random.random_range(0..trees.len());
+            let size = 2.6 + 0.5 * (tree % 3) as f64;
+            let crown = direction(u, v) * dvec3(size, size, 1.25 * size) + DVec3::Z * (2.2 * size);
+            let trunk = (DVec2::from_angle(TAU * u) * 0.4).extend(v * size);
+            ground(trees[tree].into()) + if random.random_bool(0.06) { trunk } else { crown }
+        }
+    })
+}
+
+/// A ring of `count` vertices around the middle of the unit square.
+pub(super) fn outline(count: usize, radius: impl Fn(f64) -> f64) -> Vec<[f64; 2]> {
+    let angles = (0..count).map(|at| TAU * at as f64 / count as f64);
+    angles.map(|angle| (DVec2::from_angle(angle - PI / 2.0) * radius(angle) + 0.5).into()).collect()
+}
+
+pub(super) fn blossom() -> Vec<[f64; 2]> {
+    outline(160, |angle| 0.31 + 0.105 * (5.0 * angle).cos() - 0.015 * (10.0 * angle).cos())
+}
+
+/// An image's size and its objects, of which the last is too thin for any anchor.
+pub(super) fn street() -> ([f64; 2], [(&'static str, [f64; 4]); 4]) {
+    let objects = [
+        ("bus", [78.0, 186.0, 240.0, 286.0]),
+        ("person", [488.0, 208.0, 538.0, 312.0]),
+        ("dog", [352.0, 300.0, 418.0, 338.0]),
+        ("kite", [408.0, 62.0, 436.0, 72.0]),
+    ];
+    ([640.0, 400.0], objects)
+}
+
+/// The window's icon: a sunflower of dots.
+pub(super) fn icon() -> egui::IconData {
+    const SIDE: u32 = 64;
+    let pixel = |at: u32| {
+        let place = dvec2((at % SIDE).into(), (at / SIDE).into()) - 31.5;
+        let seed = |seed: f64| DVec2::from_angle(2.4 * seed) * 7.0 * (seed + 0.4).sqrt();
+        let hit = (0..14).map(f64::from).find(|&at| place.distance(seed(at)) < 5.2);
+        hit.map_or([0; 4], |at| Colormap::Plasma.at(1.0 - at / 16.0))
+    };
+    egui::IconData { rgba: (0..SIDE * SIDE).flat_map(pixel).collect(), width: SIDE, height: SIDE }
+}

@@ -1,0 +1,196 @@
+//! Opening and saving, off the UI thread: the system's dialog, or a typed path where there is none.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use egui::{Context, Ui};
+use polykern_io::{Decimal, POINT_EXTENSIONS, ReadOptions};
+
+use super::source::Source;
+use super::widgets;
+use crate::Result;
+
+/// A dialog that comes back empty sooner than this was never on the screen.
+const QUICKEST_CANCEL: Duration = Duration::from_millis(500);
+
+/// Writes a file, and returns notes on what it could not hold.
+type Writer = Box<dyn FnOnce(&Path) -> Result<Vec<String>> + Send>;
+
+/// Something that can be saved.
+pub(super) struct Export {
+    pub label: &'static str,
+    file_name: &'static str,
+    write: Writer,
+}
+
+impl Export {
+    pub fn new(
+        label: &'static str,
+        file_name: &'static str,
+        write: impl FnOnce(&Path) -> Result<Vec<String>> + Send + 'static,
+    ) -> Self {
+        Self { label, file_name, write: Box::new(write) }
+    }
+}
+
+/// A request for a path: to save to, or else to open.
+struct Prompt {
+    export: Option<Export>,
+    path: String,
+    options: ReadOptions,
+}
+
+enum Event {
+    Opened(Vec<Source>),
+    Notice(Notice),
+    Ask(Prompt),
+    Cancelled,
+}
+
+pub(super) struct Notice {
+    pub text: String,
+    pub is_error: bool,
+    /// A file that other options might read.
+    pub retry: Option<PathBuf>,
+}
+
+pub(super) struct Files {
+    pub has_dialogs: bool,
+    pub notice: Option<Notice>,
+    prompt: Option<Prompt>,
+    pending: usize,
+    events: (Sender<Event>, Receiver<Event>),
+}
+
+impl Files {
+    pub fn new() -> Self {
+        Self { has_dialogs: false, notice: None, prompt: None, pending: 0, events: channel() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.pending > 0
+    }
+
+    fn start(&mut self, context: &Context, work: impl FnOnce() -> Event + Send + 'static) {
+        let (sender, context) = (self.events.0.clone(), context.clone());
+        (self.pending, self.notice) = (self.pending + 1, None);
+        std::thread::spawn(move || {
+            // Nobody listens once the window is closed.
+            sender.send(work()).ok();
+            context.request_repaint();
+        });
+    }
+
+    pub fn open(&mut self, context: &Context, paths: Vec<PathBuf>) {
+        self.start(context, move || read(&paths, &ReadOptions::default()));
+    }
+
+    pub fn type_path(&mut self, path: &Path) {
+        self.prompt = Some(Prompt { export: None, path: path.display().to_string(), options: ReadOptions::default() });
+    }
+
+    /// Asks where to save `export`, or without one what to open.
+    pub fn choose(&mut self, context: &Context, export: Option<Export>) {
+        let path = export.as_ref().map_or("", |export| export.file_name);
+        let prompt = Prompt { export, path: path.into(), options: ReadOptions::default() };
+        if !self.has_dialogs {
+            self.prompt = Some(prompt);
+            return;
+        }
+        self.start(context, move || {
+            let (dialog, start) = (rfd::FileDialog::new(), Instant::now());
+            let known = [POINT_EXTENSIONS, &["json"]].concat();
+            let paths = match prompt.export {
+                Some(_) => dialog.set_file_name(path).save_file().map(|path| vec![path]),
+                None => dialog
+                    .add_filter("Points and COCO annotations", &known)
+                    .add_filter("All files", &["*"])
+                    .pick_files(),
+            };
+            match paths {
+                Some(paths) => prompt.carry_out(&paths),
+                None if start.elapsed() < QUICKEST_CANCEL => Event::Ask(prompt),
+                None => Event::Cancelled,
+            }
+        });
+    }
+
+    /// Shows the prompt, if there is one, and returns the files that have been read since the last frame.
+    pub fn update(&mut self, context: &Context) -> Vec<Source> {
+        if let Some(mut prompt) = self.prompt.take() {
+            let modal = egui::Modal::new(egui::Id::unique("path")).show(context, |ui| prompt.show(ui));
+            let path = PathBuf::from(prompt.path.trim().trim_matches('"'));
+            match modal.inner {
+                Some(true) => self.start(context, move || prompt.carry_out(&[path])),
+                None if !modal.should_close() => self.prompt = Some(prompt),
+                _ => {}
+            }
+        }
+        let mut sources = Vec::new();
+        for event in self.events.1.try_iter() {
+            self.pending -= 1;
+            match event {
+                Event::Opened(opened) => sources.extend(opened),
+                Event::Notice(notice) => self.notice = Some(notice),
+                Event::Ask(prompt) => self.prompt = Some(prompt),
+                Event::Cancelled => {}
+            }
+        }
+        sources
+    }
+}
+
+fn read(paths: &[PathBuf], options: &ReadOptions) -> Event {
+    let read = |path: &PathBuf| {
+        Source::read(path, options).map_err(|error| Notice {
+            text: error.to_string(),
+            is_error: true,
+            retry: Some(path.clone()),
+        })
+    };
+    paths.iter().map(read).collect::<std::result::Result<_, _>>().map_or_else(Event::Notice, Event::Opened)
+}
+
+impl Prompt {
+    fn carry_out(self, paths: &[PathBuf]) -> Event {
+        let Some(export) = self.export else { return read(paths, &self.options) };
+        let (text, is_error) = match (export.write)(&paths[0]) {
+            Ok(notes) => ([vec![format!("Saved {}", paths[0].display())], notes].concat().join("; "), false),
+            Err(error) => (error.to_string(), true),
+        };
+        Event::Notice(Notice { text, is_error, retry: None })
+    }
+
+    /// Returns whether the user went ahead, once they have decided.
+    fn show(&mut self, ui: &mut Ui) -> Option<bool> {
+        ui.set_width(460.0);
+        let label = ui.label(if self.export.is_some() { "Save as" } else { "File to open" });
+        let field =
+            ui.add(egui::TextEdit::singleline(&mut self.path).desired_width(f32::INFINITY)).labelled_by(label.id);
+        let entered = field.lost_focus() && ui.input(|input| input.key_pressed(egui::Key::Enter));
+        if ui.memory(|memory| memory.focused().is_none()) {
+            field.request_focus();
+        }
+        let verb = match self.export {
+            Some(_) if Path::new(self.path.trim().trim_matches('"')).exists() => "Replace",
+            Some(_) => "Save",
+            None => {
+                ui.label("Columns of a .bin file");
+                let widths = (3..=9).map(|width| (Some(width), width.to_string()));
+                widgets::choice(ui, &mut self.options.columns, [(None, "Usual".into())].into_iter().chain(widths));
+                ui.label("Decimal mark of a table");
+                let marks = [(None, "Detect"), (Some(Decimal::Point), "Point"), (Some(Decimal::Comma), "Comma")];
+                widgets::choice(ui, &mut self.options.decimal, marks);
+                "Open"
+            }
+        };
+        ui.add_space(6.0);
+        let buttons =
+            |ui: &mut Ui| (ui.add(egui::Button::new(verb).selected(true)).clicked(), ui.button("Cancel").clicked());
+        let (confirmed, cancelled) = ui.horizontal(buttons).inner;
+        // Replacing a file takes a click.
+        let confirmed = confirmed || (entered && verb != "Replace");
+        (confirmed || cancelled).then_some(confirmed)
+    }
+}

@@ -1,0 +1,143 @@
+//! The picture in the middle of the window: moving the camera, and what is under the pointer.
+
+use egui::{PointerButton, Pos2, Rect, Response, Sense, StrokeKind, Ui};
+
+use crate::draw::camera::{Camera, Projection};
+use crate::draw::shot::{Hit, Shot};
+use crate::draw::{self, Canvas};
+use crate::format;
+use crate::scene::{Axis, Bounds, Layer, Scene};
+use crate::shared::Memo;
+
+/// The picture stays a draft for this long after it last moved, in seconds.
+const SETTLING: f64 = 0.2;
+
+/// What a view may react to.
+pub(super) struct Pointer {
+    pub response: Response,
+    pub projection: Projection,
+    /// The layer and the user's index of the thing that was clicked.
+    pub clicked: Option<(usize, usize)>,
+}
+
+impl Pointer {
+    /// Where the pointer is in a flat scene.
+    pub fn place(&self, on_screen: Pos2) -> [f64; 2] {
+        self.projection.unproject(on_screen).truncate().into()
+    }
+
+    /// Where the first button went down in this frame.
+    pub fn pressed(&self) -> Option<Pos2> {
+        let pressed =
+            self.response.ctx.input(|input| input.pointer.press_origin().filter(|_| input.pointer.primary_pressed()));
+        pressed.filter(|_| self.response.is_pointer_button_down_on())
+    }
+
+    /// Where the pointer is while the first button stays down.
+    pub fn held(&self) -> Option<Pos2> {
+        self.response.ctx.input(|input| input.pointer.latest_pos().filter(|_| input.pointer.primary_down()))
+    }
+}
+
+/// One view's camera.
+#[derive(Default)]
+pub(super) struct Stage {
+    /// The camera, and the scene that it was set up for.
+    camera: Option<(Camera, (Bounds, Option<Axis>, bool))>,
+    pub screen: Option<Rect>,
+    hit: Memo<(Shot, Pos2), Option<Hit>>,
+    /// The last layers and camera, and when they changed.
+    last: Option<(Vec<Layer>, Camera)>,
+    moved: Option<f64>,
+    moving: bool,
+}
+
+impl Stage {
+    pub fn camera(&mut self, scene: &Scene) -> &mut Camera {
+        let subject = (scene.bounds, scene.up, scene.layers.is_empty());
+        self.camera.take_if(|(_, old)| *old != subject);
+        &mut self.camera.get_or_insert_with(|| (Camera::new(scene), subject)).0
+    }
+
+    /// With `grabbed`, a view is using the drag, and the camera stays.
+    pub fn show(&mut self, ui: &mut Ui, canvas: &mut Canvas, scene: &Scene, grabbed: bool) -> Pointer {
+        let (screen, response) =
+            ui.allocate_exact_size(ui.available_size().max(egui::vec2(1.0, 1.0)), Sense::click_and_drag());
+        let response = response.accessible_name(format!("Scene: {}. {}", scene.title, scene.warning));
+        self.screen = Some(screen);
+        let mut camera = *self.camera(scene);
+
+        let pointer = response.hover_pos().filter(|_| !response.dragged());
+        let shot = Shot::new(scene, &camera, canvas.look, screen, 1.0);
+        let hit = pointer.and_then(|at| *self.hit.get((shot, at - screen.min.to_vec2()), |(shot, at)| shot.pick(*at)));
+
+        let (scroll, pinch, shift) =
+            ui.input(|input| (input.smooth_scroll_delta().y, input.zoom_delta(), input.modifiers.shift));
+        let factor = f64::from((scroll * 0.004).exp() * pinch);
+        if let Some(pointer) = pointer.filter(|_| factor != 1.0) {
+            hit.inspect(|hit| camera.pivot_at(scene.layers[hit.layer].position(hit.at)));
+            camera.zoom_at(factor, pointer, screen);
+        }
+        if response.dragged_by(PointerButton::Primary) && scene.up.is_some() && !shift {
+            camera.orbit(response.drag_delta());
+        } else if response.dragged() && !grabbed {
+            camera.pan(response.drag_delta(), screen);
+        }
+        *self.camera(scene) = camera;
+
+        canvas.draft = self.is_moving(ui, scene, camera);
+        canvas.paint(ui, screen, scene, &camera);
+        let projection = camera.projection(screen);
+        if let Some(pointer) = pointer.filter(|_| !grabbed) {
+            describe(ui, &response, scene, &projection, pointer, hit);
+        }
+        let clicked = hit.filter(|_| response.clicked()).map(|hit| (hit.layer, scene.layers[hit.layer].row(hit.at)));
+        Pointer { response, projection, clicked }
+    }
+
+    /// Whether the picture changed a moment ago for the second time, as it does in a drag or a playback.
+    fn is_moving(&mut self, ui: &Ui, scene: &Scene, camera: Camera) -> bool {
+        let now = ui.input(|input| input.time);
+        let lately = self.moved.is_some_and(|moved| now - moved < SETTLING);
+        let state = Some((scene.layers.clone(), camera));
+        self.moving = lately && (self.moving || self.last != state);
+        if self.last != state {
+            (self.last, self.moved) = (state, Some(now));
+        }
+        if self.moving {
+            ui.ctx().request_repaint_after_secs(SETTLING as f32);
+        }
+        self.moving
+    }
+}
+
+/// Marks what is under the pointer, and gives its index and values.
+fn describe(ui: &Ui, response: &Response, scene: &Scene, projection: &Projection, pointer: Pos2, hit: Option<Hit>) {
+    let painter = ui.painter_at(response.rect);
+    let mark = egui::Stroke::new(1.5, ui.visuals().strong_text_color());
+    let text = if let Some(Hit { layer, at }) = hit {
+        let layer = &scene.layers[layer];
+        let seen = projection.project(layer.position(at));
+        painter.circle_stroke(egui::pos2(seen.x as f32, seen.y as f32), 8.0, mark);
+        let mut lines = vec![
+            format!("{} {}", layer.name, layer.row(at)),
+            format::position(layer.position(at).into(), scene.bounds.size()),
+        ];
+        for (name, values) in &layer.facts {
+            lines.extend(
+                values
+                    .get(at)
+                    .filter(|value| !value.is_nan())
+                    .map(|&value| format!("{name}: {}", format::number(value))),
+            );
+        }
+        lines.join("\n")
+    } else if let Some((area, text)) = draw::hint(&scene.figures, scene.raster.as_ref(), projection, pointer) {
+        painter.rect_stroke(area, 0.0, mark, StrokeKind::Middle);
+        text
+    } else {
+        return;
+    };
+    let tooltip = egui::Tooltip::always_open(ui.ctx().clone(), ui.layer_id(), response.id, egui::PopupAnchor::Pointer);
+    tooltip.gap(16.0).show(|ui| ui.add(egui::Label::new(text).extend()));
+}

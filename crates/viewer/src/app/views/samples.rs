@@ -1,0 +1,207 @@
+//! Farthest point sampling. One run gives every smaller k too, so the slider seldom waits.
+
+use egui::{Slider, Ui};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::{View, floats, indices};
+use crate::Result;
+use crate::app::charts::{self, Curve};
+use crate::app::files::Export;
+use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::source::Scan;
+use crate::app::stage::Pointer;
+use crate::app::widgets::{choice, fact, hint, section, slider};
+use crate::compute::Sampling;
+use crate::format::{count, number};
+use crate::scene::samples::{self, Backdrop};
+use crate::scene::{Colormap, Colors, Scale, Scene, color};
+use crate::shared::{Memo, Shared};
+
+const MOST_SAMPLES: usize = 1 << 16;
+const PLAYBACK_SECONDS: f64 = 7.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Coloring {
+    Order,
+    Distance,
+    Height,
+    File,
+}
+
+pub(in crate::app) struct Samples {
+    scan: Scan,
+    has_colors: bool,
+    k: usize,
+    start: usize,
+    coloring: Coloring,
+    /// The k that a playback ends at, and how far it is.
+    playback: Option<(usize, f64)>,
+    /// By start and length.
+    sampling: Job<(usize, usize), Shared<Sampling>>,
+    /// The coverage radius of random samples, up to a length.
+    random: Job<usize, Vec<[f64; 2]>>,
+    backdrop: Job<(Coloring, Option<(Shared<Sampling>, usize)>), Backdrop>,
+    scene: Memo<(Option<Shared<Sampling>>, usize, Backdrop), Scene>,
+}
+
+impl Samples {
+    pub fn new(scan: Scan) -> Self {
+        Self {
+            has_colors: scan.cloud.select(&[]).colors().is_some(),
+            k: (scan.len() / 8).clamp(1, 1000),
+            scan,
+            start: 0,
+            coloring: Coloring::Order,
+            playback: None,
+            sampling: Job::new("Sampling"),
+            random: Job::new("Random sampling"),
+            backdrop: Job::new("Colouring"),
+            scene: Memo::default(),
+        }
+    }
+
+    /// The samples to compute: a round number above k, and one more, whose radius is the coverage of the rest.
+    fn length(&self) -> usize {
+        let k = self.playback.map_or(self.k, |(end, _)| end);
+        (k.next_power_of_two().max(1024) + 1).min(self.scan.len())
+    }
+
+    /// The samples at hand, and how many of them are shown.
+    fn shown(&self) -> Option<(Shared<Sampling>, usize)> {
+        self.sampling.output().map(|sampling| (sampling.clone(), self.k.min(sampling.indices.len())))
+    }
+
+    fn play(&mut self, ui: &Ui) {
+        if let Some((end, progress)) = self.playback {
+            let progress = progress + f64::from(ui.input(|input| input.stable_dt)) / PLAYBACK_SECONDS;
+            self.k = (end as f64).powf(progress.min(1.0)).round() as usize;
+            self.playback = (progress < 1.0).then_some((end, progress));
+            ui.ctx().request_repaint();
+        }
+    }
+}
+
+/// 1, and then steps of `ratio`, up to and with `last`.
+fn geometric(last: usize, ratio: f64) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(1), move |&k| (k < last).then(|| ((k as f64 * ratio).ceil() as usize).min(last)))
+}
+
+fn distances(scan: &Scan, samples: &[usize], run: &Run) -> Result<Vec<f64>> {
+    run.device.nearest_distances(&scan.cloud.select(samples), &scan.cloud)
+}
+
+fn random_coverage(scan: &Scan, length: usize, run: &Run) -> Result<Vec<[f64; 2]>> {
+    let order = rand::seq::index::sample(&mut SmallRng::seed_from_u64(0), scan.len(), length).into_vec();
+    let radius = |k| Ok([k as f64, distances(scan, &order[..k], run)?.into_iter().fold(0.0, f64::max)]);
+    geometric((length - 1).max(1), 4.0).map(radius).collect()
+}
+
+fn backdrop(scan: &Scan, coloring: Coloring, samples: &[usize], run: &Run) -> Result<Backdrop> {
+    let (label, values) = match coloring {
+        Coloring::Distance if !samples.is_empty() => ("distance to the nearest sample", distances(scan, samples, run)?),
+        Coloring::Height => ("height", scan.points.positions.iter().map(|point| point[scan.up as usize]).collect()),
+        Coloring::File => {
+            let colors = scan.cloud.colors().into_iter().flatten().map(|[r, g, b]| [r, g, b, 255]);
+            return Ok(Backdrop { colors: Colors::Each(colors.collect()), values: None });
+        }
+        _ => return Ok(Backdrop::PLAIN),
+    };
+    Ok(Backdrop::of(Scale::spanning(label, Colormap::Viridis, &values), values))
+}
+
+impl View for Samples {
+    fn controls(&mut self, ui: &mut Ui) {
+        self.play(ui);
+        section(ui, "Farthest point sampling");
+        if slider(ui, "Samples", Slider::new(&mut self.k, 1..=self.scan.len().min(MOST_SAMPLES)).logarithmic(true)) {
+            self.playback = None;
+        }
+        ui.horizontal(|ui| {
+            if ui.button(if self.playback.is_some() { "Pause" } else { "Play" }).clicked() {
+                self.playback = self.playback.is_none().then(|| (self.k.max(1000).min(self.scan.len()), 0.0));
+            }
+            let label = ui.label("Start at point");
+            ui.add(egui::DragValue::new(&mut self.start).range(0..=self.scan.len() - 1)).labelled_by(label.id);
+        });
+
+        section(ui, "Colour by");
+        let colorings = [
+            (Coloring::Order, "Order"),
+            (Coloring::Distance, "Distance"),
+            (Coloring::Height, "Height"),
+            (Coloring::File, "File"),
+        ];
+        choice(ui, &mut self.coloring, colorings.into_iter().take(3 + usize::from(self.has_colors)));
+
+        section(ui, "Coverage radius against k");
+        let Some((sampling, k)) = self.shown() else { return };
+        let radii = &sampling.radii;
+        let farthest: Vec<[f64; 2]> =
+            geometric(radii.len() - 1, 1.05).filter_map(|k| Some([k as f64, *radii.get(k)?])).collect();
+        let curves = [
+            Curve { name: "farthest point", color: color::ORANGE, points: &farthest },
+            Curve { name: "random", color: color::BLUE, points: self.random.output().map_or(&[], |points| points) },
+        ];
+        charts::log_curves(ui, "Coverage", &curves, k as f64);
+        if let Some(radius) = radii.get(k).copied().or((k == self.scan.len()).then_some(0.0)) {
+            fact(ui, &format!("Radius at k = {}", count(k)), number(radius));
+        }
+        hint(ui, "Every point lies within this radius of a sample.");
+    }
+
+    fn compute(&mut self, place: &Workplace) {
+        let (scan, length) = (self.scan.clone(), self.length());
+        self.sampling.ask(place, (self.start, length), move |&(start, length), run| {
+            Ok(run.timed(|device| device.fps(&scan.cloud, length, start))?.into())
+        });
+        let Some(shown) = self.shown() else { return };
+        let scan = self.scan.clone();
+        self.random.ask(place, length, move |&length, run| random_coverage(&scan, length, run));
+        let (scan, shown) = (self.scan.clone(), Some(shown).filter(|_| self.coloring == Coloring::Distance));
+        self.backdrop.ask(place, (self.coloring, shown), move |(coloring, shown), run| {
+            backdrop(&scan, *coloring, shown.as_ref().map_or(&[], |(sampling, k)| &sampling.indices[..*k]), run)
+        });
+    }
+
+    fn scene(&mut self) -> Scene {
+        let (sampling, k) = self.shown().unzip();
+        let key = (sampling, k.unwrap_or(0), self.backdrop.output().cloned().unwrap_or(Backdrop::PLAIN));
+        let make = |(sampling, k, backdrop): &(Option<Shared<Sampling>>, usize, Backdrop)| {
+            let samples = sampling.as_ref().map_or(&[][..], |sampling| &sampling.indices[..*k]);
+            Scene {
+                subtitle: self.scan.name.clone(),
+                angles: self.scan.angles,
+                ..samples::scene(&self.scan.points, backdrop, samples).up(self.scan.up)
+            }
+        };
+        self.scene.get(key, make).clone()
+    }
+
+    fn react(&mut self, pointer: &Pointer) {
+        if let Some((_, row)) = pointer.clicked {
+            self.start = row;
+        }
+    }
+
+    fn status(&self) -> Status {
+        self.sampling.status().and(self.random.status()).and(self.backdrop.status())
+    }
+
+    fn exports(&self) -> Vec<Export> {
+        let Some((sampling, k)) = self.shown() else { return Vec::new() };
+        let cloud = self.scan.cloud.clone();
+        vec![Export::new("Samples…", "samples.ply", move |path| {
+            let rows = &sampling.indices[..k];
+            let samples = cloud.select(rows).with(indices("source_index", rows.iter().copied().map(Some)));
+            Ok(polykern_io::write_points(
+                path,
+                &samples.with(floats("sampling_radius", sampling.radii[..k].iter().copied())),
+            )?)
+        })]
+    }
+
+    fn help(&self) -> &'static str {
+        "Click a point to start there  ·  drag to orbit  ·  right-drag to pan  ·  scroll to zoom"
+    }
+}

@@ -1,0 +1,116 @@
+//! Draws the images and figures of a flat scene.
+
+use egui::{Align2, Color32, ColorImage, FontId, Painter, Pos2, Rect, Shape, Stroke, StrokeKind, Visuals, vec2};
+
+use super::camera::Projection;
+use super::theme::paint;
+use crate::format;
+use crate::scene::{Figure, Raster};
+
+/// The side of the largest texture that every GPU takes. A larger image is shown with pixels left out.
+const LARGEST_TEXTURE: usize = 2048;
+/// From this size on the screen, a pixel has its value written in it.
+const LEGIBLE_PIXEL: f64 = 38.0;
+
+pub(super) fn image(raster: &Raster, visuals: &Visuals) -> ColorImage {
+    let colors = raster.scale.colors(&raster.values);
+    let size = [raster.width, raster.height()].map(|side| side.min(LARGEST_TEXTURE));
+    let color =
+        |x, y| paint(colors[y * raster.height() / size[1] * raster.width + x * raster.width / size[0]], visuals);
+    ColorImage::new(size, (0..size[1]).flat_map(|y| (0..size[0]).map(move |x| color(x, y))).collect())
+}
+
+pub(crate) fn rect(projection: &Projection, [left, top, right, bottom]: [f64; 4]) -> Rect {
+    Rect::from_two_pos(projection.place([left, top]), projection.place([right, bottom]))
+}
+
+pub(super) fn pixel_values(painter: &Painter, visuals: &Visuals, raster: &Raster, projection: &Projection) {
+    if projection.scale < LEGIBLE_PIXEL {
+        return;
+    }
+    let [first, last] = [painter.clip_rect().min, painter.clip_rect().max].map(|corner| projection.unproject(corner));
+    for row in first.y as usize..raster.height().min(last.y.ceil() as usize) {
+        for column in first.x as usize..raster.width.min(last.x.ceil() as usize) {
+            let value = raster.values[row * raster.width + column];
+            let ground = visuals.extreme_bg_color.blend(paint(raster.scale.color(value), visuals));
+            let ink = if ground.intensity() > 0.55 { Color32::from_gray(30) } else { Color32::from_gray(215) };
+            let center = projection.place([column as f64 + 0.5, row as f64 + 0.5]);
+            painter.text(center, Align2::CENTER_CENTER, format!("{value:.2}"), FontId::proportional(12.0), ink);
+        }
+    }
+}
+
+pub(super) fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, projection: &Projection) {
+    match figure {
+        Figure::Sheet([width, height]) => {
+            let edge = visuals.widgets.noninteractive.bg_stroke;
+            painter.rect(
+                rect(projection, [0.0, 0.0, *width, *height]),
+                0.0,
+                Color32::TRANSPARENT,
+                edge,
+                StrokeKind::Outside,
+            );
+        }
+        Figure::Specks(places) => {
+            let mut mesh = egui::Mesh::default();
+            let color = visuals.weak_text_color().gamma_multiply(0.3);
+            for &place in places.iter() {
+                mesh.add_colored_rect(Rect::from_center_size(projection.place(place), vec2(2.0, 2.0)), color);
+            }
+            painter.add(mesh);
+        }
+        Figure::Outline { ring, color, handles } => {
+            let corners: Vec<Pos2> = ring.iter().map(|&vertex| projection.place(vertex)).collect();
+            let stroke = Stroke::new(1.8, paint(*color, visuals));
+            let edges = corners.iter().zip(corners.iter().cycle().skip(1));
+            painter.extend(edges.map(|(&from, &to)| Shape::line_segment([from, to], stroke)));
+            for &corner in corners.iter().filter(|_| *handles) {
+                painter.circle(corner, if ring.len() > 100 { 2.0 } else { 4.0 }, visuals.extreme_bg_color, stroke);
+            }
+        }
+        Figure::Box { corners, color, label: None, .. } => {
+            let color = paint(*color, visuals);
+            painter.rect_stroke(rect(projection, *corners), 0.0, (1.2, color), StrokeKind::Middle);
+        }
+        Figure::Box { corners, color, label: Some(label), .. } => {
+            let (area, color) = (rect(projection, *corners), paint(*color, visuals));
+            painter.rect(area, 0.0, color.gamma_multiply(0.06), (2.2, color), StrokeKind::Middle);
+            let text = painter.layout_no_wrap(label.clone(), FontId::proportional(13.0), visuals.extreme_bg_color);
+            let tag = Align2::LEFT_BOTTOM.anchor_size(area.left_top() - vec2(1.0, 0.0), text.size() + vec2(10.0, 2.0));
+            painter.rect_filled(tag, 2.0, color);
+            painter.galley(tag.min + vec2(5.0, 1.0), text, color);
+        }
+        Figure::Arrow { from, to, color } => {
+            let (from, to, color) = (projection.place(*from), projection.place(*to), paint(*color, visuals));
+            let head = (to - from).normalized() * 9.0_f32.min(from.distance(to) * 0.6);
+            painter.line_segment([from, to - head], (2.0, color));
+            let wing = head.rot90() * 0.45;
+            painter.add(Shape::convex_polygon(vec![to, to - head - wing, to - head + wing], color, Stroke::NONE));
+        }
+    }
+}
+
+/// The hint of the smallest box at `pointer`, labelled ones first, or else the value of the pixel there.
+pub(crate) fn hint(
+    figures: &[Figure],
+    raster: Option<&Raster>,
+    projection: &Projection,
+    pointer: Pos2,
+) -> Option<(Rect, String)> {
+    let boxes = figures.iter().filter_map(|figure| match figure {
+        Figure::Box { corners, hint, label, .. } => Some((rect(projection, *corners), hint, label.is_none())),
+        _ => None,
+    });
+    let at_pointer = boxes.filter(|(area, ..)| area.contains(pointer));
+    if let Some((area, hint, _)) = at_pointer.min_by(|a, b| a.2.cmp(&b.2).then(a.0.area().total_cmp(&b.0.area()))) {
+        return Some((area, hint.clone()));
+    }
+    let (raster, place) = (raster?, projection.unproject(pointer).floor());
+    let (row, column) = (place.y as usize, place.x as usize);
+    (place.x >= 0.0 && place.y >= 0.0 && row < raster.height() && column < raster.width).then(|| {
+        let value = format::number(raster.values[row * raster.width + column]);
+        let area = rect(projection, [place.x, place.y, place.x + 1.0, place.y + 1.0]);
+        (area, format!("row {row}, column {column}\n{}: {value}", raster.scale.label))
+    })
+}

@@ -1,0 +1,135 @@
+//! Draws a [`Shot`] on the CPU. `points.wgsl` and `lighting.wgsl` do the same on the GPU.
+//!
+//! In a parallel projection every dot or cube of a layer looks the same, so one sprite is stamped many times.
+
+use egui::{Color32, ColorImage};
+use glam::{DVec2, DVec3};
+
+use super::shot::{Pass, Shot};
+use crate::scene::{Color, Colors, Shape};
+
+/// A covered pixel of a sprite: its offset, and its brightness out of 256.
+type Texel = ([i32; 2], u16);
+
+struct Frame {
+    size: [usize; 2],
+    colors: Vec<Color32>,
+    nearness: Vec<f32>,
+}
+
+/// Draws at most `budget` things of each layer, evenly picked. Uncovered pixels are transparent.
+pub(crate) fn draw(shot: &Shot, budget: usize) -> ColorImage {
+    let pixels = shot.size[0] * shot.size[1];
+    let mut frame =
+        Frame { size: shot.size, colors: vec![Color32::TRANSPARENT; pixels], nearness: vec![f32::MIN; pixels] };
+    for pass in &shot.passes {
+        let layer = &pass.layer;
+        let sprite = sprite(shot, pass);
+        let reach = pass.reach();
+        for at in (0..layer.len()).step_by(layer.len().div_ceil(budget).max(1)) {
+            let color = match &layer.colors {
+                Colors::Solid(color) => *color,
+                Colors::Each(colors) => colors[at],
+            };
+            let seen = shot.projection.project(layer.position(at)) + DVec3::Z * pass.lift;
+            if layer.shape == Shape::Line {
+                frame.line(seen, shot.projection.project(layer.ends()[at].into()), &sprite, color);
+            } else if seen.x > -reach
+                && seen.y > -reach
+                && seen.x < shot.size[0] as f64 + reach
+                && seen.y < shot.size[1] as f64 + reach
+            {
+                frame.stamp(seen, &sprite, color);
+            }
+        }
+    }
+    if shot.lighting > 0 {
+        frame.light(shot.lighting);
+    }
+    ColorImage::new(shot.size, frame.colors)
+}
+
+fn sprite(shot: &Shot, pass: &Pass) -> Vec<Texel> {
+    let reach = pass.reach().ceil() as i32;
+    let texel = |offset: [i32; 2]| {
+        let place = DVec2::from(offset.map(f64::from)) / pass.radius;
+        let shade = match pass.layer.shape {
+            Shape::Cube(_) => cube_shade(shot, place)?,
+            _ if place.length_squared() > 1.0 => return None,
+            Shape::Marker => 1.0 - 0.22 * (place + 0.35).length_squared(),
+            _ => 1.0,
+        };
+        Some((offset, (shade.min(1.0) * 256.0) as u16))
+    };
+    (-reach..=reach).flat_map(|y| (-reach..=reach).map(move |x| [x, y])).filter_map(texel).collect()
+}
+
+/// The face of the cube from −1 to 1 that the ray through `place` leaves by, on its way to the viewer.
+fn cube_shade(shot: &Shot, place: DVec2) -> Option<f64> {
+    let to_scene = shot.projection.axes.transpose();
+    let (origin, direction) = (to_scene * place.extend(0.0), to_scene.z_axis + 1e-6);
+    let leaves = (direction.signum() - origin) / direction;
+    let enters = (-direction.signum() - origin) / direction;
+    (enters.max_element() <= leaves.min_element()).then(|| shot.face_shades()[leaves.min_position()])
+}
+
+#[inline]
+fn shaded([r, g, b, _]: Color, shade: u16) -> Color32 {
+    let dim = |channel: u8| ((u16::from(channel) * shade) >> 8) as u8;
+    Color32::from_rgb(dim(r), dim(g), dim(b))
+}
+
+impl Frame {
+    #[inline]
+    fn stamp(&mut self, seen: DVec3, sprite: &[Texel], color: Color) {
+        let (center, nearness) = ([seen.x as i32, seen.y as i32], seen.z as f32);
+        for &(offset, shade) in sprite {
+            // A negative place wraps around, and fails the same test as one that is too large.
+            let (x, y) = ((center[0] + offset[0]) as usize, (center[1] + offset[1]) as usize);
+            if x < self.size[0] && y < self.size[1] {
+                let pixel = y * self.size[0] + x;
+                if nearness >= self.nearness[pixel] {
+                    self.nearness[pixel] = nearness;
+                    self.colors[pixel] = shaded(color, shade);
+                }
+            }
+        }
+    }
+
+    fn line(&mut self, start: DVec3, end: DVec3, sprite: &[Texel], color: Color) {
+        // Only the part inside the frame is walked.
+        let (mut from, mut to) = (0.0_f64, 1.0_f64);
+        for axis in 0..2 {
+            let [low, high] =
+                [0.0, self.size[axis] as f64].map(|edge| (edge - start[axis]) / (end[axis] - start[axis]));
+            (from, to) = (from.max(low.min(high)), to.min(low.max(high)));
+        }
+        if from <= to {
+            let (start, end) = (start.lerp(end, from), start.lerp(end, to));
+            let steps = (end - start).truncate().abs().max_element().ceil().max(1.0);
+            (0..=steps as u16).for_each(|step| self.stamp(start.lerp(end, f64::from(step) / steps), sprite, color));
+        }
+    }
+
+    fn light(&mut self, reach: usize) {
+        let [width, height] = self.size;
+        for y in 0..height {
+            for x in 0..width {
+                let own = self.nearness[y * width + x];
+                if own == f32::MIN {
+                    continue;
+                }
+                let shadow = |x: usize, y: usize| {
+                    let step = (self.nearness[y * width + x] - own).max(0.0);
+                    step / (step + 6.0 * reach as f32)
+                };
+                let shadow = shadow(x.saturating_sub(reach), y)
+                    + shadow((x + reach).min(width - 1), y)
+                    + shadow(x, y.saturating_sub(reach))
+                    + shadow(x, (y + reach).min(height - 1));
+                let color = &mut self.colors[y * width + x];
+                *color = shaded(color.to_array(), (256.0 / (1.0 + 0.6 * shadow)) as u16);
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Scenes as PNG images.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::draw::Canvas;
+use crate::draw::camera::Camera;
+use crate::draw::offscreen::Offscreen;
+use crate::draw::shot::Look;
+use crate::{Error, Result, Scene, Theme};
+
+/// A finished image.
+#[derive(Clone)]
+pub struct Picture(pub(crate) egui::ColorImage);
+
+impl Picture {
+    /// The size of a picture in a notebook, in pixels.
+    pub const NOTEBOOK_SIZE: [usize; 2] = [720, 440];
+
+    pub(crate) fn check_size([width, height]: [usize; 2]) -> Result<()> {
+        if [width, height].iter().all(|side| (64..=4096).contains(side)) {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("size is {width} × {height}; each side must be from 64 to 4096 pixels")))
+    }
+
+    pub(crate) fn of(scene: &Scene, camera: &Camera, look: Look, theme: Theme, size: [usize; 2], density: f32) -> Self {
+        let mut screen = Offscreen::new(size, density, theme);
+        let mut canvas = Canvas::default();
+        canvas.look = look;
+        screen.run(|ui| canvas.paint(ui, ui.max_rect(), scene, camera));
+        Self(screen.finish())
+    }
+
+    /// The width and height in pixels.
+    pub fn size(&self) -> [usize; 2] {
+        self.0.resolution()
+    }
+
+    /// Red, green and blue for each pixel, row by row.
+    pub fn rgb(&self) -> Vec<u8> {
+        self.0.pixels().iter().flat_map(|pixel| [pixel.r(), pixel.g(), pixel.b()]).collect()
+    }
+
+    /// The picture as a PNG file's bytes.
+    pub fn png(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut encoder = png::Encoder::new(&mut bytes, self.0.width() as u32, self.0.height() as u32);
+        encoder.set_color(png::ColorType::Rgb);
+        let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(&self.rgb()));
+        written.expect("a picture has pixels, and memory takes every write");
+        bytes
+    }
+
+    /// Writes a PNG file.
+    ///
+    /// # Errors
+    /// If the name does not end in `.png`, or the file cannot be written. An old file is then left as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png")) {
+            return Err(Error::Invalid(format!(
+                "{}: a picture is saved as PNG, so its name must end in .png",
+                path.display()
+            )));
+        }
+        Ok(polykern_io::write_atomically(path, |out| out.write_all(&self.png()))?)
+    }
+
+    /// Shows the picture in an evcxr notebook, which calls this on a cell's last value.
+    pub fn evcxr_display(&self) {
+        println!("EVCXR_BEGIN_CONTENT image/png\n{}\nEVCXR_END_CONTENT", BASE64_STANDARD.encode(self.png()));
+    }
+}
+
+impl std::fmt::Debug for Picture {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "Picture({} × {})", self.0.width(), self.0.height())
+    }
+}
+
+impl Scene {
+    /// Draws the scene at `[width, height]` pixels, with no display or GPU.
+    ///
+    /// # Errors
+    /// If a side is below 64 or above 4096.
+    pub fn picture(&self, size: [usize; 2]) -> Result<Picture> {
+        Picture::check_size(size)?;
+        Ok(self.draw(size))
+    }
+
+    /// Shows the scene in an evcxr notebook, which calls this on a cell's last value.
+    pub fn evcxr_display(&self) {
+        self.draw(Picture::NOTEBOOK_SIZE).evcxr_display();
+    }
+
+    fn draw(&self, size: [usize; 2]) -> Picture {
+        // In a large picture, text and points grow with it.
+        let density = (size[0].min(size[1]) as f32 / 700.0).max(1.0);
+        Picture::of(self, &Camera::new(self), Look::default(), self.theme, size, density)
+    }
+}

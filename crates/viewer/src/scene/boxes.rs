@@ -1,0 +1,105 @@
+//! Ground-truth boxes and the anchors matched to them.
+
+use super::color::{GREEN, INK, ORANGE, PURPLE, RED};
+use super::{Bounds, Color, Figure, Scene};
+use crate::format::count;
+
+/// More anchors of one kind than this would hide each other.
+const MOST_ANCHORS: usize = 3000;
+const MOST_CENTERS: usize = 40_000;
+const IGNORED: i64 = -2;
+
+pub(crate) struct Matches<'a> {
+    pub boxes: &'a [[f64; 4]],
+    /// The boxes' names, if they have any.
+    pub names: &'a [String],
+    pub anchors: &'a [[f64; 4]],
+    /// For each anchor: its box, −1 or −2.
+    pub matches: &'a [i64],
+    /// An anchor that is matched with a lower overlap was rescued.
+    pub high: f64,
+}
+
+fn overlap(a: [f64; 4], b: [f64; 4]) -> f64 {
+    let area = |[left, top, right, bottom]: [f64; 4]| (right - left).max(0.0) * (bottom - top).max(0.0);
+    let shared = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
+    if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+}
+
+impl Matches<'_> {
+    pub fn name(&self, at: usize) -> String {
+        self.names.get(at).cloned().unwrap_or_else(|| format!("box {at}"))
+    }
+
+    /// For each box: the anchors that it got, and its best overlap with any anchor.
+    pub fn tally(&self) -> Vec<(usize, f64)> {
+        let best = |&own: &[f64; 4]| self.anchors.iter().map(|&anchor| overlap(own, anchor)).fold(0.0, f64::max);
+        let mut tally: Vec<_> = self.boxes.iter().map(|own| (0, best(own))).collect();
+        self.matches.iter().filter_map(|&own| usize::try_from(own).ok()).for_each(|own| tally[own].0 += 1);
+        tally
+    }
+
+    /// The ignored, the positive and the rescued anchors, each with its overlap.
+    fn kinds(&self) -> [(&'static str, Color, Vec<(usize, f64)>); 3] {
+        let mut kinds = [("ignored", ORANGE, vec![]), ("positive", GREEN, vec![]), ("rescued", PURPLE, vec![])];
+        for (at, (&anchor, &own)) in self.anchors.iter().zip(self.matches).enumerate() {
+            if let Ok(own) = usize::try_from(own) {
+                let overlap = overlap(self.boxes[own], anchor);
+                kinds[if overlap < self.high - 1e-7 { 2 } else { 1 }].2.push((at, overlap));
+            } else if own == IGNORED {
+                kinds[0].2.push((at, self.boxes.iter().map(|&own| overlap(own, anchor)).fold(0.0, f64::max)));
+            }
+        }
+        kinds
+    }
+
+    /// `image` is the width and height to frame; by default, the boxes and the anchors' centres are framed.
+    pub fn scene(&self, image: Option<[f64; 2]>, show_ignored: bool) -> Scene {
+        let mut centers: Vec<[f64; 2]> =
+            self.anchors.iter().map(|a| [a[0].midpoint(a[2]), a[1].midpoint(a[3])]).collect();
+        centers.dedup_by(|a, b| (a[0] - b[0]).abs() + (a[1] - b[1]).abs() < 1e-3);
+        let corners = self.boxes.iter().flat_map(|b| [[b[0], b[1]], [b[2], b[3]]]);
+        let framed: Vec<[f64; 2]> =
+            image.map_or_else(|| corners.chain(centers.clone()).collect(), |size| vec![[0.0; 2], size]);
+        let mut scene = Scene {
+            title: format!("{} boxes and {} anchors", count(self.boxes.len()), count(self.anchors.len())),
+            bounds: Bounds::around(framed.into_iter().map(|[x, y]| [x, y, 0.0])),
+            figures: image.map(Figure::Sheet).into_iter().collect(),
+            ..Scene::default()
+        };
+        if centers.len() <= MOST_CENTERS {
+            scene.figures.push(Figure::Specks(centers.into()));
+        }
+        for (kind, color, anchors) in self.kinds() {
+            let shown = if kind == "ignored" && !show_ignored { 0 } else { anchors.len().min(MOST_ANCHORS) };
+            let part = if shown < anchors.len() { format!(" ({} drawn)", count(shown)) } else { String::new() };
+            if kind != "rescued" || self.high > 0.0 {
+                scene.key.push((color, format!("{} {kind}{part}", count(anchors.len()))));
+            }
+            let opacity = match kind {
+                "ignored" => 90,
+                "positive" => 210,
+                _ => 255,
+            };
+            scene.figures.extend(anchors[..shown].iter().map(|&(at, overlap)| Figure::Box {
+                corners: self.anchors[at],
+                color: [color[0], color[1], color[2], opacity],
+                label: None,
+                hint: format!("anchor {at}: {kind}\nIoU {overlap:.3}"),
+            }));
+        }
+        let mut unmatched = Vec::new();
+        for (at, (anchors, best)) in self.tally().into_iter().enumerate() {
+            let name = self.name(at);
+            let hint = format!("{name}\n{anchors} anchors\nbest IoU {best:.3}");
+            let color = if anchors == 0 { RED } else { INK };
+            unmatched.extend((anchors == 0).then(|| format!("{name} (best IoU {best:.2})")));
+            scene.figures.push(Figure::Box { corners: self.boxes[at], color, label: Some(name), hint });
+        }
+        if !unmatched.is_empty() {
+            let more = if unmatched.len() > 3 { format!(" and {} more", unmatched.len() - 3) } else { String::new() };
+            scene.warning = format!("No anchor matches {}{more}", unmatched[..unmatched.len().min(3)].join(", "));
+        }
+        scene
+    }
+}

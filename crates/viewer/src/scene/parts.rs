@@ -1,0 +1,187 @@
+//! What a scene is made of.
+
+use glam::DVec3;
+use serde::{Deserialize, Serialize};
+
+use super::color::{Color, Scale};
+use crate::shared::Buffer;
+
+/// The axis that points up on the screen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Axis {
+    X,
+    Y,
+    #[default]
+    Z,
+}
+
+/// The least and the greatest corner of a box.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Bounds(pub [f64; 3], pub [f64; 3]);
+
+impl Bounds {
+    pub fn around(points: impl IntoIterator<Item = [f64; 3]>) -> Self {
+        points.into_iter().map(|point| Self(point, point)).reduce(Self::join).unwrap_or_default()
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        Self(DVec3::min(self.0.into(), other.0.into()).into(), DVec3::max(self.1.into(), other.1.into()).into())
+    }
+
+    pub fn center(self) -> DVec3 {
+        DVec3::midpoint(self.0.into(), self.1.into())
+    }
+
+    /// The length of the diagonal, or 1 for a single point.
+    pub fn size(self) -> f64 {
+        Some(DVec3::distance(self.0.into(), self.1.into())).filter(|size| size.is_normal()).unwrap_or(1.0)
+    }
+}
+
+/// Positions and the box around them.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Points {
+    pub positions: Buffer<[f64; 3]>,
+    pub bounds: Bounds,
+    /// The usual distance from a point to its sixth nearest.
+    pub spacing: f64,
+}
+
+impl From<Vec<[f64; 3]>> for Points {
+    fn from(positions: Vec<[f64; 3]>) -> Self {
+        Self {
+            bounds: Bounds::around(positions.iter().copied()),
+            spacing: spacing(&positions),
+            positions: positions.into(),
+        }
+    }
+}
+
+/// The median over a few points, each compared with all.
+fn spacing(positions: &[[f64; 3]]) -> f64 {
+    let sixth_nearest = |&probe: &[f64; 3]| {
+        let mut nearest = [f64::MAX; 7];
+        for &other in positions {
+            let distance = DVec3::distance_squared(probe.into(), other.into());
+            if distance < nearest[6] {
+                nearest[6] = distance;
+                nearest.sort_by(f64::total_cmp);
+            }
+        }
+        nearest[6].sqrt()
+    };
+    let mut found: Vec<f64> = positions.iter().step_by(positions.len() / 21 + 1).map(sixth_nearest).collect();
+    found.sort_by(f64::total_cmp);
+    found.get(found.len() / 2).copied().unwrap_or(1.0)
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Shape {
+    /// Sized so that a cloud of this spacing looks like a surface.
+    Dot(f64),
+    /// A small dot that leaves room for lines.
+    Speck,
+    /// A ball that stands out of the cloud around it.
+    Marker,
+    /// From each point to its end.
+    Line,
+    /// With edges of this length.
+    Cube(f64),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Colors {
+    Solid(Color),
+    Each(Buffer<Color>),
+}
+
+/// Many things of one shape in space.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layer {
+    /// What one of them is called.
+    pub name: String,
+    pub shape: Shape,
+    pub colors: Colors,
+    pub points: Buffer<[f64; 3]>,
+    /// Where lines end, and where dots move to as `progress` goes from 0 to 1.
+    pub ends: Option<Buffer<[f64; 3]>>,
+    pub progress: f64,
+    /// Only this many of the first are shown.
+    pub limit: usize,
+    /// The index that each has in the user's data, if not its index here.
+    pub rows: Option<Buffer<usize>>,
+    /// Values to show under the pointer.
+    pub facts: Vec<(String, Buffer<f64>)>,
+}
+
+impl Layer {
+    pub fn new(name: &str, shape: Shape, points: Buffer<[f64; 3]>, colors: Colors) -> Self {
+        let limit = points.len();
+        Self { name: name.into(), shape, colors, points, ends: None, progress: 0.0, limit, rows: None, facts: vec![] }
+    }
+
+    pub fn with_fact(mut self, name: &str, values: Buffer<f64>) -> Self {
+        self.facts.push((name.into(), values));
+        self
+    }
+
+    /// How many are shown.
+    pub fn len(&self) -> usize {
+        let colors = if let Colors::Each(colors) = &self.colors { colors.len() } else { usize::MAX };
+        self.limit.min(self.points.len()).min(self.ends().len()).min(colors)
+    }
+
+    pub fn ends(&self) -> &Buffer<[f64; 3]> {
+        self.ends.as_ref().unwrap_or(&self.points)
+    }
+
+    #[inline]
+    pub fn position(&self, at: usize) -> DVec3 {
+        let start = DVec3::from(self.points[at]);
+        self.ends.as_ref().map_or(start, |ends| start.lerp(ends[at].into(), self.progress))
+    }
+
+    pub fn row(&self, at: usize) -> usize {
+        self.rows.as_ref().and_then(|rows| rows.get(at).copied()).unwrap_or(at)
+    }
+}
+
+/// An image whose pixel (row, column) covers the unit square at (column, row).
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Raster {
+    pub width: usize,
+    pub values: Buffer<f64>,
+    pub scale: Scale,
+}
+
+impl Raster {
+    pub fn height(&self) -> usize {
+        self.values.len().checked_div(self.width).unwrap_or(0)
+    }
+}
+
+/// A drawing in the plane.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Figure {
+    Outline {
+        ring: Vec<[f64; 2]>,
+        color: Color,
+        handles: bool,
+    },
+    /// A box with a label is drawn bold. `hint` shows under the pointer.
+    Box {
+        corners: [f64; 4],
+        color: Color,
+        label: Option<String>,
+        hint: String,
+    },
+    /// The area of an image.
+    Sheet([f64; 2]),
+    Specks(Buffer<[f64; 2]>),
+    Arrow {
+        from: [f64; 2],
+        to: [f64; 2],
+        color: Color,
+    },
+}

@@ -1,0 +1,71 @@
+//! Pictures without a window, checked pixel by pixel.
+
+use ndarray::{Array2, array};
+use polykern_viewer::{Scene, Theme, plot};
+
+const SIDE: usize = 400;
+
+fn pixel(scene: &Scene, [x, y]: [usize; 2]) -> [u8; 3] {
+    scene.picture([SIDE; 2]).unwrap().rgb().as_chunks().0[y * SIDE + x]
+}
+
+#[test]
+fn a_mask_has_its_first_row_on_top_and_no_seam() {
+    let scene = plot::mask(&array![[1.0, 0.0], [0.0, 0.0]]).unwrap();
+    let full = pixel(&scene, [150, 120]);
+    assert!(full[2] > 230 && full[0] < 130, "{full:?}");
+    // The two triangles of the image meet on a diagonal.
+    assert_eq!(pixel(&scene, [150, 150]), full);
+    assert!(pixel(&scene, [150, 250]).iter().all(|&channel| channel > 240));
+    assert!(pixel(&scene.theme(Theme::Dark), [150, 250]).iter().all(|&channel| channel < 40));
+}
+
+#[test]
+fn the_nearer_of_two_samples_hides_the_other() {
+    let points = array![[0.0, 0.0, 1.0], [0.0, 0.0, -1.0], [1.0, 1.0, 0.0], [-1.0, -1.0, 0.0]];
+    let scene = plot::samples(&points, &[0, 1]).unwrap();
+    let [first, last] = [90.0, -90.0].map(|elevation| pixel(&scene.clone().view(0.0, elevation), [SIDE / 2; 2]));
+    assert!(first[2] > first[1] && last[1] > last[2], "{first:?} is not violet, or {last:?} not yellow");
+}
+
+#[test]
+fn millimetres_at_survey_coordinates_look_as_they_do_at_the_origin() {
+    let near = Array2::from_shape_fn((40, 3), |(at, axis)| ((at * [1, 7, 3][axis]) % 11) as f64 / 1024.0);
+    let [near, far] = [0.0, 5_400_000.0]
+        .map(|origin| plot::samples(&(&near + origin), &[0, 5]).unwrap().picture([SIDE; 2]).unwrap().rgb());
+    assert!(near.iter().zip(&far).filter(|(near, far)| near != far).count() < 300);
+    assert!(near.iter().filter(|&&channel| channel < 200).count() > 3000);
+}
+
+#[test]
+fn empty_single_and_extreme_inputs_draw() {
+    let none: [i64; 0] = [];
+    let (empty, single, huge) =
+        (Array2::<f64>::zeros((0, 3)), array![[1.0, 2.0, 3.0]], array![[1e300, 0.0, 0.0], [-1e300, 1e-300, 0.0]]);
+    let boxes = array![[0.0, 0.0, 1e30, 1e30], [5.0, 5.0, 5.0, 5.0]];
+    let scenes = [
+        plot::samples(&empty, &none),
+        plot::samples(&single, &[0]),
+        plot::matching(&single, &single, &[0]),
+        plot::matching(&single, &empty, &[-1]),
+        plot::matching(&huge, &huge, &[1, 0]),
+        plot::mask(&array![[f64::NAN, f64::INFINITY]])
+            .and_then(|scene| scene.polygon("far", &array![[1e30, 0.0], [0.0, 1.0]])),
+        plot::boxes(&boxes, &boxes, &[0, -2], None),
+        plot::voxels(&array![[0, 0, 0]], None),
+    ];
+    for scene in scenes.map(Result::unwrap) {
+        let rgb = scene.picture([SIDE; 2]).unwrap().rgb();
+        assert!(rgb.contains(&255) && rgb.iter().any(|&channel| channel < 128), "{scene:?}");
+    }
+}
+
+#[test]
+fn bad_input_is_named() {
+    let points = array![[0.0, 0.0, 0.0], [1.0, 1.0, 1.0]];
+    let message = |result: polykern_viewer::Result<Scene>| result.unwrap_err().to_string();
+    assert_eq!(message(plot::samples(&points, &[0, 2])), "indices[1] is 2; it must be from -1 to 1");
+    assert!(message(plot::boxes(&points, &points, &[0, 0], None)).contains("needs 4 columns"));
+    assert!(message(plot::voxels(&array![[0, 0, 0]], Some(&[]))).contains("one for each voxel"));
+    assert!(plot::samples(&points, &[0]).unwrap().picture([1 << 20; 2]).unwrap_err().to_string().contains("4096"));
+}

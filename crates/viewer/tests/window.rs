@@ -1,0 +1,317 @@
+//! Drives the window's widgets and picture as a user would.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use egui::accesskit::Role;
+use egui::{Event, Key, PointerButton, Pos2, vec2};
+use egui_kittest::Harness;
+use egui_kittest::kittest::{NodeT, Queryable};
+use polykern_io::{Cloud, ReadOptions};
+use polykern_viewer::app::{Options, ViewName, Viewer};
+use polykern_viewer::compute::Device;
+use tempfile::TempDir;
+
+struct Window {
+    harness: Harness<'static, Viewer>,
+    folder: TempDir,
+}
+
+#[derive(Debug)]
+struct Dropped(PathBuf);
+
+impl egui::DroppedFile for Dropped {
+    fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        std::fs::read(&self.0).map_err(|error| error.to_string())
+    }
+}
+
+/// A slab of 9 × 9 × 1 points, one apart, far from the origin.
+fn slab(lift: f64) -> String {
+    (0..81).map(|at| format!("{}.123 {} {lift}\n", 5_400_000 + at % 9, at / 9)).collect()
+}
+
+const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 200, "height": 200}],
+    "categories": [{"id": 1, "name": "tile"}, {"id": 2, "name": "wedge"}], "annotations": [
+    {"image_id": 1, "category_id": 1, "segmentation": [[20, 20, 84, 20, 84, 84, 20, 84]]},
+    {"image_id": 1, "category_id": 2, "segmentation": [[150, 150, 158, 150, 158, 154]]}]}"#;
+
+fn viewer(device: Device, view: ViewName, files: Vec<PathBuf>) -> Viewer {
+    let mut options = Options::default();
+    (options.device, options.view, options.files) = (device, Some(view), files);
+    Viewer::new(&options).unwrap()
+}
+
+impl Window {
+    fn open(device: Device, view: ViewName, files: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
+        let files = files.iter().map(|(name, _)| folder.path().join(name)).collect();
+        let viewer = viewer(device, view, files);
+        let builder = Harness::builder().with_size([1200.0, 860.0]).with_step_dt(0.02);
+        let mut window =
+            Self { harness: builder.build_ui_state(|ui, viewer: &mut Viewer| viewer.show(ui), viewer), folder };
+        window.settle();
+        window
+    }
+
+    fn settle(&mut self) {
+        let (start, mut quiet) = (Instant::now(), 0);
+        while quiet < 3 {
+            assert!(start.elapsed() < Duration::from_secs(120), "the viewer stays busy");
+            self.harness.step();
+            quiet = if self.harness.state().is_busy() { 0 } else { quiet + 1 };
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        assert_eq!(self.harness.state().failure(), None);
+    }
+
+    fn click(&mut self, label: &str) {
+        self.harness.get_by_label(label).click();
+        self.settle();
+    }
+
+    fn slide(&mut self, label: &str, value: f64) {
+        self.harness.get_by_role_and_label(Role::Slider, label).set_value_accesskit(value);
+        self.settle();
+    }
+
+    #[track_caller]
+    fn says(&self, text: &str) -> bool {
+        self.harness.query_all_by_label_contains(text).next().is_some()
+    }
+
+    /// The number beside a name in the side panel.
+    fn fact(&self, name: &str) -> f64 {
+        let row = self.harness.get_by_label(name).rect();
+        let beside = self.harness.get_all_by_role(Role::Label).find(|node| {
+            node.rect().left() > row.right()
+                && node.rect().left() < 304.0
+                && row.y_range().contains(node.rect().center().y)
+        });
+        beside.unwrap().accesskit_node().value().unwrap().split(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// Where a place of the scene is on the screen.
+    fn at(&mut self, place: [f64; 3]) -> Pos2 {
+        self.harness.state_mut().locate(place).unwrap()
+    }
+
+    fn button(&mut self, pos: Pos2, button: PointerButton, pressed: bool) {
+        self.harness.event(Event::PointerButton { pos, button, pressed, modifiers: Default::default() });
+        self.harness.step();
+    }
+
+    fn hover(&mut self, place: Pos2) {
+        self.harness.hover_at(place);
+        self.settle();
+    }
+
+    fn press(&mut self, place: Pos2, button: PointerButton, times: usize) {
+        self.hover(place);
+        (0..2 * times).for_each(|step| self.button(place, button, step % 2 == 0));
+        self.settle();
+    }
+
+    fn drag(&mut self, from: Pos2, to: Pos2, button: PointerButton) {
+        self.hover(from);
+        self.button(from, button, true);
+        self.hover(from.lerp(to, 0.5));
+        self.hover(to);
+        self.button(to, button, false);
+        self.settle();
+    }
+
+    fn drop_file(&mut self, name: &str, content: &str) {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        self.harness.input_mut().dropped_files.push(Arc::new(Dropped(path)));
+        self.settle();
+    }
+
+    fn export(&mut self, item: &str, name: &str) -> PathBuf {
+        let path = self.folder.path().join(name);
+        self.click("Export");
+        self.click(item);
+        self.harness.get_by_role(Role::TextInput).set_text_value_accesskit(path.to_str().unwrap());
+        self.settle();
+        self.click("Save");
+        assert!(self.says("Saved"));
+        self.click("Dismiss");
+        path
+    }
+
+    fn export_points(&mut self, item: &str) -> Cloud {
+        polykern_io::read_points(self.export(item, "export.csv"), &ReadOptions::default()).unwrap()
+    }
+}
+
+fn sampling(device: Device) {
+    let mut window = Window::open(device, ViewName::Samples, &[("slab.xyz", &slab(0.0))]);
+    window.slide("Samples", 2.0);
+    assert!(window.says("2 samples of 81 points") && window.says(&format!("on {}", device.name())));
+    assert_eq!(window.fact("Radius at k = 2"), 8.0);
+
+    let corner = window.at([5_400_008.123, 0.0, 0.0]);
+    window.hover(corner);
+    assert!(window.says("point 8\n5400008.123,  0.000,  0.000"));
+    window.press(corner, PointerButton::Primary, 1);
+    assert_eq!(window.export_points("Samples…").points(), [[5_400_008.123, 0.0, 0.0], [5_400_000.123, 8.0, 0.0]]);
+
+    window.click("Distance");
+    let edge = window.at([5_400_005.123, 0.0, 0.0]);
+    window.hover(edge);
+    assert!(window.says("distance to the nearest sample: 3"));
+}
+
+fn matching(device: Device) {
+    let mut window = Window::open(device, ViewName::Matching, &[("low.xyz", &slab(0.0)), ("high.xyz", &slab(2.0))]);
+    window.slide("Tolerance", 0.0);
+    assert_eq!((window.fact("Cost"), window.fact("Lower bound")), (2.0, 2.0));
+    window.click("Minimise squared distances");
+    assert_eq!(window.fact("Cost"), 4.0);
+    window.slide("Morph", 0.25);
+    let halfway = window.at([5_400_004.123, 4.0, 0.5]);
+    window.hover(halfway);
+    assert!(window.says("point 40\n5400004.123,  4.000,  0.500\npartner: 40"));
+    window.slide("Longest pairs", 10.0);
+    assert!(window.says("The 9 longest of 81 pairs"));
+    assert_eq!(window.export_points("Pairs…").attributes()[1].column().unwrap().iter().last(), Some(80.0));
+}
+
+fn masks(device: Device) {
+    let mut window = Window::open(device, ViewName::Masks, &[("coco.json", COCO)]);
+    window.click("Coverage");
+    let middle = window.at([24.5, 20.5, 0.0]);
+    window.hover(middle);
+    assert!(window.says("row 20, column 24\ncoverage: 1"));
+
+    let before = window.fact("Dice loss");
+    let [corner, inside, edge] = [[4.0, 4.0, 0.0], [20.0, 20.0, 0.0], [45.0, 24.0, 0.0]].map(|place| window.at(place));
+    window.drag(corner, inside, PointerButton::Primary);
+    assert!(window.fact("Dice loss") > before + 0.1);
+    window.press(edge, PointerButton::Primary, 2);
+    assert_eq!(window.fact("Vertices"), 5.0);
+    window.press(edge, PointerButton::Secondary, 1);
+    assert_eq!(window.fact("Vertices"), 4.0);
+    window.click("Fit the polygon");
+    let after = window.fact("Dice loss");
+    assert!(after < before + 0.02, "{after} is far above {before}");
+    window.click("Next");
+    assert_eq!(window.fact("Vertices"), 3.0);
+}
+
+fn boxes(device: Device) {
+    let mut window = Window::open(device, ViewName::Boxes, &[("coco.json", COCO)]);
+    assert!(window.says("No anchor matches wedge") && window.fact("tile") > 0.0);
+    window.click("Rescue each box's best anchors");
+    assert!(!window.says("No anchor") && window.fact("wedge") > 0.0);
+    window.click("Rescue each box's best anchors");
+    let [corner, wider] = [[158.0, 154.0, 0.0], [182.0, 182.0, 0.0]].map(|place| window.at(place));
+    window.drag(corner, wider, PointerButton::Primary);
+    assert!(!window.says("No anchor"));
+    window.slide("Positive from an IoU of", 0.95);
+    assert!(window.says("No anchor matches tile"));
+    for label in ["32", "64", "128", "256"] {
+        window.click(label);
+    }
+    assert!(window.says("2 boxes and 0 anchors"));
+}
+
+fn voxels(device: Device) {
+    let mut window = Window::open(device, ViewName::Voxels, &[("slab.xyz", &slab(0.0))]);
+    window.slide("Voxel size", 1.9);
+    assert!(window.says("25 voxels"));
+    let middle = window.at([5_400_004.25, 4.75, 0.95]);
+    window.press(middle, PointerButton::Primary, 1);
+    assert!(window.says("9 rows"));
+    window.click("5 × 5 × 5");
+    assert!(window.says("25 rows"));
+    let points: f64 = window.export_points("Voxel centres…").attributes()[3].column().unwrap().iter().sum();
+    assert_eq!(points, 81.0);
+}
+
+#[test]
+fn samples_follow_the_slider_and_the_clicked_start() {
+    sampling(Device::Cpu);
+}
+
+#[test]
+fn a_matching_shows_its_cost_and_morphs() {
+    matching(Device::Cpu);
+}
+
+#[test]
+fn a_polygon_is_edited_and_fitted() {
+    masks(Device::Cpu);
+}
+
+#[test]
+fn a_box_without_anchors_is_rescued_or_dragged_larger() {
+    boxes(Device::Cpu);
+}
+
+#[test]
+fn a_picked_voxel_shows_the_rows_it_gathers() {
+    voxels(Device::Cpu);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_views_show_the_same() {
+    [sampling, matching, masks, boxes, voxels].iter().for_each(|view| view(Device::Cuda(0)));
+}
+
+#[test]
+fn the_camera_zooms_to_the_cursor_pans_orbits_and_fits() {
+    let mut window = Window::open(Device::Cpu, ViewName::Samples, &[("slab.xyz", &slab(0.0))]);
+    let (near, far) = ([5_400_002.123, 2.0, 0.0], [5_400_005.123, 2.0, 0.0]);
+    let (start, length) = (window.at(near), window.at(near).distance(window.at(far)));
+    window.hover(start);
+    window.harness.event(Event::Zoom(2.0));
+    window.settle();
+    assert!(window.at(near).distance(start) < 0.01 && (start.distance(window.at(far)) - 2.0 * length).abs() < 0.01);
+    window.drag(start, start + vec2(40.0, 30.0), PointerButton::Secondary);
+    assert!(window.at(near).distance(start + vec2(40.0, 30.0)) < 0.01);
+    window.harness.key_press(Key::F);
+    window.settle();
+    assert!(window.at(near).distance(start) < 0.01);
+    window.drag(start, start + vec2(100.0, 0.0), PointerButton::Primary);
+    assert!((window.at(near).y - window.at(far).y).abs() > 50.0);
+    assert!(std::fs::read(window.export("Picture…", "picture.png")).unwrap().starts_with(b"\x89PNG"));
+}
+
+#[test]
+fn dropped_files_open_and_their_faults_show_in_the_window() {
+    let mut window = Window::open(Device::Cpu, ViewName::Boxes, &[]);
+    window.drop_file("doubt.txt", "1,234\t2\t3\n4\t5\t6\nnan\t0\t0\n");
+    assert!(window.says("line 1: the comma"));
+    for label in ["Open with options…", "Comma", "Open"] {
+        window.click(label);
+    }
+    assert!(window.says("1 samples of 2 points") && window.says("dropped 1 of 3 rows"));
+    window.drop_file("point.xyz", "1 2 3");
+    for view in ["Matching", "Voxels"] {
+        window.click(view);
+    }
+    assert!(window.says("1 voxels"));
+    window.click("Display");
+    window.click("Light");
+    assert_eq!(window.harness.ctx.theme(), egui::Theme::Light);
+}
+
+#[test]
+fn a_failed_operation_shows_in_the_window() {
+    let viewer = viewer(Device::Cuda(99), ViewName::Boxes, vec![]);
+    let mut harness = Harness::new_ui_state(|ui, viewer: &mut Viewer| viewer.show(ui), viewer);
+    while harness.state().is_busy() {
+        harness.step();
+    }
+    harness.step();
+    assert!(harness.query_by_label(&harness.state().failure().unwrap()).is_some());
+}
