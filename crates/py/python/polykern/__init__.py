@@ -10,6 +10,8 @@ from . import sparse as sparse
 from ._emd import Matching as Matching
 from ._emd import emd as emd
 from ._emd import emd_matrix as emd_matrix
+from ._files import read_points as read_points
+from ._files import write_points as write_points
 from ._fps import fps as fps
 from ._info import Info as Info
 from ._info import info as info
@@ -33,7 +35,9 @@ from ._rows import scatter_add as scatter_add
 from ._rows import scatter_reduce as scatter_reduce
 
 if _TYPE_CHECKING:
+    from . import compat as compat
     from . import nn as nn
+    from . import plot as plot
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,5 +1,8 @@
 """PyTorch modules. Importing this package imports PyTorch."""
 
+from ._losses import ChamferLoss as ChamferLoss
+from ._losses import EMDLoss as EMDLoss
+from ._losses import PolygonDiceLoss as PolygonDiceLoss
 from ._sparse_layers import SparseConv2d as SparseConv2d
 from ._sparse_layers import SparseConv3d as SparseConv3d
 from ._sparse_layers import SparseConvTranspose2d as SparseConvTranspose2d

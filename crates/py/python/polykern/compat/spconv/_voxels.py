@@ -1,0 +1,84 @@
+"""spconv's point-to-voxel class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..._rows import gather
+from .._shared import only
+
+
+class PointToVoxel:
+    """Groups points into voxels in order of first appearance, and keeps each voxel's first points.
+
+    `sparse.voxelize` is faster, but sorts its voxels and pools all their points; trained models depend on this order.
+    """
+
+    def __init__(
+        self,
+        vsize_xyz: Sequence[float],
+        coors_range_xyz: Sequence[float],
+        num_point_features: int,
+        max_num_voxels: int,
+        max_num_points_per_voxel: int,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.ndim = len(vsize_xyz)
+        if len(coors_range_xyz) != 2 * self.ndim or min(vsize_xyz) <= 0:
+            raise ValueError(
+                f"vsize_xyz is {vsize_xyz} and coors_range_xyz {coors_range_xyz}; "
+                "give positive sizes, and the lowest corner followed by the highest"
+            )
+        self.device = torch.device(device)
+        self.num_point_features = num_point_features
+        self.max_num_voxels = max_num_voxels
+        self.max_num_points_per_voxel = max_num_points_per_voxel
+        self._size = torch.tensor(vsize_xyz, dtype=torch.float32)
+        self._low, high = torch.tensor(coors_range_xyz, dtype=torch.float32).view(2, -1)
+        self._cells = ((high - self._low) / self._size + 0.5).long()
+        self.grid_size = self._cells.flip(0).tolist()
+
+    def __call__(
+        self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return self.generate_voxel_with_id(pc, clear_voxels, empty_mean)[:3]
+
+    def generate_voxel_with_id(
+        self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The voxels' points, `[V, P, C]`, their (z, y, x) cells, their counts, and each point's voxel or -1."""
+        only("clear_voxels", clear_voxels, True)
+        if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
+            raise ValueError(f"pc has shape {list(pc.shape)}; give [N, {self.num_point_features}]")
+        points, room = pc.detach().float(), self.max_num_points_per_voxel
+        low, size, extent = (each.to(pc.device) for each in (self._low, self._size, self._cells))
+        cells = ((points[:, : self.ndim] - low) / size).floor()
+        inside = ((cells >= 0) & (cells < extent)).all(1).nonzero()[:, 0]
+        cells = cells[inside].long()
+
+        # A stable sort by cell puts each voxel's points side by side, in their own order.
+        keys, order = (cells * (extent.cumprod(0) // extent)).sum(1).sort(stable=True)
+        counts = keys.unique_consecutive(return_counts=True)[1]  # type: ignore[no-untyped-call]
+        starts = counts.cumsum(0) - counts
+        appearance = order[starts].argsort()
+        rank = appearance.argsort()
+        voxel_ids = torch.full((len(points),), -1, device=pc.device)
+        voxel_ids[inside[order]] = rank.masked_fill(rank >= self.max_num_voxels, -1).repeat_interleave(counts)
+
+        kept = appearance[: self.max_num_voxels]
+        starts, counts = starts[kept], counts[kept].clamp(max=room)
+        slots = torch.arange(room, device=pc.device)
+        empty = slots >= counts.unsqueeze(1)
+        voxels = gather(points[inside[order]], (starts.unsqueeze(1) + slots).masked_fill(empty, -1))
+        if empty_mean:
+            voxels = torch.where(empty.unsqueeze(2), voxels.sum(1, keepdim=True) / counts.view(-1, 1, 1), voxels)
+        return voxels, cells[order[starts]].flip(1).int(), counts.int(), voxel_ids
+
+
+def gather_features_by_pc_voxel_id(seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0) -> Tensor:
+    """Each point's voxel's row, or `invalid_value` for a point in no voxel."""
+    padded = torch.cat([seg_res_features, seg_res_features.new_full((1, *seg_res_features.shape[1:]), invalid_value)])
+    return padded[pc_voxel_id.to(padded.device)]

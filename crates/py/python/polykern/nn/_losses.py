@@ -1,0 +1,68 @@
+"""The distances between shapes as losses."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from torch import Tensor, nn
+
+from .._emd import emd
+from .._neighbors import chamfer
+from .._raster import polygon_dice
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+
+class _Loss(nn.Module):
+    """Holds an operation's options, and reduces its result over the batch."""
+
+    def __init__(self, reduction: Reduction, **options: Any) -> None:
+        super().__init__()
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"reduction is {reduction!r}; use 'mean', 'sum' or 'none'")
+        self.reduction = reduction
+        self._options = options
+
+    def _reduce(self, losses: Tensor) -> Tensor:
+        if self.reduction == "none":
+            return losses
+        return losses.mean() if self.reduction == "mean" and losses.numel() else losses.sum()
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in {**self._options, "reduction": self.reduction}.items())
+
+
+class EMDLoss(_Loss):
+    """The `cost` of `polykern.emd`."""
+
+    def __init__(self, *, tolerance: float = 0.05, squared: bool = False, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction, tolerance=tolerance, squared=squared)
+
+    def forward(
+        self, x: Tensor, y: Tensor, *, x_lengths: Tensor | None = None, y_lengths: Tensor | None = None
+    ) -> Tensor:
+        return self._reduce(emd(x, y, x_lengths=x_lengths, y_lengths=y_lengths, **self._options).cost)
+
+
+class ChamferLoss(_Loss):
+    """`polykern.chamfer`."""
+
+    def __init__(self, *, squared: bool = True, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction, squared=squared)
+
+    def forward(
+        self, x: Tensor, y: Tensor, *, x_lengths: Tensor | None = None, y_lengths: Tensor | None = None
+    ) -> Tensor:
+        return self._reduce(chamfer(x, y, x_lengths=x_lengths, y_lengths=y_lengths, **self._options))
+
+
+class PolygonDiceLoss(_Loss):
+    """`polykern.polygon_dice`."""
+
+    def __init__(
+        self, *, inv_smoothness: float = 1.0, pixel_center: float = 0.5, reduction: Reduction = "mean"
+    ) -> None:
+        super().__init__(reduction, inv_smoothness=inv_smoothness, pixel_center=pixel_center)
+
+    def forward(self, vertices: Tensor, target: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        return self._reduce(polygon_dice(vertices, target, lengths=lengths, **self._options))
