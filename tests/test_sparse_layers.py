@@ -18,8 +18,8 @@ from polykern import nn
 
 def random_tensor(device, shape=(6, 8, 8), channels=3):
     torch.manual_seed(0)
-    dense = torch.randn(2, channels, *shape) * (torch.rand(2, 1, *shape) < 0.2)
-    return nn.SparseTensor.from_dense(dense.to(device))
+    coords = (torch.rand(2, *shape) < 0.2).nonzero()
+    return nn.SparseTensor(torch.randn(len(coords), channels), coords, shape, 2).to(device)
 
 
 def network(device):
@@ -37,6 +37,7 @@ def network(device):
 def test_layers_equal_their_dense_twins(device, dims):
     tensor = random_tensor(device, (6, 8, 8)[-dims:])
     dense = tensor.dense().cpu()
+    assert torch.equal(nn.SparseTensor.from_dense(tensor.dense()).features, tensor.features)
     conv, transposed = getattr(functional, f"conv{dims}d"), getattr(functional, f"conv_transpose{dims}d")
     for name, options, twin in [
         ("SubmanifoldConv", {}, lambda weight: conv(dense, weight, padding=1) * (dense != 0).any(1, keepdim=True)),

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import polykern as pk
-from harness import Bench
+from harness import Bench, Call
 
 CHANNELS = (16, 32, 64, 128)
 
@@ -78,6 +78,24 @@ def agrees(found: Tensor, exact: Tensor) -> bool:
     return bool((found.float() - exact).norm() < 1e-3 * exact.norm())
 
 
+def replayed(bench: Bench, ours: Call, theirs: Call) -> str:
+    """Both times with no host work, which is most of the baseline's."""
+    if bench.device != "cuda":
+        return ""
+    times, stream = [], torch.cuda.Stream()
+    torch.cuda.synchronize()
+    for call in (ours, theirs):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            call()
+            graph.capture_begin()
+            call()
+            graph.capture_end()
+        torch.cuda.synchronize()
+        times.append(bench.time(graph.replay))
+    return f"as CUDA graphs {times[0]:.4f} and {times[1]:.4f}, {times[1] / times[0]:.1f}x"
+
+
 def find_spconv() -> Any:
     try:
         return importlib.import_module("spconv.pytorch")
@@ -114,6 +132,10 @@ def time_layer(bench: Bench, coords: Tensor, rules: Any, channels: int, dtype: t
     def both() -> tuple[Tensor, ...]:
         return torch.autograd.grad(pk.sparse.conv(*leaves, rules), leaves, gradient)
 
+    def operators() -> tuple[Tensor, ...]:
+        of_features = pk.sparse.conv_input_gradient(gradient, weight, rules)
+        return forward(), of_features, pk.sparse.conv_weight_gradient(features, gradient, rules)
+
     scheme = PerOffset(bench, rules)
     baselines = {
         scheme.name: (
@@ -130,10 +152,14 @@ def time_layer(bench: Bench, coords: Tensor, rules: Any, channels: int, dtype: t
             lambda: torch.autograd.grad(layer(with_rulebook).features, (leaves[0], layer.weight), gradient),
         )
     checks = list(map(agrees, [forward(), *both()], expected(features, weight, gradient, rules.neighbors)))
-    for part, (name, call, correct) in enumerate([("forward", forward, checks[0]), ("+ backward", both, all(checks))]):
-        ours = bench.time(call)
-        for baseline, calls in baselines.items():
-            bench.report(f"conv-{channels} {name}", ours, baseline, bench.time(calls[part]), correct=correct)
+    ours = bench.time(forward)
+    for baseline, (theirs, _) in baselines.items():
+        note = replayed(bench, forward, theirs) if baseline == scheme.name else ""
+        bench.report(f"conv-{channels} forward", ours, baseline, bench.time(theirs), correct=checks[0], note=note)
+    ours = bench.time(both)
+    for baseline, (_, theirs) in baselines.items():
+        note = replayed(bench, operators, theirs) if baseline == scheme.name else "both through autograd"
+        bench.report(f"conv-{channels} + backward", ours, baseline, bench.time(theirs), correct=all(checks), note=note)
 
 
 def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:

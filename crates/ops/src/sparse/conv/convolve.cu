@@ -34,7 +34,9 @@ __device__ inline u32 swizzled(u32 row, u32 vector) { return row * VECTORS + (ve
 __device__ inline u32 column_of(u32 quad_lane, u32 place) { return (place / RUN * 4 + quad_lane) * RUN + place % RUN; }
 
 // A warp that multiplies by itself owns one tile, so that it can skip the offsets that its tile lacks.
-__device__ inline u32 first_row_of(u32 band) { return 16 * (WARPGROUP ? band * WARPS + warp_index() : warp_index() * BANDS + band); }
+__device__ inline u32 first_row_of(u32 band) {
+  return 16 * (WARPGROUP ? band * WARPS + warp_index() : warp_index() * BANDS + band);
+}
 
 #if WARPGROUP
 __device__ inline void multiply(Sums& sums, const Stage& stage) {
@@ -44,7 +46,8 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
 #pragma unroll
     for (u32 band = 0; band < BANDS; band++) {
       const Vector* const rows = stage.rows + 64 * band * VECTORS;
-      start_product<0>(sums[band], describe(rows + vector, 16 * VECTORS), describe(stage.weights + vector, 16 * VECTORS));
+      start_product<0>(sums[band], describe(rows + vector, 16 * VECTORS),
+                       describe(stage.weights + vector, 16 * VECTORS));
     }
   }
   close_products();
@@ -100,7 +103,8 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
 #endif
 
 // Adds the products of the 32 offsets that one word of the masks describes.
-__device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles tiles, u32 first_tile, u32 first_column, u32 word) {
+__device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles tiles, u32 first_tile, u32 first_column,
+                                  u32 word) {
   Stage* const stages = stage_memory<Stage>();
   u32* const sources = (u32*)(stages + DEPTH);
   auto tile_of = [&](u32 row) { return min(first_tile + row / TILE_ROWS, tiles.count - 1); };
@@ -133,14 +137,17 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
       const u32 place = swizzled(own_row, own_vector);
 #pragma unroll
       for (u32 i = 0; i < ROWS / SWEEP; i++) {
-        start_copy(stages[stage].rows + place + i * THREADS, features.at(rows[i], vector), inside && rows[i] < features.count);
+        start_copy(stages[stage].rows + place + i * THREADS, features.at(rows[i], vector),
+                   inside && rows[i] < features.count);
       }
 #pragma unroll
       for (u32 i = 0; i * SWEEP < COLUMNS; i++) {
         const u32 row = i * SWEEP + own_row;
-        const u32 line = (first_column + column_of(row % 8 / 2, row / 8 * 2 + row % 2)) * tiles.offsets + 32 * word + bit;
+        const u32 line =
+            (first_column + column_of(row % 8 / 2, row / 8 * 2 + row % 2)) * tiles.offsets + 32 * word + bit;
         if (COLUMNS % SWEEP == 0 || row < COLUMNS) {
-          start_copy(stages[stage].weights + place + i * THREADS, weight.at(line, vector), inside && line < weight.count);
+          start_copy(stages[stage].weights + place + i * THREADS, weight.at(line, vector),
+                     inside && line < weight.count);
         }
       }
       if (++chunk == chunks) chunk = 0, pending &= pending - 1;
@@ -186,7 +193,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       for (u32 row = 0; row < 2 * BANDS; row++) sums[row / 2][place / 2][row % 2 * 2 + place % 2] = start;
     }
   }
-  for (u32 word = 0; word < tiles.words(); word++) accumulate(sums, features, weight, tiles, first_tile, first_column, word);
+  for (u32 word = 0; word < tiles.words(); word++) {
+    accumulate(sums, features, weight, tiles, first_tile, first_column, word);
+  }
 
 #pragma unroll
   for (u32 row = 0; row < 2 * BANDS; row++) {
@@ -197,7 +206,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         Feature values[RUN];
       } run;
 #pragma unroll
-      for (u32 i = 0; i < RUN; i++) run.values[i] = narrow<Feature>(sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2]);
+      for (u32 i = 0; i < RUN; i++) {
+        run.values[i] = narrow<Feature>(sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2]);
+      }
       const u32 column = first_column + column_of(quad_lane, first);
       Feature* const to = out + (u64)targets[row] * columns + column;
       if (columns % RUN == 0) {

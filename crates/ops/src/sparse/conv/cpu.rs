@@ -4,9 +4,12 @@
 
 use std::borrow::Cow;
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, ArrayView2, ArrayViewD, ArrayViewMut2};
 use num_traits::{One, Zero};
+use polykern_gpu::Kind;
 
 use super::Pass;
 use crate::batch::flat;
@@ -61,7 +64,12 @@ fn gather<'a, T: Feature>(
 ) -> ArrayView2<'a, T::Sum> {
     for (to, pair) in room.chunks_exact_mut(width.max(1)).zip(pairs) {
         let row = &values[pair[side] as usize * width..][..width];
-        to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
+        if T::KIND == Kind::F16 {
+            // One value at a time, each would test for the conversion instruction.
+            bytemuck::cast_slice::<T, f16>(row).convert_to_f32_slice(bytemuck::cast_slice_mut(to));
+        } else {
+            to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
+        }
     }
     matrix(room, pairs.len(), width)
 }

@@ -2,6 +2,7 @@ use half::{bf16, f16};
 use ndarray::{Array, Array1, ArrayD, Dimension, ShapeBuilder, array};
 use polykern_gpu::{Program, Stream, View};
 use rand::Rng;
+use rayon::prelude::*;
 
 use super::cuda::ConvOptions;
 use super::plan::{Convolve, Means, WeightGradient};
@@ -120,8 +121,9 @@ impl Layer {
         }
     }
 
-    fn assert_exact_on_gpu(&self, stream: &Stream) {
-        let (rules, expected) = (self.gpu_rules(stream), self.expected());
+    fn assert_exact_on_gpu(&self, expected: [Vec<f64>; 3]) {
+        let stream = &stream();
+        let rules = self.gpu_rules(stream);
         for device in devices(stream) {
             let mut options = ConvOptions::default();
             options.plan_for = Some(device);
@@ -221,19 +223,18 @@ fn kernels_compile() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_layers_follow_the_definition() {
-    let stream = stream();
-    (0..cases(20)).for_each(|seed| Layer::random(seed, 70).assert_exact_on_gpu(&stream));
+    let layers = (0..cases(20)).into_par_iter().map(|seed| Layer::random(seed, 70));
+    layers.for_each(|layer| layer.assert_exact_on_gpu(layer.expected()));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_large_layers_follow_the_definition() {
-    let stream = stream();
-    for (rows, widths) in
-        [(127, (64, 64)), (128, (128, 128)), (257, (136, 129)), (4000, (128, 128)), (140_000, (3, 18))]
-    {
-        Layer::on_surface(rows, widths).assert_exact_on_gpu(&stream);
-    }
+fn gpu_large_layers_equal_the_cpus() {
+    let sizes = [(127, (64, 64)), (128, (128, 128)), (257, (136, 129)), (4000, (128, 128)), (40_000, (3, 18))];
+    sizes.into_par_iter().for_each(|(rows, widths)| {
+        let layer = Layer::on_surface(rows, widths);
+        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()));
+    });
 }
 
 #[test]

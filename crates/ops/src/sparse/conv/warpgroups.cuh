@@ -36,8 +36,9 @@ __device__ inline void await_products(float (&sums)[BANDS][STRIPS][4]) {
 #define PASTE(a, b) a##b
 #define TYPES(feature) PASTE(TYPES_, feature)
 #define STRIP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define EIGHT_STRIPS(i) STRIP(i), STRIP(i + 1), STRIP(i + 2), STRIP(i + 3), STRIP(i + 4), STRIP(i + 5), STRIP(i + 6), STRIP(i + 7)
-#define FIRST_32                                                             \
+#define EIGHT_STRIPS(i) \
+  STRIP(i), STRIP(i + 1), STRIP(i + 2), STRIP(i + 3), STRIP(i + 4), STRIP(i + 5), STRIP(i + 6), STRIP(i + 7)
+#define FIRST_32                                                           \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define SECOND_32                                                                    \
@@ -56,7 +57,7 @@ __device__ inline void start_product(float (&sums)[8][4], u64 a, u64 b) {
 template <int ACROSS>
 __device__ inline void start_product(float (&sums)[16][4], u64 a, u64 b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16" TYPES(Feature) " {" FIRST_32 ", " SECOND_32
-               "}, %64, %65, 1, 1, 1, %66, %66;"
+                                                                        "}, %64, %65, 1, 1, 1, %66, %66;"
                : EIGHT_STRIPS(0), EIGHT_STRIPS(8)
                : "l"(a), "l"(b), "n"(ACROSS));
 }

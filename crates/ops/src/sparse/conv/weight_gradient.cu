@@ -23,7 +23,8 @@ struct alignas(16) Gathered {
   Feature values[TILE_ROWS * PITCH];
 
   __device__ Feature* at(u32 row, u32 place) {
-    return values + (WARPGROUP ? (place / 64 * TILE_ROWS + row) * 64 + (place % 64 ^ row % 8 * 8) : row * PITCH + place);
+    return values +
+           (WARPGROUP ? (place / 64 * TILE_ROWS + row) * 64 + (place % 64 ^ row % 8 * 8) : row * PITCH + place);
   }
 };
 
@@ -71,7 +72,9 @@ __device__ inline void gather(Gathered<WIDTH>& to, Rows from, u32 part, const u3
   // Copies are not reordered, so all row numbers are read before the first.
   u32 rows[TILE_ROWS / SWEEP];
 #pragma unroll
-  for (u32 i = 0; i < TILE_ROWS / SWEEP; i++) rows[i] = picked[i * SWEEP + own_row] | sources[i * SWEEP + own_row] & 1u << 31;
+  for (u32 i = 0; i < TILE_ROWS / SWEEP; i++) {
+    rows[i] = picked[i * SWEEP + own_row] | sources[i * SWEEP + own_row] & 1u << 31;
+  }
   const u32 count = vector < from.vectors ? from.count : 0;
 #pragma unroll
   for (u32 i = 0; i < TILE_ROWS / SWEEP; i++) {
@@ -104,7 +107,9 @@ __device__ inline void load_square(u32 (&to)[4], Gathered<WIDTH>& from, u32 row,
   const u32 lane = lane_index();
   if (sizeof(Feature) == 2) return load_transposed(to, from.at(row + lane / 16 * 8 + lane % 8, place + (lane & 8)));
 #pragma unroll
-  for (u32 i = 0; i < 4; i++) to[i] = to_bits(widen(*from.at(row + i / 2 * 4 + lane % 4, place + i % 2 * 8 + lane / 4)));
+  for (u32 i = 0; i < 4; i++) {
+    to[i] = to_bits(widen(*from.at(row + i / 2 * 4 + lane % 4, place + i % 2 * 8 + lane / 4)));
+  }
   round_factors(Feature{}, to);
 }
 
@@ -183,11 +188,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   struct alignas(2 * sizeof(Sum<Feature>)) Pair {
     Sum<Feature> first, second;
   };
-  auto* const part = parts + (((u64)blockIdx.x * gridDim.y + blockIdx.y) * gridDim.z + blockIdx.z) * (COLUMNS * CHANNELS);
+  auto* const part =
+      parts + (((u64)blockIdx.x * gridDim.y + blockIdx.y) * gridDim.z + blockIdx.z) * (COLUMNS * CHANNELS);
 #pragma unroll
   for (u32 i = 0; i < BANDS * STRIPS * 4; i += 2) {
     const u32 band = i / 4 / STRIPS, strip = i / 4 % STRIPS, row = first_column_of(band) + i % 4 * 4 + lane / 4;
-    *(Pair*)(part + row * CHANNELS + first_channel_of(strip) + lane % 4 * 2) = {sums[band][strip][i % 4], sums[band][strip][i % 4 + 1]};
+    *(Pair*)(part + row * CHANNELS + first_channel_of(strip) + lane % 4 * 2) = {sums[band][strip][i % 4],
+                                                                                sums[band][strip][i % 4 + 1]};
   }
 }
 
@@ -212,7 +219,11 @@ extern "C" __global__ void __launch_bounds__(1024)
   if (threadIdx.x >= 4 * WARP) return;
   Sum<Feature> sum = 0;
   for (u32 warp = 0; warp < warps; warp++) sum += totals[warp][threadIdx.x / 4].values[threadIdx.x % 4];
-  const u32 at = blockIdx.x * 4 * WARP + threadIdx.x, block = at / (COLUMNS * CHANNELS), across = (channels + CHANNELS - 1) / CHANNELS;
-  const u32 column = block / across * COLUMNS + at / CHANNELS % COLUMNS, channel = block % across * CHANNELS + at % CHANNELS;
-  if (column < columns && channel < channels) out[((u64)column * gridDim.y + blockIdx.y) * channels + channel] = narrow<Feature>(sum);
+  const u32 at = blockIdx.x * 4 * WARP + threadIdx.x, block = at / (COLUMNS * CHANNELS),
+            across = (channels + CHANNELS - 1) / CHANNELS;
+  const u32 column = block / across * COLUMNS + at / CHANNELS % COLUMNS,
+            channel = block % across * CHANNELS + at % CHANNELS;
+  if (column < columns && channel < channels) {
+    out[((u64)column * gridDim.y + blockIdx.y) * channels + channel] = narrow<Feature>(sum);
+  }
 }

@@ -1,38 +1,41 @@
-//! Rulebooks on the CPU: a hash map of each side's sites, probed by threads that own runs of rows.
+//! Rulebooks on the CPU. An offset keeps sites in order, so each column of a table is a merge of two
+//! sorted lists. A thread takes a run of sorted sites, with a cursor into the other list for each offset.
 
 use ndarray::Array2;
-use rustc_hash::FxHashMap;
 
 use super::geometry::{Geometry, Site, Walk};
 use super::{Rulebook, Side};
 use crate::error::ensure;
 use crate::{Error, Index, Result, cpu};
 
-const ROWS_PER_TASK: usize = 1024;
+const ROWS_PER_TASK: usize = 4096;
 
-/// Distinct sites, and the row of each.
+/// Distinct sites as sorted keys, and the row of each.
 pub(super) struct Sites {
-    list: Vec<Site>,
-    rows: FxHashMap<u128, i32>,
+    keys: Vec<u128>,
+    rows: Vec<i32>,
 }
 
 fn key(site: Site) -> u128 {
     site.iter().fold(0, |key, &value| key << 32 | u128::from(value as u32))
 }
 
+fn site(key: u128) -> Site {
+    [96, 64, 32, 0].map(|shift| (key >> shift) as i32)
+}
+
 impl Sites {
-    /// The caller's coordinates. The error names the first bad row.
+    /// The caller's coordinates. The error names the first row outside the grid, or else the first repeat.
     pub fn checked<I: Index>(coords: &[I], geometry: &Geometry) -> Result<Self> {
         let Geometry { dims, in_shape, batch_limit, .. } = geometry;
-        let mut sites = Self { list: cpu::zeros(&[geometry.rows])?, rows: FxHashMap::default() };
-        sites.rows.reserve(geometry.rows);
-        for (row, (given, site)) in coords.chunks(1 + dims).zip(&mut sites.list).enumerate() {
+        let mut entries = cpu::reserve(&[geometry.rows])?;
+        for (given, row) in coords.chunks(1 + dims).zip(0..) {
             ensure!(
                 (0..*batch_limit).contains(&given[0].into()),
                 "coords row {row} is {given:?}; its batch index must be from 0 to {}",
                 batch_limit - 1
             );
-            site[0] = given[0].into() as i32;
+            let mut site = [given[0].into() as i32, 0, 0, 0];
             for ((to, &value), &size) in site[4 - dims..].iter_mut().zip(&given[1..]).zip(in_shape) {
                 ensure!(
                     (0..size as i64).contains(&value.into()),
@@ -41,51 +44,62 @@ impl Sites {
                 );
                 *to = value.into() as i32;
             }
-            if let Some(earlier) = sites.rows.insert(key(*site), row as i32) {
-                return Err(Error::Value(format!(
-                    "coords row {row} is {given:?}, a repeat of row {earlier}; merge the two, as voxelize does"
-                )));
-            }
+            entries.push((key(site), row));
         }
-        Ok(sites)
+        entries.sort_by_key(|entry| entry.0);
+        let repeats = entries.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        if let Some((row, earlier)) = repeats.map(|pair| (pair[1].1, pair[0].1)).min() {
+            let given = &coords[row as usize * (1 + dims)..][..1 + dims];
+            return Err(Error::Value(format!(
+                "coords row {row} is {given:?}, a repeat of row {earlier}; merge the two, as voxelize does"
+            )));
+        }
+        let (keys, rows) = entries.into_iter().unzip();
+        Ok(Self { keys, rows })
     }
 
-    /// The sites that these reach, sorted.
+    /// The sites that these reach.
     fn reached(&self, geometry: &Geometry) -> Result<Self> {
-        let (mut keys, mut count) = (cpu::zeros::<u128>(&[geometry.candidates()?])?, 0);
-        for &site in &self.list {
-            geometry.outward.each(site, |_, output| {
-                keys[count] = key(output);
-                count += 1;
-            });
+        let mut keys = cpu::reserve(&[geometry.candidates()?])?;
+        for &from in &self.keys {
+            geometry.outward.each(site(from), |_, output| keys.push(key(output)));
         }
-        keys.truncate(count);
         keys.sort_unstable();
         keys.dedup();
-        let list = keys.iter().map(|key| [96, 64, 32, 0].map(|shift| (key >> shift) as i32)).collect();
-        Ok(Self { list, rows: keys.into_iter().zip(0..).collect() })
+        Ok(Self { rows: (0..keys.len() as i32).collect(), keys })
+    }
+
+    /// The row of `wanted`, or −1. Successive calls with one cursor must ask for rising keys.
+    fn find(&self, wanted: u128, cursor: &mut Option<usize>) -> i32 {
+        let at = cursor.get_or_insert_with(|| self.keys.partition_point(|&key| key < wanted));
+        while self.keys.get(*at).is_some_and(|&key| key < wanted) {
+            *at += 1;
+        }
+        if self.keys.get(*at) == Some(&wanted) { self.rows[*at] } else { -1 }
     }
 
     /// These sites, with the rows of `others` that the walk leads to.
     fn side(&self, shape: &[usize], walk: &Walk, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
-        let (rows, dims) = (self.list.len(), shape.len());
-        let mut table = cpu::zeros(&[rows, offsets])?;
-        let tasks = table.chunks_mut(ROWS_PER_TASK * offsets).zip(self.list.chunks(ROWS_PER_TASK));
-        cpu::for_each(tasks, 10 * rows * offsets, |(table, sites)| {
-            table.fill(-1);
-            for (row, &site) in table.chunks_mut(offsets).zip(sites) {
-                walk.each(site, |offset, other| row[offset] = others.rows.get(&key(other)).map_or(-1, |&row| row));
+        let (count, dims) = (self.keys.len(), shape.len());
+        let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);
+        let mut lines: Vec<&mut [i32]> = table.chunks_mut(offsets).collect();
+        let mut sorted: Vec<_> = self.rows.iter().map(|&row| std::mem::take(&mut lines[row as usize])).collect();
+        let tasks = sorted.chunks_mut(ROWS_PER_TASK).zip(self.keys.chunks(ROWS_PER_TASK));
+        cpu::for_each(tasks, 5 * count * offsets, |(lines, keys)| {
+            let mut cursors = vec![None; offsets];
+            for (line, &from) in lines.iter_mut().zip(keys) {
+                line.fill(-1);
+                walk.each(site(from), |offset, other| line[offset] = others.find(key(other), &mut cursors[offset]));
             }
             Ok(())
         })?;
-        let coordinate =
-            |(row, column): (usize, usize)| self.list[row][if column == 0 { 0 } else { column + 3 - dims }];
-        Ok(Side {
-            coords: Array2::from_shape_fn((rows, 1 + dims), coordinate),
-            shape: shape.to_vec(),
-            table: Array2::from_shape_vec((rows, offsets), table).expect("the table has this shape"),
-            tiles: None,
-        })
+        for (&row, &key) in self.rows.iter().zip(&self.keys) {
+            let (to, site) = (&mut coords[row as usize * (1 + dims)..], site(key));
+            to[0] = site[0];
+            to[1..=dims].copy_from_slice(&site[4 - dims..]);
+        }
+        let matrix = |width, values| Array2::from_shape_vec((count, width), values).expect("there is a row a site");
+        Ok(Side { coords: matrix(1 + dims, coords), shape: shape.to_vec(), table: matrix(offsets, table), tiles: None })
     }
 }
 

@@ -13,9 +13,11 @@ static SITES: Source = source!("sites.cu", "tiles.cuh");
 
 const THREADS: usize = 256;
 /// The table rows that a block of `find_neighbors` fills.
-const ROWS_PER_BLOCK: usize = 64;
+const ROWS_PER_BLOCK: usize = 128;
+/// The slots that a block of `list_outputs` reads.
+const SLOTS_PER_BLOCK: usize = 8 * THREADS;
 /// The width of `sort_key` in sites.cu.
-const KEY_BITS: u32 = 29;
+const KEY_BITS: u32 = 24;
 
 /// A [`Rulebook`](crate::sparse::Rulebook) on a GPU.
 pub type Rulebook = super::Rulebook<DeviceArray<i32>>;
@@ -89,6 +91,8 @@ pub fn rulebook<I: Index>(
     let (in_coords, status) = (stream.empty::<i32>(coords.shape())?, scratch.ptr(status));
     let inputs = Sites { coords: in_coords.ptr(), rows, slots: scratch.ptr(slots) };
     let listed = (!geometry.submanifold).then(|| stream.empty::<u64>(&[candidates])).transpose()?;
+    // Allocated now, so that the GPU idles less after the wait.
+    let in_room = builder.room(rows)?;
     let (given, each_row) = (coords.ptr_on(stream, "coords")?, Launch::new(rows.div_ceil(THREADS), THREADS));
     // SAFETY: both hash tables are larger than what can enter them, and the list holds every candidate.
     let status = unsafe {
@@ -97,23 +101,25 @@ pub fn rulebook<I: Index>(
         stream.launch(&builder.program, "enter_sites", each_row, arguments)?;
         if let Some(listed) = &listed {
             let (seen, capacity) = (scratch.ptr(seen), capacity as u32);
-            let arguments = (inputs.coords, rows as u32, outward, seen, capacity, listed.ptr(), status);
-            stream.launch(&builder.program, "list_outputs", each_row, arguments)?;
+            let arguments = (inputs.coords, rows as u32, outward, seen, capacity, status);
+            stream.launch(&builder.program, "mark_outputs", each_row, arguments)?;
+            let each_part = Launch::new((capacity as usize).div_ceil(SLOTS_PER_BLOCK), THREADS);
+            stream.launch(&builder.program, "list_outputs", each_part, (seen, capacity, listed.ptr(), status))?;
         }
         View::<i32>::from_raw(stream, status.address(), &[3]).to_host()?
     };
-    let (valid, count, items) = (status[0] != 0, (status[1] + 1) as usize, i64::from(status[2]) + 1);
+    let (valid, count, bits) = (status[0] != 0, (status[1] + 1) as usize, status[2].max(1) as u32);
     if !valid {
         cpu::Sites::checked(&flat(&coords.to_host()?)?, &geometry)?;
         return Err(Error::Value("coords changed during the call; write it on the same stream".into()));
     }
 
     if geometry.symmetric {
-        let forward = builder.side(in_coords, &geometry.out_shape, inward, inputs)?;
+        let forward = builder.side(in_coords, in_room, &geometry.out_shape, inward, inputs)?;
         return Ok(Rulebook::new(geometry, forward, None));
     }
     let (out_coords, outputs, _slots) = match &listed {
-        Some(listed) => builder.outputs(listed, count, items)?,
+        Some(listed) => builder.outputs(listed, count, bits)?,
         None => {
             let same = stream.empty(coords.shape())?;
             // SAFETY: two arrays of one shape.
@@ -121,8 +127,8 @@ pub fn rulebook<I: Index>(
             (same, inputs, None)
         }
     };
-    let forward = builder.side(out_coords, &geometry.out_shape, inward, inputs)?;
-    let backward = builder.side(in_coords, &geometry.in_shape, outward, outputs)?;
+    let forward = builder.side(out_coords, builder.room(outputs.rows)?, &geometry.out_shape, inward, inputs)?;
+    let backward = builder.side(in_coords, in_room, &geometry.in_shape, outward, outputs)?;
     Ok(Rulebook::new(geometry, forward, Some(backward)))
 }
 
@@ -133,15 +139,14 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// Sorts the first `rows` listed cells of `items` grids, and makes sites of them.
+    /// Sorts the first `rows` listed cells, which are `bits` wide, and makes sites of them.
     fn outputs(
         &self,
         listed: &DeviceArray<u64>,
         rows: usize,
-        items: i64,
+        bits: u32,
     ) -> Result<(DeviceArray<i32>, Sites, Option<Scratch>)> {
         let (stream, outward, shape) = (self.stream, self.geometry.outward, [rows]);
-        let bits = (items as u128 * outward.volume()).next_power_of_two().ilog2().max(1);
         // SAFETY: the list is at least this long.
         let cells = unsafe { View::<u64>::from_raw(stream, listed.ptr().address(), &shape) };
         let sorted = sort_pairs(stream, cells, None, bits)?;
@@ -158,16 +163,21 @@ impl Builder<'_> {
         Ok((coords, sites, Some(scratch)))
     }
 
+    /// A table for this many sites, and their sort keys.
+    fn room(&self, rows: usize) -> Result<(DeviceArray<i32>, DeviceArray<u32>)> {
+        Ok((self.stream.empty(&[rows, self.geometry.offsets()])?, self.stream.empty(&[rows])?))
+    }
+
     /// The sites `coords`, with the rows of `others` that the walk leads to.
     fn side(
         &self,
         coords: DeviceArray<i32>,
+        (table, keys): (DeviceArray<i32>, DeviceArray<u32>),
         shape: &[usize],
         walk: Walk,
         others: Sites,
     ) -> Result<Side<DeviceArray<i32>>> {
         let (stream, rows) = (self.stream, coords.shape()[0]);
-        let (table, keys) = (stream.empty(&[rows, self.geometry.offsets()])?, stream.empty::<u32>(&[rows])?);
         let (from, mask) = (coords.ptr(), slot_count(others.rows) as u32 - 1);
         let arguments = (from, rows as u32, walk, others.coords, others.slots, mask, table.ptr(), keys.ptr());
         let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), THREADS);

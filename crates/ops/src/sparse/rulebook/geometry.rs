@@ -75,7 +75,7 @@ impl Walk {
     }
 
     /// The number of cells in one batch item's grid.
-    pub fn volume(&self) -> u128 {
+    fn volume(&self) -> u128 {
         self.axes.iter().map(|axis| axis.size as u128).product()
     }
 }

@@ -4,8 +4,8 @@
 constexpr int CUT_WARPS = 4;
 
 // A warp transposes the 32 table rows of one tile, 32 offsets at a time, and notes which offsets occur.
-extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS) cut_tiles(const int* __restrict__ table, const int* __restrict__ order,
-                                                                       int rows, Tiles tiles) {
+extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS)
+    cut_tiles(const int* __restrict__ table, const int* __restrict__ order, int rows, Tiles tiles) {
   __shared__ int squares[CUT_WARPS][TILE_ROWS][33];
   const int lane = threadIdx.x % 32, tile = blockIdx.x * CUT_WARPS + threadIdx.x / 32;
   if (tile >= tiles.count) return;
@@ -24,7 +24,9 @@ extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS) cut_tiles(const int
     const u32 mask = __ballot_sync(ALL_LANES, common >= 0);
     if (lane == 0) tiles.masks(first / 32)[tile] = mask;
     __syncwarp();
-    for (int bit = 0; bit < min(32u, tiles.offsets - first); bit++) tiles.sources(tile, first + bit)[lane] = square[lane][bit];
+    for (int bit = 0; bit < min(32u, tiles.offsets - first); bit++) {
+      tiles.sources(tile, first + bit)[lane] = square[lane][bit];
+    }
     __syncwarp();
   }
 }

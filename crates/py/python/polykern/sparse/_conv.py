@@ -32,12 +32,8 @@ def conv_weight_gradient(features: Array, gradient: Array, rules: Rulebook, *, a
 def _product(features: Array, weight: Array, gradient: Array, bias: Array, rules: Rulebook, allow_tf32: bool) -> Array:
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; give the result of polykern.sparse.rulebook")
-    outputs, inputs = rules._outputs, rules._inputs
-    forward, backward = (outputs.table, inputs.table) if outputs.tiles is None else (outputs.tiles, inputs.tiles)
-    rows = inputs.table.shape[0], outputs.table.shape[0]
-    links = (forward, None if rules._symmetric else backward, rules.kernel_size, *rows, bool(allow_tf32))
     if has_tensor(features, weight, gradient, bias):
         from .._torch import sparse
 
-        return sparse.conv(*sparse.autocast(features, weight, gradient, bias), *links)
-    return _native.sparse_conv(features, weight, gradient, bias, *links)
+        return sparse.conv(*sparse.autocast(features, weight, gradient, bias), *rules._links, bool(allow_tf32))
+    return _native.sparse_conv(features, weight, gradient, bias, *rules._links, bool(allow_tf32))

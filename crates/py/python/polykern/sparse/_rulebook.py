@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import _native
@@ -25,18 +24,26 @@ class Side(NamedTuple):
     tiles: Array | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Rulebook:
     """The sites of a convolution and the links between them, as made by `rulebook`.
 
     Its arrays are int32, of the library and on the device of the coordinates given. Do not change them.
     """
 
-    kernel_size: tuple[int, ...]
-    _outputs: Side
-    _inputs: Side
-    # Whether the two sides are one, whose table serves the inputs with its offsets reversed.
-    _symmetric: bool
+    def __init__(self, kernel_size: tuple[int, ...], outputs: Side, inputs: Side | None) -> None:
+        # Without inputs, the two sides are one, whose table serves the inputs with its offsets reversed.
+        self._symmetric = inputs is None
+        self._kernel_size, self._outputs, self._inputs = kernel_size, outputs, outputs if inputs is None else inputs
+        forward, backward = [
+            None if side is None else side.table if side.tiles is None else side.tiles for side in (outputs, inputs)
+        ]
+        # What the convolution operator takes of a rulebook.
+        self._links = (forward, backward, kernel_size, self._inputs.table.shape[0], outputs.table.shape[0])
+
+    @property
+    def kernel_size(self) -> tuple[int, ...]:
+        """The kernel's length along each axis."""
+        return self._kernel_size
 
     @property
     def in_coords(self) -> Array:
@@ -72,7 +79,7 @@ class Rulebook:
         """The same links from the outputs back to the inputs, as a decoder needs them. It copies nothing."""
         if self._symmetric:
             raise ValueError("a submanifold rulebook already leads back to its own sites; use it as it is")
-        return Rulebook(self.kernel_size, self._inputs, self._outputs, False)
+        return Rulebook(self.kernel_size, self._inputs, self._outputs)
 
     def __repr__(self) -> str:
         inputs, outputs = (f"{len(side.coords)} sites in {side.shape}" for side in (self._inputs, self._outputs))
@@ -138,12 +145,11 @@ def rulebook(
         arrays = _native.sparse_rulebook(coords, *options)
 
     if is_symmetric(kernel, dilations, bool(submanifold)):
-        side = Side(shape, *arrays)
-        return Rulebook(kernel, side, side, True)
+        return Rulebook(kernel, Side(shape, *arrays), None)
     out_shape = []
     for size, taps, step, pad, spacing, extra in zip(*options[:6], strict=True):
         rim = 2 * pad - (taps - 1) * spacing - 1
         out_shape.append((size - 1) * step - rim + extra if transposed else (size + rim) // step + 1)
     half = len(arrays) // 2
     outputs = Side(shape if submanifold else tuple(out_shape), *arrays[:half])
-    return Rulebook(kernel, outputs, Side(shape, *arrays[half:]), False)
+    return Rulebook(kernel, outputs, Side(shape, *arrays[half:]))
