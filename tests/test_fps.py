@@ -79,15 +79,24 @@ def test_padded_and_packed_batches(device, tables):
 
 
 def test_empty_inputs(device):
-    for shape, k, expected in [((0, 3), 2, (0,)), ((0, 5, 3), 2, (0, 2)), ((2, 0, 3), 2, (2, 0)), ((2, 5, 3), 0, (2, 0))]:
-        assert [part.shape for part in pk.fps(torch.zeros(shape, device=device), k, return_radii=True)] == [expected] * 2
+    for shape, k, expected in [
+        ((0, 3), 2, (0,)),
+        ((0, 5, 3), 2, (0, 2)),
+        ((2, 0, 3), 2, (2, 0)),
+        ((2, 5, 3), 0, (2, 0)),
+    ]:
+        assert [part.shape for part in pk.fps(torch.zeros(shape, device=device), k, return_radii=True)] == [
+            expected
+        ] * 2
 
 
 def test_random_starts(device):
     array = cloud(200, 10, 3)
     points = torch.from_numpy(array).to(device)
     seeded = pk.fps(points, 4, start="random", seed=1).tolist()
-    assert seeded == pk.fps(array, 4, start="random", seed=1).tolist() != pk.fps(array, 4, start="random", seed=2).tolist()
+    assert (
+        seeded == pk.fps(array, 4, start="random", seed=1).tolist() != pk.fps(array, 4, start="random", seed=2).tolist()
+    )
     assert seeded == [textbook(item, 4, picks[0])[0] for item, picks in zip(array, seeded, strict=True)]
     assert {picks[0] for picks in seeded} == set(range(10))
     for values, reseed in ((points, torch.manual_seed), (array, np.random.seed)):
@@ -155,7 +164,12 @@ def test_operator(device):
 def test_compiles(device, dynamic):
     def sample(points):
         packed = pk.fps(points[0], ratio=0.5, offsets=[0, 10, 30], start="random", seed=3)
-        return pk.fps(points, points.shape[1] // 4), pk.fps(points, ratio=0.1), packed, pk.fps(points, 1, start="random")
+        return (
+            pk.fps(points, points.shape[1] // 4),
+            pk.fps(points, ratio=0.1),
+            packed,
+            pk.fps(points, 1, start="random"),
+        )
 
     points = torch.from_numpy(cloud(2, 30, 3)).to(device)
     results = []

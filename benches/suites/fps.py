@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import Bench, threads
 
 import polykern as pk
+from harness import Bench, threads
 
 SPATIAL = ("fps-small", "fps-object", "fps-lidar", "fps-sweep", "fps-map")
 # The heights of fpsample's tree among which its best lies.
@@ -39,7 +39,9 @@ def on_gpu(bench: Bench) -> None:
         ours = bench.time(partial(pk.fps, points, count))
         correct = np.array_equal(pk.fps(points, count).cpu().numpy(), pk.fps(array, count))
         if bench.upstream is not None and name in SPATIAL[:4]:
-            bench.report(name, ours, "upstream", bench.time(partial(bench.upstream.fps, points, count)), correct=correct)
+            bench.report(
+                name, ours, "upstream", bench.time(partial(bench.upstream.fps, points, count)), correct=correct
+            )
         elif count <= 4 * LOOPED_PICKS:
             bench.report(name, ours, "PyTorch loop", bench.time(partial(textbook, points, count)), correct=correct)
         else:

@@ -1,5 +1,7 @@
 //! One table of clouds and batches, run on every CPU method and instruction set and on every kernel.
 
+use std::collections::BTreeSet;
+
 use ndarray::{Array2, ArrayD, Axis, array, s};
 use rand::Rng;
 use rand::rngs::SmallRng;
@@ -32,14 +34,14 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     // With few multiprocessors and little shared memory, small clouds already make large cells and spill.
     let mut small = oldest;
     small.multiprocessors = 2;
-    let teams = |teamwork| Plan { steps: None, teams: Some(teamwork) };
+    let teams = |teamwork| Plan { solo: None, teams: Some(teamwork) };
     let mut plans = vec![(device, plan::<T>(&request, device)), (small, plan::<T>(&request, small))];
     plans.extend([device, small].map(|device| (device, teams(Teamwork::Shortlist))));
     if request.batch.width <= 3 {
         plans.extend([device, small].map(|device| (device, teams(Teamwork::Rounds))));
         let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device));
-        let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(2);
-        plans.extend(holding.map(|tile| (device, Plan { steps: Some(tile), teams: None })));
+        let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(3);
+        plans.extend(holding.map(|tile| (device, Plan { solo: Some(tile), teams: None })));
     }
     for (device, plan) in plans {
         let found = cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
@@ -120,11 +122,13 @@ fn hard_clouds<T: Real>(backend: Backend<T>) {
 }
 
 fn boundaries<T: Real>(backend: Backend<T>) {
-    let tiles = TILES.map(|tile| tile.capacity());
-    for size in [32, 64, 16384].into_iter().chain(tiles).flat_map(|size| [size, size + 1]) {
+    let sizes = BTreeSet::from_iter(TILES.map(|tile| tile.capacity()).into_iter().chain([32, 64, 16384]));
+    for size in sizes.into_iter().flat_map(|size| [size, size + 1]) {
         let options = Options::default().start(Start::Index(size as i64 - 1));
         agrees(backend, "uniform", &cloud("uniform", size, 3, &mut rng(2)), size.min(70).into(), options);
     }
+    // Two multiprocessors make cells of more than 128 points of this.
+    agrees(backend, "uniform", &cloud("uniform", 132_000, 3, &mut rng(2)), 12.into(), Options::default());
     agrees(backend, "wide", &cloud("uniform", 40, 2000, &mut rng(3)), 40.into(), Options::default());
 }
 

@@ -88,7 +88,9 @@ def _ratios(ratio: Any) -> tuple[list[float], bool]:
         # A float32 may lie just above k/n, which would add a sample. Its shortest decimal form may too, so take the
         # least number that rounds to it. Short binary fractions are exact as they are.
         values = [
-            value if not 0 < value < 1 or value * 4096 % 1 == 0 else (value + float(np.nextafter(value, 0, dtype="f"))) / 2
+            value
+            if not 0 < value < 1 or value * 4096 % 1 == 0
+            else (value + float(np.nextafter(value, 0, dtype="f"))) / 2
             for value in values
         ]
     return [float(value) for value in values], each
@@ -103,7 +105,7 @@ def _start(start: Any, seed: Any, is_torch: bool) -> tuple[int, Array | None, An
             return 0, None, _integer("seed", seed)
         if is_torch:
             return 0, None, sys.modules["torch"].randint(_INT64_END - 1, (), device="cpu")
-        return 0, None, int(np.random.randint(_INT64_END - 1, dtype=np.int64))  # noqa: NPY002
+        return 0, None, int(np.random.randint(_INT64_END - 1, dtype=np.int64))
     if seed is not None:
         raise ValueError(f'seed is {seed!r}, but start is fixed; add start="random", or leave the seed out')
     if isinstance(start, int):

@@ -34,10 +34,10 @@ pub(super) struct Shape {
 }
 
 pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
-    if dims > 3 || size <= 256 || count <= 64 {
-        Method::Scan(threads.min(size * dims / 100_000).max(1))
+    if dims > 3 || size <= 256 || count <= 100 {
+        Method::Scan(threads.min(size * dims / 400_000).max(1))
     } else if threads > 2 && size >= 50_000 {
-        Method::Rounds((4 * threads).min(size / 4096))
+        Method::Rounds((8 * threads).min(size / 2048))
     } else {
         Method::Tree
     }

@@ -12,8 +12,8 @@ use super::tree::{Candidate, Tree};
 use crate::spatial::Buckets;
 use crate::{Real, Result, cpu};
 
-/// A round's proposals have at least this share of the widest gap. Less would make fewer rounds, but more vetoes.
-const THRESHOLD: f64 = 0.75;
+/// A round's proposals have at least this share of the last round's widest gap. Less would make fewer rounds, but more vetoes.
+const THRESHOLD: f64 = 0.6;
 
 pub(super) fn sample<T: Real>(
     level: Level,
@@ -30,20 +30,26 @@ pub(super) fn sample<T: Real>(
         let firsts = (0..leaves).into_par_iter().step_by(share);
         let mut trees: Vec<_> = firsts.map(|first| Tree::new(buckets, first..leaves.min(first + share))).collect();
         let (mut picks, mut accepted) = (Vec::new(), vec![(Key::first(start), origin)]);
+        let mut threshold = T::infinity();
         let top = loop {
-            trees.par_iter_mut().for_each(|tree| dispatch!(level, simd => lower(simd, tree, &accepted)));
-            picks.extend(accepted.iter().map(|&(key, _)| key));
+            let proposals: Vec<_> = (trees.par_iter_mut().with_max_len(1))
+                .map(|tree| {
+                    dispatch!(level, simd => lower(simd, tree, &accepted));
+                    tree.proposals(threshold)
+                })
+                .collect();
+            picks.extend(accepted.drain(..).map(|(key, _)| key));
             let top = trees.iter().map(|tree| tree.best().0).fold(Key::none(), Key::or_higher);
             let settled = || picks[1..].iter().filter(|pick| pick.above(top)).count() + 1;
             if top.gap == T::zero() || (picks.len() >= count && settled() >= count) {
                 break top;
             }
-            let threshold = top.gap * T::of(THRESHOLD);
-            let proposals: Vec<_> = trees.par_iter().flat_map_iter(|tree| tree.proposals(threshold)).collect();
+            threshold = top.gap * T::of(THRESHOLD);
+            let proposals = proposals.concat();
             let vetoed: Vec<_> = proposals.iter().map(|_| AtomicBool::new(false)).collect();
-            trees.par_iter_mut().for_each(|tree| dispatch!(level, simd => veto(simd, tree, &proposals, &vetoed)));
-            accepted =
-                proposals.into_iter().zip(vetoed).filter(|pair| !pair.1.load(Relaxed)).map(|pair| pair.0).collect();
+            (trees.par_iter_mut().with_max_len(1))
+                .for_each(|tree| dispatch!(level, simd => veto(simd, tree, &proposals, &vetoed)));
+            accepted.extend(proposals.iter().zip(vetoed).filter(|pair| !pair.1.load(Relaxed)).map(|pair| *pair.0));
         };
         picks.retain(|pick| pick.gap >= top.gap);
         picks[1..].par_sort_unstable_by(|a, b| {
@@ -56,15 +62,20 @@ pub(super) fn sample<T: Real>(
 
 #[inline(always)]
 fn lower<T: Real, S: Simd>(simd: S, tree: &mut Tree<T>, accepted: &[Candidate<T>]) {
+    let widest = tree.best().0.gap;
     for &(_, position) in accepted {
-        tree.lower(simd, position);
+        if tree.squared_to(position) <= widest {
+            tree.lower(simd, position);
+        }
     }
 }
 
 #[inline(always)]
 fn veto<T: Real, S: Simd>(simd: S, tree: &mut Tree<T>, proposals: &[Candidate<T>], vetoed: &[AtomicBool]) {
-    for (&proposal, vetoed) in proposals.iter().zip(vetoed) {
-        if !vetoed.load(Relaxed) && tree.vetoes(simd, proposal) {
+    let best = tree.best().0;
+    for (&(key, position), vetoed) in proposals.iter().zip(vetoed) {
+        let near = tree.squared_to(position) < best.gap && best.above(key);
+        if near && !vetoed.load(Relaxed) && tree.vetoes(simd, (key, position)) {
             vetoed.store(true, Relaxed);
         }
     }

@@ -45,6 +45,7 @@ pub(super) struct Tree<'a, T> {
     /// From the leaves' parents up to the root.
     tiers: Vec<Tier<T>>,
     best_slot: u32,
+    bounds: ([T; 3], [T; 3]),
 }
 
 impl<'a, T: Real> Tree<'a, T> {
@@ -63,7 +64,7 @@ impl<'a, T: Real> Tree<'a, T> {
             boxes = nodes.iter().map(Node::bounds).collect();
             tiers.push(Tier { nodes, reached: Vec::new() });
         }
-        Self { order, leaves, reached_leaves: Vec::new(), tiers, best_slot: 0 }
+        Self { order, leaves, reached_leaves: Vec::new(), tiers, best_slot: 0, bounds: boxes[0] }
     }
 
     #[inline(always)]
@@ -76,6 +77,14 @@ impl<'a, T: Real> Tree<'a, T> {
     #[inline(always)]
     pub fn best(&self) -> Candidate<T> {
         self.candidate(self.best_slot)
+    }
+
+    /// The squared distance to the box around all its points.
+    #[inline(always)]
+    pub fn squared_to(&self, position: [T; 3]) -> T {
+        let (low, high) = self.bounds;
+        let nearest = |axis: usize| num_traits::clamp(position[axis], low[axis], high[axis]);
+        squared([nearest(0), nearest(1), nearest(2)], position)
     }
 
     /// Lists in `reached_leaves` the leaves in which a point with a gap of at least `floor` may have `position` within it.
@@ -152,8 +161,8 @@ impl<'a, T: Real> Tree<'a, T> {
             let wide = (0..FAN).filter(|&child| node.gaps[child] >= threshold);
             let wide = wide.map(|child| self.candidate(node.slots[child]));
             let Some((top, leader)) = wide.clone().reduce(|a, b| if b.0.above(a.0) { b } else { a }) else { continue };
-            let squared = |p: [T; 3]| (0..3).fold(T::zero(), |sum, axis| sum + (p[axis] - leader[axis]).powi(2));
-            proposals.extend(wide.filter(|&(key, position)| key.index == top.index || squared(position) >= top.gap));
+            proposals
+                .extend(wide.filter(|&(key, position)| key.index == top.index || squared(position, leader) >= top.gap));
         }
         proposals
     }
@@ -224,6 +233,12 @@ impl<T: Real> Node<T> {
     }
 }
 
+#[inline(always)]
+fn squared<T: Real>(a: [T; 3], b: [T; 3]) -> T {
+    let (x, y, z) = (a[0] - b[0], a[1] - b[1], a[2] - b[2]);
+    x * x + y * y + z * z
+}
+
 fn starting_gap<T: Real>(used: bool) -> T {
     if used { T::infinity() } else { Key::none().gap }
 }
@@ -235,9 +250,9 @@ fn load<T: Real, S: Simd>(simd: S, values: &[T], at: usize) -> T::Native<S> {
 
 #[inline(always)]
 fn maximum<T: Real, S: Simd>(simd: S, values: &[T]) -> T {
-    let mut widest = load::<T, S>(simd, values, 0);
-    for at in (0..values.len()).step_by(T::Native::<S>::LEN).skip(1) {
-        widest = widest.max(load::<T, S>(simd, values, at));
+    let (lanes, mut widest) = (T::Native::<S>::LEN, load::<T, S>(simd, values, 0));
+    for vector in 1..values.len() / lanes {
+        widest = widest.max(load::<T, S>(simd, values, vector * lanes));
     }
     widest.reduce_max()
 }

@@ -5,9 +5,8 @@
 
 constexpr Gap PICKED = ~BEYOND_INFINITY;  // the sign bit, added to the gap with which a point was picked
 constexpr u32 VETOED = ~0u;               // in place of a proposal's index
-#ifndef GROUP
-#define GROUP 4
-#endif
+constexpr u32 PARTS = 4;                  // boxes in a patch's outline
+constexpr u32 GROUP = 4;                  // points that a lane has in flight
 constexpr u32 SCANNED = 4;                // proposals that a lane has in flight
 
 // Rounding is monotonic, so no point in the box has a smaller computed gap.
@@ -39,6 +38,7 @@ struct Inbox {
   Point points[32];
   u32 indices[32];
   u32 waiting[32 * (SCANNED + 1)];
+  Bounds parts[PARTS];
 };
 
 // Where the cells lie, in shared or global memory: point `slot` of lane `lane` is at lane * across + slot * along.
@@ -57,16 +57,15 @@ struct Best {
 
 struct Patch {
   Store store;
-  u32 groups;  // the most GROUPs of points in a cell
-  u32 cell_size;
+  u32 capacity, cell_size;  // the most points in a cell, and those in this one
   Bounds cell_box, box;
   Best cell_best;
   Key best;
   Position leader;  // the point that has the key `best`
 
-  __device__ Point& own(u32 slot) const { return store.points[store.at(threadIdx.x % 32, slot)]; }
+  __device__ Point& own(u32 slot) const { return store.points[store.at(lane_index(), slot)]; }
 
-  __device__ Key own_key(u32 slot) const { return {own(slot).gap, store.indices[store.at(threadIdx.x % 32, slot)]}; }
+  __device__ Key own_key(u32 slot) const { return {own(slot).gap, store.indices[store.at(lane_index(), slot)]}; }
 
   __device__ void rescan_cell() {
     cell_best = {Key::none(), 0};
@@ -74,6 +73,36 @@ struct Patch {
       const Key key = own_key(slot);
       if (key.above(cell_best.key)) cell_best = {key, slot};
     }
+  }
+
+  // Where the curve crosses empty space, a patch's box may span the whole cloud. Cutting the patch at its longest
+  // steps, at most one in a cell, gives boxes that leave those steps out.
+  __device__ void outline(Inbox& inbox) const {
+    const u32 lane = lane_index();
+    Position previous = cell_size ? own(cell_size - 1).position : Position{};
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) previous.axis[axis] = __shfl_up_sync(ALL_LANES, previous.axis[axis], 1);
+    Bounds passed = Bounds::empty(), before = passed, after = passed;
+    Gap longest = NO_GAP;
+    for (u32 slot = 0; slot < cell_size; ++slot) {
+      const Position position = own(slot).position;
+      const Gap step = lane + slot > 0 ? gap_between(position, previous) : NO_GAP;
+      if (step > longest) longest = step, before = passed, after = Bounds::empty();
+      passed.include(Bounds::of(position));
+      after.include(Bounds::of(position));
+      previous = position;
+    }
+    u32 cuts = 0;
+    for (u32 part = 1; part < PARTS; ++part) cuts |= 1u << Key{cuts >> lane & 1 ? NO_GAP : longest, lane}.over_warp().index;
+    const u32 part_before = count_earlier(cuts), part_after = part_before + (cuts >> lane & 1);
+#pragma unroll 1
+    for (u32 part = 0; part < PARTS; ++part) {
+      Bounds box = part == part_before ? before : Bounds::empty();
+      if (part == part_after) box.include(after);
+      box = box.over_warp();
+      if (lane == 0) inbox.parts[part] = box;
+    }
+    __syncwarp();
   }
 
   // Finds the leader, and returns the cell's own best point.
@@ -125,7 +154,7 @@ struct Patch {
   // Works through the inbox's first `count` proposals, and returns the bits of those that this lane vetoes.
   template <bool VETO>
   __device__ u32 serve(const Inbox& inbox, u32 count) {
-    const u32 lane = threadIdx.x % 32;
+    const u32 lane = lane_index();
     u32 hits = 0, vetoes = 0;
 #pragma unroll 4
     for (u32 hit = 0; hit < count; ++hit) {
@@ -133,11 +162,11 @@ struct Patch {
       const bool near = gap_between(cell_box, proposal.position) < cell_best.key.gap;
       hits |= u32(near & (!VETO || cell_best.key.above({proposal.gap, inbox.indices[hit]}))) << hit;
     }
-    // A few busy cells would keep the other lanes waiting, so the whole warp takes each of them in turn.
-    while (groups > 1) {
+    // The whole warp takes cells in turn if a few busy ones would keep the other lanes waiting, or if they are large.
+    for (const u32 groups = (capacity + GROUP - 1) / GROUP; groups > 1;) {
       const u32 most = warp_max(u32(__popc(hits)));
       u32 busy = __ballot_sync(ALL_LANES, 2 * __popc(hits) > most);
-      if (busy == 0 || 2 * __popc(busy) * ((groups + 31) / 32) > groups) break;
+      if (busy == 0 || (groups < 32 && 2 * __popc(busy) > groups)) break;
       for (; busy; busy &= busy - 1) {
         const u32 owner = first_lane(busy), size = __shfl_sync(ALL_LANES, cell_size, owner);
         const Best part = meet<VETO>(inbox, owner, lane, size, 32, __shfl_sync(ALL_LANES, hits, owner), vetoes);
@@ -155,11 +184,39 @@ struct Patch {
     return vetoes;
   }
 
+  // As `serve`, for cells of at most two points, which cost no more to try than their box does.
+  template <bool VETO>
+  __device__ u32 serve_pairs(const Inbox& inbox, u32 count) {
+    Position positions[2] = {};
+    Key keys[2] = {Key::none(), Key::none()};
+#pragma unroll
+    for (u32 slot = 0; slot < 2; ++slot) {
+      if (slot < cell_size) positions[slot] = own(slot).position, keys[slot] = own_key(slot);
+    }
+    u32 vetoes = 0;
+#pragma unroll 4
+    for (u32 hit = 0; hit < count; ++hit) {
+      const Point proposal = inbox.points[hit];
+#pragma unroll
+      for (u32 slot = 0; slot < 2; ++slot) {
+        const Gap between = gap_between(positions[slot], proposal.position);
+        if (!VETO) keys[slot].gap = min(keys[slot].gap, between);
+        if (VETO && ((between < keys[slot].gap) & keys[slot].above({proposal.gap, inbox.indices[hit]}))) vetoes |= 1u << hit;
+      }
+    }
+    if (!VETO) {
+      if (cell_size > 0) own(0).gap = keys[0].gap;
+      if (cell_size > 1) own(1).gap = keys[1].gap;
+      cell_best = keys[1].above(keys[0]) ? Best{keys[1], 1} : Best{keys[0], 0};
+    }
+    return vetoes;
+  }
+
   // With VETO, strikes out each proposal that lies within the gap of a higher point of this patch.
   // Without, lowers the patch's gaps by the proposals that are left.
   template <bool VETO>
   __device__ void sweep(Inbox& inbox, const Proposals& proposals, u32 count) {
-    const u32 lane = threadIdx.x % 32;
+    const u32 lane = lane_index();
     u32 waiting = 0;
     for (u32 first = 0; first < count; first += 32 * SCANNED) {
       Point points[SCANNED];
@@ -178,6 +235,10 @@ struct Patch {
         bool near = (at < count) & (indices[part] != VETOED) & (gap_between(box, point.position) < best.gap);
         if (VETO) near &= best.above({point.gap, indices[part]});
         if (!__any_sync(ALL_LANES, near)) continue;
+        Gap nearest = BEYOND_INFINITY;
+#pragma unroll
+        for (u32 box = 0; box < PARTS; ++box) nearest = min(nearest, gap_between(inbox.parts[box], point.position));
+        near &= nearest < best.gap;
         if (VETO && near && gap_between(leader, point.position) < best.gap) {
           proposals.indices[at] = VETOED;
           near = false;
@@ -194,7 +255,7 @@ struct Patch {
         inbox.points[lane] = proposals.points[at];
         if (VETO) inbox.indices[lane] = proposals.indices[at];
         __syncwarp();
-        const u32 vetoes = serve<VETO>(inbox, taken);
+        const u32 vetoes = capacity <= 2 ? serve_pairs<VETO>(inbox, taken) : serve<VETO>(inbox, taken);
         if (VETO && (warp_any(vetoes) >> lane & 1)) proposals.indices[at] = VETOED;
         __syncwarp();
       }

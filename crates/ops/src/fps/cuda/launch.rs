@@ -2,7 +2,7 @@
 
 use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use super::plan::{Plan, THREADS, Teamwork, Tile};
+use super::plan::{Plan, Solo, THREADS, Teamwork, Tile};
 use crate::cuda::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, source};
 use crate::fps::request::Request;
 use crate::fps::{Samples, Start};
@@ -11,7 +11,9 @@ use crate::spatial::cuda::curve_order;
 use crate::{Real, Result};
 
 static STEPS: Source = source!("steps.cu", "task.cuh", "key.cuh", "../../spatial/box.cuh");
-static ROUNDS: Source = source!("rounds.cu", "cell.cuh", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static BLOCK: Source = source!("block.cu", "merge.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static ROUNDS: Source =
+    source!("rounds.cu", "cell.cuh", "merge.cuh", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
 static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
 
 /// `Arrivals` and `Board`, each a cache line of its own.
@@ -80,22 +82,22 @@ unsafe impl<T: Real> Argument for RoundsWork<T> {}
 unsafe impl<T: Real> Argument for ShortlistWork<T> {}
 
 fn program<T: Real>(source: &'static Source) -> Program {
-    let mut program = Program::new(source).with_type::<T>("Real");
-    for pair in std::env::var("FPS_MACROS").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('=')) {
-        // TEMPORARY
-        program = program.with(String::leak(pair.0.into()), pair.1.parse::<usize>().unwrap());
-    }
-    program
+    Program::new(source).with_type::<T>("Real")
 }
 
-fn steps_program<T: Real>(tile: Tile) -> Program {
-    program::<T>(&STEPS).with("WARPS", tile.warps).with("POINTS", tile.points)
+fn solo_program<T: Real>(tile: Tile) -> Program {
+    program::<T>(if tile.kernel == Solo::Steps { &STEPS } else { &BLOCK })
+        .with("WARPS", tile.warps)
+        .with("POINTS", tile.points)
 }
 
 #[cfg(test)]
 pub(crate) fn programs<T: Real>() -> Vec<Program> {
-    let steps = super::plan::TILES.into_iter().filter(|tile| tile.capacity() * size_of::<T>() <= 32 << 10);
-    steps.map(steps_program::<T>).chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)]).collect()
+    super::plan::TILES
+        .into_iter()
+        .map(solo_program::<T>)
+        .chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)])
+        .collect()
 }
 
 pub(super) fn launch<T: Real>(
@@ -136,11 +138,11 @@ pub(super) fn launch<T: Real>(
         least: 0,
         most: u32::MAX,
     };
-    if let Some(tile) = plan.steps {
+    if let Some(tile) = plan.solo {
         let launch = Launch::new(batch.items, 32 * tile.warps).shared(tile.shared_bytes::<T>(request.width));
         let small = Job { most: tile.capacity() as u32, ..job };
         // SAFETY: the outputs have the request's shape, and the kernel takes only clouds that its tile holds.
-        unsafe { stream.launch(&steps_program::<T>(tile), "fps_steps", launch, (small,)) }?;
+        unsafe { stream.launch(&solo_program::<T>(tile), "fps_solo", launch, (small,)) }?;
         job.least = small.most + 1;
     }
     match plan.teams {
@@ -167,12 +169,11 @@ fn rounds<T: Real>(
     table: &DeviceBatch,
 ) -> Result<()> {
     let (batch, rows) = (&request.batch, request.batch.rows());
-    let least = std::env::var("FPS_SHARE").map_or(2 * THREADS, |text| text.parse().unwrap()); // TEMPORARY
-    let (share, blocks) = shares(rows, least, device)?;
+    let (share, blocks) = shares(rows, 2 * THREADS, device)?;
     // A team has a block for each whole share of its cloud, so a cell holds less than twice a share's part.
     let largest_cell = (2 * share).min(batch.longest()).div_ceil(THREADS);
     let slot_bytes = (THREADS + 1) * (size_of::<Point<T>>() + 4);
-    let inbox_bytes = THREADS * (size_of::<Point<T>>() + 24);
+    let inbox_bytes = THREADS * (size_of::<Point<T>>() + 32);
     let room = largest_cell.min((device.shared_memory - inbox_bytes) / slot_bytes);
 
     let curve = curve_order(stream, points, batch, table)?;

@@ -8,22 +8,35 @@ use crate::fps::request::Request;
 /// The threads of a block that works in a team.
 pub(super) const THREADS: usize = 512;
 
-/// A block of `steps.cu`.
+/// A kernel in which one block samples each cloud.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Solo {
+    /// `steps.cu`.
+    Steps,
+    /// `block.cu`.
+    Block,
+}
+
+/// Such a kernel and the shape of its blocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Tile {
+    pub kernel: Solo,
     pub warps: usize,
     /// For each thread.
     pub points: usize,
 }
 
 /// From the smallest up.
-pub(crate) const TILES: [Tile; 6] = [
-    Tile { warps: 1, points: 4 },
-    Tile { warps: 4, points: 4 },
-    Tile { warps: 4, points: 8 },
-    Tile { warps: 4, points: 16 },
-    Tile { warps: 8, points: 16 },
-    Tile { warps: 16, points: 16 },
+pub(crate) const TILES: [Tile; 9] = [
+    Tile { kernel: Solo::Steps, warps: 1, points: 4 },
+    Tile { kernel: Solo::Steps, warps: 4, points: 4 },
+    Tile { kernel: Solo::Block, warps: 8, points: 4 },
+    Tile { kernel: Solo::Steps, warps: 4, points: 8 },
+    Tile { kernel: Solo::Block, warps: 16, points: 4 },
+    Tile { kernel: Solo::Block, warps: 16, points: 8 },
+    Tile { kernel: Solo::Steps, warps: 8, points: 16 },
+    Tile { kernel: Solo::Block, warps: 16, points: 16 },
+    Tile { kernel: Solo::Steps, warps: 16, points: 16 },
 ];
 
 impl Tile {
@@ -32,14 +45,24 @@ impl Tile {
         32 * self.warps * self.points
     }
 
-    /// Room for the points, and for the picks with a warp's worth to spare.
+    /// `Steps` keeps the points, and the picks with a warp's worth to spare. `Block` keeps two keys a point.
     pub(super) fn shared_bytes<T>(self, count: usize) -> usize {
-        (4 * self.capacity() + 2 * (count.min(self.capacity()) + 32)) * size_of::<T>()
+        let picks = if self.kernel == Solo::Steps { count.min(self.capacity()) + 32 } else { 0 };
+        (4 * self.capacity() + 2 * picks) * size_of::<T>()
     }
 
     pub fn fits<T>(self, count: usize, device: Properties) -> bool {
-        // A thread keeps four values a point in registers, and a block has 64 Ki of them.
-        self.capacity() * size_of::<T>() <= 32 << 10 && self.shared_bytes::<T>(count) + 1024 <= device.shared_memory
+        let fixed_bytes = 2560 * size_of::<T>();
+        self.shared_bytes::<T>(count) + fixed_bytes <= device.shared_memory
+    }
+
+    /// Whether it beats the other kernels. `crowded` says that the clouds outnumber the multiprocessors.
+    fn wins(self, count: usize, crowded: bool) -> bool {
+        let count = count.min(self.capacity());
+        match self.kernel {
+            Solo::Steps => self.capacity() <= 512 || count <= 256,
+            Solo::Block => count > 256 && self.capacity() * count <= if crowded { 12 << 20 } else { 4 << 20 },
+        }
     }
 }
 
@@ -52,38 +75,25 @@ pub(crate) enum Teamwork {
     Shortlist,
 }
 
-/// `steps` takes the clouds that it holds, and `teams` the others.
+/// `solo` takes the clouds that it holds, and `teams` the others.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Plan {
-    pub steps: Option<Tile>,
+    pub solo: Option<Tile>,
     pub teams: Option<Teamwork>,
 }
 
 pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
-    if let Ok(text) = std::env::var("FPS_PLAN") {
-        // TEMPORARY
-        let words: Vec<usize> = text.split(',').filter_map(|word| word.parse().ok()).collect();
-        return match &text[..] {
-            "rounds" => Plan { steps: None, teams: Some(Teamwork::Rounds) },
-            "shortlist" => Plan { steps: None, teams: Some(Teamwork::Shortlist) },
-            _ => Plan { steps: Some(Tile { warps: words[0], points: words[1] }), teams: None },
-        };
-    }
     let batch = &request.batch;
     if batch.width > 3 {
-        return Plan { steps: None, teams: Some(Teamwork::Shortlist) };
+        return Plan { solo: None, teams: Some(Teamwork::Shortlist) };
     }
-    let count = request.width;
-    let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(count, device) && steps_win(*tile, count));
+    let (count, crowded) = (request.width, batch.items > device.multiprocessors);
+    let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(count, device) && tile.wins(count, crowded));
     let holding = |size| tiles.clone().find(|tile| tile.capacity() >= size);
     if let Some(tile) = holding(batch.longest()) {
-        return Plan { steps: Some(tile), teams: None };
+        return Plan { solo: Some(tile), teams: None };
     }
     let packed = (0..batch.items).filter(|_| batch.is_packed());
-    let steps = packed.filter_map(|cloud| holding(batch.range(cloud).len())).max_by_key(|tile| tile.capacity());
-    Plan { steps, teams: Some(if count <= 8 { Teamwork::Shortlist } else { Teamwork::Rounds }) }
-}
-
-fn steps_win(tile: Tile, count: usize) -> bool {
-    tile.capacity() * count.min(tile.capacity()) <= 2 << 20
+    let solo = packed.filter_map(|cloud| holding(batch.range(cloud).len())).max_by_key(|tile| tile.capacity());
+    Plan { solo, teams: Some(if count <= 128 { Teamwork::Shortlist } else { Teamwork::Rounds }) }
 }

@@ -8,12 +8,11 @@
 // has p within its gap, which is no narrower than p's: they do not lower p's key, nor p theirs. So p is picked with the
 // key that it has now, and the textbook order is the order of falling keys. The highest point is never vetoed.
 #include "cell.cuh"
+#include "merge.cuh"
 #include "teams.cuh"
 
-#ifndef ALPHA
-#define ALPHA 50
-#endif
-constexpr u32 WAYS = 8;  // runs that a pass of the final sort merges
+// A proposal's gap is at least this share of the last round's widest. Less makes fewer rounds, but more vetoes.
+constexpr Real THRESHOLD = 0.6;
 
 // What a team counts in one round.
 struct Tally {
@@ -41,12 +40,12 @@ struct Work {
 };
 
 __device__ inline Patch load_patch(const Job& job, const Work& work, const Team& team, const Task& task) {
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const u32 lane = lane_index(), warp = warp_index();
   const u32 capacity = (task.size + team.threads() - 1) / team.threads();
   // Neighbouring patches go to different blocks, which spreads the sparse regions where most picks fall.
   const u32 first = (warp * team.blocks + team.rank) * 32 * capacity, own_first = first + lane * capacity;
   Patch patch;
-  patch.groups = (capacity + GROUP - 1) / GROUP;
+  patch.capacity = capacity;
   patch.cell_size = own_first < task.size ? min(capacity, task.size - own_first) : 0;
   const bool fits = capacity <= work.room;
   if (fits) {
@@ -83,8 +82,9 @@ __device__ inline u32 count_settled(const Patch& patch, Gap widest) {
 // Runs rounds until the cloud's samples are all among the picks with a gap wider than the one returned.
 __device__ inline Gap pick(Team& team, const Task& task, Patch& patch, Board& board, const Proposals& lists) {
   __shared__ Inbox inboxes[WARPS];
-  Inbox& inbox = inboxes[threadIdx.x / 32];
-  const bool first_in_warp = threadIdx.x % 32 == 0;
+  Inbox& inbox = inboxes[warp_index()];
+  patch.outline(inbox);
+  const bool first_in_warp = lane_index() == 0;
   Gap threshold = BEYOND_INFINITY;
   bool survey = true;  // after a round without proposals, every warp reports its widest gap
   u64 proposed = 1;
@@ -115,60 +115,26 @@ __device__ inline Gap pick(Team& team, const Task& task, Patch& patch, Board& bo
     const Gap widest = Gap(tally.widest - 1);
     if (team.rank == 0 && threadIdx.x == 0) board.tallies[(round + 2) % 3] = {};
     if (survey && widest == NO_GAP) return NO_GAP;
-    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * Real(ALPHA / 100.0));
+    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * THRESHOLD);
     survey = count == 0;
     if (survey) continue;
 
-    patch.sweep<true>(inbox, proposals, count);
-    if (proposed >= task.count) {
+    if (lanes && count > 1) patch.sweep<true>(inbox, proposals, count);
+    const bool may_end = proposed >= task.count;
+    if (may_end) {
       const u32 settled = warp_sum(count_settled(patch, widest));
       if (first_in_warp && settled) atomicAdd(&tally.settled, settled);
     }
-    team.sync();
+    if (count > 1 || may_end) team.sync();
 
-    if (proposed >= task.count && tally.settled >= task.count) return widest;
+    if (may_end && tally.settled >= task.count) return widest;
     proposed += count;
     const u32 verdict = proposes ? proposals.indices[at] : VETOED;
-    patch.sweep<false>(inbox, proposals, count);
+    if (patch.best.gap > 0) patch.sweep<false>(inbox, proposals, count);
     if (verdict != VETOED) {
       patch.own(offered.slot).gap = offered.key.gap | PICKED;
       if (key.index == offered.key.index) patch.rescan_cell();
     }
-  }
-}
-
-// Sorts the settled picks by merging runs: a key's place is the number of higher keys in the runs merged with its own.
-__device__ inline void write_in_order(Team& team, const Task& task, Key* keys, Key* spare, u32 count) {
-  for (u64 run = 1;; run *= WAYS) {
-    const bool last = run * WAYS >= count;
-    for (u32 at = team.thread(); at < count; at += team.threads()) {
-      const Key key = keys[at];
-      const u32 base = at & ~(run * WAYS - 1);
-      u32 places[WAYS], ends[WAYS], place = base;
-#pragma unroll
-      for (u32 way = 0; way < WAYS; ++way) {
-        places[way] = min(base + way * run, u64(count));
-        ends[way] = min(places[way] + run, u64(count));
-        place -= places[way];
-      }
-      for (u32 step = run; step; step /= 2) {
-#pragma unroll
-        for (u32 way = 0; way < WAYS; ++way) {
-          const u32 further = places[way] + step;
-          const Key probe = keys[min(further, ends[way]) - 1];
-          if ((further <= ends[way]) & probe.above(key)) places[way] = further;
-        }
-      }
-#pragma unroll
-      for (u32 way = 0; way < WAYS; ++way) place += places[way];
-      if (!last) spare[place] = key;
-      if (last && place < task.count) task.write(place, key);
-    }
-    if (last) return;
-    team.sync();
-    Key* merged = spare;
-    spare = keys;
-    keys = merged;
   }
 }
 
@@ -187,13 +153,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_rounds(Job job, Wor
     Key* keys = work.keys + task.first;
     const u32 settled = count_settled(patch, widest), through_lane = warp_running_sum(settled);
     u32 at = 0;
-    if (threadIdx.x % 32 == 31 && through_lane) at = atomicAdd(&board.kept, through_lane);
+    if (lane_index() == 31 && through_lane) at = atomicAdd(&board.kept, through_lane);
     at = __shfl_sync(ALL_LANES, at, 31) + through_lane - settled;
     for (u32 slot = 0; settled && slot < patch.cell_size; ++slot) {
       const Key key = patch.own_key(slot);
       if (is_settled(key.gap, widest)) keys[at++] = {key.gap & ~PICKED, key.index};
     }
     team.sync();
-    write_in_order(team, task, keys, work.spare_keys + task.first, board.kept);
+    Key* spare = work.spare_keys + task.first;
+    write_in_order<8>(task, keys, spare, board.kept, team.thread(), team.threads(), [&] { team.sync(); });
   });
 }

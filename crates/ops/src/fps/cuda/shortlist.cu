@@ -74,7 +74,7 @@ __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& w
 
 // Publishes the block's `length` highest keys.
 __device__ inline void make_offer(TopTwo top, u32 length, Space& space, Offer& offer) {
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const u32 lane = lane_index(), warp = warp_index();
   for (u32 place = 0; place < 2; ++place) {
     const Key highest = top.first.over_warp();
     if (top.first.index == highest.index) top.first = Key::none();
@@ -101,7 +101,7 @@ __device__ inline u32 merge_offers(const Team& team, const Offer* offers, u32 le
   const u32 member = threadIdx.x / length;
   const Key own = member < team.blocks ? offers[3 * member].keys[threadIdx.x % length] : Key::none();
   bound = Key::none();
-  for (u32 other = threadIdx.x % 32; other < team.blocks; other += 32) bound = bound.or_higher(offers[3 * other].bound);
+  for (u32 other = lane_index(); other < team.blocks; other += 32) bound = bound.or_higher(offers[3 * other].bound);
   bound = bound.over_warp();
   if (own.above(bound)) space.pool[atomicAdd(&space.pooled, 1u)] = own;
   __syncthreads();
@@ -121,7 +121,7 @@ __device__ inline u32 merge_offers(const Team& team, const Offer* offers, u32 le
 // Runs the textbook loop on the list, and leaves the picks' coordinates in the table.
 __device__ inline void choose(const Team& team, const Task& task, u32 dims, Real* table, Space& space, u32 listed,
                               Key bound, u32 done) {
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const u32 lane = lane_index(), warp = warp_index();
   for (u32 axis = lane; axis < dims; axis += 32) {
 #pragma unroll
     for (u32 place = warp; place < LISTED; place += WARPS) {

@@ -35,7 +35,7 @@ __device__ inline void append_unpicked(const Task& task, Point* points, Key* pic
   __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) fps_steps(Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
   __shared__ __align__(16) Key of_warps[2][WARPS];
   Point* points = dynamic_shared<Point>();
   Key* picks = reinterpret_cast<Key*>(points + THREADS * POINTS);
@@ -79,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_steps(Job job) {
     for (int slot = POINTS - 2; slot >= 0; --slot) best = gaps[slot] == widest ? slot : best;
     pick = {of_warp, warp_min(widest == of_warp ? threadIdx.x * POINTS + best : ~0u)};
     if (WARPS > 1) {
-      if (threadIdx.x % 32 == 0) of_warps[done % 2][threadIdx.x / 32] = pick;
+      if (lane_index() == 0) of_warps[done % 2][warp_index()] = pick;
       __syncthreads();
       pick = highest(of_warps[done % 2]);
     }
