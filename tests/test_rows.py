@@ -64,6 +64,17 @@ def test_half_precision_ones_add_up(device):
     assert pk.scatter_add(ones, torch.zeros(4096, dtype=torch.int32, device=device), size=1).item() == 4096
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("channels", [16, 40])
+def test_unique_halves_are_rounded_once(device, dtype, channels):
+    """Any finite bits, subnormals included."""
+    bits = torch.randint(-(2**15), 2**15, (2, 500, channels), generator=torch.Generator().manual_seed(0))
+    out, rows = bits.short().view(dtype).nan_to_num().to(device)
+    expected = (out.float() + rows.flip(0).float()).to(dtype)
+    pk.scatter_add(rows, torch.arange(499, -1, -1, device=device), out=out, unique=True)
+    assert torch.equal(out, expected)
+
+
 def test_out_may_be_strided(device):
     whole, indices = torch.ones(3, 4, device=device), torch.tensor([2, 0], device=device)
     pk.scatter_add(torch.full((2, 2), 2.0, device=device), indices, out=whole[:, ::2], unique=True)

@@ -51,12 +51,13 @@ pub(crate) fn table_lengths(count: usize, size: usize) -> Result<[usize; 3]> {
 }
 
 pub(super) fn in_range<I: Index>(indices: &[I], shape: &[usize], size: usize) -> Result<()> {
-    let is_good = |&index: &I| index.into().wrapping_add(1) as u64 <= size as u64;
-    // No early exit, so that the loop is vectorised.
-    if indices.iter().fold(true, |good, index| good & is_good(index)) {
+    // Negative for a bad index. Unlike a comparison with an early exit, this is vectorised on any processor.
+    let limit = i64::try_from(size).unwrap_or(i64::MAX);
+    let verdict = |&index: &I| index.into().wrapping_add(1) | limit.wrapping_sub(index.into()).wrapping_sub(1);
+    if indices.iter().fold(0, |all, index| all | verdict(index)) >= 0 {
         return Ok(());
     }
-    let flat = indices.iter().position(|index| !is_good(index)).unwrap_or(0);
+    let flat = indices.iter().position(|index| verdict(index) < 0).unwrap_or(0);
     let place: Vec<usize> =
         (0..shape.len()).map(|axis| flat / shape[axis + 1..].iter().product::<usize>() % shape[axis]).collect();
     Err(Error::Index(format!(

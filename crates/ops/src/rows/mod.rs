@@ -17,7 +17,7 @@ pub use inverted::InvertedIndex;
 use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 
 use crate::batch::flat;
-use crate::cpu::{shaped, zeros};
+use crate::cpu::{reserve, shaped, zeros};
 use crate::{Feature, Index, Result};
 
 /// The options of [`scatter_add`].
@@ -84,10 +84,16 @@ pub fn gather<T: Feature, I: Index, D: Dimension, E: Dimension>(
 ) -> Result<ArrayD<T>> {
     let [size, channels] = checks::matrix("features", features.shape())?;
     let (shape, table) = (checks::with_channels(indices.shape(), channels), flat(indices)?);
-    checks::in_range(&table, indices.shape(), size)?;
-    let (features, mut out) = (flat(features)?, zeros::<T>(&shape)?);
-    let (from, to) = (bytemuck::cast_slice(&features), bytemuck::cast_slice_mut(&mut out));
-    cpu::gather(from, channels * size_of::<T>(), &table, to)?;
+    let (features, mut out) = (flat(features)?, reserve::<T>(&shape)?);
+    let width = channels * size_of::<T>();
+    // SAFETY: `out` has room for a row for each index, all of which get written, and any bytes are a `T`.
+    unsafe {
+        let bytes = std::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), table.len() * width);
+        if !cpu::gather(bytemuck::cast_slice(&features), width, &table, bytes)? {
+            checks::in_range(&table, indices.shape(), size)?;
+        }
+        out.set_len(table.len() * channels);
+    }
     shaped(&shape, out)
 }
 

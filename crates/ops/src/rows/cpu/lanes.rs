@@ -1,7 +1,10 @@
 //! Arithmetic on one row, eight values at a time. It is inlined into functions compiled for each instruction set.
 
+use std::hint::select_unpredictable as select;
+
 use fearless_simd::Simd;
 use num_traits::Float;
+use polykern_gpu::Kind;
 
 use crate::Feature;
 
@@ -24,7 +27,10 @@ pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
         #[cfg(not(target_arch = "x86_64"))]
         let _ = (first, offset);
     };
-    (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));
+    // A row of a few bytes seldom lies in two lines.
+    if last >= 16 {
+        (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));
+    }
     line(last);
 }
 
@@ -32,7 +38,7 @@ pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn converts_in_hardware<T: Feature>(simd: impl Simd) -> bool {
-    T::KIND == polykern_gpu::Kind::F16 && simd.level().as_avx2().is_some()
+    T::KIND == Kind::F16 && simd.level().as_avx2().is_some()
 }
 
 #[inline(always)]
@@ -41,6 +47,11 @@ fn widen<T: Feature>(_simd: impl Simd, values: [T; LANES]) -> [T::Sum; LANES] {
     if converts_in_hardware::<T>(_simd) {
         // SAFETY: the AVX2 level includes F16C.
         return bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(values)) });
+    }
+    // The conversions of `half` branch on NaN, which keeps them from being vectorised.
+    if T::KIND == Kind::Bf16 {
+        let bits: [u16; LANES] = bytemuck::cast(values);
+        return bytemuck::cast(std::array::from_fn::<_, LANES, _>(|lane| u32::from(bits[lane]) << 16));
     }
     std::array::from_fn(|lane| values[lane].widen())
 }
@@ -52,6 +63,12 @@ fn narrow<T: Feature>(_simd: impl Simd, sums: [T::Sum; LANES]) -> [T; LANES] {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
         // SAFETY: the AVX2 level includes F16C.
         return bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(sums)) });
+    }
+    if T::KIND == Kind::Bf16 {
+        let bits: [u32; LANES] = bytemuck::cast(sums);
+        let to_even = |bits: u32| bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
+        let rounded = |lane: usize| select(sums[lane].is_nan(), 0x7fc0, to_even(bits[lane])) as u16;
+        return bytemuck::cast(std::array::from_fn::<_, LANES, _>(rounded));
     }
     std::array::from_fn(|lane| T::narrow(sums[lane]))
 }
@@ -99,27 +116,33 @@ pub(crate) fn store<T: Feature>(simd: impl Simd, out: &mut [T], sums: &[T::Sum])
 }
 
 /// Each channel's maximum over the rows of `values` named by `sources`, and the first row that holds it.
-/// NaN beats any number. With no sources, nothing is written. `buffer` has two values for each channel.
+/// NaN beats any number. With no sources, nothing is written. `best` is scratch for one row.
 #[inline(always)]
 pub(crate) fn maxima<T: Feature>(
     simd: impl Simd,
     values: &[T],
     mut sources: impl Iterator<Item = u32>,
-    buffer: &mut [T::Sum],
+    best: &mut [T::Sum],
     out: &mut [T],
     winners: &mut [i32],
 ) {
     let channels = out.len();
-    let (best, offered) = buffer.split_at_mut(channels);
     let row = |source: u32| &values[source as usize * channels..][..channels];
     let Some(first) = sources.next() else { return };
     fold(simd, best, row(first), |_, value| value);
     winners.fill(first as i32);
+    let beats = |value: T::Sum, best: T::Sum| (value > best) | (value.is_nan() & !best.is_nan());
     for source in sources {
-        fold(simd, offered, row(source), |_, value| value);
-        for ((best, winner), &value) in best.iter_mut().zip(winners.iter_mut()).zip(&*offered) {
-            let wins = (value > *best) | (value.is_nan() & !best.is_nan());
-            (*best, *winner) = if wins { (value, source as i32) } else { (*best, *winner) };
+        let ((bests, best_rest), (rows, row_rest)) = (best.as_chunks_mut::<LANES>(), row(source).as_chunks());
+        let (winners, winner_rest) = winners.as_chunks_mut::<LANES>();
+        for ((best, winners), row) in bests.iter_mut().zip(winners).zip(rows) {
+            let (old, new, held) = (*best, widen(simd, *row), *winners);
+            *best = std::array::from_fn(|lane| select(beats(new[lane], old[lane]), new[lane], old[lane]));
+            *winners = std::array::from_fn(|lane| select(beats(new[lane], old[lane]), source as i32, held[lane]));
+        }
+        for ((best, winner), value) in best_rest.iter_mut().zip(winner_rest).zip(row_rest) {
+            let wins = beats(value.widen(), *best);
+            (*best, *winner) = (select(wins, value.widen(), *best), select(wins, source as i32, *winner));
         }
     }
     store(simd, out, best);

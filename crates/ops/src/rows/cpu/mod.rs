@@ -1,15 +1,17 @@
-//! Gather and scatter on the CPU, for checked indices. Both wait on memory, so rows are fetched ahead of their use.
+//! Gather and scatter on the CPU. Both wait on memory, so rows are fetched ahead of their use.
 
 pub(crate) mod group;
 pub(crate) mod lanes;
 mod reduce;
+
+use std::mem::MaybeUninit;
 
 use fearless_simd::{Level, Simd, dispatch};
 pub(super) use reduce::{Runs, reduce};
 
 use self::group::{Groups, group};
 use super::{Reduction, checks};
-use crate::cpu::{for_each, threads, zeros};
+use crate::cpu::{for_each, map, threads, zeros};
 use crate::{Feature, Index, Real, Result};
 
 /// How many rows ahead to prefetch.
@@ -22,17 +24,23 @@ pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {
     2 * rows + bytes / 8
 }
 
-/// Copies rows of `width` bytes into `out`, which holds zeros.
-pub(super) fn gather<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [u8]) -> Result<()> {
+/// Fills `out` with a row of `width` bytes for each index, and tells whether it found them all in range.
+/// Checking on the way saves short rows a pass over the indices.
+pub(super) fn gather<I: Index>(
+    features: &[u8],
+    width: usize,
+    indices: &[I],
+    out: &mut [MaybeUninit<u8>],
+) -> Result<bool> {
     if out.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     // Long tasks keep two threads from faulting in the same huge page.
     let share = indices.len().div_ceil(4 * threads());
     let work = nanoseconds(indices.len(), out.len());
-    for_each(out.chunks_mut(share * width).zip(indices.chunks(share)), work, |(out, indices)| {
+    let in_range = map(out.chunks_mut(share * width).zip(indices.chunks(share)), work, |(out, indices)| {
         // A copy of a known size is a few instructions rather than a call.
-        match width {
+        Ok(match width {
             2 => copy_rows(features, 2, indices, out),
             4 => copy_rows(features, 4, indices, out),
             8 => copy_rows(features, 8, indices, out),
@@ -41,21 +49,27 @@ pub(super) fn gather<I: Index>(features: &[u8], width: usize, indices: &[I], out
             32 => copy_rows(features, 32, indices, out),
             64 => copy_rows(features, 64, indices, out),
             _ => copy_rows(features, width, indices, out),
-        }
-        Ok(())
-    })
+        })
+    })?;
+    Ok(!in_range.contains(&false))
 }
 
 #[inline(always)]
-fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [u8]) {
+fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [MaybeUninit<u8>]) -> bool {
+    let (size, mut in_range) = ((features.len() / width) as u64, true);
     for (position, (row, &index)) in out.chunks_exact_mut(width).zip(indices).enumerate() {
         if let Some(&later) = indices.get(position + AHEAD) {
             lanes::prefetch(features, later.into() as usize, width);
         }
-        if let Ok(index) = usize::try_from(index.into()) {
-            row.copy_from_slice(&features[index * width..][..width]);
+        let index: i64 = index.into();
+        if (index as u64) < size {
+            row.write_copy_of_slice(&features[index as usize * width..][..width]);
+        } else {
+            row.fill(MaybeUninit::new(0));
+            in_range &= index == -1;
         }
     }
+    in_range
 }
 
 pub(super) fn scatter_add<T: Feature, I: Index>(
@@ -79,13 +93,13 @@ pub(super) fn scatter_add<T: Feature, I: Index>(
     let work = nanoseconds(indices.len(), size_of_val(rows));
     let share = size.div_ceil(threads().min(work / 100_000).max(1));
     for_each(out.chunks_mut(share * channels).enumerate(), work, |(task, out)| {
-        let mut pairs = vec![[0; 2]; STEP.min(indices.len())];
+        let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
         for (step, indices) in indices.chunks(STEP).enumerate() {
             let mut own = 0;
             for (offset, &index) in indices.iter().enumerate() {
                 let target = (index.into() as usize).wrapping_sub(task * share);
                 pairs[own] = [target, step * STEP + offset];
-                own += usize::from(target < out.len() / channels);
+                own += usize::from(target < targets);
             }
             add_pairs(level, out, rows, channels, &pairs[..own]);
         }
@@ -108,7 +122,11 @@ fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usiz
             );
         }
     }
-    dispatch!(level, simd => add(simd, out, rows, channels, pairs));
+    dispatch!(level, simd => match channels {
+        1 => add(simd, out, rows, 1, pairs),
+        3 => add(simd, out, rows, 3, pairs),
+        _ => add(simd, out, rows, channels, pairs),
+    });
 }
 
 /// The position of the first of `values`, all below `size`, that has come before.

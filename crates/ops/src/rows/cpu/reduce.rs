@@ -66,7 +66,7 @@ pub(crate) fn reduce<T: Feature>(
     });
     for_each(tasks, nanoseconds(runs.positions.len(), size_of_val(rows)), |task| {
         let (runs, mut buffer) =
-            (runs.between(task.first, task.first + task.out.len() / channels), zeros(&[2, channels])?);
+            (runs.between(task.first, task.first + task.out.len() / channels), zeros(&[channels])?);
         dispatch!(level, simd => task.run(simd, runs, &mut buffer));
         Ok(())
     })
@@ -84,7 +84,7 @@ struct Task<'a, T> {
 
 impl<T: Feature> Task<'_, T> {
     #[inline(always)]
-    fn run(self, simd: impl Simd, runs: Runs, buffer: &mut [T::Sum]) {
+    fn run(self, simd: impl Simd, runs: Runs, sums: &mut [T::Sum]) {
         let Self { first, out, trace, rows, channels, reduction } = self;
         if reduction == Reduction::Max {
             trace.fill(-1);
@@ -101,10 +101,9 @@ impl<T: Feature> Task<'_, T> {
                 runs.positions[at]
             });
             if reduction == Reduction::Max {
-                lanes::maxima(simd, rows, positions, buffer, out, &mut trace[target * channels..][..channels]);
+                lanes::maxima(simd, rows, positions, sums, out, &mut trace[target * channels..][..channels]);
                 continue;
             }
-            let sums = &mut buffer[..channels];
             lanes::fold(simd, sums, out, |_, value| value);
             for position in positions {
                 lanes::fold(simd, sums, &rows[position as usize * channels..][..channels], |sum, value| sum + value);

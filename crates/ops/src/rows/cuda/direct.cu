@@ -1,8 +1,16 @@
 // The kernels in which each index is one row's own business: gather, and scatter-add where no index repeats.
 // A thread owns one pack in each of DEPTH rows, and starts all their loads before it uses any.
+#include "batch.cuh"
 #include "packs.cuh"
 
 constexpr int DEPTH = 2;
+
+// An index out of range is noted, and becomes -1.
+__device__ inline i64 checked_index(i64 index, i64 size, i64* mailbox) {
+  if ((u64)index < (u64)size) return index;
+  if (index != -1) report_index(mailbox, index, size);
+  return -1;
+}
 
 // This thread's indices, with -1 for those past the end or out of range.
 __device__ inline void read_indices(Ints indices, i64 count, i64 size, Tiling tiling, i64* mailbox, i64* own) {
@@ -55,6 +63,20 @@ extern "C" __global__ void add_unique(const Values* __restrict__ rows, Ints indi
     store(out + index[step] * tiling.packs + column, rounded(sums));
   }
 }
+
+#if __CUDA_ARCH__ >= 900 && WIDTH == 8
+#include "cache_add.cuh"
+
+// The same for short rows of half precision, with no round trip. Each value is added to once, so the result repeats.
+extern "C" __global__ void add_unique_in_cache(const Word* __restrict__ rows, Ints indices, i64 count, i64 size,
+                                               Tiling tiling, Values* out, i64* mailbox) {
+  const i64 column = tiling.column(), position = tiling.row();
+  if (column >= tiling.packs || position >= count) return;
+  const Word added = rows[position * tiling.packs + column];
+  const i64 index = checked_index(indices[position], size, mailbox);
+  if (index >= 0) add_in_cache(out[index * tiling.packs + column].at, added);
+}
+#endif
 
 // The gradient of a mean, from each target's count, or of a maximum, from each value's winner. A thread owns one pack.
 extern "C" __global__ void spread(const Values* __restrict__ gradient, Ints indices, i64 count, i64 size, Tiling tiling,

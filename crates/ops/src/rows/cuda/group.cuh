@@ -3,6 +3,9 @@
 #pragma once
 #include "radix.cuh"
 
+// Loads that a thread starts together. They are clamped rather than skipped, since a branch would part them.
+constexpr u32 LOADS = 8;
+
 // Its twin is in group.rs.
 template <typename Key>
 struct Grouping {
@@ -25,8 +28,17 @@ __device__ inline void sort_positions(Team& team, const Grouping<Key>& job, KeyO
   team.share(job.count, begin, end);
   Key* keys = passes % 2 ? job.spare_keys : job.keys;
   const u32* positions = nullptr;
-#pragma unroll 4
-  for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) keys[at] = key_of(at);
+  // A wide key takes several loads of its own.
+  constexpr u32 KEYS = sizeof(Key) == 4 ? LOADS : 1;
+  for (u32 first = begin + threadIdx.x; first < end; first += KEYS * TEAM_THREADS) {
+    Key own[KEYS];
+#pragma unroll
+    for (u32 step = 0; step < KEYS; ++step) own[step] = key_of(min(first + step * TEAM_THREADS, end - 1));
+#pragma unroll
+    for (u32 step = 0; step < KEYS; ++step) {
+      if (first + step * TEAM_THREADS < end) keys[first + step * TEAM_THREADS] = own[step];
+    }
+  }
   __syncthreads();
   for (u32 pass = 0; pass < passes; ++pass) {
     const bool to_spare = (passes - pass) % 2 == 0;
@@ -46,11 +58,20 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
   team.share(job.count, begin, end);
   const u32 rounds = (end - begin + TEAM_THREADS - 1) / TEAM_THREADS;
   const u32 first = begin + warp_index() * rounds * WARP + lane_index();
-  const auto starts_run = [&](u32 at) { return at < end && (at == 0 || job.keys[at] != job.keys[at - 1]); };
+  // A bit for each of the rounds from `round` on in which this thread's key starts a run.
+  const auto starts_from = [&](u32 round) {
+    u32 bits = 0;
+#pragma unroll
+    for (u32 step = 0; step < LOADS; ++step) {
+      const u32 at = first + (round + step) * WARP, within = min(at, end - 1);
+      const bool differs = (job.keys[within] != job.keys[max(within, 1u) - 1]) | (at == 0);
+      bits |= (u32)(differs & (at < end) & (round + step < rounds)) << step;
+    }
+    return bits;
+  };
 
   u32 own = 0, runs;
-#pragma unroll 8
-  for (u32 round = 0; round < rounds; ++round) own += starts_run(first + round * WARP);
+  for (u32 round = 0; round < rounds; round += LOADS) own += __popc(starts_from(round));
   u32 next = __shfl_sync(ALL_LANES, block_exclusive_sum(own, runs), 0);
   if (team.size > 1) {
     if (threadIdx.x == 0) team.posts[team.rank].sum = runs;
@@ -64,15 +85,17 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
     block_exclusive_sum(earlier, before);
     next += before;
   }
-#pragma unroll 4
-  for (u32 round = 0; round < rounds; ++round) {
-    const u32 at = first + round * WARP;
-    const bool starts = starts_run(at);
-    const u32 starting = __ballot_sync(ALL_LANES, starts);
-    if (starts) job.starts[next + __popc(starting & lanes_below())] = at;
-    next += __popc(starting);
+  for (u32 round = 0; round < rounds; round += LOADS) {
+    const u32 bits = starts_from(round);
+#pragma unroll
+    for (u32 step = 0; step < LOADS; ++step) {
+      const u32 starting = __ballot_sync(ALL_LANES, bits >> step & 1);
+      if (bits >> step & 1) job.starts[next + __popc(starting & lanes_below())] = first + (round + step) * WARP;
+      next += __popc(starting);
+    }
   }
-  for (i64 run = runs + thread_in_grid(); run <= job.most_runs; run += team.size * TEAM_THREADS) job.starts[run] = job.count;
+  const u32 threads = team.size * TEAM_THREADS;
+  for (u32 run = runs + thread_in_grid(); run <= job.most_runs; run += threads) job.starts[run] = job.count;
   return runs;
 }
 

@@ -14,10 +14,12 @@ use crate::batch::flat;
 use crate::cuda::{IntsArgument, begin, checking, source};
 use crate::{Feature, Index, Result};
 
-pub(super) static DIRECT: Source = source!("direct.cu", "indices.cuh", "packs.cuh");
+pub(super) static DIRECT: Source = source!("direct.cu", "cache_add.cuh", "packs.cuh");
 
 /// As in direct.cu.
 const DEPTH: usize = 2;
+/// Rows shorter than one access to memory are quicker added in the cache, and longer ones in registers.
+const MEMORY_ACCESS_BYTES: usize = 64;
 
 /// Starts a call with these indices into `size` rows.
 fn begin_with<I: Index>(stream: &Stream, indices: View<I>, size: usize) -> Result<IntsArgument> {
@@ -79,12 +81,19 @@ fn add<T: Feature, I: Index>(
     let (from, to) = (rows.ptr_on(stream, "rows")?, out.view().ptr_on(stream, "out")?);
     if options.unique {
         let width = pack_width::<T>(channels, &[phase(from), phase(to)]);
-        let tiling = Tiling::new(channels / width);
-        let launch = tiling.launch(count.div_ceil(DEPTH));
-        let mailbox = stream.device().mailbox();
-        let arguments = (from, table, count as i64, size as i64, tiling, i32::from(accumulate), to, mailbox);
-        // SAFETY: `rows` has a row for each index, and the kernel checks each index.
-        return Ok(unsafe { stream.launch(&program::<T>(&DIRECT, width), "add_unique", launch, arguments) }?);
+        let (tiling, program) = (Tiling::new(channels / width), program::<T>(&DIRECT, width));
+        let (rows, size, mailbox) = (count as i64, size as i64, stream.device().mailbox());
+        let is_short = width == 8 && channels * size_of::<T>() < MEMORY_ACCESS_BYTES;
+        // SAFETY: `from` has a row for each index, and the kernels check each index.
+        return Ok(unsafe {
+            if accumulate && is_short && stream.properties().architecture >= 90 {
+                let arguments = (from, table, rows, size, tiling, to, mailbox);
+                stream.launch(&program, "add_unique_in_cache", tiling.launch(count), arguments)
+            } else {
+                let arguments = (from, table, rows, size, tiling, i32::from(accumulate), to, mailbox);
+                stream.launch(&program, "add_unique", tiling.launch(count.div_ceil(DEPTH)), arguments)
+            }
+        }?);
     }
     let mut layout = Layout::default();
     let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));

@@ -1,6 +1,6 @@
 // Rows as packs of WIDTH values, each of which a thread moves with one instruction.
 #pragma once
-#include "indices.cuh"
+#include "common.cuh"
 
 template <typename T>
 struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Pack {

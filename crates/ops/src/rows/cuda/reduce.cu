@@ -20,10 +20,27 @@ struct Total {
 };
 #endif
 
+struct Bounds {
+  u32 begin, end;
+};
+
+struct Head {
+  u32 target, position;
+};
+
 // Its twin is in reduce.rs. What is read from the tables is clamped, so wrong ones cannot lead out of bounds.
 struct Runs {
   const u32 *targets, *positions, *starts;
   u32 count, most_runs, size, unused;
+
+  __device__ Bounds bounds(u32 run) const {
+    return run < most_runs ? Bounds{__ldg(starts + run), __ldg(starts + run + 1)} : Bounds{count, count};
+  }
+
+  // Past the last run, the target is out of range.
+  __device__ Head head(Bounds run) const {
+    return run.begin < count ? Head{__ldg(targets + run.begin), __ldg(positions + run.begin)} : Head{~0u, 0};
+  }
 };
 
 struct Job {
@@ -96,16 +113,22 @@ extern "C" __global__ void reduce_long_runs(const Values* rows, Runs runs, Tilin
 }
 
 // Only targets with rows are written. `trace` is null for a sum, and gets a mean's counts or a maximum's winners.
-extern "C" __global__ void __launch_bounds__(256, MAXIMUM ? 3 : 5)
+extern "C" __global__ void __launch_bounds__(256, MAXIMUM ? 3 : 4)
     reduce_runs(const Values* rows, Runs runs, Tiling tiling, Total* chunks, Total* spans, int accumulate, Values* out,
                 int* trace) {
   const Job job{rows, runs, chunks, spans, tiling.packs, tiling.column()};
   if (job.column >= job.packs) return;
-  for (u32 run = tiling.row(); run < runs.most_runs; run += gridDim.x * tiling.height) {
-    const u32 begin = __ldg(runs.starts + run), end = min(__ldg(runs.starts + run + 1), runs.count);
-    if (begin >= end) return;
-    const u32 target = __ldg(runs.targets + begin), position = job.position(begin);
-    if (target >= runs.size) return;
+  // The tables are read two runs ahead, so that only the rows are waited for.
+  const u32 stride = gridDim.x * tiling.height;
+  u32 run = tiling.row();
+  Bounds bounds = runs.bounds(run), next_bounds = runs.bounds(run += stride);
+  for (Head head = runs.head(bounds); head.target < runs.size;) {
+    const u32 begin = bounds.begin, end = min(max(bounds.end, begin + 1), runs.count);
+    const u32 target = head.target, position = min(head.position, runs.count - 1);
+    bounds = next_bounds;
+    head = runs.head(bounds);
+    next_bounds = runs.bounds(run += stride);
+
     const i64 place = target * job.packs + job.column;
     const bool is_short = end - begin < CHUNK;
     // The first row's load starts beside the target's, since most runs have no other.

@@ -9,15 +9,15 @@ use crate::rows::{InvertedIndex, Reduction};
 use crate::{Feature, Result};
 
 pub(in crate::rows) static INVERT: Source =
-    source!("invert.cu", "indices.cuh", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
-pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "indices.cuh", "packs.cuh");
+    source!("invert.cu", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
+pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh");
 
 /// As in reduce.cu.
 const CHUNK: usize = 64;
 /// With `CHUNK` lines, these make a block of 512 threads that reads whole cache lines.
 const CHUNK_LANES: usize = 8;
 /// The number of runs is known on the device alone, so a bounded grid strides over them.
-const BLOCKS_PER_MULTIPROCESSOR: usize = 60;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 12;
 
 /// `Runs` in a kernel: an inverted index of `count` positions into `size` rows.
 #[derive(Clone, Copy)]

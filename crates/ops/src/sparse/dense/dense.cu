@@ -62,10 +62,11 @@ extern "C" __global__ void mark_active(const Feature* dense, Volume volume, u32*
   const u64 site = thread_in_grid();
   if (site >= volume.sites()) return;
   dense += volume.first_place(site);
-  bool any = false;
-#pragma unroll 8
-  for (u32 channel = 0; channel < volume.channels; ++channel) any |= widen(dense[channel * volume.cells]) != 0;
-  active[site] = any;
+  const int channels = volume.channels;
+  u32 nonzero = 0;
+#pragma unroll 16
+  for (int channel = 0; channel < channels; ++channel) nonzero += widen(dense[channel * volume.cells]) != 0;
+  active[site] = nonzero > 0;
 }
 
 // `before` counts the active sites before each one.

@@ -10,7 +10,7 @@ use crate::sort::countable;
 use crate::sparse::cuda::Rulebook;
 use crate::{Feature, Result};
 
-pub(super) static POOL: Source = source!("pool.cu", "../../rows/cuda/indices.cuh", "../../rows/cuda/packs.cuh");
+pub(super) static POOL: Source = source!("pool.cu", "../../rows/cuda/packs.cuh");
 
 /// [`max_pool`](crate::sparse::max_pool) on a GPU, with the same result.
 pub fn max_pool<T: Feature>(

@@ -89,7 +89,7 @@ pub fn max_pool_on<T: Feature, D: Dimension, E: Dimension>(
     let work = nanoseconds(table.len(), taps * size_of_val(&values[..]));
     let outputs = values.chunks_mut(ROWS_PER_TASK * channels).zip(trace.chunks_mut(ROWS_PER_TASK * channels));
     for_each(outputs.zip(table.chunks(ROWS_PER_TASK * taps)), work, |((values, trace), table)| {
-        let mut buffer = zeros(&[2, channels])?;
+        let mut buffer = zeros(&[channels])?;
         trace.fill(-1);
         let rows = values.chunks_exact_mut(channels).zip(trace.chunks_exact_mut(channels));
         dispatch!(Level::new(), simd => for ((out, winners), line) in rows.zip(table.chunks_exact(taps)) {
