@@ -22,7 +22,8 @@ void every_edge(const float *vertices, int batch, int count, int side, float tau
       float sign = inside ? 1 : -1, value = images[at] = 1 / (1 + expf(-sign * best / tau));
       if (!upstream) continue;
       float weight = -2 * upstream[at] * sign * value * (1 - value) / tau;
-      float *start = gradient + 2 * (count * item + nearest), *end = gradient + 2 * (count * item + (nearest + 1) % count);
+      float *start = gradient + 2 * (count * item + nearest);
+      float *end = gradient + 2 * (count * item + (nearest + 1) % count);
       start[0] += weight * best_x * (1 - best_t), start[1] += weight * best_y * (1 - best_t);
       end[0] += weight * best_x * best_t, end[1] += weight * best_y * best_t;
     }

@@ -1,10 +1,13 @@
 //! Finds, for 64 rows of an image, which pixels are inside and which edges matter where.
 
+use std::mem::take;
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
+use fearless_simd::Simd;
 
-use super::{BLOCK, BLOCKS, TILE, Vector, ceil_within, index, position};
+use super::edges::Edges;
+use super::lanes::{index, position};
+use super::{BLOCK, BLOCKS, TILE};
 use crate::Real;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::{Edge, Shape};
@@ -14,11 +17,20 @@ const WIDE_REACH: f64 = 16.0;
 /// Edges are culled for this many columns at once before they are for each tile.
 const GROUP: usize = 8 * TILE;
 
-/// A rectangle of pixels.
-#[derive(Clone, Debug)]
+/// A rectangle of pixels, or of blocks.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Area {
     pub columns: Range<usize>,
     pub rows: Range<usize>,
+}
+
+impl Area {
+    /// The blocks that hold these pixels.
+    #[inline(always)]
+    fn blocks(&self) -> Self {
+        let blocks = |pixels: &Range<usize>| pixels.start / BLOCK..pixels.end.div_ceil(BLOCK);
+        Self { columns: blocks(&self.columns), rows: blocks(&self.rows) }
+    }
 }
 
 /// A rectangle of a tile's blocks, whose pixels are to be measured against an edge of the band.
@@ -33,57 +45,49 @@ pub(super) struct Piece {
 pub(super) struct Tile<'a, T> {
     pub area: Area,
     pub inside: &'a [u64; TILE],
-    pub edges: &'a [Edge<T>],
-    pub alongs: &'a [[T; 2]],
+    pub edges: &'a Edges<T>,
     pub pieces: &'a [Piece],
 }
 
+/// It keeps its memory from one band to the next.
+#[derive(Default)]
 pub(super) struct Band<T> {
-    /// The edges within reach of the band's rows.
-    pub edges: Vec<Edge<T>>,
-    /// The [`Edge::along`] of each.
-    alongs: Vec<[T; 2]>,
+    pub edges: Edges<T>,
     /// For each tile, a bit for each pixel.
     inside: Vec<[u64; TILE]>,
     area: Area,
     reach: T,
+    lists: Lists<T>,
+    pieces: Vec<Piece>,
 }
 
 impl<T: Real> Band<T> {
     #[inline(always)]
-    pub fn survey<S: Simd>(simd: S, shape: &Shape<'_, T>, area: Area, falloff: &Falloff<T>) -> Self {
-        let reach = falloff.reach;
-        let (top, bottom) = (position::<T>(area.rows.start) - reach, position::<T>(area.rows.end) + reach);
-        let mut edges = Vec::with_capacity(shape.len().min(256));
-        for ring in shape.rings() {
-            for edge in ring.edges(falloff.shift) {
-                let (upper, lower) = edge.downwards();
-                if lower[1] >= top && upper[1] <= bottom {
-                    edges.push(edge);
-                }
-            }
-        }
+    pub fn survey<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, area: &Area, falloff: &Falloff<T>) {
+        (self.area, self.reach) = (area.clone(), falloff.reach);
+        self.edges.collect(simd, shape, area, falloff);
+        self.inside.clear();
         // A crossing at the right border may fall into one tile more.
-        let mut inside = vec![[0; TILE]; area.columns.end / TILE + 1];
-        for edge in &edges {
-            flip_rows(simd, &mut inside, edge, &area);
+        self.inside.resize(area.columns.end / TILE + 1, [0; TILE]);
+        if !falloff.boundary {
+            self.edges.flip_rows(simd, area, &mut self.inside);
         }
-        inside.truncate(area.columns.end.div_ceil(TILE));
-        for tile in 1..inside.len() {
-            let before = inside[tile - 1];
-            for (row, before) in inside[tile].iter_mut().zip(before) {
+        self.inside.truncate(area.columns.end.div_ceil(TILE));
+        for tile in 1..self.inside.len() {
+            let before = self.inside[tile - 1];
+            for (row, before) in self.inside[tile].iter_mut().zip(before) {
                 *row ^= (before.cast_signed() >> 63).cast_unsigned();
             }
         }
-        Self { alongs: edges.iter().map(Edge::along).collect(), edges, inside, area, reach }
     }
 
     /// Visits the tiles from left to right. With no reach, they have no pieces.
     #[inline(always)]
-    pub fn for_each_tile(&self, mut visit: impl FnMut(&Tile<'_, T>)) {
-        let count = if self.reach > T::zero() { self.edges.len() } else { 0 };
-        let mut lists = Lists { edges: (0..count).collect(), ..Lists::default() };
-        let mut pieces = Vec::with_capacity(count.min(256));
+    pub fn for_each_tile(&mut self, mut visit: impl FnMut(&Tile<'_, T>)) {
+        let (mut lists, mut pieces) = (take(&mut self.lists), take(&mut self.pieces));
+        let count = if self.reach > T::zero() { self.edges.ends.len() } else { 0 };
+        lists.edges.clear();
+        lists.edges.extend(0..count);
         let part = |left: usize, width: usize| Area {
             columns: left..(left + width).min(self.area.columns.end),
             rows: self.area.rows.clone(),
@@ -91,7 +95,8 @@ impl<T: Real> Band<T> {
         for left in self.area.columns.clone().step_by(GROUP) {
             let group = part(left, GROUP);
             lists.edges.truncate(count);
-            let near_group = if self.inside.len() > 1 { self.cull(&mut lists, 0..count, &group) } else { 0..count };
+            let near_group =
+                if self.area.columns.len() > GROUP { self.cull(&mut lists, 0..count, &group) } else { 0..count };
             for left in group.columns.step_by(TILE) {
                 let area = part(left, TILE);
                 pieces.clear();
@@ -99,50 +104,41 @@ impl<T: Real> Band<T> {
                     self.subdivide(&mut lists, near_group.clone(), area.clone(), &mut pieces);
                 } else {
                     for &edge in &lists.edges[near_group.clone()] {
-                        self.surround(edge, &area, &mut pieces);
+                        self.surround(edge, &area.blocks().columns, &mut pieces);
                     }
                 }
-                visit(&Tile {
-                    area,
-                    inside: &self.inside[left / TILE],
-                    edges: &self.edges,
-                    alongs: &self.alongs,
-                    pieces: &pieces,
-                });
+                visit(&Tile { area, inside: &self.inside[left / TILE], edges: &self.edges, pieces: &pieces });
             }
         }
+        (self.lists, self.pieces) = (lists, pieces);
     }
 
     fn is_wide(&self) -> bool {
         self.reach > T::of(WIDE_REACH)
     }
 
-    /// The pixels along one axis that are within reach of two positions or between them.
+    /// Adds the blocks that are within reach of an edge, in the columns of blocks of a tile.
     #[inline(always)]
-    fn around(&self, one: T, other: T, pixels: &Range<usize>) -> Range<usize> {
-        let (low, high) = (if one < other { one } else { other }, if one > other { one } else { other });
-        ceil_within(low - self.reach, pixels)..ceil_within(high + self.reach, pixels)
+    fn surround(&self, edge: usize, tile: &Range<usize>, pieces: &mut Vec<Piece>) {
+        let mut blocks = self.edges.blocks(edge);
+        blocks.columns = overlap(&blocks.columns, tile);
+        if blocks.columns.len().min(blocks.rows.len()) <= 4 + index((self.reach * T::of(0.5)).ceil()) {
+            push(pieces, edge, &blocks);
+        } else {
+            self.follow(edge, &blocks, pieces);
+        }
     }
 
-    /// Adds the blocks that are within reach of an edge.
-    #[inline(always)]
-    fn surround(&self, place: usize, tile: &Area, pieces: &mut Vec<Piece>) {
-        let edge = &self.edges[place];
-        let columns = self.around(edge.from[0], edge.to[0], &tile.columns);
-        if columns.is_empty() {
-            return;
-        }
-        let rows = self.around(edge.from[1], edge.to[1], &tile.rows);
+    /// Most of a long slanted edge's bounding box is out of its reach, so it gets a piece for each row of blocks.
+    fn follow(&self, place: usize, blocks: &Area, pieces: &mut Vec<Piece>) {
+        let edge = self.edges.get(place);
         let (upper, lower) = edge.downwards();
-        let slanted = position::<T>(3 * BLOCK);
-        if lower[1] - upper[1] < slanted || (lower[0] - upper[0]).abs() < slanted {
-            return push(pieces, place, &Area { columns, rows });
-        }
-        // Most of a long slanted edge's bounding box is out of its reach.
-        for row in (rows.start / BLOCK * BLOCK..rows.end).step_by(BLOCK) {
-            let enter = edge.crossing((position::<T>(row) - self.reach).max(upper[1]));
-            let leave = edge.crossing((position::<T>(row + BLOCK - 1) + self.reach).min(lower[1]));
-            push(pieces, place, &Area { columns: self.around(enter, leave, &columns), rows: row..row + BLOCK });
+        for row in blocks.rows.clone() {
+            let enter = edge.crossing((position::<T>(row * BLOCK) - self.reach).max(upper[1]));
+            let leave = edge.crossing((position::<T>(row * BLOCK + BLOCK - 1) + self.reach).min(lower[1]));
+            let block = |x: T| (x.as_f64() + 1.0) as usize / BLOCK;
+            let columns = block(enter.min(leave) - self.reach)..block(enter.max(leave) + self.reach) + 1;
+            push(pieces, place, &Area { columns: overlap(&columns, &blocks.columns), rows: row..row + 1 });
         }
     }
 
@@ -151,7 +147,7 @@ impl<T: Real> Band<T> {
         let near = self.cull(lists, edges, &area);
         let (across, down) = (area.columns.len().div_ceil(BLOCK), area.rows.len().div_ceil(BLOCK));
         if across * down <= 8 || near.len() <= 2 {
-            lists.edges[near.clone()].iter().for_each(|&edge| push(pieces, edge, &area));
+            lists.edges[near.clone()].iter().for_each(|&edge| push(pieces, edge, &area.blocks()));
         } else {
             let (mut first, mut second) = (area.clone(), area);
             if across > down {
@@ -177,7 +173,7 @@ impl<T: Real> Band<T> {
         let mut kept = list.len();
         if self.reach.is_finite() {
             kept = keep(list, |_, edge| {
-                let Edge { from, to, .. } = self.edges[edge];
+                let Edge { from, to, .. } = self.edges.get(edge);
                 let meets = |axis: usize| {
                     let (one, other, limit) =
                         (from[axis] - centre[axis], to[axis] - centre[axis], half[axis] + self.reach);
@@ -189,7 +185,9 @@ impl<T: Real> Band<T> {
         if self.is_wide() && kept > 0 {
             let offsets = &mut lists.offsets;
             offsets.clear();
-            offsets.extend(list[..kept].iter().map(|&edge| self.edges[edge].offset_along(self.alongs[edge], centre)));
+            offsets.extend(
+                list[..kept].iter().map(|&edge| self.edges.get(edge).offset_along(self.edges.along(edge), centre)),
+            );
             let squared = |&[x, y]: &[T; 2]| x * x + y * y;
             let least =
                 offsets.iter().map(squared).fold(T::infinity(), |least, next| if next < least { next } else { least });
@@ -221,31 +219,16 @@ fn keep(edges: &mut [usize], test: impl Fn(usize, usize) -> bool) -> usize {
     })
 }
 
-/// Flips the pixels to the right of an edge, as far as the end of the tile in which it crosses their row.
 #[inline(always)]
-fn flip_rows<T: Real, S: Simd>(simd: S, inside: &mut [[u64; TILE]], edge: &Edge<T>, band: &Area) {
-    // Most edges are done in one round, so the processor guesses the end of the loop.
-    let round = Vector::<T, S>::LEN.min(4);
-    let (upper, lower) = edge.downwards();
-    let (mut first, end) = (ceil_within(upper[1], &band.rows), ceil_within(lower[1], &band.rows));
-    while first < end {
-        let rows = Vector::<T, S>::from_fn(simd, position) + position::<T>(first);
-        let columns = edge.crossings::<S>(rows).max(T::zero()).min(position::<T>(band.columns.end)).ceil();
-        for (row, &column) in (first..).zip(&columns.as_slice()[..round]) {
-            let column = index(column);
-            inside[column / TILE][row % TILE] ^= u64::from(row < end).wrapping_neg() << (column % TILE);
-        }
-        first += round;
-    }
+fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
 }
 
 #[inline(always)]
-fn push(pieces: &mut Vec<Piece>, edge: usize, area: &Area) {
-    let blocks =
-        |pixels: &Range<usize>| (pixels.start % TILE / BLOCK, pixels.end.div_ceil(BLOCK) - pixels.start / BLOCK);
-    if !area.columns.is_empty() && !area.rows.is_empty() {
-        let ((left, across), (top, down)) = (blocks(&area.columns), blocks(&area.rows));
-        pieces.push(Piece { edge, first: top * BLOCKS + left, across, down });
+fn push(pieces: &mut Vec<Piece>, edge: usize, Area { columns, rows }: &Area) {
+    if !columns.is_empty() && !rows.is_empty() {
+        let first = rows.start % BLOCKS * BLOCKS + columns.start % BLOCKS;
+        pieces.push(Piece { edge, first, across: columns.len(), down: rows.len() });
     }
 }
 

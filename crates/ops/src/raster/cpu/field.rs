@@ -3,70 +3,14 @@
 use fearless_simd::prelude::*;
 
 use super::band::{Area, Piece, Tile};
-use super::{BLOCK, BLOCKS, Pull, TILE, Vector, position};
+use super::lanes::{Block, Vector, decay, position, sum_each};
+use super::{BLOCK, BLOCKS, Pull, TILE};
 use crate::Real;
 use crate::raster::Mode;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Edge;
 
-/// The pixels of a block, row by row: a whole number of vectors on any machine.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-pub(super) struct Block<T>(pub [T; BLOCK * BLOCK]);
-
 type Blocks<T> = [Block<T>; BLOCKS * BLOCKS];
-
-impl<T: Real> Block<T> {
-    #[inline(always)]
-    pub fn splat(value: T) -> Self {
-        Self([value; BLOCK * BLOCK])
-    }
-
-    #[inline(always)]
-    fn from_fn(value: impl FnMut(usize) -> T) -> Self {
-        Self(std::array::from_fn(value))
-    }
-
-    /// The index of each vector's first pixel.
-    #[inline(always)]
-    fn starts<S: Simd>() -> impl Iterator<Item = usize> {
-        (0..BLOCK * BLOCK / Vector::<T, S>::LEN).map(|vector| vector * Vector::<T, S>::LEN)
-    }
-
-    #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, start: usize) -> Vector<T, S> {
-        Vector::<T, S>::from_slice(simd, &self.0[start..start + Vector::<T, S>::LEN])
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(&mut self, start: usize, vector: Vector<T, S>) {
-        vector.store_slice(&mut self.0[start..start + Vector::<T, S>::LEN]);
-    }
-}
-
-/// exp(−x) for 0 ≤ x ≤ 80.
-#[inline(always)]
-fn decay<T: Real, S: Simd>(x: Vector<T, S>) -> Vector<T, S> {
-    let (fraction_bits, degree) = if size_of::<T>() == 4 { (23, 6) } else { (52, 13) };
-    // Adding this leaves the nearest integer in the lowest bits.
-    let magic = T::of(1.5 * (1u64 << fraction_bits) as f64);
-    let power = x * T::of(-std::f64::consts::LOG2_E);
-    let whole = power + magic;
-    let rest = power - (whole - magic);
-    let taylor = const {
-        let (mut terms, mut order) = ([1.0; 14], 1);
-        while order < terms.len() {
-            terms[order] = terms[order - 1] * std::f64::consts::LN_2 / order as f64;
-            order += 1;
-        }
-        terms
-    };
-    let mut sum = Vector::<T, S>::splat(x.token(), T::of(taylor[degree]));
-    for order in (0..degree).rev() {
-        sum = sum.mul_add(rest, T::of(taylor[order]));
-    }
-    Vector::<T, S>::from_bits(sum.to_bits() + (whole.to_bits() << fraction_bits))
-}
 
 /// A vector of pixels, and the way to them from their nearest points on an edge, which are at `t` along it.
 struct Offset<V> {
@@ -93,6 +37,15 @@ static RECTANGLES: [[u8; BLOCKS * BLOCKS]; BLOCKS] = {
 struct Grid<T>([[Block<T>; BLOCKS]; 2]);
 
 impl<T: Real> Grid<T> {
+    fn new() -> Self {
+        Self([[Block::splat(T::nan()); _]; _])
+    }
+
+    #[inline(always)]
+    fn is_at(&self, area: &Area) -> bool {
+        [self.0[0][0].0[0], self.0[1][0].0[0]] == [position(area.columns.start), position(area.rows.start)]
+    }
+
     #[inline(always)]
     fn place(&mut self, area: &Area) {
         let across = Block::from_fn(|pixel| position::<T>(area.columns.start + pixel % BLOCK));
@@ -113,7 +66,7 @@ impl<T: Real> Grid<T> {
         piece: &Piece,
         mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
     ) {
-        let (edge, [along_x, along_y]) = (tile.edges[piece.edge], tile.alongs[piece.edge]);
+        let (edge, [along_x, along_y]) = (tile.edges.get(piece.edge), tile.edges.along(piece.edge));
         let [dx, dy] = edge.step();
         for &distance in &RECTANGLES[piece.across - 1][..piece.across * piece.down] {
             let block = (piece.first + usize::from(distance)) % (BLOCKS * BLOCKS);
@@ -128,21 +81,22 @@ impl<T: Real> Grid<T> {
     }
 }
 
-pub(super) struct Field<'a, T> {
+pub(super) struct Field<T> {
     /// The cutoff, but in the blocks that have been measured against an edge.
-    squared: &'a mut Blocks<T>,
+    squared: Blocks<T>,
     /// A bit for each of those.
     measured: [u64; BLOCKS * BLOCKS / 64],
+    /// What each measured pixel's offset is to be multiplied by to give its share of the gradient.
+    weights: Blocks<T>,
     grid: Grid<T>,
     falloff: Falloff<T>,
     mode: Mode,
 }
 
-impl<'a, T: Real> Field<'a, T> {
-    /// `squared` is filled with the cutoff.
-    #[inline(always)]
-    pub fn new(mode: Mode, falloff: Falloff<T>, squared: &'a mut Blocks<T>) -> Self {
-        Self { squared, measured: [0; _], grid: Grid([[Block::splat(T::zero()); _]; _]), falloff, mode }
+impl<T: Real> Field<T> {
+    pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
+        let (far, zero) = (Block::splat(falloff.cutoff), Block::splat(T::zero()));
+        Self { squared: [far; _], measured: [0; _], weights: [zero; _], grid: Grid::new(), falloff, mode }
     }
 
     /// Forgets the tile before, and measures this one's pieces. `announce` hears early of each block's corner.
@@ -151,7 +105,8 @@ impl<'a, T: Real> Field<'a, T> {
         for block in set_bits(std::mem::take(&mut self.measured)) {
             self.squared[block] = Block::splat(self.falloff.cutoff);
         }
-        if !tile.pieces.is_empty() {
+        // A batch of small images has the same tile over and over.
+        if !tile.pieces.is_empty() && !self.grid.is_at(&tile.area) {
             self.grid.place(&tile.area);
         }
         for piece in tile.pieces {
@@ -220,24 +175,24 @@ impl<'a, T: Real> Field<'a, T> {
         }
     }
 
-    /// Sets what each measured pixel's offset is to be multiplied by to give its share of the gradient.
-    /// `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
+    /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
     #[inline(always)]
-    pub fn weigh<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize, weights: &mut Blocks<T>) {
+    pub fn weigh<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize) {
         let (width, height) = (tile.area.columns.len(), tile.area.rows.len());
         let zero = Vector::<T, S>::splat(simd, T::zero());
         // A pass of its own, as loading a vector right after storing its parts stalls.
         for block in set_bits(self.measured) {
             let (left, top) = corner_of(block);
-            weights[block] = Block::splat(T::zero());
-            for (row, weights) in (top..height).zip(weights[block].0.as_chunks_mut::<BLOCK>().0) {
+            self.weights[block] = Block::splat(T::zero());
+            for (row, weights) in (top..height).zip(self.weights[block].0.as_chunks_mut::<BLOCK>().0) {
                 copy_run(&upstream[row * stride + left..], weights, width - left);
             }
         }
         for block in set_bits(self.measured) {
             let inside = if self.mode == Mode::Boundary { 0 } else { inside_of(tile, block) };
             for start in Block::<T>::starts::<S>() {
-                let (squared, upstream) = (self.squared[block].load(simd, start), weights[block].load(simd, start));
+                let (squared, upstream) =
+                    (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
                 let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
                 if self.mode != Mode::SignedDistance {
                     let near = self.nearness::<S>(squared);
@@ -246,14 +201,14 @@ impl<'a, T: Real> Field<'a, T> {
                     let slope = slope * (self.falloff.sharpness + self.falloff.sharpness);
                     weight = squared.simd_lt(self.falloff.cutoff).select(weight * slope, zero);
                 }
-                weights[block].store::<S>(start, weight);
+                self.weights[block].store::<S>(start, weight);
             }
         }
     }
 
     /// Adds to each edge's pull the shares of the pixels that it is nearest to.
     #[inline(always)]
-    pub fn gather<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, weights: &mut Blocks<T>, pulls: &mut [Pull<T>]) {
+    pub fn gather<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, pulls: &mut [Pull<T>]) {
         let zero = Vector::<T, S>::splat(simd, T::zero());
         for piece in tile.pieces {
             let mut sums = [zero; 4];
@@ -265,23 +220,20 @@ impl<'a, T: Real> Field<'a, T> {
                 |block, start, offset| {
                     // The same arithmetic gave the minimum. The first edge that meets it takes the pixel's weight away.
                     let nearest = offset.squared.simd_eq(self.squared[block].load(simd, start));
-                    let untaken = weights[block].load(simd, start);
+                    let untaken = self.weights[block].load(simd, start);
                     let weight = nearest.select(untaken, zero);
-                    weights[block].store::<S>(start, untaken - weight);
+                    self.weights[block].store::<S>(start, untaken - weight);
                     let [x, y] = match self.mode {
                         Mode::SignedDistance if nearest.all_false() => return,
-                        Mode::SignedDistance => direction::<T, S>(&tile.edges[piece.edge], &offset),
+                        Mode::SignedDistance => direction::<T, S>(&tile.edges.get(piece.edge), &offset),
                         _ => [offset.x, offset.y],
                     };
                     let (x, y) = (weight * x, weight * y);
                     sums = [sums[0] + x, sums[1] + y, offset.t.mul_add(x, sums[2]), offset.t.mul_add(y, sums[3])];
                 },
             );
-            let pull = &mut pulls[piece.edge].1;
-            for axis in 0..2 {
-                pull[axis] += (sums[axis] - sums[axis + 2]).reduce_sum();
-                pull[axis + 2] += sums[axis + 2].reduce_sum();
-            }
+            let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
+            pulls[piece.edge].1.iter_mut().zip(shares).for_each(|(pull, share)| *pull += share);
         }
     }
 }
@@ -290,26 +242,6 @@ impl<'a, T: Real> Field<'a, T> {
 #[inline(always)]
 fn copy_run<T: Copy>(from: &[T], to: &mut [T], room: usize) {
     if room >= BLOCK { to[..BLOCK].copy_from_slice(&from[..BLOCK]) } else { (0..room).for_each(|at| to[at] = from[at]) }
-}
-
-/// Σ mask · target and Σ mask + target.
-#[inline(always)]
-pub(super) fn dice_sums<T: Real, S: Simd>(simd: S, mask: &[T], target: &[T]) -> [f64; 2] {
-    let (lanes, mut sums) = (Vector::<T, S>::LEN, [0.0; 2]);
-    // Short runs keep the rounding of float32 sums small.
-    for (mask, target) in mask.chunks(8 * TILE).zip(target.chunks(8 * TILE)) {
-        let [mut overlap, mut total] = [Vector::<T, S>::splat(simd, T::zero()); 2];
-        for (mask, target) in mask.chunks_exact(lanes).zip(target.chunks_exact(lanes)) {
-            let (mask, target) = (Vector::<T, S>::from_slice(simd, mask), Vector::<T, S>::from_slice(simd, target));
-            (overlap, total) = (overlap + mask * target, total + (mask + target));
-        }
-        let (mut overlap, mut total) = (overlap.reduce_sum(), total.reduce_sum());
-        for (&mask, &target) in mask.iter().zip(target).skip(mask.len() / lanes * lanes) {
-            (overlap, total) = (overlap + mask * target, total + (mask + target));
-        }
-        sums = [sums[0] + overlap.as_f64(), sums[1] + total.as_f64()];
-    }
-    sums
 }
 
 /// The offset as a unit vector.

@@ -28,7 +28,8 @@ __device__ inline void flip_columns(u32* flips, int left, int top, int x0, int y
   const int first = max(left, (max(min(x0, x1), 0) + 2) / FIFTHS), end = min(left + 32, (max(x0, x1) + 2) / FIFTHS);
   if (first >= end || min(y0, y1) > FIFTHS * (top + 32)) return;
   const bool flat = abs(x1 - x0) >= abs(y1 - y0), turned = flat ? x0 > x1 : y0 > y1;
-  const int x = turned ? x1 : x0, y = turned ? y1 : y0, dx = turned ? x0 - x1 : x1 - x0, dy = turned ? y0 - y1 : y1 - y0;
+  const int x = turned ? x1 : x0, y = turned ? y1 : y0;
+  const int dx = turned ? x0 - x1 : x1 - x0, dy = turned ? y0 - y1 : y1 - y0;
   const double slope = flat ? (double)dy / dx : (double)dx / dy, run = flat ? 0 : 1 / slope;
   for (int column = first; column < end; column++) {
     const int middle = FIFTHS * column + 2;
@@ -71,7 +72,8 @@ coco_masks(Outlines outlines, const Bound* __restrict__ boxes, int height, int w
     for (int i = ring.begin + lane; i < ring.end; i += 32) {
       const Point from = shape.vertex(i), to = shape.vertex(ring.after(i));
       const double x0 = to_x(from.x), y0 = to_y(from.y), x1 = to_x(to.x), y1 = to_y(to.y);
-      good = good && fabs(x0) <= MAX_LATTICE && fabs(y0) <= MAX_LATTICE && fabs(x1) <= MAX_LATTICE && fabs(y1) <= MAX_LATTICE;
+      good = good && fabs(x0) <= MAX_LATTICE && fabs(y0) <= MAX_LATTICE;
+      good = good && fabs(x1) <= MAX_LATTICE && fabs(y1) <= MAX_LATTICE;
       if (good) flip_columns(flips, left, top, (int)x0, (int)y0, (int)x1, (int)y1);
     }
     __syncwarp();

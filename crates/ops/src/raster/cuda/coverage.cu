@@ -42,7 +42,8 @@ __device__ inline void add_edge(Pixels& pixels, Point from, Point to, bool rever
       if (column < right) {
         const Real enter = clamp_to<Real>(column, left, right), leave = clamp_to<Real>(column + 1, left, right);
         const Real beside = column + 1 - (enter + leave) / 2;
-        area = to_fixed((lower - upper) * (left < right ? (enter - left + (leave - enter) * beside) / (right - left) : beside));
+        const Real share = left < right ? (enter - left + (leave - enter) * beside) / (right - left) : beside;
+        area = to_fixed((lower - upper) * share);
       }
       atomicAdd(&pixels[row][column].area, downwards == reversed ? area - before : before - area);
       before = area;
@@ -67,7 +68,8 @@ __device__ inline bool measure_tile(Pixels& pixels, const Shape& shape, Corner c
   if (threadIdx.x < TILE) {
     Fixed area = 0;
 #pragma unroll 16
-    for (int column = 0; column < TILE; column++) pixels[threadIdx.x][column].area = area += pixels[threadIdx.x][column].area;
+    for (int column = 0; column < TILE; column++)
+      pixels[threadIdx.x][column].area = area += pixels[threadIdx.x][column].area;
   }
   __syncthreads();
   return good;
@@ -80,12 +82,14 @@ __device__ inline void for_each_pixel(Pixels& pixels, const Canvas& canvas, int 
   const i64 start = ((i64)image * canvas.height + corner.y) * canvas.width + corner.x + column;
   if (corner.x + column >= canvas.width) return;
 #pragma unroll 8
-  for (int row = threadIdx.x / TILE; row < rows; row += THREADS / TILE) visit(pixels[row][column], start + (i64)row * canvas.width);
+  for (int row = threadIdx.x / TILE; row < rows; row += THREADS / TILE)
+    visit(pixels[row][column], start + (i64)row * canvas.width);
 }
 
 // `ring_signs` may be null if no shape has two rings.
 extern "C" __global__ void __launch_bounds__(THREADS)
-forward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict__ ring_signs, Real* __restrict__ images) {
+forward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict__ ring_signs,
+        Real* __restrict__ images) {
   __shared__ Pixels pixels;
   const int index = blockIdx.x / canvas.parts;
   const Shape shape(outlines, index, shift);
@@ -140,7 +144,8 @@ backward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict_
       matters |= !is_usable(shape.vertex(i)) ||
                  meets_tile(within(corner, shape.vertex(i)), within(corner, shape.vertex(shape.after(i))));
     if (!__syncthreads_or(matters)) continue;
-    if (!measure_tile(pixels, shape, corner, ring_signs)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
+    if (!measure_tile(pixels, shape, corner, ring_signs))
+      return fill_gradient(sums, outlines, shape, not_a_number<Real>());
     // Where the outline has crossed itself, more signed area means less coverage.
     for_each_pixel(pixels, canvas, index, corner, [&](Pixel& pixel, i64 place) {
       pixel.gradient = pixel.area + SLACK <= ONE + 2 * SLACK ? image_gradients[place] : -image_gradients[place];
@@ -190,7 +195,8 @@ __device__ inline Shape shape_of(const Outlines& outlines, int ring) {
 __device__ inline Ring own_ring(const Shape& shape) {
   const int index = blockIdx.x;
   const bool found = shape.size > 0 && shape.first_ring <= index && index < shape.first_ring + shape.rings;
-  return found && (shape.rings == 1 || shape.ring_offsets[index] < shape.ring_offsets[index + 1]) ? shape.ring(index) : Ring{index, 0, 0};
+  const bool is_empty = !found || (shape.rings > 1 && shape.ring_offsets[index] >= shape.ring_offsets[index + 1]);
+  return is_empty ? Ring{index, 0, 0} : shape.ring(index);
 }
 
 // Twice the signed area.

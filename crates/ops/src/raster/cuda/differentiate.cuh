@@ -35,20 +35,22 @@ __device__ inline Pull pull_of(const Search& search, int start, Real x, Real y, 
   return {start, weight * offset.x, weight * offset.y, offset.t};
 }
 
-// Finds the lane's pulls. Only the first `length` pixels are in the image.
-__device__ inline void find_pulls(const Search& search, const Cell& cell, int length, const Run<Real>& upstream,
+// Finds the lane's pulls, given the loss's gradient for its pixels, of which `length` are in the image.
+__device__ inline void find_pulls(const Search& search, const Cell& cell, int length, Run<Real> gradient,
                                   Pull (&pulls)[RUN]) {
   Real least[RUN];
-  for (int i = 0; i < RUN; i++) least[i] = i < length ? search.falloff.cutoff : 0;
+  for (int i = 0; i < RUN; i++) least[i] = search.falloff.cutoff;
   search.for_each_candidate(cell, [&](int start, Edge edge) {
     for (int i = 0; i < RUN; i++) {
       const Real squared = edge.offset_to(cell.x + i, cell.y).squared();
-      if (squared < least[i]) least[i] = squared, pulls[i].start = start;
+      if (squared <= least[i]) least[i] = squared, pulls[i].start = start;
     }
   });
   const u32 inside = search.inside(cell);
-  for (int i = 0; i < RUN; i++)
-    pulls[i] = pull_of(search, pulls[i].start, cell.x + i, cell.y, inside >> i & 1, upstream.pixels[i]);
+  for (int i = 0; i < RUN; i++) {
+    const int start = i < length && least[i] < search.falloff.cutoff ? pulls[i].start : -1;
+    pulls[i] = pull_of(search, start, cell.x + i, cell.y, inside >> i & 1, gradient.pixels[i]);
+  }
 }
 
 // Sums the warp's pulls by edge. Calls add(start, whether for the edge's end, axis, sum) from one lane for each sum.
@@ -83,7 +85,7 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
                                      Real* copies, Upstream upstream) {
   __shared__ TileNotes notes;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const int warp = own_warp(), warps = blockDim.x / 32;
+  const int warp = warp_index(), warps = blockDim.x / 32;
   const Search search(notes, outlines, canvas, falloff, index);
   const Shape& shape = search.shape;
   // Each warp has its own copy of a short outline's gradient. Otherwise they take turns at the block's.
@@ -95,14 +97,15 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     const Corner corner(canvas, tile);
     if (!search.survey(corner)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
-    for (int round = 0; round < CELLS; round += warps) {
-      if (!(notes.cells >> round & ((1u << warps) - 1))) continue;
-      const Cell cell(corner, round + warp);
-      const bool is_near = notes.cells >> cell.index & 1 && cell.left < canvas.width && cell.top < canvas.height;
-      if (search.is_short && !is_near) continue;
+    const u32 near = cells_in_image(canvas, corner) & notes.cells;
+    u32 own = deal(near);
+    for (int rest = search.is_short ? __popc(own) * warps : __popc(near); rest > 0; rest -= warps) {
       Pull pulls[RUN] = {{-1}, {-1}, {-1}, {-1}};
-      const Strip strip(canvas, index, cell);
-      if (is_near) find_pulls(search, cell, strip.length, upstream(strip), pulls);
+      if (own) {
+        const Cell cell(corner, take_highest(own));
+        const Strip strip(canvas, index, cell);
+        find_pulls(search, cell, strip.length, upstream(strip), pulls);
+      }
       if (search.is_short)
         sum_pulls(pulls, [&](int start, bool for_end, int axis, Real sum) {
           warp_sums[2 * (shape.size * warp + (for_end ? search.edges[start].end : start)) + axis] += sum;

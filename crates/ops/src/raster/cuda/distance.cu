@@ -2,10 +2,14 @@
 #include "differentiate.cuh"
 
 TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, Real* __restrict__ images) {
+  wait_for_previous_kernel();
+  release_next_kernel();
   render_tiles(outlines, canvas, falloff, [&](const Strip& strip, const Run<Real>& run) { strip.write(images, run); });
 }
 
-TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Real* __restrict__ image_gradients,
+TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Real* image_gradients,
                      Real* __restrict__ copies) {
+  wait_for_previous_kernel();
+  release_next_kernel();
   differentiate(outlines, canvas, falloff, copies, [&](const Strip& strip) { return strip.read(image_gradients); });
 }

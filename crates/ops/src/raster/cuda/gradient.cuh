@@ -17,8 +17,10 @@ constexpr int SUM_WARPS = 8;
 
 // A block owns 32 numbers, and each of its warps every eighth copy.
 extern "C" __global__ void __launch_bounds__(32 * SUM_WARPS)
-sum_parts(const Real* __restrict__ copies, int parts, int size, Real* __restrict__ gradient) {
+sum_parts(const Real* copies, int parts, int size, Real* __restrict__ gradient) {
   __shared__ Real sums[SUM_WARPS][32];
+  wait_for_previous_kernel();
+  release_next_kernel();
   const int lane = lane_index(), warp = warp_index();
   const i64 i = (i64)blockIdx.x * 32 + lane;
   Real sum = 0;

@@ -114,7 +114,7 @@ impl<'a, T: Real> Input<'a, T> {
         } else {
             let arguments = (*argument, canvas, settings.falloff, images.ptr());
             // SAFETY: there is an image for each shape.
-            unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch(), arguments) }?;
+            unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch().early(), arguments) }?;
         }
         Ok(images)
     }
@@ -139,7 +139,7 @@ impl<'a, T: Real> Input<'a, T> {
         if copies.is_some() {
             let arguments = (first, plan.parts as i32, size as i32, gradient.ptr());
             // SAFETY: the sizes are those of the two arrays.
-            unsafe { stream.launch(program, "sum_parts", Launch::new(size.div_ceil(32), 256), arguments) }?;
+            unsafe { stream.launch(program, "sum_parts", Launch::new(size.div_ceil(32), 256).early(), arguments) }?;
         }
         Ok(gradient)
     }
@@ -164,7 +164,7 @@ impl<'a, T: Real> Input<'a, T> {
                 self.sum_copies(&program, plan, |copies| {
                     let arguments = (*argument, canvas, settings.falloff, upstream, copies);
                     // SAFETY: there is an image for each shape and a copy for each part.
-                    Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
+                    Ok(unsafe { stream.launch(&program, "backward", plan.launch().early(), arguments) }?)
                 })
             }
         }

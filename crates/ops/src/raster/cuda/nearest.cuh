@@ -9,7 +9,7 @@
 #pragma once
 #include "shapes.cuh"
 
-constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH, CELLS = 32;
+constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH;
 constexpr int RUN = 4;
 constexpr int MAX_WARPS = 16;
 // Longer outlines share slots, which only makes the notes less sharp.
@@ -135,23 +135,34 @@ __device__ inline u32 cells_near(Corner corner, Point from, Point to, Real reach
   return columns * 0x11111111u & (16u << CELLS_ACROSS * bottom) - (1u << CELLS_ACROSS * top);
 }
 
-// The compiler then knows that the lanes agree, and drops its checks before each shuffle.
-__device__ inline int own_warp() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
-
 // A warp's cell, and this lane's run of pixels in it.
 struct Cell {
   int index, left, top, x, y;
 
-  // Each row of cells is turned by one, so that no warp gets all of an upright outline.
-  __device__ Cell(Corner corner, u32 turn) {
-    const u32 row = turn / CELLS_ACROSS, column = (turn + row) % CELLS_ACROSS, lane = lane_index();
-    index = row * CELLS_ACROSS + column;
-    left = corner.x + column * CELL_WIDTH;
-    top = corner.y + row * CELL_HEIGHT;
-    x = left + lane % 4 * RUN;
-    y = top + lane / 4;
-  }
+  __device__ Cell(Corner corner, u32 index)
+      : index(index), left(corner.x + index % CELLS_ACROSS * CELL_WIDTH),
+        top(corner.y + index / CELLS_ACROSS * CELL_HEIGHT), x(left + threadIdx.x % 4 * RUN),
+        y(top + threadIdx.x % 32 / 4) {}
 };
+
+// A bit for each of a tile's cells that is in the image.
+__device__ inline u32 cells_in_image(const Canvas& canvas, Corner corner) {
+  const Cell cell(corner, lane_index());
+  return __ballot_sync(ALL_LANES, cell.left < canvas.width && cell.top < canvas.height);
+}
+
+// The warp's share when the cells are dealt out in turn.
+__device__ inline u32 deal(u32 cells) {
+  const bool is_own = (__popc(cells & lanes_below()) & (blockDim.x / 32 - 1)) == warp_index();
+  return cells & __ballot_sync(ALL_LANES, is_own);
+}
+
+// Clears the highest bit and returns its place. Finding the lowest takes an instruction more.
+__device__ inline int take_highest(u32& bits) {
+  const int place = 31 - __clz(bits);
+  bits ^= 1u << place;
+  return place;
+}
 
 // A block's search in one shape. Dynamic shared memory holds all the edges of a short outline. Of a longer one, it
 // holds the chunk that each warp is at.
@@ -163,7 +174,8 @@ struct Search {
   Edge* const edges = dynamic_shared<Edge>();
 
   __device__ Search(TileNotes& notes, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, int index)
-      : notes(notes), shape(outlines, index, falloff.shift), falloff(falloff), is_short(shape.size <= canvas.short_size) {}
+      : notes(notes), shape(outlines, index, falloff.shift), falloff(falloff),
+        is_short(shape.size <= canvas.short_size) {}
 
   __device__ Edge edge(int start) const { return is_short ? edges[start] : Edge::of(shape, start); }
 
@@ -190,11 +202,12 @@ struct Search {
       good &= is_usable(from);
       if (is_short) edges[i] = Edge::between(from, to, end);
       if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
+      if (falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
+        const u32 cells = cells_near(corner, from, to, falloff.reach);
+        atomicOr(&notes.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
+        atomicOr(&notes.cells, cells);
+      }
       if (!falloff.boundary) flip_rows(notes, corner, from, to);
-      if (falloff.reach == 0 || !tile.needs(Edge::between(from, to, end), falloff.reach)) return;
-      const u32 cells = cells_near(corner, from, to, falloff.reach);
-      atomicOr(&notes.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
-      atomicOr(&notes.cells, cells);
     });
     return __syncthreads_and(good);
   }
@@ -204,18 +217,17 @@ struct Search {
     return notes.inside[cell.y & (TILE - 1)][cell.x >> 5 & 1] >> (cell.x & 31);
   }
 
-  // Calls visit(first edge) in rising order, for each chunk that the survey noted for the cell.
+  // Calls visit(first edge) in falling order, for each chunk that the survey noted for the cell.
   template <typename Visit>
   __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
-    for (int base = 0; base * 32 < shape.size; base += 32) {
+    for (int base = (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
       const u32 chunk = base + lane_index();
       const bool noted = chunk * 32 < shape.size && notes.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
-      for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks; chunks &= chunks - 1)
-        visit((base + __ffs(chunks) - 1) * 32);
+      for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks;) visit((base + take_highest(chunks)) * 32);
     }
   }
 
-  // Calls visit(start, edge) in rising order, with the whole warp, for each edge that may be nearest in the cell.
+  // Calls visit(start, edge) in falling order, with the whole warp, for each edge that may be nearest in the cell.
   template <typename Visit>
   __device__ void for_each_candidate(const Cell& cell, Visit visit) const {
     const int lane = lane_index();
@@ -236,8 +248,8 @@ struct Search {
       }
       const bool needed = area.needs(own, falloff.reach) & (first + lane < shape.size);
 #pragma unroll 1
-      for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes; lanes &= lanes - 1) {
-        const int owner = __ffs(lanes) - 1;
+      for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes;) {
+        const int owner = take_highest(lanes);
         visit(first + owner, chunk[owner]);
       }
     });

@@ -30,7 +30,7 @@ struct Strip {
   }
 
   template <typename T>
-  __device__ Run<Real> read(const T* __restrict__ images) const {
+  __device__ Run<Real> read(const T* images) const {
     Run<T> run = {};
     if (is_whole(images)) run = *reinterpret_cast<const Run<T>*>(images + start);
     else
@@ -57,10 +57,6 @@ __device__ inline Real shade(Real squared, bool inside, const Falloff& falloff) 
 __device__ inline Run<Real> render(const Search& search, const Cell& cell) {
   const u32 inside = search.inside(cell);
   Run<Real> run;
-  if (!SIGNED && !(search.notes.cells >> cell.index & 1)) {
-    for (int i = 0; i < RUN; i++) run.pixels[i] = inside >> i & 1 ? 1 : 0;
-    return run;
-  }
   Real squared[RUN];
   for (int i = 0; i < RUN; i++) squared[i] = search.falloff.cutoff;
   search.for_each_candidate(cell, [&](int, Edge edge) {
@@ -75,17 +71,25 @@ template <typename Visit>
 __device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                                     Visit visit) {
   __shared__ TileNotes notes;
-  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts, warp = own_warp();
+  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
   const Search search(notes, outlines, canvas, falloff, index);
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
     const bool good = search.survey(corner);
-    for (int turn = warp; turn < CELLS; turn += blockDim.x / 32) {
-      const Cell cell(corner, turn);
-      if (cell.left >= canvas.width || cell.top >= canvas.height) continue;
-      const Real nan = not_a_number<Real>();
-      const Run<Real> run = good ? render(search, cell) : Run<Real>{{nan, nan, nan, nan}};
+    const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & notes.cells;
+    // These only write, and their stores drain while the others are measured.
+    for (u32 own = deal(cells & ~near); own;) {
+      const Cell cell(corner, take_highest(own));
+      const Real one = good ? 1 : not_a_number<Real>(), zero = good ? 0 : one;
+      const u32 inside = search.inside(cell);
+      Run<Real> run;
+      for (int i = 0; i < RUN; i++) run.pixels[i] = inside >> i & 1 ? one : zero;
+      visit(Strip(canvas, index, cell), run);
+    }
+    for (u32 own = deal(near); own;) {
+      const Cell cell(corner, take_highest(own));
+      const Run<Real> run = render(search, cell);
       visit(Strip(canvas, index, cell), run);
     }
   }

@@ -60,7 +60,8 @@ struct Shape {
   bool sound;
 
   // `shift` is taken off every coordinate.
-  __device__ Shape(const Outlines& outlines, int index, Real shift) : ring_offsets(outlines.rings.table), shift(shift) {
+  __device__ Shape(const Outlines& outlines, int index, Real shift)
+      : ring_offsets(outlines.rings.table), shift(shift) {
     const Span own = outlines.shapes.span(index);
     const Span first = own.count > 0 ? outlines.rings.span(own.first) : Span{0, 0, own.bad};
     const Span last = own.count > 1 ? outlines.rings.span(own.first + own.count - 1) : first;
