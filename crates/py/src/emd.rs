@@ -176,7 +176,8 @@ fn emd_backward<'py>(
         Ok((call.device_result(found.x)?, call.device_result(found.y)?))
     }
     let clouds = Clouds::new(["x", "y", "x_lengths", "y_lengths"], [x, y], [x_lengths, y_lengths])?;
-    let on_device = |name, object| Array::new(name, object).and_then(|array| clouds.call.check_device(&array).map(|()| array));
+    let on_device =
+        |name, object| Array::new(name, object).and_then(|array| clouds.call.check_device(&array).map(|()| array));
     let assignment = on_device("assignment", assignment)?;
     assignment.needs_i64()?;
     let given = [

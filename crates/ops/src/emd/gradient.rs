@@ -70,7 +70,11 @@ pub fn emd_backward<T: Real, D: Dimension>(
     let clouds = Clouds::new(x, y, options, false)?;
     let (pairs, width) = (clouds.pairs, clouds.pairs.x.width);
     let given = [cost_gradient.as_deref(), distances_gradient.as_deref()];
-    pairs.check_results([Some(assignment.shape()), given[0].map(|array| array.shape()), given[1].map(|array| array.shape())])?;
+    pairs.check_results([
+        Some(assignment.shape()),
+        given[0].map(|array| array.shape()),
+        given[1].map(|array| array.shape()),
+    ])?;
     let assignment = flat(&assignment)?;
     pairs.check_partners(&assignment)?;
     let (of_cost, of_distances) = (given[0].map(flat).transpose()?, given[1].map(flat).transpose()?);
@@ -83,7 +87,8 @@ pub fn emd_backward<T: Real, D: Dimension>(
             let (from, to) = (row * width, (other.start + assignment[row] as usize) * width);
             let weight = of_distances.as_ref().map_or(shared, |of| of[row] + shared);
             let sides = (0..width).map(|axis| clouds.x[from + axis] - clouds.y[to + axis]);
-            let (unit, factor) = if options.squared { (T::one(), weight + weight) } else { slope(sides.clone(), weight) };
+            let (unit, factor) =
+                if options.squared { (T::one(), weight + weight) } else { slope(sides.clone(), weight) };
             for (axis, side) in sides.enumerate() {
                 to_x[from + axis] = side / unit * factor;
                 to_y[to + axis] -= to_x[from + axis];

@@ -115,7 +115,8 @@ impl<'a, T: Real> Clouds<'a, T> {
             matched(row, partner as i64, unscaled(distance));
             sum += distance;
         }
-        let [cost, lower_bound] = [sum, solution.lower_bound.min(sum)].map(|sum| unscaled(sum / bidders.nrows() as f64));
+        let [cost, lower_bound] =
+            [sum, solution.lower_bound.min(sum)].map(|sum| unscaled(sum / bidders.nrows() as f64));
         Ok(Summary { cost, lower_bound, converged: solution.converged })
     }
 }

@@ -117,7 +117,8 @@ impl<'a> Pairs<'a> {
         let names = if crossed { [A, B] } else { [X, Y] };
         let [x_sizes, y_sizes] = options.lengths.map(|lengths| lengths.map_or(Sizes::Full, Sizes::Lengths));
         let (x, y) = (Batch::new(names[0], x_shape, x_sizes)?, Batch::new(names[1], y_shape, y_sizes)?);
-        let shapes = || format!("{} has shape {x_shape:?} and {} has shape {y_shape:?}", names[0].array, names[1].array);
+        let shapes =
+            || format!("{} has shape {x_shape:?} and {} has shape {y_shape:?}", names[0].array, names[1].array);
         ensure!(x.width == y.width && x.width > 0, "{}; give both the same last axis, of 1 or more", shapes());
         ensure!(x.room.max(y.room) <= MOST_POINTS, "{}; sample the clouds down to {MOST_POINTS} points", shapes());
         if crossed {

@@ -44,14 +44,20 @@ struct Case<T> {
 /// Cases go through the shapes in turn, with sizes up to `most`.
 fn case<T: Real>(seed: u64, most: usize) -> Case<T> {
     let (mut rng, (name, shape)) = (rng(seed), SHAPES[seed as usize % SHAPES.len()]);
-    let n = if rng.random_bool(0.2) { [1, 2, 31, 32, 33, 128, 129][rng.random_range(0..7)] } else { rng.random_range(1..most) };
+    let n = if rng.random_bool(0.2) {
+        [1, 2, 31, 32, 33, 128, 129][rng.random_range(0..7)]
+    } else {
+        rng.random_range(1..most)
+    };
     let m = [n, n, n + rng.random_range(1..9), rng.random_range(1..most)][rng.random_range(0..4)];
     let width = [1, 2, 3, 3, 3, 5][rng.random_range(0..6)];
     let both = Array2::from_shape_fn((n.max(m), width), |(row, axis)| shape(row, axis, rng.random(), rng.random()));
     let mut rows: Vec<usize> = (0..m).collect();
     rows.shuffle(&mut rng);
-    let (x, y) = (both.slice(s![..n, ..]).mapv(|pair| T::of(pair.0)), both.select(Axis(0), &rows).mapv(|pair| T::of(pair.1)));
-    let options = Options::default().tolerance([0.05, 0.05, 0.01, 0.0][rng.random_range(0..4)]).squared(rng.random_bool(0.3));
+    let (x, y) =
+        (both.slice(s![..n, ..]).mapv(|pair| T::of(pair.0)), both.select(Axis(0), &rows).mapv(|pair| T::of(pair.1)));
+    let options =
+        Options::default().tolerance([0.05, 0.05, 0.01, 0.0][rng.random_range(0..4)]).squared(rng.random_bool(0.3));
     Case { name: format!("{name}, seed {seed}, {n} x {m} x {width}, {options:?}"), x, y, options }
 }
 
@@ -63,7 +69,8 @@ fn assert_matching<T: Real>(x: ArrayView2<T>, y: ArrayView2<T>, squared: bool, f
         let mut expected = 0.0;
         if partner != -1 {
             assert!(!std::mem::replace(&mut used[partner as usize], true), "{partner} is used twice");
-            let squares = x.row(row).into_iter().zip(y.row(partner as usize)).map(|(a, b)| (a.as_f64() - b.as_f64()).powi(2));
+            let squares =
+                x.row(row).into_iter().zip(y.row(partner as usize)).map(|(a, b)| (a.as_f64() - b.as_f64()).powi(2));
             expected = squares.sum::<f64>().powf(if squared { 1.0 } else { 0.5 });
         }
         assert!(close(distance, expected), "row {row}: {distance} for {expected}");
@@ -156,7 +163,8 @@ fn check_padded_batch(solve: Solve) {
 
 fn check_work_limit(solve: Solve) {
     let [x, y] = [1, 2].map(|seed| clouds(seed, [1, 200, 3]).remove_axis(Axis(0)));
-    let case = Case { name: "limited".into(), x, y, options: Options { effort: 1, ..Options::default().tolerance(0.0) } };
+    let case =
+        Case { name: "limited".into(), x, y, options: Options { effort: 1, ..Options::default().tolerance(0.0) } };
     let found = solve(&case.x.clone().into_dyn(), &case.y.clone().into_dyn(), &case.options);
     let [cost, lower] = assert_matching(case.x.view(), case.y.view(), false, &found);
     assert!(!found.converged[[]] && 0.0 < lower && lower < case.optimum() && case.optimum() < cost);
@@ -175,7 +183,8 @@ fn known_answers_padding_and_the_work_limit() {
 fn the_reference_beats_every_other_matching() {
     for seed in 0..20 {
         let [x, y] = [(seed, 3), (seed + 99, 4)].map(|(seed, rows)| clouds(seed, [1, rows, 2]).remove_axis(Axis(0)));
-        let choices = (0..64).map(|code| [code % 4, code / 4 % 4, code / 16]).filter(|[a, b, c]| a != b && b != c && a != c);
+        let choices =
+            (0..64).map(|code| [code % 4, code / 4 % 4, code / 16]).filter(|[a, b, c]| a != b && b != c && a != c);
         let least = choices.map(|rows| (&x - &y.select(Axis(0), &rows)).pow2().sum() / 3.0).fold(f32::MAX, f32::min);
         let found = reference::emd(&x, &y, &Options::default().squared(true)).unwrap();
         assert!((found.cost[[]] - least).abs() < 1e-6);
@@ -199,7 +208,8 @@ fn the_matrix_holds_each_pair() {
 
 #[test]
 fn gradients_follow_the_matching_and_are_zero_where_points_coincide() {
-    let (x, y, assignment) = (array![[3.0, 4.0], [7.0, 7.0], [1.0, 1.0]], array![[1.0, 1.0], [0.0, 0.0]], array![1, -1, 0]);
+    let (x, y, assignment) =
+        (array![[3.0, 4.0], [7.0, 7.0], [1.0, 1.0]], array![[1.0, 1.0], [0.0, 0.0]], array![1, -1, 0]);
     let (of_cost, of_distances) = (arr0(4.0).into_dyn(), array![3.0, 9.0, 9.0].into_dyn());
     for (squared, slope) in [(false, [3.0, 4.0]), (true, [30.0, 40.0])] {
         let (given, options) = ((Some(of_cost.view()), Some(of_distances.view())), Options::default().squared(squared));
@@ -228,11 +238,14 @@ fn bad_input_is_named() {
 #[test]
 fn kernels_compile() {
     assert_compiles(|architecture| {
-        let variants = (0..8).map(|bits| Variant { precise: bits & 1 > 0, shared: bits & 2 > 0, wide: bits & 4 > 0 });
-        // The switches do not depend on the architecture, so the others get two variants that flip them all.
-        let wanted = variants.filter(|one| architecture == 90 || (one.precise == one.wide && one.precise != one.shared));
-        let solvers = wanted.map(|one| if one.precise && one.wide { one.program::<f64>() } else { one.program::<f32>() });
-        solvers.chain([cuda::gradient_program::<f32>(), cuda::gradient_program::<f64>()]).collect()
+        let mut solvers = Vec::new();
+        for (turn, (shared, wide)) in [(true, false), (false, false), (false, true)].into_iter().enumerate() {
+            let [single, double] = [false, true].map(|precise| Variant { precise, shared, wide });
+            let types = [single.program::<f32>(), double.program::<f32>(), double.program::<f64>()];
+            // Each takes seconds, so the other architectures see every switch but not every combination.
+            solvers.extend_from_slice(if architecture == 90 { &types } else { &types[turn..=turn] });
+        }
+        [solvers, vec![cuda::gradient_program::<f32>(), cuda::gradient_program::<f64>()]].concat()
     });
 }
 
@@ -250,7 +263,7 @@ fn gpu_known_answers_padding_and_the_work_limit() {
 fn gpu_random_cases_keep_the_guarantee_in_every_variant() {
     for seed in 0..cases(60) {
         let adjust = |mut plan: Plan| {
-            plan.variant.shared = seed % 7 < 4;
+            plan.variant.shared &= seed % 7 < 4;
             (plan.team, plan.threads) = (1 + seed as usize % 2, if seed % 11 == 0 { plan.threads } else { 64 });
             plan
         };
@@ -297,10 +310,13 @@ fn gpu_matrix_and_gradients_agree_with_the_cpu() {
 
         let found = emd(&x, &y, &options).unwrap();
         let given = [&found.cost + 1.0, &found.distances - 1.0];
-        let expected = emd_backward(&x, &y, found.assignment.view(), Some(given[0].view()), Some(given[1].view()), &options);
-        let (assignment, given) = (stream.upload(&found.assignment).unwrap(), given.map(|of| stream.upload(&of).unwrap()));
+        let expected =
+            emd_backward(&x, &y, found.assignment.view(), Some(given[0].view()), Some(given[1].view()), &options);
+        let (assignment, given) =
+            (stream.upload(&found.assignment).unwrap(), given.map(|of| stream.upload(&of).unwrap()));
         let given = (Some(given[0].view()), Some(given[1].view()));
-        let got = cuda::emd_backward(&stream, on_x.view(), on_y.view(), assignment.view(), given.0, given.1, &options).unwrap();
+        let got = cuda::emd_backward(&stream, on_x.view(), on_y.view(), assignment.view(), given.0, given.1, &options)
+            .unwrap();
         assert_eq!(Gradients { x: got.x.to_host().unwrap(), y: got.y.to_host().unwrap() }, expected.unwrap());
     }
 }

@@ -86,14 +86,17 @@ def emd_matrix(
         from ._torch import emd as operators
 
         solve = operators.emd_matrix
-        progress = progress and not sys.modules["torch"].compiler.is_compiling()
+        if sys.modules["torch"].compiler.is_compiling():
+            progress = False
     if not progress:
         return solve(a, b, a_lengths, b_lengths, tolerance, squared)
 
     a, b = _sliceable("a", a), _sliceable("b", b)
     a_lengths = None if a_lengths is None else _sliceable("a_lengths", a_lengths)
+    if a.ndim != 3 or b.ndim != 3 or a.shape[2] != b.shape[2]:
+        return solve(a, b, a_lengths, b_lengths, tolerance, squared)  # Raises, with the whole shapes.
     # With no columns this does no work, but checks all of `a`, so that errors come first and name the right item.
-    solve(a, b[:0] if b.ndim == 3 else b, a_lengths, None, tolerance, squared)
+    solve(a, b[:0], a_lengths, None, tolerance, squared)
     on_cpu = isinstance(a, np.ndarray) or getattr(a, "is_cpu", False)
     points_a_row = max(1, len(b) * max(a.shape[1], b.shape[1]))
     step = max(1, (_POINTS_A_STEP_ON_CPU if on_cpu else _POINTS_A_STEP_ON_GPU) // points_a_row)

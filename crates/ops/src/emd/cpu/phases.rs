@@ -8,7 +8,7 @@ use crate::{Real, Result};
 
 const MOST_PHASES: usize = 96;
 /// Open rows that bidding leaves to the path search, or to the next phase.
-const LEFTOVER: usize = 6;
+const LEFTOVER: usize = 4;
 /// The last ε, as a multiple of the tolerated excess for each row.
 const LAST_EPSILON: f64 = 1.7;
 /// A share of the cost that may stay unproven once the prices have no digits left.
@@ -37,7 +37,8 @@ impl<W: Real> Market<'_, W> {
         (0..bidders).for_each(|row| self.owners[row * targets / bidders] = row as u32);
         let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
         let mut record = Record { owners: self.owners.clone(), upper: self.owned_cost(), lower: 0.0, work_left };
-        let converged = (4 * targets >= 5 * bidders && self.try_directly(&mut record)?) || self.scale_down(&mut record)?;
+        let converged =
+            (16 * targets >= 17 * bidders && self.try_directly(&mut record)?) || self.scale_down(&mut record)?;
 
         let mut partners = vec![0; bidders];
         for (&row, &target) in record.owners.iter().zip(&self.costs.targets.order) {
@@ -48,7 +49,7 @@ impl<W: Real> Market<'_, W> {
         Ok(Solution { partners, lower_bound: record.lower, converged })
     }
 
-    /// With many targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
+    /// With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
     fn try_directly(&mut self, record: &mut Record) -> Result<bool> {
         let rows = self.costs.bidders.len();
         self.restart(rows, 0.0, record);

@@ -16,7 +16,7 @@ use crate::Real;
 pub(super) const TILE: usize = 16;
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.
-const LEAST_LISTED: usize = 12;
+const LEAST_LISTED: usize = 8;
 /// Candidates are thinned out when there are more than this.
 const CROWD: usize = 96;
 const NOISE_SHIFTS: usize = 1024;
@@ -79,7 +79,11 @@ impl<W: Real> Candidates<W> {
             if low.1 >= LISTED * 3 / 4 {
                 (self.count, self.limit) = (0, middle);
                 for at in (0..count).step_by(lanes) {
-                    self.offer::<S>([load(simd, &self.keys, at), load(simd, &self.costs, at), load(simd, &self.targets, at)]);
+                    self.offer::<S>([
+                        load(simd, &self.keys, at),
+                        load(simd, &self.costs, at),
+                        load(simd, &self.targets, at),
+                    ]);
                 }
                 return;
             }
@@ -167,7 +171,8 @@ impl<W: Real> Scanner<W> {
         let found = &self.candidates;
         list.costs.copy_from_slice(&found.costs[..LISTED]);
         // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
-        list.targets = std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
+        list.targets =
+            std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
         (list.count, list.bound) = (found.count, least.max(found.limit - epsilon));
         least
     }
@@ -210,7 +215,7 @@ impl<W: Real> Scanner<W> {
             least = values.reduce_min();
             self.candidates.thin_out(simd, least);
             if self.candidates.count >= LEAST_LISTED || self.spread == W::infinity() {
-                self.spread = (self.candidates.limit - least) * W::of(1.2);
+                self.spread = (self.candidates.limit - least) * W::of(1.1);
                 return least;
             }
             self.spread = W::infinity();
@@ -225,7 +230,8 @@ impl<W: Real> Scanner<W> {
         for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
             let mut sum = W::Native::<S>::splat(simd, W::zero());
             for axis in 0..3 {
-                let nearest = load(simd, &self.lows[axis], at).max(row.point[axis]).min(load(simd, &self.highs[axis], at));
+                let nearest =
+                    load(simd, &self.lows[axis], at).max(row.point[axis]).min(load(simd, &self.highs[axis], at));
                 sum += (nearest - row.point[axis]) * (nearest - row.point[axis]);
             }
             let bounds = row.cost::<S>(sum) + load(simd, &self.floors, at);

@@ -43,9 +43,8 @@ struct __align__(16) Order {
 };
 
 struct Desk {
-  u32 queued, parked;
-  u32 sinks[WARP], sink_labels[WARP];
-  Point sink_points[WARP];
+  u32 queued, parked, stop;
+  u32 sinks[WARP];
   u32 rows[NEAR_SLOTS];
   Entry entries[NEAR_SLOTS];
   double partial[WARP];
@@ -81,12 +80,11 @@ using Candidates = Column<Id, WARP * LISTED, Costs::END>;
 using Bidders = Column<Point, WARP, Candidates::END>;
 using Targets = Column<Point, WARP, Bidders::END>;
 using Entries = Column<Entry, WARP, Targets::END>;
-using Corners = Column<Point, 2, Entries::END>;
+using Corners = Column<Four<Work>, 2, Entries::END>;
 using Parents = Column<u64, WARP, Corners::END>;
 using Numbers = Column<Work, 5 * WARP, Parents::END>;
 using Words = Column<u32, 6 * WARP, Numbers::END>;
-using Floors = Column<Work, 4, Words::END>;
-using Orders = Column<Order, 1, Floors::END>;
+using Orders = Column<Order, 1, Words::END>;
 static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
 
 struct Market {
@@ -99,6 +97,7 @@ struct Market {
 
   template <typename C>
   __device__ auto column() const {
+    __builtin_assume(__isGlobal(base));
     return C::at(base, capacity / WARP);
   }
 
@@ -107,7 +106,6 @@ struct Market {
 
   __device__ Point* bidder_points() const { return column<Bidders>(); }
   __device__ Point* target_points() const { return column<Targets>(); }
-  __device__ Point* corners() const { return column<Corners>(); }
   __device__ Work* extra(u32 axis, bool of_targets) const {
     return (Work*)(base + (u64)TILE_BYTES * (capacity / WARP)) + (u64)(2 * axis + of_targets) * capacity;
   }
@@ -131,18 +129,20 @@ struct Market {
   __device__ Slots<Entry> entries() const { return {desk.entries, column<Entries>()}; }
   __device__ u64* parents() const { return column<Parents>(); }
 
-  // A mark is a target's best offer while bidding, and its label during a search. A floor is a tile's least price.
+  // A mark is a target's best offer while bidding, and its label during a search.
+  // A tile's low corner holds its least price as a fourth value.
 #if SHARED
   __device__ Work* prices() const { return dynamic_shared<Work>(); }
   __device__ u32* marks() const { return (u32*)(prices() + capacity); }
   __device__ Id* owners() const { return (Id*)(marks() + capacity); }
-  __device__ Work* floors() const { return (Work*)(owners() + capacity); }
+  __device__ Four<Work>* lows() const { return (Four<Work>*)(owners() + capacity); }
 #else
   __device__ Work* prices() const { return global_prices(); }
   __device__ u32* marks() const { return waiting() + 4 * capacity; }
   __device__ Id* owners() const { return waiting() + 5 * capacity; }
-  __device__ Work* floors() const { return column<Floors>(); }
+  __device__ Four<Work>* lows() const { return column<Corners>(); }
 #endif
+  __device__ Four<Work>* highs() const { return lows() + capacity / WARP; }
 
   template <typename T>
   __device__ T squared_distance(Point from, u32 row, Point to, u32 target) const {
@@ -217,14 +217,15 @@ __device__ inline u32 count_slots(Push push) {
 
 __device__ inline u32 next_slot() { return atomicAdd(&desk.queued, 1u); }
 
-// The sum over the block, or the maximum of values that are not negative, in a fixed order.
+// The sum or the maximum over the block, in a fixed order.
 __device__ __noinline__ double block_reduce(double value, bool sum) {
   auto combine = [=](double a, double b) { return sum ? a + b : max(a, b); };
   value = warp_reduce(value, combine);
   __syncthreads();
   if (lane_index() == 0) desk.partial[warp_index()] = value;
   __syncthreads();
-  return warp_reduce(lane_index() < blockDim.x / WARP ? desk.partial[lane_index()] : 0.0, combine);
+  const double neutral = sum ? 0 : -infinity<double>();
+  return warp_reduce(lane_index() < blockDim.x / WARP ? desk.partial[lane_index()] : neutral, combine);
 }
 
 __device__ inline double block_sum(double value) { return block_reduce(value, true); }

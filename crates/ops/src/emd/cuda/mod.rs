@@ -13,7 +13,9 @@ static SOLVE: Source = source!("solve.cu", "phases.cuh", "paths.cuh", "bids.cuh"
 static GRADIENT: Source = source!("gradient.cu");
 
 /// At least the size of `Desk` in market.cuh.
-const DESK_BYTES: usize = 7 << 10;
+const DESK_BYTES: usize = 6 << 10;
+/// A scan never skips any of this many targets, so their order is not worth two launches.
+const ALWAYS_SCANNED: usize = 128;
 /// A helping block needs this many rows of a full scan to be worth its place at the barriers.
 const ROWS_A_BLOCK: usize = 256;
 
@@ -54,7 +56,7 @@ impl Variant {
     }
 
     fn shared_bytes(self, capacity: usize) -> usize {
-        if self.shared { capacity * (self.price_bytes() + 6) + capacity / 32 * self.price_bytes() } else { 0 }
+        if self.shared { capacity * (self.price_bytes() + 6) + capacity / 4 * self.price_bytes() } else { 0 }
     }
 }
 
@@ -70,8 +72,10 @@ pub(super) struct Plan {
 
 pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties) -> Plan {
     let capacity = pairs.longest().max(1).next_multiple_of(128);
-    let mut variant = Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
-    variant.shared = variant.shared_bytes(capacity) + DESK_BYTES <= device.shared_memory;
+    let mut variant =
+        Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
+    // Scans outweigh all else for wide points, so one variant serves them.
+    variant.shared = !variant.wide && variant.shared_bytes(capacity) + DESK_BYTES <= device.shared_memory;
     // With pairs to spare, several small blocks hide each other's waits.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
@@ -85,7 +89,6 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
 struct SideArgument<T> {
     points: Ptr<T>,
     order: Ptr<u32>,
-    bounds: Ptr<T>,
     batch: BatchArgument,
 }
 
@@ -106,22 +109,27 @@ struct Results<T> {
 // SAFETY: the layout is that of its twin.
 unsafe impl<T: Real> Argument for Results<T> {}
 
-/// One side's clouds in curve order, on the device for as long as this lives.
+/// One side's clouds and their order, on the device for as long as this lives.
 struct Side<T> {
     argument: SideArgument<T>,
-    _arrays: (DeviceBatch, CurveOrder<T>),
+    _arrays: (DeviceBatch, Option<CurveOrder<T>>),
 }
 
 impl<T: Real> Side<T> {
-    fn new(stream: &Stream, batch: &Batch, points: View<T>) -> Result<Self> {
+    fn new(stream: &Stream, batch: &Batch, points: View<T>, sorted: bool) -> Result<Self> {
         let (address, table) = (points.ptr_on(stream, batch.names.array)?, DeviceBatch::new(stream, batch)?);
-        let curve = curve_order(stream, points, batch, &table)?;
-        let (order, bounds) = (curve.order.ptr(), curve.bounds.ptr());
-        Ok(Self { argument: SideArgument { points: address, order, bounds, batch: table.argument }, _arrays: (table, curve) })
+        let curve = sorted.then(|| curve_order(stream, points, batch, &table)).transpose()?;
+        let order = curve.as_ref().map_or(Ptr::NULL, |curve| curve.order.ptr());
+        Ok(Self { argument: SideArgument { points: address, order, batch: table.argument }, _arrays: (table, curve) })
     }
 }
 
-fn checked<'a, T: Real>(stream: &Stream, clouds: [View<T>; 2], options: &Options<'a>, crossed: bool) -> Result<Pairs<'a>> {
+fn checked<'a, T: Real>(
+    stream: &Stream,
+    clouds: [View<T>; 2],
+    options: &Options<'a>,
+    crossed: bool,
+) -> Result<Pairs<'a>> {
     cuda::begin(stream)?;
     let pairs = Pairs::new(clouds[0].shape(), clouds[1].shape(), options, crossed)?;
     ensure!(u32::try_from(pairs.x.width).is_ok(), "the points have {} axes; use fewer than 2^32", pairs.x.width);
@@ -141,11 +149,14 @@ fn solve<T: Real>(
     if pairs.count() == 0 {
         return Ok(());
     }
-    let (x, y) = (Side::new(stream, &pairs.x, clouds[0])?, Side::new(stream, &pairs.y, clouds[1])?);
     let Plan { variant, threads, team, capacity } = plan;
+    let sorted = capacity > ALWAYS_SCANNED;
+    let (x, y) = (Side::new(stream, &pairs.x, clouds[0], sorted)?, Side::new(stream, &pairs.y, clouds[1], sorted)?);
     let (program, shared) = (variant.program::<T>(), variant.shared_bytes(capacity));
-    let kernel = stream.device().kernel(&program, "solve_pairs")?;
-    let teams = (kernel.resident_blocks(Launch::new(1, threads).shared(shared))? / team).clamp(1, pairs.count());
+    let resident =
+        || stream.device().kernel(&program, "solve_pairs")?.resident_blocks(Launch::new(1, threads).shared(shared));
+    let all_fit = team == 1 && pairs.count() <= stream.properties().multiprocessors;
+    let teams = if all_fit { pairs.count() } else { (resident()? / team).clamp(1, pairs.count()) };
     let launch = Launch::new(teams * team, threads).shared(shared);
 
     let further_axes = 2 * pairs.x.width.saturating_sub(3) * variant.price_bytes();
@@ -171,7 +182,9 @@ fn solve<T: Real>(
     );
     // SAFETY: each team has scratch for the longest cloud, and the results have room for every pair.
     unsafe {
-        stream.fill_bytes(scratch.ptr(counters), 1 + teams, 0)?;
+        if team > 1 || teams < pairs.count() {
+            stream.fill_bytes(scratch.ptr(counters), 1 + teams, 0)?;
+        }
         stream.launch(&program, "solve_pairs", if team > 1 { launch.cooperative() } else { launch }, arguments)?;
     }
     Ok(())
@@ -244,7 +257,8 @@ pub fn emd_backward<T: Real>(
     if cuda::checking() {
         let [x_lengths, y_lengths] = options.lengths.map(|lengths| lengths.map(|lengths| lengths.read()).transpose());
         let (x_lengths, y_lengths) = (x_lengths?, y_lengths?);
-        let on_host = Options { lengths: [x_lengths.as_ref().map(Ints::from), y_lengths.as_ref().map(Ints::from)], ..*options };
+        let on_host =
+            Options { lengths: [x_lengths.as_ref().map(Ints::from), y_lengths.as_ref().map(Ints::from)], ..*options };
         Pairs::new(x.shape(), y.shape(), &on_host, false)?.check_partners(&flat(&assignment.to_host()?)?)?;
     }
     let optional = |view: Option<View<T>>, name| view.map_or(Ok(Ptr::NULL), |view| view.ptr_on(stream, name));

@@ -1,8 +1,8 @@
 // Places the last open rows along shortest augmenting paths, which bidding would take thousands of
 // rounds to find. One block; eight threads own a step.
 //
-// Paths grow from all open rows at once, over the lists and over direct edges to a few free targets, the
-// sinks. Labels are lowered in bands until the sinks are settled. The labels that count are the one fixed
+// Paths grow over the lists from all open rows at once, which also have direct edges to a few free targets,
+// the sinks. Labels are lowered in bands until the sinks are settled. The labels that count are the one fixed
 // point of that process, so the timing of threads does not show in the result.
 //
 // Prices then rise by what each label lacks to the last sink's. A row for which that may make an unlisted
@@ -20,7 +20,8 @@ constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
 // A node is a target, standing for its owner, or `capacity` plus an open row.
 struct Search {
   Market& market;
-  u32 stop = UNREACHED;
+  Work per_epsilon = 1 / market.epsilon;
+  u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
 
   __device__ u32 row_of(u32 node) const {
@@ -47,79 +48,106 @@ struct Search {
       market.paid()[row] = market.least()[row];
       market.entries().set(slot, {market.capacity + row, 0});
     });
-    if (threadIdx.x < WARP) {
-      const u32 sink = desk.sinks[threadIdx.x];
-      desk.sink_labels[threadIdx.x] = sink == NO_SINK ? 0 : UNREACHED;
-      if (sink != NO_SINK) desk.sink_points[threadIdx.x] = market.target_points()[sink];
-    }
-  }
-
-  // Passes a label on to all that its row can reach.
-  __device__ void step(Entry from, u32 sinks, Work per_epsilon) {
-    const u32 row = row_of(from.node);
-    // A small toll for each edge favours short paths.
-    const Work paid = market.paid()[row] - (Work)0.1 * market.epsilon;
-    const Point bidder = market.bidder_points()[row];
-    const Share share(market, row);
-    auto relax = [&](u32 target, Work value) {
-      const float length = min(max((float)((value - paid) * per_epsilon), 0.0f), 1e30f);
-      const u32 label = max(to_bits(from_bits(from.key) + length) & ~PASSED_ON, from.key + 2);
-      if (label > stop || value == infinity<Work>()) return UNREACHED;
-      const u32 before = atomicMin(market.marks() + target, label) & ~PASSED_ON;
-      if (label > before) return UNREACHED;
-      atomicMin(market.parents() + target, (u64)label << 32 | from.node);
-      improved |= label < before && label < stop;
-      return label;
-    };
-#pragma unroll
-    for (u32 at = 0; at < SHARE; at++) relax(share.targets.at[at], share.values[at]);
-#pragma unroll 1
-    for (u32 at = threadIdx.x % GROUP; at < sinks; at += GROUP) {
-      const u32 sink = desk.sinks[at];
-      if (sink == NO_SINK) continue;
-      const u32 label = relax(sink, market.cost(bidder, row, desk.sink_points[at], sink) + market.prices()[sink]);
-      if (label != UNREACHED) atomicMin(desk.sink_labels + at, label);
-    }
-  }
-
-  // Lowers labels, starting from `count` entries. Returns whether any fell.
-  __device__ bool spread(u32 count, u32 sinks) {
-    const Work per_epsilon = 1 / market.epsilon;
-    float width = 0.5f, band = width;
-    u32 queued_before = 0;
-    improved = false;
     __syncthreads();
-    if (threadIdx.x == 0) desk.queued = 0;
-    for (;;) {
-      for_each_group(count, [&](u32 slot, bool live) {
-        if (live) step(market.entries().get(slot), sinks, per_epsilon);
-      });
-      __syncthreads();
-      stop = warp_max(desk.sink_labels[lane_index()]);
-      // Rotated, a label that has been passed on is above all that have not.
-      auto rank = [](u32 label) { return __funnelshift_r(label, label, 1); };
-      const u32 last = min(to_bits(band), stop - 2) >> 1;
-      u32 lowest_rank = ~0u;
-      for_each(market.padded() / 4, [&](u32 quad) {
-        const Four<u32> labels = ((const Four<u32>*)market.marks())[quad];
-        const u32 low = min(min(rank(labels.at[0]), rank(labels.at[1])), min(rank(labels.at[2]), rank(labels.at[3])));
-        lowest_rank = min(lowest_rank, low);
-        if (low > last) return;
+    for_each(open * WARP, [&](u32 at) {
+      const u32 row = market.queue().get(at / WARP), sink = desk.sinks[at % WARP];
+      if (sink == NO_SINK) return;
+      const Work value = market.cost(row, sink) + market.prices()[sink];
+      const u32 label = extended(0, min(value - market.paid()[row], (Work)1e30 * market.epsilon));
+      note({market.capacity + row}, sink, label, atomicMin(market.marks() + sink, label));
+    });
+  }
+
+  // A small toll for each edge favours short paths, and a label always grows along one.
+  __device__ u32 extended(u32 label, Work excess) const {
+    const int sum = to_bits((float)fma(excess, per_epsilon, (Work)(from_bits(label) + 0.2f)));
+    return max(sum & ~(int)PASSED_ON, (int)label + 2);
+  }
+
+  __device__ void note(Entry from, u32 target, u32 label, u32 before) {
+    if (label <= before) atomicMin(market.parents() + target, (u64)label << 32 | from.node);
+    improved |= label + 1 < before && label < stop;
+  }
+
+  // Passes a label on to its row's candidates.
+  __device__ void step(Entry from) {
+    const Id row = row_of(from.node);
+    if (row == NOBODY) return;
+    const Work paid = market.paid()[row];
+    const Share share(market, row);
+    u32 labels[SHARE], before[SHARE];
 #pragma unroll
-        for (u32 at = 0; at < 4; at++) {
-          const u32 target = 4 * quad + at;
-          if (rank(labels.at[at]) > last) continue;
-          market.marks()[target] = labels.at[at] | PASSED_ON;
-          if (market.owners()[target] == NOBODY) continue;
-          market.entries().set(next_slot() - queued_before, {target, labels.at[at]});
-        }
+    for (u32 at = 0; at < SHARE; at++) {
+      labels[at] = extended(from.key, share.values[at] - paid), before[at] = 0;
+      if (labels[at] <= stop) before[at] = atomicMin(market.marks() + share.targets.at[at], labels[at]);
+    }
+#pragma unroll
+    for (u32 at = 0; at < SHARE; at++) note(from, share.targets.at[at], labels[at], before[at]);
+  }
+
+  // For a whole warp. The atomic read is safe while labels fall.
+  __device__ u32 farthest_sink() const {
+    const u32 sink = desk.sinks[lane_index()];
+    return warp_max(sink == NO_SINK ? 0 : atomicOr(market.marks() + sink, 0u) & ~PASSED_ON);
+  }
+
+  __device__ void update_stop() {
+    __syncthreads();
+    if (threadIdx.x < WARP) publish_stop();
+    if (threadIdx.x == 0) desk.queued = 0;
+    __syncthreads();
+    stop = desk.stop;
+    __syncthreads();
+  }
+
+  __device__ void publish_stop() const {
+    const u32 label = farthest_sink();
+    if (lane_index() == 0) desk.stop = label;
+  }
+
+  // Enters the labels up to `last` that are yet to be passed on, and returns this thread's lowest such label.
+  __device__ u32 select(u32 last, u32 queued_before) {
+    // Rotated, a label that has been passed on is above all that have not.
+    auto rank = [](u32 label) { return __funnelshift_r(label, label, 1); };
+    u32 lowest_rank = UNREACHED / 2;
+    for_each(market.padded() / 4, [&](u32 quad) {
+      Four<u32> labels = ((const Four<u32>*)market.marks())[quad];
+      const u32 low = min(min(rank(labels.at[0]), rank(labels.at[1])), min(rank(labels.at[2]), rank(labels.at[3])));
+      lowest_rank = min(lowest_rank, low);
+      if (low > last / 2) return;
+      u32 count = 0;
+#pragma unroll
+      for (u32 at = 0; at < 4; at++) count += rank(labels.at[at]) <= last / 2;
+      u32 slot = atomicAdd(&desk.queued, count) - queued_before;
+#pragma unroll
+      for (u32 at = 0; at < 4; at++) {
+        if (rank(labels.at[at]) > last / 2) continue;
+        market.entries().set(slot++, {4 * quad + at, labels.at[at]});
+        labels.at[at] |= PASSED_ON;
+      }
+      ((Four<u32>*)market.marks())[quad] = labels;
+    });
+    return 2 * lowest_rank;
+  }
+
+  // Lowers labels, starting from `count` entries.
+  __device__ void spread(u32 count) {
+    float width = 0.5f, band = width;
+    update_stop();
+    for (u32 queued_before = 0;; queued_before += count) {
+      if (threadIdx.x + WARP >= blockDim.x) publish_stop();
+      for_each_group(count, [&](u32 slot, bool live) {
+        if (live) step(market.entries().get(slot));
       });
       __syncthreads();
-      count = desk.queued - queued_before, queued_before += count;
+      stop = desk.stop;
+      const u32 pending = select(min(to_bits(band), stop - 2), queued_before);
+      __syncthreads();
+      count = desk.queued - queued_before;
       if (count == 0) {
-        lowest_rank = ~(u32)block_max(~lowest_rank);
-        if (lowest_rank >= stop >> 1) return __syncthreads_or(improved);
-        band = max(band, from_bits(lowest_rank << 1));
+        const u32 next = ~(u32)block_max(~pending);
+        if (next >= stop) return update_stop();
+        band = max(band, from_bits(next));
       }
       if (count <= FEW_STEPS) band += width, width = min(width * 1.2f, 1e30f);
       if (count > MANY_STEPS) width = max(width / 2, 0.05f);
@@ -176,7 +204,7 @@ struct Search {
     __syncthreads();
     if (threadIdx.x >= WARP) return;
     const u32 sink = desk.sinks[threadIdx.x];
-    const u64 distance = (u64)desk.sink_labels[threadIdx.x] << 32 | sink;
+    const u64 distance = sink == NO_SINK ? 0 : market.parents()[sink] >> 32 << 32 | sink;
     u32 root = sink;
     while (root < market.capacity) root = parents[root];
     bool nearest = sink != NO_SINK;
@@ -198,7 +226,9 @@ __device__ inline u64 place_by_paths(Market& market, GridBarrier& team, u32 open
   search.start(open);
   u32 revisions = 1;
   for (u32 count = open;; revisions++) {
-    const bool improved = search.spread(count, min(open, (u32)WARP));
+    search.spread(count);
+    const bool improved = __syncthreads_or(search.improved);
+    search.improved = false;
     const u32 waiting = search.raise_prices(open);
     if (waiting == 0 || !improved || revisions == MOST_REVISIONS) break;
     refill(market, team, waiting);

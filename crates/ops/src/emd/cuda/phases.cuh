@@ -4,8 +4,6 @@
 #include "paths.cuh"
 
 constexpr u32 MOST_PHASES = 96;
-// Open rows that bidding leaves to the path search, or to the next phase.
-constexpr u32 LEFTOVER = 16;
 // The last epsilon, as a multiple of the tolerated excess for each row.
 constexpr double LAST_EPSILON = 1.7;
 // A share of the cost that may stay unproven once the prices have no digits left.
@@ -56,9 +54,20 @@ __device__ inline void keep_matching(const Market& market) {
   });
 }
 
+// The corner of the bidders' box towards `sign`, 1 or -1.
+__device__ __noinline__ Point bidders_corner(Market market, Work sign) {
+  Work x = -infinity<Work>(), y = x, z = x;
+  for_each(market.bidders, [&](u32 row) {
+    const Point point = market.bidder_points()[row];
+    x = max(x, sign * point.x), y = max(y, sign * point.y), z = max(z, sign * point.z);
+  });
+  return {sign * (Work)block_max(x), sign * (Work)block_max(y), sign * (Work)block_max(z)};
+}
+
 // Frees every target and sets first prices. With no fillers, each target must be reached from the bidders'
 // box: that prices distant targets well, and gives the lower bound that is returned.
-__device__ inline double open_market(const Market& market, Point low, Point high) {
+__device__ inline double open_market(const Market& market) {
+  const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
   auto approach = [&](u32 target) {
     return market.bidders == market.targets ? market.box_cost(market.target_points()[target], low, high) : 0;
   };
@@ -88,8 +97,8 @@ struct Proof {
   bool converged;
 };
 
-// Leaves the best matching in `kept`. `low` and `high` are the corners of the bidders' box.
-__device__ inline Proof solve(Market& market, GridBarrier& team, Point low, Point high, double tolerance, u32 effort) {
+// Leaves the best matching in `kept`.
+__device__ inline Proof solve(Market& market, GridBarrier& team, double tolerance, u32 effort) {
   const u32 bidders = market.bidders, targets = market.targets;
   // Pairing by rank along the curve is a first matching, whose cost sets the scale.
   for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
@@ -98,12 +107,12 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, Point low, Poin
   double upper = owned_cost(market), lower = 0, cost = upper;
   keep_matching(market);
 
-  // With many targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
-  bool direct = 4 * targets >= 5 * bidders, fresh = true, whole = false;
+  // With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
+  bool direct = 16 * targets >= 17 * bidders, fresh = true, whole = false;
   i64 work_left = (i64)effort * (targets + 256);
   for (u32 phase = 0; phase < MOST_PHASES; phase++) {
     if (fresh) {
-      lower = max(lower, open_market(market, low, high));
+      lower = max(lower, open_market(market));
       market.rows = direct ? bidders : targets;
       market.epsilon = direct ? 0 : upper / (4.0 * targets);
     }
@@ -130,13 +139,16 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, Point low, Poin
     });
 
     auto goal = [&] { return max(LAST_EPSILON * tolerance * cost / rows, finest); };
-    const u32 leftover = direct ? 0 : LEFTOVER;
+    // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
+    // have missed. Large clouds have longer tails, and gain from more of both.
+    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
+    const u32 tail_trust = bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
     u32 open, before = ~0u, budget = (direct ? 24 : 12) * (targets + 256);
     for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
       const bool stalled = open > 0.6f * before;
       if (direct && before != ~0u) break;
       if (open > leftover && !stalled) {
-        work_left -= bid(market, team, open, leftover, budget, 16 * upper / bidders);
+        work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
         before = open, budget = 3 * (targets + 256);
         continue;
       }

@@ -8,7 +8,7 @@
 
 constexpr u32 TILES_AT_ONCE = 4;
 // Fewer rows than this are not worth two barriers across blocks.
-constexpr u32 LEAST_TEAM_ROWS = 96;
+constexpr u32 LEAST_TEAM_ROWS = 33;
 
 // For values that are not negative.
 __device__ inline Work lowest(Work value) { return from_bits(warp_min(to_bits(value))); }
@@ -21,8 +21,9 @@ struct Leaders {
   u32 first_target = 0, second_target = 0;
 
   __device__ void offer(Work key, u32 target) {
-    second_target = key < first ? first_target : key < second ? target : second_target;
+    const u32 loser = key < first ? first_target : target;
     first_target = key < first ? target : first_target;
+    second_target = key < second ? loser : second_target;
     dropped = min(dropped, max(second, key));
     second = min(second, max(first, key));
     first = min(first, key);
@@ -52,25 +53,30 @@ struct Scan {
   Work least = infinity<Work>(), limit = least;
 
   __device__ Work tile_bound(u32 tile) const {
-    const Point* corners = market.corners() + 2 * tile;
-    return fma(market.box_cost(bidder, corners[0], corners[1]), weight, market.floors()[tile]);
+    const Four<Work> low = market.lows()[tile], high = market.highs()[tile];
+    const Work cost = market.box_cost(bidder, {low.at[0], low.at[1], low.at[2]}, {high.at[0], high.at[1], high.at[2]});
+    return fma(cost, weight, low.at[3]);
   }
 
-  // Visits the tiles of the first few lanes in `lanes`, takes those lanes out, and tightens the limit.
+  // Visits the tiles of the last few lanes in `lanes`, takes those lanes out, and tightens the limit.
+  // There is no branch, so that all loads are in flight at once: a spare visit finds infinite prices.
   __device__ void visit(u32& lanes, u32 own_tile) {
-    u32 targets[TILES_AT_ONCE], count = __popc(lanes);
+    u32 targets[TILES_AT_ONCE];
     Point points[TILES_AT_ONCE];
+    Work prices[TILES_AT_ONCE];
 #pragma unroll
     for (u32 at = 0; at < TILES_AT_ONCE; at++) {
-      targets[at] = __shfl_sync(ALL_LANES, own_tile, __ffs(lanes) - 1) * WARP + lane_index();
-      lanes &= lanes - 1;
-      if (at < count) points[at] = market.target_points()[targets[at]];
+      const int lane = 31 - __clz(lanes | 1);
+      const u32 tile = __shfl_sync(ALL_LANES, own_tile, lane);
+      targets[at] = tile * WARP + lane_index();
+      points[at] = market.target_points()[targets[at]];
+      prices[at] = max(market.prices()[targets[at]], lanes ? (Work)0 : infinity<Work>());
+      lanes &= ~(1u << lane);
     }
 #pragma unroll
     for (u32 at = 0; at < TILES_AT_ONCE; at++) {
-      if (at >= count) break;
       Work distance = market.from_squared(market.squared_distance<Work>(bidder, row, points[at], targets[at]));
-      Work value = fma(distance, weight, market.prices()[targets[at]]);
+      Work value = fma(distance, weight, prices[at]);
       least = min(least, value);
       leaders.offer(fma((Work)(seed * points[at].tag), grain, value), targets[at]);
     }
@@ -89,10 +95,11 @@ struct Scan {
       if (key < promise) promise = key, opener = tile;
     }
     u32 openers = 0;
+#pragma unroll 1
     for (u32 at = 0; at < min(TILES_AT_ONCE, tiles); at++) {
-      int lane = first_lane(promise == lowest(promise));
-      openers |= 1u << lane;
-      if (lane == lane_index()) promise = infinity<Work>();
+      const u32 best = __ballot_sync(ALL_LANES, promise == lowest(promise));
+      openers |= best & -best;
+      if (openers >> lane_index() & 1) promise = infinity<Work>();
     }
     const u32 opened = openers >> lane_index() & 1 ? opener : ~0u;
     visit(openers, opener);
@@ -119,21 +126,32 @@ struct Scan {
   }
 };
 
-// Finds each tile's floor, and copies the prices where asked.
+__device__ __noinline__ void find_boxes(Market market) {
+  for_each(market.padded(), [&](u32 target) {
+    const Point point = market.target_points()[target];
+    const Four<Work> low{warp_min(point.x), warp_min(point.y), warp_min(point.z)};
+    const Four<Work> high{warp_max(point.x), warp_max(point.y), warp_max(point.z)};
+    if (lane_index() == 0) market.lows()[target / WARP] = low, market.highs()[target / WARP] = high;
+  });
+  __syncthreads();
+}
+
+// Finds each tile's least price, and copies the prices where asked.
 __device__ inline void find_floors(const Market& market, const Work* prices, Work* copy) {
-#pragma unroll 4
+#pragma unroll 2
   for (u32 at = threadIdx.x; at < market.padded() / 4; at += blockDim.x) {
     Four<Work> four = ((const Four<Work>*)prices)[at];
     if (copy) ((Four<Work>*)copy)[at] = four;
     Work floor = min(min(four.at[0], four.at[1]), min(four.at[2], four.at[3]));
     for (int step = 1; step < 8; step *= 2) floor = min(floor, __shfl_xor_sync(ALL_LANES, floor, step));
-    if (at % 8 == 0) market.floors()[at / 8] = floor;
+    if (at % 8 == 0) market.lows()[at / 8].at[3] = floor;
   }
 }
 
 // This block's part of the waiting rows.
 __device__ __noinline__ void scan_rows(Market market, u32 count, u32 rank, u32 blocks) {
-  for (u32 slot = warp_index() * blocks + rank; slot < count; slot += blockDim.x / WARP * blocks) {
+  // The shuffle lets the compiler see that a warp stays together.
+  for (u32 slot = __shfl_sync(ALL_LANES, warp_index(), 0) * blocks + rank; slot < count; slot += blockDim.x / WARP * blocks) {
     Scan{market, market.waiting()[slot]}.run();
   }
 }
@@ -153,13 +171,14 @@ __device__ inline void refill(Market& market, GridBarrier& team, u32 count) {
   else __syncthreads();
 }
 
-// The life of a block that does not lead its team.
+// The life of a block that does not lead its team. Such a team has one pair only.
 __device__ inline void help(Market market, GridBarrier& team, u32 rank) {
-  for (;;) {
+  for (bool first = true;; first = false) {
     team.sync();
     const Order order = *market.column<Orders>();
     if (order.count == 0) return;
     market.targets = order.targets, market.salt = order.salt, market.epsilon = order.epsilon;
+    if (SHARED && first) find_boxes(market);
     if (SHARED) find_floors(market, market.global_prices(), market.prices());
     __syncthreads();
     scan_rows(market, order.count, rank, team.blocks);

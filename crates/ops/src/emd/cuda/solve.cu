@@ -6,11 +6,10 @@
 #include "batch.cuh"
 #include "phases.cuh"
 
-// One side of the problem. Its twin is in mod.rs.
+// One side of the problem. Small clouds come with no `order`. Its twin is in mod.rs.
 struct Side {
   const Real* points;
   const u32* order;
-  const Real* bounds;
   Batch batch;
 };
 
@@ -23,18 +22,20 @@ struct Results {
 };
 
 struct Cloud {
+  Span span;
   const Real* points;
   const u32* order;
-  const Real* bounds;
-  Span span;
 
-  __device__ Cloud(const Side& side, u32 item, u32 axes) : bounds(side.bounds + 6ull * item), span(side.batch.span(item)) {
-    points = side.points + span.first * axes, order = side.order + span.first;
+  __device__ Cloud(const Side& side, u32 item, u32 axes) : span(side.batch.span(item)) {
+    points = side.points + span.first * axes, order = side.order ? side.order + span.first : nullptr;
   }
+
+  __device__ u32 row_at(u32 position) const { return order ? order[position] : position; }
 
   // Infinite if any value is not finite.
   __device__ double magnitude(u32 axes) const {
     Real largest = 0;
+#pragma unroll 1
     for (u64 at = threadIdx.x; at < (u64)span.count * axes; at += blockDim.x) {
       largest = points[at] == points[at] ? max(largest, fabs(points[at])) : infinity<Real>();
     }
@@ -42,23 +43,15 @@ struct Cloud {
   }
 };
 
-__device__ inline Point scaled(const Real* values, u32 axes, double scale, u32 tag) {
-  auto along = [&](u32 axis) { return (Work)(axis < axes ? values[axis] * scale : 0); };
-  return {along(0), along(1), along(2), tag};
-}
-
 // Copies a cloud in curve order. Its last point stands in for fillers and padding.
 __device__ inline void load(const Market& market, const Cloud& cloud, bool as_targets, u32 axes, double scale) {
   for_each(market.padded(), [&](u32 at) {
     const u32 count = cloud.span.count;
-    const Real* values = cloud.points + (u64)cloud.order[min(at, count - 1)] * axes;
-    const Point point = scaled(values, axes, scale, as_targets ? scramble(at + 1) : at < count);
+    const Real* values = cloud.points + (u64)cloud.row_at(min(at, count - 1)) * axes;
+    auto along = [&](u32 axis) { return (Work)(axis < axes ? values[axis] * scale : 0); };
+    const Point point{along(0), along(1), along(2), as_targets ? scramble(at + 1) : at < count};
     (as_targets ? market.target_points() : market.bidder_points())[at] = point;
-    for (u32 axis = 3; WIDE && axis < axes; axis++) market.extra(axis - 3, as_targets)[at] = values[axis] * scale;
-    if (!as_targets) return;
-    const Point low{warp_min(point.x), warp_min(point.y), warp_min(point.z)};
-    const Point high{warp_max(point.x), warp_max(point.y), warp_max(point.z)};
-    if (lane_index() < 2) market.corners()[at / WARP * 2 + lane_index()] = lane_index() ? high : low;
+    for (u32 axis = 3; WIDE && axis < axes; axis++) market.extra(axis - 3, as_targets)[at] = along(axis);
   });
 }
 
@@ -69,8 +62,8 @@ __device__ inline double scale_for(double magnitude) {
 }
 
 // Pair p is x[p] with y[p], or with `columns`, x[p / columns] with y[p % columns].
-// `counters` are zero: the next pair, then one for each team.
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+// `counters` are the next pair's ticket and each team's barrier. They start at zero if either is needed.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     solve_pairs(Side x, Side y, u32 axes, u32 pairs, u32 columns, double tolerance, u32 squared, u32 effort,
                 u32 team_size, u32 capacity, u8* scratch, u64 team_bytes, u32* counters, Results results) {
   const u32 team_index = blockIdx.x / team_size, rank = blockIdx.x % team_size;
@@ -98,8 +91,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
       market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
       load(market, bidders, false, axes, scale);
       load(market, targets, true, axes, scale);
-      const Point low = scaled(bidders.bounds, 3, scale, 0), high = scaled(bidders.bounds + 3, 3, scale, 0);
-      const Proof proof = solve(market, team, low, high, tolerance, effort);
+      find_boxes(market);
+      const Proof proof = solve(market, team, tolerance, effort);
 
       double sum = 0;
       for_each(market.targets, [&](u32 target) {
@@ -109,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
             market.squared_distance<double>(market.bidder_points()[row], row, market.target_points()[target], target));
         sum += distance;
         if (!results.assignment) return;
-        const u32 ends[] = {bidders.order[row], targets.order[target]};
+        const u32 ends[] = {bidders.row_at(row), targets.row_at(target)};
         const i64 at = from.span.first + (swapped ? ends[1] : ends[0]);
         results.assignment[at] = swapped ? ends[0] : ends[1], results.distances[at] = unscaled(distance);
       });
@@ -121,7 +114,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
     if (threadIdx.x == 0) {
       results.cost[pair] = cost;
       if (results.converged) results.lower_bound[pair] = lower, results.converged[pair] = converged;
-      desk.parked = gridDim.x / team_size + atomicAdd(counters, 1u);
+      const u32 teams = gridDim.x / team_size;
+      desk.parked = teams < pairs ? teams + atomicAdd(counters, 1u) : pairs;
     }
     __syncthreads();
     pair = desk.parked;
