@@ -6,6 +6,7 @@
 mod array;
 mod call;
 mod error;
+mod exchange;
 mod info;
 mod library;
 
@@ -25,6 +26,8 @@ mod rows;
 mod sparse;
 #[cfg(feature = "sparse")]
 mod voxels;
+#[cfg(feature = "tools")]
+mod tools;
 
 use pyo3::prelude::*;
 
@@ -47,5 +50,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     sparse::register(module)?;
     #[cfg(feature = "sparse")]
     voxels::register(module)?;
+    #[cfg(feature = "tools")]
+    tools::register(module)?;
     Ok(())
 }

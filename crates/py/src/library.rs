@@ -11,6 +11,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::error::exception;
+use crate::exchange::Exchange;
 
 /// The libraries whose arrays are read directly. The later one of two answers for both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,6 +137,7 @@ pub struct Torch {
     empty: Py<PyAny>,
     from_numpy: Py<PyAny>,
     shortcuts: Option<Shortcuts>,
+    exchange: Option<Exchange>,
     types: Vec<(Scalar, Py<PyAny>)>,
 }
 
@@ -179,6 +181,7 @@ impl Torch {
                 empty: get("empty")?,
                 from_numpy: get("from_numpy")?,
                 shortcuts: Shortcuts::find(&torch).ok(),
+                exchange: Exchange::find(&torch.getattr("Tensor")?),
                 types: names.filter_map(|(scalar, name)| Some((scalar, get(name).ok()?))).collect(),
             })
         };
@@ -195,6 +198,11 @@ impl Torch {
 
     fn describe(&self, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Memory> {
         let py = tensor.py();
+        let exchange = self.exchange.as_ref().filter(|_| tensor.get_type().is(&self.tensor));
+        // SAFETY: the type has just been checked.
+        if let Some(memory) = exchange.and_then(|exchange| unsafe { exchange.describe(tensor) }) {
+            return Ok(memory);
+        }
         let device = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
             Some(tensor.call_method0(intern!(py, "get_device"))?.extract()?)
         } else if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
