@@ -111,6 +111,7 @@ pub(super) struct Rule<T> {
     floor: T,
     pub crowd_threshold: T,
     outcomes: [i32; MAX_THRESHOLDS + 1],
+    pub outcome_of_zero: i32,
     threshold_count: i32,
     rescue: i32,
     rescue_zero_overlap: i32,
@@ -138,6 +139,7 @@ impl<T: Real> Rule<T> {
             floor: T::of(options.rescue_floor),
             crowd_threshold: T::of(crowd_threshold),
             outcomes: [labels[0] as i32; MAX_THRESHOLDS + 1],
+            outcome_of_zero: 0,
             threshold_count: 0,
             rescue: options.rescue.map_or(0, |rescue| rescue as i32),
             rescue_zero_overlap: options.rescue_zero_overlap.into(),
@@ -149,7 +151,8 @@ impl<T: Real> Rule<T> {
             rule.threshold_count += 1;
         }
         let band_of_zero = rule.thresholds().partition_point(|&threshold| threshold <= T::zero());
-        if !(options.return_quality || options.return_best || rule.outcomes[band_of_zero] == Label::Matched as i32) {
+        rule.outcome_of_zero = rule.outcomes[band_of_zero];
+        if !(options.return_quality || options.return_best || rule.outcome_of_zero == Label::Matched as i32) {
             rule.cutoff = rule.thresholds().get(band_of_zero).copied().unwrap_or(T::infinity());
         }
         Ok(rule)

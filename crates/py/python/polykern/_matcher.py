@@ -50,9 +50,9 @@ def match(
     rule = _rule(low, high, thresholds, labels, allow_low_quality, rescue)
     arguments = (quality, lengths, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
     if has_tensor(quality):
-        from ._torch import matcher
+        import polykern._torch.matcher as operators
 
-        return _unpack(matcher.match_quality(*arguments))
+        return _unpack(operators.match_quality(*arguments))
     return _unpack(_native.match_quality(*arguments))
 
 
@@ -90,9 +90,9 @@ def match_boxes(
     scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
     arguments = (*scene, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
     if _needs_torch(boxes, scene):
-        from ._torch import matcher
+        import polykern._torch.matcher as operators
 
-        return _unpack(matcher.match_boxes(*arguments))
+        return _unpack(operators.match_boxes(*arguments))
     return _unpack(_native.match_boxes(*arguments))
 
 
@@ -120,9 +120,9 @@ def match_atss(
     scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
     arguments = (*scene, list(level_sizes), topk, return_quality)
     if _needs_torch(boxes, scene):
-        from ._torch import matcher
+        import polykern._torch.matcher as operators
 
-        return _unpack(matcher.match_atss(*arguments))
+        return _unpack(operators.match_atss(*arguments))
     return _unpack(_native.match_atss(*arguments))
 
 

@@ -4,8 +4,9 @@ use fearless_simd::{Level, Simd, dispatch};
 use ndarray::{ArrayRef, ArrayView, Dimension};
 
 use super::boxes::assign;
+use super::outputs::Outputs;
 use super::tiles::{TILE, Tile, best_first};
-use super::{Image, Outputs, Scene};
+use super::{Image, Scene};
 use crate::matcher::geometry::{Xyxy, center, iou, positives, squared_gap};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::{Levels, Rule};
@@ -21,14 +22,14 @@ pub fn match_atss<T: Real, D: Dimension, E: Dimension>(
     let shapes = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
     let (levels, rule) = (Levels::new(options, shapes.anchors)?, Rule::background(boxes.crowd_threshold)?);
     let mut outputs = Outputs::new(&shapes.result, options.return_quality, false)?;
-    let scene = Scene::new(level, boxes, anchors, &shapes, true)?;
+    let scene = Scene::new(level, boxes, anchors, &shapes)?;
     assign(level, &scene, &rule, &mut outputs)?;
 
     let chosen = scene.map_truths(|image, truth| {
         let candidates = dispatch!(level, simd => candidates(simd, image, &levels, rule.crowd_threshold, truth));
         positives(truth, image.anchors, &candidates)
     })?;
-    for (image, (chosen, mut part)) in chosen.iter().zip(outputs.all().chunks(shapes.anchors)).enumerate() {
+    for (image, (chosen, mut part)) in chosen.iter().zip(outputs.images()).enumerate() {
         let Image { truths, anchors, .. } = scene.image(image);
         for (truth, chosen) in chosen.iter().enumerate() {
             for &anchor in chosen {
@@ -39,7 +40,7 @@ pub fn match_atss<T: Real, D: Dimension, E: Dimension>(
             }
         }
     }
-    outputs.finish(&shapes.result)
+    outputs.finish()
 }
 
 /// The nearest anchors of each level, nearest first.
@@ -52,13 +53,14 @@ fn candidates<S: Simd, T: Real>(
     truth: Xyxy<T>,
 ) -> Vec<usize> {
     let (from, topk, mut all) = (center(truth), levels.topk as usize, Vec::new());
+    let mut anchors = Tile::new();
     for level in levels.ranges() {
         let mut nearest = vec![(T::infinity(), usize::MAX); topk];
         for (score, tile) in best_first(image.groups, level.clone(), |summary| -squared_gap(from, summary.centers)) {
             if (-score, tile * TILE) > nearest[topk - 1] {
                 break;
             }
-            let anchors = Tile::load(simd, image.anchors, tile);
+            anchors.load(simd, image.anchors, tile);
             let crowded = anchors.crowded(image.summary(tile), image.crowds, crowd_threshold);
             for (i, &distance) in anchors.map(|anchor| squared_gap(from, center(anchor))).iter().enumerate() {
                 let found = (distance, tile * TILE + i);

@@ -4,13 +4,14 @@
 use fearless_simd::{Level, Simd, dispatch};
 use ndarray::{ArrayRef, ArrayView, Dimension};
 
+use super::outputs::{Outputs, Part};
 use super::tiles::{GROUP, Summary, TILE, Tile, best_first};
-use super::{Image, Outputs, Part, Scene, compete};
+use super::{Image, Scene, compete, maximum};
 use crate::matcher::geometry::{Xyxy, smaller};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::Rule;
-use crate::matcher::{Boxes, HostMatches, IGNORED, Options, Rescue};
-use crate::{Real, Result, cpu};
+use crate::matcher::{BACKGROUND, Boxes, HostMatches, IGNORED, Options, Rescue};
+use crate::{Real, Result};
 
 /// A ground truth's highest IoU, and the first anchor to reach it.
 #[derive(Clone, Copy)]
@@ -28,8 +29,8 @@ pub fn match_boxes<T: Real, D: Dimension, E: Dimension>(
     let shapes = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
     let rule = Rule::new(options, boxes.crowd_threshold)?;
     let mut outputs = Outputs::new(&shapes.result, options.return_quality, options.return_best)?;
-    assign(level, &Scene::new(level, boxes, anchors, &shapes, false)?, &rule, &mut outputs)?;
-    outputs.finish(&shapes.result)
+    assign(level, &Scene::new(level, boxes, anchors, &shapes)?, &rule, &mut outputs)?;
+    outputs.finish()
 }
 
 pub(super) fn assign<T: Real>(level: Level, scene: &Scene<T>, rule: &Rule<T>, outputs: &mut Outputs<T>) -> Result<()> {
@@ -37,33 +38,43 @@ pub(super) fn assign<T: Real>(level: Level, scene: &Scene<T>, rule: &Rule<T>, ou
         Some(_) => scene.map_truths(|image, truth| dispatch!(level, simd => find_claim(simd, image, rule, truth)))?,
         None => Vec::new(),
     };
-    let nanoseconds = outputs.matches.len();
-    cpu::for_each(outputs.parts(scene.shapes.anchors, GROUP * TILE), nanoseconds, |(image, group, part)| {
+    outputs.write(GROUP * TILE, scene.shapes.images * scene.shapes.anchors, |image, group, part| {
         let (claims, image) = (claims.get(image).map_or(&[][..], Vec::as_slice), scene.image(image));
         dispatch!(level, simd => assign_group(simd, &image, rule, claims, group, part));
         Ok(())
-    })
+    })?;
+    Ok(())
 }
 
 /// `None` if the ground truth rescues nobody.
 #[inline(always)]
 fn find_claim<S: Simd, T: Real>(simd: S, image: &Image<T>, rule: &Rule<T>, truth: Xyxy<T>) -> Option<Claim<T>> {
-    let mut best = Claim { quality: -T::one(), anchor: usize::MAX };
+    let (mut best, mut anchors) = (Claim { quality: -T::one(), anchor: usize::MAX }, Tile::new());
     let beats =
         |quality, anchor, best: Claim<T>| quality > best.quality || (quality == best.quality && anchor < best.anchor);
     for (bound, tile) in best_first(image.groups, 0..image.anchors.len(), |summary| summary.iou_bound(truth)) {
         if !beats(bound, tile * TILE, best) {
             break;
         }
-        let anchors = Tile::load(simd, image.anchors, tile);
+        anchors.load(simd, image.anchors, tile);
+        let overlaps = anchors.overlaps(truth);
+        if maximum(simd, &overlaps).is_some_and(|highest| !beats(highest, tile * TILE, best)) {
+            continue;
+        }
         let crowded = anchors.crowded(image.summary(tile), image.crowds, rule.crowd_threshold);
-        for (i, &quality) in anchors.overlaps(truth).iter().enumerate() {
+        for (i, &quality) in overlaps.iter().enumerate() {
             if beats(quality, tile * TILE + i, best) && crowded >> i & 1 == 0 {
                 best = Claim { quality, anchor: tile * TILE + i };
             }
         }
     }
     (best.quality >= T::zero() && rule.rescues(best.quality)).then_some(best)
+}
+
+/// A ground truth's claim, if anchors with this `bound` on their IoU could meet it.
+#[inline(always)]
+fn reachable<T: Real>(claims: &[Option<Claim<T>>], truth: usize, bound: T) -> Option<Claim<T>> {
+    claims.get(truth).copied().flatten().filter(|claim| bound >= claim.quality)
 }
 
 /// Lists, with their bounds, those of the `candidates` that matter to the anchors of `summary`.
@@ -76,12 +87,11 @@ fn select<T: Real>(
     candidates: impl Iterator<Item = usize>,
     selected: &mut Vec<(usize, T)>,
 ) {
-    let claim = |truth: usize, bound| claims.get(truth).copied().flatten().filter(|claim| bound >= claim.quality);
     let mut cutoff = rule.cutoff;
     selected.clear();
     for truth in candidates {
         let bound = summary.iou_bound(image.truths[truth]);
-        if let Some(claim) = claim(truth, bound) {
+        if let Some(claim) = reachable(claims, truth, bound) {
             // A rescued anchor may keep a best match that is far below the thresholds.
             cutoff = smaller(cutoff, claim.quality);
         } else if bound == T::zero() {
@@ -99,25 +109,29 @@ fn assign_group<S: Simd, T: Real>(
     rule: &Rule<T>,
     claims: &[Option<Claim<T>>],
     group: usize,
-    part: Part<T>,
+    mut part: Part<T>,
 ) {
     let (mut in_group, mut in_tile) = (Vec::new(), Vec::new());
     select(image, rule, claims, &image.groups[group].summary, 0..image.truths.len(), &mut in_group);
-    let untouched = i64::from(rule.apply(&[T::zero()], &[0])[0]);
+    let untouched = i64::from(rule.outcome_of_zero);
+    if image.truths.is_empty() {
+        part.clear_best();
+    } else if untouched != BACKGROUND {
+        part.matches.fill(untouched);
+    }
+    if in_group.is_empty() && image.crowds.is_empty() {
+        return;
+    }
 
+    let mut anchors = Tile::new();
     for (tile, mut part) in (group * GROUP..).zip(part.chunks(TILE)) {
         let summary = image.summary(tile);
         select(image, rule, claims, summary, in_group.iter().map(|&(truth, _)| truth), &mut in_tile);
-        if image.truths.is_empty() {
-            part.label_background();
-        } else if in_tile.is_empty() {
-            part.matches.fill(untouched);
-        }
         if in_tile.is_empty() && !image.crowds.iter().any(|&crowd| summary.touches(crowd)) {
             continue;
         }
 
-        let anchors = Tile::load(simd, image.anchors, tile);
+        anchors.load(simd, image.anchors, tile);
         let (mut quality, mut best) = ([T::zero(); TILE], [0; TILE]);
         for &(truth, _) in &in_tile {
             compete(&mut quality, &mut best, &anchors.overlaps(image.truths[truth]), truth);
@@ -128,10 +142,7 @@ fn assign_group<S: Simd, T: Real>(
 
         let crowded = anchors.crowded(summary, image.crowds, rule.crowd_threshold);
         for &(truth, bound) in &in_tile {
-            let (Some(rescue), Some(&Some(claim))) = (rule.rescue(), claims.get(truth)) else { continue };
-            if bound < claim.quality {
-                continue;
-            }
+            let Some((rescue, claim)) = rule.rescue().zip(reachable(claims, truth, bound)) else { continue };
             for (i, &overlap) in anchors.overlaps(image.truths[truth])[..part.matches.len()].iter().enumerate() {
                 let is_chosen = rescue != Rescue::Force || tile * TILE + i == claim.anchor;
                 if overlap == claim.quality && is_chosen && crowded >> i & 1 == 0 {

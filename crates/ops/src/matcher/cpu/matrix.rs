@@ -1,11 +1,11 @@
 //! Matching from a quality matrix. One pass over strips of columns keeps each row's maximum in each
 //! strip, so that the rescue reads again only the strips that hold a row's overall maximum.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch};
 use ndarray::ArrayViewD;
 
-use super::{Outputs, Part, check_on_host, compete};
+use super::outputs::{Outputs, Part};
+use super::{check_on_host, compete, maximum};
 use crate::batch::flat;
 use crate::error::ensure;
 use crate::matcher::geometry::larger;
@@ -36,7 +36,7 @@ pub fn match_quality<T: Real>(
     let mut outputs = Outputs::new(&shape, options.return_quality, options.return_best)?;
     let values = flat(&quality)?;
 
-    let strips = cpu::map(outputs.parts(columns, STRIP), values.len() / 4, |(image, strip, part)| {
+    let strips = outputs.write(STRIP, values.len() / 4, |image, strip, part| {
         let values = batch.item(&values, image);
         let rows = values.chunks(columns).map(|row| &row[strip * STRIP..columns.min((strip + 1) * STRIP)]);
         let scanned = dispatch!(level, simd => scan(simd, &rule, rows, part));
@@ -51,7 +51,7 @@ pub fn match_quality<T: Real>(
     })?;
 
     if let Some(rescue) = rule.rescue() {
-        let images = outputs.all().chunks(columns).zip(strips.chunks(columns.div_ceil(STRIP).max(1))).enumerate();
+        let images = outputs.images().zip(strips.chunks(columns.div_ceil(STRIP).max(1))).enumerate();
         cpu::for_each(images, batch.rows() * columns.min(STRIP), |(image, (mut part, strips))| {
             for (truth, row) in batch.item(&values, image).chunks(columns).enumerate() {
                 let highest = strips.iter().map(|strip| strip.row_maxima[truth]).fold(T::neg_infinity(), larger);
@@ -68,7 +68,7 @@ pub fn match_quality<T: Real>(
             Ok(())
         })?;
     }
-    outputs.finish(&shape)
+    outputs.finish()
 }
 
 /// Labels one strip. `None` if it holds a NaN.
@@ -86,7 +86,7 @@ fn scan<'a, S: Simd, T: Real>(
         row_maxima.push(maximum(simd, row)?);
     }
     if row_maxima.is_empty() {
-        part.label_background();
+        part.clear_best();
     } else {
         part.label(rule, &quality, &best);
     }
@@ -95,18 +95,4 @@ fn scan<'a, S: Simd, T: Real>(
     } else {
         Strip::default()
     })
-}
-
-/// `None` if a value is NaN.
-#[inline(always)]
-fn maximum<S: Simd, T: Real>(simd: S, values: &[T]) -> Option<T> {
-    let chunks = values.chunks_exact(T::Native::<S>::LEN);
-    let (rest, mut highest) = (chunks.remainder(), T::Native::<S>::splat(simd, T::neg_infinity()));
-    let mut bad = highest.is_nan();
-    for chunk in chunks {
-        let vector = T::Native::<S>::from_slice(simd, chunk);
-        (highest, bad) = (highest.max(vector), bad | vector.is_nan());
-    }
-    let is_bad = bad.any_true() || rest.iter().any(|value| value.is_nan());
-    (!is_bad).then(|| rest.iter().copied().fold(highest.reduce_max(), larger))
 }

@@ -1,23 +1,24 @@
-//! The CPU paths: the host's view of the inputs, and the outputs that tasks share out.
+//! The CPU paths: the inputs, checked and indexed.
 
 mod atss;
 mod boxes;
 mod matrix;
+mod outputs;
 mod tiles;
 
 use std::borrow::Cow;
 
 pub(super) use atss::match_atss;
 pub(super) use boxes::match_boxes;
+use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 pub(super) use matrix::match_quality;
 use ndarray::{ArrayRef, ArrayView, Dimension};
 use tiles::{GROUP, Group, Summary, TILE};
 
-use super::geometry::Xyxy;
+use super::Boxes;
+use super::geometry::{Xyxy, larger};
 use super::inputs::{Form, Rows, Shapes, check_boxes};
-use super::options::Rule;
-use super::{BACKGROUND, Boxes, HostMatches, Matches, Rescue};
 use crate::batch::{Batch, flat};
 use crate::{Real, Result, cpu};
 
@@ -77,7 +78,6 @@ impl<'a, T: Real> Scene<'a, T> {
         boxes: &'a Boxes<ArrayView<T, D>>,
         anchors: &'a ArrayRef<T, E>,
         shapes: &'a Shapes,
-        with_centers: bool,
     ) -> Result<Self> {
         let truths = HostBoxes::new(&boxes.truths, &shapes.truths, shapes.images)?;
         let crowds = boxes.crowds.as_ref().zip(shapes.crowds.as_ref());
@@ -86,7 +86,7 @@ impl<'a, T: Real> Scene<'a, T> {
 
         let sets = anchors.as_chunks().0.chunks(shapes.anchors.max(1));
         let tasks = sets.clone().flat_map(|set| set.chunks(GROUP * TILE));
-        let summarise = |group| Ok(dispatch!(level, simd => Group::new(simd, group, with_centers)));
+        let summarise = |group| Ok(dispatch!(level, simd => Group::new(simd, group)));
         let groups: Option<_> = cpu::map(tasks, anchors.len() / 2, summarise)?.into_iter().collect();
         if groups.is_none() {
             sets.enumerate().try_for_each(|(image, set)| check_boxes("anchors", image, set))?;
@@ -116,96 +116,26 @@ impl<'a, T: Real> Scene<'a, T> {
     }
 }
 
-/// A call's results, which start out as zeros.
-struct Outputs<T> {
-    matches: Vec<i64>,
-    quality: Option<Vec<T>>,
-    best: Option<Vec<i64>>,
-}
-
-impl<T: Real> Outputs<T> {
-    fn new(shape: &[usize], with_quality: bool, with_best: bool) -> Result<Self> {
-        Ok(Self {
-            matches: cpu::zeros(shape)?,
-            quality: with_quality.then(|| cpu::zeros(shape)).transpose()?,
-            best: with_best.then(|| cpu::zeros(shape)).transpose()?,
-        })
+/// `None` if a value is NaN.
+#[inline(always)]
+fn maximum<S: Simd, T: Real>(simd: S, values: &[T]) -> Option<T> {
+    let chunks = values.chunks_exact(T::Native::<S>::LEN);
+    let (rest, mut highest) = (chunks.remainder(), T::Native::<S>::splat(simd, T::neg_infinity()));
+    let mut bad = highest.is_nan();
+    for chunk in chunks {
+        let vector = T::Native::<S>::from_slice(simd, chunk);
+        (highest, bad) = (highest.max(vector), bad | vector.is_nan());
     }
-
-    fn all(&mut self) -> Part<'_, T> {
-        Part { matches: &mut self.matches, quality: self.quality.as_deref_mut(), best: self.best.as_deref_mut() }
-    }
-
-    /// Cuts each image's `proposals` into parts of `size`: the image, the part's number in it, and the part.
-    fn parts(&mut self, proposals: usize, size: usize) -> impl Iterator<Item = (usize, usize, Part<'_, T>)> {
-        let images = self.all().chunks(proposals).enumerate();
-        images.flat_map(move |(image, all)| all.chunks(size).enumerate().map(move |(at, part)| (image, at, part)))
-    }
-
-    fn finish(self, shape: &[usize]) -> Result<HostMatches<T>> {
-        Ok(Matches {
-            matches: cpu::shaped(shape, self.matches)?,
-            quality: self.quality.map(|values| cpu::shaped(shape, values)).transpose()?,
-            best: self.best.map(|values| cpu::shaped(shape, values)).transpose()?,
-        })
-    }
-}
-
-/// The results of some consecutive proposals.
-struct Part<'a, T> {
-    matches: &'a mut [i64],
-    quality: Option<&'a mut [T]>,
-    best: Option<&'a mut [i64]>,
-}
-
-impl<T: Real> Part<'_, T> {
-    #[inline(always)]
-    fn chunks(mut self, size: usize) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let next = ..size.min(self.matches.len());
-            let matches = self.matches.split_off_mut(next).filter(|matches| !matches.is_empty())?;
-            let quality = self.quality.as_mut().and_then(|rest| rest.split_off_mut(next));
-            Some(Part { matches, quality, best: self.best.as_mut().and_then(|rest| rest.split_off_mut(next)) })
-        })
-    }
-
-    /// Labels proposals by their highest quality and its ground truth. Values beyond the part are unused.
-    #[inline(always)]
-    fn label<const N: usize>(&mut self, rule: &Rule<T>, quality: &[T; N], best: &[i32; N]) {
-        self.matches.iter_mut().zip(&rule.apply(quality, best)).for_each(|(to, &from)| *to = from.into());
-        if let Some(out) = &mut self.quality {
-            out.copy_from_slice(&quality[..self.matches.len()]);
-        }
-        if let Some(out) = &mut self.best {
-            out.iter_mut().zip(best).for_each(|(to, &from)| *to = from.into());
-        }
-    }
-
-    /// For an image with no ground truth.
-    fn label_background(&mut self) {
-        self.matches.fill(BACKGROUND);
-        self.best.iter_mut().for_each(|best| best.fill(BACKGROUND));
-    }
-
-    /// Rescues the proposal `at`. Ground truths take their turns in rising order.
-    fn rescue(&mut self, rescue: Rescue, at: usize, own_best: i32, truth: usize, quality: T) {
-        if rescue == Rescue::Keep {
-            self.matches[at] = own_best.into();
-        } else {
-            self.assign(at, truth, quality);
-        }
-    }
-
-    fn assign(&mut self, at: usize, truth: usize, quality: T) {
-        self.matches[at] = truth as i64;
-        self.quality.iter_mut().for_each(|out| out[at] = quality);
-    }
+    let is_bad = bad.any_true() || rest.iter().any(|value| value.is_nan());
+    (!is_bad).then_some(rest.iter().copied().fold(highest.reduce_max(), larger))
 }
 
 /// Lets one more ground truth, with its `values`, compete for each proposal.
 #[inline(always)]
 fn compete<T: Real>(quality: &mut [T], best: &mut [i32], values: &[T], truth: usize) {
     for ((quality, best), &value) in quality.iter_mut().zip(best).zip(values) {
-        (*quality, *best) = if value > *quality { (value, truth as i32) } else { (*quality, *best) };
+        // Ground truths come in rising order, so maxima will do, and they vectorise.
+        *best = (*best).max(if value > *quality { truth as i32 } else { 0 });
+        *quality = larger(value, *quality);
     }
 }

@@ -7,35 +7,29 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::Real;
-use crate::matcher::geometry::{Xyxy, area, center, covers, iou, is_valid, larger, shared_area, shared_size, smaller};
+use crate::matcher::geometry::{Xyxy, area, covers, iou, is_valid, larger, shared_area, shared_size, smaller};
 
 /// Anchors in a tile.
 pub(super) const TILE: usize = 64;
 /// Tiles in a group.
 pub(super) const GROUP: usize = 32;
 
-/// A tile's anchors, one array a coordinate. The last anchor stands in for any beyond it.
+/// A tile's anchors, one array a coordinate.
 pub(super) struct Tile<T>([[T; TILE]; 4]);
 
 impl<T: Real> Tile<T> {
+    pub(super) fn new() -> Self {
+        Self([[T::zero(); TILE]; 4])
+    }
+
     #[inline(always)]
-    pub(super) fn load<S: Simd>(simd: S, anchors: &[Xyxy<T>], tile: usize) -> Self {
-        let (rest, padded) = (&anchors[tile * TILE..], &mut None);
-        let whole = match rest.first_chunk::<TILE>() {
-            Some(whole) => whole,
-            None => padded.insert(std::array::from_fn(|i| rest[i.min(rest.len() - 1)])),
-        };
-        let (lanes, mut columns) = (T::Native::<S>::LEN, [[T::zero(); TILE]; 4]);
-        for (step, values) in whole.as_flattened().chunks_exact(4 * lanes).enumerate() {
-            let (front, back) = values.split_at(2 * lanes);
-            let (front_x, front_y) = deinterleaved(simd, front);
-            let (back_x, back_y) = deinterleaved(simd, back);
-            let ((x1, x2), (y1, y2)) = (front_x.deinterleave(back_x), front_y.deinterleave(back_y));
-            for (column, vector) in columns.iter_mut().zip([x1, y1, x2, y2]) {
+    pub(super) fn load<S: Simd>(&mut self, simd: S, anchors: &[Xyxy<T>], tile: usize) {
+        let (lanes, mut padded) = (T::Native::<S>::LEN, None);
+        for (step, chunk) in whole_tile(anchors, tile, &mut padded).chunks_exact(lanes).enumerate() {
+            for (column, vector) in self.0.iter_mut().zip(coordinates(simd, chunk)) {
                 vector.store_slice(&mut column[step * lanes..][..lanes]);
             }
         }
-        Self(columns)
     }
 
     /// Plain loops over this are vectorised by the compiler.
@@ -65,22 +59,29 @@ impl<T: Real> Tile<T> {
     }
 }
 
+/// The last anchor stands in for any beyond it.
 #[inline(always)]
-fn deinterleaved<S: Simd, T: Real>(simd: S, values: &[T]) -> (T::Native<S>, T::Native<S>) {
-    let (front, back) = values.split_at(T::Native::<S>::LEN);
-    T::Native::<S>::from_slice(simd, front).deinterleave(T::Native::<S>::from_slice(simd, back))
+fn whole_tile<'a, T: Real>(
+    anchors: &'a [Xyxy<T>],
+    tile: usize,
+    padded: &'a mut Option<[Xyxy<T>; TILE]>,
+) -> &'a [Xyxy<T>; TILE] {
+    let rest = &anchors[tile * TILE..];
+    rest.first_chunk().unwrap_or_else(|| padded.insert(std::array::from_fn(|i| rest[i.min(rest.len() - 1)])))
 }
 
-/// The least and the greatest of a tile's values.
+/// One vector's worth of anchors, as a vector for each coordinate.
 #[inline(always)]
-pub(super) fn range<S: Simd, T: Real>(simd: S, values: &[T; TILE]) -> (T, T) {
-    let first = T::Native::<S>::from_slice(simd, &values[..T::Native::<S>::LEN]);
-    let (mut least, mut greatest) = (first, first);
-    for chunk in values.chunks_exact(T::Native::<S>::LEN).skip(1) {
-        let vector = T::Native::<S>::from_slice(simd, chunk);
-        (least, greatest) = (least.min(vector), greatest.max(vector));
+fn coordinates<S: Simd, T: Real>(simd: S, anchors: &[Xyxy<T>]) -> [T::Native<S>; 4] {
+    let (values, lanes) = (anchors.as_flattened(), T::Native::<S>::LEN);
+    let mut quarters = [T::Native::<S>::splat(simd, T::zero()); 4];
+    for (at, quarter) in quarters.iter_mut().enumerate() {
+        *quarter = T::Native::<S>::from_slice(simd, &values[at * lanes..][..lanes]);
     }
-    (least.reduce_min(), greatest.reduce_max())
+    let ((front_x, front_y), (back_x, back_y)) =
+        (quarters[0].deinterleave(quarters[1]), quarters[2].deinterleave(quarters[3]));
+    let ((x1, x2), (y1, y2)) = (front_x.deinterleave(back_x), front_y.deinterleave(back_y));
+    [x1, y1, x2, y2]
 }
 
 /// The extremes of some anchors.
@@ -91,28 +92,38 @@ pub(super) struct Summary<T> {
     height: T,
     least_area: T,
     greatest_area: T,
-    /// Around the anchors' centres, if the index was built with them.
+    /// Around the anchors' centres.
     pub(super) centers: Xyxy<T>,
 }
 
 impl<T: Real> Summary<T> {
+    /// `None` if an anchor is bad input.
     #[inline(always)]
-    fn new<S: Simd>(simd: S, tile: &Tile<T>, with_centers: bool) -> Self {
-        let [x1, y1, x2, y2] = &tile.0;
-        let (least_area, greatest_area) = range(simd, &tile.map(area));
-        let mut centers = [T::zero(); 4];
-        if with_centers {
-            (centers[0], centers[2]) = range(simd, &tile.map(|anchor| center(anchor)[0]));
-            (centers[1], centers[3]) = range(simd, &tile.map(|anchor| center(anchor)[1]));
+    fn new<S: Simd>(simd: S, anchors: &[Xyxy<T>; TILE]) -> Option<Self> {
+        let (above, below) =
+            (T::Native::<S>::splat(simd, T::infinity()), T::Native::<S>::splat(simd, T::neg_infinity()));
+        let (mut least, mut greatest, mut in_order) = ([above; 5], [below; 7], below.simd_le(above));
+        for chunk in anchors.chunks_exact(T::Native::<S>::LEN) {
+            let [x1, y1, x2, y2] = coordinates(simd, chunk);
+            let (width, height, twice_x, twice_y) = (x2 - x1, y2 - y1, x1 + x2, y1 + y2);
+            in_order &= x1.simd_le(x2) & y1.simd_le(y2);
+            for (extreme, value) in least.iter_mut().zip([x1, y1, width * height, twice_x, twice_y]) {
+                *extreme = extreme.min(value);
+            }
+            for (extreme, value) in greatest.iter_mut().zip([x2, y2, width * height, twice_x, twice_y, width, height]) {
+                *extreme = extreme.max(value);
+            }
         }
-        Self {
-            extent: [range(simd, x1).0, range(simd, y1).0, range(simd, x2).1, range(simd, y2).1],
-            width: range(simd, &tile.map(|anchor| anchor[2] - anchor[0])).1,
-            height: range(simd, &tile.map(|anchor| anchor[3] - anchor[1])).1,
-            least_area,
-            greatest_area,
-            centers,
-        }
+        let summary = Self {
+            extent: [least[0].reduce_min(), least[1].reduce_min(), greatest[0].reduce_max(), greatest[1].reduce_max()],
+            width: greatest[5].reduce_max(),
+            height: greatest[6].reduce_max(),
+            least_area: least[2].reduce_min(),
+            greatest_area: greatest[2].reduce_max(),
+            centers: [least[3].reduce_min(), least[4].reduce_min(), greatest[3].reduce_max(), greatest[4].reduce_max()]
+                .map(|twice| twice * T::of(0.5)),
+        };
+        (in_order.all_true() && is_valid(summary.extent)).then_some(summary)
     }
 
     #[inline(always)]
@@ -160,14 +171,10 @@ pub(super) struct Group<T> {
 impl<T: Real> Group<T> {
     /// `None` if an anchor is bad input.
     #[inline(always)]
-    pub(super) fn new<S: Simd>(simd: S, anchors: &[Xyxy<T>], with_centers: bool) -> Option<Self> {
+    pub(super) fn new<S: Simd>(simd: S, anchors: &[Xyxy<T>]) -> Option<Self> {
         let mut tiles = Vec::with_capacity(GROUP);
         for tile in 0..anchors.len().div_ceil(TILE) {
-            let tile = Tile::load(simd, anchors, tile);
-            if tile.map(|anchor| u32::from(!is_valid(anchor))).iter().sum::<u32>() > 0 {
-                return None;
-            }
-            tiles.push(Summary::new(simd, &tile, with_centers));
+            tiles.push(Summary::new(simd, whole_tile(anchors, tile, &mut None))?);
         }
         Some(Self { summary: tiles.iter().copied().reduce(Summary::merge)?, tiles })
     }

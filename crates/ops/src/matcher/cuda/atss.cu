@@ -2,12 +2,14 @@
 // background or ignored.
 //
 // A block owns a ground truth and a warp one level. The warp keeps the level's nearest anchors sorted
-// in shared memory, starts from the tile with the nearest centres, and then visits only tiles that
+// in shared memory, starts from the tiles with the nearest centres, and visits only tiles that
 // could still hold a nearer one. The block's positives compete for their anchors by compare-and-swap
 // under a total order (higher IoU, then lower index), so the winner does not depend on timing.
 #include "tiles.cuh"
 
 constexpr Real MARGIN = 0.01;
+// Finding the next nearest tile takes a pass over them all, so after this many the rest are swept in turn.
+constexpr int ORDERED_VISITS = 8;
 
 // Level l is the anchors from starts[l] up to starts[l + 1].
 struct Levels {
@@ -22,7 +24,7 @@ struct Near {
 };
 
 __device__ inline bool nearer(const Near& a, const Near& b) {
-  return a.distance < b.distance || (a.distance == b.distance && a.index < b.index);
+  return (a.distance < b.distance) | ((a.distance == b.distance) & (a.index < b.index));
 }
 
 __device__ inline Near warp_nearest(const Near& own) {
@@ -83,20 +85,24 @@ __device__ inline void find_nearest(const Scene& scene, int image, const i64* ma
 
   const Box* centers = scene.centers + scene.set_of(image) * scene.tiles;
   const int first_tile = start / TILE, last_tile = (end - 1) / TILE;
-  Near seed = nobody;
+  auto bound = [&](int tile) { return Near{squared_gap(from, centers[tile]), tile * TILE}; };
+  Near reached = {-1, 0};
+  for (int round = 0; round < ORDERED_VISITS; round++) {
+    Near next = nobody;
 #pragma unroll 8
-  for (int tile = first_tile + lane; tile <= last_tile; tile += 32) {
-    const Near near = {squared_gap(from, centers[tile]), tile};
-    if (nearer(near, seed)) seed = near;
+    for (int tile = first_tile + lane; tile <= last_tile; tile += 32) {
+      const Near near = bound(tile);
+      if (nearer(reached, near) & nearer(near, next)) next = near;
+    }
+    reached = warp_nearest(next);
+    if (!nearer(reached, list[topk - 1])) return;
+    visit(reached.index / TILE);
   }
-  seed = warp_nearest(seed);
-  visit(seed.index);
 
   for (int first = first_tile; first <= last_tile; first += 32) {
-    const int tile = first + lane;
-    bool pending = tile <= last_tile && tile != seed.index;
-    const Near bound = pending ? Near{squared_gap(from, centers[tile]), tile * TILE} : nobody;
-    while (const u32 lanes = __ballot_sync(ALL_LANES, pending && nearer(bound, list[topk - 1]))) {
+    const Near near = first + lane <= last_tile ? bound(first + lane) : nobody;
+    bool pending = nearer(reached, near);
+    while (const u32 lanes = __ballot_sync(ALL_LANES, pending && nearer(near, list[topk - 1]))) {
       const int chosen = __ffs(lanes) - 1;
       visit(first + chosen);
       pending &= lane != chosen;
@@ -157,5 +163,6 @@ extern "C" __global__ void measure_positives(const Scene scene, const Outputs ou
   const i64 at = thread_in_grid();
   if (at >= (i64)scene.images * scene.anchor_count || out.matches[at] < 0) return;
   const int image = at / scene.anchor_count;
-  out.quality[at] = iou(scene.boxes_of(image)[out.matches[at]], load_box(scene.anchors_of(image), at % scene.anchor_count));
+  const Box anchor = load_box(scene.anchors_of(image), at % scene.anchor_count);
+  out.quality[at] = iou(scene.boxes_of(image)[out.matches[at]], anchor);
 }

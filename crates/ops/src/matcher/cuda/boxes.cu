@@ -6,11 +6,12 @@
 // lanes bound 32 ground truths at a time, and only those that could change a label, or rescue an
 // anchor here, meet the anchors.
 //
-// It is exact because `iou_bound` is a true bound in floating point, and because `survey` and
-// `assign` get the same bits from `iou`.
+// It is exact because `overlap_bound` is a true bound in floating point, and because `survey` and
+// `assign` get the same bits from `Overlap::iou`.
 #include "tiles.cuh"
 
 constexpr int WARPS = THREADS / 32;
+constexpr bool SINGLE = sizeof(Real) == 4;
 
 // The boxes of `images` images from `first_image` on, laid out as `Given` is in Rust.
 struct Given {
@@ -27,7 +28,8 @@ __device__ inline void stage_boxes(const Scene& scene, const Given& given, int i
   const int slots = given.are_crowds ? scene.crowd_slots : scene.box_slots;
   Box* staged = (given.are_crowds ? scene.crowds : scene.boxes) + (i64)image * slots;
   const Real* rows = given.are_listed ? given.listed[item] : given.padded + (i64)image * slots * 4;
-  const i64 length = given.are_listed ? given.listed_lengths[item] : given.lengths.present() ? given.lengths[image] : slots;
+  i64 length = given.are_listed ? given.listed_lengths[item] : slots;
+  if (given.lengths.present()) length = given.lengths[image];
 
   bool bad = length < 0 || length > slots;
   for (int row = threadIdx.x; row < length && !bad; row += THREADS) {
@@ -100,7 +102,7 @@ __device__ inline void check_image(const Scene& scene, int image) {
   const Shape* shapes = scene.shapes + scene.set_of(image) * scene.tiles;
   bool bad = counts.boxes < 0 || counts.crowds < 0;
 #pragma unroll 8
-  for (int tile = threadIdx.x; tile < scene.tiles; tile += THREADS) bad |= shapes[tile].least_area < 0;
+  for (int tile = threadIdx.x; tile < scene.tiles; tile += blockDim.x) bad |= shapes[tile].least_area < 0;
   bad = __syncthreads_or(bad);
   if (threadIdx.x == 0) scene.checked[image] = bad ? Counts{-1, 0} : counts;
 }
@@ -114,141 +116,173 @@ __device__ inline Claim warp_best(const Claim& own) {
   return {quality, warp_min(own.quality == quality ? own.anchor : NO_INDEX)};
 }
 
-// Orders IoUs as integers. Distinct doubles may share a rank, which only makes pruning timid.
-__device__ inline int rank(Real quality) { return __float_as_int((float)quality); }
+// A little above the IoU, or 0 if nothing is shared. The bits of such floats order as integers.
+__device__ inline float ceiling(const Overlap& overlap) {
+  const float ratio =
+      SINGLE ? overlap.shared * approximate_reciprocal(overlap.united) : overlap.shared / overlap.united;
+  return overlap.shared > 0 ? fma(ratio, 1.0001f, 1e-30f) : 0;
+}
 
 __device__ inline void find_claim(const Scene& scene, const Rule& rule, int image, int slot) {
-  // A queued tile is the rank of its bound, with its place in the stretch as the low bits.
+  // A tile's key is the bits of its ceiling, with its place in the stretch as the lowest ones.
   constexpr int STRETCH = 4096;
-  __shared__ int queue[STRETCH], queued, reached;
-  __shared__ Claim warp_claims[WARPS];
+  // Summaries that a thread loads at once.
+  constexpr int BATCH = 4;
+  __shared__ int keys[STRETCH], reached;
+  __shared__ Claim warp_claims[32];
 
   const Counts counts = scene.staged[image];
   if (slot >= counts.boxes) return;
-  const int lane = lane_index(), warp = warp_index();
+  const int lane = lane_index(), warp = warp_index(), threads = blockDim.x, warps = threads / 32;
   const Box box = scene.boxes_of(image)[slot];
   const Box* extents = scene.extents + scene.set_of(image) * scene.tiles;
   const Shape* shapes = scene.shapes + scene.set_of(image) * scene.tiles;
-  if (threadIdx.x == 0) queued = 0, reached = 0;
-  __syncthreads();
+  if (threadIdx.x == 0) reached = 0;
 
-  Claim own = {-1, NO_INDEX};
-  // Returns the rank of the highest IoU that the block has found so far.
+  auto skipped = [&](int tile, const Box (&anchors)[PER_LANE]) {
+    return counts.crowds > 0 ? crowded(scene, rule, image, counts.crowds, extents[tile], anchors) : 0;
+  };
+  Claim own = {0, NO_INDEX};
+  // The bits of a float that is at most the highest IoU that the block has found.
+  int bar = 0;
   auto visit = [&](int tile) {
     Box anchors[PER_LANE];
     load_tile(scene, image, tile, anchors);
-    const u32 skipped = counts.crowds > 0 ? crowded(scene, rule, image, counts.crowds, extents[tile], anchors) : 0;
+    const u32 ignored = skipped(tile, anchors);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      const Claim found = {iou(box, anchors[i]), anchor_index(tile, i)};
-      if (!(skipped >> i & 1) && beats(found, own)) own = found;
+      const Overlap pair = overlap(box, anchors[i]);
+      if (!pair.may_reach(__int_as_float(bar)) || ignored >> i & 1) continue;
+      const Claim found = {pair.iou(), anchor_index(tile, i)};
+      if (beats(found, own)) own = found;
     }
-    int highest = warp_max(rank(own.quality));
-    if (lane == 0) highest = max(highest, atomicMax(&reached, highest));
-    return __shfl_sync(ALL_LANES, highest, 0);
+    bar = warp_max(__float_as_int((float)own.quality) - 1);
+    if (lane == 0) bar = max(bar, atomicMax(&reached, bar));
+    bar = __shfl_sync(ALL_LANES, bar, 0);
   };
 
-  // Each warp's most promising tile sets a bar that few others pass.
-  Claim promising = {0, NO_INDEX};
-#pragma unroll 4
-  for (int tile = threadIdx.x; tile < scene.tiles; tile += THREADS) {
-    const Real bound = iou_bound(box, extents[tile], shapes[tile]);
-    if (bound > promising.quality) promising = {bound, tile};
-  }
-  const int seed = warp_best(promising).anchor;
-  if (seed != NO_INDEX) visit(seed);
-  __syncthreads();
-
-  for (int start = 0; start < scene.tiles; start += STRETCH) {
-    int bar = reached;
-    if (promising.quality > 0 && rank(promising.quality) >= bar) {
-#pragma unroll 4
-      for (int tile = start + threadIdx.x; tile < min(start + STRETCH, scene.tiles); tile += THREADS) {
-        const Real bound = iou_bound(box, extents[tile], shapes[tile]);
-        if (bound > 0 && rank(bound) >= bar && tile != seed)
-          queue[atomicAdd(&queued, 1)] = (rank(bound) & -STRETCH) | (tile - start);
+  // The largest anchors come last in a pyramid, and it is large boxes that need a bar early.
+  for (int end = scene.tiles; end > 0; end -= STRETCH) {
+    const int start = max(end - STRETCH, 0), length = end - start;
+    for (int first = threadIdx.x; first < length; first += BATCH * threads) {
+      float ceilings[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) {
+        const int tile = min(start + first + i * threads, end - 1);
+        ceilings[i] = ceiling(overlap_bound(box, extents[tile], shapes[tile]));
       }
+#pragma unroll
+      for (int i = 0, place = first; i < BATCH; i++, place += threads)
+        if (place < length) keys[place] = ceilings[i] > 0 ? (__float_as_int(ceilings[i]) & -STRETCH) | place : 0;
     }
     __syncthreads();
-    const int count = queued;
-    for (int i = warp; i < count; i += WARPS)
-      if ((queue[i] | (STRETCH - 1)) >= bar) bar = visit(start + queue[i] % STRETCH);
-    if (start + STRETCH >= scene.tiles) break;
-    __syncthreads();
-    if (threadIdx.x == 0) queued = 0;
-    __syncthreads();
+    // Neighbouring tiles go to different warps, and each warp takes its own from the highest key down.
+    for (int key = NO_INDEX;;) {
+      int next = 0;
+#pragma unroll 4
+      for (int place = lane * warps + warp; place < length; place += threads)
+        next = max(next, keys[place] < key ? keys[place] : 0);
+      key = warp_max(next);
+      if (key == 0 || (key | (STRETCH - 1)) <= bar) break;
+      visit(start + key % STRETCH);
+    }
+    if (start > 0) __syncthreads();
   }
 
   own = warp_best(own);
   if (lane == 0) warp_claims[warp] = own;
   __syncthreads();
   if (warp != 0) return;
-  own = warp_claims[lane % WARPS];
-  Claim claim = warp_best(own);
-  if (claim.quality <= 0 && rescues(rule, 0)) {
+  Claim claim = warp_best(warp_claims[min(lane, warps - 1)]);
+  if (claim.quality == 0 && rescues(rule, 0)) {
     // Nothing overlaps, so all anchors tie: the first outside the crowds is the one.
-    own = claim = {-1, NO_INDEX};
-    for (int tile = 0; tile < scene.tiles && claim.quality < 0; tile++) visit(tile), claim = warp_best(own);
+    claim.anchor = NO_INDEX;
+    for (int tile = 0; tile < scene.tiles && claim.anchor == NO_INDEX; tile++) {
+      Box anchors[PER_LANE];
+      load_tile(scene, image, tile, anchors);
+      const int place = __ffs(~skipped(tile, anchors)) - 1;
+      claim.anchor = warp_min(place < PER_LANE ? anchor_index(tile, place) : NO_INDEX);
+    }
   }
-  if (claim.quality < 0 || !rescues(rule, claim.quality)) claim.quality = infinity<Real>();
+  if (!rescues(rule, claim.quality)) claim.quality = infinity<Real>();
   if (lane == 0) scene.claims[(i64)image * scene.box_slots + slot] = claim;
 }
 
 // One block for each image, then, if the rule rescues, one for each slot of each image.
-extern "C" __global__ __launch_bounds__(THREADS) void survey(const Scene scene, const Rule rule) {
+extern "C" __global__ __launch_bounds__(512, SINGLE ? 2 : 1) void survey(const Scene scene, const Rule rule) {
   take_turn();
   if (blockIdx.x < scene.images) return check_image(scene, blockIdx.x);
   const u32 task = blockIdx.x - scene.images;
   find_claim(scene, rule, task / scene.box_slots, task % scene.box_slots);
 }
 
-// One warp for each tile of each image.
-extern "C" __global__ __launch_bounds__(THREADS) void assign(const Scene scene, const Rule rule, const Outputs out) {
+// One warp for each tile of each image. More blocks at once would spill registers, which costs more.
+extern "C" __global__ __launch_bounds__(THREADS, SINGLE ? 5 : 3) void assign(const Scene scene, const Rule rule,
+                                                                            const Outputs out) {
   take_turn();
+  // A pyramid ends with its largest anchors, which meet the most boxes, so the last tiles start first.
   const u32 task = blockIdx.x * WARPS + warp_index();
-  const int image = task % scene.images, tile = task / scene.images, lane = lane_index();
-  if (tile >= scene.tiles) return;
+  const int image = task % scene.images, tile = scene.tiles - 1 - task / scene.images, lane = lane_index();
+  if (tile < 0) return;
   const Counts counts = scene.checked[image];
   const Box extent = scene.extents[scene.set_of(image) * scene.tiles + tile];
   const Shape shape = scene.shapes[scene.set_of(image) * scene.tiles + tile];
   const Box* boxes = scene.boxes_of(image);
   const Claim* claims = scene.claims + (i64)image * scene.box_slots;
+  const int remaining = scene.anchor_count - anchor_index(tile, 0);
+  const i64 first_output = (i64)image * scene.anchor_count + anchor_index(tile, 0);
 
-  Box anchors[PER_LANE];
-  bool loaded = counts.crowds > 0;
-  u32 ignored = 0;
-  if (loaded) {
-    load_tile(scene, image, tile, anchors);
-    ignored = crowded(scene, rule, image, counts.crowds, extent, anchors);
+  // The lanes whose ground truth, from `first` on, could matter here.
+  auto relevant = [&](int first, Real cutoff) {
+    const int slot = min(first + lane, counts.boxes - 1);
+    const Real claimed = rule.rescue ? claims[slot].quality : infinity<Real>();
+    const bool matters = overlap_bound(boxes[slot], extent, shape).may_reach(fmin(cutoff, claimed)) | (claimed == 0);
+    return __ballot_sync(ALL_LANES, matters & (slot == first + lane));
+  };
+  int first = 0;
+  u32 pending = 0;
+  while (first < counts.boxes && !(pending = relevant(first, rule.cutoff))) first += 32;
+
+  if (!pending && counts.crowds == 0) {
+    const int match = counts.boxes < 0 ? IGNORED : counts.boxes == 0 ? BACKGROUND : rule.outcome_of_zero;
+    const Real quality = counts.boxes < 0 ? not_a_number<Real>() : 0;
+    const Verdict same = {match, quality, counts.boxes > 0 ? 0 : -1};
+    store_all<PER_LANE>(out, first_output, remaining, [&](int) { return same; });
+    return;
   }
 
+  Box anchors[PER_LANE];
+  load_tile(scene, image, tile, anchors);
   Real quality[PER_LANE];
   int best[PER_LANE], rescuer[PER_LANE];
   for (Real cutoff = rule.cutoff;;) {
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) quality[i] = 0, best[i] = 0, rescuer[i] = -1;
-    for (int first = 0; first < counts.boxes; first += 32) {
-      bool matters = false;
-      if (first + lane < counts.boxes) {
-        const Real claimed = rule.rescue ? claims[first + lane].quality : infinity<Real>();
-        const Real bound = iou_bound(boxes[first + lane], extent, shape);
-        matters = (bound > 0 && bound >= cutoff) || bound >= claimed;
-      }
-      for (u32 pending = __ballot_sync(ALL_LANES, matters); pending; pending &= pending - 1) {
-        if (!loaded) load_tile(scene, image, tile, anchors), loaded = true;
+    while (first < counts.boxes) {
+      for (; pending; pending &= pending - 1) {
         const int slot = first + __ffs(pending) - 1;
         const Box box = boxes[slot];
         const Claim claim = rule.rescue ? claims[slot] : Claim{infinity<Real>(), NO_INDEX};
+        Overlap pairs[PER_LANE];
+        bool matters[PER_LANE];
 #pragma unroll
         for (int i = 0; i < PER_LANE; i++) {
-          const Real overlap = iou(box, anchors[i]);
-          if (overlap > quality[i]) quality[i] = overlap, best[i] = slot;
-          if (overlap == claim.quality && (rule.rescue != FORCE || anchor_index(tile, i) == claim.anchor))
-            rescuer[i] = slot;
+          pairs[i] = overlap(box, anchors[i]);
+          matters[i] = pairs[i].may_reach(fmin(cutoff, claim.quality)) | (claim.quality == 0);
+        }
+#pragma unroll
+        for (int i = 0; i < PER_LANE; i++) {
+          if (!matters[i]) continue;
+          const Real iou = pairs[i].iou();
+          if (iou > quality[i]) quality[i] = iou, best[i] = slot;
+          const bool is_chosen = rule.rescue != FORCE || anchor_index(tile, i) == claim.anchor;
+          if (iou == claim.quality && is_chosen) rescuer[i] = slot;
         }
       }
+      first += 32;
+      if (first < counts.boxes) pending = relevant(first, cutoff);
     }
-    if (!loaded || rule.rescue != KEEP) break;
+    if (rule.rescue != KEEP) break;
     // A rescued anchor keeps its own best match, which the cutoff may have hidden: look once more.
     Real lowest = cutoff;
 #pragma unroll
@@ -256,18 +290,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void assign(const Scene scene, 
       if (rescuer[i] >= 0) lowest = fmin(lowest, quality[i]);
     if (!__any_sync(ALL_LANES, lowest < cutoff)) break;
     cutoff = warp_min(lowest);
+    pending = relevant(first = 0, cutoff);
   }
 
   int match[PER_LANE];
   apply_thresholds(rule, quality, best, match);
+  const u32 ignored = crowded(scene, rule, image, counts.crowds, extent, anchors);
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) {
-    if (anchor_index(tile, i) >= scene.anchor_count) break;
-    const i64 at = (i64)image * scene.anchor_count + anchor_index(tile, i);
-    if (counts.boxes < 0) {
-      store_poison(out, at);
-      continue;
-    }
     if (counts.boxes == 0) match[i] = best[i] = BACKGROUND;
     if (ignored >> i & 1)
       match[i] = IGNORED;
@@ -275,6 +305,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void assign(const Scene scene, 
       match[i] = best[i];
     else if (rescuer[i] >= 0)
       match[i] = rescuer[i], quality[i] = claims[rescuer[i]].quality;
-    store(out, at, match[i], quality[i], best[i]);
   }
+  store_all<PER_LANE>(out, first_output, remaining, [&](int i) { return Verdict{match[i], quality[i], best[i]}; });
 }

@@ -3,7 +3,7 @@
 use ndarray::ArrayD;
 use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use super::{Outputs, THREADS, allocate};
+use super::{Outputs, allocate};
 use crate::cuda::{DeviceInts, IntsArgument, begin, checking, source};
 use crate::error::ensure;
 use crate::matcher::inputs::{Form, Rows, Shapes};
@@ -16,7 +16,8 @@ static ATSS: Source = source!("atss.cu", "tiles.cuh", "rule.cuh");
 
 /// Anchors that a warp holds.
 const TILE: usize = 128;
-const WARPS: usize = THREADS / 32;
+const WARPS: usize = 4;
+const THREADS: usize = 32 * WARPS;
 /// Images whose addresses one launch carries.
 const LISTED: usize = 64;
 
@@ -144,6 +145,11 @@ impl<T: Real> HostCopy<T> {
     }
 }
 
+/// Few ground truths get many warps each. An odd number spreads a warp's keys over the memory banks.
+fn survey_threads(truths: usize, multiprocessors: usize) -> usize {
+    32 * if truths <= 3 * multiprocessors { 15 } else { 5 }
+}
+
 /// Queues the kernels of `boxes.cu`.
 fn assign<T: Real>(
     stream: &Stream,
@@ -187,7 +193,8 @@ fn assign<T: Real>(
         prepare(stream, scene, form, rows, true)?;
     }
     let (program, searched) = (program::<T>(), if rule.rescue().is_some() { box_slots } else { 0 });
-    let survey = Launch::new(images * (1 + searched), THREADS);
+    let survey =
+        Launch::new(images * (1 + searched), survey_threads(images * searched, stream.properties().multiprocessors));
     let assign = Launch::new((images * tiles).div_ceil(WARPS), THREADS);
     // SAFETY: the scratch and outputs have the sizes that `Scene` documents, and `prepare` checks each length.
     unsafe {

@@ -78,14 +78,14 @@ extern "C" __global__ __launch_bounds__(32 * MAX_WARPS) void scan(const Matrix m
 
   int match[PER_LANE];
   apply_thresholds(rule, quality, best, match);
+  const i64 first_output = (i64)image * matrix.columns + column;
+  store_all<PER_LANE>(out, first_output, columns_left, [&](int i) {
+    return rows == 0 ? Verdict{BACKGROUND, 0, -1} : Verdict{match[i], quality[i], best[i]};
+  });
+  if (!rule.rescue) return;
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++) {
-    if (32 * i >= columns_left) break;
-    const i64 at = (i64)image * matrix.columns + column + 32 * i;
-    if (rows == 0) match[i] = best[i] = BACKGROUND, quality[i] = 0;
-    store(out, at, match[i], quality[i], best[i]);
-    if (rule.rescue) matrix.rescued_to[at] = rule.rescue == KEEP ? best[i] : -1;
-  }
+  for (int i = 0; i < PER_LANE; i++)
+    if (32 * i < columns_left) (matrix.rescued_to + first_output)[32 * i] = rule.rescue == KEEP ? best[i] : -1;
 }
 
 // `blocks_per_image` is at least the number of rows if the rule rescues. They share out a bad image's poison.
@@ -112,8 +112,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void revisit(const Matrix matri
   if (lane == 0) warp_highest[warp] = highest;
   if (threadIdx.x == 0) first_column = NO_INDEX;
   if (__syncthreads_or(bad)) {
-    for (i64 column = (i64)row * THREADS + threadIdx.x; column < matrix.columns; column += (i64)blocks_per_image * THREADS)
-      store_poison(out, first_output + column);
+    const i64 step = (i64)blocks_per_image * THREADS;
+    for (i64 column = (i64)row * THREADS + threadIdx.x; column < matrix.columns; column += step)
+      store_all<1>(out, first_output + column, 1, [](int) { return Verdict{IGNORED, not_a_number<Real>(), -1}; });
     return;
   }
   highest = warp_max(warp_highest[lane % WARPS]);
@@ -160,5 +161,6 @@ extern "C" __global__ void settle(const Matrix matrix, const Outputs out) {
   const int row = matrix.rescued_to[at];
   if (row < 0) return;
   out.matches[at] = row;
-  if (out.quality) out.quality[at] = matrix.values[(at / matrix.columns * matrix.rows + row) * matrix.columns + at % matrix.columns];
+  const i64 image = at / matrix.columns, column = at % matrix.columns;
+  if (out.quality) out.quality[at] = matrix.values[(image * matrix.rows + row) * matrix.columns + column];
 }

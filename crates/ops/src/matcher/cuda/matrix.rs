@@ -2,7 +2,7 @@
 
 use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use super::{THREADS, allocate};
+use super::allocate;
 use crate::cuda::{BatchArgument, DeviceBatch, begin, checking, source};
 use crate::matcher::inputs::matrix_batch;
 use crate::matcher::options::Rule;
@@ -14,8 +14,9 @@ static MATRIX: Source = source!("matrix.cu", "rule.cuh");
 /// Columns that a block scans.
 const TILE: usize = 256;
 /// Rows that a warp loads at once.
-const ROWS: usize = 2;
+const ROWS: usize = 4;
 const MAX_WARPS: usize = 16;
+const THREADS: usize = 256;
 
 pub(super) fn program<T: Real>() -> Program {
     let program = Program::new(&MATRIX).with_type::<T>("Real").with("THREADS", THREADS);
@@ -41,7 +42,7 @@ unsafe impl<T: Real> Argument for Matrix<T> {}
 
 /// How many warps share a tile's rows: enough to fill the device, while each has some rows to read.
 fn plan(blocks: usize, rows: usize, multiprocessors: usize) -> usize {
-    (multiprocessors * 64).div_ceil(blocks).min(rows.div_ceil(2 * ROWS)).clamp(1, MAX_WARPS)
+    (multiprocessors * 128).div_ceil(blocks).min(rows.div_ceil(2 * ROWS)).clamp(1, MAX_WARPS)
 }
 
 /// [`match_quality`](crate::match_quality) on a GPU. An image with a NaN or a bad length is all −2.

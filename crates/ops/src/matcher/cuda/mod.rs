@@ -11,8 +11,6 @@ use super::options::{Levels, Rule};
 use super::{DeviceMatches, Matches};
 use crate::{Real, Result};
 
-const THREADS: usize = 256;
-
 // SAFETY: the layout is that of `Rule` in rule.cuh.
 unsafe impl<T: Real> Argument for Rule<T> {}
 // SAFETY: the layout is that of `Levels` in atss.cu.

@@ -14,6 +14,7 @@ struct Rule {
   Real floor;
   Real crowd_threshold;
   int outcomes[MAX_THRESHOLDS + 1];  // of each band: 0 for a match, BACKGROUND or IGNORED
+  int outcome_of_zero;
   int threshold_count;
   int rescue;
   int rescue_zero_overlap;
@@ -53,10 +54,22 @@ __device__ inline bool rescues(const Rule& rule, Real highest) {
   return highest >= rule.floor && (highest != 0 || rule.rescue_zero_overlap);
 }
 
-__device__ inline void store(const Outputs& out, i64 at, int match, Real quality, int best) {
-  out.matches[at] = match;
-  if (out.quality) out.quality[at] = quality;
-  if (out.best) out.best[at] = best;
-}
+struct Verdict {
+  int match;
+  Real quality;
+  int best;
+};
 
-__device__ inline void store_poison(const Outputs& out, i64 at) { store(out, at, IGNORED, not_a_number<Real>(), -1); }
+// Stores `verdict(i)` at `first + 32 * i`, within the `remaining` proposals of the image.
+template <int N, typename Judge>
+__device__ inline void store_all(const Outputs& out, i64 first, int remaining, Judge verdict) {
+#pragma unroll
+  for (int i = 0; i < N; i++)
+    if (32 * i < remaining) (out.matches + first)[32 * i] = verdict(i).match;
+  if (!out.quality && !out.best) return;
+#pragma unroll
+  for (int i = 0; i < N; i++) {
+    if (out.quality && 32 * i < remaining) (out.quality + first)[32 * i] = verdict(i).quality;
+    if (out.best && 32 * i < remaining) (out.best + first)[32 * i] = verdict(i).best;
+  }
+}

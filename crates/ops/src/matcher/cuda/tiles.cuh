@@ -58,8 +58,18 @@ __device__ inline int anchor_index(int tile, int i) { return tile * TILE + i * 3
 
 __device__ inline void load_tile(const Scene& scene, int image, int tile, Box (&anchors)[PER_LANE]) {
   const Real* all = scene.anchors_of(image);
+  const bool is_plain = (u64)all % alignof(Box) == 0 && (tile + 1) * TILE <= scene.anchor_count;
+  if (is_plain) {
+    const Box* first = reinterpret_cast<const Box*>(all) + anchor_index(tile, 0);
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++) anchors[i] = load_box(all, min(anchor_index(tile, i), scene.anchor_count - 1));
+    for (int i = 0; i < PER_LANE; i++) anchors[i] = first[32 * i];
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < PER_LANE; i++) {
+    const Real* at = all + 4 * (i64)min(anchor_index(tile, i), scene.anchor_count - 1);
+    anchors[i] = {at[0], at[1], at[2], at[3]};
+  }
 }
 
 __device__ inline bool is_valid(const Box& box) {
@@ -77,22 +87,37 @@ __device__ inline Box center(const Box& box) {
 __device__ inline Real shared_width(const Box& a, const Box& b) { return fmin(a.x2, b.x2) - fmax(a.x1, b.x1); }
 __device__ inline Real shared_height(const Box& a, const Box& b) { return fmin(a.y2, b.y2) - fmax(a.y1, b.y1); }
 
+// Not positive if the boxes do not overlap.
 __device__ inline Real shared_area(const Box& a, const Box& b) {
-  return fmax(shared_width(a, b), Real(0)) * fmax(shared_height(a, b), Real(0));
+  return fmax(shared_width(a, b), Real(0)) * shared_height(a, b);
 }
 
-__device__ inline Real iou(const Box& a, const Box& b) {
+// An IoU before its division, which most pairs can be spared.
+struct Overlap {
+  Real shared, united;
+
+  __device__ Real iou() const { return shared > 0 ? shared / united : 0; }
+
+  // False only if the IoU is 0 or below `bar`. The slack outweighs all rounding, of subnormals too.
+  __device__ bool may_reach(Real bar) const {
+    return (shared > 0) & (shared >= fma(bar, Real(0.9999), Real(-1e-30)) * united);
+  }
+};
+
+__device__ inline Overlap overlap(const Box& a, const Box& b) {
   const Real shared = shared_area(a, b);
-  return shared > 0 ? shared / (area(a) + area(b) - shared) : 0;
+  return {shared, area(a) + area(b) - shared};
 }
 
-// No anchor of the tile has a higher IoU with `box`. These are the steps of `iou` on the tile's
+__device__ inline Real iou(const Box& a, const Box& b) { return overlap(a, b).iou(); }
+
+// No anchor of the tile has a higher IoU with `box`. These are the steps of `overlap` on the tile's
 // extremes, and rounding is monotonic, so the bound holds to the last bit.
-__device__ inline Real iou_bound(const Box& box, const Box& extent, const Shape& shape) {
-  const Real width = shared_width(box, extent), height = shared_height(box, extent);
-  if (!(width > 0 && height > 0)) return 0;
-  const Real shared = fmin(fmin(width, shape.width) * fmin(height, shape.height), shape.greatest_area);
-  return shared > 0 ? fmin(shared / (area(box) + shape.least_area - shared), Real(1)) : 0;
+__device__ inline Overlap overlap_bound(const Box& box, const Box& extent, const Shape& shape) {
+  const Real width = fmin(shared_width(box, extent), shape.width);
+  const Real height = fmin(shared_height(box, extent), shape.height);
+  const Real shared = fmin(fmax(width, Real(0)) * height, shape.greatest_area);
+  return {shared, area(box) + shape.least_area - shared};
 }
 
 __device__ inline bool covers(const Rule& rule, const Box& crowd, const Box& anchor) {

@@ -41,6 +41,13 @@ fn known_answers(backend: &Backend) {
     assert_eq!(from_boxes(Case::new(&[&[FAR]], &[]), rpn()), [0; 0]);
 }
 
+#[track_caller]
+fn assert_same<T: Real>(found: &HostMatches<T>, expected: &HostMatches<T>, case: impl std::fmt::Debug) {
+    let pairs = found.matches.indexed_iter().zip(&expected.matches);
+    let wrong = Vec::from_iter(pairs.filter(|((_, found), expected)| found != expected).take(8));
+    assert!(found == expected, "{:?}, {case:?}: {wrong:?}", T::KIND);
+}
+
 fn random_cases<T: Real>(backends: &[Backend], count: u64) {
     for seed in 0..count {
         let rng = &mut rng(seed);
@@ -48,14 +55,14 @@ fn random_cases<T: Real>(backends: &[Backend], count: u64) {
         for rule in [Rule::Bands(random::options(rng)), Rule::Atss(random::atss_options(rng, level_sizes))] {
             let expected = case.expected(&rule);
             for backend in backends {
-                assert!(backend.run(&case, &rule).unwrap() == expected, "seed {seed}, {backend:?}, {rule:?}");
+                assert_same(&backend.run(&case, &rule).unwrap(), &expected, (seed, backend, &rule));
             }
         }
         let ((quality, lengths), options) = (random::matrix::<T>(rng, seed), random::options(rng));
         let expected = backends::expected_of_matrix(&quality, &lengths, &options);
         for backend in backends {
             let found = backend.match_quality(&quality, Some(&lengths), &options).unwrap();
-            assert!(found == expected, "seed {seed}, {backend:?}, {options:?}");
+            assert_same(&found, &expected, (seed, backend, &options));
         }
     }
 }
