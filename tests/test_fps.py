@@ -95,7 +95,9 @@ def test_random_starts(device):
     points = torch.from_numpy(array).to(device)
     seeded = pk.fps(points, 4, start="random", seed=1).tolist()
     assert (
-        seeded == pk.fps(array, 4, start="random", seed=1).tolist() != pk.fps(array, 4, start="random", seed=2).tolist()
+        seeded
+        == pk.fps(array, 4, start="random", seed=1).tolist()
+        != pk.fps(array, 4, start="random", seed=2**64 - 1).tolist()
     )
     assert seeded == [textbook(item, 4, picks[0])[0] for item, picks in zip(array, seeded, strict=True)]
     assert {picks[0] for picks in seeded} == set(range(10))

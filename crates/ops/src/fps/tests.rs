@@ -39,7 +39,7 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     plans.extend([device, small].map(|device| (device, teams(Teamwork::Shortlist))));
     if request.batch.width <= 3 {
         plans.extend([device, small].map(|device| (device, teams(Teamwork::Rounds))));
-        let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device));
+        let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device.shared_memory));
         let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(3);
         plans.extend(holding.map(|tile| (device, Plan { solo: Some(tile), teams: None })));
     }
@@ -196,7 +196,14 @@ on_both! {
 
 #[test]
 fn kernels_compile() {
-    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+    assert_compiles(|architecture| {
+        let shared_memory = match architecture {
+            75 => 64 << 10,
+            90 => 227 << 10,
+            _ => 99 << 10,
+        };
+        [cuda::programs::<f32>(shared_memory), cuda::programs::<f64>(shared_memory)].concat()
+    });
 }
 
 #[test]

@@ -101,6 +101,8 @@ def _start(start: Any, seed: Any, is_torch: bool) -> tuple[int, Array | None, An
     if isinstance(start, str):
         if start != "random":
             raise ValueError(f'start is {start!r}; give an index, one for each cloud, or "random"')
+        if isinstance(seed, (int, np.uint64)) and _INT64_END <= int(seed) < 2 * _INT64_END:
+            seed = int(seed) - 2 * _INT64_END
         if seed is not None:
             return 0, None, _integer("seed", seed)
         if is_torch:

@@ -1,5 +1,5 @@
 //! One large cloud on many threads: the rounds of `cuda/rounds.cu`, which says why they are exact, with a tree for each
-//! part of the cloud. Leaves propose their best points, every part may veto them, and the rest lower every part.
+//! part of the cloud. Leaves propose points with a wide gap, every part may veto them, and the rest lower every part.
 
 use std::cmp::Ordering;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use super::tree::{Candidate, Tree};
 use crate::spatial::Buckets;
 use crate::{Real, Result, cpu};
 
-/// A round's proposals have at least this share of the last round's widest gap. Less would make fewer rounds, but more vetoes.
+/// A round's proposals have at least this share of the last round's widest gap. Less makes more vetoes.
 const THRESHOLD: f64 = 0.6;
 
 pub(super) fn sample<T: Real>(
@@ -35,7 +35,7 @@ pub(super) fn sample<T: Real>(
             let proposals: Vec<_> = (trees.par_iter_mut().with_max_len(1))
                 .map(|tree| {
                     dispatch!(level, simd => lower(simd, tree, &accepted));
-                    tree.proposals(threshold)
+                    dispatch!(level, simd => tree.proposals(simd, threshold))
                 })
                 .collect();
             picks.extend(accepted.drain(..).map(|(key, _)| key));

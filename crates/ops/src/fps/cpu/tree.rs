@@ -87,7 +87,7 @@ impl<'a, T: Real> Tree<'a, T> {
         squared([nearest(0), nearest(1), nearest(2)], position)
     }
 
-    /// Lists in `reached_leaves` the leaves in which a point with a gap of at least `floor` may have `position` within it.
+    /// Lists in `reached_leaves` the leaves that may have `position` within a gap, of at least `floor`.
     #[inline(always)]
     fn reach<S: Simd>(&mut self, simd: S, position: [T; 3], floor: Option<T>) {
         let mut tiers = &mut self.tiers[..];
@@ -154,17 +154,30 @@ impl<'a, T: Real> Tree<'a, T> {
         false
     }
 
-    /// The leaves' best points whose gap reaches `threshold`, but for those that the best of their siblings vetoes.
-    pub fn proposals(&self, threshold: T) -> Vec<Candidate<T>> {
+    /// Points whose gap reaches `threshold`, but for those that a proposal from their leaf or the best of their node
+    /// vetoes.
+    #[inline(always)]
+    pub fn proposals<S: Simd>(&self, simd: S, threshold: T) -> Vec<Candidate<T>> {
         let mut proposals = Vec::new();
-        for node in &self.tiers[0].nodes {
-            let wide = (0..FAN).filter(|&child| node.gaps[child] >= threshold);
-            let wide = wide.map(|child| self.candidate(node.slots[child]));
-            let Some((top, leader)) = wide.clone().reduce(|a, b| if b.0.above(a.0) { b } else { a }) else { continue };
-            proposals
-                .extend(wide.filter(|&(key, position)| key.index == top.index || squared(position, leader) >= top.gap));
+        for (number, node) in self.tiers[0].nodes.iter().enumerate() {
+            let wide = at_least(simd, &node.gaps, threshold);
+            let Some(leader) = self.highest(ones(wide).map(|child| node.slots[child])) else { continue };
+            proposals.push(leader);
+            for child in ones(wide) {
+                let (leaf, first) = (&self.leaves[number * FAN + child], (number * FAN + child) * LEAF);
+                let mut left = at_least(simd, &leaf.gaps, threshold) & leaf.beyond(simd, leader);
+                while let Some(proposal) = self.highest(ones(left).map(|at| (first + at) as u32)) {
+                    proposals.push(proposal);
+                    left &= leaf.beyond(simd, proposal);
+                }
+            }
         }
         proposals
+    }
+
+    #[inline(always)]
+    fn highest(&self, slots: impl Iterator<Item = u32>) -> Option<Candidate<T>> {
+        slots.map(|slot| self.candidate(slot)).reduce(|best, next| if next.0.above(best.0) { next } else { best })
     }
 }
 
@@ -175,6 +188,16 @@ impl<T: Real> Leaf<T> {
         let y = load::<T, S>(simd, &self.axes[1], at) - position[1];
         let z = load::<T, S>(simd, &self.axes[2], at) - position[2];
         x * x + y * y + z * z
+    }
+
+    /// A bit for each point that is not within the candidate's gap.
+    #[inline(always)]
+    fn beyond<S: Simd>(&self, simd: S, (key, position): Candidate<T>) -> u64 {
+        let mut bits = 0;
+        for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
+            bits |= self.squared(simd, at, position).simd_ge(key.gap).to_bitmask() << at;
+        }
+        bits
     }
 
     /// Returns the widest gap that is left.
@@ -263,6 +286,16 @@ pub(super) fn equal<T: Real, S: Simd>(simd: S, values: &[T], wanted: T) -> u64 {
     let mut bits = 0;
     for at in (0..values.len()).step_by(T::Native::<S>::LEN) {
         bits |= load::<T, S>(simd, values, at).simd_eq(wanted).to_bitmask() << at;
+    }
+    bits
+}
+
+/// A bit for each of up to 64 values that reaches `least`.
+#[inline(always)]
+fn at_least<T: Real, S: Simd>(simd: S, values: &[T], least: T) -> u64 {
+    let mut bits = 0;
+    for at in (0..values.len()).step_by(T::Native::<S>::LEN) {
+        bits |= load::<T, S>(simd, values, at).simd_ge(least).to_bitmask() << at;
     }
     bits
 }

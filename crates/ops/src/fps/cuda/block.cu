@@ -58,7 +58,8 @@ __device__ inline void accept(u32 count, u32 picked, Space& space, Key* picks) {
 #pragma unroll 4
   for (u32 other = part; other < count; other += sharers) {
     const Point rival = space.proposals[other];
-    vetoed |= (gap_between(rival.position, proposal.position) < rival.gap) & Key{rival.gap, space.indices[other]}.above(key);
+    vetoed |= (gap_between(rival.position, proposal.position) < rival.gap) &
+              Key{rival.gap, space.indices[other]}.above(key);
   }
   const u32 vetoes = __ballot_sync(ALL_LANES, vetoed) >> lane_index() << (32 - sharers);
   if (part == 0 && vetoes == 0) {
@@ -105,7 +106,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
   while (true) {
     Key best = {own.gaps[0], own.indices[0]};
 #pragma unroll
-    for (u32 slot = 1; slot < POINTS; ++slot) best = own.gaps[slot] > best.gap ? Key{own.gaps[slot], own.indices[slot]} : best;
+    for (u32 slot = 1; slot < POINTS; ++slot) {
+      best = own.gaps[slot] > best.gap ? Key{own.gaps[slot], own.indices[slot]} : best;
+    }
     best = best.over_warp();
     if (lane_index() == 0) space.bests[warp_index()] = best, space.proposed = 0;
     __syncthreads();
@@ -138,7 +141,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     for (u32 at = 0; at < accepted; ++at) {
       const Point pick = space.accepted[at];
 #pragma unroll
-      for (u32 slot = 0; slot < POINTS; ++slot) own.gaps[slot] = min(own.gaps[slot], gap_between(own.positions[slot], pick.position));
+      for (u32 slot = 0; slot < POINTS; ++slot) {
+        own.gaps[slot] = min(own.gaps[slot], gap_between(own.positions[slot], pick.position));
+      }
     }
   }
   Key* spare = picks + THREADS * POINTS;

@@ -93,7 +93,9 @@ struct Patch {
       previous = position;
     }
     u32 cuts = 0;
-    for (u32 part = 1; part < PARTS; ++part) cuts |= 1u << Key{cuts >> lane & 1 ? NO_GAP : longest, lane}.over_warp().index;
+    for (u32 part = 1; part < PARTS; ++part) {
+      cuts |= 1u << Key{cuts >> lane & 1 ? NO_GAP : longest, lane}.over_warp().index;
+    }
     const u32 part_before = count_earlier(cuts), part_after = part_before + (cuts >> lane & 1);
 #pragma unroll 1
     for (u32 part = 0; part < PARTS; ++part) {
@@ -201,7 +203,9 @@ struct Patch {
       for (u32 slot = 0; slot < 2; ++slot) {
         const Gap between = gap_between(positions[slot], proposal.position);
         if (!VETO) keys[slot].gap = min(keys[slot].gap, between);
-        if (VETO && ((between < keys[slot].gap) & keys[slot].above({proposal.gap, inbox.indices[hit]}))) vetoes |= 1u << hit;
+        if (VETO && ((between < keys[slot].gap) & keys[slot].above({proposal.gap, inbox.indices[hit]}))) {
+          vetoes |= 1u << hit;
+        }
       }
     }
     if (!VETO) {

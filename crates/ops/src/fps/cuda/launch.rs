@@ -92,12 +92,9 @@ fn solo_program<T: Real>(tile: Tile) -> Program {
 }
 
 #[cfg(test)]
-pub(crate) fn programs<T: Real>() -> Vec<Program> {
-    super::plan::TILES
-        .into_iter()
-        .map(solo_program::<T>)
-        .chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)])
-        .collect()
+pub(crate) fn programs<T: Real>(shared_memory: usize) -> Vec<Program> {
+    let tiles = super::plan::TILES.into_iter().filter(|tile| tile.fits::<T>(1, shared_memory));
+    tiles.map(solo_program::<T>).chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)]).collect()
 }
 
 pub(super) fn launch<T: Real>(

@@ -51,9 +51,9 @@ impl Tile {
         (4 * self.capacity() + 2 * picks) * size_of::<T>()
     }
 
-    pub fn fits<T>(self, count: usize, device: Properties) -> bool {
+    pub fn fits<T>(self, count: usize, shared_memory: usize) -> bool {
         let fixed_bytes = 2560 * size_of::<T>();
-        self.shared_bytes::<T>(count) + fixed_bytes <= device.shared_memory
+        self.shared_bytes::<T>(count) + fixed_bytes <= shared_memory
     }
 
     /// Whether it beats the other kernels. `crowded` says that the clouds outnumber the multiprocessors.
@@ -88,7 +88,8 @@ pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
         return Plan { solo: None, teams: Some(Teamwork::Shortlist) };
     }
     let (count, crowded) = (request.width, batch.items > device.multiprocessors);
-    let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(count, device) && tile.wins(count, crowded));
+    let tiles =
+        TILES.into_iter().filter(|tile| tile.fits::<T>(count, device.shared_memory) && tile.wins(count, crowded));
     let holding = |size| tiles.clone().find(|tile| tile.capacity() >= size);
     if let Some(tile) = holding(batch.longest()) {
         return Plan { solo: Some(tile), teams: None };

@@ -1,7 +1,7 @@
 // One pick a step, for small clouds of up to three axes: the textbook loop itself.
 //
-// A block owns a cloud, and a thread keeps POINTS consecutive points in registers. Lower lanes and warps thus hold lower
-// indices, and a tie goes to the first of them. A step has one barrier.
+// A block owns a cloud, and a thread keeps POINTS consecutive points in registers. Lower lanes and warps thus hold
+// lower indices, and a tie goes to the first of them. A step has one barrier.
 #include "task.cuh"
 
 constexpr u32 THREADS = 32 * WARPS;

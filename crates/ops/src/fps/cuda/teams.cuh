@@ -39,7 +39,8 @@ struct Teams {
       const u32 captain = (first_row(cloud) + rows - 1) / rows, past = (first_row(cloud + 1) + rows - 1) / rows;
       const bool member = captain <= blockIdx.x && blockIdx.x < past;
       if (!member && (captain < past || first_row(cloud) < begin)) continue;
-      Team team = member ? Team{{&arrivals[captain].count, past - captain}, blockIdx.x - captain} : Team{{nullptr, 1}, 0};
+      Team team =
+          member ? Team{{&arrivals[captain].count, past - captain}, blockIdx.x - captain} : Team{{nullptr, 1}, 0};
       Task task;
       if (job.open(cloud, team.thread(), team.threads(), task)) work(team, task);
       __syncthreads();
