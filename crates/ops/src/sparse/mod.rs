@@ -1,7 +1,7 @@
 //! Sparse convolution in one, two and three dimensions.
 //!
-//! A sparse tensor is a row of features for each active site. [`rulebook`] links the sites of a
-//! convolution's inputs and outputs once, and [`conv`] and its gradients then run on those links.
+//! A sparse tensor is a row of features for each active site. [`rulebook()`] links the sites of a
+//! convolution's inputs and outputs once, and [`conv()`] and its gradients then run on those links.
 
 mod conv;
 mod dense;

@@ -75,7 +75,7 @@ fn gather<'a, T: Feature>(
 }
 
 fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + term);
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
 }
 
 /// The weight as `[offsets, channels, columns]`, in the table's order of offsets.

@@ -26,7 +26,21 @@ impl ConvOptions {
     }
 }
 
-/// [`conv`](crate::sparse::conv) on a GPU.
+/// [`conv`](crate::sparse::conv()) on a GPU.
+///
+/// ```no_run
+/// use polykern::ndarray::array;
+/// use polykern::sparse::{RulebookOptions, cuda};
+///
+/// let stream = polykern::cuda::Stream::new(0)?;
+/// let coords = stream.upload(&array![[0, 4], [0, 5]])?;
+/// let rules = cuda::rulebook(&stream, coords.view(), &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
+/// let features = stream.upload(&array![[1.0], [2.0]])?;
+/// let weight = stream.upload(&array![[[100.0], [10.0], [1.0]]])?;
+/// let out = cuda::conv(&stream, features.view(), weight.view(), &rules, None, &Default::default())?;
+/// assert_eq!(out.to_host()?, array![[12.0], [120.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
 pub fn conv<T: Feature>(
     stream: &Stream,
     features: View<T>,

@@ -69,7 +69,7 @@ fn blank(stream: &Stream, layout: &Layout, first: polykern_gpu::Slot<u32>) -> Re
     Ok(scratch)
 }
 
-/// [`rulebook`](crate::sparse::rulebook) on a GPU, with the same result.
+/// [`rulebook`](crate::sparse::rulebook()) on a GPU, with the same result.
 ///
 /// It waits for the stream once, to count the outputs and to report bad coordinates.
 pub fn rulebook<I: Index>(

@@ -10,7 +10,7 @@ impl Case {
     /// Any kind of convolution, on up to `most` sites of two batch items.
     pub fn random(seed: u64, most: usize) -> Self {
         let rng = &mut rng(seed);
-        let (dims, submanifold, transposed) = (3 - (seed / 3 % 3) as usize, seed % 3 == 0, seed % 3 == 2);
+        let (dims, submanifold, transposed) = (3 - (seed / 3 % 3) as usize, seed.is_multiple_of(3), seed % 3 == 2);
         let mut draw = |range: std::ops::Range<usize>| (0..dims).map(|_| rng.random_range(range.clone())).collect();
         let mut case = Self {
             coords: Array2::zeros((0, 1 + dims)),
@@ -71,8 +71,11 @@ fn rulebooks_follow_the_definition() {
     }
 }
 
-/// Sites in grids of more than 2³² cells, with their options and outputs.
-fn huge_grids() -> [(Array2<i64>, [usize; 3], RulebookOptions, Array2<i32>); 3] {
+/// Sites, their grid, a kernel and its outputs.
+type Known = (Array2<i64>, [usize; 3], RulebookOptions, Array2<i32>);
+
+/// Grids of more than 2³² cells.
+fn huge_grids() -> [Known; 3] {
     let (edge, doubling) = (i32::MAX - 4, RulebookOptions::new(&[2]).stride(&[2]));
     let eight =
         Array2::from_shape_fn((8, 4), |(row, axis)| if axis == 0 { 0 } else { 2 + (row as i32 >> (3 - axis) & 1) });
