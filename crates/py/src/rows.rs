@@ -20,7 +20,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// The instance of a function for an array's feature type and, if given, an array's index type.
 macro_rules! for_types {
     ($function:ident, $features:expr, $indices:expr) => {
-        if $indices.needs_i64()? { for_types!($function::<i64>, $features) } else { for_types!($function::<i32>, $features) }
+        match $indices.needs_i64()? {
+            true => for_types!($function::<i64>, $features),
+            false => for_types!($function::<i32>, $features),
+        }
     };
     ($function:ident $(::<$index:ty>)?, $features:expr) => {
         match $features.feature_kind()? {

@@ -1,5 +1,5 @@
 // Between rows at sites and a dense [B, C, *spatial] array. Values are only copied.
-// Wherever the whole dense array is written or read, a thread owns one site, so that a warp touches neighbouring values.
+// Where the whole dense array is written or read, a thread owns one site, so that a warp touches adjacent values.
 #include "batch.cuh"
 
 constexpr u32 NO_ROW = ~0u;

@@ -13,7 +13,9 @@ extern "C" __global__ void max_pool(const Values* __restrict__ features, u32 inp
     u32 rows[IN_FLIGHT];
     Word words[IN_FLIGHT];
 #pragma unroll
-    for (int step = 0; step < IN_FLIGHT; ++step) rows[step] = tap + step < taps ? neighbors[output * taps + tap + step] : ~0u;
+    for (int step = 0; step < IN_FLIGHT; ++step) {
+      rows[step] = tap + step < taps ? neighbors[output * taps + tap + step] : ~0u;
+    }
 #pragma unroll
     for (int step = 0; step < IN_FLIGHT; ++step) {
       if (rows[step] < inputs) words[step] = ((const Word*)features)[rows[step] * tiling.packs + column];

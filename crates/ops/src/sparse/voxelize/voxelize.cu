@@ -10,7 +10,7 @@ struct Grid {
   u64 cells[3], dims, skipped;
 };
 
-// It starts with every bit set. The extent is held as integers that order as the values do, the highest corner inverted.
+// It starts with every bit set. The extent is held as integers that order as the values do, `highest` inverted.
 struct Status {
   u64 lowest[3], highest[3], finite, voxels;
 };

@@ -82,7 +82,7 @@ def scatter_add_into(out: Array, rows: Array, indices: Array, unique: bool, *tab
 
 def fake_tables(like: Tensor, count: Any, size: Any) -> tuple[Tensor, ...]:
     """The tables of an inverted index."""
-    lengths = (count, count, torch.sym_min(count, size) + 1)
+    lengths = (count, count, torch.sym_min(count, size) + 1)  # type: ignore[no-untyped-call]
     return tuple(like.new_empty((length,), dtype=torch.uint32) for length in lengths)
 
 
