@@ -1,0 +1,103 @@
+"""Point files."""
+
+from __future__ import annotations
+
+import operator
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+
+from . import _native
+from ._arrays import Array, adopt, convert, has_tensor
+
+Path: TypeAlias = str | os.PathLike[str]
+HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+_Decimal: TypeAlias = Literal["point", "comma"] | None
+Column: TypeAlias = list[str] | tuple[str, int, bytes]
+
+
+@overload
+def read_points(
+    path: Path, *, columns: int | None = None, decimal: _Decimal = None, return_attributes: Literal[False] = False
+) -> HostArray: ...
+@overload
+def read_points(
+    path: Path, *, columns: int | None = None, decimal: _Decimal = None, return_attributes: Literal[True]
+) -> tuple[HostArray, dict[str, HostArray]]: ...
+def read_points(
+    path: Path, *, columns: int | None = None, decimal: _Decimal = None, return_attributes: bool = False
+) -> HostArray | tuple[HostArray, dict[str, HostArray]]:
+    """Read the `[N, 3]` coordinates of a PLY, PCD, LAS, LAZ, OBJ, OFF, NPY, `.bin` or text file.
+
+    They are float32 if the file stores binary float32, and else float64. Rows with a missing, NaN or infinite
+    coordinate are dropped, with a warning that counts them. A damaged or ambiguous file raises `ValueError`.
+
+    Args:
+        columns: the float32 values in a row of a `.bin` file; by default 4, and 5 for `.pcd.bin`.
+        decimal: the decimal mark of a text table; by default it is detected.
+        return_attributes: also return the other columns, such as `red` or `intensity`, by name.
+    """
+    if columns is not None and not 3 <= operator.index(columns) <= 1024:
+        raise ValueError(f"columns must be from 3 to 1024, not {columns}")
+    values, single, attributes, notes = _native.read_points(path, columns, decimal, bool(return_attributes))
+    _warn(path, notes)
+    points: HostArray = values.reshape(-1, 3).astype(np.float32 if single else np.float64, copy=False)
+    return (points, {name: _unpack(data) for name, data in attributes}) if return_attributes else points
+
+
+def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | None = None) -> None:
+    """Write `[N, 3]` points as binary PLY, NPY or CSV, by the extension. A failed write leaves an old file whole.
+
+    `attributes` gives further columns by name, each with one number or string for each point. NPY gets one matrix,
+    with the attributes behind x, y and z. Only CSV holds strings; the others leave them out, with a warning.
+    """
+    host = on_host("points", points)
+    if host.ndim != 2 or host.shape[1] != 3:
+        raise ValueError(f"points has shape {host.shape}; give [N, 3], and any further columns as attributes")
+    columns = [(name, _pack(name, values, len(host))) for name, values in (attributes or {}).items()]
+    single = host.dtype.kind == "f" and host.dtype.itemsize <= 4
+    _warn(path, _native.write_points(path, numbers("points", host, "float64"), single, columns))
+
+
+def on_host(name: str, value: Array) -> HostArray:
+    """An array of any library and device as a NumPy array."""
+    if not isinstance(value, np.ndarray) and not has_tensor(value):
+        value = adopt(name, value)
+    if has_tensor(value):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    return np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
+
+
+def numbers(name: str, array: HostArray, dtype: Literal["float64", "int64"]) -> HostArray:
+    if array.size and array.dtype.kind not in ("iu" if dtype == "int64" else "biuf"):
+        raise TypeError(f"{name} has type {array.dtype}; give {'integers' if dtype == 'int64' else 'real numbers'}")
+    converted: HostArray = convert(name, array, dtype)
+    return converted
+
+
+def _pack(name: str, values: Array, count: int) -> Column:
+    if not isinstance(name, str) or name.lower() in ("x", "y", "z"):
+        raise ValueError(f"an attribute is called {name!r}; give it a string other than x, y and z as its name")
+    column = on_host(f"attribute {name!r}", values)
+    if column.shape != (count,):
+        raise ValueError(f"attribute {name!r} has shape {column.shape}; give ({count},), one value for each point")
+    if column.dtype.kind in "UTO":
+        return [str(label) for label in column]
+    dtype = np.dtype({"?": np.uint8, "e": np.float32}.get(column.dtype.char, column.dtype)).newbyteorder("<")
+    return dtype.kind, dtype.itemsize, column.astype(dtype).tobytes()
+
+
+def _unpack(data: Column) -> HostArray:
+    if isinstance(data, list):
+        return np.array(data, dtype=object)
+    kind, size, content = data
+    return np.frombuffer(content, f"<{kind}{size}").copy()
+
+
+def _warn(path: Path, notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=3)

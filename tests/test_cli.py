@@ -1,0 +1,105 @@
+"""The command as the wheel installs it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import polykern as pk
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, status=0):
+        environment = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
+        command = [sys.executable, "-m", "polykern", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+    return run
+
+
+@pytest.fixture
+def points(tmp_path):
+    points = np.random.default_rng(0).random((300, 3)) + np.array([5_400_000, 600_000, 0])
+    pk.write_points(tmp_path / "in.ply", points, {"red": np.arange(300).astype(np.uint8)})
+    return points
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return "--device", request.param
+
+
+def test_fps_picks_what_the_library_picks_and_keeps_attributes(run, points, tmp_path, backend):
+    result = run("fps", "in.ply", "-k", "20", "--start", "7", "-o", "out.csv", "--json", *backend)
+    indices, radii = pk.fps(points, 21, start=7, return_radii=True)
+    assert result["indices"] == indices[:20].tolist()
+    assert result["coverage_radius"] == pytest.approx(radii[20])
+    assert result["device"].startswith(backend[1])
+    samples, attributes = pk.read_points(tmp_path / "out.csv", return_attributes=True)
+    assert np.array_equal(samples, points[indices[:20]])
+    assert np.array_equal(attributes["red"], indices[:20] % 256)
+
+
+def test_emd_measures_a_shift_of_millimetres(run, points, tmp_path, backend):
+    np.save(tmp_path / "moved.npy", points[:99:-1] + np.array([0.003, 0, 0.004]))
+    result = run("emd", "in.ply", "moved.npy", "--tolerance", "0", "-o", "pairs.ply", "--json", *backend)
+    assert result["cost"] == pytest.approx(0.005, rel=1e-5)
+    assert (result["points"], result["pairs"], result["converged"]) == ([300, 200], 200, True)
+    partners = pk.read_points(tmp_path / "pairs.ply", return_attributes=True)[1]["partner"]
+    assert partners.tolist() == [-1] * 100 + list(range(199, -1, -1))
+
+
+def test_info_describes_the_installation_or_a_file(run, points):
+    assert run("info", "--json")["version"] == pk.__version__
+    facts = run("info", "in.ply", "--json")
+    assert (facts["points"], facts["attributes"], facts["least"]) == (300, ["red"], points.min(0).tolist())
+    assert "points           300\n" in run("info", "in.ply")
+
+
+@pytest.mark.usefixtures("points")
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("fps in.ply -k 301 -o old.ply", 1, "has 300 points"),
+        ("fps in.ply -k 0 -o old.ply", 2, "-k"),
+        ("fps missing.ply -k 3 -o old.ply", 1, "cannot read missing.ply"),
+        ("fps in.ply -k 3 -o ./in.ply", 1, "also an input"),
+        ("fps in.ply -k 3 -o out.las", 1, ".ply, .npy or .csv"),
+        ("fps in.ply -k 3 -o nowhere/out.ply", 1, "cannot write"),
+        ("fps in.ply -k 3 --device tpu", 2, "cuda:N"),
+        ("emd in.ply in.ply --tolerance -1 -o old.ply", 1, "tolerance"),
+        ("view --view meshes", 2, "samples, matching"),
+        ("view old.ply --screenshot out.png", 1, "not a line of a PLY header"),
+    ],
+)
+def test_a_failure_names_its_cause_and_writes_nothing(run, tmp_path, arguments, status, message):
+    (tmp_path / "old.ply").write_text("old")
+    assert message in run(*arguments.split(), status=status)
+    assert (tmp_path / "old.ply").read_text() == "old"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.ply", "old.ply"]
+
+
+@pytest.mark.usefixtures("points")
+def test_a_missing_gpu_is_an_error_and_not_a_fallback(run):
+    assert run("fps", "in.ply", "-k", "3", "--device", "cuda:99", status=1).startswith("error: ")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_view_without_a_display_points_to_screenshot(run):
+    message = run("view", status=1)
+    assert "no display" in message
+    assert "--screenshot" in message
+
+
+@pytest.mark.usefixtures("points")
+def test_a_screenshot_needs_no_display(run, tmp_path):
+    run("view", "in.ply", "--view", "voxels", "--size", "800x500", "--screenshot", "out.png")
+    png = (tmp_path / "out.png").read_bytes()
+    assert png.startswith(b"\x89PNG")
+    assert np.frombuffer(png[16:24], ">u4").tolist() == [800, 500]
