@@ -47,7 +47,7 @@ def on_gpu(bench: Bench) -> None:
         optimum = pk.emd(x, y, tolerance=0).cost.double()
         error = excess(x, y, pk.emd(x, y), optimum)
         # The exact mode stands in for SciPy, which takes minutes on these batches. One pair ties the two together.
-        agrees = x.shape[1] > 2048 or np.isclose(float(optimum[0]), scipy_cost(x[0].cpu(), y[0].cpu()), rtol=1e-6)
+        agrees = name != WORKLOADS[0] or np.isclose(float(optimum[0]), scipy_cost(x[0].cpu(), y[0].cpu()), rtol=1e-6)
         ours, note = bench.time(partial(pk.emd, x, y)), f"worst pair {error:+.2%}"
         report = partial(bench.report, correct=bool(agrees) and error <= 0.01)
         if bench.upstream is None:

@@ -81,7 +81,7 @@ def emd_matrix(
     A call that takes more than a second draws a bar on stderr. `progress` may instead be a function of the pairs done
     and all pairs. Either way the call waits for the GPU as it goes; with `progress=False` it does not.
     """
-    solve = _native.emd_matrix
+    solve: Callable[..., Array] = _native.emd_matrix
     if has_tensor(a, b):
         from ._torch import emd as operators
 

@@ -151,7 +151,8 @@ __device__ inline void find_floors(const Market& market, const Work* prices, Wor
 // This block's part of the waiting rows.
 __device__ __noinline__ void scan_rows(Market market, u32 count, u32 rank, u32 blocks) {
   // The shuffle lets the compiler see that a warp stays together.
-  for (u32 slot = __shfl_sync(ALL_LANES, warp_index(), 0) * blocks + rank; slot < count; slot += blockDim.x / WARP * blocks) {
+  for (u32 slot = __shfl_sync(ALL_LANES, warp_index(), 0) * blocks + rank; slot < count;
+       slot += blockDim.x / WARP * blocks) {
     Scan{market, market.waiting()[slot]}.run();
   }
 }
