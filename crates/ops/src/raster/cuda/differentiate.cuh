@@ -95,6 +95,7 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
   else fill_gradient(sums, outlines, shape, 0);
 
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
+    if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
     if (!search.survey(corner)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
     const u32 near = cells_in_image(canvas, corner) & notes.cells;
@@ -119,9 +120,9 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
           __syncthreads();
         }
     }
-    __syncthreads();
   }
   if (!search.is_short) return;
+  __syncthreads();
   for_each_in_block(2 * max(shape.size, outlines.padded_length()), [&](int i) {
     Real sum = 0;
 #pragma unroll 1

@@ -18,8 +18,8 @@ fn kernels_compile() {
 
 /// Runs a case with one block for each shape or several, and with each number of warps.
 fn compare<T: Real>(stream: &Stream, case: &Case, has_ties: bool) {
-    let (vertices, upstream) = (case.vertices::<T>(), case.upstream::<T>());
-    let (on_device, device_upstream) = (stream.upload(&vertices).unwrap(), stream.upload(&upstream).unwrap());
+    let vertices = case.vertices::<T>();
+    let on_device = stream.upload(&vertices).unwrap();
     let plans = [(1, 4), (3, 8), (2, 16)];
     for (options, (parts, warps)) in case.options().zip(plans.into_iter().cycle().skip(vertices.len() % 3)) {
         let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, &options).unwrap();
@@ -28,12 +28,19 @@ fn compare<T: Real>(stream: &Stream, case: &Case, has_ties: bool) {
         let expected = crate::rasterize(&vertices, case.height, case.width, &options).unwrap();
         case.assert_images(&options, &values(input.render(&settings, plan(false))), expected.as_slice().unwrap());
 
+        let mut upstream = case.upstream::<T>();
+        if options.mode == Mode::Coverage {
+            // Where an outline crosses itself, coverage has kinks at 0 and 1, and rounding picks their side.
+            let is_kink = |share: f64| share.min(1.0 - share) < 1e-4 && !has_ties;
+            upstream.zip_mut_with(&expected, |weight, share| *weight *= T::of((!is_kink(share.as_f64())).into()));
+        }
+        let device_upstream = stream.upload(&upstream).unwrap();
         let gradient = || values(input.differentiate(&settings, plan(true), device_upstream.view()));
         let expected = crate::rasterize_backward(&vertices, &upstream, &options).unwrap().mapv(T::as_f64);
         let first = gradient();
         assert!(first == gradient(), "{} {options:?} does not repeat", case.name);
         // Rounding picks between edges that are equally near, and between copies of a vertex.
-        if !has_ties || options.mode == Mode::Coverage {
+        if !has_ties || options.mode == Mode::Coverage || case.width == 0 {
             case.assert_gradients(&options, &first, expected.as_slice().unwrap());
         }
     }
