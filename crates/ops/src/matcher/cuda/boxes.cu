@@ -32,7 +32,7 @@ __device__ inline void stage_boxes(const Scene& scene, const Given& given, int i
   if (given.lengths.present()) length = given.lengths[image];
 
   bool bad = length < 0 || length > slots;
-  for (int row = threadIdx.x; row < length && !bad; row += THREADS) {
+  for (int row = threadIdx.x; row < length && !bad; row += blockDim.x) {
     const Box box = load_box(rows, row);
     staged[row] = box;
     bad = !is_valid(box);
@@ -214,6 +214,20 @@ extern "C" __global__ __launch_bounds__(512, SINGLE ? 2 : 1) void survey(const S
   if (blockIdx.x < scene.images) return check_image(scene, blockIdx.x);
   const u32 task = blockIdx.x - scene.images;
   find_claim(scene, rule, task / scene.box_slots, task % scene.box_slots);
+}
+
+// `prepare` and `survey` at once, for inputs so small that a launch costs more than repeated work: each
+// block prepares its whole image, writing what the image's other blocks write.
+extern "C" __global__ __launch_bounds__(512, 1) void prepare_and_survey(const Scene scene, const Rule rule,
+                                                                        const __grid_constant__ Given given) {
+  take_turn();
+  const int image = blockIdx.x % scene.images, slot = (int)(blockIdx.x / scene.images) - 1;
+  for (int tile = warp_index(); tile < scene.tiles; tile += blockDim.x / 32)
+    summarise_tile(scene, scene.set_of(image), tile);
+  stage_boxes(scene, given, image);
+  __syncthreads();
+  if (slot < 0) return check_image(scene, image);
+  find_claim(scene, rule, image, slot);
 }
 
 // One warp for each tile of each image. More blocks at once would spill registers, which costs more.

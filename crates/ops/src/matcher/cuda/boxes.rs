@@ -20,6 +20,8 @@ const WARPS: usize = 4;
 const THREADS: usize = 32 * WARPS;
 /// Images whose addresses one launch carries.
 const LISTED: usize = 64;
+/// Up to this many tiles, summarising them again in each block is quicker than a launch.
+const FEW_TILES: usize = 32;
 
 pub(super) fn program<T: Real>() -> Program {
     Program::new(&BOXES).with_type::<T>("Real").with("TILE", TILE).with("THREADS", THREADS).with("LISTED", LISTED)
@@ -188,31 +190,44 @@ fn assign<T: Real>(
         tiles: tiles as i32,
     };
 
-    prepare(stream, scene, &boxes.truths, &shapes.truths, false)?;
-    if let Some((form, rows)) = boxes.crowds.as_ref().zip(shapes.crowds.as_ref()) {
-        prepare(stream, scene, form, rows, true)?;
-    }
     let (program, searched) = (program::<T>(), if rule.rescue().is_some() { box_slots } else { 0 });
-    let survey =
-        Launch::new(images * (1 + searched), survey_threads(images * searched, stream.properties().multiprocessors));
-    let assign = Launch::new((images * tiles).div_ceil(WARPS), THREADS);
-    // SAFETY: the scratch and outputs have the sizes that `Scene` documents, and `prepare` checks each length.
-    unsafe {
-        stream.launch(&program, "survey", survey.early(), (scene, rule))?;
-        stream.launch(&program, "assign", assign.early(), (scene, rule, outputs))?;
+    let (blocks, multiprocessors) = (images * (1 + searched), stream.properties().multiprocessors);
+    let survey = Launch::new(blocks, survey_threads(images * searched, multiprocessors)).early();
+    let assign = Launch::new((images * tiles).div_ceil(WARPS), THREADS).early();
+    let prepare = |given: Given<T>| {
+        let tiles = if given.first_image == 0 && given.are_crowds == 0 { summaries } else { 0 };
+        let launch = Launch::new(given.images as usize + tiles.div_ceil(WARPS), THREADS).early();
+        // SAFETY: the scratch has the sizes that `Scene` documents, and the kernel checks each length.
+        Ok(unsafe { stream.launch(&program, "prepare", launch, (scene, given)) }?)
+    };
+    if shapes.crowds.is_none() && images <= LISTED && tiles <= FEW_TILES && blocks <= multiprocessors {
+        for_each_given(stream, images, &boxes.truths, &shapes.truths, false, |given| {
+            // SAFETY: as for `prepare`, and `given` holds every image.
+            Ok(unsafe { stream.launch(&program, "prepare_and_survey", survey, (scene, rule, given)) }?)
+        })?;
+    } else {
+        for_each_given(stream, images, &boxes.truths, &shapes.truths, false, prepare)?;
+        if let Some((form, rows)) = boxes.crowds.as_ref().zip(shapes.crowds.as_ref()) {
+            for_each_given(stream, images, form, rows, true, prepare)?;
+        }
+        // SAFETY: the scratch is prepared.
+        unsafe { stream.launch(&program, "survey", survey, (scene, rule)) }?;
     }
+    // SAFETY: the scratch is surveyed, and the outputs have a value for each anchor of each image.
+    unsafe { stream.launch(&program, "assign", assign, (scene, rule, outputs)) }?;
     Ok((scene, scratch))
 }
 
-/// Stages one kind of boxes. The first launch for the ground truths also summarises the anchors.
-fn prepare<T: Real>(
+/// Hands one kind of boxes to `launch`, in as few pieces as a kernel's parameters allow.
+fn for_each_given<T: Real>(
     stream: &Stream,
-    scene: Scene<T>,
+    images: usize,
     form: &Form<View<T>>,
     rows: &Rows,
     are_crowds: bool,
+    launch: impl Fn(Given<T>) -> Result<()>,
 ) -> Result<()> {
-    let (images, name) = (scene.images as usize, rows.names.array);
+    let name = rows.names.array;
     // Sizes that the host knows travel as parameters, which saves sending a table.
     let padded = rows.batch.filter(|batch| batch.items == images && (batch.table().is_none() || !batch.is_known()));
     let lengths = DeviceInts::new(stream, rows.names.lengths, padded.and_then(|batch| batch.table()))?;
@@ -236,10 +251,7 @@ fn prepare<T: Real>(
                 given.listed_lengths[item] = range.len() as i32;
             }
         }
-        let tiles = if first == 0 && !are_crowds { (scene.anchor_sets * scene.tiles) as usize } else { 0 };
-        let launch = Launch::new(count + tiles.div_ceil(WARPS), THREADS);
-        // SAFETY: each listed range lies within its array, and a padded array has a slot's room for each image.
-        unsafe { stream.launch(&program::<T>(), "prepare", launch.early(), (scene, given)) }?;
+        launch(given)?;
     }
     Ok(())
 }
