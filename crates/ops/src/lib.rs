@@ -13,19 +13,12 @@ mod spatial;
 #[cfg(test)]
 mod testing;
 
-#[cfg(feature = "emd")]
 pub mod emd;
-#[cfg(feature = "fps")]
 pub mod fps;
-#[cfg(feature = "matcher")]
 pub mod matcher;
-#[cfg(feature = "raster")]
-pub mod raster;
-#[cfg(feature = "neighbors")]
 pub mod neighbors;
-#[cfg(feature = "rows")]
+pub mod raster;
 pub mod rows;
-#[cfg(feature = "sparse")]
 pub mod sparse;
 
 pub use batch::{Ints, Sizes};
@@ -33,17 +26,12 @@ pub use error::{Error, Result};
 pub use scalar::{Feature, Index, Real};
 pub use {half, ndarray};
 
-#[cfg(feature = "emd")]
 pub use emd::{emd, emd_matrix};
-#[cfg(feature = "fps")]
 pub use fps::fps;
-#[cfg(feature = "matcher")]
 pub use matcher::{match_atss, match_boxes, match_quality};
-#[cfg(feature = "raster")]
-pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
-#[cfg(feature = "neighbors")]
 pub use neighbors::{ball_query, chamfer, knn};
-#[cfg(feature = "rows")]
+pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
 pub use rows::{
-    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward,
+    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce,
+    scatter_reduce_backward,
 };

@@ -26,21 +26,16 @@ pub(crate) use checks::{begin, check_finite, checking};
 pub use polykern_gpu::{Device, DeviceArray, Stream, View, ViewMut};
 pub(crate) use tables::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument};
 
-#[cfg(feature = "emd")]
 pub use crate::emd::cuda::{emd, emd_backward, emd_matrix};
-#[cfg(feature = "fps")]
 pub use crate::fps::cuda::fps;
-#[cfg(feature = "matcher")]
 pub use crate::matcher::cuda::{match_atss, match_boxes, match_quality};
-#[cfg(feature = "raster")]
+pub use crate::neighbors::cuda::{ball_query, chamfer, chamfer_backward, knn, knn_backward};
 pub use crate::raster::cuda::{
     coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward,
 };
-#[cfg(feature = "neighbors")]
-pub use crate::neighbors::cuda::{ball_query, chamfer, chamfer_backward, knn, knn_backward};
-#[cfg(feature = "rows")]
 pub use crate::rows::cuda::{
-    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward,
+    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce,
+    scatter_reduce_backward,
 };
 
 /// A kernel file beside the caller, with `common.cuh`, `batch.cuh` and the further headers named.
