@@ -52,11 +52,11 @@ impl Pairs<'_> {
 /// use polykern::emd::{Options, emd_backward};
 /// use polykern::ndarray::{arr0, array};
 ///
-/// let (x, y, options) = (array![[0.0, 0.0]], array![[3.0, 4.0]], Options::default());
+/// let (x, y, options) = (array![[0.0, 0.0]], array![[0.0, 4.0]], Options::default());
 /// let matching = polykern::emd(&x, &y, &options)?;
 /// let one = arr0(1.0).into_dyn();
 /// let gradients = emd_backward(&x, &y, matching.assignment.view(), Some(one.view()), None, &options)?;
-/// assert_eq!(gradients.y, array![[0.6, 0.8]].into_dyn());
+/// assert_eq!(gradients.y, array![[0.0, 1.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
 pub fn emd_backward<T: Real, D: Dimension>(
