@@ -103,7 +103,12 @@ impl<'a> Screen<'a> {
 fn main() -> Result<(), Box<dyn Error>> {
     let configuration = WgpuConfiguration::default();
     let instance = pollster::block_on(configuration.wgpu_setup.new_instance());
-    let state = pollster::block_on(RenderState::create(&configuration, &instance, None, RendererOptions::default()))?;
+    let state = pollster::block_on(RenderState::create(
+        &configuration,
+        &instance,
+        None,
+        RendererOptions { dithering: false, ..Default::default() },
+    ))?;
     let adapter = state.adapter.get_info();
     println!("{} ({}), {} × {}", adapter.name, adapter.backend, SIZE[0], SIZE[1]);
 

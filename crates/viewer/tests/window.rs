@@ -217,7 +217,7 @@ fn boxes(device: Device) {
     assert!(!window.says("No anchor"));
     window.slide("Positive from an IoU of", 0.95);
     assert!(window.says("No anchor matches tile"));
-    for label in ["32", "64", "128", "256"] {
+    for label in ["32", "64", "128", "256", "512"] {
         window.click(label);
     }
     assert!(window.says("2 boxes and 0 anchors"));

@@ -94,21 +94,7 @@ fn check_sizes(file: &mut [u8]) -> Parsed<u64> {
     if header.point_data_record_format & 0x80 == 0 {
         records(file, start, count, header.point_data_record_length.into(), "points")?;
     } else if count > 0 {
-        check_chunk_table(file, start)?;
+        super::laz::check(file, &header, count)?;
     }
     Ok(count)
-}
-
-/// Compressed points start with the place of a table of chunks, or else that place ends the file.
-fn check_chunk_table(file: &[u8], start: usize) -> Parsed<()> {
-    let place = |at: usize| file.get(at..)?.first_chunk().map(|&bytes| i64::from_le_bytes(bytes));
-    let table = [start, file.len() - 8].into_iter().filter_map(place).find(|&table| table > start as i64);
-    let chunks = table.and_then(|table| file.get(table as usize..)?.get(4..)?.first_chunk().copied());
-    match chunks.map(u32::from_le_bytes) {
-        Some(chunks) if chunks as usize > file.len() / 16 => Err(format!(
-            "the LAZ table at byte {} claims {chunks} chunks; the file is damaged",
-            table.unwrap_or_default()
-        )),
-        _ => Ok(()),
-    }
 }

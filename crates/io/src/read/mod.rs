@@ -1,6 +1,7 @@
 //! Picks the reader for a file.
 
 mod las;
+mod laz;
 mod mesh;
 mod npy;
 mod pcd;

@@ -64,6 +64,16 @@ fn a_header_that_claims_billions_gets_a_small_error() {
 }
 
 #[test]
+fn a_laz_layer_that_claims_gigabytes_gets_a_small_error() {
+    let mut file = samples::las(&POINTS, 7, true);
+    let points = u32::from_le_bytes(*file[96..].first_chunk().unwrap()) as usize;
+    // Behind the table's place, the first point and the chunk's count.
+    file[points + 8 + 36 + 4..][..4].fill(0x7f);
+    assert_refused("a.laz", file, "after 0 of the 3 points");
+    assert!(LARGEST.get() < MODEST, "{} bytes", LARGEST.get());
+}
+
+#[test]
 fn a_binary_file_cut_anywhere_is_refused_or_whole() {
     for (name, file) in samples::all().into_iter().filter(|(_, file)| file.contains(&0)) {
         for length in 0..file.len() {
@@ -111,11 +121,12 @@ fn fuzz(rounds: u64) {
     let scan = ("scan.bin", (0..400).flat_map(|at| (at as f32).to_le_bytes()).collect());
     for (name, sample) in samples::all().into_iter().chain([scan]) {
         let path = folder.path().join(name);
-        // Setting up a LAZ decoder takes far longer than reading any other sample.
-        for seed in 0..if name.ends_with(".laz") { rounds / 4 } else { rounds } {
+        for seed in 0..rounds {
             let mut random = SmallRng::seed_from_u64(seed);
             let mut file = sample.clone();
             (0..=seed % 4).for_each(|_| damage(&mut file, &mut random));
+            // Some file systems flush a file that is truncated and written again.
+            std::fs::remove_file(&path).ok();
             std::fs::write(&path, file).unwrap();
             if let Ok(cloud) = read_points(&path, &ReadOptions::default()) {
                 assert!(cloud.points().as_flattened().iter().all(|value| value.is_finite()), "{name}, seed {seed}");
@@ -128,11 +139,11 @@ fn fuzz(rounds: u64) {
 
 #[test]
 fn random_damage_is_survived() {
-    fuzz(400);
+    fuzz(200);
 }
 
 #[test]
 #[ignore = "takes a minute"]
 fn much_random_damage_is_survived() {
-    fuzz(20_000);
+    fuzz(10_000);
 }

@@ -27,12 +27,12 @@ pub struct Scene(polykern_viewer::Scene);
 impl Scene {
     #[staticmethod]
     fn samples(points: Rows, indices: Indices) -> PyResult<Self> {
-        plot::samples(&points.as_array(), &indices.as_array()).map(Self).map_err(exception)
+        plot::samples(&points.as_array(), indices.as_array()).map(Self).map_err(exception)
     }
 
     #[staticmethod]
     fn matching(x: Rows, y: Rows, assignment: Indices) -> PyResult<Self> {
-        plot::matching(&x.as_array(), &y.as_array(), &assignment.as_array()).map(Self).map_err(exception)
+        plot::matching(&x.as_array(), &y.as_array(), assignment.as_array()).map(Self).map_err(exception)
     }
 
     #[staticmethod]
@@ -47,7 +47,7 @@ impl Scene {
 
     #[staticmethod]
     fn boxes(boxes: Rows, anchors: Rows, matches: Indices, high: Option<f64>) -> PyResult<Self> {
-        plot::boxes(&boxes.as_array(), &anchors.as_array(), &matches.as_array(), high).map(Self).map_err(exception)
+        plot::boxes(&boxes.as_array(), &anchors.as_array(), matches.as_array(), high).map(Self).map_err(exception)
     }
 
     #[staticmethod]

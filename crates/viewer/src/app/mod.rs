@@ -67,7 +67,11 @@ pub fn run(options: &Options) -> Result<()> {
     let mut viewer = Viewer::new(options)?;
     let size = options.size.map(|side| side as f32);
     let viewport = egui::ViewportBuilder::default().with_inner_size(size).with_min_inner_size([760.0, 480.0]);
-    let native = eframe::NativeOptions { viewport: viewport.with_icon(examples::icon()), ..Default::default() };
+    let native = eframe::NativeOptions {
+        viewport: viewport.with_icon(examples::icon()),
+        dithering: false,
+        ..Default::default()
+    };
     let create = Box::new(|creation: &eframe::CreationContext| {
         viewer.attach(creation.wgpu_render_state.clone());
         Ok(Box::new(viewer) as Box<dyn eframe::App>)

@@ -39,17 +39,18 @@ impl Pointer {
     }
 }
 
+/// A scene's bounds, its up axis, and whether it has no layers yet.
+type Subject = (Bounds, Option<Axis>, bool);
+
 /// One view's camera.
 #[derive(Default)]
 pub(super) struct Stage {
     /// The camera, and the scene that it was set up for.
-    camera: Option<(Camera, (Bounds, Option<Axis>, bool))>,
+    camera: Option<(Camera, Subject)>,
     pub screen: Option<Rect>,
     hit: Memo<(Shot, Pos2), Option<Hit>>,
-    /// The last layers and camera, and when they changed.
-    last: Option<(Vec<Layer>, Camera)>,
-    moved: Option<f64>,
-    moving: bool,
+    /// When the layers or the camera last changed.
+    moved: Memo<(Vec<Layer>, Camera), f64>,
 }
 
 impl Stage {
@@ -73,7 +74,7 @@ impl Stage {
 
         let (scroll, pinch, shift) =
             ui.input(|input| (input.smooth_scroll_delta().y, input.zoom_delta(), input.modifiers.shift));
-        let factor = f64::from((scroll * 0.004).exp() * pinch);
+        let factor = f64::from((scroll * 0.0025).exp() * pinch);
         if let Some(pointer) = pointer.filter(|_| factor != 1.0) {
             hit.inspect(|hit| camera.pivot_at(scene.layers[hit.layer].position(hit.at)));
             camera.zoom_at(factor, pointer, screen);
@@ -95,19 +96,15 @@ impl Stage {
         Pointer { response, projection, clicked }
     }
 
-    /// Whether the picture changed a moment ago for the second time, as it does in a drag or a playback.
+    /// Whether the picture changed a moment ago, as it does in a drag or a playback.
     fn is_moving(&mut self, ui: &Ui, scene: &Scene, camera: Camera) -> bool {
         let now = ui.input(|input| input.time);
-        let lately = self.moved.is_some_and(|moved| now - moved < SETTLING);
-        let state = Some((scene.layers.clone(), camera));
-        self.moving = lately && (self.moving || self.last != state);
-        if self.last != state {
-            (self.last, self.moved) = (state, Some(now));
-        }
-        if self.moving {
+        let moved = *self.moved.get((scene.layers.clone(), camera), |_| now);
+        let moving = now - moved < SETTLING;
+        if moving {
             ui.ctx().request_repaint_after_secs(SETTLING as f32);
         }
-        self.moving
+        moving
     }
 }
 

@@ -41,7 +41,7 @@ impl Camera {
         DMat3::from_cols(right, right.cross(toward), toward).transpose()
     }
 
-    /// Frames the scene, less the few stray points that would make the rest tiny.
+    /// Frames the scene. A large scan's few stray points would make the rest tiny, and are left out.
     pub fn fit(&mut self, scene: &Scene) {
         let axes = self.axes();
         let center = scene.bounds.center();
@@ -58,10 +58,11 @@ impl Camera {
         if seen.is_empty() {
             seen.extend([scene.bounds.0, scene.bounds.1].map(|corner| axes * (DVec3::from(corner) - center)));
         }
+        let is_large = scene.layers.iter().any(|layer| layer.len() > 20_000);
         let [x, y, z] = [0, 1, 2].map(|axis| {
             let mut values: Vec<f64> = seen.iter().map(|point| point[axis]).collect();
             values.sort_unstable_by(f64::total_cmp);
-            let (strays, last) = (values.len() / 100, values.len() - 1);
+            let (strays, last) = (if is_large { values.len() / 100 } else { 0 }, values.len() - 1);
             let (low, high) = (values[strays], values[last - strays]);
             let reach = (high - low) / 10.0;
             [values[0].max(low - reach), values[last].min(high + reach)]

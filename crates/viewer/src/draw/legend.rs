@@ -44,6 +44,7 @@ pub(super) fn draw(painter: &Painter, visuals: &Visuals, scene: &Scene, projecti
         for ((corner, anchor), value) in ends.into_iter().zip(scale.range) {
             label(corner + vec2(0.0, 3.0), anchor, &format::number(value), 12.0, visuals.weak_text_color());
         }
+        painter.rect_filled(bar, 0.0, visuals.extreme_bg_color);
         painter.add(gradient(scale, bar, visuals));
     }
     if scene.up.is_some() && screen.width() > 640.0 {

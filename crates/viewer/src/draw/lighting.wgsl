@@ -24,6 +24,6 @@ fn fragment(@builtin(position) pixel: vec4<f32>) -> @location(0) vec4<f32> {
         nearness(pixel.xy + across.yx),
     );
     let steps = max(around - nearness(pixel.xy), vec4(0.0));
-    let shadow = dot(steps / (steps + 6.0 * lighting.x), vec4(1.0));
-    return vec4(vec3(1.0 / (1.0 + 0.6 * shadow)), 1.0);
+    let shadow = dot(steps / (steps + 4.0 * lighting.x), vec4(1.0));
+    return vec4(vec3(1.0 / (1.0 + 0.75 * shadow)), 1.0);
 }

@@ -28,7 +28,7 @@ pub(crate) struct Canvas {
     pub draft: bool,
     #[cfg(feature = "app")]
     pub gpu: Option<gpu::Renderer>,
-    points: Memo<(Shot, bool), TextureHandle>,
+    points: Memo<(Shot, usize, Color32), TextureHandle>,
     raster: Memo<Raster, TextureHandle>,
 }
 
@@ -37,8 +37,9 @@ impl Canvas {
         let (painter, visuals) = (ui.painter_at(screen), ui.visuals());
         let projection = camera.projection(screen);
         let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
-        painter.rect_filled(screen, 0.0, visuals.extreme_bg_color);
-        if !scene.layers.is_empty() {
+        if scene.layers.is_empty() {
+            painter.rect_filled(screen, 0.0, visuals.extreme_bg_color);
+        } else {
             painter.image(self.draw_layers(ui, screen, scene, camera), screen, whole, Color32::WHITE);
         }
         if let Some(raster) = scene.raster.as_ref().filter(|raster| raster.height() > 0) {
@@ -61,12 +62,16 @@ impl Canvas {
         let fine = ui.pixels_per_point().max(2.0).min(largest);
         #[cfg(feature = "app")]
         if let Some(gpu) = &mut self.gpu {
+            ui.painter().rect_filled(screen, 0.0, ui.visuals().extreme_bg_color);
             return gpu.draw(&Shot::new(scene, camera, self.look, screen, fine));
         }
         let (density, budget) = if self.draft { (fine.min(1.0), DRAFT_BUDGET) } else { (fine, usize::MAX) };
-        let key = (Shot::new(scene, camera, self.look, screen, density), self.draft);
+        // The image holds its own ground, which spares a software driver one pass over the screen.
+        let key = (Shot::new(scene, camera, self.look, screen, density), budget, ui.visuals().extreme_bg_color);
         self.points
-            .get(key, |(shot, _)| ui.ctx().load_texture("points", splat::draw(shot, budget), TextureOptions::LINEAR))
+            .get(key, |(shot, budget, ground)| {
+                ui.ctx().load_texture("points", splat::draw(shot, *budget, *ground), TextureOptions::LINEAR)
+            })
             .id()
     }
 }

@@ -66,13 +66,18 @@ impl Shot {
         let mut projection = camera.projection(screen);
         projection.scale *= density;
         projection.center = DVec3::new(size.x.into(), size.y.into(), 0.0) / 2.0;
+        let dot = |layer: &Layer| match layer.shape {
+            Shape::Dot(spacing) => Some((0.8 * spacing * projection.scale / density).clamp(0.9, 3.5)),
+            _ => None,
+        };
+        let dot = scene.layers.iter().find_map(dot);
         let pass = |layer: &Layer| {
             let room = (f64::from(screen.area()) / layer.len().max(1) as f64).sqrt() * camera.zoom.powf(0.75);
             let size = look.point_size * density;
             let (radius, lift) = match layer.shape {
-                Shape::Dot(spacing) => ((0.8 * spacing * projection.scale / density).clamp(0.9, 3.5) * size, 0.0),
+                Shape::Dot(_) => (dot.unwrap_or(1.0) * size, 0.0),
                 Shape::Speck => ((0.11 * room).clamp(0.8, 3.5) * size, 2.0),
-                Shape::Marker => ((0.17 * room).clamp(1.5, 6.5) * size, 2.5),
+                Shape::Marker => ((0.17 * room).clamp(1.5, 2.2 + 1.3 * dot.unwrap_or(2.0)) * size, 2.5),
                 Shape::Line => ((0.04 * room).clamp(0.5, 1.2) * density, 0.0),
                 Shape::Cube(edge) => ((edge * projection.scale).clamp(1.5, LARGEST_CUBE) * 0.49, 0.0),
             };
@@ -83,7 +88,7 @@ impl Shot {
             projection,
             bounds: scene.bounds,
             passes: scene.layers.iter().map(pass).collect(),
-            lighting: if look.lighting { density.round().max(1.0) as usize } else { 0 },
+            lighting: if look.lighting { (density * dot.unwrap_or(1.0).clamp(1.0, 2.5)).ceil() as usize } else { 0 },
         }
     }
 

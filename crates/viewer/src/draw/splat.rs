@@ -17,11 +17,10 @@ struct Frame {
     nearness: Vec<f32>,
 }
 
-/// Draws at most `budget` things of each layer, evenly picked. Uncovered pixels are transparent.
-pub(crate) fn draw(shot: &Shot, budget: usize) -> ColorImage {
+/// Draws at most `budget` things of each layer, evenly picked. Uncovered pixels are `ground`.
+pub(crate) fn draw(shot: &Shot, budget: usize, ground: Color32) -> ColorImage {
     let pixels = shot.size[0] * shot.size[1];
-    let mut frame =
-        Frame { size: shot.size, colors: vec![Color32::TRANSPARENT; pixels], nearness: vec![f32::MIN; pixels] };
+    let mut frame = Frame { size: shot.size, colors: vec![ground; pixels], nearness: vec![f32::MIN; pixels] };
     for pass in &shot.passes {
         let layer = &pass.layer;
         let sprite = sprite(shot, pass);
@@ -121,14 +120,14 @@ impl Frame {
                 }
                 let shadow = |x: usize, y: usize| {
                     let step = (self.nearness[y * width + x] - own).max(0.0);
-                    step / (step + 6.0 * reach as f32)
+                    step / (step + 4.0 * reach as f32)
                 };
                 let shadow = shadow(x.saturating_sub(reach), y)
                     + shadow((x + reach).min(width - 1), y)
                     + shadow(x, y.saturating_sub(reach))
                     + shadow(x, (y + reach).min(height - 1));
                 let color = &mut self.colors[y * width + x];
-                *color = shaded(color.to_array(), (256.0 / (1.0 + 0.6 * shadow)) as u16);
+                *color = shaded(color.to_array(), (256.0 / (1.0 + 0.75 * shadow)) as u16);
             }
         }
     }

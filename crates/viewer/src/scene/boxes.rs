@@ -9,6 +9,9 @@ const MOST_ANCHORS: usize = 3000;
 const MOST_CENTERS: usize = 40_000;
 const IGNORED: i64 = -2;
 
+/// A name, a colour, and anchors with their overlaps.
+type Kind = (&'static str, Color, Vec<(usize, f64)>);
+
 pub(crate) struct Matches<'a> {
     pub boxes: &'a [[f64; 4]],
     /// The boxes' names, if they have any.
@@ -39,8 +42,8 @@ impl Matches<'_> {
         tally
     }
 
-    /// The ignored, the positive and the rescued anchors, each with its overlap.
-    fn kinds(&self) -> [(&'static str, Color, Vec<(usize, f64)>); 3] {
+    /// The ignored, the positive and the rescued anchors.
+    fn kinds(&self) -> [Kind; 3] {
         let mut kinds = [("ignored", ORANGE, vec![]), ("positive", GREEN, vec![]), ("rescued", PURPLE, vec![])];
         for (at, (&anchor, &own)) in self.anchors.iter().zip(self.matches).enumerate() {
             if let Ok(own) = usize::try_from(own) {

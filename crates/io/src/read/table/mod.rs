@@ -187,9 +187,10 @@ impl<'a> Table<'a> {
     }
 
     fn coordinates(&self, cells: &[Cow<str>], decimal: Decimal) -> Parsed<Column> {
+        let mark = if decimal == Decimal::Comma { " with this file's decimal comma" } else { "" };
         let value = |(cell, line): (&Cow<str>, &usize)| {
             value(cell, decimal).ok_or_else(|| {
-                format!("line {line}: {} is not a coordinate; correct it or put # before the line", excerpt(cell))
+                format!("line {line}: {} is not a coordinate{mark}; correct it or put # before the line", excerpt(cell))
             })
         };
         let values: Vec<f64> = cells.iter().zip(&self.lines).map(value).collect::<Parsed<_>>()?;

@@ -15,7 +15,7 @@ use crate::scene::boxes::Matches;
 use crate::scene::{Figure, Scene};
 use crate::shared::Shared;
 
-const STRIDES: [f64; 4] = [8.0, 16.0, 32.0, 64.0];
+const STRIDES: [f64; 5] = [8.0, 16.0, 32.0, 64.0, 128.0];
 /// An anchor's side is this many strides, as in RetinaNet.
 const ANCHOR_SCALE: f64 = 4.0;
 const RATIOS: [f64; 3] = [0.5, 1.0, 2.0];
@@ -90,7 +90,7 @@ impl Boxes {
         let (image, objects) = examples::street();
         let (names, boxes) = objects.into_iter().map(|(name, corners)| (name.to_owned(), corners)).unzip();
         let settings =
-            Settings { image, boxes, names, levels: [true; 4], low: 0.4, high: 0.5, rescue: false, show_ignored: true };
+            Settings { image, boxes, names, levels: [true; 5], low: 0.4, high: 0.5, rescue: false, show_ignored: true };
         let mut view =
             Self { album, image: 0, name: "Example: a street".into(), settings, grab: None, job: Job::new("Matching") };
         view.load_image();

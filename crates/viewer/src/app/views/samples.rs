@@ -29,6 +29,9 @@ enum Coloring {
     File,
 }
 
+/// The samples at hand, and how many of them are shown.
+type Shown = (Shared<Sampling>, usize);
+
 pub(in crate::app) struct Samples {
     scan: Scan,
     has_colors: bool,
@@ -41,7 +44,7 @@ pub(in crate::app) struct Samples {
     sampling: Job<(usize, usize), Shared<Sampling>>,
     /// The coverage radius of random samples, up to a length.
     random: Job<usize, Vec<[f64; 2]>>,
-    backdrop: Job<(Coloring, Option<(Shared<Sampling>, usize)>), Backdrop>,
+    backdrop: Job<(Coloring, Option<Shown>), Backdrop>,
     scene: Memo<(Option<Shared<Sampling>>, usize, Backdrop), Scene>,
 }
 
@@ -67,8 +70,7 @@ impl Samples {
         (k.next_power_of_two().max(1024) + 1).min(self.scan.len())
     }
 
-    /// The samples at hand, and how many of them are shown.
-    fn shown(&self) -> Option<(Shared<Sampling>, usize)> {
+    fn shown(&self) -> Option<Shown> {
         self.sampling.output().map(|sampling| (sampling.clone(), self.k.min(sampling.indices.len())))
     }
 

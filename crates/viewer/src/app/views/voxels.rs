@@ -42,10 +42,10 @@ pub(in crate::app) struct Voxels {
     settings: Settings,
     coloring: Coloring,
     /// A place, so that the pick outlives a change of the voxel size.
-    picked: Option<[f64; 3]>,
+    picked: Option<DVec3>,
     alone: bool,
     job: Job<Settings, Shared<Outcome>>,
-    row: Memo<(Shared<Outcome>, Option<[f64; 3]>), Option<usize>>,
+    row: Memo<(Shared<Outcome>, Option<DVec3>), Option<usize>>,
     scene: Memo<(Shared<Outcome>, Coloring), Scene>,
     picked_scene: Memo<(Shared<Outcome>, usize), Layer>,
 }
@@ -95,7 +95,7 @@ fn solve(scan: &Scan, settings: Settings, run: &mut Run) -> Result<Shared<Outcom
 impl Voxels {
     pub fn new(scan: Scan) -> Self {
         let extent = scan.points.bounds.size();
-        let rough = (2.5 * scan.points.spacing).clamp(extent / 500.0, extent / 30.0);
+        let rough = (2.0 * scan.points.spacing).clamp(extent / 500.0, extent / 50.0);
         let power = 10f64.powf(rough.log10().floor());
         Self {
             scan,
@@ -111,8 +111,8 @@ impl Voxels {
     }
 
     fn picked_row(&mut self) -> Option<usize> {
-        let nearest = |(outcome, picked): &(Shared<Outcome>, Option<[f64; 3]>)| {
-            let (centers, picked) = (&outcome.centers.positions, DVec3::from((*picked)?));
+        let nearest = |(outcome, picked): &(Shared<Outcome>, Option<DVec3>)| {
+            let (centers, picked) = (&outcome.centers.positions, (*picked)?);
             let distance = |row: &usize| picked.distance_squared(centers[*row].into());
             (0..centers.len()).min_by(|a, b| distance(a).total_cmp(&distance(b)))
         };
@@ -207,7 +207,7 @@ impl View for Voxels {
     fn react(&mut self, pointer: &Pointer) {
         if pointer.response.clicked() {
             self.picked =
-                pointer.clicked.zip(self.job.output()).map(|((_, row), outcome)| outcome.centers.positions[row]);
+                pointer.clicked.zip(self.job.output()).map(|((_, row), outcome)| outcome.centers.positions[row].into());
         }
     }
 

@@ -74,7 +74,11 @@ fn the_shaders_draw_what_the_cpu_draws() {
     for scene in scenes.map(Result::unwrap) {
         let shot = shot(&scene, &Camera::new(&scene));
         renderer.draw(&shot);
-        let [gpu, cpu] = [&read_back(&renderer)[..], crate::draw::splat::draw(&shot, usize::MAX).as_raw()].map(blocks);
+        let [gpu, cpu] = [
+            &read_back(&renderer)[..],
+            crate::draw::splat::draw(&shot, usize::MAX, egui::Color32::TRANSPARENT).as_raw(),
+        ]
+        .map(blocks);
         let difference: f64 = gpu.iter().zip(&cpu).map(|(gpu, cpu)| (gpu - cpu).abs()).sum();
         let total: f64 = cpu.iter().sum();
         assert!(difference < 0.1 * total, "{scene:?} differs by {difference} of {total}");
