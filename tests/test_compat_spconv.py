@@ -36,6 +36,8 @@ def network(library, dims):
 @pytest.mark.parametrize("dims", [2, 3])
 def test_a_real_checkpoint_gives_the_real_outputs(device, dims):
     real = pytest.importorskip("spconv.pytorch")
+    if not pytest.importorskip("spconv.cppconstants").CPU_ONLY_BUILD:
+        pytest.skip("needs spconv's CPU build")
     theirs, ours, dense = network(real, dims), network(spconv, dims), occupied(dims)
     ours.load_state_dict(theirs.state_dict())
     # spconv's CPU kernels race when they have several threads.
