@@ -47,7 +47,7 @@ pub fn matrix<T: Real>(rng: &mut SmallRng, seed: u64) -> (Array3<T>, Vec<i64>) {
     let quality = Array3::from_shape_fn((lengths.len(), rows, columns), |(image, row, _)| match row as i64 {
         row if row >= lengths[image] => T::nan(),
         _ if rng.random_bool(0.1) => T::neg_infinity(),
-        _ => T::of((rng.random_range(-1.0..top) * steps).round() / steps),
+        _ => T::of(f64::round(rng.random_range(-1.0..top) * steps) / steps),
     });
     (quality, lengths)
 }
