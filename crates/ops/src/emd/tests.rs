@@ -237,13 +237,11 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    assert_compiles(|architecture| {
+    assert_compiles(|_| {
         let mut solvers = Vec::new();
-        for (turn, (shared, wide)) in [(true, false), (false, false), (false, true)].into_iter().enumerate() {
+        for (shared, wide) in [(true, false), (false, false), (false, true)] {
             let [single, double] = [false, true].map(|precise| Variant { precise, shared, wide });
-            let types = [single.program::<f32>(), double.program::<f32>(), double.program::<f64>()];
-            // Each takes seconds, so the other architectures see every switch but not every combination.
-            solvers.extend_from_slice(if architecture == 90 { &types } else { &types[turn..=turn] });
+            solvers.extend([single.program::<f32>(), double.program::<f32>(), double.program::<f64>()]);
         }
         [solvers, vec![cuda::gradient_program::<f32>(), cuda::gradient_program::<f64>()]].concat()
     });
