@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use polykern_gpu::{Compiler, Device, cache_folder, driver_version};
+use polykern_gpu::{Compiler, Device, Version, cache_folder, driver_version};
 
 use crate::arguments::Reading;
 use crate::progress::Progress;
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<Report> {
     match &arguments.file {
-        None => Ok(installation()),
+        None => Ok(installation(Installation::find())),
         Some(path) if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) => {
             annotations(path)
         }
@@ -28,25 +28,55 @@ pub fn run(arguments: &Arguments) -> Result<Report> {
     }
 }
 
-fn installation() -> Report {
-    let devices = Device::count().and_then(|count| (0..count).map(Device::describe).collect::<Result<Vec<_>, _>>());
-    let found = devices.as_deref().unwrap_or_default();
-    let gpus: Vec<String> = found.iter().map(|(name, device)| format!("{name} (sm_{})", device.architecture)).collect();
-    let driver = driver_version().ok();
-    let compiler = Compiler::find(driver, found.first().map_or(75, |(_, device)| device.architecture));
+/// What polykern runs on, for the command and for Python's `info()`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Installation {
+    /// polykern's release.
+    pub version: &'static str,
+    /// The CPU's vector instructions.
+    pub instruction_set: &'static str,
+    /// The number of threads for CPU calls.
+    pub threads: usize,
+    /// Each GPU's name and architecture.
+    pub gpus: Vec<String>,
+    /// The newest CUDA release that the driver supports.
+    pub driver: Option<Version>,
+    /// The NVRTC that the first GPU would use.
+    pub compiler: Option<&'static Compiler>,
+    /// The kernel cache's folder.
+    pub cache: Option<PathBuf>,
+    /// Why no GPU can be used, if none can.
+    pub gpu_problem: Option<String>,
+}
 
+impl Installation {
+    /// Starts the CUDA driver, if there is one, but creates no context.
+    pub fn find() -> Self {
+        let devices = Device::count().and_then(|count| (0..count).map(Device::describe).collect::<Result<Vec<_>, _>>());
+        let (found, driver) = (devices.as_deref().unwrap_or_default(), driver_version().ok());
+        let compiler = Compiler::find(driver, found.first().map_or(75, |(_, device)| device.architecture));
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            instruction_set: polykern::cpu::instruction_set(),
+            threads: polykern::cpu::threads(),
+            gpus: found.iter().map(|(name, device)| format!("{name} (sm_{})", device.architecture)).collect(),
+            driver,
+            cache: cache_folder(),
+            gpu_problem: devices.as_ref().err().or(compiler.as_ref().err()).map(ToString::to_string),
+            compiler: compiler.ok(),
+        }
+    }
+}
+
+fn installation(found: Installation) -> Report {
+    let gpus = if found.gpus.is_empty() { "none".into() } else { found.gpus.join(", ") };
     let mut report = Report::default();
-    report
-        .text("version", Some(env!("CARGO_PKG_VERSION")))
-        .text("instruction_set", Some(polykern::cpu::instruction_set()));
-    report.count("threads", polykern::cpu::threads());
-    report
-        .fact("gpus", gpus.clone(), if gpus.is_empty() { "none".into() } else { gpus.join(", ") })
-        .text("driver", driver);
-    report.text("nvrtc", compiler.as_ref().ok().map(|compiler| compiler.version()));
-    report.text("nvrtc_path", compiler.as_ref().ok().map(|compiler| compiler.path().display()));
-    report.text("cache", cache_folder().as_deref().map(Path::display));
-    report.text("gpu_problem", devices.as_ref().err().or(compiler.as_ref().err()));
+    report.text("version", Some(found.version)).text("instruction_set", Some(found.instruction_set));
+    report.count("threads", found.threads).fact("gpus", found.gpus, gpus).text("driver", found.driver);
+    report.text("nvrtc", found.compiler.map(Compiler::version));
+    report.text("nvrtc_path", found.compiler.map(|compiler| compiler.path().display()));
+    report.text("cache", found.cache.as_deref().map(Path::display)).text("gpu_problem", found.gpu_problem);
     report
 }
 

@@ -15,6 +15,7 @@ use std::io::{ErrorKind, Write};
 use clap::Parser;
 
 use arguments::{Arguments, Command};
+pub use info::Installation;
 
 /// Runs the command on the arguments that follow its name. Call it on the main thread.
 ///

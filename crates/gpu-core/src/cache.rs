@@ -4,7 +4,7 @@
 //! compiler saw, and it appears by atomic rename, so that any number of processes can fill it at once.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::locate::variable;
@@ -38,7 +38,7 @@ fn entry_name(compiler: Version, program: &Program, architecture: u32) -> String
 fn read_or_make(folder: Option<&Path>, name: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let Some(folder) = folder.filter(|folder| prepare(folder)) else { return make() };
     let path = folder.join(name);
-    if let Ok(entry) = fs::read(&path)
+    if let Some(entry) = read(&path)
         && let Some((checksum, cubin)) = entry.split_first_chunk::<32>()
         && blake3::hash(cubin) == *checksum
     {
@@ -53,19 +53,33 @@ fn read_or_make(folder: Option<&Path>, name: &str, make: impl FnOnce() -> Result
     Ok(cubin)
 }
 
-/// Creates the folder, and says whether only this user can write to it: its contents run as code.
-#[cfg(unix)]
+/// Creates the folder, and says whether it may be used.
 fn prepare(folder: &Path) -> bool {
-    use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-    _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    _ = builder.recursive(true).create(folder);
+    fs::metadata(folder).is_ok_and(|found| found.is_dir() && is_private(&found))
+}
+
+/// The open file is checked too, since another user may own a folder above ours and swap it.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let mut file = fs::File::open(path).ok().filter(|file| file.metadata().is_ok_and(|found| is_private(&found)))?;
+    let mut entry = Vec::new();
+    file.read_to_end(&mut entry).ok().map(|_| entry)
+}
+
+/// Whether only this user can write to it: the cache's contents run as code.
+#[cfg(unix)]
+fn is_private(found: &fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
     // SAFETY: `geteuid` has no requirements.
-    let user = unsafe { libc::geteuid() };
-    fs::metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
+    found.uid() == unsafe { libc::geteuid() } && found.mode() & 0o022 == 0
 }
 
 #[cfg(not(unix))]
-fn prepare(folder: &Path) -> bool {
-    fs::create_dir_all(folder).is_ok()
+fn is_private(_: &fs::Metadata) -> bool {
+    true
 }
 
 #[cfg(test)]
@@ -112,14 +126,22 @@ mod tests {
 
     #[cfg(unix)]
     #[test]
-    fn a_folder_that_others_can_write_is_not_trusted() {
-        use std::os::unix::fs::PermissionsExt;
-        let root = tempfile::tempdir().unwrap();
-        let folder = root.path().join("cache");
-        fetch(&folder, b"planted");
-        assert_eq!(fs::metadata(&folder).unwrap().permissions().mode() & 0o777, 0o700);
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-        assert_eq!(fetch(&folder, b"made"), b"made");
+    fn what_others_can_write_is_not_trusted() {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+        for (part, private) in [("cache", 0o700), ("cache/entry", 0o600)] {
+            for foreign in [false, true] {
+                let root = tempfile::tempdir().unwrap();
+                let (folder, path) = (root.path().join("cache"), root.path().join(part));
+                fetch(&folder, b"planted");
+                let found = fs::metadata(&path).unwrap();
+                assert_eq!(found.mode() & 0o777, private);
+                // Only root can give a file away.
+                if !foreign || chown(&path, Some(found.uid() + 1), None).is_err() {
+                    fs::set_permissions(&path, fs::Permissions::from_mode(private | 0o020)).unwrap();
+                }
+                assert_eq!(fetch(&folder, b"made"), b"made");
+            }
+        }
     }
 
     #[test]

@@ -9,9 +9,15 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rustc_hash::FxHashMap;
 
 use crate::driver::call;
-use crate::{Compiler, Error, Kernel, Program, Ptr, Result, driver_version};
+use crate::{Compiler, Error, Kernel, Program, Ptr, Result, Version, driver_version};
 
 const OLDEST_ARCHITECTURE: u32 = 75;
+
+/// Whether a debug build is to treat every GPU as the oldest, under `POLYKERN_AS_OLDEST`. Kernels are then
+/// compiled to PTX, which the driver finishes for the real GPU, so that tests run the code for sm_75.
+pub(crate) fn as_oldest() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("POLYKERN_AS_OLDEST").is_some()
+}
 
 /// What a plan needs to know about a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +46,7 @@ pub struct Device {
     ordinal: usize,
     name: String,
     properties: Properties,
+    launches_early: bool,
     context: sys::CUcontext,
     mailbox: &'static [AtomicI64; 2],
     mailbox_address: u64,
@@ -63,6 +70,26 @@ impl Drop for Current {
             // SAFETY: this pops what `Device::enter` pushed.
             unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         }
+    }
+}
+
+/// Lets a thread do one-time set-up while a CUDA graph is being captured. By default the driver refuses
+/// that on every thread, and the refusal ruins the capture.
+struct SetUp(sys::CUstreamCaptureMode);
+
+impl SetUp {
+    fn begin() -> Result<Self> {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver has started.
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(Self(mode))
+    }
+}
+
+impl Drop for SetUp {
+    fn drop(&mut self) {
+        // SAFETY: this gives the thread its own mode back.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
     }
 }
 
@@ -98,7 +125,7 @@ impl Device {
             call!(cuDeviceGetName(name.as_mut_ptr(), 255, handle))?;
             CStr::from_ptr(name.as_ptr())
         };
-        Ok((name.to_string_lossy().into_owned(), properties))
+        Ok((name.to_string_lossy().into_owned(), if as_oldest() { properties.oldest() } else { properties }))
     }
 
     /// The GPU with this number. It stays open for the life of the process.
@@ -139,13 +166,16 @@ impl Device {
             call!(cuDevicePrimaryCtxRetain(&mut context, Self::handle(ordinal)?))?;
             call!(cuCtxPushCurrent_v2(context))?;
             let _current = Current { pushed: true };
+            let _set_up = SetUp::begin()?;
             call!(cuMemHostAlloc(&mut host, 16, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
             call!(cuMemHostGetDevicePointer_v2(&mut mailbox_address, host, 0))?;
             host.write_bytes(0, 16);
             &*host.cast()
         };
         let (modules, kernels) = Default::default();
-        Ok(Device { ordinal, name, properties, context, mailbox, mailbox_address, modules, kernels })
+        // Older drivers' graphs cannot describe an early launch.
+        let launches_early = properties.architecture >= 90 && driver_version()? >= Version { major: 12, minor: 3 };
+        Ok(Device { ordinal, name, properties, launches_early, context, mailbox, mailbox_address, modules, kernels })
     }
 
     /// The device's number, as in `cuda:0`.
@@ -161,6 +191,10 @@ impl Device {
     /// Its size and abilities.
     pub fn properties(&self) -> Properties {
         self.properties
+    }
+
+    pub(crate) fn launches_early(&self) -> bool {
+        self.launches_early
     }
 
     /// Two words of host memory in which a kernel can leave a note that the host reads with no wait.
@@ -186,6 +220,7 @@ impl Device {
             return Ok(kernel);
         }
         let _current = self.enter()?;
+        let _set_up = SetUp::begin()?;
         let kernel = Kernel::new(self, self.module(program)?, name)?;
         let mut kernels = self.kernels.write().unwrap_or_else(PoisonError::into_inner);
         Ok(kernels.entry(key).or_insert_with(|| Box::leak(Box::new(kernel))))

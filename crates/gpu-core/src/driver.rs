@@ -8,6 +8,9 @@ use cudarc::driver::sys;
 
 use crate::{Error, Result};
 
+const AFTER_FORK: &str = "a process forked after CUDA has started cannot use it, so start workers with \"spawn\" \
+                          or keep their data on the CPU";
+
 /// A CUDA release, such as 13.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
@@ -44,8 +47,12 @@ fn start() -> std::result::Result<Version, String> {
         return Err(format!("the NVIDIA driver supports CUDA {version} only; {REMEDY}"));
     }
     // SAFETY: the library is present.
-    unsafe { check("cuInit", sys::cuInit(0)) }
-        .map_err(|error| format!("{error}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or keep the data on the CPU"))?;
+    let status = unsafe { sys::cuInit(0) };
+    let remedy = match status {
+        sys::CUresult::CUDA_ERROR_NOT_INITIALIZED => AFTER_FORK,
+        _ => "check nvidia-smi and CUDA_VISIBLE_DEVICES, or keep the data on the CPU",
+    };
+    check("cuInit", status).map_err(|error| format!("{error}; {remedy}"))?;
     Ok(version)
 }
 
@@ -59,6 +66,10 @@ pub(crate) fn check(call: &'static str, status: sys::CUresult) -> Result<()> {
 
 #[cold]
 fn describe(call: &'static str, status: sys::CUresult) -> Error {
+    // Every call but `cuInit` comes after it, and only a fork undoes it.
+    if status == sys::CUresult::CUDA_ERROR_NOT_INITIALIZED && call != "cuInit" {
+        return Error::Unavailable(format!("CUDA is not usable in this process; {AFTER_FORK}"));
+    }
     let mut text = std::ptr::null();
     // SAFETY: a status comes from a loaded driver, which answers with null or a static string.
     let description = unsafe {

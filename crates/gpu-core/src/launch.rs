@@ -1,7 +1,9 @@
 //! Kernels, their arguments and their launches.
 
 use std::ffi::{CString, c_void};
+use std::io::Write;
 use std::ptr::null_mut;
+use std::sync::Once;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as LaunchAttribute};
 use smallvec::SmallVec;
@@ -91,7 +93,7 @@ impl Launch {
         Self { cooperative: true, ..self }
     }
 
-    /// From sm_90 on, lets the kernel start while the one before it ends. It must then execute
+    /// From sm_90 and CUDA 12.3 on, lets the kernel start while the one before it ends. It must then execute
     /// `griddepcontrol.wait` before it touches global memory.
     pub fn early(self) -> Self {
         Self { early: true, ..self }
@@ -106,7 +108,7 @@ impl Launch {
                 attribute
             }
         };
-        let early = self.early && device.properties().architecture >= 90;
+        let early = self.early && device.launches_early();
         let wanted = [
             (self.cluster > 0, LaunchAttribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [self.cluster as u32, 1, 1]),
             (self.cooperative, LaunchAttribute::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]),
@@ -137,6 +139,7 @@ pub struct Kernel {
     device: &'static Device,
     function: sys::CUfunction,
     name: &'static str,
+    traced: Once,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -159,7 +162,7 @@ impl Kernel {
                 call!(cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))?;
             }
         }
-        Ok(Self { device, function, name })
+        Ok(Self { device, function, name, traced: Once::new() })
     }
 
     /// How many blocks of this shape the device runs at once: the most for a cooperative launch.
@@ -195,6 +198,16 @@ impl Kernel {
         }
         Ok(())
     }
+
+    /// Under `POLYKERN_TRACE`, names the kernel at its first launch, to show what a test run has covered.
+    fn trace(&self, program: &Program) {
+        self.traced.call_once(|| {
+            if std::env::var_os("POLYKERN_TRACE").is_some() {
+                // The test harness would capture `eprintln!`.
+                _ = std::io::stderr().write_all(format!("launched {} of {program}\n", self.name).as_bytes());
+            }
+        });
+    }
 }
 
 impl Stream {
@@ -210,6 +223,7 @@ impl Stream {
         launch: Launch,
         arguments: A,
     ) -> Result<()> {
+        const { assert!(size_of::<A>() <= 4096, "drivers before CUDA 12.1 take 4 KiB of parameters") };
         // SAFETY: the caller's promise.
         unsafe { self.launch_untyped(program, name, launch, A::SIZES, &mut arguments.addresses()) }
     }
@@ -235,6 +249,7 @@ impl Stream {
         let _current = self.device().enter()?;
         if cfg!(debug_assertions) {
             kernel.check_sizes(sizes)?;
+            kernel.trace(program);
         }
         let mut attributes = launch.attributes(self.device());
         let config = launch.config(self.raw(), &mut attributes);

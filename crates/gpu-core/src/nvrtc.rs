@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
 
+use crate::device::as_oldest;
 use crate::{Error, Program, Result, Version, locate};
 
 const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_*.dll" } else { "libnvrtc-builtins.so.*" };
@@ -57,8 +58,9 @@ impl Compiler {
             reasons += &format!("\n  {}: {reason}", path.display());
         }
         let major = driver.map_or(13, |version| version.major.min(13));
+        let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "\"nvidia-cuda-nvrtc>=13,<14\"" };
         Err(Error::Unavailable(format!(
-            "no usable NVRTC, which compiles the GPU kernels, was found; run `pip install -U \"polykern[cu{major}]\"`, \
+            "no usable NVRTC, which compiles the GPU kernels, was found; run `pip install -U {package}`, \
              set CUDA_HOME to a CUDA {major} toolkit, or set POLYKERN_NVRTC to the library's file. Tried:{reasons}"
         )))
     }
@@ -80,6 +82,7 @@ impl Compiler {
             fill("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(0) as usize];
             fill("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+            let getter = if as_oldest() { "nvrtcGetPTX" } else { "nvrtcGetCUBIN" };
             Ok(Self {
                 path: path.to_path_buf(),
                 version: Version { major: major as u32, minor: minor as u32 },
@@ -88,7 +91,7 @@ impl Compiler {
                 compile: *library.get("nvrtcCompileProgram")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
-                cubin: (*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
+                cubin: (*library.get(format!("{getter}Size"))?, *library.get(getter)?),
                 _libraries: {
                     libraries.push(library);
                     libraries

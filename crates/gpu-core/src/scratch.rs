@@ -46,7 +46,7 @@ pub struct Scratch(DeviceArray<u8>);
 impl Scratch {
     /// Allocates a layout through the stream.
     pub fn new(stream: &Stream, layout: &Layout) -> Result<Self> {
-        stream.empty(&[layout.bytes]).map(Self)
+        stream.allocate(&[layout.bytes], &|allocator| allocator.allocate_scratch(layout.bytes)).map(Self)
     }
 
     /// The address of one of the layout's arrays.

@@ -24,6 +24,11 @@ pub struct Allocation {
 pub trait Allocator: Send + Sync {
     /// Returns room for a C-ordered array.
     fn allocate(&self, kind: Kind, shape: &[usize]) -> Result<Allocation>;
+
+    /// Returns room for bytes that the framework's user never sees, which may be had more cheaply.
+    fn allocate_scratch(&self, bytes: usize) -> Result<Allocation> {
+        self.allocate(Kind::U8, &[bytes])
+    }
 }
 
 /// A CUDA stream. Work on it runs in order, and its arrays are freed in that order too.
@@ -108,16 +113,45 @@ impl Stream {
         unsafe { call!(cuStreamSynchronize(self.raw())) }
     }
 
+    /// Makes later work on this stream wait for what `other` has queued so far. The host does not wait.
+    /// While either is captured it does nothing, since a graph cannot depend on work outside it.
+    pub fn wait_for(&self, other: &Stream) -> Result<()> {
+        let _current = other.device().enter()?;
+        if self == other || self.is_captured()? || other.is_captured()? {
+            return Ok(());
+        }
+        let event = Event::record(other, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let _current = self.device().enter()?;
+        // SAFETY: the stream and the event are alive, and the wait may outlive the event.
+        unsafe { call!(cuStreamWaitEvent(self.raw(), event.0, 0)) }
+    }
+
+    fn is_captured(&self) -> Result<bool> {
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamIsCapturing(self.raw(), &mut status)) }?;
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     /// An array whose contents are arbitrary. Debug builds fill it with ones bits (NaN, −1), so that
     /// tests notice what a kernel fails to write.
     pub fn empty<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
+        self.allocate(shape, &|allocator| allocator.allocate(T::KIND, shape))
+    }
+
+    /// A borrowed stream gets the memory by `borrow`.
+    pub(crate) fn allocate<T: Element>(
+        &self,
+        shape: &[usize],
+        borrow: &dyn Fn(&dyn Allocator) -> Result<Allocation>,
+    ) -> Result<DeviceArray<T>> {
         let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
         // Zero axes aside, the size must fit what `ndarray` can describe.
         let extent = shape.iter().try_fold(size_of::<T>(), |bytes, &axis| bytes.checked_mul(axis.max(1)));
         extent.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(too_large)?;
         let count: usize = shape.iter().product();
         let array = if let Some(allocator) = &self.0.allocator {
-            let Allocation { address, owner } = allocator.allocate(T::KIND, shape)?;
+            let Allocation { address, owner } = borrow(allocator.as_ref())?;
             DeviceArray::new(self.clone(), address, shape, Some(owner))
         } else {
             let _current = self.device().enter()?;
@@ -129,7 +163,8 @@ impl Stream {
             }
             DeviceArray::new(self.clone(), address, shape, None)
         };
-        if cfg!(debug_assertions) {
+        // A check for uninitialised reads must find the memory untouched.
+        if cfg!(debug_assertions) && std::env::var_os("POLYKERN_NO_POISON").is_none() {
             // SAFETY: the array holds `count` elements.
             unsafe { self.fill_bytes(array.ptr(), count, 0xff) }?;
         }
@@ -187,9 +222,9 @@ impl Stream {
     /// Runs `work`, waits for what it has queued, and returns the time between two events around it.
     pub fn time<R>(&self, work: impl FnOnce() -> R) -> Result<(R, Duration)> {
         let _current = self.device().enter()?;
-        let start = Event::record(self)?;
+        let start = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT)?;
         let result = work();
-        let stop = Event::record(self)?;
+        let stop = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT)?;
         self.synchronize()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events have happened.
@@ -202,11 +237,11 @@ impl Stream {
 struct Event(sys::CUevent);
 
 impl Event {
-    fn record(stream: &Stream) -> Result<Self> {
+    fn record(stream: &Stream, flags: sys::CUevent_flags) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the context is current and the stream alive.
         unsafe {
-            call!(cuEventCreate(&mut raw, 0))?;
+            call!(cuEventCreate(&mut raw, flags as u32))?;
             let event = Self(raw);
             call!(cuEventRecord(raw, stream.raw()))?;
             Ok(event)

@@ -1,6 +1,6 @@
 //! Integer tables and batch layouts as kernel arguments. Their twins are in `batch.cuh`.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::source;
 use crate::batch::{Batch, Ints};
@@ -43,7 +43,7 @@ impl IntsArgument {
 /// A table that is on the device for as long as this lives.
 pub(crate) struct DeviceInts {
     pub argument: IntsArgument,
-    _copy: Option<DeviceArray<i64>>,
+    _copy: Option<Scratch>,
 }
 
 impl DeviceInts {
@@ -53,10 +53,13 @@ impl DeviceInts {
             Some(Ints::Device32(view)) => (IntsArgument::of(stream, name, view)?, None),
             Some(Ints::Device64(view)) => (IntsArgument::of(stream, name, view)?, None),
             Some(Ints::Host(values)) => {
-                let copy = stream.empty(&[values.len()])?;
+                let mut layout = Layout::default();
+                let slot = layout.add(values.len());
+                let copy = Scratch::new(stream, &layout)?;
                 let store = if values.len() <= SHORT { store::<SHORT> } else { store::<LONG> };
-                store(stream, values, &copy)?;
-                (IntsArgument::new(copy.ptr()), Some(copy))
+                // SAFETY: the slot was made for the values.
+                unsafe { store(stream, values, copy.ptr(slot)) }?;
+                (IntsArgument::new(copy.ptr(slot)), Some(copy))
             }
         };
         Ok(Self { argument, _copy: copy })
@@ -65,11 +68,14 @@ impl DeviceInts {
 
 /// Sends values as kernel parameters. Unlike a copy from host memory, that never waits, and a CUDA
 /// graph keeps the values.
-fn store<const N: usize>(stream: &Stream, values: &[i64], to: &DeviceArray<i64>) -> Result<()> {
+///
+/// # Safety
+/// `to` has room for them.
+unsafe fn store<const N: usize>(stream: &Stream, values: &[i64], to: Ptr<i64>) -> Result<()> {
     for (index, chunk) in values.chunks(N).enumerate() {
         let mut block = [0; N];
         block[..chunk.len()].copy_from_slice(chunk);
-        let arguments = (block, chunk.len() as i32, to.ptr().offset(index * N));
+        let arguments = (block, chunk.len() as i32, to.offset(index * N));
         // SAFETY: `to` holds all the values, and a thread writes one of them.
         unsafe { stream.launch(&program::<N>(), "store_values", Launch::new(1, N), arguments) }?;
     }

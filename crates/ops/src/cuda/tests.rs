@@ -1,5 +1,5 @@
 use ndarray::{Array1, array};
-use polykern_gpu::{Launch, Program, Source};
+use polykern_gpu::{Launch, Layout, Program, Scratch, Source};
 
 use super::*;
 use crate::batch::{Batch, Names, Sizes};
@@ -83,7 +83,24 @@ fn gpu_misuse_is_an_error_and_the_stream_lives() {
     let (stream, other) = (stream(), stream());
     let array = stream.upload(&array![[1_i32, 2], [3, 4]].t()).unwrap();
     assert_error(array.view().ptr_on(&other, "points").map_err(Into::into), &["points belongs to"]);
-    assert_error(stream.empty::<f32>(&[usize::MAX, 2]).map_err(Into::into), &["no room"]);
     assert_error(Stream::new(999).map_err(Into::into), &["no GPU 999"]);
     assert_eq!(values(&array), [1, 3, 2, 4]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_calls_work_after_running_out_of_memory() {
+    let stream = stream();
+    let (row, indices) = (stream.zeros::<f32>(&[1, 1 << 20]).unwrap(), stream.zeros::<i32>(&[1 << 20]).unwrap());
+    let (features, picked) = (stream.upload(&array![[1.0_f32], [2.0]]).unwrap(), stream.upload(&array![1, 0]).unwrap());
+    let assert_recovers = |refused: crate::Result<()>| {
+        assert_error(refused, &["no room"]);
+        assert_eq!(values(&gather(&stream, features.view(), picked.view()).unwrap()), [2.0, 1.0]);
+    };
+    assert_recovers(gather(&stream, row.view(), indices.view()).map(drop));
+    for bytes in [1 << 42, 1 << 52, 1 << 62, usize::MAX] {
+        let mut layout = Layout::default();
+        layout.add::<u8>(bytes);
+        assert_recovers(Scratch::new(&stream, &layout).map(drop).map_err(Into::into));
+    }
 }
