@@ -10,7 +10,10 @@ mod raw;
 mod table;
 
 use std::borrow::Cow;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::Once;
 
 use crate::cloud::Cloud;
 use crate::column::{Column, Scalar};
@@ -116,8 +119,24 @@ fn surplus(line: usize) -> String {
     format!("line {line} comes after all the rows that the header promises; correct the header's count")
 }
 
-/// Runs another crate's decoder, whose arithmetic may panic on damaged data.
+/// Runs another crate's decoder, whose arithmetic may panic on damaged data. Such a panic becomes an error and prints
+/// nothing; every other one still reaches the program's own hook.
 fn guarded<T>(decode: impl FnOnce() -> Parsed<T>) -> Parsed<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
-        .unwrap_or_else(|_| Err("its values are out of range".into()))
+    thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    // Where a panic ends the process, its message is all that the user gets.
+    if cfg!(panic = "unwind") && !std::thread::panicking() {
+        HOOK.call_once(|| {
+            let report = panic::take_hook();
+            panic::set_hook(Box::new(move |panic| {
+                if !DECODING.get() {
+                    report(panic);
+                }
+            }));
+        });
+    }
+    let outer = DECODING.replace(true);
+    let decoded = panic::catch_unwind(AssertUnwindSafe(decode));
+    DECODING.set(outer);
+    decoded.unwrap_or_else(|_| Err("its values are out of range".into()))
 }
