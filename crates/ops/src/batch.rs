@@ -148,7 +148,7 @@ impl<'a> Batch<'a> {
     /// `values` is the array in C order.
     pub fn finite<T: Real>(names: Names, shape: &[usize], sizes: Sizes<'a>, values: &[T]) -> Result<Self> {
         let batch = Self::on_host(names, shape, sizes)?;
-        for item in 0..batch.items {
+        for item in 0..if values.is_empty() { 0 } else { batch.items } {
             batch.check_finite(item, batch.item(values, item))?;
         }
         Ok(batch)
@@ -265,6 +265,15 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// The rows whose scratch exists at one time, when each thread takes an item.
+    pub fn rows_in_work(&self) -> usize {
+        let threads = crate::cpu::threads();
+        if self.items > threads {
+            return self.rows().min(threads * self.longest());
+        }
+        (0..self.items).map(|item| self.range(item).len()).sum()
+    }
+
     /// An item's used values within the whole array.
     pub fn item<'v, T>(&self, values: &'v [T], item: usize) -> &'v [T] {
         let rows = self.range(item);
@@ -287,6 +296,11 @@ pub(crate) fn flat<T: polykern_gpu::Element, D: Dimension>(
     let mut values = crate::cpu::zeros(array.shape())?;
     values.iter_mut().zip(array.iter()).for_each(|(to, from)| *to = *from);
     Ok(values.into())
+}
+
+/// The bytes that [`flat`] takes.
+pub(crate) fn copied<T, D: Dimension>(array: &ArrayRef<T, D>) -> usize {
+    if array.is_standard_layout() { 0 } else { array.len().saturating_mul(size_of::<T>()) }
 }
 
 #[cfg(test)]

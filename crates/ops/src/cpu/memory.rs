@@ -1,14 +1,18 @@
 //! Host arrays whose size comes from the caller: too large a request is an error, not an abort.
 
+use std::fmt::Arguments;
+
 use ndarray::ArrayD;
 
+use super::free::free_memory;
 use crate::{Error, Result};
+
+/// Asking the system takes some 50 microseconds, which is nothing beside touching this much.
+const UNCHECKED_BYTES: usize = 256 << 20;
 
 /// Zeros for an array of this shape.
 pub(crate) fn zeros<T: bytemuck::Zeroable>(shape: &[usize]) -> Result<Vec<T>> {
-    let count = affordable::<T>(shape);
-    let mut values =
-        count.and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok()).ok_or_else(|| too_large(shape))?;
+    let mut values = bytemuck::allocation::try_zeroed_vec(affordable::<T>(shape)?).map_err(|()| too_large(shape))?;
     prefer_huge_pages(&mut values);
     Ok(values)
 }
@@ -16,15 +20,34 @@ pub(crate) fn zeros<T: bytemuck::Zeroable>(shape: &[usize]) -> Result<Vec<T>> {
 /// An empty vector with room for an array of this shape, for threads to write without a pass of zeros.
 pub(crate) fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    affordable::<T>(shape).and_then(|count| values.try_reserve_exact(count).ok()).ok_or_else(|| too_large(shape))?;
+    values.try_reserve_exact(affordable::<T>(shape)?).map_err(|_| too_large(shape))?;
     prefer_huge_pages(values.spare_capacity_mut());
     Ok(values)
 }
 
-fn affordable<T>(shape: &[usize]) -> Option<usize> {
-    let count = shape.iter().try_fold(1_usize, |count, &axis| count.checked_mul(axis));
-    // The system may promise more than it has, and end the process when the pages are touched.
-    count.filter(|count| count.saturating_mul(size_of::<T>()) <= installed_memory())
+fn affordable<T>(shape: &[usize]) -> Result<usize> {
+    afford(format_args!("an array of shape {shape:?}"), &[&[product(shape), size_of::<T>()]])?;
+    Ok(product(shape))
+}
+
+fn product(factors: &[usize]) -> usize {
+    factors.iter().fold(1, |product, &factor| product.saturating_mul(factor))
+}
+
+/// Refuses `what` unless all its `parts` fit in memory together. Each is a product of numbers, in bytes.
+///
+/// A call starts with this, because pages cost nothing until they are touched: each of its arrays might be granted.
+#[doc(hidden)]
+pub fn afford(what: Arguments, parts: &[&[usize]]) -> Result<()> {
+    let needed = parts.iter().map(|part| product(part)).fold(0, usize::saturating_add);
+    let free = if needed < UNCHECKED_BYTES { needed } else { free_memory() };
+    if needed <= free {
+        return Ok(());
+    }
+    let [needed, free] = [needed, free].map(|bytes| bytes as f64 / 1e9);
+    Err(Error::Memory(format!(
+        "there is no memory for {what}: {needed:.1} GB are needed, and {free:.1} are free; use a smaller size or batch"
+    )))
 }
 
 /// C-ordered values as an array.
@@ -46,20 +69,6 @@ pub(crate) fn prefetch<T>(address: *const T) {
 
 fn too_large(shape: &[usize]) -> Error {
     Error::Memory(format!("there is no memory for an array of shape {shape:?}; use a smaller size or batch"))
-}
-
-fn installed_memory() -> usize {
-    #[cfg(unix)]
-    {
-        static BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-            // SAFETY: `sysconf` has no requirements. Its −1 for "unknown" saturates below.
-            let (pages, size) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-            (pages as usize).saturating_mul(size as usize)
-        });
-        *BYTES
-    }
-    #[cfg(not(unix))]
-    usize::MAX
 }
 
 /// First touching small pages costs more than most operations do.
@@ -85,5 +94,12 @@ mod tests {
             assert!(matches!(zeros::<f32>(&shape), Err(Error::Memory(_))));
         }
         assert_eq!(zeros::<f32>(&[2, 3]).unwrap(), [0.0; 6]);
+    }
+
+    #[test]
+    fn parts_must_fit_together() {
+        let half: &[usize] = &[free_memory() / 2];
+        assert!(afford(format_args!("one"), &[half]).is_ok());
+        crate::testing::assert_error(afford(format_args!("four"), &[half; 4]), &["no memory for four", "are free"]);
     }
 }

@@ -1,9 +1,12 @@
 //! The CPU's threads and vector instructions.
 
+mod free;
 mod memory;
 mod threads;
 mod vectors;
 
+#[doc(hidden)]
+pub use memory::afford;
 pub(crate) use memory::{prefetch, reserve, shaped, zeros};
 pub(crate) use threads::{for_each, in_pool, map};
 pub use threads::{set_threads, threads};

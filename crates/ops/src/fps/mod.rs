@@ -11,7 +11,7 @@ mod tests;
 use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use crate::batch::{Batch, flat};
+use crate::batch::{Batch, copied, flat};
 use crate::{Ints, Real, Result, Sizes};
 use request::{NAMES, Request};
 
@@ -118,5 +118,6 @@ pub fn fps<'a, T: Real, D: Dimension>(
 ) -> Result<Samples<ArrayD<i64>, ArrayD<T>>> {
     let batch = Batch::on_host(NAMES, points.shape(), options.sizes)?;
     let request = Request::on_host(batch, count.into(), options)?;
+    request.afford::<T>(copied(points))?;
     cpu::sample(Level::new(), cpu::plan, &request, &flat(points)?)
 }

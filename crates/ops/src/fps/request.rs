@@ -2,6 +2,7 @@
 
 use super::{Count, Options, Start};
 use crate::batch::{Batch, Names};
+use crate::cpu::afford;
 use crate::error::ensure;
 use crate::{Error, Result, Sizes};
 
@@ -46,6 +47,16 @@ impl<'a> Request<'a> {
         Self::new(batch, count, options)
     }
 
+    /// Refuses a CPU call that does not fit in memory beside `copied` bytes.
+    pub fn afford<T>(&self, copied: usize) -> Result<()> {
+        let (batch, value) = (&self.batch, size_of::<T>());
+        let samples = self.shape().iter().product();
+        // Every method holds a copy of its cloud, and a gap for each point.
+        let scratch = [batch.rows_in_work(), batch.width.saturating_add(1), value];
+        let results = [samples, size_of::<i64>() + if self.radii { value } else { 0 }];
+        afford(format_args!("{samples} samples of {} points", batch.rows()), &[&[copied], &scratch, &results])
+    }
+
     fn check_starts(&self) -> Result<()> {
         let clouds = match self.start {
             Start::PerCloud(starts) => {
@@ -53,6 +64,7 @@ impl<'a> Request<'a> {
                 starts.host().map_or(0, <[i64]>::len)
             }
             Start::Index(0) | Start::Random(_) => 0,
+            Start::Index(_) if self.batch.table().is_none() => self.batch.items.min(1),
             Start::Index(_) => self.batch.items,
         };
         for cloud in 0..clouds {

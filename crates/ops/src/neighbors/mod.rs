@@ -17,8 +17,8 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 pub use self::options::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
-use crate::batch::{Batch, Names, flat};
-use crate::cpu::shaped;
+use crate::batch::{Batch, Names, copied, flat};
+use crate::cpu::{afford, shaped};
 use crate::error::ensure;
 use crate::{Real, Result, Sizes};
 
@@ -41,6 +41,7 @@ pub fn knn<T: Real, D: Dimension>(
 ) -> Result<Neighbors<ArrayD<i64>, ArrayD<T>>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
     let wanted = Wanted::nearest(k, options.squared)?;
+    pair.afford([points, queries], [0, k.saturating_mul(size_of::<i64>() + size_of::<T>())])?;
     let (indices, distances) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, wanted)?;
     let shape = pair.result_shape(&[k]);
     Ok(Neighbors { indices: shaped(&shape, indices)?, distances: shaped(&shape, distances)? })
@@ -67,6 +68,7 @@ pub fn ball_query<T: Real, D: Dimension>(
 ) -> Result<ArrayD<i64>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
     let wanted = Wanted::ball(k, radius)?;
+    pair.afford([points, queries], [0, k.saturating_mul(size_of::<i64>())])?;
     let (indices, _) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, wanted)?;
     shaped(&pair.result_shape(&[k]), indices)
 }
@@ -87,6 +89,7 @@ pub fn chamfer<T: Real, D: Dimension>(
     options: &ChamferOptions,
 ) -> Result<Chamfer<ArrayD<i64>, ArrayD<T>>> {
     let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
+    pair.afford([x, y], [size_of::<i64>() + size_of::<T>(); 2])?;
     let (x, y) = (flat(x)?, flat(y)?);
     let found = cpu::chamfer(Level::new(), &pair, pair.finite(&x, &y)?, options.squared)?;
     Ok(Chamfer {
@@ -118,6 +121,7 @@ pub fn knn_backward<T: Real, D: Dimension, E: Dimension>(
 ) -> Result<(ArrayD<T>, ArrayD<T>)> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
     let k = pair.check_knn_gradient(indices.shape(), gradient.shape())?;
+    pair.afford([points, queries], [pair.points.width.saturating_mul(size_of::<T>()); 2])?;
     let links = Links::Knn { k, indices: &*flat(indices)?, weights: &*flat(gradient)? };
     let [a, b] = cpu::gradients(&pair, pair.on_host(&flat(points)?, &flat(queries)?)?, links, options.squared)?;
     Ok((shaped(points.shape(), a)?, shaped(queries.shape(), b)?))
@@ -144,6 +148,7 @@ pub fn chamfer_backward<T: Real, D: Dimension, E: Dimension, F: Dimension>(
 ) -> Result<(ArrayD<T>, ArrayD<T>)> {
     let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
     pair.check_chamfer_gradient(nearest.map(|nearest| nearest.shape()), gradient.shape())?;
+    pair.afford([x, y], [pair.points.width.saturating_mul(size_of::<T>()); 2])?;
     let links = Links::Chamfer { nearest: [&*flat(nearest[0])?, &*flat(nearest[1])?], weights: &*flat(gradient)? };
     let [a, b] = cpu::gradients(&pair, pair.on_host(&flat(x)?, &flat(y)?)?, links, options.squared)?;
     Ok((shaped(x.shape(), a)?, shaped(y.shape(), b)?))
@@ -227,6 +232,24 @@ impl<'a> Pair<'a> {
 
     fn swapped(&self) -> Self {
         Self { points: self.queries, queries: self.points }
+    }
+
+    /// Refuses a CPU call that does not fit in memory, given the bytes of its results for a row of either side.
+    fn afford<T, D: Dimension>(&self, arrays: [&ArrayRef<T, D>; 2], results: [usize; 2]) -> Result<()> {
+        let Self { points, queries } = self;
+        let [first, second] = arrays.map(|array| array.shape());
+        afford(
+            format_args!("the results for {} {first:?} and {} {second:?}", points.names.array, queries.names.array),
+            &[
+                &[copied(arrays[0])],
+                &[copied(arrays[1])],
+                &[points.rows(), results[0]],
+                &[queries.rows(), results[1]],
+                // An index holds a copy of its cloud, and each item has two slices of the results.
+                &[points.rows_in_work(), points.width, size_of::<T>()],
+                &[points.items, 2 * size_of::<&[T]>()],
+            ],
+        )
     }
 
     /// Passes on both sides' values for a CPU call, whose sizes must be on the host.

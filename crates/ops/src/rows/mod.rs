@@ -16,8 +16,8 @@ use fearless_simd::Level;
 pub use inverted::InvertedIndex;
 use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 
-use crate::batch::flat;
-use crate::cpu::{reserve, shaped, zeros};
+use crate::batch::{copied, flat};
+use crate::cpu::{afford, reserve, shaped, zeros};
 use crate::{Feature, Index, Result};
 
 /// The options of [`scatter_add`].
@@ -83,8 +83,10 @@ pub fn gather<T: Feature, I: Index, D: Dimension, E: Dimension>(
     indices: &ArrayRef<I, E>,
 ) -> Result<ArrayD<T>> {
     let [size, channels] = checks::matrix("features", features.shape())?;
-    let (shape, table) = (checks::with_channels(indices.shape(), channels), flat(indices)?);
-    let (features, mut out) = (flat(features)?, reserve::<T>(&shape)?);
+    let shape = checks::with_channels(indices.shape(), channels);
+    let result = [indices.len(), channels, size_of::<T>()];
+    afford(format_args!("rows of shape {shape:?}"), &[&[copied(features)], &[copied(indices)], &result])?;
+    let (features, table, mut out) = (flat(features)?, flat(indices)?, reserve::<T>(&shape)?);
     let width = channels * size_of::<T>();
     // SAFETY: `out` has room for a row for each index, all of which get written, and any bytes are a `T`.
     unsafe {
@@ -154,6 +156,10 @@ pub fn invert_indices<I: Index, E: Dimension>(
     indices: &ArrayRef<I, E>,
     size: usize,
 ) -> Result<InvertedIndex<ArrayD<u32>>> {
+    checks::table_lengths(indices.len(), size)?;
+    // The keys, and two lists of keys with positions to sort between.
+    let scratch = [indices.len(), 5 * size_of::<u32>()];
+    afford(format_args!("inverting {} indices", indices.len()), &[&[copied(indices)], &scratch])?;
     let table = flat(indices)?;
     checks::in_range(&table, indices.shape(), size)?;
     Ok(cpu::invert(&table, size)?.into_inverted(indices.shape(), size))
@@ -197,6 +203,8 @@ pub fn scatter_reduce<T: Feature, D: Dimension>(
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
     let (runs, trace_shape) = (cpu::Runs::of(inverted)?, reduction.trace_shape(shape));
+    let (values, trace) = ([shape[0], shape[1], size_of::<T>()], [&trace_shape[..], &[size_of::<i32>()]].concat());
+    afford(format_args!("a reduction to shape {shape:?}"), &[&[copied(rows)], &values, &trace])?;
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&trace_shape)?);
     cpu::reduce(Level::new(), &mut values, &mut trace, &flat(rows)?, shape[1], runs, reduction)?;
     Ok(Reduced { values: shaped(&shape, values)?, trace: shaped(&trace_shape, trace)? })

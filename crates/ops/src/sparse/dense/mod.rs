@@ -8,7 +8,7 @@ use ndarray::{ArrayD, ArrayRef, Dimension};
 use num_traits::Zero;
 
 use crate::batch::flat;
-use crate::cpu::{shaped, zeros};
+use crate::cpu::{reserve, shaped, zeros};
 use crate::error::ensure;
 use crate::rows::checks;
 use crate::{Error, Feature, Index, Result};
@@ -87,7 +87,11 @@ impl Volume {
                 ))
             })
         };
-        coords.chunks_exact(lengths.len()).enumerate().map(site).collect()
+        let mut sites = reserve(&[coords.len() / lengths.len()])?;
+        for row in coords.chunks_exact(lengths.len()).enumerate() {
+            sites.push(site(row)?);
+        }
+        Ok(sites)
     }
 
     fn locate_distinct<I: Index>(&self, coords: &[I]) -> Result<Vec<usize>> {
@@ -176,7 +180,8 @@ pub fn from_dense<T: Feature, D: Dimension>(dense: &ArrayRef<T, D>) -> Result<(A
         let item = &mut active[plane / volume.channels as usize * cells..];
         item.iter_mut().zip(values).for_each(|(active, value)| *active |= !value.widen().is_zero());
     }
-    let sites: Vec<usize> = (0..active.len()).filter(|&site| active[site]).collect();
+    let mut sites = reserve(&[active.iter().filter(|&&active| active).count()])?;
+    sites.extend((0..active.len()).filter(|&site| active[site]));
     let mut coords = zeros(&[sites.len(), columns])?;
     for (coords, mut site) in coords.chunks_exact_mut(columns).zip(sites.iter().map(|&site| site as u64)) {
         for (coordinate, length) in coords.iter_mut().zip(volume.lengths).rev() {

@@ -9,8 +9,8 @@ use ndarray::{ArrayD, ArrayRef, Dimension};
 use num_traits::Zero;
 
 use super::Rulebook;
-use crate::batch::flat;
-use crate::cpu::{for_each, shaped, zeros};
+use crate::batch::{copied, flat};
+use crate::cpu::{afford, for_each, shaped, zeros};
 use crate::error::ensure;
 use crate::rows::cpu::{lanes, nanoseconds};
 use crate::rows::{Reduced, checks};
@@ -84,6 +84,8 @@ pub fn max_pool_on<T: Feature, D: Dimension, E: Dimension>(
     inputs: usize,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let (shape, taps) = checked_pass("features", features.shape(), neighbors.shape(), inputs)?;
+    let results = [shape[0], shape[1], size_of::<T>() + size_of::<i32>()];
+    afford(format_args!("maxima of shape {shape:?}"), &[&[copied(features)], &results])?;
     let (features, table, channels) = (flat(features)?, flat(neighbors)?, shape[1].max(1));
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&shape)?);
     let work = nanoseconds(table.len(), taps * size_of_val(&values[..]));

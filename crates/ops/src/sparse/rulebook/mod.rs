@@ -15,7 +15,8 @@ pub(super) use geometry::{MOST_OFFSETS, MOST_SITES};
 use ndarray::{Array2, ArrayRef, ArrayView2, Dimension};
 
 use self::geometry::Geometry;
-use crate::batch::flat;
+use crate::batch::{copied, flat};
+use crate::cpu::afford;
 use crate::error::ensure;
 use crate::{Index, Result};
 
@@ -189,5 +190,9 @@ pub fn rulebook<I: Index, D: Dimension>(
     options: &RulebookOptions,
 ) -> Result<Rulebook> {
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
+    let (rows, offsets) = (geometry.rows, geometry.offsets());
+    // Each site has its line of a table, and a key that is sorted with its row.
+    let each = offsets * size_of::<i32>() + size_of::<(u128, i32)>();
+    afford(format_args!("a rulebook of {rows} sites and {offsets} taps"), &[&[copied(coords)], &[rows, each]])?;
     cpu::build(cpu::Sites::checked(&flat(coords)?, &geometry)?, geometry)
 }

@@ -8,8 +8,8 @@ mod tests;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use self::grid::Grid;
-use crate::batch::{Batch, Names, flat};
-use crate::cpu::{shaped, zeros};
+use crate::batch::{Batch, Names, copied, flat};
+use crate::cpu::{afford, shaped, zeros};
 use crate::rows::InvertedIndex;
 use crate::rows::cpu::group::{Groups, group};
 use crate::{Real, Result, Sizes};
@@ -75,19 +75,23 @@ pub struct Voxels<Coords = ArrayD<i32>, Indices = ArrayD<i64>, Table = ArrayD<u3
 /// # Ok::<(), polykern::Error>(())
 /// ```
 pub fn voxelize<T: Real, D: Dimension>(points: &ArrayRef<T, D>, options: &VoxelOptions) -> Result<Voxels> {
+    // Each point has a key, and a place in two lists of keys with positions to sort between.
+    let scratch = [Batch::new(NAMES, points.shape(), options.sizes)?.rows(), 5 * size_of::<u64>()];
+    afford(format_args!("the voxels of points {:?}", points.shape()), &[&[copied(points)], &scratch])?;
     let values = flat(points)?;
     let batch = Batch::finite(NAMES, points.shape(), options.sizes, &values)?;
+    let items = if values.is_empty() { 0 } else { batch.items };
     let cloud = |item| batch.item(&values, item).chunks_exact(batch.width);
     let grid = Grid::new::<T>(&batch, options, || {
         let (mut lowest, mut highest) = ([f64::INFINITY; 3], [f64::NEG_INFINITY; 3]);
-        for (axis, value) in (0..batch.items).flat_map(cloud).flat_map(|point| point.iter().enumerate()) {
+        for (axis, value) in (0..items).flat_map(cloud).flat_map(|point| point.iter().enumerate()) {
             (lowest[axis], highest[axis]) = (lowest[axis].min(value.as_f64()), highest[axis].max(value.as_f64()));
         }
         Ok([lowest, highest])
     })?;
     let mut keys = zeros(&[batch.rows()])?;
     keys.fill(grid.skipped);
-    for item in 0..batch.items {
+    for item in 0..items {
         keys[batch.range(item)].iter_mut().zip(cloud(item)).for_each(|(key, point)| *key = grid.key(item, point));
     }
     describe(group(keys, grid.skipped)?, &grid, &batch)
