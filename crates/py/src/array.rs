@@ -5,10 +5,21 @@ use std::marker::PhantomData;
 use ndarray::{ArrayViewD, ArrayViewMutD};
 use polykern::Ints;
 use polykern_gpu::{Element, Kind, Stream, View, ViewMut};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::library::{Memory, Scalar, describe, helper, type_name};
+use crate::library::{Library, Memory, Scalar, describe, helper, type_name};
+
+/// A Python integer as a size or a count.
+pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    match value.extract::<i64>().map(usize::try_from) {
+        Ok(Ok(count)) => Ok(count),
+        Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => {
+            Err(PyTypeError::new_err(format!("{name} is {value:?}; give an integer")))
+        }
+        _ => Err(PyValueError::new_err(format!("{name} is {value}; it must not be negative, and must be below 2^63"))),
+    }
+}
 
 /// An array of any type, layout and library.
 #[derive(Clone)]
@@ -71,15 +82,19 @@ impl<'py> Array<'py> {
 
     fn address_as<T: Element>(&self) -> Option<u64> {
         let aligned = self.memory.address.filter(|address| address.is_multiple_of(align_of::<T>() as u64));
-        // An empty tensor's address is null, which a Rust view may not hold.
+        // An empty tensor's address is null, and its other axes may overflow. A Rust view may hold neither.
         let usable = aligned.map(|address| address.max(align_of::<T>() as u64));
-        usable.filter(|_| self.memory.scalar == Scalar::Exact(T::KIND))
+        let extent = self.shape().iter().try_fold(1_isize, |extent, &axis| extent.checked_mul(axis.max(1) as isize));
+        usable.filter(|_| self.memory.scalar == Scalar::Exact(T::KIND) && extent.is_some())
     }
 
     /// The array in C order with elements `T`, copied only if need be.
     pub fn typed<T: Element>(&self) -> PyResult<Typed<T>> {
         if let Some(address) = self.address_as::<T>() {
-            return Ok(Typed::new(self, address));
+            let typed = Typed::new(self, address);
+            if T::KIND != Kind::Bool || typed.holds_only_bits() {
+                return Ok(typed);
+            }
         }
         let converted = helper(self.object.py(), "convert")?.call1((self.name, &self.object, type_name(T::KIND)))?;
         let converted = Self::known(self.name, converted)?;
@@ -91,7 +106,10 @@ impl<'py> Array<'py> {
 
     /// The array itself, to be written in place; none if its type or layout needs a copy.
     pub fn in_place<T: Element>(&self) -> PyResult<Option<Typed<T>>> {
-        helper(self.object.py(), "check_writable")?.call1((self.name, &self.object))?;
+        // Only NumPy has read-only arrays, and no two elements of a C-ordered one are in one place.
+        if self.memory.library == Library::NumPy || self.memory.address.is_none() {
+            helper(self.object.py(), "check_writable")?.call1((self.name, &self.object))?;
+        }
         Ok(self.address_as::<T>().map(|address| Typed::new(self, address)))
     }
 
@@ -127,6 +145,14 @@ impl<T: Element> Typed<T> {
     /// Whether two arrays share a byte.
     pub fn overlaps<U: Element>(&self, other: &Typed<U>) -> bool {
         self.address.max(other.address) < self.end().min(other.end())
+    }
+
+    /// Whether every byte on the host is 0 or 1, as Rust's `bool` must be. A mask from Pillow holds 255 for true.
+    fn holds_only_bits(&self) -> bool {
+        let length = if self.device.is_none() { (self.end() - self.address) as usize } else { 0 };
+        // SAFETY: as for `host`.
+        let bytes = unsafe { std::slice::from_raw_parts(self.address as *const u8, length) };
+        bytes.iter().fold(0, |all, byte| all | byte) <= 1
     }
 
     fn end(&self) -> u64 {

@@ -1,8 +1,14 @@
 //! polykern's errors as Python exceptions.
 
 use polykern::Error;
-use pyo3::PyErr;
 use pyo3::exceptions::{PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+/// Raises `MemoryError` unless so many values of so many bytes fit, before Python code makes a copy of them.
+#[pyfunction]
+pub fn afford(what: &str, values: f64, bytes: usize) -> PyResult<()> {
+    polykern::cpu::afford(format_args!("{what}"), &[&[values as usize, bytes]]).map_err(exception)
+}
 
 pub fn exception(error: impl Into<Error>) -> PyErr {
     use polykern_gpu::Error as Gpu;

@@ -3,7 +3,7 @@ use polykern::{Real, cuda};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{Array, count};
 use crate::call::{Call, Object};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -15,7 +15,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[allow(clippy::too_many_arguments)]
 fn fps<'py>(
     points: &Object<'py>,
-    k: Option<Vec<i64>>,
+    k: Option<Vec<Object<'py>>>,
     ratio: Option<Vec<f64>>,
     each: bool,
     lengths: Option<&Object<'py>>,
@@ -25,11 +25,13 @@ fn fps<'py>(
     seed: Option<&Object<'py>>,
     radii: bool,
 ) -> PyResult<Vec<Object<'py>>> {
+    let counts;
     let count = match (k.as_deref(), ratio.as_deref(), each) {
-        (Some(&[k]), None, false) => {
-            Count::Fixed(k.try_into().map_err(|_| PyValueError::new_err(format!("k is {k}; it must not be negative")))?)
+        (Some([k]), None, false) => Count::Fixed(count("k", k)?),
+        (Some(each), None, true) => {
+            counts = each.iter().map(|k| k.extract()).collect::<PyResult<Vec<i64>>>()?;
+            Count::PerCloud(&counts)
         }
-        (Some(counts), None, true) => Count::PerCloud(counts),
         (None, Some(&[ratio]), false) => Count::Ratio(ratio),
         (None, Some(ratios), true) => Count::Ratios(ratios),
         _ => return Err(PyValueError::new_err("give either k or ratio, and not both")),

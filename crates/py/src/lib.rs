@@ -24,6 +24,7 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(error::afford, module)?)?;
     info::register(module)?;
     emd::register(module)?;
     fps::register(module)?;

@@ -3,10 +3,10 @@
 use polykern::matcher::{AtssOptions, Boxes, DeviceMatches, HostMatches, Label, Options, Rescue};
 use polykern::{Real, cuda};
 use polykern_gpu::Stream;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Array, Counts, Typed};
+use crate::array::{Array, Counts, Typed, count};
 use crate::call::{Call, Object};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -17,15 +17,16 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 fn options(
     thresholds: Vec<f64>,
-    labels: &[i64],
+    labels: &[Object<'_>],
     rescue: Option<&str>,
     rescue_floor: Option<f64>,
     [rescue_zero_overlap, return_quality, return_best]: [bool; 3],
 ) -> PyResult<Options> {
-    let label = |label: &i64| match label {
-        1 => Ok(Label::Matched),
-        0 => Ok(Label::Background),
-        -1 => Ok(Label::Ignored),
+    let label = |label: &Object<'_>| match label.extract::<i64>() {
+        Ok(1) => Ok(Label::Matched),
+        Ok(0) => Ok(Label::Background),
+        Ok(-1) => Ok(Label::Ignored),
+        Err(error) if error.is_instance_of::<PyTypeError>(label.py()) => Err(error),
         _ => Err(PyValueError::new_err(format!("labels holds {label}; use 1 (match), 0 (background) or -1 (ignore)"))),
     };
     let mut options = Options::with_labels(thresholds, labels.iter().map(label).collect::<PyResult<Vec<_>>>()?);
@@ -62,7 +63,7 @@ fn match_quality<'py>(
     quality: &Object<'py>,
     lengths: Option<&Object<'py>>,
     thresholds: Vec<f64>,
-    labels: Vec<i64>,
+    labels: Vec<Object<'py>>,
     rescue: Option<&str>,
     rescue_floor: Option<f64>,
     rescue_zero_overlap: bool,
@@ -201,7 +202,7 @@ fn match_boxes<'py>(
     crowd_lengths: Option<&Object<'py>>,
     crowd_threshold: f64,
     thresholds: Vec<f64>,
-    labels: Vec<i64>,
+    labels: Vec<Object<'py>>,
     rescue: Option<&str>,
     rescue_floor: Option<f64>,
     rescue_zero_overlap: bool,
@@ -226,14 +227,11 @@ fn match_atss<'py>(
     crowd_list: Vec<Object<'py>>,
     crowd_lengths: Option<&Object<'py>>,
     crowd_threshold: f64,
-    level_sizes: Vec<i64>,
-    topk: i64,
+    level_sizes: Vec<Object<'py>>,
+    topk: &Object<'py>,
     return_quality: bool,
 ) -> PyResult<Vec<Object<'py>>> {
-    let count = |name, value: i64| {
-        usize::try_from(value).map_err(|_| PyValueError::new_err(format!("{name} holds {value}; give a count")))
-    };
-    let level_sizes = level_sizes.into_iter().map(|size| count("level_sizes", size)).collect::<PyResult<Vec<_>>>()?;
+    let level_sizes = level_sizes.iter().map(|size| count("one of level_sizes", size)).collect::<PyResult<Vec<_>>>()?;
     let mut options = AtssOptions::new(level_sizes);
     (options.topk, options.return_quality) = (count("topk", topk)?, return_quality);
     let truths = Given::new(["boxes", "lengths"], boxes, &box_list, lengths)?;

@@ -1,10 +1,10 @@
 use polykern::neighbors::{self, BallOptions, ChamferOptions, KnnOptions};
 use polykern::{Real, cuda};
-use pyo3::exceptions::PyValueError;
+use polykern_gpu::{Element, Kind};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::array::{Array, Typed};
+use crate::array::{Array, Typed, count};
 use crate::call::{Call, GivenSizes, Object};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -50,9 +50,10 @@ impl<'py> Sides<'py> {
     }
 
     /// A further array of the call.
-    fn also<T: polykern_gpu::Element>(&self, name: &'static str, object: &Object<'py>) -> PyResult<Typed<T>> {
+    fn also<T: Element>(&self, name: &'static str, object: &Object<'py>) -> PyResult<Typed<T>> {
         let array = Array::new(name, object)?;
         self.call.check_device(&array)?;
+        if T::KIND == Kind::I64 { array.needs_i64() } else { array.needs_f64() }?;
         array.typed()
     }
 
@@ -65,16 +66,12 @@ impl<'py> Sides<'py> {
     }
 }
 
-fn count(k: i64) -> PyResult<usize> {
-    k.try_into().map_err(|_| PyValueError::new_err(format!("k is {k}; it must be zero or more")))
-}
-
 /// The distances come first, because `torch.library.opcheck` needs a float result ahead of an integer one.
 #[pyfunction(signature = (points, queries, k, squared, *tables))]
 fn knn<'py>(
     points: &Object<'py>,
     queries: &Object<'py>,
-    k: i64,
+    k: &Object<'py>,
     squared: bool,
     tables: &Tables<'py>,
 ) -> PyResult<Two<'py>> {
@@ -88,7 +85,7 @@ fn knn<'py>(
         Ok((call.host_result(found.distances)?, call.host_result(found.indices)?))
     }
     let sides = Sides::new(SEARCH, [points, queries], tables)?;
-    (if sides.wide { run::<f64> } else { run::<f32> })(&sides, count(k)?, squared)
+    (if sides.wide { run::<f64> } else { run::<f32> })(&sides, count("k", k)?, squared)
 }
 
 #[pyfunction(signature = (points, queries, indices, gradient, squared, *tables))]
@@ -127,7 +124,7 @@ fn ball_query<'py>(
     points: &Object<'py>,
     queries: &Object<'py>,
     radius: f64,
-    k: i64,
+    k: &Object<'py>,
     tables: &Tables<'py>,
 ) -> PyResult<Object<'py>> {
     fn run<'py, T: Real>(sides: &Sides<'py>, radius: f64, k: usize) -> PyResult<Object<'py>> {
@@ -140,7 +137,7 @@ fn ball_query<'py>(
         call.host_result(call.run(|| polykern::ball_query(&points.host(), &queries.host(), radius, k, &options))?)
     }
     let sides = Sides::new(SEARCH, [points, queries], tables)?;
-    (if sides.wide { run::<f64> } else { run::<f32> })(&sides, radius, count(k)?)
+    (if sides.wide { run::<f64> } else { run::<f32> })(&sides, radius, count("k", k)?)
 }
 
 #[pyfunction(signature = (x, y, squared, *tables))]

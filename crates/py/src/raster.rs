@@ -6,7 +6,7 @@ use polykern_gpu::Kind;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::array::{Array, Counts};
+use crate::array::{Array, Counts, count};
 use crate::call::{Call, Object};
 use crate::error::exception;
 use crate::library::Scalar;
@@ -66,10 +66,8 @@ impl<'py> Shapes<'py> {
     }
 }
 
-fn image_size(height: i64, width: i64) -> PyResult<(usize, usize)> {
-    usize::try_from(height).ok().zip(usize::try_from(width).ok()).ok_or_else(|| {
-        PyValueError::new_err(format!("height and width are {height} and {width}; neither may be negative"))
-    })
+fn image_size(height: &Object<'_>, width: &Object<'_>) -> PyResult<(usize, usize)> {
+    Ok((count("height", height)?, count("width", width)?))
 }
 
 #[pyfunction]
@@ -79,8 +77,8 @@ fn rasterize<'py>(
     lengths: Option<&Object<'py>>,
     ring_offsets: Option<&Object<'py>>,
     shape_offsets: Option<&Object<'py>>,
-    height: i64,
-    width: i64,
+    height: &Object<'py>,
+    width: &Object<'py>,
     mode: &str,
     inv_smoothness: f64,
     pixel_center: f64,
@@ -229,8 +227,8 @@ fn coco_masks<'py>(
     ring_offsets: Option<&Object<'py>>,
     shape_offsets: Option<&Object<'py>>,
     boxes: Option<&Object<'py>>,
-    height: i64,
-    width: i64,
+    height: &Object<'py>,
+    width: &Object<'py>,
 ) -> PyResult<Object<'py>> {
     fn run<'py, B: Real>(
         shapes: &Shapes<'py>,

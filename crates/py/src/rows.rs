@@ -5,7 +5,7 @@ use polykern::{Feature, Index, cuda};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Array, Typed};
+use crate::array::{Array, Typed, count};
 use crate::call::{Call, Object};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -35,10 +35,6 @@ macro_rules! for_types {
     };
 }
 pub(crate) use for_types;
-
-pub fn natural(name: &str, value: i64) -> PyResult<usize> {
-    value.try_into().map_err(|_| PyValueError::new_err(format!("{name} is {value}; it must not be negative")))
-}
 
 fn reduction(name: &str) -> PyResult<Reduction> {
     match name {
@@ -84,7 +80,12 @@ fn gather<'py>(features: &Object<'py>, indices: &Object<'py>) -> PyResult<Object
 }
 
 #[pyfunction]
-fn scatter_add<'py>(rows: &Object<'py>, indices: &Object<'py>, size: i64, unique: bool) -> PyResult<Object<'py>> {
+fn scatter_add<'py>(
+    rows: &Object<'py>,
+    indices: &Object<'py>,
+    size: &Object<'py>,
+    unique: bool,
+) -> PyResult<Object<'py>> {
     fn run<'py, T: Feature, I: Index>(
         rows: &Array<'py>,
         indices: &Array<'py>,
@@ -101,7 +102,7 @@ fn scatter_add<'py>(rows: &Object<'py>, indices: &Object<'py>, size: i64, unique
         }
     }
     let (rows, indices) = (Array::new("rows", rows)?, Array::new("indices", indices)?);
-    for_types!(run, rows, indices)(&rows, &indices, natural("size", size)?, &Options::default().unique(unique))
+    for_types!(run, rows, indices)(&rows, &indices, count("size", size)?, &Options::default().unique(unique))
 }
 
 /// With the three tables, the indices give only their shape.
@@ -167,7 +168,7 @@ fn scatter_add_into<'py>(
 }
 
 #[pyfunction]
-fn invert_indices<'py>(indices: &Object<'py>, size: i64) -> PyResult<(Object<'py>, Object<'py>, Object<'py>)> {
+fn invert_indices<'py>(indices: &Object<'py>, size: &Object<'py>) -> PyResult<(Object<'py>, Object<'py>, Object<'py>)> {
     fn run<'py, I: Index>(indices: &Array<'py>, size: usize) -> PyResult<[PyResult<Object<'py>>; 3]> {
         let (call, indices) = (Call::new(indices, &[])?, indices.typed::<I>()?);
         Ok(match &call.stream {
@@ -183,7 +184,7 @@ fn invert_indices<'py>(indices: &Object<'py>, size: i64) -> PyResult<(Object<'py
     }
     let indices = Array::new("indices", indices)?;
     let run = if indices.needs_i64()? { run::<i64> } else { run::<i32> };
-    let [targets, positions, starts] = run(&indices, natural("size", size)?)?;
+    let [targets, positions, starts] = run(&indices, count("size", size)?)?;
     Ok((targets?, positions?, starts?))
 }
 
@@ -195,7 +196,7 @@ fn scatter_reduce<'py>(
     targets: &Object<'py>,
     positions: &Object<'py>,
     starts: &Object<'py>,
-    size: i64,
+    size: &Object<'py>,
     reduce: &str,
 ) -> PyResult<(Object<'py>, Object<'py>)> {
     fn run<'py, T: Feature>(
@@ -216,7 +217,7 @@ fn scatter_reduce<'py>(
         Ok((call.device_result(reduced.values)?, call.device_result(reduced.trace)?))
     }
     let (rows, indices) = (Array::new("rows", rows)?, Array::new("indices", indices)?);
-    for_types!(run, rows)([&rows, &indices], [targets, positions, starts], natural("size", size)?, reduction(reduce)?)
+    for_types!(run, rows)([&rows, &indices], [targets, positions, starts], count("size", size)?, reduction(reduce)?)
 }
 
 #[pyfunction]

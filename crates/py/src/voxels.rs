@@ -5,7 +5,7 @@ use polykern::sparse::{self, VoxelOptions, Voxels, borrowed};
 use polykern::{Feature, Index, Real};
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{Array, count};
 use crate::call::{Call, Object};
 use crate::rows::for_types;
 
@@ -66,7 +66,7 @@ fn to_dense<'py>(
     features: &Object<'py>,
     coords: &Object<'py>,
     spatial_shape: Vec<usize>,
-    batch_size: i64,
+    batch_size: &Object<'py>,
 ) -> PyResult<Object<'py>> {
     fn run<'py, T: Feature, I: Index>(
         [features, coords]: [&Array<'py>; 2],
@@ -83,11 +83,7 @@ fn to_dense<'py>(
         }
     }
     let (features, coords) = (Array::new("features", features)?, Array::new("coords", coords)?);
-    for_types!(run, features, coords)(
-        [&features, &coords],
-        &spatial_shape,
-        crate::rows::natural("batch_size", batch_size)?,
-    )
+    for_types!(run, features, coords)([&features, &coords], &spatial_shape, count("batch_size", batch_size)?)
 }
 
 #[pyfunction]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import _native
+from . import _native, _torch
 from ._arrays import Array, adopt, has_tensor
 
 # Points that `emd_matrix` matches between two reports of progress: a second's worth or less.
@@ -60,9 +60,7 @@ def emd(
     """
     arguments = (x, y, x_lengths, y_lengths, tolerance, squared)
     if has_tensor(x, y):
-        from ._torch import emd as operators
-
-        return Matching(*operators.emd(*arguments))
+        return Matching(*_torch.emd.emd(*arguments))
     return Matching(*(part[()] if isinstance(part, np.ndarray) else part for part in _native.emd(*arguments)))
 
 
@@ -83,16 +81,14 @@ def emd_matrix(
     """
     solve: Callable[..., Array] = _native.emd_matrix
     if has_tensor(a, b):
-        from ._torch import emd as operators
-
-        solve = operators.emd_matrix
+        solve = _torch.emd.emd_matrix
         if sys.modules["torch"].compiler.is_compiling():
             progress = False
     if not progress:
         return solve(a, b, a_lengths, b_lengths, tolerance, squared)
 
-    a, b = _sliceable("a", a), _sliceable("b", b)
-    a_lengths = None if a_lengths is None else _sliceable("a_lengths", a_lengths)
+    a, b = adopt("a", a), adopt("b", b)
+    a_lengths = None if a_lengths is None else adopt("a_lengths", a_lengths)
     if a.ndim != 3 or b.ndim != 3 or a.shape[2] != b.shape[2]:
         return solve(a, b, a_lengths, b_lengths, tolerance, squared)  # Raises, with the whole shapes.
     # With no columns this does no work, but checks all of `a`, so that errors come first and name the right item.
@@ -108,10 +104,6 @@ def emd_matrix(
         parts[-1][:1, :1].tolist()
         report(min(first + step, len(a)) * len(b), len(a) * len(b))
     return sys.modules["torch"].cat(parts) if has_tensor(parts[0]) else np.concatenate(parts)
-
-
-def _sliceable(name: str, value: Array) -> Array:
-    return value if has_tensor(value) else adopt(name, value)
 
 
 class _Bar:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import warnings
@@ -64,8 +65,9 @@ def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | No
 
 def on_host(name: str, value: Array) -> HostArray:
     """An array of any library and device as a NumPy array."""
-    if not isinstance(value, np.ndarray) and not has_tensor(value):
-        value = adopt(name, value)
+    value = adopt(name, value)
+    # Every caller makes a copy in eight-byte numbers, and a broadcast array can claim any size.
+    _native.afford(f"a copy of {name}, of shape {list(value.shape)}", math.prod(value.shape), 8)
     if has_tensor(value):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from . import _native
+from . import _native, _torch
 from ._arrays import Array, has_tensor
 
 _INT64_END = 2**63
@@ -52,12 +52,7 @@ def fps(
         ratios, each = _ratios(ratio)
     first, starts, seed = _start(start, seed, is_torch)
     arguments = (points, counts, ratios, each, lengths, offsets, first, starts, seed, bool(return_radii))
-    if is_torch:
-        from ._torch import fps as registered
-
-        results = registered.fps(*arguments)
-    else:
-        results = _native.fps(*arguments)
+    results = _torch.fps.fps(*arguments) if is_torch else _native.fps(*arguments)
     return (results[0], results[1]) if return_radii else results[0]
 
 

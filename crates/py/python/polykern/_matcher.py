@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from . import _native
+from . import _native, _torch
 from ._arrays import Array, has_tensor
 
 Rescue: TypeAlias = Literal["keep", "claim", "force"]
@@ -50,9 +50,7 @@ def match(
     rule = _rule(low, high, thresholds, labels, allow_low_quality, rescue)
     arguments = (quality, lengths, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
     if has_tensor(quality):
-        import polykern._torch.matcher as operators
-
-        return _unpack(operators.match_quality(*arguments))
+        return _unpack(_torch.matcher.match_quality(*arguments))
     return _unpack(_native.match_quality(*arguments))
 
 
@@ -90,9 +88,7 @@ def match_boxes(
     scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
     arguments = (*scene, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
     if _needs_torch(boxes, scene):
-        import polykern._torch.matcher as operators
-
-        return _unpack(operators.match_boxes(*arguments))
+        return _unpack(_torch.matcher.match_boxes(*arguments))
     return _unpack(_native.match_boxes(*arguments))
 
 
@@ -120,9 +116,7 @@ def match_atss(
     scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
     arguments = (*scene, list(level_sizes), topk, return_quality)
     if _needs_torch(boxes, scene):
-        import polykern._torch.matcher as operators
-
-        return _unpack(operators.match_atss(*arguments))
+        return _unpack(_torch.matcher.match_atss(*arguments))
     return _unpack(_native.match_atss(*arguments))
 
 

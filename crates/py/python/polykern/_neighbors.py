@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
-from . import _native
+from . import _native, _torch
 from ._arrays import Array, has_tensor
 
 
@@ -16,13 +17,16 @@ class Neighbors(NamedTuple):
     distances: Array
     """Their distances, which are infinite for the missing ones."""
 
+    def __repr__(self) -> str:
+        found = self.distances[self.indices >= 0]
+        missing = math.prod(self.indices.shape) - len(found)
+        gaps = f" with {missing} missing" if missing else ""
+        span = f", distances from {found.min().item():.4g} to {found.max().item():.4g}" if len(found) else ""
+        return f"Neighbors(indices {list(self.indices.shape)}{gaps}{span})"
+
 
 def _backend(first: Array, second: Array) -> Any:
-    if has_tensor(first, second):
-        from ._torch import neighbors
-
-        return neighbors
-    return _native
+    return _torch.neighbors if has_tensor(first, second) else _native
 
 
 def knn(

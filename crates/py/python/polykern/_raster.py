@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-from . import _native
-from ._arrays import Array, adopt, has_tensor
+from . import _native, _torch
+from ._arrays import Array, adopt, has_tensor, is_cupy
 
 RasterMode: TypeAlias = Literal["mask", "boundary", "hard_mask", "signed_distance", "coverage"]
 
@@ -41,9 +41,7 @@ def rasterize(
     """
     options = (lengths, ring_offsets, shape_offsets, height, width, mode, inv_smoothness, pixel_center)
     if has_tensor(vertices):
-        from ._torch import raster
-
-        return raster.rasterize(vertices.detach() if mode == "hard_mask" else vertices, *options)
+        return _torch.raster.rasterize(vertices.detach() if mode == "hard_mask" else vertices, *options)
     return _native.rasterize(vertices, *options)
 
 
@@ -61,9 +59,7 @@ def rasterize_backward(
     """A loss's gradient for `vertices`, given that for the images of `rasterize`, for use without autograd."""
     arguments = (vertices, lengths, ring_offsets, shape_offsets, image_gradient, mode, inv_smoothness, pixel_center)
     if has_tensor(vertices, image_gradient):
-        from ._torch import raster
-
-        return raster.rasterize_backward(*arguments)
+        return _torch.raster.rasterize_backward(*arguments)
     return _native.rasterize_backward(*arguments)
 
 
@@ -84,9 +80,7 @@ def polygon_dice(
     """
     arguments = (vertices, lengths, ring_offsets, shape_offsets, target, inv_smoothness, pixel_center)
     if has_tensor(vertices, target):
-        from ._torch import raster
-
-        return raster.polygon_dice(*arguments)[0]
+        return _torch.raster.polygon_dice(*arguments)[0]
     return _native.polygon_dice(*arguments)[0]
 
 
@@ -107,7 +101,7 @@ def coco_masks(
     With xyxy `boxes`, `[B, 4]`, each mask shows its box, as in detectron2's `PolygonMasks.crop_and_resize`. The masks
     are then made on the boxes' device.
     """
-    boxes = boxes if boxes is None or has_tensor(boxes) or _is_cupy(boxes) else adopt("boxes", boxes)
+    boxes = boxes if boxes is None else adopt("boxes", boxes)
     if ring_offsets is None and shape_offsets is None:
         if _is_one_object(segmentations):
             return coco_masks([segmentations], height, width, boxes=None if boxes is None else boxes[None])[0]
@@ -115,9 +109,7 @@ def coco_masks(
         segmentations = _beside(boxes, segmentations)
     arguments = (segmentations, ring_offsets, shape_offsets, boxes, height, width)
     if has_tensor(segmentations, boxes):
-        from ._torch import raster
-
-        return raster.coco_masks(*arguments)
+        return _torch.raster.coco_masks(*arguments)
     return _native.coco_masks(*arguments)
 
 
@@ -125,14 +117,10 @@ def _beside(boxes: Array, vertices: Array) -> Array:
     """NumPy's `vertices` in the library and on the device of `boxes`."""
     if has_tensor(boxes):
         return sys.modules["torch"].from_numpy(vertices).to(boxes.device, non_blocking=True)
-    if _is_cupy(boxes):
+    if is_cupy(boxes):
         with boxes.device:
             return sys.modules["cupy"].asarray(vertices)
     return vertices
-
-
-def _is_cupy(array: object) -> bool:
-    return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
 
 def _is_one_object(segmentations: Any) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Literal, TypeAlias
 
-from . import _native
-from ._arrays import Array, adopt, has_tensor
+from . import _native, _torch
+from ._arrays import Array, adopt, convert, has_tensor
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
+
+_INDEX_TYPES = ("int32", "int64", "torch.int32", "torch.int64")
 
 
 class InvertedIndex:
@@ -37,7 +39,7 @@ def gather(features: Array, indices: Array | InvertedIndex) -> Array:
     """
     if not isinstance(indices, InvertedIndex):
         return _operations(features, indices).gather(features, indices)
-    features = as_array("features", features)
+    features = adopt("features", features)
     indices._check_size("the number of features", _rows_of(features))
     if has_tensor(features):
         return _operations(features).gather_inverted(features, indices.indices, *indices._tables)
@@ -63,11 +65,11 @@ def scatter_add(
             return scatter_reduce(rows, indices, "sum", size=size)
         size = _size_for(indices) if size is None else size
         return _operations(rows, indices).scatter_add(rows, indices, size, unique)
-    if size is not None and size != (found := _rows_of(as_array("out", out))):
+    if size is not None and size != (found := _rows_of(adopt("out", out))):
         raise ValueError(f"size is {size}, but out has {found} rows; leave size out")
     tables: tuple[Array, ...] = (None, None, None)
     if isinstance(indices, InvertedIndex):
-        indices._check_size("the number of rows in out", _rows_of(as_array("out", out)))
+        indices._check_size("the number of rows in out", _rows_of(adopt("out", out)))
         indices, tables = indices.indices, indices._tables
     _operations(out, rows, indices).scatter_add_into(out, rows, indices, unique, *tables)
     return out
@@ -87,23 +89,13 @@ def scatter_reduce(rows: Array, indices: Array | InvertedIndex, reduce: Reductio
 
 def invert_indices(indices: Array, size: int | None = None) -> InvertedIndex:
     """Groups `indices` into `size` rows by the row that they name: the sort inside a scatter, done once."""
-    indices = as_array("indices", indices)
+    indices = adopt("indices", indices)
     size = _size_for(indices) if size is None else size
     return InvertedIndex(indices, size, _operations(indices).invert_indices(indices, size))
 
 
-def as_array(name: str, value: Array) -> Array:
-    """The value as an array of NumPy, PyTorch or CuPy."""
-    known = has_tensor(value) or type(value).__name__ == "ndarray"
-    return value if known else adopt(name, value)
-
-
 def _operations(*arrays: Array) -> ModuleType:
-    if has_tensor(*arrays):
-        from ._torch import rows
-
-        return rows
-    return _native
+    return _torch.rows if has_tensor(*arrays) else _native
 
 
 def _rows_of(array: Array) -> int | None:
@@ -111,9 +103,18 @@ def _rows_of(array: Array) -> int | None:
 
 
 def _size_for(indices: Array) -> int:
-    indices = as_array("indices", indices)
+    indices = adopt("indices", indices)
     if 0 in indices.shape:
         return 0
     if "int" not in str(indices.dtype):
         raise TypeError(f"indices has type {indices.dtype}; convert it to int32 or int64")
+    # Not every library can search every array, and a broadcast one could take hours.
+    if str(indices.dtype) not in _INDEX_TYPES or not _is_contiguous(indices):
+        indices = convert("indices", indices, "int64")
     return min(max(int(indices.max()) + 1, 0), 2**63 - 1)
+
+
+def _is_contiguous(array: Array) -> bool:
+    if has_tensor(array):
+        return str(array.layout) == "torch.strided" and bool(array.is_contiguous())
+    return bool(array.flags.c_contiguous)

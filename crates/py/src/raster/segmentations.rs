@@ -1,12 +1,14 @@
 //! COCO's nested lists as packed arrays. A loop in Python would take longer than drawing the masks.
 
 use numpy::{PyArray1, PyArrayMethods};
+use polykern::cpu::afford;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::array::Array;
 use crate::call::Object;
+use crate::error::exception;
 
 /// Appends the numbers of a flat list, or of an array that is flat or `[V, 2]`.
 fn append_numbers(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()> {
@@ -51,9 +53,17 @@ fn append_ring(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()> {
     Ok(())
 }
 
+/// A broadcast array can claim any length, and each of its entries becomes an array object.
+fn afford_entries(name: &str, sequence: &Object<'_>) -> PyResult<()> {
+    const OBJECT_BYTES: usize = 100;
+    let length = sequence.len().unwrap_or(0);
+    afford(format_args!("the {length} {name} of segmentations"), &[&[length, OBJECT_BYTES]]).map_err(exception)
+}
+
 /// All objects' rings, and the offsets of each object's among them.
 fn list_rings<'py>(segmentations: &Object<'py>) -> PyResult<(Vec<Object<'py>>, Vec<i64>)> {
     let (mut rings, mut shape_offsets) = (Vec::new(), vec![0]);
+    afford_entries("objects", segmentations)?;
     for (item, shape) in segmentations.try_iter()?.enumerate() {
         let shape = shape?;
         if let Ok(list) = shape.cast::<PyList>() {
@@ -62,6 +72,7 @@ fn list_rings<'py>(segmentations: &Object<'py>) -> PyResult<(Vec<Object<'py>>, V
             && !shape.is_instance_of::<PyString>()
             && let Ok(parts) = shape.try_iter()
         {
+            afford_entries("polygons", &shape)?;
             rings.extend(parts.collect::<PyResult<Vec<_>>>()?);
         } else {
             return Err(PyTypeError::new_err(format!(
@@ -79,9 +90,11 @@ fn list_rings<'py>(segmentations: &Object<'py>) -> PyResult<(Vec<Object<'py>>, V
 pub fn pack_segmentations<'py>(segmentations: &Object<'py>) -> PyResult<[Object<'py>; 3]> {
     let (py, (rings, shape_offsets)) = (segmentations.py(), list_rings(segmentations)?);
     let (mut coordinates, mut ring_offsets) = (Vec::new(), vec![0]);
+    let numbers = rings.iter().map(|ring| ring.len().unwrap_or(0)).fold(0, usize::saturating_add);
+    afford(format_args!("the {numbers} numbers of segmentations"), &[&[numbers, size_of::<f64>()]])
+        .map_err(exception)?;
     // Only a hint: growing step by step costs more than the copying does.
-    let _ =
-        coordinates.try_reserve_exact(rings.iter().map(|ring| ring.len().unwrap_or(0)).fold(0, usize::saturating_add));
+    let _ = coordinates.try_reserve_exact(numbers);
     for (at, ring) in (0..).zip(&rings) {
         append_ring(ring, &mut coordinates).map_err(|error| {
             let item = shape_offsets.partition_point(|&first| first <= at) - 1;

@@ -21,6 +21,12 @@ def expect_axes(name: str, tensor: Tensor, *axes: str) -> None:
         raise ValueError(f"{name} has shape {list(tensor.shape)}; give [{', '.join(axes)}]")
 
 
+def as_float(name: str, tensor: Tensor) -> Tensor:
+    if tensor.is_complex():
+        raise TypeError(f"{name} has type {tensor.dtype}; convert it to float32")
+    return tensor.float()
+
+
 def gather_each(rows: Tensor, indices: Tensor) -> Tensor:
     """From rows `[B, N, C]`, each item's own at `indices` `[B, ...]`: `[B, ..., C]`. An index of -1 gives zeros."""
     items = rows.shape[0]

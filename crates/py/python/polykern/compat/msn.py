@@ -7,6 +7,7 @@ import math
 from torch import Tensor, nn
 
 from .._emd import emd
+from ._shared import as_float
 
 __all__ = ["emdModule"]
 
@@ -25,7 +26,7 @@ class emdModule(nn.Module):
         if input1.ndim != 3 or input1.shape != input2.shape:
             shapes = f"{list(input1.shape)} and {list(input2.shape)}"
             raise ValueError(f"input1 and input2 have shapes {shapes}; give both as [B, n, D], or use polykern.emd")
-        if not 0 <= eps < math.inf or iters < 1:
+        if not 0 <= eps < math.inf or not iters >= 1:
             raise ValueError(f"eps is {eps} and iters is {iters}; give eps >= 0 and iters >= 1")
-        result = emd(input1.float(), input2.float(), tolerance=_TOLERANCE_PER_EPS * eps)
+        result = emd(as_float("input1", input1), as_float("input2", input2), tolerance=_TOLERANCE_PER_EPS * eps)
         return result.distances.square(), result.assignment.int()

@@ -56,6 +56,8 @@ def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """`[B, C, m]` at `[B, n, 3]`, summed with these weights, gives `[B, C, n]`. The weights get no gradient."""
     expect_axes("idx", idx, "B", "n", "3")
+    if weight.ndim > 3:
+        raise ValueError(f"weight has shape {list(weight.shape)}; give [B, n, 3]")
     return _channels_first((_pick(features, idx) * weight.detach().unsqueeze(-1)).sum(2))
 
 

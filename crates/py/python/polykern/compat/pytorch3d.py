@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _fps, _neighbors
-from ._shared import expect_axes, gather_each, only
+from ._shared import as_float, expect_axes, gather_each, only
 
 __all__ = ["ball_query", "chamfer_distance", "knn_gather", "knn_points", "sample_farthest_points"]
 
@@ -26,7 +26,7 @@ def sample_farthest_points(
 ) -> tuple[Tensor, Tensor]:
     """The samples, `[B, max K, D]` padded with zeros, and their indices, padded with -1."""
     expect_axes("points", points, "B", "P", "D")
-    points = points.float()
+    points = as_float("points", points)
     if lengths is None:
         lengths = torch.full(points.shape[:1], points.shape[1], device=points.device)
     indices = _fps.fps(points, K, lengths=lengths, start="random" if random_start_point else 0)
@@ -49,10 +49,9 @@ def knn_points(
     expect_axes("p1", p1, "B", "P1", "D")
     found, squared = _neighbors.knn(p2, p1, K, lengths=lengths2, query_lengths=lengths1, squared=True)
     indices = found.clamp(min=0)
-    # A bad cloud's NaN is kept.
-    return KNN(
-        squared.masked_fill(squared.isinf(), 0), indices, knn_gather(p2, indices, lengths2) if return_nn else None
-    )
+    # A bad cloud's NaN is kept, and so is a real neighbour's distance that overflows.
+    squared = squared.masked_fill(squared.isinf() & (found < 0), 0)
+    return KNN(squared, indices, knn_gather(p2, indices, lengths2) if return_nn else None)
 
 
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .. import _native
+from .. import _native, _torch
 from .._arrays import Array, has_tensor
 from ._rulebook import Rulebook
 
@@ -33,7 +33,6 @@ def _product(features: Array, weight: Array, gradient: Array, bias: Array, rules
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; give the result of polykern.sparse.rulebook")
     if has_tensor(features, weight, gradient, bias):
-        from .._torch import sparse
-
+        sparse = _torch.sparse
         return sparse.conv(*sparse.autocast(features, weight, gradient, bias), *rules._links, bool(allow_tf32))
     return _native.sparse_conv(features, weight, gradient, bias, *rules._links, bool(allow_tf32))

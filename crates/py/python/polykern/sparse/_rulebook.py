@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import _native
+from .. import _native, _torch
 from .._arrays import Array, has_tensor
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -137,12 +137,7 @@ def rulebook(
     dilations = per_axis("dilation", dilation, len(shape), 1)
     extras = per_axis("output_padding", output_padding, len(shape), 0)
     options = (shape, kernel, strides, paddings, dilations, extras, bool(submanifold), bool(transposed))
-    if has_tensor(coords):
-        from .._torch import sparse
-
-        arrays = sparse.rulebook(coords, *options)
-    else:
-        arrays = _native.sparse_rulebook(coords, *options)
+    arrays = (_torch.sparse.rulebook if has_tensor(coords) else _native.sparse_rulebook)(coords, *options)
 
     if is_symmetric(kernel, dilations, bool(submanifold)):
         return Rulebook(kernel, Side(shape, *arrays), None)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from .. import _native
-from .._arrays import Array, has_tensor
-from .._rows import InvertedIndex, Reduction, as_array, scatter_reduce
+from .. import _native, _torch
+from .._arrays import Array, adopt, has_tensor
+from .._rows import InvertedIndex, Reduction, scatter_reduce
 from ._rulebook import Rulebook, per_axis
 
 
@@ -61,12 +61,12 @@ def voxelize(
     the voxels' faces lie at multiples of `voxel_size` and the grid just holds the points. `features`, by default the
     points, are pooled by `reduce`, with a gradient. On a GPU the call waits.
     """
-    points = as_array("points", points)
+    points = adopt("points", points)
     corners = None if bounds is None else _numbers("bounds", bounds)
     operations = _operations(points)
     found = operations.voxelize(points, _numbers("voxel_size", voxel_size), corners, lengths, offsets)
     grid, coords, indices, counts, targets, positions, starts = found
-    features = _in_working_precision(points) if features is None else as_array("features", features)
+    features = _in_working_precision(points) if features is None else adopt("features", features)
     if features.shape[:-1] != points.shape[:-1]:
         raise ValueError(
             f"features has shape {list(features.shape)}; give a row for each point of {list(points.shape)}"
@@ -105,11 +105,7 @@ def max_pool(features: Array, rules: Rulebook) -> Array:
 
 
 def _operations(*arrays: Array) -> ModuleType:
-    if has_tensor(*arrays):
-        from .._torch import voxels
-
-        return voxels
-    return _native
+    return _torch.voxels if has_tensor(*arrays) else _native
 
 
 def _numbers(name: str, value: Any) -> list[float]:

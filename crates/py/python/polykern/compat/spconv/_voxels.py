@@ -27,10 +27,15 @@ class PointToVoxel:
         device: torch.device | str = "cpu",
     ) -> None:
         self.ndim = len(vsize_xyz)
-        if len(coors_range_xyz) != 2 * self.ndim or min(vsize_xyz) <= 0:
+        if len(coors_range_xyz) != 2 * self.ndim or not all(size > 0 for size in vsize_xyz):
             raise ValueError(
                 f"vsize_xyz is {vsize_xyz} and coors_range_xyz {coors_range_xyz}; "
                 "give positive sizes, and the lowest corner followed by the highest"
+            )
+        if min(max_num_voxels, max_num_points_per_voxel) < 0:
+            raise ValueError(
+                f"max_num_voxels is {max_num_voxels} and max_num_points_per_voxel {max_num_points_per_voxel}; "
+                "neither may be negative"
             )
         self.device = torch.device(device)
         self.num_point_features = num_point_features

@@ -1,0 +1,1 @@
+"""The table behind test_bad_input.py."""
