@@ -70,6 +70,11 @@ fn describe(call: &'static str, status: sys::CUresult) -> Error {
     if status == sys::CUresult::CUDA_ERROR_NOT_INITIALIZED && call != "cuInit" {
         return Error::Unavailable(format!("CUDA is not usable in this process; {AFTER_FORK}"));
     }
+    if matches!(status, sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED | sys::CUresult::CUDA_ERROR_CAPTURED_EVENT)
+    {
+        let code = "a wait for the GPU, which a CUDA graph cannot capture; make this call outside the capture";
+        return Error::Driver { call, code: code.into() };
+    }
     let mut text = std::ptr::null();
     // SAFETY: a status comes from a loaded driver, which answers with null or a static string.
     let description = unsafe {

@@ -3,6 +3,7 @@
 //! The driver and NVRTC are loaded when first needed, so this crate builds and links on a machine
 //! with no CUDA. It knows no operation.
 
+mod alarm;
 mod array;
 mod cache;
 mod device;
@@ -16,6 +17,7 @@ mod program;
 mod scratch;
 mod stream;
 
+pub use alarm::Alarm;
 pub use array::{DeviceArray, Ptr, View, ViewMut};
 pub use cache::cache_folder;
 pub use device::{Device, Properties};
