@@ -86,6 +86,9 @@ HARD_SHAPES = {
     "equal points": lambda x, y: (np.round(2 * x), np.round(2 * y)),
     "unequal clusters": lambda x, y: (x + 100 * (x[:, :1] > 0.5), y + 100 * (y[:, :1] > 0.52)),
     "line": lambda x, y: (x[:, :1], y[:, :1]),
+    "line and fewer": lambda x, y: (x[:-30, :1], y[:, :1]),
+    "rod": lambda x, y: (x * [1, 0.002, 0.002], y * [1, 0.002, 0.002]),
+    "zero padding": lambda x, y: (x * (x[:, :1] < 0.5), y * (y[:, :1] < 0.6)),
     "few and far": lambda x, y: (x[:40] + 3, y),
 }
 
@@ -98,14 +101,24 @@ def test_hard_shapes_end_with_a_proof(device, shape):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n", "m"), [(100_000, 100_000), (30_000, 31_000), (7, 100_000)])
-def test_large_clouds(n, m):
-    x, y = tensors("cuda", cloud(0, n, 3), cloud(1, m, 3))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "m"), [(100_000, 100_000), (30_000, 31_000), (7, 100_000), (100_000, 7)])
+def test_large_clouds(n, m, dtype):
+    x, y = tensors("cuda", cloud(0, n, 3, dtype=dtype), cloud(1, m, 3, dtype=dtype))
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     result = pk.emd(x, y)
     assert torch.cuda.max_memory_allocated() - before <= 512 * (n + m)
     assert_proven(x, y, result)
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_clouds_on_a_line_are_matched_in_order(device, squared):
+    x, y = cloud(0, 5000, 1), cloud(1, 5000, 1)
+    result = pk.emd(*tensors(device, x, y), squared=squared)
+    gaps = np.abs(np.sort(x, axis=0) - np.sort(y, axis=0)).astype(float)
+    assert float(result.cost) == pytest.approx(np.mean(gaps ** (1 + squared)), rel=1e-6)
+    assert result.converged
 
 
 @pytest.mark.gpu

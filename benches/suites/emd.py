@@ -33,12 +33,55 @@ def excess(x: torch.Tensor, y: torch.Tensor, result: pk.Matching, optimum: torch
     partners = result.assignment
     cost = (x.double() - y.double().take_along_dim(partners[..., None], 1)).norm(dim=-1).mean(-1)
     kept = (
-        (partners.sort().values == torch.arange(x.shape[1], device=x.device)).all()
+        (partners >= 0).all()
+        and partners.sort().values.diff().all()
         and torch.allclose(cost, result.cost.double(), rtol=1e-6)
         and (result.lower_bound <= optimum * (1 + 1e-6)).all()
         and result.converged.all()
     )
-    return float((cost / optimum).max()) - 1 if kept else float("inf")
+    return float(torch.where(cost == optimum, 1, cost / optimum).max()) - 1 if kept else float("inf")
+
+
+def hard_inputs(x: torch.Tensor, y: torch.Tensor) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+    """Degenerate clouds made from a usual batch. They are full of ties, on which an auction wages price wars."""
+    count, rng = x.shape[1], np.random.default_rng(0)
+    row, fewer = torch.arange(count, device=x.device)[:, None], count * 19 // 20
+    thin = x.new_tensor([1, 0.002, 0.002])
+
+    def repeated(cloud: torch.Tensor) -> torch.Tensor:
+        return cloud[:, rng.integers(20, size=count)]
+
+    return {
+        "identical": (y.flip(1), y),
+        "collapsed": (0 * x + 0.4, y),
+        "collapsed, fewer": (0 * x[:, :fewer] + 0.4, y),
+        "shrunk, fewer": (0.1 * x[:, :fewer] + 0.4, y),
+        "the same 20 places": (repeated(y), repeated(y)),
+        "nearly the same 20 places": (repeated(y) + 1e-5 * x, repeated(y) + 1e-5 * y),
+        "20 places each": (repeated(x), repeated(y)),
+        "20 places and a cloud": (repeated(x), y),
+        "lattice": ((8 * x).round(), (8 * y).round()),
+        "zero padding": (x * (row < 0.5 * count), y * (row < 0.6 * count)),
+        "clusters, 30 astray": (x + 100 * (row < count // 2), y + 100 * (row < count // 2 + 30)),
+        "clusters, a fifth astray": (x + 100 * (row < 0.5 * count), y + 100 * (row < 0.7 * count)),
+        "1-D": (x[..., :1], y[..., :1]),
+        "1-D, fewer": (x[:, : count * 49 // 50, :1], y[..., :1]),
+        "rod": (x * thin, y * thin),
+    }
+
+
+def _hard(bench: Bench, pairs: int) -> None:
+    """Each hard input beside the usual one of its size. Its own lower bound stands in for the optimum."""
+    for name in (WORKLOADS[0], WORKLOADS[3]):
+        usual = [bench.tensor(cloud[:pairs]) for cloud in bench.workloads.emd(name)]
+        baseline = bench.time(partial(pk.emd, *usual))
+        for label, clouds in hard_inputs(*usual).items():
+            x, y = map(bench.tensor, clouds)
+            result, ours = pk.emd(x, y), bench.time(partial(pk.emd, x, y))
+            correct = excess(x, y, result, result.lower_bound.double()) <= 0.05 + 1e-6
+            bench.report(
+                f"{name}, {label}", ours, name, baseline, correct=correct, note=f"takes {ours / baseline:.2f}x"
+            )
 
 
 def on_gpu(bench: Bench) -> None:
@@ -60,6 +103,8 @@ def on_gpu(bench: Bench) -> None:
             report(name, ours, f"upstream {setting}", theirs, note=f"{note}, upstream's mean {their_error:+.2%}")
     if bench.wants("emd-curve"):
         _curve(bench)
+    if bench.wants("emd-hard"):
+        _hard(bench, pairs=32)
     if bench.wants("emd-matrix"):
         a, b = map(bench.tensor, bench.workloads.emd("emd-2k"))
         matrix = partial(pk.emd_matrix, a, b, progress=False)
@@ -106,3 +151,5 @@ def on_cpu(bench: Bench) -> None:
         with threads(2):
             same = torch.equal(batch().assignment, expected)
             bench.report(f"{name}, 16 pairs, two threads", bench.time(batch), "one thread", alone, correct=same)
+    if bench.wants("emd-hard"):
+        _hard(bench, pairs=1)

@@ -5,11 +5,15 @@ use std::borrow::Cow;
 use ndarray::{Array2, ArrayD, ArrayRef, ArrayView2, Dimension};
 
 use super::{HostMatching, Matching, Options, Pairs};
-use crate::batch::{Batch, flat};
+use crate::batch::{Batch, copied, flat};
 use crate::{Real, Result, cpu};
 
 /// Roughly what a point of a pair costs, in nanoseconds.
 const POINT_COST: usize = 3000;
+
+/// Roughly the memory of a pair's task and results, and of a point being solved, besides its coordinates.
+const PAIR_BYTES: usize = 100;
+const POINT_BYTES: usize = 300;
 
 /// What a solver finds for a cloud of bidders and a cloud of at least as many targets, neither empty.
 pub(super) struct Solution {
@@ -46,6 +50,19 @@ impl<'a, T: Real> Clouds<'a, T> {
         crossed: bool,
     ) -> Result<Self> {
         let pairs = Pairs::new(x.shape(), y.shape(), options, crossed)?;
+        let (count, longest) = (pairs.count(), pairs.longest());
+        let [each_pair, each_row] = if crossed { [size_of::<T>(), 0] } else { [PAIR_BYTES, 8 + size_of::<T>()] };
+        cpu::afford(
+            format_args!("matching clouds of shapes {:?} and {:?}", x.shape(), y.shape()),
+            &[
+                &[copied(x)],
+                &[copied(y)],
+                &[count, each_pair],
+                &[pairs.x.rows(), each_row],
+                &[count.min(cpu::threads()), longest, POINT_BYTES],
+                &[count.min(cpu::threads()), longest, pairs.x.width, 6 * size_of::<T>()],
+            ],
+        )?;
         let checked = |batch: Batch, array: &'a ArrayRef<T, D>| {
             let values = flat(array)?;
             Batch::finite(batch.names, array.shape(), batch.sizes, &values).map(|_| values)

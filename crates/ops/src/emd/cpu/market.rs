@@ -52,19 +52,24 @@ pub(super) struct Costs<W> {
 }
 
 impl<W: Real> Costs<W> {
-    pub fn of_squared(&self, sum: W) -> W {
+    pub fn of_squared<T: Real>(&self, sum: T) -> T {
         if self.squared { sum } else { sum.sqrt() }
     }
 
     /// The same bits as a scan finds.
     #[inline]
     pub fn between(&self, row: usize, target: usize) -> W {
+        self.between_as(row, target)
+    }
+
+    #[inline]
+    pub fn between_as<T: Real>(&self, row: usize, target: usize) -> T {
         if row >= self.bidders.len() {
-            return W::zero();
+            return T::zero();
         }
-        let (from, to) = (self.bidders.point(row), self.targets.point(target));
-        let [x, y, z] = [to[0] - from[0], to[1] - from[1], to[2] - from[2]];
-        let further = self.bidders.extra.iter().zip(&self.targets.extra).map(|(from, to)| to[target] - from[row]);
+        let side = |from: &[W], to: &[W]| T::of(to[target].as_f64()) - T::of(from[row].as_f64());
+        let [x, y, z] = [0, 1, 2].map(|axis| side(&self.bidders.axes[axis], &self.targets.axes[axis]));
+        let further = self.bidders.extra.iter().zip(&self.targets.extra).map(|(from, to)| side(from, to));
         self.of_squared(further.fold(x * x + y * y + z * z, |sum, side| sum + side * side))
     }
 }
@@ -78,6 +83,8 @@ pub(super) struct Market<'a, W> {
     pub owners: Vec<u32>,
     /// One for each row in play.
     pub lists: Vec<List<W>>,
+    /// The costs of each bidder's list. A last row of zeros serves all fillers.
+    list_costs: Vec<[W; LISTED]>,
     /// The rows that own nothing.
     pub open: VecDeque<u32>,
     pub epsilon: W,
@@ -85,13 +92,14 @@ pub(super) struct Market<'a, W> {
 }
 
 impl<'a, W: Real> Market<'a, W> {
-    pub fn new(level: Level, clouds: [Array2<W>; 2], options: &'a Options<'a>) -> Result<Self> {
+    pub fn new(level: Level, clouds: &[Array2<W>; 2], options: &'a Options<'a>) -> Result<Self> {
         let (bidders, targets) = (Cloud::new(level, &clouds[0])?, Cloud::new(level, &clouds[1])?);
         Ok(Self {
             options,
             prices: vec![W::infinity(); targets.axes[0].len()],
             owners: vec![NOBODY; targets.len()],
             lists: Vec::new(),
+            list_costs: vec![[W::zero(); LISTED]; bidders.len() + 1],
             open: VecDeque::new(),
             epsilon: W::zero(),
             scanner: Scanner::new(level, &targets),
@@ -107,15 +115,25 @@ impl<'a, W: Real> Market<'a, W> {
     /// Gives a row a new list, and returns its least cost plus price.
     pub fn refill(&mut self, row: usize) -> Result<W> {
         self.options.go_on()?;
-        Ok(self.scanner.scan(&self.costs, &self.prices, self.epsilon, row, &mut self.lists[row]))
+        let least = self.scanner.scan(&self.costs, &self.prices, self.epsilon, row, &mut self.lists[row]);
+        if row < self.costs.bidders.len() {
+            self.list_costs[row].copy_from_slice(self.scanner.listed_costs());
+        }
+        Ok(least)
+    }
+
+    /// A row's listed targets, with their costs.
+    #[inline]
+    pub fn listed(&self, row: usize) -> impl Iterator<Item = (&u32, &W)> {
+        let (list, costs) = (&self.lists[row], &self.list_costs[row.min(self.costs.bidders.len())]);
+        list.targets.iter().zip(costs).take(list.count.min(LISTED))
     }
 
     /// A row's best listed target, its cost plus price, and the next best.
     #[inline]
     pub fn choices(&self, row: usize) -> (usize, W, W) {
-        let list = &self.lists[row];
         let (mut choice, mut best, mut second) = (0, W::infinity(), W::infinity());
-        for (&target, &cost) in list.targets.iter().zip(&list.costs).take(list.count.min(LISTED)) {
+        for (&target, &cost) in self.listed(row) {
             let value = cost + self.prices[target as usize];
             let better = value < best;
             choice = std::hint::select_unpredictable(better, target, choice);
@@ -134,7 +152,7 @@ impl<'a, W: Real> Market<'a, W> {
             let Some(row) = self.open.pop_front() else { break };
             bids += 1;
             let (target, best, second) = self.choices(row as usize);
-            let epsilon = self.epsilon + best * W::of(4.0) * <W as num_traits::Float>::epsilon();
+            let epsilon = self.epsilon + best * W::of(4.0 * rounding::<W>());
             let trusted = self.lists[row as usize].bound + epsilon + epsilon;
             if best > trusted {
                 self.refill(row as usize)?;
@@ -150,6 +168,10 @@ impl<'a, W: Real> Market<'a, W> {
         }
         self.options.go_on().map(|()| bids)
     }
+}
+
+pub(super) fn rounding<W: Real>() -> f64 {
+    <W as num_traits::Float>::epsilon().as_f64()
 }
 
 /// One instruction, as there is no NaN to care for.

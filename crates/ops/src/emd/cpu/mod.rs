@@ -5,17 +5,19 @@
 //! of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
 
 mod market;
+mod openings;
 mod paths;
 mod phases;
 mod scan;
 
 use fearless_simd::Level;
-use ndarray::ArrayView2;
+use ndarray::{Array2, ArrayView2, Axis};
 
 use super::Options;
 use super::host::Solution;
 use crate::{Real, Result};
 use market::Market;
+use openings::EqualPoints;
 
 pub(super) fn solve<T: Real>(
     level: Level,
@@ -32,10 +34,32 @@ pub(super) fn solve<T: Real>(
 }
 
 // Not generic, so that the solver is compiled once, in this crate.
-fn solve_f32(level: Level, clouds: [ndarray::Array2<f32>; 2], options: &Options) -> Result<Solution> {
-    Market::new(level, clouds, options)?.solve()
+fn solve_f32(level: Level, clouds: [Array2<f32>; 2], options: &Options) -> Result<Solution> {
+    solve_in(level, clouds, options)
 }
 
-fn solve_f64(level: Level, clouds: [ndarray::Array2<f64>; 2], options: &Options) -> Result<Solution> {
-    Market::new(level, clouds, options)?.solve()
+fn solve_f64(level: Level, clouds: [Array2<f64>; 2], options: &Options) -> Result<Solution> {
+    solve_in(level, clouds, options)
+}
+
+fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options) -> Result<Solution> {
+    let market = Market::new(level, &clouds, options)?;
+    if options.squared || !market.has_repeats() {
+        drop(clouds);
+        return market.solve();
+    }
+    drop(market);
+    // Under plain distances some best matching pairs the points that coincide.
+    let EqualPoints { pairs, remaining } = EqualPoints::new(&clouds);
+    let mut partners = vec![0; clouds[0].nrows()];
+    pairs.into_iter().for_each(|[bidder, target]| partners[bidder] = target);
+    if remaining[0].is_empty() {
+        return Ok(Solution { partners, lower_bound: 0.0, converged: true });
+    }
+    clouds = [0, 1].map(|side| clouds[side].select(Axis(0), &remaining[side]));
+    let market = Market::new(level, &clouds, options)?;
+    drop(clouds);
+    let rest = market.solve()?;
+    remaining[0].iter().zip(rest.partners).for_each(|(&bidder, target)| partners[bidder] = remaining[1][target]);
+    Ok(Solution { partners, ..rest })
 }

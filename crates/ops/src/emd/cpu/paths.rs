@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::market::{Market, NOBODY};
+use super::market::{Market, NOBODY, rounding};
 use crate::{Real, Result};
 
 const MOST_SINKS: usize = 32;
@@ -77,8 +77,7 @@ impl<W: Real> Search<W> {
                     }
                 }
             };
-            let list = &market.lists[row];
-            for (&target, &cost) in list.targets.iter().zip(&list.costs).take(list.count) {
+            for (&target, &cost) in market.listed(row) {
                 relax(self, target as usize, cost);
             }
             for at in 0..self.sinks.len() {
@@ -97,8 +96,7 @@ impl<W: Real> Search<W> {
     /// Whether a node's row would pay clearly more than `value` at the raised prices.
     fn exceeds(&self, node: usize, value: W, epsilon: W) -> bool {
         let paid = self.paid[node] + self.raise(self.labels[node], epsilon);
-        let rounding = paid * W::of(8.0) * <W as num_traits::Float>::epsilon();
-        paid > value + rounding + W::of(4.0 + 1e-6 * f64::from(self.stop)) * epsilon
+        paid > value + paid * W::of(8.0 * rounding::<W>()) + W::of(4.0 + 1e-6 * f64::from(self.stop)) * epsilon
     }
 
     /// Paths from different rows share no node. Each row takes the nearest sink of its tree.

@@ -1,7 +1,7 @@
 //! Lowers ε phase by phase, until the prices prove the best matching good enough.
 //! The GPU follows the same schedule, in `cuda/phases.cuh`.
 
-use super::market::{Market, NOBODY};
+use super::market::{Market, NOBODY, rounding};
 use super::scan::List;
 use crate::emd::host::Solution;
 use crate::{Real, Result};
@@ -33,12 +33,11 @@ struct Certificate {
 impl<W: Real> Market<'_, W> {
     pub fn solve(mut self) -> Result<Solution> {
         let (bidders, targets) = (self.costs.bidders.len(), self.owners.len());
-        // Pairing by rank in the kd order is a first matching, whose cost sets the scale.
-        (0..bidders).for_each(|row| self.owners[row * targets / bidders] = row as u32);
         let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
-        let mut record = Record { owners: self.owners.clone(), upper: self.owned_cost(), lower: 0.0, work_left };
-        let converged =
-            (16 * targets >= 17 * bidders && self.try_directly(&mut record)?) || self.scale_down(&mut record)?;
+        let mut record = Record { owners: Vec::new(), upper: f64::INFINITY, lower: 0.0, work_left };
+        let converged = (self.is_line() && self.try_along_line(&mut record)?)
+            || (16 * targets >= 17 * bidders && self.try_directly(&mut record)?)
+            || self.scale_down(&mut record)?;
 
         let mut partners = vec![0; bidders];
         for (&row, &target) in record.owners.iter().zip(&self.costs.targets.order) {
@@ -49,10 +48,23 @@ impl<W: Real> Market<'_, W> {
         Ok(Solution { partners, lower_bound: record.lower, converged })
     }
 
+    fn try_along_line(&mut self, record: &mut Record) -> Result<bool> {
+        self.open_along_line();
+        let (cost, rows) = (self.keep_if_better(record), self.owners.len());
+        self.reopen(rows, 0.0);
+        self.proves(cost, record)
+    }
+
+    /// Whether the prices at hand prove the record, when they came with a whole matching of this cost.
+    fn proves(&mut self, cost: f64, record: &mut Record) -> Result<bool> {
+        let proof = self.certify(record)?;
+        Ok(self.is_proven(record, if proof.settles(cost, self.lists.len()) { NEGLIGIBLE } else { 0.0 }))
+    }
+
     /// With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
     fn try_directly(&mut self, record: &mut Record) -> Result<bool> {
         let rows = self.costs.bidders.len();
-        self.restart(rows, 0.0, record);
+        self.restart(rows, record);
         let finest = self.certify(record)?.finest;
         if self.is_proven(record, 0.0) {
             return Ok(true);
@@ -64,15 +76,14 @@ impl<W: Real> Market<'_, W> {
             return Ok(false);
         }
         let cost = self.keep_if_better(record);
-        let proof = self.certify(record)?;
-        Ok(self.is_proven(record, if proof.settles(cost, rows) { NEGLIGIBLE } else { 0.0 }))
+        self.proves(cost, record)
     }
 
     fn scale_down(&mut self, record: &mut Record) -> Result<bool> {
         let (rows, mut fresh, mut whole_cost) = (self.owners.len(), true, None);
         for _ in 0..MOST_PHASES {
             if fresh {
-                self.restart(rows, record.upper / (4 * rows) as f64, record);
+                self.restart(rows, record);
                 whole_cost = None;
             }
             if self.is_proven(record, 0.0) {
@@ -122,26 +133,16 @@ impl<W: Real> Market<'_, W> {
         Ok(())
     }
 
-    /// Frees every target and sets first prices. With no fillers, each target must be reached from the
-    /// bidders' box: that prices distant targets well, and gives a lower bound.
-    fn restart(&mut self, rows: usize, epsilon: f64, record: &mut Record) {
-        let (bidders, targets) = (&self.costs.bidders, &self.costs.targets);
-        let (mut low, mut high) = (bidders.point(0), bidders.point(0));
-        for (tile, axis) in bidders.tiles.iter().flat_map(|tile| (0..3).map(move |axis| (tile, axis))) {
-            (low[axis], high[axis]) = (low[axis].min(tile.low[axis]), high[axis].max(tile.high[axis]));
-        }
-        let approach = |target| {
-            let point = targets.point(target);
-            let sides = (0..3).map(|axis| point[axis] - point[axis].max(low[axis]).min(high[axis]));
-            let cost = self.costs.of_squared(sides.fold(W::zero(), |sum, side| sum + side * side));
-            if bidders.len() == targets.len() { cost } else { W::zero() }
-        };
-        let approaches: Vec<W> = (0..targets.len()).map(approach).collect();
-        let top = approaches.iter().fold(W::zero(), |top, &cost| top.max(cost));
-        self.prices.iter_mut().zip(&approaches).for_each(|(price, &cost)| *price = top - cost);
-        let sum: f64 = approaches.iter().map(|cost| cost.as_f64()).sum();
-        record.lower = record.lower.max(sum * (1.0 - 4.0 * rounding::<W>()));
+    /// Starts from the opening by box, whose cost sets the scale. With fewer rows than targets, prices start at zero.
+    fn restart(&mut self, rows: usize, record: &mut Record) {
+        let square = rows == self.owners.len();
+        record.lower = record.lower.max(self.open_by_box(square));
+        self.keep_if_better(record);
+        self.reopen(rows, if square { record.upper / (4 * rows) as f64 } else { 0.0 });
+    }
 
+    /// Frees every target, and forgets the lists.
+    fn reopen(&mut self, rows: usize, epsilon: f64) {
         self.scanner.update_floors(&self.prices);
         self.owners.fill(NOBODY);
         self.lists.clear();
@@ -203,10 +204,6 @@ impl Certificate {
     fn settles(&self, cost: f64, rows: usize) -> bool {
         cost - self.dual <= 4.0 * self.finest * rows as f64
     }
-}
-
-fn rounding<W: Real>() -> f64 {
-    <W as num_traits::Float>::epsilon().as_f64()
 }
 
 /// Equal steps down to the goal, of at most 4, or 16 once little changes any more.

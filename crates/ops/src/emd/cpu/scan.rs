@@ -23,7 +23,6 @@ const NOISE_SHIFTS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct List<W> {
-    pub costs: [W; LISTED],
     pub targets: [u32; LISTED],
     pub count: usize,
     /// No other target's cost plus price lies below this. Prices only rise, so it stays true.
@@ -32,7 +31,7 @@ pub(super) struct List<W> {
 
 impl<W: Real> List<W> {
     pub fn empty() -> Self {
-        Self { costs: [W::zero(); LISTED], targets: [0; LISTED], count: 0, bound: W::zero() }
+        Self { targets: [0; LISTED], count: 0, bound: W::zero() }
     }
 }
 
@@ -169,12 +168,16 @@ impl<W: Real> Scanner<W> {
         let row = Row { costs, prices, epsilon, index: if real { row } else { 0 }, point, weight, shift };
         let least = dispatch!(self.level, simd => self.gather(simd, &row));
         let found = &self.candidates;
-        list.costs.copy_from_slice(&found.costs[..LISTED]);
         // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
         list.targets =
             std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
         (list.count, list.bound) = (found.count, least.max(found.limit - epsilon));
         least
+    }
+
+    /// What the targets of the last list cost.
+    pub fn listed_costs(&self) -> &[W] {
+        &self.candidates.costs[..LISTED]
     }
 
     #[inline(always)]

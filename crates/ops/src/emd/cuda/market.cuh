@@ -75,15 +75,14 @@ struct Column {
   __device__ static T* at(u8* base, u32 tiles) { return (T*)(base + (u64)OFFSET * tiles); }
 };
 
-using Costs = Column<Work, WARP * LISTED, 0>;
-using Candidates = Column<Id, WARP * LISTED, Costs::END>;
+using Candidates = Column<Id, WARP * LISTED, 0>;
 using Bidders = Column<Point, WARP, Candidates::END>;
 using Targets = Column<Point, WARP, Bidders::END>;
 using Entries = Column<Entry, WARP, Targets::END>;
 using Corners = Column<Four<Work>, 2, Entries::END>;
 using Parents = Column<u64, WARP, Corners::END>;
 using Numbers = Column<Work, 5 * WARP, Parents::END>;
-using Words = Column<u32, 6 * WARP, Numbers::END>;
+using Words = Column<u32, 8 * WARP, Numbers::END>;
 using Orders = Column<Order, 1, Words::END>;
 static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
 
@@ -107,11 +106,13 @@ struct Market {
   __device__ Point* bidder_points() const { return column<Bidders>(); }
   __device__ Point* target_points() const { return column<Targets>(); }
   __device__ Work* extra(u32 axis, bool of_targets) const {
+    __builtin_assume(__isGlobal(base));
     return (Work*)(base + (u64)TILE_BYTES * (capacity / WARP)) + (u64)(2 * axis + of_targets) * capacity;
   }
 
   // A row's list, and a bound below which no other target's cost plus price lies.
-  __device__ Work* costs(u32 row) const { return column<Costs>() + row * LISTED; }
+  // The costs end the scratch, and all fillers read theirs from one row of zeros.
+  __device__ Work* costs(u32 row) const { return extra(WIDE ? extra_axes : 0, false) + row * LISTED; }
   __device__ Id* candidates(u32 row) const { return column<Candidates>() + row * LISTED; }
   __device__ Work* bounds() const { return column<Numbers>(); }
   // A row's least cost plus price when it was last looked at, and what it pays during a search.
@@ -127,6 +128,8 @@ struct Market {
   __device__ u32* kept() const { return waiting() + 2 * capacity; }
   __device__ Slots<u32> queue() const { return {desk.rows, waiting() + 3 * capacity}; }
   __device__ Slots<Entry> entries() const { return {desk.entries, column<Entries>()}; }
+  // The rows of a cloud that are left once equal points have been paired.
+  __device__ u32* remaining(bool of_targets) const { return waiting() + (4 + of_targets) * capacity; }
   __device__ u64* parents() const { return column<Parents>(); }
 
   // A mark is a target's best offer while bidding, and its label during a search.
@@ -138,8 +141,8 @@ struct Market {
   __device__ Four<Work>* lows() const { return (Four<Work>*)(owners() + capacity); }
 #else
   __device__ Work* prices() const { return global_prices(); }
-  __device__ u32* marks() const { return waiting() + 4 * capacity; }
-  __device__ Id* owners() const { return waiting() + 5 * capacity; }
+  __device__ u32* marks() const { return waiting() + 6 * capacity; }
+  __device__ Id* owners() const { return waiting() + 7 * capacity; }
   __device__ Four<Work>* lows() const { return column<Corners>(); }
 #endif
   __device__ Four<Work>* highs() const { return lows() + capacity / WARP; }
@@ -166,6 +169,10 @@ struct Market {
     return cost(bidder_points()[row], row, target_points()[target], target);
   }
 
+  __device__ double exact_cost(u32 row, u32 target) const {
+    return from_squared(squared_distance<double>(bidder_points()[row], row, target_points()[target], target));
+  }
+
   // The least cost between a point and a box.
   __device__ Work box_cost(Point from, Point low, Point high) const {
     Work x = from.x - min(max(from.x, low.x), high.x);
@@ -182,7 +189,7 @@ struct Share {
 
   __device__ Share(const Market& market, u32 row) {
     targets = ((const Four<Id>*)market.candidates(row))[threadIdx.x % GROUP];
-    Four<Work> costs = ((const Four<Work>*)market.costs(row))[threadIdx.x % GROUP];
+    Four<Work> costs = ((const Four<Work>*)market.costs(min(row, market.bidders)))[threadIdx.x % GROUP];
 #pragma unroll
     for (u32 at = 0; at < SHARE; at++) values[at] = costs.at[at] + market.prices()[targets.at[at]];
   }
@@ -230,6 +237,40 @@ __device__ __noinline__ double block_reduce(double value, bool sum) {
 
 __device__ inline double block_sum(double value) { return block_reduce(value, true); }
 __device__ inline double block_max(double value) { return block_reduce(value, false); }
+
+// The sum over the threads before this one.
+__device__ __noinline__ double block_sum_before(double value) {
+  const double running = warp_running_sum(value);
+  __syncthreads();
+  if (lane_index() == WARP - 1) desk.partial[warp_index()] = running;
+  __syncthreads();
+  return warp_sum(lane_index() < warp_index() ? desk.partial[lane_index()] : 0) + (running - value);
+}
+
+// This thread's run, when the threads divide `count` things in order.
+struct Run {
+  u32 first, end;
+
+  __device__ Run(u32 count) {
+    const u32 length = (count + blockDim.x - 1) / blockDim.x | 1;  // an odd one spares the banks
+    first = min(threadIdx.x * length, count), end = min(first + length, count);
+  }
+};
+
+// Lists the first `count` marks that are at most `most`, in order, and returns how many they are.
+__device__ __noinline__ u32 list_marks(const u32* marks, u32 count, u32 most, u32* list) {
+  const Run run(count);
+  u32 own = 0;
+  __syncthreads();
+#pragma unroll 1
+  for (u32 at = run.first; at < run.end; at++) own += marks[at] <= most;
+  u32 slot = block_sum_before(own);
+#pragma unroll 1
+  for (u32 at = run.first; at < run.end; at++) {
+    if (marks[at] <= most) list[slot++] = at;
+  }
+  return block_sum(own);
+}
 
 __device__ inline u32 scramble(u32 bits) {
   bits = (bits ^ bits >> 16) * 0x9e3779b1u;

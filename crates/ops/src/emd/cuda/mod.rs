@@ -9,7 +9,8 @@ use crate::error::ensure;
 use crate::spatial::cuda::{CurveOrder, curve_order};
 use crate::{Ints, Real, Result};
 
-static SOLVE: Source = source!("solve.cu", "phases.cuh", "paths.cuh", "bids.cuh", "scan.cuh", "market.cuh");
+static SOLVE: Source =
+    source!("solve.cu", "phases.cuh", "openings.cuh", "paths.cuh", "bids.cuh", "scan.cuh", "market.cuh");
 static GRADIENT: Source = source!("gradient.cu");
 
 /// At least the size of `Desk` in market.cuh.
@@ -49,10 +50,17 @@ impl Variant {
         if self.precise { 512 } else { 1024 }
     }
 
-    /// Scratch for 32 targets: their lists, and the other columns of market.cuh, which checks this.
+    /// Scratch for 32 targets in the columns of market.cuh, which checks this.
     fn tile_bytes(self) -> usize {
-        let candidate = self.price_bytes() + if self.shared { 2 } else { 4 };
-        32 * (32 * candidate + 13 * self.price_bytes() + 56)
+        let candidate = if self.shared { 2 } else { 4 };
+        32 * (32 * candidate + 13 * self.price_bytes() + 64)
+    }
+
+    /// The columns, both clouds' further axes, and the costs of a list for each bidder and one for all fillers.
+    fn team_bytes(self, pairs: &Pairs, capacity: usize) -> usize {
+        let bidders = pairs.x.longest().min(pairs.y.longest());
+        let numbers = 2 * capacity * pairs.x.width.saturating_sub(3) + 32 * (bidders + 1);
+        capacity / 32 * self.tile_bytes() + numbers * self.price_bytes()
     }
 
     fn shared_bytes(self, capacity: usize) -> usize {
@@ -156,11 +164,12 @@ fn solve<T: Real>(
     let resident =
         || stream.device().kernel(&program, "solve_pairs")?.resident_blocks(Launch::new(1, threads).shared(shared));
     let all_fit = team == 1 && pairs.count() <= stream.properties().multiprocessors;
-    let teams = if all_fit { pairs.count() } else { (resident()? / team).clamp(1, pairs.count()) };
+    let resident = if all_fit { pairs.count() } else { resident()?.max(1) };
+    // A team waits at barriers, so all its blocks must run at once, and its helpers know one pair only.
+    let (team, teams) = (team.min(resident / pairs.count()).max(1), resident.min(pairs.count()));
     let launch = Launch::new(teams * team, threads).shared(shared);
 
-    let further_axes = 2 * pairs.x.width.saturating_sub(3) * variant.price_bytes();
-    let team_bytes = capacity / 32 * variant.tile_bytes() + capacity * further_axes;
+    let team_bytes = variant.team_bytes(pairs, capacity);
     let mut layout = Layout::default();
     let (markets, counters) = (layout.add::<u8>(teams.saturating_mul(team_bytes)), layout.add::<u32>(1 + teams));
     let scratch = Scratch::new(stream, &layout)?;
@@ -192,7 +201,7 @@ fn solve<T: Real>(
 
 /// As [`emd`](fn@crate::emd), on the GPU. A pair with a NaN or a bad length gets NaN, −1 and `false`.
 pub fn emd<T: Real>(stream: &Stream, x: View<T>, y: View<T>, options: &Options) -> Result<DeviceMatching<T>> {
-    emd_with(stream, [x, y], options, |plan| plan)
+    emd_with(stream, [x, y], options, |_| ())
 }
 
 /// `adjust` may change the plan.
@@ -200,7 +209,7 @@ pub(super) fn emd_with<T: Real>(
     stream: &Stream,
     clouds: [View<T>; 2],
     options: &Options,
-    adjust: impl FnOnce(Plan) -> Plan,
+    adjust: impl FnOnce(&mut Plan),
 ) -> Result<DeviceMatching<T>> {
     let pairs = checked(stream, clouds, options, false)?;
     let (each, rows) = (pairs.shape(), pairs.x.shape(&[pairs.x.room]));
@@ -218,7 +227,9 @@ pub(super) fn emd_with<T: Real>(
         assignment: matching.assignment.ptr(),
         distances: matching.distances.ptr(),
     };
-    solve(stream, clouds, &pairs, options, adjust(plan::<T>(&pairs, options, stream.properties())), results)?;
+    let mut plan = plan::<T>(&pairs, options, stream.properties());
+    adjust(&mut plan);
+    solve(stream, clouds, &pairs, options, plan, results)?;
     Ok(matching)
 }
 

@@ -21,6 +21,8 @@ constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
 struct Search {
   Market& market;
   Work per_epsilon = 1 / market.epsilon;
+  float toll = .2f;
+  float lax = 4;
   u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
 
@@ -60,7 +62,7 @@ struct Search {
 
   // A small toll for each edge favours short paths, and a label always grows along one.
   __device__ u32 extended(u32 label, Work excess) const {
-    const int sum = to_bits((float)fma(excess, per_epsilon, (Work)(from_bits(label) + 0.2f)));
+    const int sum = to_bits((float)fma(excess, per_epsilon, (Work)(from_bits(label) + toll)));
     return max(sum & ~(int)PASSED_ON, (int)label + 2);
   }
 
@@ -156,7 +158,7 @@ struct Search {
 
   __device__ bool exceeds(u32 row, u32 label, Work value) const {
     const Work paid = market.paid()[row] + raise(label);
-    return paid > value + fma(paid, 8 * ROUNDING, (4 + 1e-6f * from_bits(stop)) * market.epsilon);
+    return paid > value + fma(paid, 8 * ROUNDING, (lax + 1e-6f * from_bits(stop)) * market.epsilon);
   }
 
   // Raises the prices, and returns how many rows wait because their lists no longer vouch for them.
@@ -230,7 +232,7 @@ __device__ inline u64 place_by_paths(Market& market, GridBarrier& team, u32 open
     const bool improved = __syncthreads_or(search.improved);
     search.improved = false;
     const u32 waiting = search.raise_prices(open);
-    if (waiting == 0 || !improved || revisions == MOST_REVISIONS) break;
+    if (waiting == 0 || !improved || revisions == 64) break;
     refill(market, team, waiting);
     count = search.find_shortcuts(waiting);
     if (count == 0) break;

@@ -1,6 +1,7 @@
 // Lowers epsilon phase by phase, until the prices prove the best matching good enough.
 // The CPU follows the same schedule, in cpu/phases.rs.
 #pragma once
+#include "openings.cuh"
 #include "paths.cuh"
 
 constexpr u32 MOST_PHASES = 96;
@@ -54,34 +55,22 @@ __device__ inline void keep_matching(const Market& market) {
   });
 }
 
-// The corner of the bidders' box towards `sign`, 1 or -1.
-__device__ __noinline__ Point bidders_corner(Market market, Work sign) {
-  Work x = -infinity<Work>(), y = x, z = x;
-  for_each(market.bidders, [&](u32 row) {
-    const Point point = market.bidder_points()[row];
-    x = max(x, sign * point.x), y = max(y, sign * point.y), z = max(z, sign * point.z);
+// Pairs the `open` queued rows with the free targets in curve order, unless that widens the gap by over `allowed`.
+__device__ __noinline__ bool place_by_rank(Market market, u32 open, double allowed) {
+  u32 *marks = market.marks(), *rows = market.waiting(), *targets = market.waiting_nodes();
+  for_each(open, [&](u32 slot) { marks[market.queue().get(slot)] = 1; });
+  __syncthreads();
+  for_each(market.rows, [&](u32 row) { marks[row] ^= 1; });
+  list_marks(marks, market.rows, 0, rows);
+  for_each(market.targets, [&](u32 target) { marks[target] = market.owners()[target] != NOBODY; });
+  list_marks(marks, market.targets, 0, targets);
+  double excess = 0;
+  for_each(open, [&](u32 slot) {
+    excess += market.cost(rows[slot], targets[slot]) + market.prices()[targets[slot]] - market.least()[rows[slot]];
   });
-  return {sign * (Work)block_max(x), sign * (Work)block_max(y), sign * (Work)block_max(z)};
-}
-
-// Frees every target and sets first prices. With no fillers, each target must be reached from the bidders'
-// box: that prices distant targets well, and gives the lower bound that is returned.
-__device__ inline double open_market(const Market& market) {
-  const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
-  auto approach = [&](u32 target) {
-    return market.bidders == market.targets ? market.box_cost(market.target_points()[target], low, high) : 0;
-  };
-  double sum = 0, farthest = 0;
-  for_each(market.targets, [&](u32 target) {
-    const double cost = approach(target);
-    sum += cost, farthest = max(farthest, cost);
-  });
-  const Work top = block_max(farthest);
-  for_each(market.padded(), [&](u32 target) {
-    market.owners()[target] = NOBODY;
-    market.prices()[target] = target < market.targets ? top - approach(target) : infinity<Work>();
-  });
-  return block_sum(sum) * (1 - 4.0 * ROUNDING);
+  if (block_sum(excess) > allowed) return false;
+  for_each(open, [&](u32 slot) { market.owners()[targets[slot]] = rows[slot]; });
+  return true;
 }
 
 // Equal steps down to the goal, of at most 4, or 16 once little changes any more.
@@ -100,33 +89,35 @@ struct Proof {
 // Leaves the best matching in `kept`.
 __device__ inline Proof solve(Market& market, GridBarrier& team, double tolerance, u32 effort) {
   const u32 bidders = market.bidders, targets = market.targets;
-  // Pairing by rank along the curve is a first matching, whose cost sets the scale.
-  for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
-  __syncthreads();
-  for_each(bidders, [&](u32 row) { market.owners()[(u64)row * targets / bidders] = row; });
-  double upper = owned_cost(market), lower = 0, cost = upper;
-  keep_matching(market);
+  double upper = infinity<double>(), lower = 0, cost = upper;
+  bool lined = bidders == targets && is_line(market), tied = false;
 
   // With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
   bool direct = 16 * targets >= 17 * bidders, fresh = true, whole = false;
   i64 work_left = (i64)effort * (targets + 256);
   for (u32 phase = 0; phase < MOST_PHASES; phase++) {
     if (fresh) {
-      lower = max(lower, open_market(market));
+      lower = max(lower, open_by_box(market, !direct));
+      if (lined) open_along_line(market);
+      if ((cost = owned_cost(market)) < upper) upper = cost, keep_matching(market);
+      cost = upper;
+      for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
+      tied = is_tied(market, upper / bidders);
       market.rows = direct ? bidders : targets;
-      market.epsilon = direct ? 0 : upper / (4.0 * targets);
+      market.epsilon = direct || lined ? 0 : upper / ((tied ? 4 : 4) * targets);
     }
     if (upper <= (1 + tolerance) * lower) return {lower, true};
     const u32 rows = market.rows;
     const Certificate proof = certify(market, team, fresh);
     lower = max(lower, proof.dual - proof.error);
     const double finest = max(8 * ROUNDING * proof.largest, 1e-36);
-    const bool settled = !fresh && whole && cost - proof.dual <= 4 * finest * rows;
+    const bool settled = (fresh ? lined : whole) && cost - proof.dual <= 4 * finest * rows;
     if (upper <= (1 + tolerance + (settled ? NEGLIGIBLE : 0)) * lower) return {lower, true};
     if (work_left <= 0) break;
     // Settled prices are left from a far worse matching, and have too few digits for this one.
-    if (settled || (direct && !fresh)) {
-      direct = false, fresh = true;
+    if (lined && !settled && 0) market.epsilon = upper / (4 * targets), lined = false;
+    if (settled || lined || (direct && !fresh)) {
+      direct = lined = false, fresh = true;
       continue;
     }
     market.epsilon = max(direct ? tolerance * lower / rows : market.epsilon, finest);
@@ -138,14 +129,14 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
       if (slack > (Work)1.5 * market.epsilon) market.owners()[target] = NOBODY;
     });
 
-    auto goal = [&] { return max(LAST_EPSILON * tolerance * cost / rows, finest); };
+    auto goal = [&] { return max(1.7f * tolerance * cost / rows, finest); };
     // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
     // have missed. Large clouds have longer tails, and gain from more of both.
-    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
-    const u32 tail_trust = bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
+    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 1 * (16 + largeness);
+    const u32 tail_trust = tied ? 2 : bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
     u32 open, before = ~0u, budget = (direct ? 24 : 12) * (targets + 256);
     for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
-      const bool stalled = open > 0.6f * before;
+      const bool stalled = open > (16 * open > targets ? .6f : .6f) * before;
       if (direct && before != ~0u) break;
       if (open > leftover && !stalled) {
         work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
@@ -158,6 +149,9 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
         whole = epsilon <= 1.2 * goal() || 8 * cost < epsilon * rows;
         if (!whole) break;
       }
+      const bool impatient = tied || (i64)effort * (targets + 256) - work_left > 150 * (targets + 256);
+      const float share = !impatient ? 0 : epsilon <= 1.2 * goal() ? .15f : .15f;
+      if (4 * open <= share * rows && place_by_rank(market, open, share * epsilon * rows)) continue;
       work_left -= place_by_paths(market, team, open);
       before = ~0u;
     }

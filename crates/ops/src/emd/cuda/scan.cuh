@@ -119,8 +119,8 @@ struct Scan {
     const u32 target = leaders.first_target;
     const bool filled = leaders.first < infinity<Work>();
     market.candidates(row)[lane_index()] = target;
-    market.costs(row)[lane_index()] =
-        filled ? market.cost(bidder, row, market.target_points()[target], target) : infinity<Work>();
+    const Work cost = filled ? market.cost(bidder, row, market.target_points()[target], target) : infinity<Work>();
+    if (bidder.tag) market.costs(row)[lane_index()] = cost;
     Work bound = lowest(min(skipped, max(leaders.dropped - market.epsilon, (Work)0))), best = lowest(least);
     if (lane_index() == 0) market.bounds()[row] = bound, market.least()[row] = best;
   }
@@ -188,6 +188,6 @@ __device__ inline void help(Market market, GridBarrier& team, u32 rank) {
 }
 
 __device__ inline void dismiss(const Market& market, GridBarrier& team) {
-  if (threadIdx.x == 0) market.column<Orders>()->count = 0;
+  if (threadIdx.x == 0) *market.column<Orders>() = {};
   team.sync();
 }

@@ -32,6 +32,13 @@ struct Cloud {
 
   __device__ u32 row_at(u32 position) const { return order ? order[position] : position; }
 
+  __device__ void keep_unmarked(const u32* marks, u32* rows) {
+    span.count = list_marks(marks, span.count, 0, rows);
+    for_each(span.count, [&](u32 at) { rows[at] = row_at(rows[at]); });
+    order = rows;
+    __syncthreads();
+  }
+
   // Infinite if any value is not finite.
   __device__ double magnitude(u32 axes) const {
     Real largest = 0;
@@ -55,6 +62,37 @@ __device__ inline void load(const Market& market, const Cloud& cloud, bool as_ta
   });
 }
 
+// Under plain distances some best matching pairs points that coincide. Tells `pair` their positions, and
+// leaves the clouds only the rest.
+template <typename Pair>
+__device__ inline void pair_equal_points(const Market& market, Cloud& bidders, Cloud& targets, Pair pair) {
+  // Equal points mostly follow each other, so the k-th after the first of a hash is tried with the k-th.
+  const u32 slots = 4 * market.targets;
+  u32* firsts = (u32*)market.candidates(0);
+  auto first = [&](Point point, bool of_targets) {
+    auto mixed = [](u32 hash, Work along) { return scramble(hash + to_bits((float)along + 0.0f)); };
+    const u32 hash = mixed(mixed(mixed(0, point.x), point.y), point.z);
+    return firsts + 2 * (hash % slots) + of_targets;
+  };
+  for_each(2 * slots, [&](u32 slot) { firsts[slot] = market.targets; });
+  __syncthreads();
+  for_each(market.targets, [&](u32 at) {
+    atomicMin(first(market.target_points()[at], true), at);
+    if (at < market.bidders) atomicMin(first(market.bidder_points()[at], false), at);
+    market.marks()[at] = 0;
+  });
+  __syncthreads();
+  for_each(market.bidders, [&](u32 row) {
+    const u32* both = first(market.bidder_points()[row], false);
+    const u32 target = row - both[0] + both[1];
+    const bool equal = target < market.targets && market.exact_cost(row, target) == 0;
+    market.kept()[row] = equal;
+    if (equal) market.marks()[target] = 1, pair(row, target);
+  });
+  bidders.keep_unmarked(market.kept(), market.remaining(false));
+  targets.keep_unmarked(market.marks(), market.remaining(true));
+}
+
 // A power of two that brings `magnitude` near 2^40, where squares have the most room on both sides.
 __device__ inline double scale_for(double magnitude) {
   const int exponent = (int)(to_bits(magnitude) >> 52) - 1023;
@@ -76,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     const double magnitude = block_max(max(from.magnitude(axes), to.magnitude(axes)));
     const bool bad = from.span.bad || to.span.bad || magnitude == infinity<double>();
     const bool swapped = from.span.count > to.span.count;
-    const Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
+    Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
     const Real blank = bad ? not_a_number<Real>() : 0;
     if (results.assignment) {
       for_each(x.batch.room, [&](u32 row) {
@@ -88,26 +126,36 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     if (!bad && bidders.span.count > 0) {
       const double scale = scale_for(magnitude), inverse = 1 / scale;
       auto unscaled = [&](double value) { return value * inverse * (squared ? inverse : 1); };
-      market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
-      load(market, bidders, false, axes, scale);
-      load(market, targets, true, axes, scale);
-      find_boxes(market);
-      const Proof proof = solve(market, team, tolerance, effort);
-
-      double sum = 0;
-      for_each(market.targets, [&](u32 target) {
-        const u32 row = market.kept()[target];
-        if (row >= market.bidders) return;
-        const double distance = market.from_squared(
-            market.squared_distance<double>(market.bidder_points()[row], row, market.target_points()[target], target));
-        sum += distance;
+      auto report = [&](u32 row, u32 target, double distance) {
         if (!results.assignment) return;
         const u32 ends[] = {bidders.row_at(row), targets.row_at(target)};
         const i64 at = from.span.first + (swapped ? ends[1] : ends[0]);
-        results.assignment[at] = swapped ? ends[0] : ends[1], results.distances[at] = unscaled(distance);
-      });
+        results.assignment[at] = swapped ? ends[0] : ends[1], results.distances[at] = distance;
+      };
+      const u32 count = bidders.span.count;
+      for (bool reduced = squared; bidders.span.count > 0; reduced = true) {
+        market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
+        load(market, bidders, false, axes, scale);
+        load(market, targets, true, axes, scale);
+        __syncthreads();
+        if (reduced || !is_tied(market, 0)) break;
+        pair_equal_points(market, bidders, targets, [&](u32 row, u32 target) { report(row, target, 0); });
+      }
+      Proof proof{0, true};
+      double sum = 0;
+      if (bidders.span.count > 0) {
+        for_each(LISTED, [&](u32 at) { market.costs(market.bidders)[at] = 0; });
+        find_boxes(market);
+        proof = solve(market, team, tolerance, effort);
+        for_each(market.targets, [&](u32 target) {
+          const u32 row = market.kept()[target];
+          if (row >= market.bidders) return;
+          const double distance = market.exact_cost(row, target);
+          sum += distance, report(row, target, unscaled(distance));
+        });
+      }
       sum = block_sum(sum);
-      cost = unscaled(sum / market.bidders), lower = unscaled(min(proof.lower, sum) / market.bidders);
+      cost = unscaled(sum / count), lower = unscaled(min(proof.lower, sum) / count);
       converged = proof.converged;
     }
     __syncthreads();

@@ -1,0 +1,120 @@
+//! First matchings and first prices. For degenerate clouds, which an auction is slow on, they are often the answer.
+//! The GPU has the same, in `cuda/openings.cuh`.
+
+use ndarray::Array2;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use super::market::{Cloud, Market, NOBODY, rounding};
+use crate::Real;
+
+/// Smaller clouds are quick to solve whatever their shape.
+const LEAST_LINE: usize = 129;
+
+/// The rows of two clouds, once the points that coincide have been paired.
+pub(super) struct EqualPoints {
+    pub pairs: Vec<[usize; 2]>,
+    pub remaining: [Vec<usize>; 2],
+}
+
+impl EqualPoints {
+    pub fn new<W: Real>(clouds: &[Array2<W>; 2]) -> Self {
+        // Any order serves that keeps equal points together. Adding zero takes the sign off a zero.
+        let key = |side: usize, row| clouds[side].row(row).into_iter().map(|value| (value.as_f64() + 0.0).to_bits());
+        let [bidders, targets] = [0, 1].map(|side| {
+            let mut rows: Vec<usize> = (0..clouds[side].nrows()).collect();
+            rows.sort_by(|&a, &b| key(side, a).cmp(key(side, b)));
+            rows
+        });
+        let (mut found, mut targets) =
+            (Self { pairs: Vec::new(), remaining: Default::default() }, targets.into_iter().peekable());
+        for bidder in bidders {
+            found.remaining[1].extend(std::iter::from_fn(|| targets.next_if(|&row| key(1, row).lt(key(0, bidder)))));
+            match targets.next_if(|&row| key(1, row).eq(key(0, bidder))) {
+                Some(target) => found.pairs.push([bidder, target]),
+                None => found.remaining[0].push(bidder),
+            }
+        }
+        found.remaining[1].extend(targets);
+        found
+    }
+}
+
+impl<W: Real> Cloud<W> {
+    fn corners(&self) -> [[W; 3]; 2] {
+        let (mut low, mut high) = (self.point(0), self.point(0));
+        for (tile, axis) in self.tiles.iter().flat_map(|tile| (0..3).map(move |axis| (tile, axis))) {
+            (low[axis], high[axis]) = (low[axis].min(tile.low[axis]), high[axis].max(tile.high[axis]));
+        }
+        [low, high]
+    }
+
+    fn sorted_along(&self, axis: usize) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.len()).collect();
+        order.sort_by(|&a, &b| self.axes[axis][a].as_f64().total_cmp(&self.axes[axis][b].as_f64()));
+        order
+    }
+}
+
+impl<W: Real> Market<'_, W> {
+    /// Whether many points equal the one before them.
+    pub fn has_repeats(&self) -> bool {
+        let clouds = [&self.costs.bidders, &self.costs.targets];
+        let repeats = clouds.map(|cloud| (1..cloud.len()).filter(|&at| cloud.point(at) == cloud.point(at - 1)).count());
+        8 * (repeats[0] + repeats[1]) > clouds[0].len() + clouds[1].len()
+    }
+
+    /// The bidders must at least reach the targets nearest to their box. Pairs them with those in kd order, and
+    /// returns that lower bound. With `priced`, nearer targets start dearer by what they save.
+    pub fn open_by_box(&mut self, priced: bool) -> f64 {
+        let (bidders, targets) = (self.costs.bidders.len(), &self.costs.targets);
+        let [low, high] = self.costs.bidders.corners();
+        let approach = |target| {
+            let point = targets.point(target);
+            let sides = (0..3).map(|axis| point[axis] - point[axis].max(low[axis]).min(high[axis]));
+            self.costs.of_squared(sides.fold(W::zero(), |sum, side| sum + side * side))
+        };
+        let approaches: Vec<W> = (0..targets.len()).map(approach).collect();
+        let mut ranked = approaches.clone();
+        let top = *ranked.select_nth_unstable_by_key(bidders - 1, |cost| cost.as_f64().to_bits()).1;
+        for (price, &cost) in self.prices.iter_mut().zip(&approaches) {
+            *price = if priced { top - cost.min(top) } else { W::zero() };
+        }
+        let near: Vec<usize> = (0..targets.len()).filter(|&target| approaches[target] <= top).collect();
+        self.owners.fill(NOBODY);
+        (0..bidders).for_each(|row| self.owners[near[row * near.len() / bidders]] = row as u32);
+        ranked[..bidders].iter().map(|cost| cost.as_f64()).sum::<f64>() * (1.0 - 4.0 * rounding::<W>())
+    }
+
+    /// Whether the clouds have one size, and nearly all triangles of a sample from both are flat.
+    pub fn is_line(&self) -> bool {
+        let (bidders, targets, mut rng) = (&self.costs.bidders, &self.costs.targets, SmallRng::seed_from_u64(0));
+        let flat = |_: &usize| {
+            let [a, b, c] = [bidders, targets, targets].map(|cloud| cloud.point(rng.random_range(0..cloud.len())));
+            let [u, v] = [b, c].map(|end| [0, 1, 2].map(|axis| (end[axis] - a[axis]).as_f64()));
+            let dot = |p: [f64; 3], q: [f64; 3]| p[0] * q[0] + p[1] * q[1] + p[2] * q[2];
+            dot(u, u) * dot(v, v) - dot(u, v).powi(2) <= 1e-3 * dot(u, u).max(dot(v, v)).powi(2)
+        };
+        bidders.len() == targets.len()
+            && targets.len() >= LEAST_LINE
+            && 10 * (0..LEAST_LINE).filter(flat).count() > 9 * LEAST_LINE
+    }
+
+    /// On a line, equally many points are best paired in order. Prices at which neither of two neighbouring
+    /// bidders wants the other's target prove it.
+    pub fn open_along_line(&mut self) {
+        let [low, high] = self.costs.bidders.corners();
+        let axis = (0..3).max_by_key(|&axis| (high[axis] - low[axis]).abs().as_f64().to_bits()).unwrap_or(0);
+        let (rows, targets) = (self.costs.bidders.sorted_along(axis), self.costs.targets.sorted_along(axis));
+        let cost = |row: usize, target: usize| self.costs.between_as::<f64>(rows[row], targets[target]);
+        let mut prices = vec![0.0];
+        for at in 1..rows.len() {
+            let rise = (cost(at, at - 1) - cost(at, at)) + (cost(at - 1, at - 1) - cost(at - 1, at));
+            prices.push(prices[at - 1] + rise / 2.0);
+        }
+        let lowest = prices.iter().copied().fold(0.0, f64::min);
+        for ((row, target), price) in rows.into_iter().zip(targets).zip(prices) {
+            (self.owners[target], self.prices[target]) = (row as u32, W::of(price - lowest));
+        }
+    }
+}

@@ -1,0 +1,190 @@
+use ndarray::{ArrayRef, Axis, Dimension, array, s};
+use polykern_gpu::Properties;
+
+use super::cases::{Case, assert_matching, check_fixed_answers, clouds};
+use crate::Real;
+use crate::cuda::Stream;
+use crate::emd::cuda::{self, Plan, Variant};
+use crate::emd::{DeviceMatching, Gradients, HostMatching, Matching, Options, Pairs, emd, emd_backward, emd_matrix};
+use crate::testing::{assert_compiles, devices, for_each_seed, stream};
+
+/// Changes to the plan. Wide and `f64` clouds take the remaining variants through them.
+const CHANGES: [fn(&mut Plan); 4] = [
+    |_| (),
+    |plan| (plan.variant.shared, plan.team, plan.threads) = (false, 3, 64),
+    |plan| (plan.variant.precise, plan.team, plan.threads) = (true, 2, 128),
+    |plan| (plan.variant.precise, plan.variant.shared, plan.threads) = (true, false, 256),
+];
+
+fn start<T: Real, D: Dimension>(
+    stream: &Stream,
+    clouds: [&ArrayRef<T, D>; 2],
+    options: &Options,
+    change: impl FnOnce(&mut Plan),
+) -> DeviceMatching<T> {
+    let [x, y] = clouds.map(|cloud| stream.upload(cloud).unwrap());
+    cuda::emd_with(stream, [x.view(), y.view()], options, change).unwrap()
+}
+
+fn fetch<T: Real>(found: DeviceMatching<T>) -> HostMatching<T> {
+    Matching {
+        cost: found.cost.to_host().unwrap(),
+        assignment: found.assignment.to_host().unwrap(),
+        distances: found.distances.to_host().unwrap(),
+        lower_bound: found.lower_bound.to_host().unwrap(),
+        converged: found.converged.to_host().unwrap(),
+    }
+}
+
+fn item_of(found: &HostMatching<f32>, item: usize) -> HostMatching<f32> {
+    Matching {
+        cost: found.cost.index_axis(Axis(0), item).to_owned(),
+        assignment: found.assignment.index_axis(Axis(0), item).to_owned(),
+        distances: found.distances.index_axis(Axis(0), item).to_owned(),
+        lower_bound: found.lower_bound.index_axis(Axis(0), item).to_owned(),
+        converged: found.converged.index_axis(Axis(0), item).to_owned(),
+    }
+}
+
+fn check<T: Real>(stream: &Stream, case: &Case<T>, changes: &[fn(&mut Plan)]) {
+    let started: Vec<_> =
+        changes.iter().map(|change| start(stream, [&case.x, &case.y], &case.options, change)).collect();
+    let optimum = case.optimum();
+    started.into_iter().for_each(|found| case.assert_solved(optimum, &fetch(found)));
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| {
+        let mut solvers = Vec::new();
+        for (shared, wide) in [(true, false), (false, false), (false, true)] {
+            let [single, double] = [false, true].map(|precise| Variant { precise, shared, wide });
+            solvers.extend([single.program::<f32>(), double.program::<f32>(), double.program::<f64>()]);
+        }
+        [solvers, vec![cuda::gradient_program::<f32>(), cuda::gradient_program::<f64>()]].concat()
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_known_answers_padding_openings_and_the_work_limit() {
+    check_fixed_answers(&|x, y, options| fetch(start(&stream(), [x, y], options, |_| ())));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_the_table_is_solved_in_every_variant() {
+    let stream = stream();
+    Case::<f32>::table().iter().for_each(|case| check(&stream, case, &CHANGES));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_the_table_is_solved_in_f64() {
+    let stream = stream();
+    Case::<f64>::table().iter().for_each(|case| check(&stream, case, &CHANGES[..2]));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_random_cases_keep_the_guarantee() {
+    fn check_seed<T: Real>(seed: u64) {
+        check(&stream(), &Case::<T>::random(seed), &[CHANGES[seed as usize / 2 % CHANGES.len()]]);
+    }
+    for_each_seed(200, [&check_seed::<f32>, &check_seed::<f64>]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_clouds_fit_on_both_sides_of_the_shared_memory_limit() {
+    fn check_limit<T: Real>(stream: &Stream, device: Properties) {
+        let options = Options::default();
+        let pairs = |count| Pairs::new(&[40, 3], &[count, 3], &options, false).unwrap();
+        let shared = |count| cuda::plan::<T>(&pairs(count), &options, device).variant.shared;
+        let last = (0..).step_by(128).take_while(|&count| shared(count)).last().unwrap();
+        assert!(!shared(last + 1));
+        for count in [last, last + 1] {
+            let [x, y] = [(1, 40), (2, count)]
+                .map(|(seed, rows)| clouds(seed, [1, rows, 3]).remove_axis(Axis(0)).mapv(|value| T::of(value.into())));
+            let case = Case { name: format!("{count} targets"), x, y, options };
+            let found = start(stream, [&case.x, &case.y], &case.options, |plan| plan.variant.shared = count == last);
+            case.assert_solved(case.optimum(), &fetch(found));
+        }
+    }
+    let stream = stream();
+    for device in devices(&stream) {
+        check_limit::<f32>(&stream, device);
+        check_limit::<f64>(&stream, device);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_pair_gives_the_same_bits_in_any_company() {
+    let (stream, options) = (stream(), Options::default());
+    let (x, y) = (clouds(1, [1, 70, 3]), clouds(2, [1, 70, 3]));
+    let alone = fetch(start(&stream, [&x, &y], &options, |_| ()));
+    let first = item_of(&alone, 0);
+    assert_matching(x.index_axis(Axis(0), 0), y.index_axis(Axis(0), 0), false, &first);
+    // Beyond one pair for each multiprocessor, blocks take tickets for further pairs.
+    let multiprocessors = stream.properties().multiprocessors;
+    for count in [multiprocessors, multiprocessors + 1, 4 * multiprocessors + 1] {
+        let [x, y] = [&x, &y].map(|cloud| cloud.broadcast((count, 70, 3)).unwrap().to_owned());
+        let found = fetch(start(&stream, [&x, &y], &options, |_| ()));
+        (0..count).for_each(|item| assert_eq!(item_of(&found, item), first));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_results_do_not_depend_on_the_team_or_on_other_streams() {
+    let (x, y) = (clouds(1, [2, 400, 3]), clouds(2, [2, 400, 3]));
+    let streams = [stream(), stream()];
+    // Each of the large teams would fill the device by itself.
+    let plans = [(1, true), (3, false), (1000, true), (1000, false)].into_iter().zip(streams.iter().cycle());
+    let started = plans.map(|((team, shared), stream)| {
+        start(stream, [&x, &y], &Options::default(), |plan| {
+            (plan.team, plan.threads, plan.variant.shared) = (team, 128, shared)
+        })
+    });
+    let found: Vec<_> = started.collect::<Vec<_>>().into_iter().map(fetch).collect();
+    assert!(found[0].converged.iter().all(|&converged| converged));
+    found[1..].iter().for_each(|other| assert_eq!(*other, found[0]));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_poisons_only_the_bad_pairs() {
+    let (mut x, y, stream) = (clouds(1, [3, 20, 4]), clouds(2, [3, 20, 4]), stream());
+    x[[0, 5, 3]] = f32::NAN;
+    let lengths = stream.upload(&array![20, 21, 20]).unwrap();
+    let (x, y) = (stream.upload(&x).unwrap(), stream.upload(&y).unwrap());
+    let found = cuda::emd(&stream, x.view(), y.view(), &Options::default().y_lengths(lengths.view())).unwrap();
+    assert_eq!(found.converged.to_host().unwrap(), array![false, false, true].into_dyn());
+    assert_eq!(found.cost.to_host().unwrap().mapv(f32::is_nan), array![true, true, false].into_dyn());
+    assert_eq!(found.assignment.to_host().unwrap().sum_axis(Axis(1)), array![-20, -20, 190].into_dyn());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_matrix_and_gradients_agree_with_the_cpu() {
+    let (x, mut y, stream) = (clouds(1, [5, 30, 3]), clouds(2, [5, 25, 3]), stream());
+    y.slice_mut(s![0, .., ..]).assign(&x.slice(s![0, ..25, ..]));
+    let (on_x, on_y) = (stream.upload(&x).unwrap(), stream.upload(&y).unwrap());
+    for squared in [false, true] {
+        let options = Options::default().tolerance(0.0).squared(squared).x_lengths(&[30, 4, 0, 30, 26]);
+        let costs = cuda::emd_matrix(&stream, on_x.view(), on_y.view(), &options).unwrap();
+        assert_eq!(costs.to_host().unwrap(), emd_matrix(&x, &y, &options).unwrap());
+
+        let found = emd(&x, &y, &options).unwrap();
+        let given = [&found.cost + 1.0, &found.distances - 1.0];
+        let expected =
+            emd_backward(&x, &y, found.assignment.view(), Some(given[0].view()), Some(given[1].view()), &options);
+        let (assignment, given) =
+            (stream.upload(&found.assignment).unwrap(), given.map(|of| stream.upload(&of).unwrap()));
+        let given = (Some(given[0].view()), Some(given[1].view()));
+        let got = cuda::emd_backward(&stream, on_x.view(), on_y.view(), assignment.view(), given.0, given.1, &options)
+            .unwrap();
+        assert_eq!(Gradients { x: got.x.to_host().unwrap(), y: got.y.to_host().unwrap() }, expected.unwrap());
+    }
+}
