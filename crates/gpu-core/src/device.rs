@@ -50,7 +50,7 @@ pub struct Device {
     context: sys::CUcontext,
     mailbox: &'static [AtomicI64; 2],
     mailbox_address: u64,
-    modules: Mutex<FxHashMap<Program, sys::CUmodule>>,
+    modules: Mutex<FxHashMap<Program, &'static Mutex<Option<sys::CUmodule>>>>,
     kernels: RwLock<FxHashMap<(Program, &'static str), &'static Kernel>>,
 }
 
@@ -227,8 +227,12 @@ impl Device {
     }
 
     fn module(&self, program: &Program) -> Result<sys::CUmodule> {
-        let modules = || self.modules.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(&module) = modules().get(program) {
+        // A lock for each program: one thread compiles it, while others may compile theirs.
+        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = *modules.entry(program.clone()).or_insert_with(|| Box::leak(Box::default()));
+        drop(modules);
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(module) = *slot {
             return Ok(module);
         }
         let architecture = self.properties.architecture;
@@ -237,7 +241,7 @@ impl Device {
         let mut module = null_mut();
         // SAFETY: the context is current, and the cubin is NVRTC's own or has passed its checksum.
         unsafe { call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
-        Ok(*modules().entry(program.clone()).or_insert(module))
+        Ok(*slot.insert(module))
     }
 
     #[inline]
