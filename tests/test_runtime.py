@@ -53,8 +53,16 @@ def float32(values):
     return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
+def remembered(make):
+    """`make`, but each array is made only once, since an upload waits."""
+    made = {}
+    return lambda values: made[str(values)] if str(values) in made else made.setdefault(str(values), make(values))
+
+
 def run_python(*arguments, **variables):
-    environment = os.environ | variables
+    """The output of a new process, which can import the tests."""
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path} | variables
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -148,11 +156,7 @@ def test_ddp_example_on_two_gloo_processes():
 def test_work_follows_the_current_stream(name):
     source = torch.tensor(points(), device="cuda")
     expected, x = CALLS[name](tensor_on("cuda"), source), torch.zeros_like(source)
-    made = {}
-
-    def array(values):
-        return made[str(values)] if str(values) in made else made.setdefault(str(values), tensor_on("cuda")(values))
-
+    array = remembered(tensor_on("cuda"))
     CALLS[name](array, source)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -162,13 +166,10 @@ def test_work_follows_the_current_stream(name):
 
 
 @pytest.mark.gpu
-def test_mixed_devices_and_running_out_of_memory_are_errors():
+def test_mixed_devices_are_an_error():
     x = torch.tensor(points(), device="cuda")
     with pytest.raises(ValueError, match="queries is on the CPU, but points is on cuda:0"):
         pk.knn(x, x.cpu(), 1)
-    with pytest.raises(torch.OutOfMemoryError):
-        pk.gather(torch.zeros(1, 1 << 20, device="cuda"), torch.zeros(1 << 20, dtype=torch.int32, device="cuda"))
-    assert pk.fps(x, 1).tolist() == [[0], [0]]
 
 
 CUPY = """

@@ -36,12 +36,14 @@ def _small_calls(device: str) -> dict[str, Callable[[], torch.Tensor]]:
     return {
         "fps": lambda: pk.fps(points, 8),
         "knn": lambda: pk.knn(points, points, 4).indices,
+        "chamfer": lambda: pk.chamfer(x, y),
         "emd": lambda: pk.emd(x, y, tolerance=0).cost,
         "rasterize": lambda: pk.rasterize(triangles, 8, 8),
         "match": lambda: pk.match(points, low=0.3, high=0.7),
         "match_boxes": lambda: pk.match_boxes(truths, boxes, low=0.3, high=0.7),
         "gather": lambda: pk.gather(x, rows),
         "scatter_add": lambda: pk.scatter_add(x, rows, size=32),
+        "scatter_reduce": lambda: pk.scatter_reduce(x, rows, "max", size=32),
         "conv": convolve,
     }
 
@@ -57,6 +59,21 @@ def _host_milliseconds(call: Callable[[], object]) -> float:
         return 1e3 * (time.perf_counter() - began) / 50
 
     return statistics.median(burst() for _ in range(15))
+
+
+def _through_autograd(bench: Bench) -> None:
+    """A forward and a backward pass. Most of either side is autograd's own hand-over to its GPU thread."""
+    rows, indices = torch.rand(64, 3, device="cuda", requires_grad=True), torch.arange(64, device="cuda") // 2
+    gradient = torch.rand_like(rows)
+
+    def ours() -> torch.Tensor:
+        return torch.autograd.grad(pk.gather(rows, indices), rows, gradient)[0]
+
+    def theirs() -> torch.Tensor:
+        return torch.autograd.grad(rows.index_select(0, indices), rows, gradient)[0]
+
+    correct, times = torch.allclose(ours(), theirs()), [_host_milliseconds(call) for call in (ours, theirs)]
+    bench.report("call-host gather with backward", times[0], "index_select", times[1], correct=correct)
 
 
 def _first_calls(name: str) -> list[float]:
@@ -76,6 +93,7 @@ def on_gpu(bench: Bench) -> None:
         for name, call in calls.items():
             ours, theirs = _host_milliseconds(call), _host_milliseconds(lambda: one + one)
             bench.report(f"call-host {name}", ours, "torch.add", theirs, correct=correct[name])
+        _through_autograd(bench)
     if bench.wants("call-first"):
         with ThreadPoolExecutor(1 + (os.cpu_count() or 1) // 2) as pool:
             for name, (empty, full) in zip(calls, pool.map(_first_calls, calls), strict=True):

@@ -1,5 +1,7 @@
 //! One call from Python: its device, its stream, and the library in which it answers.
 
+use std::cell::Cell;
+
 use ndarray::ArrayD;
 use numpy::{PyArray1, PyArrayMethods};
 use polykern::Sizes;
@@ -18,6 +20,8 @@ pub struct Call<'py> {
     /// Set if the arrays are on a GPU.
     pub stream: Option<Stream>,
     library: Library,
+    /// The other library, if PyTorch and CuPy arrays meet on a GPU.
+    guest: Cell<Option<Library>>,
     first: &'static str,
 }
 
@@ -27,8 +31,8 @@ impl<'py> Call<'py> {
         let py = first.object.py();
         let library = others.iter().map(|array| array.memory.library).fold(first.memory.library, Library::max);
         let stream = first.memory.device.map(|ordinal| current_stream(py, library, ordinal)).transpose()?;
-        let call = Self { py, stream, library, first: first.name };
-        others.iter().try_for_each(|array| call.check_device(array))?;
+        let call = Self { py, stream, library, guest: Cell::new(None), first: first.name };
+        [first].iter().chain(others).try_for_each(|array| call.check_device(array))?;
         Ok(call)
     }
 
@@ -36,6 +40,9 @@ impl<'py> Call<'py> {
     pub fn check_device(&self, array: &Array<'py>) -> PyResult<()> {
         let device = self.stream.as_ref().map(|stream| stream.device().ordinal());
         if array.memory.device == device {
+            if device.is_some() && array.memory.library != self.library {
+                self.guest.set(Some(array.memory.library));
+            }
             return Ok(());
         }
         let place = |device: Option<usize>| device.map_or("the CPU".into(), |ordinal| format!("cuda:{ordinal}"));
@@ -66,7 +73,19 @@ impl<'py> Call<'py> {
 
     /// Runs an operation with the GIL released.
     pub fn run<R: Send>(&self, work: impl FnOnce() -> polykern::Result<R> + Send) -> PyResult<R> {
-        self.py.detach(work).map_err(exception)
+        let guest = self.wait_for_guest()?;
+        let result = self.py.detach(work).map_err(exception);
+        // The guest may free or overwrite its arrays as soon as the call returns.
+        guest.zip(self.stream.as_ref()).map_or(Ok(()), |(guest, own)| guest.wait_for(own)).map_err(exception)?;
+        result
+    }
+
+    /// Each library has a current stream of its own, on which its arrays are written and converted.
+    fn wait_for_guest(&self) -> PyResult<Option<Stream>> {
+        let (Some(library), Some(own)) = (self.guest.get(), &self.stream) else { return Ok(None) };
+        let guest = current_stream(self.py, library, own.device().ordinal())?;
+        own.wait_for(&guest).map_err(exception)?;
+        Ok(Some(guest))
     }
 
     /// A CPU result, with no copy.

@@ -1,10 +1,11 @@
-//! Reads a tensor through DLPack's C exchange table: one call in place of six Python attributes.
+//! DLPack's C structures. Its exchange table reads a tensor with one call in place of six Python attributes.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use polykern_gpu::Kind;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 
 use crate::library::{Library, Memory, Scalar};
 
@@ -26,6 +27,34 @@ struct Tensor {
     byte_offset: u64,
 }
 
+/// The start of `DLManagedTensorVersioned` of dlpack.h, which is the same in every version.
+#[repr(C)]
+struct Managed {
+    version: [u32; 2],
+    unused: [*const c_void; 2],
+    flags: u64,
+}
+
+/// Whether an array's owner forbids writing to it. One from before DLPack 1 cannot say so.
+pub fn is_read_only(array: &Bound<'_, PyAny>) -> bool {
+    let options = [("max_version", (1, 0))].into_py_dict(array.py());
+    let Ok(capsule) = options.and_then(|options| array.call_method("__dlpack__", (), Some(&options))) else {
+        return false;
+    };
+    // SAFETY: a capsule of this name holds that structure, and frees it itself if nobody takes it.
+    unsafe { contents::<Managed>(&capsule, c"dltensor_versioned").is_some_and(|managed| (*managed).flags & 1 != 0) }
+}
+
+/// The pointer in a capsule of this name. Any other object gives none.
+fn contents<T>(capsule: &Bound<'_, PyAny>, name: &CStr) -> Option<*const T> {
+    let (capsule, name) = (capsule.as_ptr(), name.as_ptr());
+    // SAFETY: any object may be asked whether it is such a capsule.
+    unsafe {
+        (ffi::PyCapsule_IsValid(capsule, name) != 0)
+            .then(|| ffi::PyCapsule_GetPointer(capsule, name).cast_const().cast())
+    }
+}
+
 type Read = unsafe extern "C" fn(*mut ffi::PyObject, *mut Tensor) -> c_int;
 
 /// The start of `DLPackExchangeAPI` of dlpack.h.
@@ -43,22 +72,15 @@ impl Exchange {
     /// None if this release of PyTorch has no table of the major version that is known here.
     pub fn find(tensor_type: &Bound<'_, PyAny>) -> Option<Self> {
         let capsule = tensor_type.getattr("__dlpack_c_exchange_api__").ok()?;
-        // SAFETY: any object may be asked. A capsule of this name holds a table that lives as long as
-        // the process, and every version of it starts with its number.
-        unsafe {
-            let table = ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"dlpack_exchange_api".as_ptr()).cast::<Table>();
-            if table.is_null() {
-                ffi::PyErr_Clear();
-                return None;
-            }
-            if (*table).version[0] == 1 { (*table).read.map(Self) } else { None }
-        }
+        let table = contents::<Table>(&capsule, c"dlpack_exchange_api")?;
+        // SAFETY: the table lives as long as the process, and every version of it starts with its number.
+        unsafe { if (*table).version[0] == 1 { (*table).read.map(Self) } else { None } }
     }
 
     /// None for anything but the commonest tensors, which leaves the rest to the general way.
     ///
     /// # Safety
-    /// `object` has exactly the type whose table this is.
+    /// `object` is a `Tensor` or a `Parameter`, and of no further subclass.
     pub unsafe fn describe(&self, object: &Bound<'_, PyAny>) -> Option<Memory> {
         let mut tensor = std::mem::MaybeUninit::<Tensor>::zeroed();
         // SAFETY: the caller's promise. The shape and strides stay valid until Python code runs again.
@@ -83,10 +105,13 @@ impl Exchange {
         let kind = match (tensor.type_code, tensor.bits, tensor.lanes) {
             (0, 32, 1) => Kind::I32,
             (0, 64, 1) => Kind::I64,
+            (1, 8, 1) => Kind::U8,
+            (1, 32, 1) => Kind::U32,
             (2, 16, 1) => Kind::F16,
             (2, 32, 1) => Kind::F32,
             (2, 64, 1) => Kind::F64,
             (4, 16, 1) => Kind::Bf16,
+            (6, 8, 1) => Kind::Bool,
             _ => return None,
         };
         // Only C order goes on.

@@ -4,6 +4,7 @@ use polykern_cli::Installation;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::array::count;
 use crate::error::exception;
 use crate::library::share_search_path;
 
@@ -14,10 +15,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn set_threads(count: i64) -> PyResult<()> {
-    let count = usize::try_from(count)
-        .map_err(|_| exception(polykern::Error::Value(format!("the thread count is {count}; it must be positive"))))?;
-    polykern::cpu::set_threads(count).map_err(exception)
+fn set_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
+    polykern::cpu::set_threads(count("the thread count", threads)?).map_err(exception)
 }
 
 #[pyfunction]

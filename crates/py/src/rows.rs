@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use crate::array::{Array, Typed, count};
 use crate::call::{Call, Object};
+use crate::exchange::is_read_only;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gather, module)?)?;
@@ -49,6 +50,10 @@ fn reduction(name: &str) -> PyResult<Reduction> {
 struct Tables([Typed<u32>; 3]);
 
 impl Tables {
+    fn given<T>(targets: Option<T>, positions: Option<T>, starts: Option<T>) -> Option<[T; 3]> {
+        Some([targets?, positions?, starts?])
+    }
+
     fn new<'py>(call: &Call<'py>, tables: [&Object<'py>; 3]) -> PyResult<Self> {
         let [targets, positions, starts] = tables.map(|table| {
             let table = Array::new("the inverted index", table)?;
@@ -158,12 +163,16 @@ fn scatter_add_into<'py>(
     if !given.is(&out.object) && !given.hasattr("__dlpack__")? {
         return Err(PyTypeError::new_err(format!("out is a {}; give an array to add to", given.get_type().name()?)));
     }
+    // NumPy keeps DLPack's flag, but PyTorch and CuPy drop it.
+    if !given.is(&out.object) && out.memory.device.is_some() && is_read_only(given) {
+        return Err(PyValueError::new_err("out is read-only; pass a copy"));
+    }
     let (rows, indices) = (Array::new("rows", rows)?, Array::new("indices", indices)?);
     if out.feature_kind()? != rows.feature_kind()? {
         let (wanted, found) = (out.object.getattr("dtype")?, rows.object.getattr("dtype")?);
         return Err(PyTypeError::new_err(format!("rows has type {found}; convert it to {wanted}, the type of out")));
     }
-    let tables = targets.zip(positions).zip(starts).map(|((targets, positions), starts)| [targets, positions, starts]);
+    let tables = Tables::given(targets, positions, starts);
     for_types!(run, rows, indices)([&out, &rows, &indices], &Options::default().unique(unique), tables)
 }
 
@@ -188,36 +197,52 @@ fn invert_indices<'py>(indices: &Object<'py>, size: &Object<'py>) -> PyResult<(O
     Ok((targets?, positions?, starts?))
 }
 
-/// Returns the values and the trace.
+/// Returns the values and the trace. With the three tables, the indices give only their shape.
 #[pyfunction]
 fn scatter_reduce<'py>(
     rows: &Object<'py>,
     indices: &Object<'py>,
-    targets: &Object<'py>,
-    positions: &Object<'py>,
-    starts: &Object<'py>,
+    targets: Option<&Object<'py>>,
+    positions: Option<&Object<'py>>,
+    starts: Option<&Object<'py>>,
     size: &Object<'py>,
     reduce: &str,
 ) -> PyResult<(Object<'py>, Object<'py>)> {
-    fn run<'py, T: Feature>(
+    fn run<'py, T: Feature, I: Index>(
         [rows, indices]: [&Array<'py>; 2],
-        tables: [&Object<'py>; 3],
+        tables: Option<[&Object<'py>; 3]>,
         size: usize,
         reduction: Reduction,
     ) -> PyResult<(Object<'py>, Object<'py>)> {
         let (call, shape) = (Call::new(rows, &[indices])?, indices.shape());
-        let (rows, tables) = (rows.typed::<T>()?, Tables::new(&call, tables)?);
-        let Some(stream) = &call.stream else {
-            let inverted = tables.view(shape, size, Typed::host);
-            let reduced = call.run(|| polykern::scatter_reduce(&rows.host(), &inverted, reduction))?;
+        let (rows, tables) = (rows.typed::<T>()?, tables.map(|tables| Tables::new(&call, tables)).transpose()?);
+        let Some(on) = &call.stream else {
+            let reduced = if let Some(tables) = &tables {
+                call.run(|| polykern::scatter_reduce(&rows.host(), &tables.view(shape, size, Typed::host), reduction))?
+            } else {
+                let indices = indices.typed::<I>()?;
+                call.run(|| {
+                    polykern::scatter_reduce(
+                        &rows.host(),
+                        &polykern::invert_indices(&indices.host(), size)?.view(),
+                        reduction,
+                    )
+                })?
+            };
             return Ok((call.host_result(reduced.values)?, call.host_result(reduced.trace)?));
         };
-        let inverted = tables.view(shape, size, |table| table.device(stream));
-        let reduced = call.run(|| cuda::scatter_reduce(stream, rows.device(stream), &inverted, reduction))?;
+        let reduced = if let Some(tables) = &tables {
+            let inverted = tables.view(shape, size, |table| table.device(on));
+            call.run(|| cuda::scatter_reduce(on, rows.device(on), &inverted, reduction))?
+        } else {
+            let indices = indices.typed::<I>()?;
+            call.run(|| cuda::scatter_reduce_indices(on, rows.device(on), indices.device(on), size, reduction))?
+        };
         Ok((call.device_result(reduced.values)?, call.device_result(reduced.trace)?))
     }
     let (rows, indices) = (Array::new("rows", rows)?, Array::new("indices", indices)?);
-    for_types!(run, rows)([&rows, &indices], [targets, positions, starts], count("size", size)?, reduction(reduce)?)
+    let tables = Tables::given(targets, positions, starts);
+    for_types!(run, rows, indices)([&rows, &indices], tables, count("size", size)?, reduction(reduce)?)
 }
 
 #[pyfunction]

@@ -45,12 +45,16 @@ def fps(
     """
     is_torch = has_tensor(points)
     counts, ratios, each = None, None, False
-    if k is not None:
+    if type(k) is int and 0 <= k < _INT64_END:
+        counts = [k]
+    elif k is not None:
         values, each = _listed(k)
         counts = [_integer("k", value) for value in values]
     if ratio is not None:
         ratios, each = _ratios(ratio)
-    first, starts, seed = _start(start, seed, is_torch)
+    first, starts = 0, None
+    if type(start) is not int or start != 0 or seed is not None:
+        first, starts, seed = _start(start, seed, is_torch)
     arguments = (points, counts, ratios, each, lengths, offsets, first, starts, seed, bool(return_radii))
     results = _torch.fps.fps(*arguments) if is_torch else _native.fps(*arguments)
     return (results[0], results[1]) if return_radii else results[0]

@@ -81,7 +81,8 @@ def scatter_reduce(rows: Array, indices: Array | InvertedIndex, reduce: Reductio
     A maximum is NaN if any of its values is, and its gradient goes to the first row that holds it.
     """
     if not isinstance(indices, InvertedIndex):
-        indices = invert_indices(indices, size)
+        size = _size_for(indices) if size is None else size
+        return _operations(rows, indices).scatter_reduce(rows, indices, None, None, None, size, reduce)[0]
     indices._check_size("size", size)
     operations = _operations(rows, indices.indices)
     return operations.scatter_reduce(rows, indices.indices, *indices._tables, indices.size, reduce)[0]

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn import Parameter
 
 from .._arrays import adopt
 
 _LIBRARY = torch.library.Library("polykern", "FRAGMENT")  # type: ignore[no-untyped-call]
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _SINGLE_PRECISION = (torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int8, torch.int16, torch.uint16)
 
 
@@ -25,14 +27,16 @@ def no_second_derivative(_context: Any, *_gradients: Tensor) -> Any:
     raise RuntimeError("this polykern operation has no second derivative; do not differentiate its gradient")
 
 
-def _is_intercepted() -> bool:
-    """Whether a tracer, dispatch mode or function transform needs to see the operator."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-    )
+def _probe(name: str) -> Callable[[], object]:
+    """A private function of PyTorch. In a release without it, every call takes the dispatcher."""
+    return getattr(torch._C, name, lambda: True)
+
+
+# Whether a dispatch mode, function mode, function transform or tracer needs to see the operator.
+_in_dispatch_mode = _probe("_len_torch_dispatch_stack")
+_in_function_mode = _probe("_is_torch_function_mode_enabled")
+_in_transform = _probe("_are_functorch_transforms_active")
+_in_trace = _probe("_is_tracing")
 
 
 class Operator:
@@ -76,21 +80,39 @@ class Operator:
             return result
 
         members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self.recorded = type(name, (torch.autograd.Function,), members).apply  # type: ignore[attr-defined]
+        function = type(name, (torch.autograd.Function,), members)
+        # `Function.apply` only adds what function transforms need, and they never come this way.
+        self.recorded = super(torch.autograd.Function, function).apply  # type: ignore[arg-type, misc]
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_intercepted():
+        if is_compiling():
             return self.registered(*self._with_tensors(arguments))
-        needs_gradient = False
+        if getattr(forward_ad, "_current_level", 0) >= 0:
+            self._refuse_tangents(arguments)
+        if _in_dispatch_mode() or _in_function_mode() or _in_transform() or _in_trace():
+            return self.registered(*self._with_tensors(arguments))
+        needs_gradient = foreign = False
         for at in self.tensor_arguments:
             value = arguments[at]
-            if type(value) in _PLAIN_TYPES:
+            if value is None:
+                continue
+            if type(value) is Tensor or type(value) is Parameter:
                 needs_gradient = needs_gradient or value.requires_grad
-            elif value is not None and isinstance(value, Tensor):
+            elif isinstance(value, Tensor):
                 return self.registered(*self._with_tensors(arguments))
+            else:
+                foreign = True
         if needs_gradient and self.differentiable and torch.is_grad_enabled():
-            return self.recorded(*self._with_tensors(arguments))
+            return self.recorded(*(self._with_tensors(arguments) if foreign else arguments))
         return self.native(*arguments)
+
+    def _refuse_tangents(self, arguments: tuple[Any, ...]) -> None:
+        """PyTorch would take a missing forward-mode rule for a derivative of zero."""
+        for at, name in self.tensor_arguments.items() if self.differentiable else ():
+            if isinstance(arguments[at], Tensor) and forward_ad.unpack_dual(arguments[at]).tangent is not None:
+                raise NotImplementedError(
+                    f"{name} has a tangent, but polykern has no forward-mode derivatives; use backward()"
+                )
 
     def _with_tensors(self, arguments: tuple[Any, ...]) -> list[Any]:
         """The arguments with lists and other libraries' arrays as tensors, on the device that they were on."""
@@ -102,11 +124,14 @@ class Operator:
 
 
 def _as_tensor(name: str, value: Any) -> Tensor:
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return torch.as_tensor(value, device="cpu")
     array = adopt(name, value)
+    if isinstance(array, Tensor):
+        return array
     if hasattr(array, "__cuda_array_interface__"):
-        return torch.as_tensor(array)
+        # DLPack makes PyTorch's stream wait for CuPy's.
+        return torch.from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has type {array.dtype}; give numbers")
     # PyTorch takes no negative strides, foreign byte order or read-only memory.

@@ -12,6 +12,7 @@ from .._arrays import Array
 from .operator import Operator, no_second_derivative
 
 _TABLES = "Tensor targets, Tensor positions, Tensor starts"
+_OPTIONAL_TABLES = _TABLES.replace("Tensor", "Tensor?")
 
 
 def _fake_gather(features: Tensor, indices: Tensor, *_: object) -> Tensor:
@@ -54,8 +55,7 @@ def _add_and_count_version(out: Tensor, *arguments: Any) -> None:
 
 
 scatter_add_in_place = Operator(
-    "scatter_add_(Tensor(a!) out, Tensor rows, Tensor indices, bool unique,"
-    " Tensor? targets, Tensor? positions, Tensor? starts) -> ()",
+    f"scatter_add_(Tensor(a!) out, Tensor rows, Tensor indices, bool unique, {_OPTIONAL_TABLES}) -> ()",
     _add_and_count_version,
     lambda *_: None,
 )
@@ -67,8 +67,10 @@ def scatter_add_into(out: Array, rows: Array, indices: Array, unique: bool, *tab
     if not (torch.is_grad_enabled() and (out.requires_grad or getattr(rows, "requires_grad", False))):
         scatter_add_in_place(out, rows, indices, unique, *tables)
         return
+    if out.ndim != 2:
+        raise ValueError(f"out has shape {list(out.shape)}; give [N, C]")
     # An operator that writes to its input cannot have a gradient, so PyTorch does the writing.
-    size = out.shape[0] if out.ndim else 0
+    size = out.shape[0]
     if tables[0] is None:
         sums = scatter_add(rows, indices, size, unique)
     else:
@@ -116,7 +118,7 @@ def _reduce_backward(ctx: Any, gradient: Tensor | None, _trace: None) -> tuple[T
 
 
 scatter_reduce: Operator = Operator(
-    f"scatter_reduce(Tensor rows, Tensor indices, {_TABLES}, SymInt size, str reduce) -> (Tensor, Tensor)",
+    f"scatter_reduce(Tensor rows, Tensor indices, {_OPTIONAL_TABLES}, SymInt size, str reduce) -> (Tensor, Tensor)",
     _native.scatter_reduce,
     _fake_reduce,
     setup=_setup_reduce,

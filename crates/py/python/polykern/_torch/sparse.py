@@ -14,6 +14,7 @@ from ..sparse._rulebook import is_symmetric
 from .operator import Operator
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+_in_autocast = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
 
 def _fake_rulebook(
@@ -86,7 +87,7 @@ conv = Operator(
 
 def autocast(*values: Any) -> Sequence[Any]:
     """The values as `torch.autocast` would hand them to a dense convolution."""
-    if not torch._C._is_any_autocast_enabled():
+    if not _in_autocast():
         return values
     return [
         value.to(torch.get_autocast_dtype(value.device.type))

@@ -1,0 +1,81 @@
+//! A library's current stream, with its allocator.
+
+use polykern_gpu::{Allocation, Allocator, Device, Kind, Stream};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::{Library, Torch, helper, share_search_path, type_name};
+use crate::error::exception;
+
+/// PyTorch's C interface prints its failures, so what could well fail is asked for as a tensor.
+const LARGEST_BARE_SCRATCH: usize = 16 << 20;
+
+/// The stream of one call, on the caller's thread.
+pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyResult<Stream> {
+    share_search_path(py)?;
+    let device = Device::get(ordinal).map_err(exception)?;
+    let (raw, allocator): (_, Box<dyn Allocator>) = if library == Library::Torch {
+        let torch = Torch::get(py)?;
+        let (raw, is_current) = torch.stream(py, ordinal)?;
+        (raw, Box::new(TorchAllocator { torch, ordinal, is_current }))
+    } else {
+        (helper(py, "cupy_stream")?.call1((ordinal,))?.extract()?, Box::new(CupyAllocator { ordinal }))
+    };
+    // SAFETY: both libraries work in the primary context, keep their current stream alive, and tie
+    // the reuse of an allocation to the stream that was current when it was made.
+    Ok(unsafe { Stream::borrowed(device, raw, allocator) })
+}
+
+struct TorchAllocator {
+    torch: &'static Torch,
+    ordinal: usize,
+    is_current: bool,
+}
+
+impl Allocator for TorchAllocator {
+    fn allocate(&self, kind: Kind, shape: &[usize]) -> polykern_gpu::Result<Allocation> {
+        in_python(|py| {
+            let tensor = self.torch.empty(py, kind, shape, self.ordinal, self.is_current)?;
+            Ok((self.torch.address(&tensor)?, tensor.unbind()))
+        })
+    }
+
+    fn allocate_scratch(&self, bytes: usize) -> polykern_gpu::Result<Allocation> {
+        if bytes == 0 {
+            return Ok(Allocation { address: 0, owner: Box::new(()) });
+        }
+        let pool = self.torch.pool().filter(|_| self.is_current && bytes <= LARGEST_BARE_SCRATCH);
+        // Where the pool has no room, the tensor raises PyTorch's own error.
+        pool.and_then(|pool| pool.allocate(bytes)).map_or_else(|| self.allocate(Kind::U8, &[bytes]), Ok)
+    }
+}
+
+struct CupyAllocator {
+    ordinal: usize,
+}
+
+impl Allocator for CupyAllocator {
+    fn allocate(&self, kind: Kind, shape: &[usize]) -> polykern_gpu::Result<Allocation> {
+        in_python(|py| {
+            let array = helper(py, "cupy_empty")?.call1((PyTuple::new(py, shape)?, type_name(kind), self.ordinal))?;
+            Ok((array.getattr(intern!(py, "data"))?.getattr(intern!(py, "ptr"))?.extract()?, array.unbind()))
+        })
+    }
+}
+
+/// `make` gives an array's address and the array.
+fn in_python(make: impl FnOnce(Python<'_>) -> PyResult<(u64, Py<PyAny>)>) -> polykern_gpu::Result<Allocation> {
+    let (address, array) = Python::attach(make).map_err(|error| polykern_gpu::Error::Allocator(error.into()))?;
+    Ok(Allocation { address, owner: Box::new(Owner(Some(array))) })
+}
+
+/// The Python array behind a device array.
+pub struct Owner(pub Option<Py<PyAny>>);
+
+impl Drop for Owner {
+    /// Frees scratch at once. Without the interpreter, pyo3 would keep it until the call ends.
+    fn drop(&mut self) {
+        Python::attach(|_| self.0 = None);
+    }
+}
