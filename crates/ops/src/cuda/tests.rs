@@ -3,7 +3,7 @@ use polykern_gpu::{Launch, Layout, Program, Scratch, Source};
 
 use super::*;
 use crate::batch::{Batch, Names, Sizes};
-use crate::testing::{assert_compiles, assert_error, stream};
+use crate::testing::{assert_compiles, assert_error, cases, stream};
 
 static PROBE: Source = source!("probe.cu");
 
@@ -103,4 +103,16 @@ fn gpu_calls_work_after_running_out_of_memory() {
         layout.add::<u8>(bytes);
         assert_recovers(Scratch::new(&stream, &layout).map(drop).map_err(Into::into));
     }
+}
+
+/// Together the results are larger than any GPU.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_many_calls_leak_no_device_memory() {
+    let stream = stream();
+    let (row, index) = (stream.zeros::<f32>(&[1, 1 << 20]).unwrap(), stream.zeros::<i32>(&[1]).unwrap());
+    for _ in 0..cases(100_000) {
+        assert_eq!(gather(&stream, row.view(), index.view()).unwrap().shape(), row.shape());
+    }
+    stream.synchronize().unwrap();
 }
