@@ -11,6 +11,9 @@ use crate::{Real, Result};
 /// The most items in a batch and the most rows in an item, so that kernels can count in 32 bits.
 const MOST: usize = i32::MAX as usize;
 
+/// About what a CPU call holds for each item while it shares them out among threads.
+pub(crate) const TASK_BYTES: usize = 160;
+
 /// A list of integers. A GPU call takes it from either side with no wait; a CPU call needs `Host`.
 #[derive(Clone, Copy, Debug)]
 pub enum Ints<'a> {

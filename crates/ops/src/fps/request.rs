@@ -1,7 +1,7 @@
 //! Checks a call's arguments, and works out how many samples each cloud gives and where they go.
 
 use super::{Count, Options, Start};
-use crate::batch::{Batch, Names};
+use crate::batch::{Batch, Names, TASK_BYTES};
 use crate::cpu::afford;
 use crate::error::ensure;
 use crate::{Error, Result, Sizes};
@@ -54,7 +54,10 @@ impl<'a> Request<'a> {
         // Every method holds a copy of its cloud, and a gap for each point.
         let scratch = [batch.rows_in_work(), batch.width.saturating_add(1), value];
         let results = [samples, size_of::<i64>() + if self.radii { value } else { 0 }];
-        afford(format_args!("{samples} samples of {} points", batch.rows()), &[&[copied], &scratch, &results])
+        let picks = [batch.rows_in_work().min(samples), 2 * value];
+        let tasks = [batch.items.min(batch.rows()), TASK_BYTES];
+        let parts: [&[usize]; _] = [&[copied], &scratch, &results, &picks, &tasks];
+        afford(format_args!("{samples} samples of {} points", batch.rows()), &parts)
     }
 
     fn check_starts(&self) -> Result<()> {

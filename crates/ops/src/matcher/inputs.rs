@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use ndarray::{ArrayRef, ArrayView, Dimension};
+
+use super::Options;
 use super::geometry::{MAX_COORDINATE, Xyxy, is_valid};
-use crate::batch::{Batch, Names};
+use crate::batch::{Batch, Names, TASK_BYTES, copied};
+use crate::cpu::afford;
 use crate::error::ensure;
 use crate::{Error, Ints, Real, Result, Sizes};
 
@@ -156,6 +160,44 @@ impl<'a> Shapes<'a> {
         let result = batch.into_iter().chain([count]).collect();
         Ok(Self { truths, crowds, images, anchor_sets: sets.unwrap_or(1), anchors: count, result })
     }
+}
+
+/// The bytes of a proposal's results, given whether its quality and its best ground truth are among them.
+pub(super) fn result_bytes<T>(with_quality: bool, with_best: bool) -> usize {
+    size_of::<i64>() * (1 + usize::from(with_best)) + size_of::<T>() * usize::from(with_quality)
+}
+
+/// Refuses a CPU call on boxes that does not fit in memory. With `surveyed`, each ground truth is a task.
+pub(super) fn afford_boxes<T, D: Dimension, E: Dimension>(
+    boxes: &Boxes<ArrayView<T, D>>,
+    anchors: &ArrayRef<T, E>,
+    result_bytes: usize,
+    surveyed: bool,
+) -> Result<()> {
+    let Shapes { truths, images, anchors: count, .. } = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
+    let arrays = [Some(&boxes.truths), boxes.crowds.as_ref()].into_iter().flatten().flat_map(Form::arrays);
+    let copies = arrays.map(|array| copied(array)).fold(copied(anchors), usize::saturating_add);
+    let truths = match truths.batch {
+        _ if !surveyed => 0,
+        Some(batch) if batch.table().is_none() => images.saturating_mul(batch.room),
+        _ => (0..images).map(|image| truths.locate(image).1.len()).sum(),
+    };
+    let tasks = [images.saturating_add(truths), count.min(1), TASK_BYTES];
+    afford(format_args!("{images} images of {count} anchors"), &[&[copies], &[images, count, result_bytes], &tasks])
+}
+
+/// The same for a matrix, whose rescue keeps each proposal's best row, and each row's highest value.
+pub(super) fn afford_matrix<T, D: Dimension>(
+    quality: &ArrayRef<T, D>,
+    lengths: Option<Ints>,
+    options: &Options,
+) -> Result<()> {
+    let (batch, rescues) = (matrix_batch(quality.shape(), lengths)?, usize::from(options.rescue.is_some()));
+    let each = result_bytes::<T>(options.return_quality, options.return_best) + rescues * size_of::<i32>();
+    let (rows, tasks) =
+        ([batch.rows(), batch.width.min(rescues), size_of::<T>()], [batch.items, batch.width.min(1), TASK_BYTES]);
+    let parts: [&[usize]; _] = [&[copied(quality)], &[batch.items, batch.width, each], &rows, &tasks];
+    afford(format_args!("the matches of quality {:?}", quality.shape()), &parts)
 }
 
 /// The checked shape of a quality matrix: `room` rows of `width` proposals.

@@ -14,6 +14,7 @@ mod tests;
 
 use fearless_simd::Level;
 pub use inputs::Boxes;
+use inputs::{afford_boxes, afford_matrix, result_bytes};
 use ndarray::{ArrayD, ArrayRef, ArrayView, Dimension};
 pub use options::{AtssOptions, BACKGROUND, IGNORED, Label, Options, Rescue};
 
@@ -59,6 +60,7 @@ pub fn match_quality<T: Real, D: Dimension>(
     lengths: Option<Ints>,
     options: &Options,
 ) -> Result<HostMatches<T>> {
+    afford_matrix(quality, lengths, options)?;
     cpu::match_quality(Level::new(), quality.view().into_dyn(), lengths, options)
 }
 
@@ -82,6 +84,8 @@ pub fn match_boxes<T: Real, D: Dimension, E: Dimension>(
     anchors: &ArrayRef<T, E>,
     options: &Options,
 ) -> Result<HostMatches<T>> {
+    let each = result_bytes::<T>(options.return_quality, options.return_best);
+    afford_boxes(boxes, anchors, each, options.rescue.is_some())?;
     cpu::match_boxes(Level::new(), boxes, anchors, options)
 }
 
@@ -107,5 +111,6 @@ pub fn match_atss<T: Real, D: Dimension, E: Dimension>(
     anchors: &ArrayRef<T, E>,
     options: &AtssOptions,
 ) -> Result<HostMatches<T>> {
+    afford_boxes(boxes, anchors, result_bytes::<T>(options.return_quality, false), true)?;
     cpu::match_atss(Level::new(), boxes, anchors, options)
 }

@@ -17,7 +17,7 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 pub use self::options::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
-use crate::batch::{Batch, Names, copied, flat};
+use crate::batch::{Batch, Names, TASK_BYTES, copied, flat};
 use crate::cpu::{afford, shaped};
 use crate::error::ensure;
 use crate::{Real, Result, Sizes};
@@ -245,9 +245,10 @@ impl<'a> Pair<'a> {
                 &[copied(arrays[1])],
                 &[points.rows(), results[0]],
                 &[queries.rows(), results[1]],
-                // An index holds a copy of its cloud, and each item has two slices of the results.
+                // An index holds a copy of its cloud, and a query its candidates.
                 &[points.rows_in_work(), points.width, size_of::<T>()],
-                &[points.items, 2 * size_of::<&[T]>()],
+                &[results[1].min(points.longest() * size_of::<(T, i64)>())],
+                &[points.items, TASK_BYTES],
             ],
         )
     }

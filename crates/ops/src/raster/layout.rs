@@ -6,7 +6,7 @@ use std::ops::Range;
 use ndarray::{ArrayRef, Dimension};
 
 use super::shape::Shape;
-use crate::batch::{Batch, Names, copied, flat};
+use crate::batch::{Batch, Names, TASK_BYTES, copied, flat};
 use crate::cpu::{afford, reserve};
 use crate::error::ensure;
 use crate::{Error, Ints, Real, Result, Sizes};
@@ -81,8 +81,8 @@ impl<'a> Outlines<'a> {
             let name = batch.table_name();
             ensure!(batch.is_known(), "{name} is on the GPU, but vertices is on the CPU; copy it to the host");
         }
-        let tables = [self.rings.items + self.count(), size_of::<Range<usize>>()];
-        afford(format_args!("vertices of shape {:?}", vertices.shape()), &[&[copied(vertices)], &tables])?;
+        let (rings, shapes) = ([self.rings.items, size_of::<Range<usize>>()], [self.count(), TASK_BYTES]);
+        afford(format_args!("vertices of shape {:?}", vertices.shape()), &[&[copied(vertices)], &rings, &shapes])?;
         let ranges = |batch: &Batch| -> Result<Vec<Range<usize>>> {
             let mut ranges = reserve(&[batch.items])?;
             ranges.extend((0..batch.items).map(|item| batch.range(item)));

@@ -23,9 +23,9 @@ use polykern_gpu::Element;
 pub use coco::{coco_masks, coco_masks_in_boxes};
 pub use layout::Layout;
 use layout::Outlines;
-use settings::Settings;
+use settings::{DIFFERENTIATED_EDGE, DRAWN_EDGE, Settings};
 
-use crate::batch::flat;
+use crate::batch::{copied, flat};
 use crate::cpu::shaped;
 use crate::{Error, Real, Result};
 
@@ -124,6 +124,7 @@ pub fn rasterize<T: Real, D: Dimension>(
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let (settings, outlines) = Settings::for_images(vertices.shape(), height, width, options)?;
+    settings.afford(&outlines, &[outlines.count(), height, width, size_of::<T>()], DRAWN_EDGE)?;
     let images = cpu::render(Level::new(), &outlines.read(vertices)?, &settings)?;
     shaped(&outlines.shape(&[height, width]), images)
 }
@@ -147,6 +148,7 @@ pub fn rasterize_backward<T: Real, D: Dimension, E: Dimension>(
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let (settings, outlines) = Settings::like(vertices.shape(), "image_gradient", image_gradient.shape(), options)?;
+    settings.afford(&outlines, &[copied(image_gradient)], DIFFERENTIATED_EDGE)?;
     let upstream = flat(image_gradient)?;
     let gradient =
         cpu::differentiate(Level::new(), &outlines.read(vertices)?, &settings, &|_, pixels| upstream[pixels].into())?;
@@ -202,6 +204,7 @@ pub fn polygon_dice<T: Real, U: Target<T>, D: Dimension, E: Dimension>(
     options: &Options,
 ) -> Result<Dice<ArrayD<T>>> {
     let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], options)?;
+    settings.afford(&outlines, &[copied(target)], DRAWN_EDGE)?;
     let target = flat(target)?;
     let widened = |_, pixels: Range<usize>| target[pixels].iter().map(|&pixel| T::of(pixel.into())).collect();
     let Dice { loss, denominator } = cpu::dice(Level::new(), &outlines.read(vertices)?, &settings, &widened)?;
@@ -232,6 +235,7 @@ pub fn polygon_dice_backward<T: Real, U: Target<T>, D: Dimension, E: Dimension, 
 ) -> Result<ArrayD<T>> {
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
     let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
+    settings.afford(&outlines, &[copied(target)], DIFFERENTIATED_EDGE)?;
     let (loss, denominator) = (flat(&dice.loss)?, flat(&dice.denominator)?);
     let (target, loss_gradient) = (flat(target)?, flat(loss_gradient)?);
     let upstream = |shape: usize, pixels: Range<usize>| {

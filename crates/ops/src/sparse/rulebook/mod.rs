@@ -191,8 +191,8 @@ pub fn rulebook<I: Index, D: Dimension>(
 ) -> Result<Rulebook> {
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
     let (rows, offsets) = (geometry.rows, geometry.offsets());
-    // Each site has its line of a table, and a key that is sorted with its row.
-    let each = offsets * size_of::<i32>() + size_of::<(u128, i32)>();
+    // Each site has its line of a table, and a key with its row in the two lists of a sort.
+    let each = offsets * size_of::<i32>() + 2 * size_of::<(u128, i32)>();
     afford(format_args!("a rulebook of {rows} sites and {offsets} taps"), &[&[copied(coords)], &[rows, each]])?;
     cpu::build(cpu::Sites::checked(&flat(coords)?, &geometry)?, geometry)
 }
