@@ -140,3 +140,21 @@ fn guarded<T>(decode: impl FnOnce() -> Parsed<T>) -> Parsed<T> {
     DECODING.set(outer);
     decoded.unwrap_or_else(|_| Err("its values are out of range".into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_decoder_panics_in_silence() {
+        thread_local!(static REPORTS: Cell<u32> = const { Cell::new(0) });
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            REPORTS.set(REPORTS.get() + 1);
+            report(panic);
+        }));
+        assert!(guarded::<()>(|| panic!("in a decoder")).is_err());
+        assert!(panic::catch_unwind(|| panic!("elsewhere")).is_err());
+        assert_eq!(REPORTS.get(), 1);
+    }
+}
