@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._rows import gather
-from .._shared import only
+from .._shared import as_float, only
 
 
 class PointToVoxel:
@@ -58,7 +58,7 @@ class PointToVoxel:
         only("clear_voxels", clear_voxels, True)
         if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
             raise ValueError(f"pc has shape {list(pc.shape)}; give [N, {self.num_point_features}]")
-        points, room = pc.detach().float(), self.max_num_points_per_voxel
+        points, room = as_float("pc", pc.detach()), self.max_num_points_per_voxel
         low, size, extent = (each.to(pc.device) for each in (self._low, self._size, self._cells))
         cells = ((points[:, : self.ndim] - low) / size).floor()
         inside = ((cells >= 0) & (cells < extent)).all(1).nonzero()[:, 0]
