@@ -3,6 +3,8 @@
 //! Each operation is a function here, on [`ndarray`] arrays of any layout, and a function of the same
 //! name in [`cuda`], on device arrays. A module named after the family holds its options and results.
 
+#[cfg(test)]
+mod bad_input;
 mod batch;
 pub mod cpu;
 pub mod cuda;
