@@ -5,9 +5,14 @@
 struct Targets {
   const void* pixels;
   bool are_bytes;
+  // Any byte but zero is true. Pillow stores 255.
+  bool are_flags;
 
   __device__ Run<Real> read(const Strip& strip) const {
-    return are_bytes ? strip.read((const u8*)pixels) : strip.read((const Real*)pixels);
+    Run<Real> run = are_bytes ? strip.read((const u8*)pixels) : strip.read((const Real*)pixels);
+    if (are_flags)
+      for (Real& pixel : run.pixels) pixel = min(pixel, Real(1));
+    return run;
   }
 };
 

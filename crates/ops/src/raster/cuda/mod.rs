@@ -3,7 +3,7 @@
 mod plan;
 mod programs;
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Stream, View};
+use polykern_gpu::{Argument, DeviceArray, Kind, Launch, Program, Ptr, Stream, View};
 
 pub(super) use self::plan::Plan;
 #[cfg(test)]
@@ -34,6 +34,7 @@ unsafe impl<T: Real> Argument for OutlinesArgument<T> {}
 struct Targets {
     pixels: Ptr<u8>,
     are_bytes: bool,
+    are_flags: bool,
 }
 
 // SAFETY: the layout is that of `Targets` in dice.cu.
@@ -41,7 +42,8 @@ unsafe impl Argument for Targets {}
 
 impl Targets {
     fn new<T: Real, U: Target<T>>(stream: &Stream, target: View<U>) -> Result<Self> {
-        Ok(Self { pixels: target.ptr_on(stream, "target")?.cast(), are_bytes: size_of::<U>() == 1 })
+        let pixels = target.ptr_on(stream, "target")?.cast();
+        Ok(Self { pixels, are_bytes: size_of::<U>() == 1, are_flags: U::KIND == Kind::Bool })
     }
 }
 
@@ -88,6 +90,10 @@ impl<'a, T: Real> Input<'a, T> {
     fn ring_signs(&self) -> Result<DeviceArray<f64>> {
         let (program, rings) = (programs::coverage::<T>(), self.outlines.rings.items);
         let areas = self.stream.empty(&[rings])?;
+        // Bad offsets on the device can leave rings with no shape to look up.
+        if self.outlines.count() == 0 {
+            return Ok(areas);
+        }
         // SAFETY: a block writes its ring's number.
         unsafe { self.stream.launch(&program, "ring_areas", Launch::new(rings, 32), (self.argument, areas.ptr())) }?;
         if !self.outlines.shapes.is_packed() {
@@ -169,6 +175,51 @@ impl<'a, T: Real> Input<'a, T> {
             }
         }
     }
+
+    /// `target` has an image for each shape.
+    pub fn dice<U: Target<T>>(
+        &self,
+        settings: &Settings<T>,
+        plan: Plan,
+        target: View<U>,
+    ) -> Result<Dice<DeviceArray<T>>> {
+        let Self { stream, outlines, argument, .. } = self;
+        let (program, target) = (programs::dice(settings), Targets::new::<T, U>(stream, target)?);
+        let shape = outlines.shape(&[]);
+        let (loss, denominator) = (stream.empty(&shape)?, stream.empty(&shape)?);
+        let partial = (plan.parts > 1).then(|| stream.empty::<T>(&[outlines.count(), plan.parts, 2])).transpose()?;
+        let sums = partial.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
+        let arguments =
+            (*argument, plan.canvas(settings), settings.falloff, target, sums, loss.ptr(), denominator.ptr());
+        // SAFETY: each shape has a target and its results, and each block two sums unless it is alone.
+        unsafe { stream.launch(&program, "forward", plan.launch(), arguments) }?;
+        if partial.is_some() {
+            let arguments = (sums, plan.parts as i32, loss.ptr(), denominator.ptr());
+            // SAFETY: as above.
+            unsafe { stream.launch(&program, "finish", Launch::new(outlines.count(), 32), arguments) }?;
+        }
+        Ok(Dice { loss, denominator })
+    }
+
+    /// `target` has an image for each shape, and the other arrays a number.
+    pub fn differentiate_dice<U: Target<T>>(
+        &self,
+        settings: &Settings<T>,
+        plan: Plan,
+        target: View<U>,
+        dice: &Dice<View<T>>,
+        loss_gradient: View<T>,
+    ) -> Result<DeviceArray<T>> {
+        let Self { stream, argument, .. } = self;
+        let (program, target) = (programs::dice(settings), Targets::new::<T, U>(stream, target)?);
+        let (loss, denominator) = (dice.loss.ptr_on(stream, "loss")?, dice.denominator.ptr_on(stream, "denominator")?);
+        let (upstream, canvas) = (loss_gradient.ptr_on(stream, "loss_gradient")?, plan.canvas(settings));
+        self.sum_copies(&program, plan, |copies| {
+            let arguments = (*argument, canvas, settings.falloff, target, loss, denominator, upstream, copies);
+            // SAFETY: each shape has a target and its three numbers, and each part a copy.
+            Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
+        })
+    }
 }
 
 /// [`rasterize`](crate::rasterize) on a GPU. A shape with a bad coordinate, length or offset gets an image of NaN.
@@ -203,22 +254,8 @@ pub fn polygon_dice<T: Real, U: Target<T>>(
     options: &Options,
 ) -> Result<Dice<DeviceArray<T>>> {
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &[], options)?;
-    let (input, target) = (Input::new(stream, vertices, outlines)?, Targets::new::<T, U>(stream, target)?);
-    let (program, plan) = (programs::dice(&settings), Plan::forward(&outlines, &settings, stream.properties()));
-    let shape = outlines.shape(&[]);
-    let (loss, denominator) = (stream.empty(&shape)?, stream.empty(&shape)?);
-    let partial = (plan.parts > 1).then(|| stream.empty::<T>(&[outlines.count(), plan.parts, 2])).transpose()?;
-    let sums = partial.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
-    let arguments =
-        (input.argument, plan.canvas(&settings), settings.falloff, target, sums, loss.ptr(), denominator.ptr());
-    // SAFETY: each shape has a target and its results, and each block two sums unless it is alone.
-    unsafe { stream.launch(&program, "forward", plan.launch(), arguments) }?;
-    if partial.is_some() {
-        let arguments = (sums, plan.parts as i32, loss.ptr(), denominator.ptr());
-        // SAFETY: as above.
-        unsafe { stream.launch(&program, "finish", Launch::new(outlines.count(), 32), arguments) }?;
-    }
-    Ok(Dice { loss, denominator })
+    let plan = Plan::forward(&outlines, &settings, stream.properties());
+    Input::new(stream, vertices, outlines)?.dice(&settings, plan, target)
 }
 
 /// [`polygon_dice_backward`](crate::polygon_dice_backward) on a GPU.
@@ -232,15 +269,8 @@ pub fn polygon_dice_backward<T: Real, U: Target<T>>(
 ) -> Result<DeviceArray<T>> {
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
-    let (input, target) = (Input::new(stream, vertices, outlines)?, Targets::new::<T, U>(stream, target)?);
-    let (program, plan) = (programs::dice(&settings), Plan::backward(&outlines, &settings, stream.properties()));
-    let (loss, denominator) = (dice.loss.ptr_on(stream, "loss")?, dice.denominator.ptr_on(stream, "denominator")?);
-    let (upstream, canvas) = (loss_gradient.ptr_on(stream, "loss_gradient")?, plan.canvas(&settings));
-    input.sum_copies(&program, plan, |copies| {
-        let arguments = (input.argument, canvas, settings.falloff, target, loss, denominator, upstream, copies);
-        // SAFETY: each shape has a target and its three numbers, and each part a copy.
-        Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
-    })
+    let plan = Plan::backward(&outlines, &settings, stream.properties());
+    Input::new(stream, vertices, outlines)?.differentiate_dice(&settings, plan, target, dice, loss_gradient)
 }
 
 /// [`coco_masks`](crate::coco_masks) on a GPU. A bad shape's mask is empty.

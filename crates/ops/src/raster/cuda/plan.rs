@@ -44,15 +44,26 @@ fn warps(blocks: usize, device: Properties) -> usize {
     (24 * device.multiprocessors).div_ceil(blocks.max(1)).next_power_of_two().clamp(4, 16)
 }
 
+/// An `Edge` of nearest.cuh.
+fn edge_bytes<T>() -> usize {
+    8 * size_of::<T>()
+}
+
+/// An edge, and each warp's sums for its start.
+fn vertex_bytes<T>(warps: usize, backward: bool) -> usize {
+    edge_bytes::<T>() + if backward { 2 * warps * size_of::<T>() } else { 0 }
+}
+
 impl Plan {
+    /// The most vertices that a block keeps in shared memory. They are few enough that registers limit the blocks on
+    /// a multiprocessor, and with the kernels' own 3 KiB they fit the 64 KiB of sm_75.
+    pub fn room<T>(warps: usize, backward: bool) -> usize {
+        (if warps == 4 { 24 << 10 } else { 48 << 10 }) / vertex_bytes::<T>(warps, backward)
+    }
+
     pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
-        // An `Edge` of nearest.cuh, and each warp's sums for its start.
-        let edge = 8 * size_of::<T>();
-        let vertex = edge + if backward { 2 * warps * size_of::<T>() } else { 0 };
-        // Little enough that registers, and not this, limit the blocks on a multiprocessor.
-        let room = if warps == 4 { 24 << 10 } else { 48 << 10 };
-        let short_size = (outlines.rings.longest() * outlines.shapes.longest()).min(room / vertex);
-        let shared_bytes = (short_size * vertex).max(32 * warps * edge);
+        let short_size = (outlines.rings.longest() * outlines.shapes.longest()).min(Self::room::<T>(warps, backward));
+        let shared_bytes = (short_size * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
         Self { blocks: outlines.count() * parts, parts, warps, short_size, shared_bytes }
     }
 

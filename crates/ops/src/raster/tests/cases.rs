@@ -6,10 +6,14 @@ use ndarray::ArrayD;
 use rand::Rng;
 
 use crate::Real;
-use crate::raster::{Layout, Mode, Options};
+use crate::raster::cuda::Plan;
+use crate::raster::{Layout, Mode, Options, Settings};
 use crate::testing::{rng, uniform};
 
 pub const MODES: [Mode; 5] = [Mode::Mask, Mode::Boundary, Mode::HardMask, Mode::SignedDistance, Mode::Coverage];
+
+/// The warps that a block may have.
+pub const WARPS: [usize; 3] = [4, 8, 16];
 
 type Ring = Vec<[f64; 2]>;
 
@@ -17,6 +21,8 @@ pub struct Case {
     pub name: String,
     pub height: usize,
     pub width: usize,
+    /// Whether edges lie on pixel borders or on each other.
+    pub is_awkward: bool,
     vertices: Ring,
     ring_offsets: Vec<i64>,
     shape_offsets: Vec<i64>,
@@ -43,18 +49,16 @@ impl Case {
         let (name, rings) = (name.into(), shapes.concat());
         let ring_offsets = totals(rings.iter().map(Vec::len).collect());
         let shape_offsets = totals(shapes.iter().map(Vec::len).collect());
-        Self { name, height, width, vertices: rings.concat(), ring_offsets, shape_offsets }
+        Self { name, height, width, is_awkward: false, vertices: rings.concat(), ring_offsets, shape_offsets }
     }
 
-    /// Rough rings of either winding, some of which cross themselves, each other and the image's border.
-    pub fn random(seed: u64) -> Self {
-        let mut rng = rng(seed);
-        let sides = [1, 7, 16, 33, 63, 64, 65, 70, 130];
-        let (height, width) = (sides[rng.random_range(0..8)], sides[rng.random_range(2..9)]);
+    /// Two shapes of rough rings of either winding, some of which cross themselves, each other and the image's border.
+    fn rough(seed: u64, height: usize, width: usize, counts: &[u32]) -> Self {
+        let mut rng = rng(!seed);
         let ring = |rng: &mut rand::rngs::SmallRng| {
-            let (count, turn) = ([3, 4, 9, 31, 33][rng.random_range(0..5)], [-1.0, 1.0, 2.0][rng.random_range(0..3)]);
+            let (count, turn) = (counts[rng.random_range(0..counts.len())], [-1.0, 1.0, 2.0][rng.random_range(0..3)]);
             let [x, y] = [width, height].map(|side| rng.random_range(0.0..side as f64));
-            let radius = rng.random_range(2.0..50.0);
+            let radius = rng.random_range(2.0..4.0 + 0.8 * height.max(width).min(150) as f64);
             Vec::from_iter((0..count).map(|vertex| {
                 let angle = turn * std::f64::consts::TAU * (f64::from(vertex) + rng.random::<f64>()) / f64::from(count);
                 let radius = radius * rng.random_range(0.6..1.0);
@@ -63,17 +67,50 @@ impl Case {
         };
         let shapes =
             Vec::from_iter((0..2).map(|_| Vec::from_iter((0..rng.random_range(1..3)).map(|_| ring(&mut rng)))));
-        Self::new(format!("seed {seed}"), height, width, &shapes)
+        Self::new(format!("seed {seed}, {height} × {width}"), height, width, &shapes)
     }
 
-    /// A wavy ring on an image that is 70 · `stretch` pixels wide.
-    pub fn dense_ring(count: u32, stretch: f64) -> Self {
+    pub fn random(seed: u64) -> Self {
+        let mut rng = rng(seed);
+        if seed % 401 == 400 {
+            return Self::rough(seed, rng.random_range(65..200), rng.random_range(65..200), &[50, 200, 400]);
+        }
+        let mut side = || {
+            let most = [20, 70, 140][rng.random_range(0..3)];
+            rng.random_range(1..most)
+        };
+        Self::rough(seed, side(), side(), &[3, 4, 9, 31, 33])
+    }
+
+    /// A wavy ring that nearly fills its image.
+    fn dense_ring(count: usize, height: usize, width: usize) -> Self {
         let ring = (0..count).map(|vertex| {
-            let angle = std::f64::consts::TAU * f64::from(vertex) / f64::from(count) + 0.1;
-            let radius = 1.0 + 0.2 * (7.0 * angle + 1.0).sin();
-            [(35.3 + 30.0 * radius * angle.cos()) * stretch, 9.1 + 7.0 * radius * angle.sin()]
+            let angle = std::f64::consts::TAU * vertex as f64 / count as f64 + 0.1;
+            let radius = 0.4 + 0.08 * (7.0 * angle + 1.0).sin();
+            [(0.504 + radius * angle.cos()) * width as f64, (0.506 + radius * angle.sin()) * height as f64]
         });
-        Self::new(format!("{count} vertices"), 18, (70.0 * stretch) as usize, &[vec![ring.collect()]])
+        Self::new(format!("{count} vertices"), height, width, &[vec![ring.collect()]])
+    }
+
+    /// Awkward shapes, and sizes on both sides of every boundary of the CPU's and the GPU's code.
+    pub fn table() -> Vec<Self> {
+        // Vectors and runs of pixels, cells, COCO tiles, tiles, and the CPU's groups of tiles.
+        let sides = [(1, 1), (3, 5), (4, 4), (5, 3), (7, 17), (8, 16), (9, 15), (16, 8), (17, 7), (31, 33), (32, 32)];
+        let more = [(33, 31), (63, 65), (64, 64), (65, 63), (128, 3), (129, 9), (2, 128), (3, 512), (2, 513)];
+        let images = sides.into_iter().chain(more).zip(0..);
+        let images = images.map(|((height, width), seed)| Self::rough(seed, height, width, &[3, 5, 9]));
+        // Groups and chunks of edges, a block's threads, and a warp's chunks.
+        let mut counts = vec![16, 32, 128, 256, 512, 1024];
+        for (warps, backward) in WARPS.into_iter().flat_map(|warps| [(warps, false), (warps, true)]) {
+            counts.extend([Plan::room::<f32>(warps, backward), Plan::room::<f64>(warps, backward)]);
+        }
+        counts.sort_unstable();
+        counts.dedup();
+        let outlines =
+            counts.into_iter().flat_map(|count| [count, count + 1].map(|count| Self::dense_ring(count, 3, 18)));
+        // Long outlines over several tiles, of which the second has more chunks than there are slots for them.
+        let long = [Self::dense_ring(40, 9, 560), Self::dense_ring(400, 10, 70), Self::dense_ring(16_500, 1, 66)];
+        Self::awkward().into_iter().chain(images).chain(outlines).chain(long).collect()
     }
 
     pub fn awkward() -> Vec<Self> {
@@ -88,13 +125,13 @@ impl Case {
             vec![square(0.0, 9.0), square(2.0, 6.0), vec![[9.0, 0.0], [11.0, 0.0], [11.0, 9.0], [9.0, 9.0]]],
         ];
         let slanted = vec![[-3.2, -2.5], [131.0, 66.0], [64.0, 64.0], [0.5, 63.5]];
-        vec![
+        let cases = [
             Self::new("degenerate rings", 9, 11, &degenerate),
             Self::new("long edges", 67, 129, &[vec![slanted]]),
             Self::new("no pixels", 3, 0, &[vec![square(0.0, 1.0)]]),
             Self::new("no shapes", 3, 3, &[]),
-            Self::dense_ring(40, 8.0),
-        ]
+        ];
+        cases.map(|case| Self { is_awkward: true, ..case }).into()
     }
 
     /// Both types get the same values.
@@ -110,6 +147,51 @@ impl Case {
         uniform(&mut rng(7), &[self.shape_offsets.len() - 1, self.height, self.width], -1.0, 1.0)
     }
 
+    /// [`upstream`](Self::upstream), but zero for the pixels whose gradient the rounding of `T` may decide.
+    pub fn decided_upstream<T: Real>(&self, options: &Options) -> ArrayD<T> {
+        let (vertices, mut upstream) = (self.vertices::<f64>(), self.upstream::<T>());
+        if options.mode == Mode::Coverage && !self.is_awkward {
+            // Where an outline crosses itself, coverage has kinks at 0 and 1.
+            let shares = crate::rasterize(&vertices, self.height, self.width, options).unwrap();
+            upstream.zip_mut_with(&shares, |weight, share| *weight *= T::of((share.min(1.0 - share) > 1e-4).into()));
+        }
+        if matches!(options.mode, Mode::Coverage | Mode::HardMask) {
+            return upstream;
+        }
+        let (settings, outlines) = Settings::<f64>::for_images(vertices.shape(), 1, 1, options).unwrap();
+        // Finite differences move the vertices by 1e-7.
+        let (shapes, slack) = (outlines.read(&vertices).unwrap(), self.rounding::<T>().max(1e-6));
+        for (shape, mut image) in shapes.iter().zip(upstream.outer_iter_mut()) {
+            let edges = Vec::from_iter(shape.edges(settings.falloff.shift).map(|edge| (edge, edge.along())));
+            for (at, weight) in image.iter_mut().enumerate() {
+                let pixel = [(at % self.width) as f64, (at / self.width) as f64];
+                // A point of the outline is a vertex, or lies between an edge's two. A shared vertex counts once.
+                let (mut nearest, mut least, mut second) = ([u32::MAX; 2], f64::INFINITY, f64::INFINITY);
+                for (edge, along) in &edges {
+                    let t = (pixel[0] - edge.from[0]) * along[0] + (pixel[1] - edge.from[1]) * along[1];
+                    let point = [edge.ends[usize::from(t >= 1.0)], edge.ends[usize::from(t > 0.0)]];
+                    let [x, y] = edge.offset_along(*along, pixel);
+                    let distance = (x * x + y * y).sqrt();
+                    if point != nearest {
+                        second = second.min(distance.max(least));
+                        (nearest, least) = if distance < least { (point, distance) } else { (nearest, least) };
+                    }
+                }
+                // Next to a vertex, a distance's direction turns quickly.
+                let is_at_vertex = options.mode == Mode::SignedDistance && nearest[0] == nearest[1] && least < 0.05;
+                if second < least + slack * (1.0 + least / 100.0) || is_at_vertex {
+                    *weight = T::zero();
+                }
+            }
+        }
+        upstream
+    }
+
+    /// A coordinate's rounding error.
+    fn rounding<T: Real>(&self) -> f64 {
+        T::epsilon().as_f64() * (self.width.max(self.height) as f64 + 100.0)
+    }
+
     /// Every mode, and falloffs from far thinner than a pixel to wider than the image.
     pub fn options(&self) -> impl Iterator<Item = Options<'_>> {
         let options = Options::default().layout(self.layout());
@@ -123,10 +205,8 @@ impl Case {
 
     #[track_caller]
     pub fn assert_images<T: Real>(&self, options: &Options, actual: &[T], expected: &[T]) {
-        // A coordinate's rounding error, over the width of the falloff.
-        let rounding = T::epsilon().as_f64() * (self.width.max(self.height) as f64 + 100.0);
-        let tolerance =
-            if options.mode == Mode::HardMask { 0.0 } else { rounding / options.inv_smoothness.sqrt().min(1.0) };
+        let falloff = options.inv_smoothness.sqrt().min(1.0);
+        let tolerance = if options.mode == Mode::HardMask { 0.0 } else { self.rounding::<T>() / falloff };
         // Each image has a scale of its own.
         let size = (self.height * self.width).max(1);
         assert_eq!(actual.len(), expected.len());
@@ -137,8 +217,12 @@ impl Case {
 
     #[track_caller]
     pub fn assert_gradients<T: Real>(&self, options: &Options, actual: &[T], expected: &[f64]) {
-        // Near a vertex two edges tie, up to the square root of the rounding error.
-        let tolerance = 10.0 * T::epsilon().as_f64().sqrt();
+        let tolerance = if options.mode == Mode::Coverage {
+            // An edge that is nearly level has no sharp place at which it leaves a row.
+            10.0 * T::epsilon().as_f64().sqrt()
+        } else {
+            self.rounding::<T>() * options.inv_smoothness.recip().max(20.0)
+        };
         assert_close(actual, expected, tolerance, &(&self.name, options));
     }
 }

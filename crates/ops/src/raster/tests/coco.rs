@@ -1,23 +1,25 @@
 //! The Python tests compare with pycocotools itself.
 
 use ndarray::{ArrayD, array};
+use polykern_gpu::Stream;
+use rayon::prelude::*;
 
-use super::Case;
-use crate::cuda;
+use super::{Case, all_cases};
 use crate::raster::{Layout, Outlines, coco, coco_masks, coco_masks_in_boxes, reference};
 use crate::testing::{assert_error, cases, rng, stream, uniform};
+use crate::{Real, cuda};
 
-fn all_cases() -> impl Iterator<Item = (Case, ArrayD<f32>)> {
-    let small = Case::awkward().into_iter().skip(1);
-    small.chain((0..cases(20)).map(Case::random)).enumerate().map(|(seed, case)| {
-        let boxes = uniform::<f32>(&mut rng(seed as u64), &[case.upstream::<f32>().shape()[0], 4], -5.0, 25.0);
-        (case, boxes + array![0.0, 0.0, 25.0, 25.0])
-    })
+fn boxes<B: Real>(case: &Case) -> ArrayD<B> {
+    let shape = [case.upstream::<f32>().shape()[0], 4];
+    let corners = uniform::<f64>(&mut rng((case.height * case.width) as u64), &shape, -5.0, 25.0);
+    (corners + array![0.0, 0.0, 25.0, 25.0]).mapv(B::of)
 }
 
 #[test]
 fn masks_equal_the_walk() {
-    for (case, boxes) in all_cases() {
+    // The first case has edges too long to walk.
+    for case in all_cases().skip(1).chain((100..100 + cases(14)).map(Case::random)) {
+        let boxes = boxes::<f32>(&case);
         let (vertices, height, width, layout) = (case.vertices::<f64>(), case.height, case.width, case.layout());
         let shapes = Outlines::new(vertices.shape(), layout).unwrap().read(&vertices).unwrap();
         for (boxes, masks) in [
@@ -43,17 +45,28 @@ fn bad_input_is_named() {
     assert_error(coco_masks_in_boxes(&triangle, &bounds, 4, 4, Layout::Full), &["boxes holds", "NaN", "item 0"]);
 }
 
+fn compare_in<B: Real>(stream: &Stream, case: &Case, boxes: &ArrayD<B>) {
+    let (vertices, height, width, layout) = (case.vertices::<f64>(), case.height, case.width, case.layout());
+    let (on_device, device_boxes) = (stream.upload(&vertices).unwrap(), stream.upload(boxes).unwrap());
+    let masks = cuda::coco_masks(stream, on_device.view(), height, width, layout).unwrap();
+    assert_eq!(masks.to_host().unwrap(), coco_masks(&vertices, height, width, layout).unwrap(), "{}", case.name);
+    let masks = cuda::coco_masks_in_boxes(stream, on_device.view(), device_boxes.view(), height, width, layout);
+    let masks = masks.unwrap().to_host().unwrap();
+    assert_eq!(masks, coco_masks_in_boxes(&vertices, boxes, height, width, layout).unwrap(), "{}", case.name);
+}
+
+/// The GPU's masks are the CPU's, with and without boxes of type `B`.
+pub fn compare<B: Real>(stream: &Stream, case: &Case) {
+    compare_in(stream, case, &boxes::<B>(case));
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_masks_equal_the_cpus() {
-    let stream = stream();
-    for (case, boxes) in all_cases().chain([(Case::awkward().remove(0), ArrayD::from_elem(vec![7, 4], 3.0))]) {
-        let (vertices, height, width, layout) = (case.vertices::<f64>(), case.height, case.width, case.layout());
-        let (on_device, device_boxes) = (stream.upload(&vertices).unwrap(), stream.upload(&boxes).unwrap());
-        let masks = cuda::coco_masks(&stream, on_device.view(), height, width, layout).unwrap();
-        assert_eq!(masks.to_host().unwrap(), coco_masks(&vertices, height, width, layout).unwrap(), "{}", case.name);
-        let masks = cuda::coco_masks_in_boxes(&stream, on_device.view(), device_boxes.view(), height, width, layout);
-        let masks = masks.unwrap().to_host().unwrap();
-        assert_eq!(masks, coco_masks_in_boxes(&vertices, &boxes, height, width, layout).unwrap(), "{}", case.name);
-    }
+    let table = Case::table();
+    compare_in(&stream(), &table[0], &ArrayD::from_elem(vec![7, 4], 3.0_f32));
+    table[1..]
+        .par_iter()
+        .enumerate()
+        .for_each(|(number, case)| [compare::<f32>, compare::<f64>][number % 2](&stream(), case));
 }

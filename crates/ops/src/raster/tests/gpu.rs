@@ -1,10 +1,14 @@
 use ndarray::{Array3, ArrayD, Axis, array};
-use polykern_gpu::{DeviceArray, Element, Stream};
+use polykern_gpu::{DeviceArray, Element, Properties, Stream};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use rayon::prelude::*;
 
-use super::{Case, MODES, assert_close};
+use super::cases::WARPS;
+use super::{Case, MODES, coco};
 use crate::raster::cuda::{Input, Plan, programs};
-use crate::raster::{Dice, Layout, Mode, Options, Settings, Target};
-use crate::testing::{assert_compiles, cases, rng, stream, uniform};
+use crate::raster::{Dice, Layout, Mode, Options, Outlines, Settings, Target};
+use crate::testing::{assert_compiles, devices, for_each_seed, rng, stream, uniform};
 use crate::{Real, Result, cuda};
 
 fn values<T: Element>(array: Result<DeviceArray<T>>) -> Vec<T> {
@@ -16,97 +20,143 @@ fn kernels_compile() {
     assert_compiles(|_| [programs::<f32>(), programs::<f64>()].concat());
 }
 
-/// Runs a case with one block for each shape or several, and with each number of warps.
-fn compare<T: Real>(stream: &Stream, case: &Case, has_ties: bool) {
-    let vertices = case.vertices::<T>();
-    let on_device = stream.upload(&vertices).unwrap();
-    let plans = [(1, 4), (3, 8), (2, 16)];
-    for (options, (parts, warps)) in case.options().zip(plans.into_iter().cycle().skip(vertices.len() % 3)) {
-        let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, &options).unwrap();
-        let plan = |backward| Plan::new::<T>(&outlines, parts, warps, backward);
-        let input = Input::new(stream, on_device.view(), outlines).unwrap();
-        let expected = crate::rasterize(&vertices, case.height, case.width, &options).unwrap();
-        case.assert_images(&options, &values(input.render(&settings, plan(false))), expected.as_slice().unwrap());
+#[derive(Clone, Copy)]
+enum Variant {
+    Planned(Properties),
+    Forced { parts: usize, warps: usize },
+}
 
-        let mut upstream = case.upstream::<T>();
-        if options.mode == Mode::Coverage {
-            // Where an outline crosses itself, coverage has kinks at 0 and 1, and rounding picks their side.
-            let is_kink = |share: f64| share.min(1.0 - share) < 1e-4 && !has_ties;
-            upstream.zip_mut_with(&expected, |weight, share| *weight *= T::of((!is_kink(share.as_f64())).into()));
-        }
-        let device_upstream = stream.upload(&upstream).unwrap();
-        let gradient = || values(input.differentiate(&settings, plan(true), device_upstream.view()));
-        let expected = crate::rasterize_backward(&vertices, &upstream, &options).unwrap().mapv(T::as_f64);
-        let first = gradient();
-        assert!(first == gradient(), "{} {options:?} does not repeat", case.name);
-        // Rounding picks between edges that are equally near, and between copies of a vertex.
-        if !has_ties || options.mode == Mode::Coverage || case.width == 0 {
-            case.assert_gradients(&options, &first, expected.as_slice().unwrap());
+impl Variant {
+    /// One block for each shape or several, each number of warps, and the plans for this GPU and the oldest.
+    fn all(stream: &Stream) -> Vec<Self> {
+        let forced = [1, 9, 2].into_iter().zip(WARPS).map(|(parts, warps)| Self::Forced { parts, warps });
+        forced.chain(devices(stream).map(Self::Planned)).collect()
+    }
+
+    /// For the forward and the backward pass.
+    fn plans<T>(self, outlines: &Outlines, settings: &Settings<T>) -> [Plan; 2] {
+        match self {
+            Self::Planned(device) => [Plan::forward, Plan::backward].map(|plan| plan(outlines, settings, device)),
+            Self::Forced { parts, warps } => [false, true].map(|back| Plan::new::<T>(outlines, parts, warps, back)),
         }
     }
 }
 
+/// Returns each variant's gradient.
+fn compare<T: Real>(stream: &Stream, case: &Case, options: &Options, variants: &[Variant]) -> Vec<Vec<T>> {
+    let (vertices, upstream) = (case.vertices::<T>(), case.decided_upstream::<T>(options));
+    let images = crate::rasterize(&vertices, case.height, case.width, options).unwrap();
+    let expected = crate::rasterize_backward(&vertices, &upstream, options).unwrap().mapv(T::as_f64);
+    let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, options).unwrap();
+    let [vertices, upstream] = [vertices, upstream].map(|array| stream.upload(&array).unwrap());
+    let input = Input::new(stream, vertices.view(), outlines).unwrap();
+    let launch = |variant: &Variant| {
+        let [forward, backward] = variant.plans(&outlines, &settings);
+        (input.render(&settings, forward), input.differentiate(&settings, backward, upstream.view()))
+    };
+    let mut gradients = Vec::new();
+    for (found_images, gradient) in Vec::from_iter(variants.iter().map(launch)) {
+        case.assert_images(options, &values(found_images), images.as_slice().unwrap());
+        gradients.push(values(gradient));
+        case.assert_gradients(options, &gradients[gradients.len() - 1], expected.as_slice().unwrap());
+    }
+    gradients
+}
+
+fn compare_dice<T: Real, U: Target<T>>(
+    stream: &Stream,
+    case: &Case,
+    target: &ArrayD<U>,
+    options: &Options,
+    variant: Variant,
+) {
+    let vertices = case.vertices::<T>();
+    let expected = crate::polygon_dice(&vertices, target, options).unwrap();
+    let weights = uniform::<T>(&mut rng(0), expected.loss.shape(), 1.0, 2.0) * &expected.denominator;
+    let parts = Dice::new(expected.loss.view(), expected.denominator.view());
+    let gradient = crate::polygon_dice_backward(&vertices, target, &parts, &weights, options).unwrap().mapv(T::as_f64);
+    let upstream = ArrayD::from_shape_fn(target.shape(), |at| {
+        let (scale, pixel) = (weights[at[0]] / expected.denominator[at[0]], T::of(target[&at].into()));
+        scale * (T::one() - expected.loss[at[0]] - pixel - pixel)
+    });
+
+    let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], options).unwrap();
+    let [vertices, weights] = [vertices, weights].map(|array| stream.upload(&array).unwrap());
+    let (target, [forward, backward]) = (stream.upload(target).unwrap(), variant.plans(&outlines, &settings));
+    let input = Input::new(stream, vertices.view(), outlines).unwrap();
+    let dice = input.dice(&settings, forward, target.view()).unwrap();
+    let parts = Dice::new(dice.loss.view(), dice.denominator.view());
+    let actual = values(input.differentiate_dice(&settings, backward, target.view(), &parts, weights.view()));
+    case.assert_images(options, &values(Ok(dice.loss)), expected.loss.as_slice().unwrap());
+    // No pixel can be left out of this gradient. With an undecided one, the GPU's own two steps are the standard.
+    let expected = if case.decided_upstream::<T>(options).iter().all(|weight| !weight.is_zero()) {
+        gradient.into_iter().collect()
+    } else {
+        let upstream = stream.upload(&upstream).unwrap();
+        Vec::from_iter(values(input.differentiate(&settings, backward, upstream.view())).into_iter().map(T::as_f64))
+    };
+    case.assert_gradients(options, &actual, &expected);
+}
+
+/// With a target of `bool` or of `T`.
+fn compare_dice_in_turn<T: Real + Target<T>>(
+    stream: &Stream,
+    case: &Case,
+    options: &Options,
+    variant: Variant,
+    turn: usize,
+) {
+    if turn.is_multiple_of(2) {
+        compare_dice::<T, bool>(stream, case, &case.upstream::<f32>().mapv(|value| value > 0.0), options, variant);
+    } else {
+        compare_dice::<T, T>(stream, case, &case.upstream::<T>().mapv(T::abs), options, variant);
+    }
+}
+
+/// The usual mask runs with each number of warps, which set the room for an outline. The other options take turns.
+fn compare_table<T: Real + Target<T>>() {
+    Case::table().par_iter().enumerate().for_each(|(number, case)| {
+        let stream = stream();
+        let variants = Variant::all(&stream);
+        for (turn, options) in case.options().enumerate() {
+            let one = &variants[(number + turn) % variants.len()..][..1];
+            compare::<T>(&stream, case, &options, if turn == 0 { &variants[..WARPS.len()] } else { one });
+        }
+        let options = Options::default().layout(case.layout()).inv_smoothness([0.5, 50.0][number / 2 % 2]);
+        compare_dice_in_turn::<T>(&stream, case, &options, variants[number % variants.len()], number);
+    });
+}
+
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_awkward_shapes_match_the_cpu() {
-    let stream = stream();
-    for case in Case::awkward() {
-        compare::<f32>(&stream, &case, true);
-        compare::<f64>(&stream, &case, true);
-    }
+fn gpu_table_matches_the_cpu_in_float32() {
+    compare_table::<f32>();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_table_matches_the_cpu_in_float64() {
+    compare_table::<f64>();
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_random_shapes_match_the_cpu() {
-    let stream = stream();
-    for case in (0..cases(6)).map(Case::random) {
-        compare::<f32>(&stream, &case, false);
-        compare::<f64>(&stream, &case, false);
+    fn check<T: Real + Target<T>>(seed: u64) {
+        let (stream, case, mut rng) = (&stream(), Case::random(seed), rng(seed + (1 << 32)));
+        let options = Options::default().layout(case.layout()).inv_smoothness(10_f64.powf(rng.random_range(-2.0..2.5)));
+        let options = options.pixel_center([0.0, 0.5, -3.25][rng.random_range(0..3)]);
+        let variant = *Variant::all(stream).choose(&mut rng).unwrap();
+        match seed as usize % 7 {
+            5 => compare_dice_in_turn::<T>(stream, &case, &options, variant, rng.random_range(0..2)),
+            6 => coco::compare::<T>(stream, &case),
+            mode => {
+                let gradients = compare::<T>(stream, &case, &options.mode(MODES[mode]), &[variant; 2]);
+                assert!(gradients[0] == gradients[1], "{} does not repeat", case.name);
+            }
+        }
     }
-}
-
-/// On both sides of the vertex counts at which an outline leaves shared memory, and beyond that at which chunks share slots.
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_long_outlines_match_the_cpu() {
-    let stream = stream();
-    for count in [153, 154, 192, 193, 384, 385, 769, 16_500] {
-        compare::<f64>(&stream, &Case::dense_ring(count, 1.0), false);
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_dice_matches_the_cpu() {
-    fn check<T: Real, U: Target<T>>(stream: &Stream, case: &Case, target: &ArrayD<U>, inv_smoothness: f64) {
-        let (vertices, options) =
-            (case.vertices::<T>(), Options::default().layout(case.layout()).inv_smoothness(inv_smoothness));
-        let expected = crate::polygon_dice(&vertices, target, &options).unwrap();
-        let weights = uniform::<T>(&mut rng(0), expected.loss.shape(), 1e3, 2e3);
-        let parts = Dice::new(expected.loss.view(), expected.denominator.view());
-        let gradient =
-            crate::polygon_dice_backward(&vertices, target, &parts, &weights, &options).unwrap().mapv(T::as_f64);
-
-        let [vertices, weights] = [vertices, weights].map(|array| stream.upload(&array).unwrap());
-        let target = stream.upload(target).unwrap();
-        let dice = cuda::polygon_dice(stream, vertices.view(), target.view(), &options).unwrap();
-        let parts = Dice::new(dice.loss.view(), dice.denominator.view());
-        let actual =
-            cuda::polygon_dice_backward(stream, vertices.view(), target.view(), &parts, weights.view(), &options);
-        case.assert_gradients(&options, &values(actual), gradient.as_slice().unwrap());
-        assert_close(
-            &values(Ok(dice.loss)),
-            expected.loss.as_slice().unwrap(),
-            50.0 * T::epsilon().as_f64(),
-            &case.name,
-        );
-    }
-    let stream = stream();
-    for case in (0..cases(4)).map(Case::random) {
-        check::<f32, bool>(&stream, &case, &case.upstream::<f32>().mapv(|value| value > 0.0), 0.5);
-        check::<f64, f64>(&stream, &case, &case.upstream::<f64>().abs(), 50.0);
-    }
+    for_each_seed(56, [&check::<f32>, &check::<f64>]);
 }
 
 #[test]
@@ -152,4 +202,13 @@ fn gpu_stays_in_bounds_with_bad_offsets() {
         }
         assert!(!values(cuda::coco_masks(&stream, vertices.view(), 8, 8, layout))[64..].contains(&true));
     }
+    // Rings, but no shape.
+    let [rings, shapes] = [array![0_i64, 12], array![0]].map(|table| stream.upload(&table).unwrap());
+    let layout = Layout::Shapes { ring_offsets: rings.view().into(), shape_offsets: shapes.view().into() };
+    let (options, none) = (Options::default().mode(Mode::Coverage).layout(layout), stream.zeros(&[0, 8, 8]).unwrap());
+    assert!(
+        values(cuda::rasterize_backward(&stream, vertices.view(), none.view(), &options))
+            .iter()
+            .all(|value| value.is_nan())
+    );
 }

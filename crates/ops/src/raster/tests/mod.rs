@@ -9,14 +9,18 @@ use super::*;
 use crate::cpu::levels;
 use crate::testing::{assert_error, cases, rng, uniform};
 
+fn all_cases() -> impl Iterator<Item = Case> {
+    Case::table().into_iter().chain((0..cases(6)).map(Case::random))
+}
+
 fn render_at<T: Real>(level: Level, case: &Case, options: &Options) -> Vec<T> {
     let vertices = case.vertices::<T>();
     let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, options).unwrap();
     cpu::render(level, &outlines.read(&vertices).unwrap(), &settings).unwrap()
 }
 
-fn differentiate_at<T: Real>(level: Level, case: &Case, options: &Options) -> Vec<T> {
-    let (vertices, upstream) = (case.vertices::<T>(), case.upstream::<T>());
+fn differentiate_at<T: Real>(level: Level, case: &Case, options: &Options, upstream: &ArrayD<f64>) -> Vec<T> {
+    let (vertices, upstream) = (case.vertices::<T>(), upstream.mapv(T::of));
     let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, options).unwrap();
     let upstream = |_, pixels| upstream.as_slice().map_or(&[][..], |all| &all[pixels]).into();
     cpu::differentiate(level, &outlines.read(&vertices).unwrap(), &settings, &upstream).unwrap()
@@ -32,7 +36,7 @@ fn images_match_the_reference() {
             }
         }
     }
-    for case in Case::awkward().into_iter().chain((0..cases(6)).map(Case::random)) {
+    for case in all_cases() {
         check::<f32>(&case);
         check::<f64>(&case);
     }
@@ -40,20 +44,27 @@ fn images_match_the_reference() {
 
 #[test]
 fn gradients_match_finite_differences() {
-    for (seed, case) in (0..cases(8)).map(Case::random).chain([Case::dense_ring(90, 1.0)]).enumerate() {
-        let (vertices, upstream) = (case.vertices::<f64>(), case.upstream::<f64>());
+    for (seed, case) in all_cases().enumerate() {
+        let vertices = case.vertices::<f64>();
         let direction = uniform::<f64>(&mut rng(seed as u64), vertices.shape(), -1.0, 1.0);
         for options in case.options().filter(|options| options.mode != Mode::HardMask) {
+            let [upstream, coarse] =
+                [case.decided_upstream::<f64>(&options), case.decided_upstream::<f32>(&options).mapv(f64::from)];
             let images = |step: f64| {
                 let moved = &vertices + &direction * step;
-                rasterize(&moved, case.height, case.width, &options).unwrap()
+                // A shape with no vertices is infinitely far away.
+                rasterize(&moved, case.height, case.width, &options).unwrap().mapv(|value| value.max(-1e9))
             };
             let expected = ((images(1e-7) - images(-1e-7)) * &upstream).sum() / 2e-7;
+            let precise = differentiate_at::<f64>(Level::new(), &case, &options, &coarse);
             for level in levels() {
-                let gradient = differentiate_at::<f64>(level, &case, &options);
+                let gradient = differentiate_at::<f64>(level, &case, &options, &upstream);
                 let slope: f64 = gradient.iter().zip(&direction).map(|(gradient, step)| gradient * step).sum();
-                assert_close(&[slope], &[expected], 2e-5, &(&case.name, options));
-                case.assert_gradients(&options, &differentiate_at::<f32>(level, &case, &options), &gradient);
+                // Differences drown in the rounding of far vertices, and coverage has kinks on pixel borders.
+                if !case.is_awkward {
+                    assert_close(&[slope], &[expected], 2e-5, &(&case.name, options));
+                }
+                case.assert_gradients(&options, &differentiate_at::<f32>(level, &case, &options, &coarse), &precise);
             }
         }
     }
@@ -63,7 +74,7 @@ fn gradients_match_finite_differences() {
 fn awkward_shapes_have_finite_gradients() {
     for case in Case::awkward() {
         for options in case.options() {
-            let gradient = differentiate_at::<f32>(Level::new(), &case, &options);
+            let gradient = differentiate_at::<f32>(Level::new(), &case, &options, &case.upstream());
             assert!(gradient.iter().all(|value| value.is_finite()), "{} {options:?}", case.name);
         }
     }
@@ -159,14 +170,19 @@ fn padding_is_never_read() {
 
 #[test]
 fn dice_equals_its_two_steps() {
-    for case in (0..cases(6)).map(Case::random) {
+    for case in all_cases() {
         let (vertices, target) = (case.vertices::<f64>(), case.upstream::<f64>().mapv(|value| value > 0.0));
         let (options, ones) = (Options::default().layout(case.layout()), target.mapv(f64::from));
         let masks = rasterize(&vertices, case.height, case.width, &options).unwrap();
         let sum = |images: ArrayD<f64>| images.sum_axis(Axis(2)).sum_axis(Axis(1));
         let (overlap, total) = (sum(&masks * &ones) * 2.0 + 1.0, sum(&masks + &ones) + 1.0);
         let dice = polygon_dice(&vertices, &target, &options).unwrap();
-        assert_close(dice.loss.as_slice().unwrap(), (1.0 - &overlap / &total).as_slice().unwrap(), 1e-12, &case.name);
+        let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], &options).unwrap();
+        let (shapes, pixels) = (outlines.read(&vertices).unwrap(), ones.as_slice().unwrap());
+        let at_level = |level| cpu::dice(level, &shapes, &settings, &|_, run| pixels[run].into()).unwrap().loss;
+        for loss in levels().into_iter().map(at_level).chain([dice.loss.iter().copied().collect()]) {
+            assert_close(&loss, (1.0 - &overlap / &total).as_slice().unwrap(), 1e-12, &case.name);
+        }
 
         let weights = uniform::<f64>(&mut rng(1), total.shape(), 1.0, 2.0);
         let upstream = ArrayD::from_shape_fn(masks.shape(), |at| {
