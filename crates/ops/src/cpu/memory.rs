@@ -58,10 +58,22 @@ pub(crate) fn shaped<T>(shape: &[usize], values: Vec<T>) -> Result<ArrayD<T>> {
 /// Asks for the memory at an address to be brought into the cache. It need not exist.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
+    prefetch_to::<true>(address.cast());
+}
+
+/// As [`prefetch`], for a use that is microseconds away. It leaves the first-level cache alone.
+#[inline(always)]
+pub(crate) fn prefetch_far<T>(address: *const T) {
+    prefetch_to::<false>(address.cast());
+}
+
+#[inline(always)]
+fn prefetch_to<const FIRST_LEVEL: bool>(address: *const i8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if FIRST_LEVEL { _mm_prefetch::<_MM_HINT_T0>(address) } else { _mm_prefetch::<_MM_HINT_T1>(address) }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

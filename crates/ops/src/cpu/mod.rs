@@ -7,7 +7,7 @@ mod vectors;
 
 #[doc(hidden)]
 pub use memory::afford;
-pub(crate) use memory::{prefetch, reserve, shaped, zeros};
+pub(crate) use memory::{prefetch, prefetch_far, reserve, shaped, zeros};
 pub(crate) use threads::{for_each, in_pool, map};
 pub use threads::{set_threads, threads};
 pub use vectors::instruction_set;

@@ -1,145 +1,156 @@
-//! The edges within reach of a band, in groups that vectors can work on.
+//! The edges within reach of a band, and the rows that they cross.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::TILE;
 use super::band::Area;
-use super::lanes::{Block, Vector, index, position};
-use super::{BLOCK, TILE};
+use super::columns::Columns;
+use super::lanes::{
+    MOST_LANES, Vector, ceil_within, lanes_below, position, tag, tags_from, to_tags, untag, vector_starts,
+};
 use crate::Real;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::{Edge, Shape};
 
-const GROUP: usize = BLOCK * BLOCK;
+/// Crossings are applied when there are this many, while they are in the first-level cache.
+const MOST_CROSSINGS: usize = 1024;
 
-/// Each pair is x and y. Lanes that hold no edge hold a level one, which crosses no row.
+/// An edge in each lane, in the form in which distances to it are measured. Each pair is x and y.
 #[derive(Clone, Copy)]
-struct Group<T> {
-    from: [Block<T>; 2],
-    to: [Block<T>; 2],
-    along: [Block<T>; 2],
-    /// The blocks of pixels within reach of the edge's bounding box: the first, and the one after the last.
-    first: [Block<T>; 2],
-    end: [Block<T>; 2],
+pub(super) struct Segments<V> {
+    pub from: [V; 2],
+    pub step: [V; 2],
+    /// [`Edge::along`].
+    pub along: [V; 2],
+    /// The tag of its place among the band's edges.
+    pub place: V,
+}
+
+/// The way to a point from the nearest point of an edge, which is at `t` along it.
+pub(super) struct Offset<V> {
+    pub x: V,
+    pub y: V,
+    pub t: V,
+    pub squared: V,
+}
+
+impl<V: Copy> Segments<V> {
+    #[inline(always)]
+    pub fn new([from_x, from_y, step_x, step_y, along_x, along_y, place]: [V; 7]) -> Self {
+        Self { from: [from_x, from_y], step: [step_x, step_y], along: [along_x, along_y], place }
+    }
+
+    #[inline(always)]
+    pub fn offset_to<S: Simd>(&self, point: [V; 2]) -> Offset<V>
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (x, y) = (point[0] - self.from[0], point[1] - self.from[1]);
+        let t = y.mul_add(self.along[1], x * self.along[0]).max(V::Element::of(0.0)).min(V::Element::of(1.0));
+        let (x, y) = (t.mul_sub(self.step[0], x), t.mul_sub(self.step[1], y));
+        Offset { x: -x, y: -y, t, squared: x.mul_add(x, y * y) }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Edges<T> {
-    groups: Vec<Group<T>>,
-    /// The places of each edge's ends in the batch.
-    pub ends: Vec<[u32; 2]>,
+    /// Where each starts and ends, and the tags of those vertices' places in the batch.
+    outline: Columns<T, 6>,
+    /// The same edges as [`Segments`], and after them a stack of ever shorter lists.
+    pub segments: Columns<T, 7>,
+    /// The tags of a word of bits, and of the column from which it flips.
+    crossings: Columns<T, 2>,
 }
 
-/// For each coordinate, the first of the pixels that is at or beyond it, or their end.
+/// The x and y of a vector of vertices.
 #[inline(always)]
-fn ceil_within<T: Real, S: Simd>(coordinates: Vector<T, S>, pixels: &Range<usize>) -> Vector<T, S> {
-    coordinates.max(position::<T>(pixels.start)).min(position::<T>(pixels.end)).ceil()
+fn coordinates<T: Real, S: Simd>(simd: S, vertices: &[[T; 2]], shift: T) -> [Vector<T, S>; 2] {
+    let (low, high) = vertices[..Vector::<T, S>::LEN].as_flattened().split_at(Vector::<T, S>::LEN);
+    let (x, y) = Vector::<T, S>::from_slice(simd, low).deinterleave(Vector::<T, S>::from_slice(simd, high));
+    [x - shift, y - shift]
 }
 
 impl<T: Real> Edges<T> {
-    /// Replaces the edges with those of a shape that are near the rows of `band`.
+    /// Replaces the edges with those of a shape that are near these rows.
     #[inline(always)]
-    pub fn collect<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, band: &Area, falloff: &Falloff<T>) {
-        let reach = falloff.reach;
-        let (top, bottom) = (position::<T>(band.rows.start) - reach, position::<T>(band.rows.end) + reach);
-        self.ends.clear();
-        for ring in shape.rings() {
-            for Edge { from, to, ends } in ring.edges(falloff.shift) {
-                if ((from[1] >= top) | (to[1] >= top)) & ((from[1] <= bottom) | (to[1] <= bottom)) {
-                    self.push(from, to, ends);
+    pub fn collect<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, rows: &Range<usize>, falloff: &Falloff<T>) {
+        let (top, bottom) = (position::<T>(rows.start) - falloff.reach, position::<T>(rows.end) + falloff.reach);
+        let (zero, mut closed) = (Vector::<T, S>::splat(simd, T::zero()), [[T::zero(); 2]; MOST_LANES + 1]);
+        self.outline.truncate(0);
+        self.segments.truncate(0);
+        for ring in shape.rings {
+            for start in vector_starts::<T, S>(ring.clone()) {
+                let (mut vertices, left) = (&shape.vertices[start..ring.end], ring.end - start);
+                if left <= Vector::<T, S>::LEN {
+                    closed[..left].copy_from_slice(vertices);
+                    closed[left] = shape.vertices[ring.start];
+                    vertices = &closed;
                 }
-            }
-        }
-        let count = self.ends.len();
-        if let Some(group) = self.groups.get_mut(count / GROUP) {
-            let (from, to) = (group.from[1].0, &mut group.to[1].0);
-            to[count % GROUP..].copy_from_slice(&from[count % GROUP..]);
-        }
-        let (zero, per_block) = (Vector::<T, S>::splat(simd, T::zero()), position::<T>(BLOCK).recip());
-        for group in &mut self.groups[..count.div_ceil(GROUP)] {
-            for start in Block::<T>::starts::<S>() {
-                let from = [group.from[0].load(simd, start), group.from[1].load(simd, start)];
-                let to = [group.to[0].load(simd, start), group.to[1].load(simd, start)];
-                let step = [to[0] - from[0], to[1] - from[1]];
-                let squared = step[0].mul_add(step[0], step[1] * step[1]);
+                let from = coordinates::<T, S>(simd, vertices, falloff.shift);
+                let to = coordinates::<T, S>(simd, &vertices[1..], falloff.shift);
+                let is_near = from[1].max(to[1]).simd_ge(top) & from[1].min(to[1]).simd_le(bottom);
+                let kept = lanes_below::<T, S>(simd, left) & is_near;
+                if kept.all_false() {
+                    continue;
+                }
+                let first = Vector::<T, S>::splat(simd, tag(ring.start));
+                let ends = lanes_below::<T, S>(simd, left - 1).select(tags_from::<T, S>(simd, start + 1), first);
+                // The kept lanes get consecutive places.
+                let places = tags_from::<T, S>(simd, self.outline.len()).expand(kept);
+                self.outline.push::<S>(kept, [from[0], from[1], to[0], to[1], tags_from::<T, S>(simd, start), ends]);
+                let (dx, dy) = (to[0] - from[0], to[1] - from[1]);
+                let squared = dx.mul_add(dx, dy * dy);
                 let inverse = squared.simd_gt(T::of(1e-30)).select(squared.recip(), zero);
-                for (axis, pixels) in [&band.columns, &band.rows].into_iter().enumerate() {
-                    let first = ceil_within::<T, S>(from[axis].min(to[axis]) - reach, pixels);
-                    let end = ceil_within::<T, S>(from[axis].max(to[axis]) + reach, pixels);
-                    group.along[axis].store::<S>(start, step[axis] * inverse);
-                    group.first[axis].store::<S>(start, (first * per_block).floor());
-                    group.end[axis].store::<S>(start, first.simd_lt(end).select((end * per_block).ceil(), zero));
-                }
+                self.segments.push::<S>(kept, [from[0], from[1], dx, dy, dx * inverse, dy * inverse, places]);
             }
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.outline.len()
+    }
+
+    /// The places of each edge's ends in the batch.
     #[inline(always)]
-    fn push(&mut self, from: [T; 2], to: [T; 2], ends: [u32; 2]) {
-        let (group, lane) = (self.ends.len() / GROUP, self.ends.len() % GROUP);
-        if group == self.groups.len() {
-            let zero = [Block::splat(T::zero()); 2];
-            self.groups.push(Group { from: zero, to: zero, along: zero, first: zero, end: zero });
-        }
-        let group = &mut self.groups[group];
-        for axis in 0..2 {
-            (group.from[axis].0[lane], group.to[axis].0[lane]) = (from[axis], to[axis]);
-        }
-        self.ends.push(ends);
+    pub fn ends(&self) -> impl Iterator<Item = [u32; 2]> {
+        let [.., starts, ends] = self.outline.slices();
+        starts.iter().zip(ends).map(|(&start, &end)| [untag(start) as u32, untag(end) as u32])
+    }
+
+    #[inline(always)]
+    pub fn get(&self, place: usize) -> Edge<T> {
+        let [from_x, from_y, to_x, to_y, starts, ends] = self.outline.slices();
+        let ends = [untag(starts[place]) as u32, untag(ends[place]) as u32];
+        Edge { from: [from_x[place], from_y[place]], to: [to_x[place], to_y[place]], ends }
     }
 
     /// Flips the pixels to the right of each edge, as far as the end of the tile in which it crosses their row.
     /// The arithmetic is that of [`Edge::crossing`].
     #[inline(always)]
-    pub fn flip_rows<S: Simd>(&self, simd: S, band: &Area, inside: &mut [[u64; TILE]]) {
-        for group in &self.groups[..self.ends.len().div_ceil(GROUP)] {
-            for start in Block::<T>::starts::<S>() {
-                let (from_x, from_y) = (group.from[0].load(simd, start), group.from[1].load(simd, start));
-                let (to_x, to_y) = (group.to[0].load(simd, start), group.to[1].load(simd, start));
-                let (down, top, bottom) = (from_y.simd_lt(to_y), from_y.min(to_y), from_y.max(to_y));
-                let (top_x, bottom_x) = (down.select(from_x, to_x), down.select(to_x, from_x));
-                let (mut rows, end) = (ceil_within::<T, S>(top, &band.rows), ceil_within::<T, S>(bottom, &band.rows));
-                while let mut lanes @ 1.. = rows.simd_lt(end).to_bitmask() {
-                    let columns =
-                        ceil_within::<T, S>((bottom_x - top_x) * (rows - top) / (bottom - top) + top_x, &band.columns);
-                    while lanes != 0 {
-                        let lane = lanes.trailing_zeros() as usize % Vector::<T, S>::LEN;
-                        let (row, column) = (index(rows[lane]), index(columns[lane]));
-                        inside[column / TILE][row % TILE] ^= u64::MAX << (column % TILE);
-                        lanes &= lanes - 1;
-                    }
-                    rows += T::one();
+    pub fn flip_rows<S: Simd>(&mut self, simd: S, band: &Area, inside: &mut [[u64; TILE]]) {
+        let (count, words, tile) = (self.len(), inside.as_flattened_mut(), position::<T>(TILE));
+        for start in vector_starts::<T, S>(0..count) {
+            let (present, [from_x, from_y, to_x, to_y, ..]) = self.outline.load(simd, start..count);
+            let (down, top, bottom) = (from_y.simd_lt(to_y), from_y.min(to_y), from_y.max(to_y));
+            let (top_x, bottom_x) = (down.select(from_x, to_x), down.select(to_x, from_x));
+            let mut rows = ceil_within::<T, S>(top, &band.rows);
+            let end = present.select(ceil_within::<T, S>(bottom, &band.rows), rows);
+            while rows.simd_lt(end).any_true() {
+                let columns =
+                    ceil_within::<T, S>((bottom_x - top_x) * (rows - top) / (bottom - top) + top_x, &band.columns);
+                let word = (columns * tile.recip()).floor().mul_add(tile, rows - position::<T>(band.rows.start));
+                self.crossings.push::<S>(rows.simd_lt(end), [to_tags::<T, S>(word), to_tags::<T, S>(columns)]);
+                rows += T::one();
+            }
+            if self.crossings.len() >= MOST_CROSSINGS || start + Vector::<T, S>::LEN >= count {
+                let [places, columns] = self.crossings.slices();
+                for (&word, &column) in places.iter().zip(columns) {
+                    words[untag(word)] ^= u64::MAX << (untag(column) % TILE);
                 }
+                self.crossings.truncate(0);
             }
         }
-    }
-
-    #[inline(always)]
-    fn pair(&self, edge: usize, part: impl Fn(&Group<T>) -> &[Block<T>; 2]) -> [T; 2] {
-        let [x, y] = part(&self.groups[edge / GROUP]);
-        [x.0[edge % GROUP], y.0[edge % GROUP]]
-    }
-
-    #[inline(always)]
-    pub fn get(&self, edge: usize) -> Edge<T> {
-        Edge {
-            from: self.pair(edge, |group| &group.from),
-            to: self.pair(edge, |group| &group.to),
-            ends: self.ends[edge],
-        }
-    }
-
-    /// The edge's [`Edge::along`].
-    #[inline(always)]
-    pub fn along(&self, edge: usize) -> [T; 2] {
-        self.pair(edge, |group| &group.along)
-    }
-
-    /// The blocks within reach of the edge's bounding box.
-    #[inline(always)]
-    pub fn blocks(&self, edge: usize) -> Area {
-        let (first, end) = (self.pair(edge, |group| &group.first), self.pair(edge, |group| &group.end));
-        Area { columns: index(first[0])..index(end[0]), rows: index(first[1])..index(end[1]) }
     }
 }

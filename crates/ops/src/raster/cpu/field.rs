@@ -2,92 +2,99 @@
 
 use fearless_simd::prelude::*;
 
-use super::band::{Area, Piece, Tile};
-use super::lanes::{Block, Vector, decay, position, sum_each};
-use super::{BLOCK, BLOCKS, Pull, TILE};
+use super::band::{Area, Tile};
+use super::edges::{Offset, Segments};
+use super::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
+use super::pixels::{Next, Window, by_blocks, corner_of};
+use super::{BLOCK, BLOCKS, PATCH, Pull};
 use crate::Real;
 use crate::raster::Mode;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Edge;
 
-type Blocks<T> = [Block<T>; BLOCKS * BLOCKS];
+/// A piece's number is one of the positive float32 values, which are about twice as many.
+pub(super) const MOST_PIECES: usize = 1 << 30;
 
-/// A vector of pixels, and the way to them from their nearest points on an edge, which are at `t` along it.
-struct Offset<V> {
-    pixel: [V; 2],
-    x: V,
-    y: V,
-    t: V,
-    squared: V,
-}
-
-/// For each width of a rectangle of blocks, their distances from its first. One loop over these has fewer ends for
-/// the processor to guess than two loops have.
-static RECTANGLES: [[u8; BLOCKS * BLOCKS]; BLOCKS] = {
-    let (mut table, mut entry) = ([[0; _]; _], 0);
-    while entry < BLOCKS.pow(3) {
-        let (width, at) = (entry % BLOCKS + 1, entry / BLOCKS);
-        table[width - 1][at] = (at / width * BLOCKS + at % width) as u8;
-        entry += 1;
-    }
-    table
-};
+/// With room for a patch at any block that a byte can name, which spares the checks.
+type Blocks<T> = [Block<T>; BLOCKS * BLOCKS + BLOCKS + 1];
 
 /// The coordinates of a tile's pixels, for each column and each row of blocks.
-struct Grid<T>([[Block<T>; BLOCKS]; 2]);
+struct Grid<T>([[Block<T>; BLOCKS + 1]; 2]);
 
 impl<T: Real> Grid<T> {
-    fn new() -> Self {
-        Self([[Block::splat(T::nan()); _]; _])
-    }
-
-    #[inline(always)]
-    fn is_at(&self, area: &Area) -> bool {
-        [self.0[0][0].0[0], self.0[1][0].0[0]] == [position(area.columns.start), position(area.rows.start)]
-    }
-
     #[inline(always)]
     fn place(&mut self, area: &Area) {
         let across = Block::from_fn(|pixel| position::<T>(area.columns.start + pixel % BLOCK));
         let down = Block::from_fn(|pixel| position::<T>(area.rows.start + pixel / BLOCK));
         for (blocks, first) in self.0.iter_mut().zip([across, down]) {
-            for (index, block) in blocks.iter_mut().enumerate() {
-                *block = Block::from_fn(|pixel| first.0[pixel] + position::<T>(index * BLOCK));
+            // A batch of small images has the same tile over and over.
+            if blocks[0].0[0] != first.0[0] {
+                for (index, block) in blocks.iter_mut().enumerate() {
+                    *block = Block::from_fn(|pixel| first.0[pixel] + position::<T>(index * BLOCK));
+                }
             }
         }
     }
 
-    /// Calls `visit(block, first pixel, offset)` for each vector of a piece.
+    /// Calls `visit(block, first pixel, their coordinates, offset)` for each vector of a patch.
     #[inline(always)]
     fn for_each_vector<S: Simd>(
         &self,
-        simd: S,
-        tile: &Tile<'_, T>,
-        piece: &Piece,
-        mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
+        &Piece { edge, first, .. }: &Piece<Vector<T, S>>,
+        mut visit: impl FnMut(usize, usize, [Vector<T, S>; 2], Offset<Vector<T, S>>),
     ) {
-        let (edge, [along_x, along_y]) = (tile.edges.get(piece.edge), tile.edges.along(piece.edge));
-        let [dx, dy] = edge.step();
-        for &distance in &RECTANGLES[piece.across - 1][..piece.across * piece.down] {
-            let block = (piece.first + usize::from(distance)) % (BLOCKS * BLOCKS);
-            for start in Block::<T>::starts::<S>() {
-                let pixel = [self.0[0][block % BLOCKS].load(simd, start), self.0[1][block / BLOCKS].load(simd, start)];
-                let (px, py) = (pixel[0] - edge.from[0], pixel[1] - edge.from[1]);
-                let t = px.mul_add(along_x, py * along_y).max(T::zero()).min(T::one());
-                let (x, y) = (t.mul_add(-dx, px), t.mul_add(-dy, py));
-                visit(block, start, Offset { pixel, x, y, t, squared: x.mul_add(x, y * y) });
+        let (simd, lanes) = (edge.place.token(), Vector::<T, S>::LEN);
+        // The vectors of a block have the same columns, unless they are shorter than its rows.
+        for part in 0..BLOCK.div_ceil(lanes) {
+            let columns = &self.0[0][first % BLOCKS..];
+            let columns = [columns[0].load(simd, part * lanes), columns[1].load(simd, part * lanes)];
+            for down in 0..2 {
+                for vector in 0..BLOCK * BLOCK / lanes.max(BLOCK) {
+                    let start = vector * lanes.max(BLOCK) + part * lanes;
+                    let (rows, block) = (self.0[1][first / BLOCKS + down].load(simd, start), first + down * BLOCKS);
+                    visit(block, start, [columns[0], rows], edge.offset_to([columns[0], rows]));
+                    visit(block + 1, start, [columns[1], rows], edge.offset_to([columns[1], rows]));
+                }
             }
         }
     }
 }
 
+struct Piece<V> {
+    /// In all lanes, the least normal number for the first piece, and the next higher one for each after it.
+    number: V,
+    /// The edge in all lanes, and its place.
+    edge: Segments<V>,
+    place: usize,
+    /// The patch's first block.
+    first: usize,
+}
+
+#[inline(always)]
+fn for_each_piece<T: Real, S: Simd>(simd: S, tile: &Tile<'_, T>, mut visit: impl FnMut(Piece<Vector<T, S>>)) {
+    let ([places, patches], columns) = (tile.pieces.slices(), tile.edges.segments.slices());
+    let (mut number, one) = (Vector::<T, S>::splat(simd, T::min_positive_value()), Vector::<T, S>::splat(simd, tag(1)));
+    for (&place, &first) in places.iter().zip(patches) {
+        let (place, first, mut edge) = (untag(place), untag(first) % (BLOCKS * BLOCKS), [one; 7]);
+        for (vector, column) in edge.iter_mut().zip(columns) {
+            *vector = Vector::<T, S>::splat(simd, column[place]);
+        }
+        visit(Piece { number, edge: Segments::new(edge), place, first });
+        number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
+    }
+}
+
 pub(super) struct Field<T> {
-    /// The cutoff, but in the blocks that have been measured against an edge.
+    /// The cutoff, but in the near blocks.
     squared: Blocks<T>,
-    /// A bit for each of those.
-    measured: [u64; BLOCKS * BLOCKS / 64],
-    /// What each measured pixel's offset is to be multiplied by to give its share of the gradient.
+    /// For a backward pass, the number of the piece that is nearest to each pixel, or zero.
+    owners: Blocks<T>,
+    /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
+    /// The blocks with a pixel that is within reach of the outline, and their number.
+    near: ([u8; BLOCKS * BLOCKS], usize),
+    /// For each block, a bit for each pixel.
+    inside: [u16; BLOCKS * BLOCKS],
     grid: Grid<T>,
     falloff: Falloff<T>,
     mode: Mode,
@@ -95,111 +102,145 @@ pub(super) struct Field<T> {
 
 impl<T: Real> Field<T> {
     pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
-        let (far, zero) = (Block::splat(falloff.cutoff), Block::splat(T::zero()));
-        Self { squared: [far; _], measured: [0; _], weights: [zero; _], grid: Grid::new(), falloff, mode }
+        let [far, zero, nowhere] = [falloff.cutoff, T::zero(), T::nan()].map(Block::splat);
+        let grid = Grid([[nowhere; _]; _]);
+        Self {
+            squared: [far; _],
+            owners: [zero; _],
+            weights: [zero; _],
+            near: ([0; _], 0),
+            inside: [0; _],
+            grid,
+            falloff,
+            mode,
+        }
     }
 
-    /// Forgets the tile before, and measures this one's pieces. `announce` hears early of each block's corner.
+    /// Forgets the tile before, and measures this one's pieces. `announce` hears early of each patch's corner.
     #[inline(always)]
-    pub fn measure<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, announce: impl Fn((usize, usize))) {
-        for block in set_bits(std::mem::take(&mut self.measured)) {
-            self.squared[block] = Block::splat(self.falloff.cutoff);
+    pub fn measure<S: Simd, const OWNERS: bool>(
+        &mut self,
+        simd: S,
+        tile: &Tile<'_, T>,
+        mut announce: impl FnMut([usize; 2]),
+    ) {
+        let (cutoff, Self { squared, owners, near: (near, count), grid, .. }) = (self.falloff.cutoff, &mut *self);
+        for &block in &near[..*count] {
+            squared[usize::from(block)] = Block::splat(cutoff);
+            if OWNERS {
+                owners[usize::from(block)] = Block::splat(T::zero());
+            }
         }
-        // A batch of small images has the same tile over and over.
-        if !tile.pieces.is_empty() && !self.grid.is_at(&tile.area) {
-            self.grid.place(&tile.area);
+        grid.place(&tile.area);
+        let nobody = Vector::<T, S>::splat(simd, T::zero());
+        for_each_piece(
+            simd,
+            tile,
+            #[inline(always)]
+            |piece| {
+                announce(corner_of(piece.first));
+                grid.for_each_vector::<S>(
+                    &piece,
+                    #[inline(always)]
+                    |block, start, _, offset| {
+                        let least = squared[block].load(simd, start);
+                        squared[block].store::<S>(start, offset.squared.min(least));
+                        if OWNERS {
+                            // The numbers rise. A plain choice would become a masked store, which is slow on AMD processors.
+                            let claim = offset.squared.simd_lt(least).select(piece.number, nobody);
+                            owners[block].store::<S>(start, claim.max(owners[block].load(simd, start)));
+                        }
+                    },
+                );
+            },
+        );
+        let (rows, mut found) = (tile.area.rows.len().next_multiple_of(PATCH) / BLOCK, 0);
+        for (row, blocks) in squared.as_chunks::<BLOCKS>().0[..rows].iter().enumerate() {
+            for (column, block) in blocks.iter().enumerate() {
+                let mut least = block.load(simd, 0);
+                for start in Block::<T>::starts::<S>().skip(1) {
+                    least = least.min(block.load(simd, start));
+                }
+                near[found % (BLOCKS * BLOCKS)] = (row * BLOCKS + column) as u8;
+                found += usize::from(least.simd_lt(cutoff).any_true());
+            }
         }
-        for piece in tile.pieces {
-            self.grid.for_each_vector(
-                simd,
-                tile,
-                piece,
+        *count = found;
+        for (blocks, rows) in self.inside.as_chunks_mut::<BLOCKS>().0.iter_mut().zip(tile.inside.as_chunks().0) {
+            *blocks = bytemuck::cast(by_blocks(rows));
+        }
+    }
+
+    #[inline(always)]
+    fn inside_of(&self, block: usize) -> u64 {
+        self.inside[block].into()
+    }
+
+    /// Writes the near blocks to `pixels`, which start at the tile's top left corner and have `stride` to a row.
+    #[inline(always)]
+    pub fn render<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, pixels: &mut [T], stride: usize, next: &mut Next) {
+        let (falloff, mode, one) = (self.falloff, self.mode, Vector::<T, S>::splat(simd, T::one()));
+        let window = Window::new(&tile.area, pixels.len(), stride);
+        for &block in &self.near.0[..self.near.1] {
+            next.fetch::<1>();
+            let (block, mut values) = (usize::from(block), Block::splat(T::zero()));
+            for start in Block::<T>::starts::<S>() {
+                let squared = self.squared[block].load(simd, start);
+                let inside = lanes_of::<T, S>(simd, self.inside_of(block) >> start);
+                let value = if mode == Mode::SignedDistance {
+                    inside.select(squared.sqrt(), -squared.sqrt())
+                } else {
+                    let near = nearness::<T, S>(squared, &falloff);
+                    if mode == Mode::Boundary { near } else { inside.select(one, near) / (one + near) }
+                };
+                values.store::<S>(start, value);
+            }
+            window.for_each_run(
+                block,
                 #[inline(always)]
-                |block, start, offset| {
-                    if start == 0 {
-                        self.measured[block / 64] |= 1 << (block % 64);
-                        announce(corner_of(block));
-                    }
-                    let block = &mut self.squared[block];
-                    block.store::<S>(start, block.load(simd, start).min(offset.squared));
+                |pixel, at, length| {
+                    // SAFETY: the window lies within `pixels`, and the run within a block.
+                    unsafe {
+                        pixels.as_mut_ptr().add(at).copy_from_nonoverlapping(values.0.as_ptr().add(pixel), length)
+                    };
                 },
             );
         }
     }
 
-    /// exp(−d²/τ), and zero from where it no longer shows.
-    #[inline(always)]
-    fn nearness<S: Simd>(&self, squared: Vector<T, S>) -> Vector<T, S> {
-        let zero = Vector::<T, S>::splat(squared.token(), T::zero());
-        squared.simd_lt(self.falloff.cutoff).select(decay::<T, S>(squared * self.falloff.sharpness), zero)
-    }
-
-    /// Writes the tile to `pixels`, which start at its top left corner, have `stride` to a row, and are zero.
-    #[inline(always)]
-    pub fn render<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, pixels: &mut [T], stride: usize) {
-        let (width, height, lanes) = (tile.area.columns.len(), tile.area.rows.len(), Vector::<T, S>::LEN);
-        let [zero, one] = [T::zero(), T::one()].map(|value| Vector::<T, S>::splat(simd, value));
-        if matches!(self.mode, Mode::Mask | Mode::HardMask) {
-            for (row, &bits) in tile.inside[..height].iter().enumerate().filter(|(_, bits)| **bits != 0) {
-                let row = &mut pixels[row * stride..][..width];
-                for vector in 0..TILE / lanes {
-                    if let Some(pixels) = row.get_mut(vector * lanes..(vector + 1) * lanes) {
-                        lanes_of::<T, S>(simd, bits >> (vector * lanes)).select(one, zero).store_slice(pixels);
-                    }
-                }
-                for (column, pixel) in row.iter_mut().enumerate().skip(width / lanes * lanes) {
-                    *pixel = position::<T>((bits >> column & 1) as usize);
-                }
-            }
-        }
-        for block in set_bits(self.measured) {
-            let (inside, mut values) = (inside_of(tile, block), Block::splat(T::zero()));
-            for start in Block::<T>::starts::<S>() {
-                let (squared, inside) =
-                    (self.squared[block].load(simd, start), lanes_of::<T, S>(simd, inside >> start));
-                let value = match self.mode {
-                    Mode::SignedDistance => inside.select(squared.sqrt(), -squared.sqrt()),
-                    Mode::Boundary => self.nearness::<S>(squared),
-                    _ => {
-                        let near = self.nearness::<S>(squared);
-                        let spill = near / (one + near);
-                        inside.select(one - spill, spill)
-                    }
-                };
-                values.store::<S>(start, value);
-            }
-            let (left, top) = corner_of(block);
-            for (row, values) in (top..height).zip(values.0.as_chunks::<BLOCK>().0) {
-                copy_run(values, &mut pixels[row * stride + left..], width - left);
-            }
-        }
-    }
-
     /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
     #[inline(always)]
-    pub fn weigh<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize) {
-        let (width, height) = (tile.area.columns.len(), tile.area.rows.len());
-        let zero = Vector::<T, S>::splat(simd, T::zero());
+    pub fn weigh<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize, next: &mut Next) {
+        let (falloff, mode) = (self.falloff, self.mode);
+        let (window, near) = (Window::new(&tile.area, upstream.len(), stride), &self.near.0[..self.near.1]);
         // A pass of its own, as loading a vector right after storing its parts stalls.
-        for block in set_bits(self.measured) {
-            let (left, top) = corner_of(block);
-            self.weights[block] = Block::splat(T::zero());
-            for (row, weights) in (top..height).zip(self.weights[block].0.as_chunks_mut::<BLOCK>().0) {
-                copy_run(&upstream[row * stride + left..], weights, width - left);
+        for &block in near {
+            let weights = &mut self.weights[usize::from(block)].0;
+            if !window.holds(block.into()) {
+                weights.fill(T::zero());
             }
+            window.for_each_run(
+                block.into(),
+                #[inline(always)]
+                |pixel, at, length| {
+                    // SAFETY: the window lies within `upstream`, and the run within a block.
+                    unsafe {
+                        weights.as_mut_ptr().add(pixel).copy_from_nonoverlapping(upstream.as_ptr().add(at), length)
+                    };
+                },
+            );
         }
-        for block in set_bits(self.measured) {
-            let inside = if self.mode == Mode::Boundary { 0 } else { inside_of(tile, block) };
+        for &block in near {
+            next.fetch::<1>();
+            let (block, inside) = (usize::from(block), self.inside_of(block.into()));
             for start in Block::<T>::starts::<S>() {
                 let (squared, upstream) =
                     (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
                 let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
-                if self.mode != Mode::SignedDistance {
-                    let near = self.nearness::<S>(squared);
-                    let slope =
-                        if self.mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
-                    let slope = slope * (self.falloff.sharpness + self.falloff.sharpness);
-                    weight = squared.simd_lt(self.falloff.cutoff).select(weight * slope, zero);
+                if mode != Mode::SignedDistance {
+                    let near = decay::<T, S>(squared, falloff.sharpness);
+                    let slope = if mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
+                    weight = weight * (falloff.sharpness + falloff.sharpness) * slope;
                 }
                 self.weights[block].store::<S>(start, weight);
             }
@@ -208,49 +249,80 @@ impl<T: Real> Field<T> {
 
     /// Adds to each edge's pull the shares of the pixels that it is nearest to.
     #[inline(always)]
-    pub fn gather<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, pulls: &mut [Pull<T>]) {
-        let zero = Vector::<T, S>::splat(simd, T::zero());
-        for piece in tile.pieces {
-            let mut sums = [zero; 4];
-            self.grid.for_each_vector(
-                simd,
-                tile,
-                piece,
-                #[inline(always)]
-                |block, start, offset| {
-                    // The same arithmetic gave the minimum. The first edge that meets it takes the pixel's weight away.
-                    let nearest = offset.squared.simd_eq(self.squared[block].load(simd, start));
-                    let untaken = self.weights[block].load(simd, start);
-                    let weight = nearest.select(untaken, zero);
-                    self.weights[block].store::<S>(start, untaken - weight);
-                    let [x, y] = match self.mode {
-                        Mode::SignedDistance if nearest.all_false() => return,
-                        Mode::SignedDistance => direction::<T, S>(&tile.edges.get(piece.edge), &offset),
-                        _ => [offset.x, offset.y],
-                    };
-                    let (x, y) = (weight * x, weight * y);
-                    sums = [sums[0] + x, sums[1] + y, offset.t.mul_add(x, sums[2]), offset.t.mul_add(y, sums[3])];
-                },
-            );
-            let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
-            pulls[piece.edge].1.iter_mut().zip(shares).for_each(|(pull, share)| *pull += share);
-        }
+    pub fn gather<S: Simd, const SIGNED: bool>(
+        &mut self,
+        simd: S,
+        tile: &Tile<'_, T>,
+        pulls: &mut [Pull<T>],
+        next: &mut Next,
+    ) {
+        let (Self { owners, weights, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
+        for_each_piece(
+            simd,
+            tile,
+            #[inline(always)]
+            |piece| {
+                next.fetch::<1>();
+                let (pull, mut sums) = (&mut pulls[piece.place].1, [-zero; 4]);
+                let mut owns_any = lanes_of::<T, S>(simd, 0);
+                grid.for_each_vector::<S>(
+                    &piece,
+                    #[inline(always)]
+                    |block, start, _, _| {
+                        owns_any |= owners[block].load(simd, start).simd_eq(piece.number);
+                    },
+                );
+                if owns_any.all_false() {
+                    return;
+                }
+                let edge = SIGNED.then(
+                    #[inline(always)]
+                    || tile.edges.get(piece.place),
+                );
+                grid.for_each_vector::<S>(
+                    &piece,
+                    #[inline(always)]
+                    |block, start, pixel, offset| {
+                        let owns = owners[block].load(simd, start).simd_eq(piece.number);
+                        let [x, y] = match &edge {
+                            Some(edge) => direction::<T, S>(edge, pixel, &offset),
+                            None => [offset.x, offset.y],
+                        };
+                        let weight = owns.select(weights[block].load(simd, start), zero);
+                        let for_end = weight * offset.t;
+                        sums = [
+                            x.mul_add(weight, sums[0]),
+                            y.mul_add(weight, sums[1]),
+                            x.mul_add(for_end, sums[2]),
+                            y.mul_add(for_end, sums[3]),
+                        ];
+                    },
+                );
+                let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
+                *pull = [pull[0] + shares[0], pull[1] + shares[1], pull[2] + shares[2], pull[3] + shares[3]];
+            },
+        );
     }
 }
 
-/// Copies a block's row, or what of it is in the image, which has `room` more columns.
+/// exp(−d²/τ), and zero from where it no longer shows.
 #[inline(always)]
-fn copy_run<T: Copy>(from: &[T], to: &mut [T], room: usize) {
-    if room >= BLOCK { to[..BLOCK].copy_from_slice(&from[..BLOCK]) } else { (0..room).for_each(|at| to[at] = from[at]) }
+fn nearness<T: Real, S: Simd>(squared: Vector<T, S>, falloff: &Falloff<T>) -> Vector<T, S> {
+    let zero = Vector::<T, S>::splat(squared.token(), T::zero());
+    squared.simd_lt(falloff.cutoff).select(decay::<T, S>(squared, falloff.sharpness), zero)
 }
 
 /// The offset as a unit vector.
 ///
 /// On the outline the offset is rounding noise. The normal is not, and its side comes from the test for being inside.
 #[inline(always)]
-fn direction<T: Real, S: Simd>(edge: &Edge<T>, offset: &Offset<Vector<T, S>>) -> [Vector<T, S>; 2] {
+fn direction<T: Real, S: Simd>(
+    edge: &Edge<T>,
+    [column, row]: [Vector<T, S>; 2],
+    offset: &Offset<Vector<T, S>>,
+) -> [Vector<T, S>; 2] {
     let splat = |value| Vector::<T, S>::splat(offset.t.token(), value);
-    let ((top, bottom), [column, row]) = (edge.downwards(), offset.pixel);
+    let (top, bottom) = edge.downwards();
     let (dx, dy) = (bottom[0] - top[0], bottom[1] - top[1]);
     let (left, normal) = if dy == T::zero() {
         (row.simd_ge(top[1]), [dy, dx.abs()])
@@ -263,35 +335,4 @@ fn direction<T: Real, S: Simd>(edge: &Edge<T>, offset: &Offset<Vector<T, S>>) ->
     let squared = x.mul_add(x, y * y);
     let scale = squared.simd_gt(T::of(1e-30)).select(squared.sqrt().recip(), splat(T::zero()));
     [x * scale, y * scale]
-}
-
-#[inline(always)]
-fn lanes_of<T: Real, S: Simd>(simd: S, bits: u64) -> <Vector<T, S> as SimdBase<S>>::Mask {
-    SimdMask::from_bitmask(simd, bits)
-}
-
-#[inline(always)]
-fn corner_of(block: usize) -> (usize, usize) {
-    (block % BLOCKS * BLOCK, block / BLOCKS % BLOCKS * BLOCK)
-}
-
-/// A bit for each pixel of a block.
-#[inline(always)]
-fn inside_of<T>(tile: &Tile<'_, T>, block: usize) -> u64 {
-    let (left, top) = corner_of(block);
-    (0..BLOCK).fold(0, |bits, row| bits | (tile.inside[top + row] >> left & 15) << (row * BLOCK))
-}
-
-#[inline(always)]
-fn set_bits(words: [u64; 4]) -> impl Iterator<Item = usize> {
-    let (mut word, mut bits) = (0, words[0]);
-    std::iter::from_fn(move || {
-        while bits == 0 {
-            word += 1;
-            bits = *words.get(word)?;
-        }
-        let bit = bits.trailing_zeros() as usize;
-        bits &= bits - 1;
-        Some(word * 64 + bit)
-    })
 }

@@ -1,11 +1,17 @@
 //! Vector arithmetic on blocks of numbers.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::{BLOCK, TILE};
 use crate::Real;
 
 pub(super) type Vector<T, S> = <T as fearless_simd::SimdFloatElement>::Native<S>;
+/// A choice among a vector's lanes.
+pub(super) type Lanes<T, S> = <Vector<T, S> as SimdBase<S>>::Mask;
+
+pub(super) const MOST_LANES: usize = 16;
 
 /// A pixel's index as a coordinate. Going through `i32` makes it one instruction.
 #[inline(always)]
@@ -13,13 +19,55 @@ pub(super) fn position<T: Real>(index: usize) -> T {
     T::of(f64::from(index as i32))
 }
 
-/// The way back, for a whole number. The sum's lowest bits hold it, which spares the checks of a cast.
+/// For each coordinate, the first of the pixels that is at or beyond it, or their end.
 #[inline(always)]
-pub(super) fn index<T: Real>(position: T) -> usize {
-    (position.as_f64() + (1_u64 << 52) as f64).to_bits() as u32 as usize
+pub(super) fn ceil_within<T: Real, S: Simd>(coordinates: Vector<T, S>, pixels: &Range<usize>) -> Vector<T, S> {
+    coordinates.max(position::<T>(pixels.start)).min(position::<T>(pixels.end)).ceil()
 }
 
-/// The pixels of a block, row by row, or a number for each of 16 edges: a whole number of vectors on any machine.
+/// An index as the bits of a `T`, so that it can travel with coordinates. Tags are moved, and never computed with.
+#[inline(always)]
+pub(super) fn tag<T: Real>(index: usize) -> T {
+    if size_of::<T>() == 4 { bytemuck::cast(index as u32) } else { bytemuck::cast(index as u64) }
+}
+
+#[inline(always)]
+pub(super) fn untag<T: Real>(tag: T) -> usize {
+    if size_of::<T>() == 4 { bytemuck::cast::<T, u32>(tag) as usize } else { bytemuck::cast::<T, u64>(tag) as usize }
+}
+
+/// The tags of `first` and the indices after it.
+#[inline(always)]
+pub(super) fn tags_from<T: Real, S: Simd>(simd: S, first: usize) -> Vector<T, S> {
+    let lanes = Vector::<T, S>::from_fn(simd, tag::<T>);
+    Vector::<T, S>::from_bits(lanes.to_bits() + Vector::<T, S>::splat(simd, tag(first)).to_bits())
+}
+
+/// The tags of whole numbers below 2²³.
+#[inline(always)]
+pub(super) fn to_tags<T: Real, S: Simd>(numbers: Vector<T, S>) -> Vector<T, S> {
+    // Adding this leaves them in the lowest bits.
+    let magic = Vector::<T, S>::splat(numbers.token(), T::epsilon().recip());
+    Vector::<T, S>::from_bits((numbers + magic).to_bits() - magic.to_bits())
+}
+
+#[inline(always)]
+pub(super) fn lanes_of<T: Real, S: Simd>(simd: S, bits: u64) -> Lanes<T, S> {
+    SimdMask::from_bitmask(simd, bits)
+}
+
+#[inline(always)]
+pub(super) fn lanes_below<T: Real, S: Simd>(simd: S, count: usize) -> Lanes<T, S> {
+    lanes_of::<T, S>(simd, (1 << count.min(MOST_LANES)) - 1)
+}
+
+/// The first index of each vector of a range.
+#[inline(always)]
+pub(super) fn vector_starts<T: Real, S: Simd>(range: Range<usize>) -> impl Iterator<Item = usize> {
+    (0..range.len().div_ceil(Vector::<T, S>::LEN)).map(move |vector| range.start + vector * Vector::<T, S>::LEN)
+}
+
+/// The pixels of a block, row by row: a whole number of vectors on any machine.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 pub(super) struct Block<T>(pub [T; BLOCK * BLOCK]);
@@ -38,7 +86,7 @@ impl<T: Real> Block<T> {
     /// The index of each vector's first pixel.
     #[inline(always)]
     pub fn starts<S: Simd>() -> impl Iterator<Item = usize> {
-        (0..BLOCK * BLOCK / Vector::<T, S>::LEN).map(|vector| vector * Vector::<T, S>::LEN)
+        vector_starts::<T, S>(0..BLOCK * BLOCK)
     }
 
     #[inline(always)]
@@ -52,15 +100,15 @@ impl<T: Real> Block<T> {
     }
 }
 
-/// exp(−x) for 0 ≤ x ≤ 80.
+/// exp(−rate · x), for a product from 0 to 80.
 #[inline(always)]
-pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>) -> Vector<T, S> {
+pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: T) -> Vector<T, S> {
     let (fraction_bits, degree) = if size_of::<T>() == 4 { (23, 6) } else { (52, 13) };
     // Adding this leaves the nearest integer in the lowest bits.
     let magic = T::of(1.5 * (1u64 << fraction_bits) as f64);
-    let power = x * T::of(-std::f64::consts::LOG2_E);
-    let whole = power + magic;
-    let rest = power - (whole - magic);
+    let halvings = rate * T::of(-std::f64::consts::LOG2_E);
+    let whole = x.mul_add(halvings, magic);
+    let rest = x.mul_sub(halvings, whole - magic);
     let taylor = const {
         let (mut terms, mut order) = ([1.0; 14], 1);
         while order < terms.len() {

@@ -5,29 +5,36 @@
 
 mod band;
 pub(super) mod coco;
+mod columns;
 mod coverage;
 mod edges;
 mod field;
 mod lanes;
+mod pieces;
+mod pixels;
 
 use std::borrow::Cow;
-use std::mem::{MaybeUninit, take};
+use std::mem::{MaybeUninit, replace, take};
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
 use self::band::{Area, Band};
-use self::field::Field;
+use self::field::{Field, MOST_PIECES};
+use self::pixels::{Next, fill};
 use super::layout::Shapes;
 use super::shape::Shape;
 use super::{Dice, Mode, Settings};
 use crate::cpu::{map, prefetch, reserve, threads, zeros};
+use crate::error::ensure;
 use crate::{Real, Result};
 
 /// The side of a tile, and the height of a band.
 const TILE: usize = 64;
 /// The side of a block of pixels.
 const BLOCK: usize = 4;
+/// The side of a patch of blocks.
+const PATCH: usize = 2 * BLOCK;
 /// The blocks along a side of a tile.
 const BLOCKS: usize = TILE / BLOCK;
 
@@ -52,6 +59,7 @@ struct Worker<'a, T> {
     settings: &'a Settings<T>,
     band: Band<T>,
     field: Field<T>,
+    pulls: Vec<Pull<T>>,
 }
 
 /// `work` on each task, with the results in order. `attach` gives each task its part of an output.
@@ -80,56 +88,86 @@ fn map_tasks<T: Real, Part: Send, R: Send>(
     let run = (count * bands / (16 * threads())).clamp(1, 64);
     let runs = std::iter::from_fn(|| Some(Vec::from_iter(tasks.by_ref().take(run))).filter(|run| !run.is_empty()));
     let results = map(runs, count * height * width / 2 + 20 * shapes.coordinates.len(), |run| {
-        let mut worker = Worker { level, settings, band: Band::default(), field: Field::new(mode, falloff) };
+        let mut worker =
+            Worker { level, settings, band: Band::default(), field: Field::new(mode, falloff), pulls: Vec::new() };
         run.into_iter().map(|(part, task)| work(&mut worker, &task, part)).collect::<Result<Vec<R>>>()
     })?;
     Ok(results.into_iter().flatten().collect())
 }
 
 impl<T: Real> Worker<'_, T> {
-    /// Writes a band to `pixels`, which are zero.
-    fn render(&mut self, task: &Task<T>, pixels: &mut [T]) {
+    fn render<'p>(&mut self, task: &Task<T>, pixels: &'p mut [MaybeUninit<T>]) -> &'p mut [T] {
         let (&Settings { mode, width, falloff, .. }, Self { level, band, field, .. }) = (self.settings, self);
         match mode {
-            Mode::Coverage => coverage::render(&task.shape, task.ring_signs, falloff.shift, &task.area, pixels),
-            Mode::SignedDistance if task.shape.len() == 0 => pixels.fill(T::neg_infinity()),
+            Mode::Coverage => {
+                let pixels = filled(pixels, T::zero());
+                coverage::render(&task.shape, task.ring_signs, falloff.shift, &task.area, pixels);
+                pixels
+            }
+            Mode::SignedDistance if task.shape.len() == 0 => filled(pixels, T::neg_infinity()),
             _ => dispatch!(*level, simd => {
                 band.survey(simd, &task.shape, &task.area, &falloff);
-                band.for_each_tile(#[inline(always)] |tile| {
-                    field.measure(simd, tile, |_| ());
-                    field.render(simd, tile, &mut pixels[tile.area.columns.start..], width);
-                });
+                let pixels = fill(simd, &band.inside, pixels, width);
+                let mut next = Next::after(pixels);
+                if mode != Mode::HardMask {
+                    band.for_each_tile(simd, #[inline(always)] |tile| {
+                        field.measure::<_, false>(simd, tile, #[inline(always)] |_| next.fetch::<2>());
+                        field.render(simd, tile, &mut pixels[tile.area.columns.start..], width, &mut next);
+                    });
+                }
+                pixels
             }),
         }
     }
 
-    fn differentiate(&mut self, task: &Task<T>, upstream: &[T]) -> Vec<Pull<T>> {
-        let (&Settings { mode, height, width, falloff }, Self { level, band, field, .. }) = (self.settings, self);
+    /// The pulls of the band's edges.
+    fn differentiate(&mut self, task: &Task<T>, upstream: &[T]) -> Result<&[Pull<T>]> {
+        let (&Settings { mode, width, falloff, .. }, Self { level, band, field, pulls, .. }) = (self.settings, self);
+        let mut most_pieces = 0;
+        pulls.clear();
         match mode {
             Mode::Coverage => {
-                coverage::differentiate(&task.shape, task.ring_signs, falloff.shift, &task.area, upstream)
+                *pulls = coverage::differentiate(&task.shape, task.ring_signs, falloff.shift, &task.area, upstream);
             }
-            Mode::HardMask => Vec::new(),
+            Mode::HardMask => {}
             _ => dispatch!(*level, simd => {
                 band.survey(simd, &task.shape, &task.area, &falloff);
-                let mut pulls = Vec::from_iter(band.edges.ends.iter().map(|&ends| (ends, [T::zero(); 4])));
-                band.for_each_tile(#[inline(always)] |tile| {
+                pulls.extend(band.edges.ends().map(|ends| (ends, [T::zero(); 4])));
+                // Of a wide band little is read, so its lines are asked for patch by patch.
+                let mut next = Next::after(if width <= TILE { upstream } else { &[] });
+                band.for_each_tile(simd, #[inline(always)] |tile| {
                     let upstream = &upstream[tile.area.columns.start..];
-                    field.measure(simd, tile, #[inline(always)] |(left, top)| {
-                        (top..top + BLOCK).for_each(|row| prefetch(upstream.as_ptr().wrapping_add(row * width + left)));
+                    most_pieces = most_pieces.max(tile.pieces.len());
+                    field.measure::<_, true>(simd, tile, #[inline(always)] |[left, top]| {
+                        next.fetch::<1>();
+                        if width > TILE {
+                            let middle = upstream.as_ptr().wrapping_add(top * width + left + BLOCK);
+                            (0..PATCH).for_each(|row| prefetch(middle.wrapping_add(row * width)));
+                        }
                     });
-                    field.weigh(simd, tile, upstream, width);
-                    field.gather(simd, tile, &mut pulls);
+                    field.weigh(simd, tile, upstream, width, &mut next);
+                    if mode == Mode::SignedDistance {
+                        field.gather::<_, true>(simd, tile, pulls, &mut next);
+                    } else {
+                        field.gather::<_, false>(simd, tile, pulls, &mut next);
+                    }
                 });
-                // With a long reach every band has every edge, so it keeps only those that it moves.
-                if height > TILE {
-                    pulls.retain(|(_, shares)| *shares != [T::zero(); 4]);
-                    pulls.shrink_to_fit();
-                }
-                pulls
             }),
         }
+        ensure!(
+            most_pieces <= MOST_PIECES,
+            "vertices has {} edges near the same pixels in item {}; simplify the outline",
+            band.edges.len(),
+            task.index
+        );
+        Ok(pulls)
     }
+}
+
+fn filled<T: Copy>(pixels: &mut [MaybeUninit<T>], value: T) -> &mut [T] {
+    pixels.fill(MaybeUninit::new(value));
+    // SAFETY: they have just been written.
+    unsafe { pixels.assume_init_mut() }
 }
 
 pub(super) fn render<T: Real>(level: Level, shapes: &Shapes<T>, settings: &Settings<T>) -> Result<Vec<T>> {
@@ -142,10 +180,7 @@ pub(super) fn render<T: Real>(level: Level, shapes: &Shapes<T>, settings: &Setti
         pixels
     };
     map_tasks(level, shapes, settings, attach, |worker, task, pixels| {
-        // Clearing a band just before it is drawn leaves it in the cache.
-        pixels.fill(MaybeUninit::new(T::zero()));
-        // SAFETY: they have just been written.
-        worker.render(task, unsafe { pixels.assume_init_mut() });
+        worker.render(task, pixels);
         Ok(())
     })?;
     // SAFETY: the bands cover the images, and each has been written.
@@ -160,23 +195,35 @@ pub(super) fn differentiate<T: Real>(
     settings: &Settings<T>,
     upstream: &Pixels<T>,
 ) -> Result<Vec<T>> {
-    let bands = map_tasks(
-        level,
-        shapes,
-        settings,
-        |_| (),
-        |worker, task, ()| Ok(worker.differentiate(task, &upstream(task.index, task.pixels.clone()))),
-    )?;
     let mut gradient = zeros::<[T; 2]>(&[shapes.coordinates.len() / 2])?;
-    for pulls in bands {
-        for (ends, [start_x, start_y, end_x, end_y]) in pulls {
-            for (vertex, [x, y]) in ends.into_iter().zip([[start_x, start_y], [end_x, end_y]]) {
-                let sum = &mut gradient[vertex as usize];
-                *sum = [sum[0] + x, sum[1] + y];
-            }
+    // A shape of one band gets its own part of the gradient, and the place at which that starts.
+    let (mut rest, mut taken) = (&mut gradient[..], 0);
+    let attach = |task: &Task<T>| {
+        let end = task.shape.rings.last().filter(|_| settings.height <= TILE)?.end;
+        let first = replace(&mut taken, end);
+        Some((rest.split_off_mut(..end - first)?, first))
+    };
+    let bands = map_tasks(level, shapes, settings, attach, |worker, task, part| {
+        let pulls = worker.differentiate(task, &upstream(task.index, task.pixels.clone()))?;
+        if let Some((gradient, first)) = part {
+            add_pulls(gradient, first, pulls);
+            return Ok(Vec::new());
+        }
+        // With a long reach every band has every edge, so it keeps only those that it moves.
+        Ok(pulls.iter().filter(|(_, shares)| *shares != [T::zero(); 4]).copied().collect())
+    })?;
+    bands.iter().for_each(|pulls| add_pulls(&mut gradient, 0, pulls));
+    Ok(gradient.into_flattened())
+}
+
+/// `gradient` is that of the vertices from `first` on.
+fn add_pulls<T: Real>(gradient: &mut [[T; 2]], first: usize, pulls: &[Pull<T>]) {
+    for &(ends, [start_x, start_y, end_x, end_y]) in pulls {
+        for (vertex, [x, y]) in ends.into_iter().zip([[start_x, start_y], [end_x, end_y]]) {
+            let sum = &mut gradient[vertex as usize - first];
+            *sum = [sum[0] + x, sum[1] + y];
         }
     }
-    Ok(gradient.into_flattened())
 }
 
 pub(super) fn dice<T: Real>(
@@ -191,10 +238,10 @@ pub(super) fn dice<T: Real>(
         settings,
         |_| (),
         |worker, task, ()| {
-            let mut mask = zeros(&[task.pixels.len()])?;
-            worker.render(task, &mut mask);
+            let mut room = reserve(&[task.pixels.len()])?;
+            let mask = worker.render(task, &mut room.spare_capacity_mut()[..task.pixels.len()]);
             let target = target(task.index, task.pixels.clone());
-            Ok((task.index, dispatch!(level, simd => lanes::dice_sums(simd, &mask, &target))))
+            Ok((task.index, dispatch!(level, simd => lanes::dice_sums(simd, mask, &target))))
         },
     )?;
     let mut sums = zeros::<[f64; 2]>(&[shapes.iter().len()])?;

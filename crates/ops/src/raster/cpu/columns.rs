@@ -1,0 +1,71 @@
+//! A table that is filled and read a vector of rows at a time.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::lanes::{Lanes, Vector, lanes_below};
+use crate::Real;
+
+/// Rows of `N` numbers, column by column. It keeps its memory when it is shortened.
+pub(super) struct Columns<T, const N: usize> {
+    /// Each has room for a vector beyond the last row.
+    columns: [Vec<T>; N],
+    len: usize,
+}
+
+impl<T, const N: usize> Default for Columns<T, N> {
+    fn default() -> Self {
+        Self { columns: [const { Vec::new() }; N], len: 0 }
+    }
+}
+
+impl<T: Real, const N: usize> Columns<T, N> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Appends a row for each of the `kept` lanes, with no branch on them.
+    #[inline(always)]
+    pub fn push<S: Simd>(&mut self, kept: Lanes<T, S>, vectors: [Vector<T, S>; N]) {
+        let (len, lanes) = (self.len, Vector::<T, S>::LEN);
+        if self.columns[0].len() < len + 2 * lanes {
+            self.grow();
+        }
+        for (column, vector) in self.columns.iter_mut().zip(vectors) {
+            vector.compress(kept).store_slice(&mut column[len..len + lanes]);
+        }
+        self.len += kept.to_bitmask().count_ones() as usize;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.resize(self.len + self.len / 2 + 128, T::zero()));
+    }
+
+    /// The first vector of `rows`, and the lanes that hold them.
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S, rows: Range<usize>) -> (Lanes<T, S>, [Vector<T, S>; N]) {
+        let mut vectors = [Vector::<T, S>::splat(simd, T::zero()); N];
+        for (vector, column) in vectors.iter_mut().zip(&self.columns) {
+            *vector = Vector::<T, S>::from_slice(simd, &column[rows.start..rows.start + Vector::<T, S>::LEN]);
+        }
+        (lanes_below::<T, S>(simd, rows.len()), vectors)
+    }
+
+    /// The columns. Their equal lengths let one check of an index serve for all.
+    #[inline(always)]
+    pub fn slices(&self) -> [&[T]; N] {
+        let mut slices = [&[][..]; N];
+        for (slice, column) in slices.iter_mut().zip(&self.columns) {
+            *slice = &column[..self.len];
+        }
+        slices
+    }
+}

@@ -1,0 +1,131 @@
+//! The way between blocks of pixels and images in memory.
+
+use std::mem::MaybeUninit;
+
+use fearless_simd::prelude::*;
+
+use super::band::Area;
+use super::lanes::{Vector, lanes_of, position};
+use super::{BLOCK, BLOCKS, TILE};
+use crate::Real;
+use crate::cpu::prefetch_far;
+
+const CACHE_LINE: usize = 64;
+
+/// The next band's pixels. Moving them takes about as long as measuring does, so they are asked for all through the
+/// work on this band.
+pub(super) struct Next {
+    line: *const u8,
+    end: *const u8,
+}
+
+impl Next {
+    #[inline(always)]
+    pub fn after<T>(band: &[T]) -> Self {
+        let line = band.as_ptr_range().end.cast::<u8>();
+        Self { line, end: line.wrapping_add(size_of_val(band)) }
+    }
+
+    #[inline(always)]
+    pub fn fetch<const LINES: usize>(&mut self) {
+        if self.line < self.end {
+            (0..LINES).for_each(|line| prefetch_far(self.line.wrapping_add(line * CACHE_LINE)));
+            self.line = self.line.wrapping_add(LINES * CACHE_LINE);
+        }
+    }
+}
+
+/// A tile's place in a slice of pixels that starts at its top left corner.
+pub(super) struct Window {
+    width: usize,
+    height: usize,
+    stride: usize,
+}
+
+impl Window {
+    #[inline(always)]
+    pub fn new(area: &Area, pixels: usize, stride: usize) -> Self {
+        let (width, height) = (area.columns.len(), area.rows.len());
+        assert!((height - 1) * stride + width <= pixels);
+        Self { width, height, stride }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, block: usize) -> bool {
+        let [left, top] = corner_of(block);
+        (left + BLOCK <= self.width) & (top + BLOCK <= self.height)
+    }
+
+    /// Calls `visit(first pixel in the block, its place in the slice, length)` for what of a block is in the image.
+    #[inline(always)]
+    pub fn for_each_run(&self, block: usize, mut visit: impl FnMut(usize, usize, usize)) {
+        let [left, top] = corner_of(block);
+        let first = top * self.stride + left;
+        if self.holds(block) {
+            (0..BLOCK).for_each(
+                #[inline(always)]
+                |row| visit(row * BLOCK, first + row * self.stride, BLOCK),
+            );
+        } else {
+            for row in 0..self.height.saturating_sub(top).min(BLOCK) {
+                for column in 0..BLOCK {
+                    if left + column < self.width {
+                        visit(row * BLOCK + column, first + row * self.stride + column, 1);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Writes 1 to the pixels of a band that are inside and 0 to the others, given each tile's bits.
+#[inline(always)]
+pub(super) fn fill<'a, T: Real, S: Simd>(
+    simd: S,
+    inside: &[[u64; TILE]],
+    pixels: &'a mut [MaybeUninit<T>],
+    width: usize,
+) -> &'a mut [T] {
+    let (zero, one) = (Vector::<T, S>::splat(simd, T::zero()), Vector::<T, S>::splat(simd, T::one()));
+    let lanes = Vector::<T, S>::LEN;
+    for (row, pixels) in pixels.chunks_mut(width).enumerate() {
+        let (whole, rest) = pixels.as_chunks_mut::<TILE>();
+        for (pixels, tile) in whole.iter_mut().zip(&inside[..width / TILE]) {
+            for vector in 0..TILE / lanes {
+                let values = lanes_of::<T, S>(simd, tile[row % TILE] >> (vector * lanes)).select(one, zero);
+                pixels[vector * lanes..][..lanes].write_copy_of_slice(values.as_slice());
+            }
+        }
+        if rest.len() >= lanes {
+            // The last vector may overlap the one before it.
+            for vector in 0..rest.len().div_ceil(lanes) {
+                let start = (vector * lanes).min(rest.len() - lanes);
+                let values = lanes_of::<T, S>(simd, inside[width / TILE][row % TILE] >> start).select(one, zero);
+                rest[start..][..lanes].write_copy_of_slice(values.as_slice());
+            }
+        } else {
+            for (column, pixel) in rest.iter_mut().enumerate() {
+                pixel.write(position((inside[width / TILE][row % TILE] >> column & 1) as usize));
+            }
+        }
+    }
+    // SAFETY: each row has just been written.
+    unsafe { pixels.assume_init_mut() }
+}
+
+#[inline(always)]
+pub(super) fn corner_of(block: usize) -> [usize; 2] {
+    [block % BLOCKS * BLOCK, block / BLOCKS * BLOCK]
+}
+
+/// The bits of four rows as those of their blocks, two blocks to a word.
+#[inline(always)]
+pub(super) fn by_blocks(rows: &[u64; BLOCK]) -> [u32; BLOCKS / 2] {
+    let mut words = [0; BLOCKS / 2];
+    for (row, bits) in rows.iter().enumerate() {
+        for (word, byte) in words.iter_mut().zip(bits.to_le_bytes()) {
+            *word |= ((u32::from(byte) | u32::from(byte) << 12) & 0x000f_000f) << (row * BLOCK);
+        }
+    }
+    words
+}
