@@ -1,13 +1,19 @@
 //! Grouping positions by a key, with the same result as `group.cuh`.
 
+use std::marker::PhantomData;
+use std::mem::{replace, swap};
+use std::ops::Range;
+
 use ndarray::{Array1, ArrayD};
 
 use crate::Result;
-use crate::cpu::zeros;
+use crate::cpu::{for_each, map, threads, zeros};
 use crate::rows::InvertedIndex;
 
 /// The counters of a pass stay in the first-level cache, and its write fronts in the second.
 const MOST_DIGIT_BITS: u32 = 12;
+/// With fewer keys to a thread, its counters would cost more than its keys.
+const LEAST_SHARE: usize = 8 << MOST_DIGIT_BITS;
 
 /// Keys in ascending order, where each came from, and where each run of equal keys starts.
 pub(crate) struct Groups<K> {
@@ -18,45 +24,98 @@ pub(crate) struct Groups<K> {
 
 /// Groups fewer than 2³¹ keys from 0 to `skipped`, the key of positions that belong to no group.
 /// `starts` ends with the end of the last group.
-pub(crate) fn group<K: bytemuck::Pod + Into<u64>>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>> {
-    let count = keys.len();
-    let mut pairs: Vec<(K, u32)> = zeros(&[count])?;
-    for ((pair, &key), position) in pairs.iter_mut().zip(&keys).zip(0..) {
-        *pair = (key, position);
-    }
-    let pairs = radix_sort(pairs, (skipped | 1).ilog2() + 1)?;
-    let (mut positions, mut starts) = (zeros(&[count])?, zeros(&[count + 1])?);
-    let (grouped, mut runs, mut previous) = (pairs.partition_point(|pair| pair.0.into() < skipped), 0, skipped);
-    for (at, pair) in pairs[..grouped].iter().enumerate() {
+pub(crate) fn group<K: Key>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>> {
+    let positions = radix_sort(&mut keys, (skipped | 1).ilog2() + 1)?;
+    let mut starts = zeros(&[keys.len() + 1])?;
+    let (grouped, mut runs, mut previous) = (keys.partition_point(|&key| key.into() < skipped), 0, skipped);
+    for (at, &key) in keys[..grouped].iter().enumerate() {
         starts[runs] = at as u32;
-        runs += usize::from(pair.0.into() != previous);
-        previous = pair.0.into();
+        runs += usize::from(replace(&mut previous, key.into()) != key.into());
     }
     starts[runs] = grouped as u32;
     starts.truncate(runs + 1);
-    for ((key, position), pair) in keys.iter_mut().zip(&mut positions).zip(pairs) {
-        (*key, *position) = pair;
-    }
     Ok(Groups { keys, positions, starts })
 }
 
-fn radix_sort<K: bytemuck::Pod + Into<u64>>(mut pairs: Vec<(K, u32)>, bits: u32) -> Result<Vec<(K, u32)>> {
-    let passes = bits.div_ceil(pairs.len().max(16).ilog2().min(MOST_DIGIT_BITS));
-    let digit_bits = bits.div_ceil(passes);
-    let (mut spare, mut next) = (zeros(&[pairs.len()])?, vec![0_u32; 1 << digit_bits]);
-    for shift in (0..bits).step_by(digit_bits as usize) {
-        let digit = |pair: &(K, u32)| (pair.0.into() >> shift) as usize & ((1 << digit_bits) - 1);
-        next.fill(0);
-        pairs.iter().for_each(|pair| next[digit(pair)] += 1);
-        next.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
-        for pair in &pairs {
-            let place = &mut next[digit(pair)];
-            spare[*place as usize] = *pair;
+pub(crate) trait Key: bytemuck::Pod + Into<u64> + Send + Sync {}
+
+impl Key for u32 {}
+impl Key for u64 {}
+
+/// Sorts the keys, and returns where each came from. The first pass pairs them with that, and the last parts them.
+fn radix_sort<K: Key>(keys: &mut [K], bits: u32) -> Result<Vec<u32>> {
+    let count = keys.len();
+    let passes = bits.div_ceil(count.max(16).ilog2().min(MOST_DIGIT_BITS)).max(2);
+    let digit = |pass: u32| bits * pass / passes..bits * (pass + 1) / passes;
+    let (mut pairs, mut positions) = (zeros::<(K, u32)>(&[count])?, zeros(&[count])?);
+    let mut spare = zeros(&[if passes > 2 { count } else { 0 }])?;
+    let to = Places::new(&mut pairs);
+    // SAFETY: a pass gives each place once.
+    sort_by_digit(count, digit(0), |at| (keys[at], at as u32), |place, pair| unsafe { to.write(place, pair) })?;
+    for pass in 1..passes - 1 {
+        let to = Places::new(&mut spare);
+        // SAFETY: as above.
+        sort_by_digit(count, digit(pass), |at| pairs[at], |place, pair| unsafe { to.write(place, pair) })?;
+        swap(&mut pairs, &mut spare);
+    }
+    let (to_keys, to_positions) = (Places::new(keys), Places::new(&mut positions));
+    // SAFETY: as above.
+    let write = |place, (key, position)| unsafe {
+        to_keys.write(place, key);
+        to_positions.write(place, position);
+    };
+    sort_by_digit(count, digit(passes - 1), |at| pairs[at], write)?;
+    Ok(positions)
+}
+
+/// One stable pass. Each thread counts the digits of its share, which tells it where its pairs go.
+fn sort_by_digit<K: Key>(
+    count: usize,
+    bits: Range<u32>,
+    read: impl Fn(usize) -> (K, u32) + Sync,
+    write: impl Fn(usize, (K, u32)) + Sync,
+) -> Result<()> {
+    let (digits, share) = (1 << bits.len(), count.div_ceil(threads()).max(LEAST_SHARE));
+    let digit = |key: K| (key.into() >> bits.start) as usize & (digits - 1);
+    let shares = (0..count).step_by(share).map(|first| first..count.min(first + share));
+    let mut counters = map(shares.clone(), 2 * count, |share| {
+        let mut counters = vec![0_u32; digits];
+        share.for_each(|at| counters[digit(read(at).0)] += 1);
+        Ok(counters)
+    })?;
+    let mut before = 0;
+    for digit in 0..digits {
+        counters.iter_mut().for_each(|counters| before += replace(&mut counters[digit], before));
+    }
+    for_each(shares.zip(counters), 2 * count, |(share, mut next)| {
+        for pair in share.map(&read) {
+            let place = &mut next[digit(pair.0)];
+            write(*place as usize, pair);
             *place += 1;
         }
-        std::mem::swap(&mut pairs, &mut spare);
+        Ok(())
+    })
+}
+
+/// A slice in which threads write to places that interleave.
+struct Places<'a, T>(*mut [T], PhantomData<&'a mut [T]>);
+
+// SAFETY: values only move into the slice, and `write` keeps the threads apart.
+unsafe impl<T: Send> Sync for Places<'_, T> {}
+
+impl<'a, T: Copy> Places<'a, T> {
+    fn new(values: &'a mut [T]) -> Self {
+        Self(values, PhantomData)
     }
-    Ok(pairs)
+
+    /// # Safety
+    /// No other thread writes to this place.
+    #[inline(always)]
+    unsafe fn write(&self, place: usize, value: T) {
+        assert!(place < self.0.len());
+        // SAFETY: the place is within the borrowed slice, and is this thread's.
+        unsafe { self.0.cast::<T>().add(place).write(value) };
+    }
 }
 
 impl Groups<u32> {

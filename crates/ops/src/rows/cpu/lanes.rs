@@ -18,15 +18,7 @@ const MOST_PREFETCHED_BYTES: usize = 512;
 pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
     let first = values.as_ptr().wrapping_add(row.wrapping_mul(channels)).cast::<i8>();
     let last = (channels * size_of::<T>()).clamp(1, MOST_PREFETCHED_BYTES) - 1;
-    let line = |offset| {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(first.wrapping_add(offset));
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = (first, offset);
-    };
+    let line = |offset| crate::cpu::prefetch(first.wrapping_add(offset));
     // A row of a few bytes seldom lies in two lines.
     if last >= 16 {
         (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));

@@ -3,8 +3,11 @@
 pub(crate) mod group;
 pub(crate) mod lanes;
 mod reduce;
+#[cfg(test)]
+mod tests;
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use fearless_simd::{Level, Simd, dispatch};
 pub(super) use reduce::{Runs, reduce};
@@ -18,6 +21,8 @@ use crate::{Feature, Index, Real, Result};
 const AHEAD: usize = 24;
 /// The indices that a task, or one step of it, takes.
 const STEP: usize = 2048;
+/// About so many indices tell how the targets are spread.
+const SAMPLE: usize = 4096;
 
 /// Roughly the time to move so many rows.
 pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {
@@ -74,7 +79,7 @@ fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [
 
 pub(super) fn scatter_add<T: Feature, I: Index>(
     level: Level,
-    out: &mut [T],
+    mut out: &mut [T],
     rows: &[T],
     channels: usize,
     indices: &[I],
@@ -84,20 +89,24 @@ pub(super) fn scatter_add<T: Feature, I: Index>(
         return Ok(());
     }
     let size = out.len() / channels;
-    let targets = indices.iter().filter_map(|&index| usize::try_from(index.into()).ok());
+    let work = nanoseconds(indices.len(), size_of_val(rows));
+    let parts = threads().min(work / 100_000).max(1);
     // Adding in place would round half precision after every row.
-    if size_of::<T>() < size_of::<T::Sum>() && !unique && first_repeat(targets, size)?.is_some() {
+    if size_of::<T>() < size_of::<T::Sum>() && !unique && has_repeat(indices, size, parts)? {
         return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
     }
     // A thread owns a range of targets and picks its own indices from all, which keeps their order.
-    let work = nanoseconds(indices.len(), size_of_val(rows));
-    let share = size.div_ceil(threads().min(work / 100_000).max(1));
-    for_each(out.chunks_mut(share * channels).enumerate(), work, |(task, out)| {
+    let sampled = if parts > 1 { indices } else { &[] };
+    let mut sample = Vec::from_iter(targets(sampled.iter().step_by((indices.len() / SAMPLE).max(64) | 1)));
+    sample.sort_unstable();
+    let tasks = even_ranges(sample.len(), |at| sample[at], parts, size)
+        .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
+    for_each(tasks, work, |(first, out)| {
         let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
         for (step, indices) in indices.chunks(STEP).enumerate() {
             let mut own = 0;
             for (offset, &index) in indices.iter().enumerate() {
-                let target = (index.into() as usize).wrapping_sub(task * share);
+                let target = (index.into() as usize).wrapping_sub(first);
                 pairs[own] = [target, step * STEP + offset];
                 own += usize::from(target < targets);
             }
@@ -107,6 +116,26 @@ pub(super) fn scatter_add<T: Feature, I: Index>(
     })
 }
 
+/// The indices that are not −1.
+fn targets<'a, I: Index>(indices: impl Iterator<Item = &'a I>) -> impl Iterator<Item = usize> {
+    indices.filter_map(|&index| usize::try_from(index.into()).ok())
+}
+
+/// Cuts `0..size` into at most `parts` ranges, which hold about equally many of `count` ascending targets.
+fn even_ranges(
+    count: usize,
+    target: impl Fn(usize) -> usize,
+    parts: usize,
+    size: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let cuts = (1..parts.min(count)).map(move |part| target(part * count / parts.min(count))).chain([size]);
+    let ranges = cuts.scan(0, move |first, cut| {
+        let end = cut.clamp(*first, size);
+        Some(std::mem::replace(first, end)..end)
+    });
+    ranges.filter(|range| !range.is_empty())
+}
+
 /// Adds a row to a target for each `[target, position]`.
 fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
     #[inline(always)]
@@ -114,6 +143,8 @@ fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usiz
         for (at, &[target, position]) in pairs.iter().enumerate() {
             if let Some(later) = pairs.get(at + AHEAD) {
                 lanes::prefetch(out, later[0], channels);
+                // A thread that skips the rows of others reads in no pattern that the processor would follow.
+                lanes::prefetch(rows, later[1], channels);
             }
             lanes::add_rounded(
                 simd,
@@ -129,19 +160,43 @@ fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usiz
     });
 }
 
-/// The position of the first of `values`, all below `size`, that has come before.
-pub(crate) fn first_repeat(mut values: impl Iterator<Item = usize>, size: usize) -> Result<Option<usize>> {
+/// Sets a bit for each of `values`, all below `size`, until one has come before. Returns the bits, or its position.
+fn mark(mut values: impl Iterator<Item = usize>, size: usize) -> Result<std::result::Result<Vec<u64>, usize>> {
     let mut seen: Vec<u64> = zeros(&[size.div_ceil(64)])?;
-    Ok(values.position(|value| {
+    let repeat = values.position(|value| {
         let (word, bit) = (&mut seen[value / 64], 1 << (value % 64));
         std::mem::replace(word, *word | bit) & bit != 0
-    }))
+    });
+    Ok(repeat.map_or(Ok(seen), Err))
+}
+
+/// The position of the first of `values`, all below `size`, that has come before.
+pub(crate) fn first_repeat(values: impl Iterator<Item = usize>, size: usize) -> Result<Option<usize>> {
+    Ok(mark(values, size)?.err())
+}
+
+/// Whether an index other than −1 comes twice. Up to `parts` threads mark a share each.
+fn has_repeat<I: Index>(indices: &[I], size: usize, parts: usize) -> Result<bool> {
+    // A thread's bits are to cost less than its indices.
+    let share = indices.len().div_ceil(parts).max(size / 16).max(1);
+    let marks = map(indices.chunks(share), 2 * indices.len(), |indices| mark(targets(indices.iter()), size))?;
+    let merge = |mut seen: Vec<u64>, more: Vec<u64>| {
+        let both =
+            seen.iter_mut().zip(more).fold(0, |both, (word, more)| both | std::mem::replace(word, *word | more) & more);
+        (both == 0).then_some(seen)
+    };
+    let merged = marks.into_iter().map(|seen| seen.ok()).reduce(|seen, more| merge(seen?, more?));
+    Ok(matches!(merged, Some(None)))
 }
 
 pub(super) fn invert<I: Index>(indices: &[I], size: usize) -> Result<Groups<u32>> {
     checks::table_lengths(indices.len(), size)?;
     let mut keys = zeros(&[indices.len()])?;
-    keys.iter_mut().zip(indices).for_each(|(key, &index)| *key = (index.into() as u32).min(size as u32));
+    let share = indices.len().div_ceil(threads()).max(1);
+    for_each(keys.chunks_mut(share).zip(indices.chunks(share)), indices.len(), |(keys, indices)| {
+        keys.iter_mut().zip(indices).for_each(|(key, &index)| *key = (index.into() as u32).min(size as u32));
+        Ok(())
+    })?;
     group(keys, size as u64)
 }
 

@@ -4,7 +4,7 @@ use fearless_simd::{Level, Simd, dispatch};
 use ndarray::ArrayViewD;
 
 use super::group::Groups;
-use super::{AHEAD, lanes, nanoseconds};
+use super::{AHEAD, even_ranges, lanes, nanoseconds};
 use crate::cpu::{for_each, threads, zeros};
 use crate::rows::{InvertedIndex, Reduction};
 use crate::{Error, Feature, Real, Result};
@@ -48,7 +48,7 @@ impl<'a> From<&'a Groups<u32>> for Runs<'a> {
 /// Writes the targets that have rows. A sum starts from what `out` holds.
 pub(crate) fn reduce<T: Feature>(
     level: Level,
-    out: &mut [T],
+    mut out: &mut [T],
     mut trace: &mut [i32],
     rows: &[T],
     channels: usize,
@@ -59,10 +59,11 @@ pub(crate) fn reduce<T: Feature>(
         return Ok(());
     }
     let size = out.len() / channels;
-    let (share, traced) = (size.div_ceil(TASKS_PER_THREAD * threads()), trace.len() / size);
-    let tasks = out.chunks_mut(share * channels).enumerate().map(|(task, out)| {
-        let trace = trace.split_off_mut(..out.len() / channels * traced).unwrap_or_default();
-        Task { first: task * share, out, trace, rows, channels, reduction }
+    let (used, traced) = (runs.targets.partition_point(|&target| (target as usize) < size), trace.len() / size);
+    let tasks = even_ranges(used, |at| runs.targets[at] as usize, TASKS_PER_THREAD * threads(), size).map(|targets| {
+        let out = out.split_off_mut(..targets.len() * channels).unwrap_or_default();
+        let trace = trace.split_off_mut(..targets.len() * traced).unwrap_or_default();
+        Task { first: targets.start, out, trace, rows, channels, reduction }
     });
     for_each(tasks, nanoseconds(runs.positions.len(), size_of_val(rows)), |task| {
         let (runs, mut buffer) =
