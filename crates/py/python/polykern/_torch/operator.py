@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
+from torch.utils.dlpack import from_dlpack
 
 from .._arrays import adopt
 
@@ -82,7 +83,7 @@ class Operator:
         members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function = type(name, (torch.autograd.Function,), members)
         # `Function.apply` only adds what function transforms need, and they never come this way.
-        self.recorded = super(torch.autograd.Function, function).apply  # type: ignore[arg-type, misc]
+        self.recorded = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, *arguments: Any) -> Any:
         if is_compiling():
@@ -109,7 +110,8 @@ class Operator:
     def _refuse_tangents(self, arguments: tuple[Any, ...]) -> None:
         """PyTorch would take a missing forward-mode rule for a derivative of zero."""
         for at, name in self.tensor_arguments.items() if self.differentiable else ():
-            if isinstance(arguments[at], Tensor) and forward_ad.unpack_dual(arguments[at]).tangent is not None:
+            value = arguments[at]
+            if isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None:  # type: ignore[no-untyped-call]
                 raise NotImplementedError(
                     f"{name} has a tangent, but polykern has no forward-mode derivatives; use backward()"
                 )
@@ -131,7 +133,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
         return array
     if hasattr(array, "__cuda_array_interface__"):
         # DLPack makes PyTorch's stream wait for CuPy's.
-        return torch.from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
+        return from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has type {array.dtype}; give numbers")
     # PyTorch takes no negative strides, foreign byte order or read-only memory.
