@@ -112,12 +112,16 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
   const u32 valid = ~0u >> (32 - min(tiles.offsets - 32 * word, 32u));
   const u32 tile_mask = tiles.masks(word)[tile_of(lane_index() % TILES * TILE_ROWS)] & valid;
   const u32 warp_mask = __shfl_sync(ALL_LANES, tile_mask, first_row_of(0) / TILE_ROWS);
-  const u32 block_mask = warp_or(tile_mask);
+  const u32 block_mask = warp_or(tile_mask), copied_mask = __shfl_sync(ALL_LANES, tile_mask, lane_index() / 8);
   if (word > 0) __syncthreads();
 #pragma unroll
   for (u32 first = 0; first < 32 * ROWS; first += 4 * THREADS) {
     const u32 at = first + 4 * threadIdx.x, bit = at / ROWS, row = at % ROWS;
-    if (block_mask >> bit & 1) start_copy(sources + at, tiles.sources(tile_of(row), 32 * word + bit) + row % TILE_ROWS);
+    if (copied_mask >> bit & 1) {
+      start_copy(sources + at, tiles.sources(tile_of(row), 32 * word + bit) + row % TILE_ROWS);
+    } else if (block_mask >> bit & 1) {
+      *(int4*)(sources + at) = {-1, -1, -1, -1};
+    }
   }
   close_copy_group();
   await_copy_groups<0>();

@@ -163,20 +163,18 @@ impl<'a> Run<'a> {
 
     /// The strided array that starts at `first`, as rows along its last axis. It is copied, into the
     /// second result, unless it already has that form.
-    fn rows<T: Feature>(
-        &self,
-        first: Ptr<T>,
-        shape: [usize; 3],
-        strides: [i64; 3],
-    ) -> Result<(Rows, Option<DeviceArray<T>>)> {
+    fn rows<T: Feature>(&self, first: Ptr<T>, shape: [usize; 3], strides: [i64; 3]) -> Result<(Rows, Option<Scratch>)> {
         let (count, vectors) = (shape[0] * shape[1], vectors::<T>(shape[2]));
         let rows = |data: Ptr<T>| Rows { data: data.cast(), count: count as u32, vectors: vectors as u32 };
         let width = vectors * VECTOR_BYTES / size_of::<T>();
         if is_aligned(first) && strides == [shape[1] * width, width, 1].map(|stride| stride as i64) {
             return Ok((rows(first), None));
         }
-        let copy = self.stream.empty::<T>(&[count, width])?;
-        let arguments = (first, shape.map(|length| length as u32), strides, rows(copy.ptr()));
+        let mut layout = Layout::default();
+        let values = layout.add::<T>(count * width);
+        let copy = Scratch::new(self.stream, &layout)?;
+        let rows = rows(copy.ptr(values));
+        let arguments = (first, shape.map(|length| length as u32), strides, rows);
         // SAFETY: the caller's shape and strides describe an array, and a thread writes one vector of the copy.
         unsafe {
             self.stream.launch(
@@ -186,10 +184,10 @@ impl<'a> Run<'a> {
                 arguments,
             )
         }?;
-        Ok((rows(copy.ptr()), Some(copy)))
+        Ok((rows, Some(copy)))
     }
 
-    fn matrix<T: Feature>(&self, first: Ptr<T>, rows: usize, width: usize) -> Result<(Rows, Option<DeviceArray<T>>)> {
+    fn matrix<T: Feature>(&self, first: Ptr<T>, rows: usize, width: usize) -> Result<(Rows, Option<Scratch>)> {
         self.rows(first, [rows, 1, width], [width as i64, width as i64, 1])
     }
 

@@ -1,6 +1,8 @@
+use std::collections::HashSet;
+
 use half::{bf16, f16};
 use ndarray::{Array, Array1, ArrayD, Dimension, ShapeBuilder, array};
-use polykern_gpu::{Program, Stream, View};
+use polykern_gpu::{Program, Properties, Stream, View};
 use rand::Rng;
 use rayon::prelude::*;
 
@@ -9,6 +11,7 @@ use super::plan::{Convolve, Means, WeightGradient};
 use super::reference::{Operands, layer};
 use super::*;
 use crate::Real;
+use crate::sort::tests::any_size;
 use crate::sparse::rulebook::reference::Case;
 use crate::sparse::rulebook::tests::{submanifold, surface};
 use crate::sparse::{self, RulebookOptions, rulebook};
@@ -53,10 +56,10 @@ impl Layer {
         Self { coords, shape: shape.to_vec(), options, inverse, rules, operands }
     }
 
-    fn random(seed: u64, most_sites: usize) -> Self {
+    fn random(seed: u64, most_sites: usize, widths: (usize, usize)) -> Self {
         let case = Case::random(seed, most_sites);
         let (options, inverse) = (case.options(), !case.submanifold && seed % 4 == 1);
-        Self::new(case.coords, &case.shape, options, inverse, WIDTHS[seed as usize % WIDTHS.len()])
+        Self::new(case.coords, &case.shape, options, inverse, widths)
     }
 
     fn on_surface(rows: usize, widths: (usize, usize)) -> Self {
@@ -121,23 +124,90 @@ impl Layer {
         }
     }
 
-    fn assert_exact_on_gpu(&self, expected: [Vec<f64>; 3]) {
+    fn assert_exact_on_gpu(&self, expected: [Vec<f64>; 3], ways: &[Way]) {
         let stream = &stream();
         let rules = self.gpu_rules(stream);
-        for device in devices(stream) {
-            let mut options = ConvOptions::default();
-            options.plan_for = Some(device);
-            self.assert_exact(self.on_gpu::<f16>(stream, &rules, &options), &expected);
-            self.assert_exact(self.on_gpu::<bf16>(stream, &rules, &options), &expected);
-            self.assert_exact(self.on_gpu::<f32>(stream, &rules, &options.allow_tf32(true)), &expected);
+        for way in ways {
+            let mut options = ConvOptions::default().allow_tf32(way.means.tf32);
+            options.plan_for = way.device;
+            (way.check)(self, stream, &rules, &options, &expected);
         }
-        self.assert_exact(self.on_gpu::<f64>(stream, &rules, &ConvOptions::default()), &expected);
     }
+}
+
+type Check = fn(&Layer, &Stream, &sparse::cuda::Rulebook, &ConvOptions, &[Vec<f64>; 3]);
+
+/// A type of feature on a kind of GPU.
+#[derive(Clone, Copy)]
+struct Way {
+    means: Means,
+    device: Option<Properties>,
+    programs: fn(Means, (usize, usize)) -> [Program; 3],
+    check: Check,
+}
+
+impl Way {
+    fn new<T: Feature>(means: Means, device: Option<Properties>) -> Self {
+        let programs = |means, (channels, columns)| {
+            let pass = pass(channels, columns);
+            let (convolve, gradient) = (Convolve::new::<T>(pass, means), WeightGradient::new::<T>(pass, means));
+            [convolve.program::<T>(), gradient.program::<T>(), plan::repack::<T>()]
+        };
+        let check: Check = |layer, stream, rules, options, expected| {
+            layer.assert_exact(layer.on_gpu::<T>(stream, rules, options), expected);
+        };
+        Self { means, device, programs, check }
+    }
+
+    fn each_type(means: Means, device: Option<Properties>) -> [Self; 4] {
+        [Self::new::<f16>, Self::new::<bf16>, Self::new::<f32>, Self::new::<f64>].map(|new| new(means, device))
+    }
+
+    /// The plans for this GPU, the oldest one and one between, as far as this one can run them.
+    fn on_gpu() -> Vec<Self> {
+        let [own, oldest] = devices(&stream());
+        let mut between = own;
+        (between.architecture, between.shared_memory) = (own.architecture.min(80), own.shared_memory.min(163 << 10));
+        let devices = [own, oldest, between].into_iter();
+        devices.flat_map(|device| Self::each_type(Means::new(device, true), Some(device))).collect()
+    }
+}
+
+/// The least and the most channels of each class that plans tell apart.
+const CLASSES: [[usize; 6]; 2] = [[1, 5, 9, 17, 33, 65], [4, 8, 16, 32, 64, 128]];
+
+fn pairs(widths: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+    widths.iter().flat_map(move |&channels| widths.iter().map(move |&columns| (channels, columns)))
+}
+
+/// Each pair of these widths, with the ways that take it to a variant that no earlier one has reached.
+fn covering(widths: &[usize], ways: &[Way]) -> Vec<((usize, usize), Vec<Way>)> {
+    let mut seen = HashSet::new();
+    let mut is_new =
+        |way: &Way, pair| (way.programs)(way.means, pair).map(|program| seen.insert(program)).contains(&true);
+    pairs(widths).map(|pair| (pair, ways.iter().copied().filter(|way| is_new(way, pair)).collect())).collect()
+}
+
+fn means(architecture: u32, tf32: bool) -> Means {
+    let kibibytes = match architecture {
+        75 => 64,
+        80 => 163,
+        90 | 100 => 227,
+        _ => 99,
+    };
+    Means { architecture, multiprocessors: 40, shared_memory: kibibytes << 10, tf32 }
+}
+
+/// Every variant that these GPUs can pick for these widths.
+fn variants(architectures: &[u32], widths: &[usize]) -> HashSet<Program> {
+    let all = architectures.iter().flat_map(|&architecture| [false, true].map(|tf32| means(architecture, tf32)));
+    let ways = all.flat_map(|means| Way::each_type(means, None));
+    ways.flat_map(|way| pairs(widths).flat_map(move |pair| (way.programs)(way.means, pair))).collect()
 }
 
 #[test]
 fn layers_follow_the_definition() {
-    let random = (0..cases(60)).map(|seed| Layer::random(seed, 30));
+    let random = (0..cases(60)).map(|seed| Layer::random(seed, 30, WIDTHS[seed as usize % WIDTHS.len()]));
     for layer in random.chain([Layer::on_surface(5000, (5, 7)), Layer::on_surface(600, (3, 300))]) {
         let expected = layer.expected();
         layer.assert_exact(layer.on_cpu::<f16>(), &expected);
@@ -195,45 +265,62 @@ fn every_plan_fits_in_shared_memory() {
             assert!(shared.iter().all(|&bytes| bytes <= means.shared_memory), "{shared:?} for {pass:?}, {means:?}");
         }
     }
-    for (architecture, kibibytes) in [(75, 64), (86, 99), (90, 227)] {
-        let means = Means { architecture, multiprocessors: 40, shared_memory: kibibytes << 10, tf32: true };
+    for means in [75, 80, 86, 90, 120].into_iter().flat_map(|sm| [means(sm, false), means(sm, true)]) {
         [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check(means));
     }
 }
 
 #[test]
-fn kernels_compile() {
-    fn programs<T: Feature>(means: Means, channels: usize, columns: usize) -> [Program; 3] {
-        let pass = pass(channels, columns);
-        let (convolve, gradient) = (Convolve::new::<T>(pass, means), WeightGradient::new::<T>(pass, means));
-        [convolve.program::<T>(), gradient.program::<T>(), plan::repack::<T>()]
+fn the_tested_classes_reach_every_variant() {
+    let widths: Vec<_> = (0..=10).flat_map(|power| [1 << power, (1 << power) + 1]).collect();
+    for classes in CLASSES {
+        assert!(variants(&[75, 80, 90], &classes) == variants(&[75, 80, 86, 89, 90, 100, 120], &widths));
     }
+}
+
+/// All of them take minutes, so this takes an even sample unless `POLYKERN_CASES` asks for more.
+#[test]
+fn kernels_compile() {
     assert_compiles(|architecture| {
-        let means = Means { architecture, multiprocessors: 132, shared_memory: 99 << 10, tf32: true };
-        [
-            programs::<f16>(means, 128, 128),
-            programs::<bf16>(means, 64, 64),
-            programs::<f32>(means, 16, 32),
-            programs::<f64>(means, 4, 16),
-        ]
-        .concat()
+        let mut all = Vec::from_iter(variants(&[architecture], &CLASSES[0]));
+        all.sort_by_key(Program::to_string);
+        let step = all.len().div_ceil(cases(14) as usize);
+        all.into_iter().step_by(step).collect()
     });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_layers_follow_the_definition() {
-    let layers = (0..cases(20)).into_par_iter().map(|seed| Layer::random(seed, 70));
-    layers.for_each(|layer| layer.assert_exact_on_gpu(layer.expected()));
+fn gpu_every_variant_follows_the_definition() {
+    let ways = Way::on_gpu();
+    let layers: Vec<_> = CLASSES.iter().flat_map(|widths| covering(widths, &ways)).collect();
+    layers.into_par_iter().filter(|(_, ways)| !ways.is_empty()).for_each(|(widths, ways)| {
+        let layer = Layer::on_surface(161, widths);
+        layer.assert_exact_on_gpu(layer.expected(), &ways);
+    });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_large_layers_equal_the_cpus() {
-    let sizes = [(127, (64, 64)), (128, (128, 128)), (257, (136, 129)), (4000, (128, 128)), (40_000, (3, 18))];
+fn gpu_random_layers_follow_the_definition() {
+    let ways = Way::on_gpu();
+    (0..cases(40)).into_par_iter().for_each(|seed| {
+        let rng = &mut rng(seed);
+        let layer = Layer::random(seed, any_size(rng, 8.0), (any_size(rng, 7.2), any_size(rng, 7.2)));
+        layer.assert_exact_on_gpu(layer.expected(), &[ways[rng.random_range(0..ways.len())]]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_layers_of_any_size_equal_the_cpus() {
+    // Rows on both sides of a tile and a block, and enough that a block goes through many tiles.
+    let rows = [31, 32, 33, 127, 128, 1, 257, 129, 5, 5];
+    let sizes: Vec<_> = rows.into_iter().zip(WIDTHS).chain([(1200, (128, 128)), (9000, (3, 18))]).collect();
+    let ways = Way::on_gpu();
     sizes.into_par_iter().for_each(|(rows, widths)| {
         let layer = Layer::on_surface(rows, widths);
-        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()));
+        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()), &ways[..7]);
     });
 }
 

@@ -67,7 +67,9 @@ __device__ inline Share share_of_block(Tiles tiles) {
 // Copies the `part`th WIDTH values of the rows `picked`, and zeros where the tile lacks the offset.
 template <u32 WIDTH>
 __device__ inline void gather(Gathered<WIDTH>& to, Rows from, u32 part, const u32* picked, const u32* sources) {
-  constexpr u32 VECTORS = WIDTH / VECTOR_VALUES, SWEEP = THREADS / VECTORS;
+  constexpr u32 VECTORS = WIDTH / VECTOR_VALUES, SWEEP = THREADS / VECTORS < TILE_ROWS ? THREADS / VECTORS : TILE_ROWS;
+  // A narrow factor beside a wide one has fewer vectors than the block has threads.
+  if (THREADS > SWEEP * VECTORS && threadIdx.x >= SWEEP * VECTORS) return;
   const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS, vector = part * VECTORS + own_vector;
   // Copies are not reordered, so all row numbers are read before the first.
   u32 rows[TILE_ROWS / SWEEP];
