@@ -35,7 +35,7 @@ pub use crate::raster::cuda::{
 };
 pub use crate::rows::cuda::{
     gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce,
-    scatter_reduce_backward,
+    scatter_reduce_backward, scatter_reduce_indices,
 };
 
 /// A kernel file beside the caller, with `common.cuh`, `batch.cuh` and the further headers named.

@@ -1,18 +1,20 @@
 use half::{bf16, f16};
 use ndarray::{Array1, Array2, Ix2, array, s};
-use polykern_gpu::{Program, Stream, View};
+use polykern_gpu::{DeviceArray, Properties, Stream, View};
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
+use rayon::prelude::*;
 
 use super::*;
 use crate::Real;
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
+use crate::sort::tests::{any_size, narrowed};
+use crate::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
 
 const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
 
 /// Indices, rows and channels, on both sides of a pack, a block, a chunk, a span and a team of one block.
-const SHAPES: [[usize; 3]; 16] = [
+const SHAPES: [[usize; 3]; 18] = [
     [0, 0, 4],
     [0, 3, 4],
     [5, 0, 4],
@@ -23,7 +25,9 @@ const SHAPES: [[usize; 3]; 16] = [
     [65, 255, 18],
     [300, 256, 16],
     [9, 7, 257],
+    [9, 7, 256],
     [130, 2, 72],
+    [4095, 1, 1],
     [513, 70_000, 4],
     [4096, 1, 2],
     [4097, 5000, 8],
@@ -104,81 +108,123 @@ impl<T: Feature> Case<T> {
             let (found, expected) =
                 (scatter_reduce(rows, &inverted.view(), reduction).unwrap(), self.reduced(reduction));
             self.same(scatter_reduce_backward(features, indices, &found.trace, reduction), &expected.1);
+            for level in crate::cpu::levels() {
+                let (mut values, mut trace) = (found.values.mapv(|_| T::zeroed()), found.trace.mapv(|_| 0));
+                let (to, from, view) = (values.as_slice_mut().unwrap(), rows.as_slice().unwrap(), inverted.view());
+                let runs = cpu::Runs::of(&view).unwrap();
+                cpu::reduce(level, to, trace.as_slice_mut().unwrap(), from, channels, runs, reduction).unwrap();
+                assert!(values == found.values && trace == found.trace, "{name}");
+            }
             self.same(Ok(found.values), &expected.0);
         }
     }
 
-    fn check_gpu(&self, stream: &Stream) {
+    /// Everything is queued before anything is read back.
+    fn check_gpu(&self, stream: &Stream, reductions: &[Reduction]) {
         let (size, options, name) = (self.features.nrows(), &self.options, &self.name);
         let (features, rows) = (stream.upload(&self.features).unwrap(), stream.upload(&self.rows).unwrap());
         let (wide, narrow) = (stream.upload(&self.indices), stream.upload(&self.indices.mapv(|index| index as i32)));
         let (wide, narrow) = (wide.unwrap(), narrow.unwrap());
         let (features, rows, wide, narrow) = (features.view(), rows.view(), wide.view(), narrow.view());
-        let same = |found: Result<polykern_gpu::DeviceArray<T>>, expected: &Array2<T>| {
-            self.same(Ok(found.unwrap().to_host().unwrap()), expected);
+        let changed = |change: &dyn Fn(polykern_gpu::ViewMut<T>) -> Result<()>| {
+            let mut out: DeviceArray<T> = stream.empty(features.shape())?;
+            // SAFETY: two arrays of one shape.
+            unsafe { stream.copy(features.ptr_on(stream, "features")?, out.ptr(), features.len()) }?;
+            change(out.view_mut()).map(|()| out)
         };
-        same(cuda::gather(stream, features, narrow), &reference::gather(self.features.view(), self.table()));
-        same(cuda::scatter_add(stream, rows, wide, size, options), &self.reduced(Reduction::Sum).0);
-        let mut out = stream.upload(&self.features).unwrap();
-        same(cuda::scatter_add_into(stream, out.view_mut(), rows, narrow, options).map(|()| out), &self.added());
-        if options.unique {
-            return;
+        let added = self.added();
+        let mut results = vec![
+            (cuda::gather(stream, features, narrow), reference::gather(self.features.view(), self.table())),
+            (cuda::scatter_add(stream, rows, wide, size, options), self.reduced(Reduction::Sum).0),
+        ];
+        for device in devices(stream) {
+            results.push((changed(&|out| cuda::add(stream, device, out, true, rows, narrow, options)), added.clone()));
         }
-        let (inverted, on_host) =
-            (cuda::invert_indices(stream, wide, size).unwrap(), invert_indices(&self.indices, size));
-        let on_host = on_host.unwrap();
-        assert!(inverted.tables.each_ref().map(|table| table.to_host().unwrap()) == on_host.tables, "{name}");
-        let mut out = stream.upload(&self.features).unwrap();
-        same(cuda::scatter_add_inverted(stream, out.view_mut(), rows, &inverted.view()).map(|()| out), &self.added());
-        for reduction in REDUCTIONS {
-            let (found, expected) =
-                (cuda::scatter_reduce(stream, rows, &inverted.view(), reduction), self.reduced(reduction));
-            let Reduced { values, trace } = found.unwrap();
-            same(cuda::scatter_reduce_backward(stream, features, wide, trace.view(), reduction), &expected.1);
-            same(Ok(values), &expected.0);
+        if !options.unique {
+            let inverted = cuda::invert_indices(stream, wide, size).unwrap();
+            results.push((changed(&|out| cuda::scatter_add_inverted(stream, out, rows, &inverted.view())), added));
+            for &reduction in reductions {
+                let (values, shares) = self.reduced(reduction);
+                let found = cuda::scatter_reduce(stream, rows, &inverted.view(), reduction).unwrap();
+                let at_once = cuda::scatter_reduce_indices(stream, rows, narrow, size, reduction).unwrap();
+                for found in [found, at_once] {
+                    let backward = cuda::scatter_reduce_backward(stream, features, wide, found.trace.view(), reduction);
+                    results.extend([(backward, shares.clone()), (Ok(found.values), values.clone())]);
+                }
+            }
+            let on_host = invert_indices(&self.indices, size).unwrap();
+            assert!(inverted.tables.each_ref().map(|table| table.to_host().unwrap()) == on_host.tables, "{name}");
+        }
+        for (found, expected) in results {
+            self.same(Ok(found.unwrap().to_host().unwrap()), &expected);
         }
     }
 
-    fn check(seed: u64, shape: [usize; 3], stream: Option<&Stream>) {
+    fn check(seed: u64, shape: [usize; 3], on_gpu: bool, reductions: &[Reduction]) {
         for case in [false, true].map(|unique| Self::new(seed, shape, unique)) {
-            stream.map_or_else(|| case.check_cpu(), |stream| case.check_gpu(stream));
+            if on_gpu { case.check_gpu(&stream(), reductions) } else { case.check_cpu() }
         }
     }
 }
 
-fn check_table(stream: Option<&Stream>) {
-    for (seed, shape) in (0..).zip(SHAPES) {
-        Case::<f16>::check(seed, shape, stream);
-        Case::<f32>::check(seed + 1, shape, stream);
-    }
+type Check = fn(u64, [usize; 3], bool, &[Reduction]);
+
+const TYPES: [Check; 4] = [Case::<f16>::check, Case::<f32>::check, Case::<bf16>::check, Case::<f64>::check];
+
+fn check_table(on_gpu: bool) {
+    let shapes = SHAPES.into_iter().flat_map(|shape| [(TYPES[0], shape), (TYPES[1], shape)]);
+    let packs = TYPES.into_iter().flat_map(|check| [3, 6, 12, 8].map(|channels| (check, [200, 2, channels])));
+    let table: Vec<_> = shapes.chain(packs).zip(0..).collect();
+    table.into_par_iter().for_each(|((check, shape), seed)| check(seed, shape, on_gpu, &REDUCTIONS));
 }
 
-fn check_random_cases(count: u64, stream: Option<&Stream>) {
-    for seed in 0..cases(count) {
-        let mut rng = rng(seed);
-        let shape = [14.0, 12.0, 5.0].map(|bits: f64| rng.random_range(0.0..bits).exp2() as usize);
-        let check = [Case::<bf16>::check, Case::<f64>::check, Case::<f16>::check, Case::<f32>::check];
-        check[seed as usize / 2 % 4](seed, shape, stream);
-    }
+fn check_random_cases(count: u64, on_gpu: bool) {
+    (0..cases(count)).into_par_iter().for_each(|seed| {
+        let rng = &mut rng(seed);
+        let bits = if seed % 16 < 15 { [10.0, 9.0, 5.0] } else { [15.0, 13.0, 4.0] };
+        let (shape, reduction) = (bits.map(|bits| any_size(rng, bits)), REDUCTIONS[seed as usize % 3]);
+        TYPES[rng.random_range(0..4)](seed, shape, on_gpu, &[reduction]);
+    });
 }
 
 #[test]
 fn cpu_agrees_with_the_reference() {
-    check_table(None);
-    check_random_cases(48, None);
-    Case::<f16>::check(0, [60_000, 20_000, 8], None);
+    check_table(false);
+    check_random_cases(48, false);
+    Case::<f16>::check(0, [60_000, 20_000, 8], false, &[]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_agrees_with_the_reference() {
-    check_table(Some(&stream()));
+    check_table(true);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_agrees_on_random_cases() {
-    check_random_cases(12, Some(&stream()));
+    check_random_cases(16, true);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_inverts_with_every_tile() {
+    let stream = stream();
+    let with = |kibibytes: usize, multiprocessors| -> Properties {
+        let mut device = narrowed(stream.properties(), multiprocessors);
+        device.shared_memory = device.shared_memory.min(kibibytes << 10);
+        device
+    };
+    // Two blocks, on both sides of each tile's size; several tiles of each size; and two squads.
+    let edges = [8192, 8193, 16_384, 16_385, 32_768, 32_769].map(|count| (count, with(227, 2)));
+    let others = [(17_000, with(64, 2)), (35_000, with(99, 2)), (45_000, with(227, 9))];
+    for (seed, (count, device)) in (0..).zip(edges.into_iter().chain(others)) {
+        let size = [70_000, 300, 1][seed as usize % 3];
+        let indices = Case::<f32>::new(seed, [count, size, 0], false).indices;
+        let found = cuda::invert_on(&stream, device, stream.upload(&indices).unwrap().view(), size).unwrap();
+        let tables = found.tables.map(|table| table.to_host().unwrap());
+        assert!(tables == invert_indices(&indices, size).unwrap().tables, "{count} into {size} on {device:?}");
+    }
 }
 
 #[test]
@@ -186,7 +232,8 @@ fn kernels_compile() {
     assert_compiles(|_| {
         let reductions = cuda::tiling::programs(&cuda::reduce::REDUCE).into_iter();
         let reductions = reductions.flat_map(|program| [false, true].map(|max| program.clone().with("MAXIMUM", max)));
-        reductions.chain(cuda::tiling::programs(&cuda::DIRECT)).chain([Program::new(&cuda::reduce::INVERT)]).collect()
+        let inversions = [4, 8, 16].map(cuda::reduce::invert_program);
+        reductions.chain(cuda::tiling::programs(&cuda::DIRECT)).chain(inversions).collect()
     });
 }
 

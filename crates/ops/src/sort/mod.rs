@@ -1,7 +1,7 @@
 //! A radix sort and a prefix sum on the GPU. Each is one launch, never waits, and repeats exactly.
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use polykern_gpu::{
     DeviceArray, Element, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View,
@@ -20,7 +20,7 @@ pub(crate) const TEAM_THREADS: usize = 1024;
 pub(crate) const LONE_BLOCK_ROWS: usize = 4096;
 
 /// Room for `Post` in team.cuh.
-pub(crate) type Post = [u64; 144];
+pub(crate) type Post = [u64; 272];
 
 /// How many of `rows` each block takes, if one team works on at most `longest` of them.
 pub(crate) fn share(rows: usize, longest: usize, device: Properties) -> usize {
@@ -52,15 +52,26 @@ impl Teams {
         (scratch.ptr(self.arrivals), scratch.ptr(self.posts))
     }
 
+    /// The most rows that one block of a single team takes.
+    pub fn share(self, count: usize) -> usize {
+        count.div_ceil(self.blocks)
+    }
+
+    /// The launch's shape, if the scratch is all zeros.
+    fn launch(self) -> Launch {
+        let launch = Launch::new(self.blocks, TEAM_THREADS);
+        if self.blocks == 1 { launch } else { launch.cooperative() }
+    }
+
     /// Clears the counters and gives the launch's shape.
     pub fn prepare(self, stream: &Stream, scratch: &Scratch) -> Result<Launch> {
-        let launch = Launch::new(self.blocks, TEAM_THREADS);
-        if self.blocks == 1 {
-            return Ok(launch);
+        if self.blocks > 1 {
+            let (arrivals, posts) = self.pointers(scratch);
+            let bytes = posts.offset(self.blocks).address() - arrivals.address();
+            // SAFETY: the posts follow the arrivals in one allocation.
+            unsafe { stream.fill_bytes(arrivals.cast::<u8>(), bytes as usize, 0) }?;
         }
-        // SAFETY: the slot holds a counter for each block.
-        unsafe { stream.fill_bytes(scratch.ptr(self.arrivals), self.blocks, 0) }?;
-        Ok(launch.cooperative())
+        Ok(self.launch())
     }
 }
 
@@ -87,6 +98,43 @@ pub(crate) fn countable(rows: usize) -> Result<u32> {
     Ok(rows as u32)
 }
 
+/// The scratch for a stable sort of fewer than 2³¹ pairs by the low `bits` bits of their keys.
+pub(crate) struct Sorter<K> {
+    count: usize,
+    bits: u32,
+    spares: (Slot<K>, Slot<u32>),
+    /// It comes last in the layout, so that it can be cleared together with what follows.
+    pub teams: Teams,
+}
+
+impl<K: Key> Sorter<K> {
+    pub fn new(layout: &mut Layout, count: usize, bits: u32, device: Properties) -> Self {
+        assert!(bits as usize <= 8 * size_of::<K>());
+        // A sort of one pass leaves them alone.
+        let spare = if bits > 8 { count } else { 0 };
+        let spares = (layout.add(spare), layout.add(spare));
+        Self { count, bits, spares, teams: Teams::for_rows(layout, count, device) }
+    }
+
+    /// Null values stand for 0, 1, 2 and so on.
+    ///
+    /// # Safety
+    /// The four arrays hold `count` elements, and the teams' scratch is all zeros.
+    pub unsafe fn run(
+        &self,
+        stream: &Stream,
+        scratch: &Scratch,
+        from: (Ptr<K>, Ptr<u32>),
+        to: (Ptr<K>, Ptr<u32>),
+    ) -> Result<()> {
+        let (spares, (arrivals, posts)) =
+            ((scratch.ptr(self.spares.0), scratch.ptr(self.spares.1)), self.teams.pointers(scratch));
+        let arguments = (from.0, from.1, to.0, to.1, spares.0, spares.1, self.count as u32, self.bits, arrivals, posts);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { stream.launch(&sort_program::<K>(), "sort_pairs", self.teams.launch(), arguments) }?)
+    }
+}
+
 /// A stable sort by the low `bits` bits of the keys. Without `values`, the result's are the permutation.
 pub(crate) fn sort_pairs<K: Key>(
     stream: &Stream,
@@ -94,39 +142,39 @@ pub(crate) fn sort_pairs<K: Key>(
     values: Option<View<u32>>,
     bits: u32,
 ) -> Result<Sorted<K>> {
-    let count = keys.len();
-    assert!(bits as usize <= 8 * size_of::<K>() && values.is_none_or(|values| values.len() == count));
-    let rows = countable(count)?;
+    sort_pairs_on(stream, stream.properties(), keys, values, bits)
+}
+
+fn sort_pairs_on<K: Key>(
+    stream: &Stream,
+    device: Properties,
+    keys: View<K>,
+    values: Option<View<u32>>,
+    bits: u32,
+) -> Result<Sorted<K>> {
+    let count = countable(keys.len())? as usize;
+    assert!(values.is_none_or(|values| values.len() == count));
+    let from = (keys.ptr_on(stream, "keys")?, values.map_or(Ok(Ptr::NULL), |values| values.ptr_on(stream, "values"))?);
     let sorted = Sorted { keys: stream.empty(&[count])?, values: stream.empty(&[count])? };
     let mut layout = Layout::default();
-    let teams = Teams::for_rows(&mut layout, count, stream.properties());
-    let spare = if bits > 8 { count } else { 0 };
-    let (spare_keys, spare_values) = (layout.add::<K>(spare), layout.add::<u32>(spare));
+    let sorter = Sorter::new(&mut layout, count, bits, device);
     let scratch = Scratch::new(stream, &layout)?;
-    let (arrivals, posts) = teams.pointers(&scratch);
-    let arguments = (
-        keys.ptr_on(stream, "keys")?,
-        values.map_or(Ok(Ptr::NULL), |values| values.ptr_on(stream, "values"))?,
-        sorted.keys.ptr(),
-        sorted.values.ptr(),
-        scratch.ptr(spare_keys),
-        scratch.ptr(spare_values),
-        rows,
-        bits,
-        arrivals,
-        posts,
-    );
-    // SAFETY: every array holds `count` elements; a sort of one pass leaves the spare ones alone.
-    unsafe { stream.launch(&sort_program::<K>(), "sort_pairs", teams.prepare(stream, &scratch)?, arguments) }?;
+    sorter.teams.prepare(stream, &scratch)?;
+    // SAFETY: every array holds `count` elements.
+    unsafe { sorter.run(stream, &scratch, from, (sorted.keys.ptr(), sorted.values.ptr())) }?;
     Ok(sorted)
 }
 
 /// The sum of the counts before each one, and then the total. Sums wrap around.
 pub(crate) fn exclusive_sum(stream: &Stream, counts: View<u32>) -> Result<DeviceArray<u32>> {
+    exclusive_sum_on(stream, stream.properties(), counts)
+}
+
+fn exclusive_sum_on(stream: &Stream, device: Properties, counts: View<u32>) -> Result<DeviceArray<u32>> {
     let rows = countable(counts.len())?;
     let sums = stream.empty(&[counts.len() + 1])?;
     let mut layout = Layout::default();
-    let teams = Teams::for_rows(&mut layout, counts.len(), stream.properties());
+    let teams = Teams::for_rows(&mut layout, counts.len(), device);
     let scratch = Scratch::new(stream, &layout)?;
     let (arrivals, posts) = teams.pointers(&scratch);
     let arguments = (counts.ptr_on(stream, "counts")?, sums.ptr(), rows, arrivals, posts);

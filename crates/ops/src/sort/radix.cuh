@@ -6,151 +6,196 @@
 #pragma once
 #include "team.cuh"
 
-template <class Key>
+// A quad of neighbouring threads keeps the counts of each digit.
+constexpr u32 QUAD = TEAM_THREADS / DIGITS;
+
+// A thread takes up to ITEMS keys of a tile. The default fits in static shared memory.
+template <class Key, u32 ITEMS = sizeof(Key) == 4 ? 4 : 3>
 struct RadixSpace {
-  static constexpr u32 ITEMS = sizeof(Key) == 4 ? 4 : 3;
-  static constexpr u32 TILE = ITEMS * TEAM_THREADS;
+  // Lanes with equal digits find each other sooner through masks than by voting, if there is room for those.
+  static constexpr bool HAS_MASKS = ITEMS >= 8;
   union {
-    u16 warp_counts[TEAM_WARPS][DIGITS];
-    uint4 warp_counts_cleared[TEAM_THREADS];
-    Key keys[TILE];
+    struct {
+      u16 counts[TEAM_WARPS][DIGITS + 2];  // padded, to spread a quad over the banks
+      u32 masks[HAS_MASKS ? TEAM_WARPS : 1][DIGITS];
+    } warps;
+    struct {
+      Key keys[ITEMS * TEAM_THREADS];
+      u32 values[ITEMS * TEAM_THREADS];
+    } tile;
   };
-  u32 values[TILE];
-  u32 next[DIGITS];   // where the block's next key with each digit goes
-  u32 start[DIGITS];  // where each digit starts in the tile
-  u32 counts[DIGITS];
-};
+  // For each digit, the way from a place in the tile to one in the output. Before that, the block's counts.
+  u32 digits[DIGITS];
 
-// The lanes of `active` that hold this lane's digit.
-__device__ inline u32 lanes_with_digit(u32 digit, u32 active) {
+  __device__ void clear_warp() {
 #pragma unroll
-  for (u32 bit = 1; bit < DIGITS; bit *= 2) {
-    const u32 set = __ballot_sync(ALL_LANES, digit & bit);
-    active &= digit & bit ? set : ~set;
+    for (u32 digit = lane_index(); digit < DIGITS; digit += WARP) {
+      warps.counts[warp_index()][digit] = 0;
+      if (HAS_MASKS) warps.masks[warp_index()][digit] = 0;
+    }
+    __syncwarp();
   }
-  return active;
-}
 
-// Fills `next`, given in each of the first threads how often the block holds that thread's digit.
-template <class Key>
-__device__ inline void place_digits(Team& team, RadixSpace<Key>& space, u32 count) {
-  const u32 digit = threadIdx.x % DIGITS;
-  const bool owns_digit = threadIdx.x < DIGITS;
-  if (owns_digit) space.next[digit] = space.counts[digit] = 0;
-  if (team.size > 1) {
-    // A quad holds digits a quarter apart, so that its four sums below meet no bank conflict.
-    constexpr u32 QUADS = DIGITS / 4;
-    const u32 quad = threadIdx.x % QUADS;
-    if (owns_digit) team.posts[team.rank].digit_counts[4 * quad + digit / QUADS] = count;
-    team.sync();
-    u32 all[4] = {}, earlier[4] = {};
-#pragma unroll 3
-    for (u32 member = threadIdx.x / QUADS; member < team.size; member += TEAM_THREADS / QUADS) {
-      const uint4 loaded = reinterpret_cast<const uint4*>(team.posts[member].digit_counts)[quad];
-      const u32 held[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+  // Counts a digit from each `active` lane, and returns how often the warp has met it before this lane.
+  __device__ u32 rank_in_warp(u32 digit, bool active) {
+    u32 peers;
+    if (HAS_MASKS) {
+      if (active) atomicOr(&warps.masks[warp_index()][digit], 1u << lane_index());
+      __syncwarp();
+      peers = warps.masks[warp_index()][digit];
+    } else {
+      peers = __ballot_sync(ALL_LANES, active);
 #pragma unroll
-      for (u32 part = 0; part < 4; ++part) {
-        all[part] += held[part];
-        earlier[part] += member < team.rank ? held[part] : 0;
+      for (u32 bit = 1; bit < DIGITS; bit *= 2) {
+        const u32 set = __ballot_sync(ALL_LANES, digit & bit);
+        peers &= digit & bit ? set : ~set;
       }
     }
-#pragma unroll
-    for (u32 part = 0; part < 4; ++part) {
-      if (all[part]) atomicAdd(&space.counts[quad + part * QUADS], all[part]);
-      if (earlier[part]) atomicAdd(&space.next[quad + part * QUADS], earlier[part]);
+    const u32 rank = warps.counts[warp_index()][digit] + __popc(peers & lanes_below());
+    __syncwarp();
+    if (peers >> lane_index() == 1) {
+      warps.counts[warp_index()][digit] = rank + 1;
+      if (HAS_MASKS) warps.masks[warp_index()][digit] = 0;
     }
-    __syncthreads();
-    count = owns_digit ? space.counts[digit] : 0;
+    __syncwarp();
+    return rank;
   }
-  u32 total;
-  const u32 lower = block_exclusive_sum(count, total);
-  if (owns_digit) space.next[digit] += lower;
+};
+
+__device__ inline u32 quad_sum(u32 value) {
+  value += __shfl_xor_sync(ALL_LANES, value, 1);
+  return value + __shfl_xor_sync(ALL_LANES, value, 2);
+}
+
+// Blocks also add up their counts in squads, so that none has to read every post.
+constexpr u32 SQUAD = 8;
+
+// Shows the team how often the block holds each quad's digit.
+__device__ inline void post_digits(Team& team, u32 count) {
+  if (team.size == 1 || threadIdx.x % QUAD) return;
+  team.posts[team.rank].digit_counts[threadIdx.x / QUAD] = count;
+  atomicAdd(&team.posts[team.rank / SQUAD].squad_counts[threadIdx.x / QUAD], count);
+}
+
+// Waits for the posts. The first thread of a quad gets the place of the block's first key with its digit.
+__device__ inline u32 place_digits(Team& team, u32 count) {
+  const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_squad = team.rank / SQUAD;
+  u32 all = part ? 0 : count, earlier = 0, total;
+  if (team.size > 1) {
+    team.sync();
+    u32 all_squads = 0, earlier_squads = 0;
+#pragma unroll
+    for (u32 step = 0; step < SQUAD; step += QUAD) {
+      const u32 member = own_squad * SQUAD + step + part;
+      earlier += member < team.rank ? team.posts[member].digit_counts[digit] : 0;
+    }
+    constexpr u32 AT_ONCE = 5;
+    for (u32 first = part; first * SQUAD < team.size; first += AT_ONCE * QUAD) {
+#pragma unroll
+      for (u32 squad = first; squad < first + AT_ONCE * QUAD; squad += QUAD) {
+        const u32 held = squad * SQUAD < team.size ? team.posts[squad].squad_counts[digit] : 0;
+        all_squads += held;
+        earlier_squads += squad < own_squad ? held : 0;
+      }
+    }
+    // The squads' counts are never cleared, so those of past passes are taken off.
+    all = all_squads - team.past_all;
+    earlier += earlier_squads - team.past_earlier;
+    team.past_all = all_squads;
+    team.past_earlier = earlier_squads;
+  }
+  return block_exclusive_sum(all, total) + quad_sum(earlier);
 }
 
 // Orders `count` pairs by `key >> shift & mask`. Null `values` stand for 0, 1, 2 and so on. A block reads only its own
 // share of the input, and the caller syncs the team before anyone reads the output.
-template <class Key>
-__device__ inline void radix_pass(Team& team, RadixSpace<Key>& space, const Key* keys, const u32* values, Key* keys_out,
-                                  u32* values_out, u32 count, u32 shift, u32 mask) {
-  constexpr u32 ITEMS = RadixSpace<Key>::ITEMS, TILE = RadixSpace<Key>::TILE;
-  const u32 thread = threadIdx.x, lane = thread % 32, warp = thread / 32;
+template <class Key, u32 ITEMS>
+__device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, const Key* keys, const u32* values,
+                                  Key* keys_out, u32* values_out, u32 count, u32 shift, u32 mask) {
+  constexpr u32 TILE = ITEMS * TEAM_THREADS, QUAD_WARPS = TEAM_WARPS / QUAD;
+  // Otherwise the values would not fit in registers beside the keys.
+  constexpr bool EARLY_VALUES = ITEMS <= 8;
+  const u32 thread = threadIdx.x, own_digit = thread / QUAD;
   const auto digit_of = [=](Key key) { return u32(key >> shift) & mask; };
-  u32 begin, end;
+  u32 begin, end, next = 0;
   team.share(count, begin, end);
 
   // A lone tile's counts fall out of ranking it, which saves reading it twice.
   const bool lone_tile = end - begin <= TILE;
   if (!lone_tile) {
-    if (thread < DIGITS) space.counts[thread] = 0;
+    if (thread < DIGITS) space.digits[thread] = 0;
     __syncthreads();
 #pragma unroll 8
-    for (u32 at = begin + thread; at < end; at += TEAM_THREADS) atomicAdd(&space.counts[digit_of(keys[at])], 1u);
+    for (u32 at = begin + thread; at < end; at += TEAM_THREADS) atomicAdd(&space.digits[digit_of(keys[at])], 1u);
     __syncthreads();
-    place_digits(team, space, thread < DIGITS ? space.counts[thread] : 0);
+    post_digits(team, space.digits[own_digit]);
+    next = place_digits(team, space.digits[own_digit]);
   }
 
   do {
     const u32 filled = min(TILE, end - begin), rounds = (filled + TEAM_THREADS - 1) / TEAM_THREADS;
-    const u32 first = warp * 32 * rounds + lane;
-    const auto holds = [=](u32 item) { return item < rounds && first + 32 * item < filled; };
+    const u32 first = begin + warp_index() * WARP * rounds + lane_index();
+    const u32 past = min(begin + filled, first + WARP * rounds);
+    const auto holds = [=](u32 item) { return first + WARP * item < past; };
+    const auto value_of = [=](u32 item) {
+      return values && holds(item) ? values[first + WARP * item] : first + WARP * item;
+    };
     Key key[ITEMS];
     u32 value[ITEMS], place[ITEMS];
 #pragma unroll
     for (u32 item = 0; item < ITEMS; ++item) {
-      const u32 at = begin + first + 32 * item;
-      key[item] = holds(item) ? keys[at] : 0;
-      value[item] = holds(item) && values ? values[at] : at;
+      key[item] = holds(item) ? keys[first + WARP * item] : 0;
+      if (EARLY_VALUES) value[item] = value_of(item);
     }
-    __syncthreads();
-    space.warp_counts_cleared[thread] = make_uint4(0, 0, 0, 0);
-    __syncwarp();
+    space.clear_warp();
 #pragma unroll
     for (u32 item = 0; item < ITEMS; ++item) {
-      place[item] = 0;
-      if (item >= rounds) continue;
-      const u32 digit = digit_of(key[item]);
-      const u32 peers = lanes_with_digit(digit, __ballot_sync(ALL_LANES, holds(item)));
-      place[item] = space.warp_counts[warp][digit] + __popc(peers & lanes_below());
-      __syncwarp();
-      if (peers >> lane == 1) space.warp_counts[warp][digit] = place[item] + 1;
-      __syncwarp();
+      place[item] = item < rounds ? space.rank_in_warp(digit_of(key[item]), holds(item)) : 0;
     }
     __syncthreads();
 
-    u32 in_tile = 0, total;
-    if (thread < DIGITS) {
-#pragma unroll 8
-      for (u32 other = 0; other < TEAM_WARPS; ++other) {
-        const u32 held = space.warp_counts[other][thread];
-        space.warp_counts[other][thread] = in_tile;
-        in_tile += held;
-      }
-    }
-    const u32 start = block_exclusive_sum(in_tile, total);
-    if (thread < DIGITS) space.start[thread] = start;
-    if (lone_tile) place_digits(team, space, in_tile);
-    __syncthreads();
+    // Each warp's count of a digit becomes the place in the tile of its first key with that digit.
+    const auto warp_counts = space.warps.counts + thread % QUAD * QUAD_WARPS;
+    u32 own = 0, total;
 #pragma unroll
-    for (u32 item = 0; item < ITEMS; ++item) {
-      const u32 digit = digit_of(key[item]);
-      if (holds(item)) place[item] += space.start[digit] + space.warp_counts[warp][digit];
+    for (u32 warp = 0; warp < QUAD_WARPS; ++warp) own += warp_counts[warp][own_digit];
+    const u32 in_tile = quad_sum(own);
+    if (lone_tile) post_digits(team, in_tile);
+    const u32 start = block_exclusive_sum(own, total);
+#pragma unroll
+    for (u32 warp = 0, running = start; warp < QUAD_WARPS; ++warp) {
+      const u32 held = warp_counts[warp][own_digit];
+      warp_counts[warp][own_digit] = running;
+      running += held;
     }
     __syncthreads();
 #pragma unroll
     for (u32 item = 0; item < ITEMS; ++item) {
-      if (!holds(item)) continue;
-      space.keys[place[item]] = key[item];
-      space.values[place[item]] = value[item];
+      if (holds(item)) place[item] += space.warps.counts[warp_index()][digit_of(key[item])];
     }
     __syncthreads();
+
+#pragma unroll
+    for (u32 item = 0; item < ITEMS; ++item) {
+      if (holds(item)) space.tile.keys[place[item]] = key[item];
+      if (!EARLY_VALUES) value[item] = value_of(item);
+    }
+#pragma unroll
+    for (u32 item = 0; item < ITEMS; ++item) {
+      if (holds(item)) space.tile.values[place[item]] = value[item];
+    }
+    if (lone_tile) next = place_digits(team, in_tile);
+    if (thread % QUAD == 0) space.digits[own_digit] = next - start;
+    next += in_tile;
+    __syncthreads();
+#pragma unroll 4
     for (u32 at = thread; at < filled; at += TEAM_THREADS) {
-      const Key moved = space.keys[at];
-      const u32 to = space.next[digit_of(moved)] + at - space.start[digit_of(moved)];
+      const Key moved = space.tile.keys[at];
+      const u32 to = at + space.digits[digit_of(moved)];
       keys_out[to] = moved;
-      values_out[to] = space.values[at];
+      values_out[to] = space.tile.values[at];
     }
     __syncthreads();
-    if (thread < DIGITS) space.next[thread] += in_tile;
     begin += filled;
   } while (begin < end);
 }

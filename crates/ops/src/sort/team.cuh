@@ -10,6 +10,7 @@ constexpr u32 DIGITS = 256;
 // What one block shows to the rest of its team. Its twin is in mod.rs.
 struct alignas(16) Post {
   u32 digit_counts[DIGITS];
+  u32 squad_counts[DIGITS];  // zero at the launch
   double bounds[6];
   u32 sum;
   u32 unused[19];
@@ -19,6 +20,7 @@ struct Team {
   u32 rank, size;
   Post* posts;  // one for each member
   GridBarrier barrier;
+  u32 past_all = 0, past_earlier = 0;  // see `place_digits` in radix.cuh
 
   // `arrivals` is the team's own counter, which is zero at the launch.
   __device__ Team(u32 rank, u32 size, u32* arrivals, Post* posts)

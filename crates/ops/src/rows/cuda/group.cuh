@@ -20,9 +20,8 @@ struct Grouping {
   u32 count, most_runs;
 };
 
-template <typename Key, typename KeyOf>
-__device__ inline void sort_positions(Team& team, const Grouping<Key>& job, KeyOf key_of) {
-  __shared__ RadixSpace<Key> space;
+template <typename Key, typename Space, typename KeyOf>
+__device__ inline void sort_positions(Team& team, Space& space, const Grouping<Key>& job, KeyOf key_of) {
   const u32 passes = (64 - __clzll(job.skipped | 1) + 7) / 8;
   u32 begin, end;
   team.share(job.count, begin, end);
@@ -100,9 +99,9 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
 }
 
 // The whole grid calls this. It returns the number of groups.
-template <typename Key, typename KeyOf>
-__device__ inline u32 group_by_key(const Grouping<Key>& job, KeyOf key_of) {
+template <typename Key, u32 ITEMS, typename KeyOf>
+__device__ inline u32 group_by_key(const Grouping<Key>& job, RadixSpace<Key, ITEMS>& space, KeyOf key_of) {
   Team team{blockIdx.x, gridDim.x, job.arrivals, job.posts};
-  sort_positions(team, job, key_of);
+  sort_positions(team, space, job, key_of);
   return list_starts(team, job) - (job.count > 0 && job.keys[job.count - 1] == job.skipped);
 }

@@ -28,7 +28,7 @@ unsafe impl<K: Copy> Argument for Grouping<K> {}
 pub(crate) struct Grouper<K> {
     count: usize,
     skipped: u64,
-    teams: Teams,
+    pub teams: Teams,
     spare_keys: Slot<K>,
     spare_positions: Slot<u32>,
 }

@@ -4,10 +4,9 @@ pub(crate) mod group;
 pub(super) mod reduce;
 pub(crate) mod tiling;
 
-use polykern_gpu::{DeviceArray, Layout, Ptr, Scratch, Source, Stream, View, ViewMut};
+use polykern_gpu::{DeviceArray, Layout, Properties, Ptr, Scratch, Source, Stream, View, ViewMut};
 
-use self::group::Grouper;
-use self::reduce::{Destination, Reducer, Runs};
+use self::reduce::{Destination, Inverter, Reducer, Runs};
 use self::tiling::{Tiling, pack_width, phase, program};
 use super::{InvertedIndex, Options, Reduced, Reduction, checks};
 use crate::batch::flat;
@@ -53,7 +52,7 @@ pub fn scatter_add<T: Feature, I: Index>(
 ) -> Result<DeviceArray<T>> {
     let channels = checks::row_for_each_index(rows.shape(), indices.shape())?;
     let mut out = stream.zeros(&[size, channels])?;
-    add(stream, out.view_mut(), false, rows, indices, options)?;
+    add(stream, stream.properties(), out.view_mut(), false, rows, indices, options)?;
     Ok(out)
 }
 
@@ -65,11 +64,12 @@ pub fn scatter_add_into<T: Feature, I: Index>(
     indices: View<I>,
     options: &Options,
 ) -> Result<()> {
-    add(stream, out, true, rows, indices, options)
+    add(stream, stream.properties(), out, true, rows, indices, options)
 }
 
-fn add<T: Feature, I: Index>(
+pub(super) fn add<T: Feature, I: Index>(
     stream: &Stream,
+    device: Properties,
     out: ViewMut<T>,
     accumulate: bool,
     rows: View<T>,
@@ -86,7 +86,7 @@ fn add<T: Feature, I: Index>(
         let is_short = width == 8 && channels * size_of::<T>() < MEMORY_ACCESS_BYTES;
         // SAFETY: `from` has a row for each index, and the kernels check each index.
         return Ok(unsafe {
-            if accumulate && is_short && stream.properties().architecture >= 90 {
+            if accumulate && is_short && device.architecture >= 90 {
                 let arguments = (from, table, rows, size, tiling, to, mailbox);
                 stream.launch(&program, "add_unique_in_cache", tiling.launch(count), arguments)
             } else {
@@ -95,16 +95,32 @@ fn add<T: Feature, I: Index>(
             }
         }?);
     }
+    let to = Destination { values: to, accumulate, trace: Ptr::NULL };
+    // SAFETY: the shapes were checked above.
+    unsafe { invert_and_reduce(stream, device, to, from, table, [count, size, channels], Reduction::Sum) }
+}
+
+/// # Safety
+/// There are `count` indices and rows, `to` has `size` rows, and all rows have these channels.
+unsafe fn invert_and_reduce<T: Feature>(
+    stream: &Stream,
+    device: Properties,
+    to: Destination<T>,
+    rows: Ptr<T>,
+    indices: IntsArgument,
+    [count, size, channels]: [usize; 3],
+    reduction: Reduction,
+) -> Result<()> {
     let mut layout = Layout::default();
     let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));
-    let grouper = Grouper::new(&mut layout, count, size as u64, stream.properties());
-    let reducer = Reducer::new::<T>(&mut layout, count, channels, Reduction::Sum);
+    let inverter = Inverter::new(&mut layout, count, size, device);
+    let reducer = Reducer::new::<T>(&mut layout, count, channels, reduction);
     let scratch = Scratch::new(stream, &layout)?;
     let runs = Runs::new(tables.map(|table| scratch.ptr(table)), count, size);
-    // SAFETY: every array was checked against, or made for, this count, size and number of channels.
+    // SAFETY: the caller's promise; the scratch was made for the same numbers.
     unsafe {
-        runs.build(stream, table, &grouper, &scratch)?;
-        reducer.run(stream, &scratch, from, runs, Destination { values: to, accumulate, trace: Ptr::NULL })
+        inverter.run(stream, &scratch, indices, runs)?;
+        reducer.run(stream, &scratch, rows, runs, to)
     }
 }
 
@@ -114,16 +130,23 @@ pub fn invert_indices<I: Index>(
     indices: View<I>,
     size: usize,
 ) -> Result<InvertedIndex<DeviceArray<u32>>> {
+    invert_on(stream, stream.properties(), indices, size)
+}
+
+pub(super) fn invert_on<I: Index>(
+    stream: &Stream,
+    device: Properties,
+    indices: View<I>,
+    size: usize,
+) -> Result<InvertedIndex<DeviceArray<u32>>> {
     let (table, count) = (begin_with(stream, indices, size)?, indices.len());
     let [targets, positions, starts] = checks::table_lengths(count, size)?.map(|length| stream.empty(&[length]));
     let tables = [targets?, positions?, starts?];
     let mut layout = Layout::default();
-    let grouper = Grouper::new(&mut layout, count, size as u64, stream.properties());
-    let scratch = Scratch::new(stream, &layout)?;
+    let inverter = Inverter::new(&mut layout, count, size, device);
+    let runs = Runs::new(tables.each_ref().map(DeviceArray::ptr), count, size);
     // SAFETY: the tables and the scratch were made for this count and size.
-    unsafe {
-        Runs::new(tables.each_ref().map(DeviceArray::ptr), count, size).build(stream, table, &grouper, &scratch)
-    }?;
+    unsafe { inverter.run(stream, &Scratch::new(stream, &layout)?, table, runs) }?;
     Ok(InvertedIndex::from_tables(tables, indices.shape(), size))
 }
 
@@ -150,15 +173,40 @@ pub fn scatter_reduce<T: Feature>(
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     begin(stream)?;
     let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
+    let (reduced, to) = blank(stream, shape, reduction)?;
+    // SAFETY: the result was made for this inverted index and these rows.
+    unsafe { reduce_to(stream, to, rows, inverted, reduction) }?;
+    Ok(reduced)
+}
+
+/// [`scatter_reduce`] on indices that are inverted for this call alone, which takes fewer allocations.
+#[doc(hidden)]
+pub fn scatter_reduce_indices<T: Feature, I: Index>(
+    stream: &Stream,
+    rows: View<T>,
+    indices: View<I>,
+    size: usize,
+    reduction: Reduction,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    let (channels, count) = (checks::row_for_each_index(rows.shape(), indices.shape())?, indices.len());
+    checks::table_lengths(count, size)?;
+    let (table, from) = (begin_with(stream, indices, size)?, rows.ptr_on(stream, "rows")?);
+    let (reduced, to) = blank(stream, [size, channels], reduction)?;
+    // SAFETY: the result was made for this size and these rows.
+    unsafe { invert_and_reduce(stream, stream.properties(), to, from, table, [count, size, channels], reduction) }?;
+    Ok(reduced)
+}
+
+type Pooled<T> = Reduced<DeviceArray<T>, DeviceArray<i32>>;
+
+/// The result for targets that no row names, and the way to write the others.
+fn blank<T: Feature>(stream: &Stream, shape: [usize; 2], reduction: Reduction) -> Result<(Pooled<T>, Destination<T>)> {
     let (values, trace) = (stream.zeros(&shape)?, stream.empty::<i32>(&reduction.trace_shape(shape))?);
+    // SAFETY: that is the whole array.
+    unsafe { stream.fill_bytes(trace.ptr(), trace.view().len(), if reduction == Reduction::Max { 0xff } else { 0 }) }?;
     let written = if reduction == Reduction::Sum { Ptr::NULL } else { trace.ptr() };
     let to = Destination { values: values.ptr(), accumulate: false, trace: written };
-    // SAFETY: both arrays were made for this inverted index and these rows.
-    unsafe {
-        stream.fill_bytes(trace.ptr(), trace.view().len(), if reduction == Reduction::Max { 0xff } else { 0 })?;
-        reduce_to(stream, to, rows, inverted, reduction)?;
-    }
-    Ok(Reduced { values, trace })
+    Ok((Reduced { values, trace }, to))
 }
 
 /// # Safety

@@ -34,12 +34,12 @@ struct Runs {
   u32 count, most_runs, size, unused;
 
   __device__ Bounds bounds(u32 run) const {
-    return run < most_runs ? Bounds{__ldg(starts + run), __ldg(starts + run + 1)} : Bounds{count, count};
+    return run < most_runs ? Bounds{starts[run], starts[run + 1]} : Bounds{count, count};
   }
 
   // Past the last run, the target is out of range.
   __device__ Head head(Bounds run) const {
-    return run.begin < count ? Head{__ldg(targets + run.begin), __ldg(positions + run.begin)} : Head{~0u, 0};
+    return run.begin < count ? Head{targets[run.begin], positions[run.begin]} : Head{~0u, 0};
   }
 };
 
@@ -49,8 +49,8 @@ struct Job {
   Total *chunks, *spans;
   i64 packs, column;
 
-  __device__ u32 position(u32 at) const { return min(__ldg(runs.positions + at), runs.count - 1); }
-  __device__ Word row(u32 position) const { return __ldg((const Word*)rows + position * packs + column); }
+  __device__ u32 position(u32 at) const { return min(runs.positions[at], runs.count - 1); }
+  __device__ Word row(u32 position) const { return ((const Word*)rows)[position * packs + column]; }
 
   __device__ void take_rows(Total& total, u32 at, u32 end) const {
 #pragma unroll 1
@@ -99,6 +99,7 @@ struct Job {
 extern "C" __global__ void reduce_long_runs(const Values* rows, Runs runs, Tiling tiling, Total* chunks, Total* spans) {
   const Job job{rows, runs, chunks, spans, tiling.packs, tiling.column()};
   const u32 chunk = tiling.row(), span = blockIdx.x;
+  wait_for_previous_kernel();
   if (job.column < job.packs && job.is_one_run(chunk * CHUNK, CHUNK)) {
     Total total;
     job.take_rows(total, chunk * CHUNK, (chunk + 1) * CHUNK);
@@ -117,6 +118,7 @@ extern "C" __global__ void __launch_bounds__(256, MAXIMUM ? 3 : 4)
     reduce_runs(const Values* rows, Runs runs, Tiling tiling, Total* chunks, Total* spans, int accumulate, Values* out,
                 int* trace) {
   const Job job{rows, runs, chunks, spans, tiling.packs, tiling.column()};
+  wait_for_previous_kernel();
   if (job.column >= job.packs) return;
   // The tables are read two runs ahead, so that only the rows are waited for.
   const u32 stride = gridDim.x * tiling.height;

@@ -1,15 +1,15 @@
 //! Building the inverted index, and reducing rows over it.
 
-use polykern_gpu::{Argument, Layout, Program, Ptr, Scratch, Slot, Source, Stream, View};
+use polykern_gpu::{Argument, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
 use super::group::Grouper;
 use super::tiling::{self, Tiling, pack_width, phase};
 use crate::cuda::{IntsArgument, source};
 use crate::rows::{InvertedIndex, Reduction};
+use crate::sort::TEAM_THREADS;
 use crate::{Feature, Result};
 
-pub(in crate::rows) static INVERT: Source =
-    source!("invert.cu", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
+static INVERT: Source = source!("invert.cu", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
 pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh");
 
 /// As in reduce.cu.
@@ -46,23 +46,42 @@ impl Runs {
         let [targets, positions, starts] = inverted.tables.map(|table| table.ptr_on(stream, "inverted"));
         Ok(Self::new([targets?, positions?, starts?], inverted.count(), inverted.size))
     }
+}
+
+/// The variant of invert.cu in which a thread ranks this many keys at once.
+pub(in crate::rows) fn invert_program(items: usize) -> Program {
+    Program::new(&INVERT).with("TILE_ITEMS", items)
+}
+
+/// The size of `RadixSpace` in radix.cuh: a tile of keys and positions, and a word for each digit.
+fn invert_shared(items: usize) -> usize {
+    (2 * items * TEAM_THREADS + 256) * size_of::<u32>()
+}
+
+/// The scratch for inverting `count` indices into `size` rows.
+pub(super) struct Inverter {
+    grouper: Grouper<u32>,
+    items: usize,
+}
+
+impl Inverter {
+    pub fn new(layout: &mut Layout, count: usize, size: usize, device: Properties) -> Self {
+        let grouper = Grouper::new(layout, count, size as u64, device);
+        // A pass is quickest if a block's share is one tile.
+        let wanted = grouper.teams.share(count).div_ceil(TEAM_THREADS);
+        let fits = |items: &usize| items / 2 < wanted && invert_shared(*items) + 1024 <= device.shared_memory;
+        Self { grouper, items: [16, 8].into_iter().find(fits).unwrap_or(4) }
+    }
 
     /// Fills the tables.
     ///
     /// # Safety
-    /// They are writable, and `indices` and `grouper` have their count and size.
-    pub unsafe fn build(
-        self,
-        stream: &Stream,
-        indices: IntsArgument,
-        grouper: &Grouper<u32>,
-        scratch: &Scratch,
-    ) -> Result<()> {
-        let (launch, job) = grouper.prepare(stream, scratch, (self.targets, self.positions, self.starts))?;
+    /// They are writable, and they and `indices` have this count and size.
+    pub unsafe fn run(&self, stream: &Stream, scratch: &Scratch, indices: IntsArgument, runs: Runs) -> Result<()> {
+        let (launch, job) = self.grouper.prepare(stream, scratch, (runs.targets, runs.positions, runs.starts))?;
+        let (launch, arguments) = (launch.shared(invert_shared(self.items)), (indices, job, stream.device().mailbox()));
         // SAFETY: the caller's promise. An index is only ever a sort key.
-        Ok(unsafe {
-            stream.launch(&Program::new(&INVERT), "invert", launch, (indices, job, stream.device().mailbox()))
-        }?)
+        Ok(unsafe { stream.launch(&invert_program(self.items), "invert", launch, arguments) }?)
     }
 }
 
@@ -107,12 +126,12 @@ impl Reducer {
         let (packs, chunks, spans) = (self.channels / width, scratch.ptr(self.chunks), scratch.ptr(self.spans));
 
         let tiling = Tiling::with_height(packs, CHUNK_LANES, CHUNK);
-        let launch = tiling.launch(runs.count as usize / CHUNK);
+        let launch = tiling.launch(runs.count as usize / CHUNK).early();
         // SAFETY: the caller's promise; the scratch has a row for each whole chunk and span.
         unsafe { stream.launch(&program, "reduce_long_runs", launch, (rows, runs, tiling, chunks, spans)) }?;
 
         let (tiling, blocks) = (Tiling::new(packs), BLOCKS_PER_MULTIPROCESSOR * stream.properties().multiprocessors);
-        let launch = tiling.limited_launch(runs.most_runs as usize, blocks);
+        let launch = tiling.limited_launch(runs.most_runs as usize, blocks).early();
         let arguments = (rows, runs, tiling, chunks, spans, i32::from(to.accumulate), to.values, to.trace);
         // SAFETY: as above. The kernel checks what it reads from the tables.
         Ok(unsafe { stream.launch(&program, "reduce_runs", launch, arguments) }?)

@@ -2,13 +2,15 @@ use half::{bf16, f16};
 use ndarray::{Array2, array};
 use polykern_gpu::Stream;
 use rand::Rng;
+use rayon::prelude::*;
 
 use super::*;
 use crate::Real;
-use crate::testing::{assert_compiles, assert_error, rng, stream};
+use crate::sort::tests::any_size;
+use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
 
-fn check<T: Feature>(stream: Option<&Stream>, shape: &[usize]) {
-    let (mut rng, lengths) = (rng(0), [&shape[..1], &shape[2..]].concat());
+fn check<T: Feature>(stream: Option<&Stream>, seed: u64, shape: &[usize]) {
+    let (mut rng, lengths) = (rng(seed), [&shape[..1], &shape[2..]].concat());
     let (mut dense, mut sites, mut values) = (ArrayD::from_elem(shape, T::zeroed()), Vec::new(), Vec::new());
     for site in ndarray::indices(lengths.clone()).into_iter().filter(|_| shape[1] > 0 && rng.random_bool(0.3)) {
         for channel in 0..shape[1] {
@@ -32,27 +34,51 @@ fn check<T: Feature>(stream: Option<&Stream>, shape: &[usize]) {
             (cuda::to_dense_backward(stream, dense.view(), coords.view())?, cuda::from_dense(stream, dense.view())?);
         Ok((written.to_host()?, read.to_host()?, (found.0.to_host()?, found.1.to_host()?)))
     };
-    assert!(found().unwrap() == (dense, features.clone(), (features, coords)), "{shape:?}");
+    assert!(found().unwrap() == (dense, features.clone(), (features, coords)), "{shape:?}, seed {seed}");
 }
 
 fn check_cases(stream: Option<&Stream>) {
-    check::<f32>(stream, &[0, 2, 5]);
-    check::<f32>(stream, &[2, 0, 5]);
-    check::<f32>(stream, &[2, 2, 3, 0]);
-    check::<f64>(stream, &[3, 1, 300]);
-    check::<f16>(stream, &[2, 33, 9, 15]);
-    check::<bf16>(stream, &[2, 3, 7, 20, 21]);
+    check::<f32>(stream, 0, &[0, 2, 5]);
+    check::<f32>(stream, 0, &[2, 0, 5]);
+    check::<f32>(stream, 0, &[2, 2, 3, 0]);
+    check::<f64>(stream, 0, &[3, 1, 300]);
+    check::<f16>(stream, 0, &[2, 33, 9, 15]);
+    check::<bf16>(stream, 0, &[2, 3, 7, 20, 21]);
+    // Both sides of a block of sites, of a block of channels, and of a sum by one block.
+    for shape in [[1, 31, 255], [1, 32, 256], [1, 65, 257], [2, 1, 2048], [1, 2, 4097]] {
+        check::<f32>(stream, 0, &shape);
+    }
+}
+
+fn check_random_cases(quick: u64, on_gpu: bool) {
+    (0..cases(quick)).into_par_iter().for_each(|seed| {
+        let (rng, dims) = (&mut rng(seed), 1 + seed as usize % 3);
+        let mut shape = vec![any_size(rng, 2.0), any_size(rng, 6.5)];
+        shape.extend((0..dims).map(|_| any_size(rng, 12.0 / dims as f64)));
+        [check::<f16>, check::<bf16>, check::<f32>, check::<f64>][seed as usize % 4](
+            on_gpu.then(stream).as_ref(),
+            seed,
+            &shape,
+        );
+    });
 }
 
 #[test]
 fn cpu_converts_both_ways() {
     check_cases(None);
+    check_random_cases(20, false);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_converts_both_ways() {
     check_cases(Some(&stream()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_converts_random_cases() {
+    check_random_cases(20, true);
 }
 
 #[test]

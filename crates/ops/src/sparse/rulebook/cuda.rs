@@ -1,23 +1,24 @@
 //! Rulebooks on a GPU.
 
-use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Alarm, Argument, DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::geometry::{Geometry, Walk};
 use super::{RulebookOptions, Side, cpu, tiles};
 use crate::batch::flat;
 use crate::cuda::{begin, source};
-use crate::sort::sort_pairs;
+use crate::sort::{Sorter, sort_pairs};
 use crate::{Error, Index, Result};
 
-static SITES: Source = source!("sites.cu", "tiles.cuh");
+static SITES: Source = source!("sites.cu", "sites.cuh", "walk.cuh");
+static NEIGHBORS: Source = source!("neighbors.cu", "sites.cuh", "walk.cuh");
 
 const THREADS: usize = 256;
-/// The table rows that a block of `find_neighbors` fills.
+/// The table rows that a block of `find_neighbors` fills, and its threads.
 const ROWS_PER_BLOCK: usize = 128;
 /// The slots that a block of `list_outputs` reads.
 const SLOTS_PER_BLOCK: usize = 8 * THREADS;
-/// The width of `sort_key` in sites.cu.
-const KEY_BITS: u32 = 24;
+/// As in neighbors.cu.
+const KEY_BITS: usize = 16;
 
 /// A [`Rulebook`](crate::sparse::Rulebook) on a GPU.
 pub type Rulebook = super::Rulebook<DeviceArray<i32>>;
@@ -44,29 +45,37 @@ impl Rulebook {
     }
 }
 
-pub(super) fn program<I: Index>(dims: usize) -> Program {
-    Program::new(&SITES).with("DIMS", dims).with_type::<I>("Index")
+/// The programs that enter sites and that find their neighbours.
+pub(super) fn programs<I: Index>(dims: usize) -> [Program; 2] {
+    [Program::new(&SITES).with("DIMS", dims).with_type::<I>("Index"), Program::new(&NEIGHBORS).with("DIMS", dims)]
 }
 
-/// Distinct sites and their hash table, which lives in a `Scratch`.
+/// A set of sites.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Sites {
     coords: Ptr<i32>,
-    rows: usize,
     slots: Ptr<u32>,
+    filter: Ptr<u16>,
+    slot_mask: u32,
+    filter_mask: u32,
 }
 
-/// Most probes are for absent sites, and end at once only if the table is nearly empty.
-fn slot_count(rows: usize) -> usize {
-    (6 * rows).next_power_of_two().min(1 << 31)
+// SAFETY: its twin in sites.cuh has the same fields.
+unsafe impl Argument for Sites {}
+
+/// A side of a rulebook in the making: its set of sites, and the scratch for ordering its rows.
+struct Draft {
+    coords: DeviceArray<i32>,
+    sites: Sites,
+    /// The rows' keys, the same sorted, and the rows in that order.
+    keys: [Ptr<u32>; 3],
+    sorter: Sorter<u32>,
+    scratch: Scratch,
 }
 
-/// Scratch with every bit set, which marks hash slots as empty.
-fn blank(stream: &Stream, layout: &Layout, first: polykern_gpu::Slot<u32>) -> Result<Scratch> {
-    let scratch = Scratch::new(stream, layout)?;
-    // SAFETY: `first` is the start of the allocation.
-    unsafe { stream.fill_bytes(scratch.ptr(first).cast::<u8>(), layout.bytes(), 0xff) }?;
-    Ok(scratch)
+fn thread_for_each(rows: usize) -> Launch {
+    Launch::new(rows.div_ceil(THREADS), THREADS)
 }
 
 /// [`rulebook`](crate::sparse::rulebook()) on a GPU, with the same result.
@@ -80,110 +89,134 @@ pub fn rulebook<I: Index>(
 ) -> Result<Rulebook> {
     begin(stream)?;
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
-    let Geometry { dims, rows, inward, outward, batch_limit, .. } = geometry;
-    let builder = Builder { stream, program: program::<I>(dims), geometry: &geometry };
+    let Geometry { rows, inward, outward, batch_limit, .. } = geometry;
+    let (given, [entering, finding]) = (coords.ptr_on(stream, "coords")?, programs::<I>(geometry.dims));
     let candidates = if geometry.submanifold { 0 } else { geometry.candidates()? };
-    let capacity = candidates + candidates / 4 + 1;
-
-    let mut layout = Layout::default();
-    let (slots, status, seen) = (layout.add(slot_count(rows)), layout.add::<i32>(3), layout.add::<u64>(capacity));
-    let scratch = blank(stream, &layout, slots)?;
-    let (in_coords, status) = (stream.empty::<i32>(coords.shape())?, scratch.ptr(status));
-    let inputs = Sites { coords: in_coords.ptr(), rows, slots: scratch.ptr(slots) };
-    let listed = (!geometry.submanifold).then(|| stream.empty::<u64>(&[candidates])).transpose()?;
-    // Allocated now, so that the GPU idles less after the wait.
-    let in_room = builder.room(rows)?;
-    let (given, each_row) = (coords.ptr_on(stream, "coords")?, Launch::new(rows.div_ceil(THREADS), THREADS));
-    // SAFETY: both hash tables are larger than what can enter them, and the list holds every candidate.
-    let status = unsafe {
-        let mask = slot_count(rows) as u32 - 1;
-        let arguments = (given, rows as u32, inward, batch_limit, inputs.coords, inputs.slots, mask, status);
-        stream.launch(&builder.program, "enter_sites", each_row, arguments)?;
-        if let Some(listed) = &listed {
-            let (seen, capacity) = (scratch.ptr(seen), capacity as u32);
-            let arguments = (inputs.coords, rows as u32, outward, seen, capacity, status);
-            stream.launch(&builder.program, "mark_outputs", each_row, arguments)?;
-            let each_part = Launch::new((capacity as usize).div_ceil(SLOTS_PER_BLOCK), THREADS);
-            stream.launch(&builder.program, "list_outputs", each_part, (seen, capacity, listed.ptr(), status))?;
-        }
-        View::<i32>::from_raw(stream, status.address(), &[3]).to_host()?
+    let builder = Builder { stream, geometry: &geometry, entering, finding };
+    let enter = |draft: &Draft, alarm: Ptr<u32>| {
+        let arguments = (given, rows as u32, inward, batch_limit, draft.sites, alarm);
+        // SAFETY: the draft is for these rows.
+        unsafe { stream.launch(&builder.entering, "enter_sites", thread_for_each(rows), arguments) }
     };
-    let (valid, count, bits) = (status[0] != 0, (status[1] + 1) as usize, status[2].max(1) as u32);
-    if !valid {
+    let fault = || {
         cpu::Sites::checked(&flat(&coords.to_host()?)?, &geometry)?;
-        return Err(Error::Value("coords changed during the call; write it on the same stream".into()));
+        Err(Error::Value("coords changed during the call; write it on the same stream".into()))
+    };
+
+    let inputs = builder.draft(rows, !options.transposed)?;
+    let (outputs, alarm) = if geometry.submanifold {
+        // No size depends on the sites, so all kernels are queued before the wait for the first.
+        let outputs = (!geometry.symmetric).then(|| builder.draft(rows, false)).transpose()?;
+        let both = |alarm| [&inputs].into_iter().chain(&outputs).try_for_each(|draft| enter(draft, alarm));
+        let alarm = Alarm::watch(stream, both)?;
+        (outputs, Some(alarm))
+    } else {
+        let Some(outputs) = builder.reached(&inputs, candidates, options.transposed, enter)? else { return fault() };
+        (Some(outputs), None)
+    };
+    let forward = builder.link(outputs.as_ref().unwrap_or(&inputs), inward, &inputs)?;
+    let backward = outputs.as_ref().map(|outputs| builder.link(&inputs, outward, outputs)).transpose()?;
+    if alarm.map_or(Ok(false), |alarm| alarm.is_raised())? {
+        return fault();
     }
 
-    if geometry.symmetric {
-        let forward = builder.side(in_coords, in_room, &geometry.out_shape, inward, inputs)?;
-        return Ok(Rulebook::new(geometry, forward, None));
-    }
-    let (out_coords, outputs, _slots) = match &listed {
-        Some(listed) => builder.outputs(listed, count, bits)?,
-        None => {
-            let same = stream.empty(coords.shape())?;
-            // SAFETY: two arrays of one shape.
-            unsafe { stream.copy(inputs.coords, same.ptr(), coords.len()) }?;
-            (same, inputs, None)
-        }
+    let side = |draft: Draft, shape: &[usize], [table, tiles]: [DeviceArray<i32>; 2]| Side {
+        coords: draft.coords,
+        shape: shape.to_vec(),
+        table,
+        tiles: Some(tiles),
     };
-    let forward = builder.side(out_coords, builder.room(outputs.rows)?, &geometry.out_shape, inward, inputs)?;
-    let backward = builder.side(in_coords, in_room, &geometry.in_shape, outward, outputs)?;
-    Ok(Rulebook::new(geometry, forward, Some(backward)))
+    let (outputs, inputs) = match outputs.zip(backward) {
+        Some((outputs, backward)) => (outputs, Some(side(inputs, &geometry.in_shape, backward))),
+        None => (inputs, None),
+    };
+    let outputs = side(outputs, &geometry.out_shape, forward);
+    Ok(Rulebook::new(geometry, outputs, inputs))
 }
 
 struct Builder<'a> {
     stream: &'a Stream,
-    program: Program,
     geometry: &'a Geometry,
+    entering: Program,
+    finding: Program,
 }
 
 impl Builder<'_> {
-    /// Sorts the first `rows` listed cells, which are `bits` wide, and makes sites of them.
-    fn outputs(
-        &self,
-        listed: &DeviceArray<u64>,
-        rows: usize,
-        bits: u32,
-    ) -> Result<(DeviceArray<i32>, Sites, Option<Scratch>)> {
-        let (stream, outward, shape) = (self.stream, self.geometry.outward, [rows]);
-        // SAFETY: the list is at least this long.
-        let cells = unsafe { View::<u64>::from_raw(stream, listed.ptr().address(), &shape) };
-        let sorted = sort_pairs(stream, cells, None, bits)?;
-        let mut layout = Layout::default();
-        let slots = layout.add(slot_count(rows));
-        let (scratch, coords) = (blank(stream, &layout, slots)?, stream.empty(&[rows, 1 + self.geometry.dims])?);
-        let sites = Sites { coords: coords.ptr(), rows, slots: scratch.ptr(slots) };
-        let arguments =
-            (sorted.keys.ptr(), rows as u32, outward, sites.coords, sites.slots, slot_count(rows) as u32 - 1);
-        // SAFETY: a thread writes one row of `coords`, and the hash table has room for all.
-        unsafe {
-            stream.launch(&self.program, "enter_outputs", Launch::new(rows.div_ceil(THREADS), THREADS), arguments)
-        }?;
-        Ok((coords, sites, Some(scratch)))
+    /// An empty set with room for `rows` sites. A filter serves only a walk that does not divide.
+    fn draft(&self, rows: usize, filtered: bool) -> Result<Draft> {
+        let (stream, mut layout) = (self.stream, Layout::default());
+        let keys = [(); 3].map(|()| layout.add(rows));
+        let bits = self.geometry.offsets().min(KEY_BITS) as u32;
+        let sorter = Sorter::new(&mut layout, rows, bits, stream.properties());
+        let length = |each: usize| (each * rows).next_power_of_two().clamp(2, 1 << 31);
+        let (slot_count, filter_length) = (length(4), if filtered { length(4) } else { 0 });
+        let (slots, filter) = (layout.add(slot_count), layout.add(filter_length));
+        let (scratch, coords) = (Scratch::new(stream, &layout)?, stream.empty(&[rows, 1 + self.geometry.dims])?);
+        let (first, filter) = (sorter.teams.pointers(&scratch).0, scratch.ptr(filter));
+        let cleared = filter.offset(filter_length).address() - first.address();
+        // SAFETY: that is the scratch from the sort's counters to its end.
+        unsafe { stream.fill_bytes(first.cast::<u8>(), cleared as usize, 0) }?;
+        let sites = Sites {
+            coords: coords.ptr(),
+            slots: scratch.ptr(slots),
+            filter: if filtered { filter } else { Ptr::NULL },
+            slot_mask: slot_count as u32 - 1,
+            filter_mask: filter_length.saturating_sub(1) as u32,
+        };
+        Ok(Draft { coords, sites, keys: keys.map(|slot| scratch.ptr(slot)), sorter, scratch })
     }
 
-    /// A table for this many sites, and their sort keys.
-    fn room(&self, rows: usize) -> Result<(DeviceArray<i32>, DeviceArray<u32>)> {
-        Ok((self.stream.empty(&[rows, self.geometry.offsets()])?, self.stream.empty(&[rows])?))
+    /// Has the inputs entered, and waits for the sites that they reach. There are none if an input is faulty.
+    fn reached(
+        &self,
+        inputs: &Draft,
+        candidates: usize,
+        filtered: bool,
+        enter: impl FnOnce(&Draft, Ptr<u32>) -> polykern_gpu::Result<()>,
+    ) -> Result<Option<Draft>> {
+        let (stream, &Geometry { rows, outward, .. }) = (self.stream, self.geometry);
+        let (capacity, mut layout) = (candidates + candidates / 4 + 1, Layout::default());
+        let (status, seen, listed) = (layout.add::<u32>(3), layout.add::<u64>(capacity), layout.add::<u64>(candidates));
+        let scratch = Scratch::new(stream, &layout)?;
+        let (status, seen, listed) = (scratch.ptr(status), scratch.ptr(seen), scratch.ptr(listed));
+        // SAFETY: `seen` is larger than what can enter it, the list holds every candidate, and the status's first
+        // word is the alarm.
+        let status = unsafe {
+            stream.fill_bytes(status.cast::<u8>(), (listed.address() - status.address()) as usize, 0)?;
+            enter(inputs, status)?;
+            let arguments = (inputs.sites.coords, rows as u32, outward, seen, capacity as u32);
+            stream.launch(&self.entering, "mark_outputs", thread_for_each(rows), arguments)?;
+            let each_part = Launch::new(capacity.div_ceil(SLOTS_PER_BLOCK), THREADS);
+            stream.launch(&self.entering, "list_outputs", each_part, (seen, capacity as u32, listed, status))?;
+            View::<u32>::from_raw(stream, status.address(), &[3]).to_host()?
+        };
+        if status[0] != 0 {
+            return Ok(None);
+        }
+        let (count, shape) = (status[1], [status[1] as usize]);
+        // SAFETY: that many cells are listed.
+        let cells =
+            sort_pairs(stream, unsafe { View::<u64>::from_raw(stream, listed.address(), &shape) }, None, status[2])?;
+        let outputs = self.draft(shape[0], filtered)?;
+        let arguments = (cells.keys.ptr(), count, outward, outputs.sites);
+        // SAFETY: the draft is for these rows.
+        unsafe { stream.launch(&self.entering, "enter_outputs", thread_for_each(shape[0]), arguments) }?;
+        Ok(Some(outputs))
     }
 
-    /// The sites `coords`, with the rows of `others` that the walk leads to.
-    fn side(
-        &self,
-        coords: DeviceArray<i32>,
-        (table, keys): (DeviceArray<i32>, DeviceArray<u32>),
-        shape: &[usize],
-        walk: Walk,
-        others: Sites,
-    ) -> Result<Side<DeviceArray<i32>>> {
-        let (stream, rows) = (self.stream, coords.shape()[0]);
-        let (from, mask) = (coords.ptr(), slot_count(others.rows) as u32 - 1);
-        let arguments = (from, rows as u32, walk, others.coords, others.slots, mask, table.ptr(), keys.ptr());
-        let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), THREADS);
-        // SAFETY: the hash table holds only rows of `others`, and a warp writes its own rows of the results.
-        unsafe { stream.launch(&self.program, "find_neighbors", launch, arguments) }?;
-        let tiles = tiles::cut(stream, &table, &sort_pairs(stream, keys.view(), None, KEY_BITS)?.values)?;
-        Ok(Side { coords, shape: shape.to_vec(), table, tiles: Some(tiles) })
+    /// The table and the tiles that lead from a side to the rows of the other. A side is linked once.
+    fn link(&self, from: &Draft, walk: Walk, to: &Draft) -> Result<[DeviceArray<i32>; 2]> {
+        let (stream, rows, [keys, sorted, order]) = (self.stream, from.coords.shape()[0], from.keys);
+        let table = stream.empty(&[rows, self.geometry.offsets()])?;
+        let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), ROWS_PER_BLOCK);
+        let arguments = (from.sites.coords, rows as u32, walk, to.sites, table.ptr(), keys);
+        // SAFETY: a set holds only its own rows, a warp writes its own rows of the results, and the sort's counters
+        // are still zero.
+        let tiles = unsafe {
+            stream.launch(&self.finding, "find_neighbors", launch, arguments)?;
+            from.sorter.run(stream, &from.scratch, (keys, Ptr::NULL), (sorted, order))?;
+            tiles::cut(stream, &table, order)?
+        };
+        Ok([table, tiles])
     }
 }

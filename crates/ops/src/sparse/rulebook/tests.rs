@@ -1,9 +1,11 @@
 use ndarray::{Array2, array};
 use rand::Rng;
 use rand::seq::SliceRandom;
+use rayon::prelude::*;
 
 use super::reference::Case;
 use super::*;
+use crate::sort::tests::any_size;
 use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
 
 impl Case {
@@ -139,9 +141,8 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    assert_compiles(|_| {
-        vec![cuda::program::<i32>(3), cuda::program::<i64>(2), cuda::program::<i32>(1), tiles::program()]
-    });
+    let variants = [cuda::programs::<i32>(3), cuda::programs::<i64>(2), cuda::programs::<i32>(1)].concat();
+    assert_compiles(|_| variants.iter().cloned().chain([tiles::program()]).collect());
 }
 
 #[track_caller]
@@ -161,21 +162,51 @@ fn assert_gpu_agrees<I: Index>(coords: &Array2<I>, shape: &[usize], options: &Ru
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_random_rulebooks_equal_the_cpus() {
+    (0..cases(54)).into_par_iter().for_each(|seed| {
+        let case = Case::random(seed, any_size(&mut rng(seed), 9.0));
+        if seed.is_multiple_of(2) {
+            assert_gpu_agrees(&case.coords, &case.shape, &case.options());
+        } else {
+            assert_gpu_agrees(&case.coords.mapv(i64::from), &case.shape, &case.options());
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_rulebooks_equal_the_cpus() {
-    for case in (0..cases(18)).map(|seed| Case::random(seed, 100)) {
-        assert_gpu_agrees(&case.coords, &case.shape, &case.options());
+    let strided = || RulebookOptions::new(&[3]).stride(&[2]).padding(&[1]);
+    // Both sides of a warp, of the blocks and of a sort by one block.
+    for rows in [0, 1, 31, 32, 33, 127, 128, 129, 256, 257, 4096, 4097, 20_000] {
+        let side = (2_usize * rows).isqrt() + 1;
+        for options in [submanifold(3), strided()] {
+            assert_gpu_agrees(&surface(rows, side), &[8, side, side], &options);
+        }
+    }
+    // A full grid fills the queues. Kernels lie on both sides of a window, a word of offsets and a key's bits.
+    let cells = Array2::from_shape_fn((2 * 125, 4), |(row, axis)| (row / 5_usize.pow(3 - axis as u32) % 5) as i32);
+    let kernels = [[1, 1, 1], [2, 2, 2], [1, 3, 3], [1, 4, 4], [1, 1, 17], [2, 4, 4], [3, 1, 11], [5, 5, 5], [16; 3]];
+    let centred = kernels.map(|kernel| RulebookOptions::new(&kernel).submanifold(true));
+    let others = [submanifold(3), submanifold(3).dilation(&[2, 3, 4]), strided(), strided().transposed(true)];
+    for options in centred.iter().chain(&others) {
+        assert_gpu_agrees(&cells, &[5, 5, 5], options);
+    }
+    for dims in 1..=3 {
+        let line = Array2::from_shape_fn((70, 1 + dims), |(row, axis)| if axis == dims { row as i32 } else { 1 });
+        assert_gpu_agrees(&line, &[70; 3][..dims], &strided());
+        assert_gpu_agrees(&line.mapv(i64::from), &[70; 3][..dims], &strided());
     }
     for (coords, shape, options, _) in huge_grids() {
         assert_gpu_agrees(&coords, &shape, &options);
     }
 }
 
+/// With this many sites, some of them agree in all the bits of the hash that a slot keeps.
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_large_rulebooks_equal_the_cpus() {
-    for options in [submanifold(3), RulebookOptions::new(&[3]).stride(&[2]).padding(&[1])] {
-        assert_gpu_agrees(&surface(150_000, 500), &[8, 500, 500], &options);
-    }
+fn gpu_sites_with_equal_hashes_are_told_apart() {
+    assert_gpu_agrees(&surface(130_000, 500), &[8, 500, 500], &submanifold(3));
 }
 
 #[test]
@@ -183,7 +214,7 @@ fn gpu_large_rulebooks_equal_the_cpus() {
 fn gpu_names_bad_sites() {
     let stream = stream();
     for (coords, phrase) in bad_sites() {
-        for options in [submanifold(3), RulebookOptions::new(&[2])] {
+        for options in [submanifold(3), submanifold(2), RulebookOptions::new(&[2])] {
             assert_error(cuda::rulebook(&stream, stream.upload(&coords).unwrap().view(), &[4, 5], &options), &[phrase]);
         }
     }

@@ -1,13 +1,14 @@
-// Rearranges a neighbour table as tiles.cuh describes. Every entry has one writer.
+// Rearranges a neighbour table as tiles.cuh describes. No entry has two writers.
 #include "tiles.cuh"
 
 constexpr int CUT_WARPS = 4;
 
 // A warp transposes the 32 table rows of one tile, 32 offsets at a time, and notes which offsets occur.
 extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS)
-    cut_tiles(const int* __restrict__ table, const int* __restrict__ order, int rows, Tiles tiles) {
+    cut_tiles(const int* table, const int* order, int rows, Tiles tiles) {
   __shared__ int squares[CUT_WARPS][TILE_ROWS][33];
   const int lane = threadIdx.x % 32, tile = blockIdx.x * CUT_WARPS + threadIdx.x / 32;
+  wait_for_previous_kernel();
   if (tile >= tiles.count) return;
   auto& square = squares[threadIdx.x / 32];
   const int target = tile * TILE_ROWS + lane < rows ? order[tile * TILE_ROWS + lane] : -1;
@@ -24,7 +25,8 @@ extern "C" __global__ void __launch_bounds__(32 * CUT_WARPS)
     const u32 mask = __ballot_sync(ALL_LANES, common >= 0);
     if (lane == 0) tiles.masks(first / 32)[tile] = mask;
     __syncwarp();
-    for (int bit = 0; bit < min(32u, tiles.offsets - first); bit++) {
+    for (u32 left = mask; left; left &= left - 1) {
+      const int bit = __ffs(left) - 1;
       tiles.sources(tile, first + bit)[lane] = square[lane][bit];
     }
     __syncwarp();
@@ -38,6 +40,7 @@ extern "C" __global__ void __launch_bounds__(1024) list_tiles(Tiles tiles) {
   const int run = (tiles.count + 1023) / 1024 * 32, begin = warp * run;
   const u32* const masks = tiles.masks(offset / 32);
   auto has = [&](int tile) { return tile < tiles.count ? masks[tile] >> offset % 32 & 1 : 0; };
+  wait_for_previous_kernel();
   int count = 0;
 #pragma unroll 8
   for (int tile = begin + lane; tile < begin + run; tile += 32) count += has(tile);
@@ -49,7 +52,6 @@ extern "C" __global__ void __launch_bounds__(1024) list_tiles(Tiles tiles) {
   for (int tile = begin + lane; tile < begin + run; tile += 32) {
     const u32 present = __ballot_sync(ALL_LANES, has(tile));
     if (present >> lane & 1) tiles.list(offset)[next + __popc(present & lanes_below())] = tile;
-    if (tile >= length && tile < tiles.count) tiles.list(offset)[tile] = -1;
     next += __popc(present);
   }
   if (threadIdx.x == 0) tiles.list_lengths()[offset] = length;

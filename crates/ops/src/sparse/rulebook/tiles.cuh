@@ -13,11 +13,11 @@ struct Tiles {
   __device__ u32 words() const { return (offsets + 31) / 32; }
   // The table rows that make up a tile, -1 past the table's end.
   __device__ u32* targets(u32 tile) const { return data + (u64)tile * (offsets + 1) * TILE_ROWS; }
-  // What each of them reads at an offset, or -1.
+  // What each of them reads at an offset, or -1. Only the offsets that a tile has are written.
   __device__ u32* sources(u32 tile, u32 offset) const { return targets(tile) + (offset + 1) * TILE_ROWS; }
   // For each tile, which of 32 offsets it has.
   __device__ u32* masks(u32 word) const { return targets(count) + (u64)word * count; }
-  // The tiles that have an offset, in order.
+  // The tiles that have an offset, in order. The rest of a list is not written.
   __device__ u32* list(u32 offset) const { return masks(words() + offset); }
   __device__ u32* list_lengths() const { return list(offsets); }
 };

@@ -35,16 +35,19 @@ pub(super) fn program() -> Program {
     Program::new(&TILES)
 }
 
-/// Cuts a table, `[rows, offsets]`, into tiles. `order` is a permutation of its rows.
-pub(super) fn cut(stream: &Stream, table: &DeviceArray<i32>, order: &DeviceArray<u32>) -> Result<DeviceArray<i32>> {
+/// Cuts a table, `[rows, offsets]`, into tiles.
+///
+/// # Safety
+/// `order` is a permutation of its rows.
+pub(super) unsafe fn cut(stream: &Stream, table: &DeviceArray<i32>, order: Ptr<u32>) -> Result<DeviceArray<i32>> {
     let (rows, offsets) = (table.shape()[0], table.shape()[1]);
     let array = stream.empty(&[Tiles::length(rows, offsets)])?;
     let tiles = Tiles::new(array.ptr(), rows, offsets);
-    let four_tiles_a_block = Launch::new(rows.div_ceil(4 * TILE_ROWS), 128);
-    // SAFETY: `order` names only rows of the table, and the array has the length that `tiles` describes.
+    let four_tiles_a_block = Launch::new(rows.div_ceil(4 * TILE_ROWS), 128).early();
+    // SAFETY: the caller's promise, and the array has the length that `tiles` describes.
     unsafe {
-        stream.launch(&program(), "cut_tiles", four_tiles_a_block, (table.ptr(), order.ptr(), rows as i32, tiles))?;
-        stream.launch(&program(), "list_tiles", Launch::new(offsets, 1024), (tiles,))?;
+        stream.launch(&program(), "cut_tiles", four_tiles_a_block, (table.ptr(), order, rows as i32, tiles))?;
+        stream.launch(&program(), "list_tiles", Launch::new(offsets, 1024).early(), (tiles,))?;
     }
     Ok(array)
 }

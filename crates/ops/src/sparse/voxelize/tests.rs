@@ -2,9 +2,12 @@ use std::collections::BTreeMap;
 
 use ndarray::{Axis, array};
 use polykern_gpu::Stream;
+use rand::Rng;
+use rayon::prelude::*;
 
 use super::*;
-use crate::testing::{assert_compiles, assert_error, rng, stream, uniform};
+use crate::sort::tests::any_size;
+use crate::testing::{assert_compiles, assert_error, cases, rng, stream, uniform};
 use crate::{Ints, invert_indices};
 
 fn run<T: Real>(stream: Option<&Stream>, points: &ArrayD<T>, options: &VoxelOptions) -> Result<Voxels> {
@@ -23,8 +26,9 @@ fn run<T: Real>(stream: Option<&Stream>, points: &ArrayD<T>, options: &VoxelOpti
 }
 
 /// Compares with a map from cells to rows. Sizes are powers of two, so cells are exact.
-fn check<T: Real>(stream: Option<&Stream>, shape: &[usize], sizes: Sizes, size: f64, bounded: bool) {
-    let (mut points, batch) = (uniform::<T>(&mut rng(0), shape, -5.0, 9.0), Batch::new(NAMES, shape, sizes).unwrap());
+fn check<T: Real>(stream: Option<&Stream>, seed: u64, shape: &[usize], sizes: Sizes, size: f64, bounded: bool) {
+    let (mut points, batch) =
+        (uniform::<T>(&mut rng(seed), shape, -5.0, 9.0), Batch::new(NAMES, shape, sizes).unwrap());
     let (dims, mut members) = (batch.width, BTreeMap::<Vec<i32>, Vec<usize>>::new());
     let mut is_padding = vec![true; batch.rows()];
     for (item, row) in (0..batch.items).flat_map(|item| batch.range(item).map(move |row| (item, row))) {
@@ -68,13 +72,34 @@ fn check_cases(stream: Option<&Stream>) {
     let (lengths, offsets) =
         (Sizes::Lengths(Ints::Host(&[70, 0, 100])), Sizes::Offsets(Ints::Host(&[0, 0, 9, 9, 300, 300])));
     for bounded in [false, true] {
-        check::<f32>(stream, &[0, 3], Sizes::Full, 1.0, bounded);
-        check::<f32>(stream, &[0, 4, 2], Sizes::Full, 1.0, bounded);
-        check::<f64>(stream, &[1, 1], Sizes::Full, 0.5, bounded);
-        check::<f32>(stream, &[3, 100, 2], lengths, 2.0, bounded);
-        check::<f64>(stream, &[300, 3], offsets, 2_f64.powi(-12), bounded);
-        check::<f32>(stream, &[2, 2500, 3], Sizes::Full, 1.0, bounded);
+        check::<f32>(stream, 0, &[0, 3], Sizes::Full, 1.0, bounded);
+        check::<f32>(stream, 0, &[0, 4, 2], Sizes::Full, 1.0, bounded);
+        check::<f64>(stream, 0, &[1, 1], Sizes::Full, 0.5, bounded);
+        check::<f32>(stream, 0, &[3, 100, 2], lengths, 2.0, bounded);
+        check::<f64>(stream, 0, &[300, 3], offsets, 2_f64.powi(-12), bounded);
+        check::<f32>(stream, 0, &[2, 2500, 3], Sizes::Full, 1.0, bounded);
     }
+    // Both sides of a block, of a tile of the sort, and of a sort by one block.
+    for (rows, bounded) in [255, 256, 3072, 3073, 4096, 4097].into_iter().zip([false, true].into_iter().cycle()) {
+        check::<f32>(stream, 0, &[rows, 2], Sizes::Full, 0.25, bounded);
+    }
+}
+
+fn check_random_cases(quick: u64, on_gpu: bool) {
+    (0..cases(quick)).into_par_iter().for_each(|seed| {
+        let rng = &mut rng(seed);
+        let (items, dims) = (any_size(rng, 3.0), rng.random_range(1..=3));
+        let room = any_size(rng, if seed % 16 < 15 { 9.0 } else { 13.0 });
+        let lengths: Vec<i64> = (0..items).map(|_| rng.random_range(0..=room as i64)).collect();
+        let offsets: Vec<i64> = (0..=items).map(|item| lengths[..item].iter().sum()).collect();
+        let (shape, sizes) = match seed % 3 {
+            0 => (vec![items, room, dims], Sizes::Full),
+            1 => (vec![items, room, dims], Sizes::Lengths(Ints::Host(&lengths))),
+            _ => (vec![offsets[items] as usize, dims], Sizes::Offsets(Ints::Host(&offsets))),
+        };
+        let (check, size) = ([check::<f32>, check::<f64>][seed as usize % 2], 2_f64.powi(rng.random_range(-10..=1)));
+        check(on_gpu.then(stream).as_ref(), seed, &shape, sizes, size, rng.random());
+    });
 }
 
 fn check_limits(stream: Option<&Stream>) {
@@ -99,6 +124,7 @@ fn check_limits(stream: Option<&Stream>) {
 #[test]
 fn cpu_finds_the_voxels() {
     check_cases(None);
+    check_random_cases(40, false);
     check_limits(None);
 }
 
@@ -107,6 +133,12 @@ fn cpu_finds_the_voxels() {
 fn gpu_finds_the_voxels() {
     check_cases(Some(&stream()));
     check_limits(Some(&stream()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_finds_the_voxels_of_random_clouds() {
+    check_random_cases(20, true);
 }
 
 #[test]

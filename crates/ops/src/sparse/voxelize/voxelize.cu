@@ -52,7 +52,8 @@ extern "C" __global__ void measure(const Real* points, Batch batch, u32 rows, in
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
     group_points(const Real* points, Batch batch, Grid grid, Grouping<u64> job, Status* status) {
-  const u32 voxels = group_by_key(job, [&](u32 row) {
+  __shared__ RadixSpace<u64> space;
+  const u32 voxels = group_by_key(job, space, [&](u32 row) {
     const int item = item_of(batch, row);
     if (item < 0) return grid.skipped;
     u64 key = item;

@@ -1,0 +1,21 @@
+// The way from one grid into the other. Its twin is in geometry.rs.
+#pragma once
+#include "common.cuh"
+
+struct Axis {
+  int kernel, stride, padding, dilation, size;
+};
+
+struct Walk {
+  Axis axes[3];
+  int divides;
+
+  // Where a tap leads from a position, or -1.
+  __device__ int step(int axis, int position, int tap) const {
+    const Axis& a = axes[axis];
+    const int shift = tap * a.dilation - a.padding;
+    int to = divides ? position - shift : position * a.stride + shift;
+    if (divides && a.stride > 1) to = to % a.stride == 0 ? to / a.stride : -1;
+    return (u32)to < (u32)a.size ? to : -1;
+  }
+};
