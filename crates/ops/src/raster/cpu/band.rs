@@ -7,9 +7,9 @@ use fearless_simd::Simd;
 use super::TILE;
 use super::edges::Edges;
 use super::pieces::{Pieces, cull, subdivide, surround};
-use crate::Real;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Shape;
+use crate::{Real, Result};
 
 /// Edges are culled for this many columns at once before they are for each tile.
 const GROUP: usize = 8 * TILE;
@@ -42,14 +42,14 @@ pub(super) struct Band<T> {
 
 impl<T: Real> Band<T> {
     #[inline(always)]
-    pub fn survey<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, area: &Area, falloff: &Falloff<T>) {
+    pub fn survey<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, area: &Area, falloff: &Falloff<T>) -> Result<()> {
         (self.area, self.reach) = (area.clone(), falloff.reach);
-        self.edges.collect(simd, shape, &area.rows, falloff);
+        self.edges.collect(simd, shape, &area.rows, falloff)?;
         self.inside.clear();
         // A crossing at the right border may fall into one tile more.
         self.inside.resize(area.columns.end / TILE + 1, [0; TILE]);
         if !falloff.boundary {
-            self.edges.flip_rows(simd, area, &mut self.inside);
+            self.edges.flip_rows(simd, area, &mut self.inside)?;
         }
         self.inside.truncate(area.columns.end.div_ceil(TILE));
         for tile in 1..self.inside.len() {
@@ -58,11 +58,12 @@ impl<T: Real> Band<T> {
                 *row ^= (before.cast_signed() >> 63).cast_unsigned();
             }
         }
+        Ok(())
     }
 
     /// Visits the tiles that are within reach of an edge, from left to right.
     #[inline(always)]
-    pub fn for_each_tile<S: Simd>(&mut self, simd: S, mut visit: impl FnMut(&Tile<'_, T>)) {
+    pub fn for_each_tile<S: Simd>(&mut self, simd: S, mut visit: impl FnMut(&Tile<'_, T>)) -> Result<()> {
         let Self { edges, inside, area: band, reach, pieces } = self;
         let part = |left: usize, width: usize| Area {
             columns: left..(left + width).min(band.columns.end),
@@ -73,7 +74,7 @@ impl<T: Real> Band<T> {
             let group = part(left, GROUP);
             edges.segments.truncate(all.end);
             let near = if band.columns.len() > GROUP {
-                cull(simd, &mut edges.segments, all.clone(), &group, reach)
+                cull(simd, &mut edges.segments, all.clone(), &group, reach)?
             } else {
                 all.clone()
             };
@@ -81,14 +82,15 @@ impl<T: Real> Band<T> {
                 let area = part(left, TILE);
                 pieces.truncate(0);
                 if super::pieces::is_wide(reach) {
-                    subdivide(simd, &mut edges.segments, near.clone(), &area, reach, pieces);
+                    subdivide(simd, &mut edges.segments, near.clone(), &area, reach, pieces)?;
                 } else {
-                    surround(simd, &edges.segments, near.clone(), &area, reach, pieces);
+                    surround(simd, &edges.segments, near.clone(), &area, reach, pieces)?;
                 }
                 if pieces.len() > 0 {
                     visit(&Tile { area, inside: &inside[left / TILE], edges, pieces });
                 }
             }
         }
+        Ok(())
     }
 }

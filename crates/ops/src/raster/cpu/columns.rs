@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::lanes::{Lanes, Vector, lanes_below};
-use crate::Real;
+use super::lanes::{Lanes, MOST_LANES, Vector, lanes_below};
+use crate::cpu::reserve;
+use crate::{Real, Result};
 
 /// Rows of `N` numbers, column by column. It keeps its memory when it is shortened.
 pub(super) struct Columns<T, const N: usize> {
@@ -31,22 +32,32 @@ impl<T: Real, const N: usize> Columns<T, N> {
         self.len = self.len.min(len);
     }
 
-    /// Appends a row for each of the `kept` lanes, with no branch on them.
+    /// Makes room for so many more rows.
     #[inline(always)]
-    pub fn push<S: Simd>(&mut self, kept: Lanes<T, S>, vectors: [Vector<T, S>; N]) {
-        let (len, lanes) = (self.len, Vector::<T, S>::LEN);
-        if self.columns[0].len() < len + 2 * lanes {
-            self.grow();
-        }
-        for (column, vector) in self.columns.iter_mut().zip(vectors) {
-            vector.compress(kept).store_slice(&mut column[len..len + lanes]);
-        }
-        self.len += kept.to_bitmask().count_ones() as usize;
+    pub fn reserve(&mut self, rows: usize) -> Result<()> {
+        let needed = self.len + rows + MOST_LANES;
+        if self.columns[0].len() < needed { self.grow(needed + self.len / 2) } else { Ok(()) }
     }
 
     #[cold]
-    fn grow(&mut self) {
-        self.columns.iter_mut().for_each(|column| column.resize(self.len + self.len / 2 + 128, T::zero()));
+    fn grow(&mut self, rows: usize) -> Result<()> {
+        for column in &mut self.columns {
+            let mut longer = reserve(&[rows])?;
+            longer.extend_from_slice(&column[..self.len]);
+            longer.resize(rows, T::zero());
+            *column = longer;
+        }
+        Ok(())
+    }
+
+    /// Appends a row for each of the `kept` lanes, with no branch on them. They have been reserved.
+    #[inline(always)]
+    pub fn push<S: Simd>(&mut self, kept: Lanes<T, S>, vectors: [Vector<T, S>; N]) {
+        let len = self.len;
+        for (column, vector) in self.columns.iter_mut().zip(vectors) {
+            vector.compress(kept).store_slice(&mut column[len..len + Vector::<T, S>::LEN]);
+        }
+        self.len += kept.to_bitmask().count_ones() as usize;
     }
 
     /// The first vector of `rows`, and the lanes that hold them.

@@ -10,9 +10,9 @@ use super::columns::Columns;
 use super::lanes::{
     MOST_LANES, Vector, ceil_within, lanes_below, position, tag, tags_from, to_tags, untag, vector_starts,
 };
-use crate::Real;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::{Edge, Shape};
+use crate::{Real, Result};
 
 /// Crossings are applied when there are this many, while they are in the first-level cache.
 const MOST_CROSSINGS: usize = 1024;
@@ -75,7 +75,13 @@ fn coordinates<T: Real, S: Simd>(simd: S, vertices: &[[T; 2]], shift: T) -> [Vec
 impl<T: Real> Edges<T> {
     /// Replaces the edges with those of a shape that are near these rows.
     #[inline(always)]
-    pub fn collect<S: Simd>(&mut self, simd: S, shape: &Shape<'_, T>, rows: &Range<usize>, falloff: &Falloff<T>) {
+    pub fn collect<S: Simd>(
+        &mut self,
+        simd: S,
+        shape: &Shape<'_, T>,
+        rows: &Range<usize>,
+        falloff: &Falloff<T>,
+    ) -> Result<()> {
         let (top, bottom) = (position::<T>(rows.start) - falloff.reach, position::<T>(rows.end) + falloff.reach);
         let (zero, mut closed) = (Vector::<T, S>::splat(simd, T::zero()), [[T::zero(); 2]; MOST_LANES + 1]);
         self.outline.truncate(0);
@@ -95,6 +101,8 @@ impl<T: Real> Edges<T> {
                 if kept.all_false() {
                     continue;
                 }
+                self.outline.reserve(MOST_LANES)?;
+                self.segments.reserve(MOST_LANES)?;
                 let first = Vector::<T, S>::splat(simd, tag(ring.start));
                 let ends = lanes_below::<T, S>(simd, left - 1).select(tags_from::<T, S>(simd, start + 1), first);
                 // The kept lanes get consecutive places.
@@ -106,6 +114,7 @@ impl<T: Real> Edges<T> {
                 self.segments.push::<S>(kept, [from[0], from[1], dx, dy, dx * inverse, dy * inverse, places]);
             }
         }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
@@ -129,7 +138,7 @@ impl<T: Real> Edges<T> {
     /// Flips the pixels to the right of each edge, as far as the end of the tile in which it crosses their row.
     /// The arithmetic is that of [`Edge::crossing`].
     #[inline(always)]
-    pub fn flip_rows<S: Simd>(&mut self, simd: S, band: &Area, inside: &mut [[u64; TILE]]) {
+    pub fn flip_rows<S: Simd>(&mut self, simd: S, band: &Area, inside: &mut [[u64; TILE]]) -> Result<()> {
         let (count, words, tile) = (self.len(), inside.as_flattened_mut(), position::<T>(TILE));
         for start in vector_starts::<T, S>(0..count) {
             let (present, [from_x, from_y, to_x, to_y, ..]) = self.outline.load(simd, start..count);
@@ -137,6 +146,7 @@ impl<T: Real> Edges<T> {
             let (top_x, bottom_x) = (down.select(from_x, to_x), down.select(to_x, from_x));
             let mut rows = ceil_within::<T, S>(top, &band.rows);
             let end = present.select(ceil_within::<T, S>(bottom, &band.rows), rows);
+            self.crossings.reserve(Vector::<T, S>::LEN * band.rows.len())?;
             while rows.simd_lt(end).any_true() {
                 let columns =
                     ceil_within::<T, S>((bottom_x - top_x) * (rows - top) / (bottom - top) + top_x, &band.columns);
@@ -152,5 +162,6 @@ impl<T: Real> Edges<T> {
                 self.crossings.truncate(0);
             }
         }
+        Ok(())
     }
 }

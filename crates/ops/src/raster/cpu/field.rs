@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 use super::band::{Area, Tile};
 use super::edges::{Offset, Segments};
 use super::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
-use super::pixels::{Next, Window, by_blocks, corner_of};
-use super::{BLOCK, BLOCKS, PATCH, Pull};
+use super::pixels::{Next, Window, bits_of, by_blocks, corner_of};
+use super::{BLOCK, BLOCKS, Pull};
 use crate::Real;
 use crate::raster::Mode;
 use crate::raster::settings::Falloff;
@@ -93,8 +93,8 @@ pub(super) struct Field<T> {
     weights: Blocks<T>,
     /// The blocks with a pixel that is within reach of the outline, and their number.
     near: ([u8; BLOCKS * BLOCKS], usize),
-    /// For each block, a bit for each pixel.
-    inside: [u16; BLOCKS * BLOCKS],
+    /// A bit for each pixel, [`by_blocks`].
+    inside: [[u64; BLOCK]; BLOCKS],
     grid: Grid<T>,
     falloff: Falloff<T>,
     mode: Mode,
@@ -109,7 +109,7 @@ impl<T: Real> Field<T> {
             owners: [zero; _],
             weights: [zero; _],
             near: ([0; _], 0),
-            inside: [0; _],
+            inside: [[0; _]; _],
             grid,
             falloff,
             mode,
@@ -132,13 +132,14 @@ impl<T: Real> Field<T> {
             }
         }
         grid.place(&tile.area);
-        let nobody = Vector::<T, S>::splat(simd, T::zero());
+        let (nobody, mut firsts) = (Vector::<T, S>::splat(simd, T::zero()), [0; BLOCKS * BLOCKS / 64]);
         for_each_piece(
             simd,
             tile,
             #[inline(always)]
             |piece| {
                 announce(corner_of(piece.first));
+                firsts[piece.first / 64] |= 1 << (piece.first % 64);
                 grid.for_each_vector::<S>(
                     &piece,
                     #[inline(always)]
@@ -154,26 +155,19 @@ impl<T: Real> Field<T> {
                 );
             },
         );
-        let (rows, mut found) = (tile.area.rows.len().next_multiple_of(PATCH) / BLOCK, 0);
-        for (row, blocks) in squared.as_chunks::<BLOCKS>().0[..rows].iter().enumerate() {
-            for (column, block) in blocks.iter().enumerate() {
-                let mut least = block.load(simd, 0);
-                for start in Block::<T>::starts::<S>().skip(1) {
-                    least = least.min(block.load(simd, start));
-                }
-                near[found % (BLOCKS * BLOCKS)] = (row * BLOCKS + column) as u8;
-                found += usize::from(least.simd_lt(cutoff).any_true());
+        let mut found = 0;
+        for block in patch_blocks(firsts) {
+            let mut least = squared[block].load(simd, 0);
+            for start in Block::<T>::starts::<S>().skip(1) {
+                least = least.min(squared[block].load(simd, start));
             }
+            near[found % (BLOCKS * BLOCKS)] = block as u8;
+            found += usize::from(least.simd_lt(cutoff).any_true());
         }
         *count = found;
-        for (blocks, rows) in self.inside.as_chunks_mut::<BLOCKS>().0.iter_mut().zip(tile.inside.as_chunks().0) {
-            *blocks = bytemuck::cast(by_blocks(rows));
+        for (blocks, &rows) in self.inside.iter_mut().zip(tile.inside.as_chunks().0) {
+            *blocks = by_blocks(rows);
         }
-    }
-
-    #[inline(always)]
-    fn inside_of(&self, block: usize) -> u64 {
-        self.inside[block].into()
     }
 
     /// Writes the near blocks to `pixels`, which start at the tile's top left corner and have `stride` to a row.
@@ -186,7 +180,7 @@ impl<T: Real> Field<T> {
             let (block, mut values) = (usize::from(block), Block::splat(T::zero()));
             for start in Block::<T>::starts::<S>() {
                 let squared = self.squared[block].load(simd, start);
-                let inside = lanes_of::<T, S>(simd, self.inside_of(block) >> start);
+                let inside = lanes_of::<T, S>(simd, bits_of(&self.inside, block) >> start);
                 let value = if mode == Mode::SignedDistance {
                     inside.select(squared.sqrt(), -squared.sqrt())
                 } else {
@@ -232,7 +226,7 @@ impl<T: Real> Field<T> {
         }
         for &block in near {
             next.fetch::<1>();
-            let (block, inside) = (usize::from(block), self.inside_of(block.into()));
+            let (block, inside) = (usize::from(block), bits_of(&self.inside, block.into()));
             for start in Block::<T>::starts::<S>() {
                 let (squared, upstream) =
                     (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
@@ -303,6 +297,26 @@ impl<T: Real> Field<T> {
             },
         );
     }
+}
+
+/// The blocks of the patches that start at these, each once.
+#[inline(always)]
+fn patch_blocks(firsts: [u64; BLOCKS * BLOCKS / 64]) -> impl Iterator<Item = usize> {
+    let (mut words, mut above) = (firsts, 0);
+    for word in &mut words {
+        let upper = *word | *word << 1;
+        (*word, above) = (upper | upper << BLOCKS | above, upper >> (64 - BLOCKS));
+    }
+    let (mut word, mut bits) = (0, words[0]);
+    std::iter::from_fn(move || {
+        while bits == 0 {
+            word += 1;
+            bits = *words.get(word)?;
+        }
+        let bit = bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(word * 64 + bit)
+    })
 }
 
 /// exp(−d²/τ), and zero from where it no longer shows.

@@ -96,26 +96,26 @@ fn map_tasks<T: Real, Part: Send, R: Send>(
 }
 
 impl<T: Real> Worker<'_, T> {
-    fn render<'p>(&mut self, task: &Task<T>, pixels: &'p mut [MaybeUninit<T>]) -> &'p mut [T] {
+    fn render<'p>(&mut self, task: &Task<T>, pixels: &'p mut [MaybeUninit<T>]) -> Result<&'p mut [T]> {
         let (&Settings { mode, width, falloff, .. }, Self { level, band, field, .. }) = (self.settings, self);
         match mode {
             Mode::Coverage => {
                 let pixels = filled(pixels, T::zero());
                 coverage::render(&task.shape, task.ring_signs, falloff.shift, &task.area, pixels);
-                pixels
+                Ok(pixels)
             }
-            Mode::SignedDistance if task.shape.len() == 0 => filled(pixels, T::neg_infinity()),
+            Mode::SignedDistance if task.shape.len() == 0 => Ok(filled(pixels, T::neg_infinity())),
             _ => dispatch!(*level, simd => {
-                band.survey(simd, &task.shape, &task.area, &falloff);
+                band.survey(simd, &task.shape, &task.area, &falloff)?;
                 let pixels = fill(simd, &band.inside, pixels, width);
                 let mut next = Next::after(pixels);
                 if mode != Mode::HardMask {
                     band.for_each_tile(simd, #[inline(always)] |tile| {
                         field.measure::<_, false>(simd, tile, #[inline(always)] |_| next.fetch::<2>());
                         field.render(simd, tile, &mut pixels[tile.area.columns.start..], width, &mut next);
-                    });
+                    })?;
                 }
-                pixels
+                Ok(pixels)
             }),
         }
     }
@@ -131,7 +131,7 @@ impl<T: Real> Worker<'_, T> {
             }
             Mode::HardMask => {}
             _ => dispatch!(*level, simd => {
-                band.survey(simd, &task.shape, &task.area, &falloff);
+                band.survey(simd, &task.shape, &task.area, &falloff)?;
                 pulls.extend(band.edges.ends().map(|ends| (ends, [T::zero(); 4])));
                 // Of a wide band little is read, so its lines are asked for patch by patch.
                 let mut next = Next::after(if width <= TILE { upstream } else { &[] });
@@ -151,8 +151,8 @@ impl<T: Real> Worker<'_, T> {
                     } else {
                         field.gather::<_, false>(simd, tile, pulls, &mut next);
                     }
-                });
-            }),
+                })
+            })?,
         }
         ensure!(
             most_pieces <= MOST_PIECES,
@@ -179,10 +179,7 @@ pub(super) fn render<T: Real>(level: Level, shapes: &Shapes<T>, settings: &Setti
         (pixels, rest) = take(&mut rest).split_at_mut(task.pixels.len());
         pixels
     };
-    map_tasks(level, shapes, settings, attach, |worker, task, pixels| {
-        worker.render(task, pixels);
-        Ok(())
-    })?;
+    map_tasks(level, shapes, settings, attach, |worker, task, pixels| worker.render(task, pixels).map(drop))?;
     // SAFETY: the bands cover the images, and each has been written.
     unsafe { images.set_len(count * height * width) };
     Ok(images)
@@ -239,7 +236,7 @@ pub(super) fn dice<T: Real>(
         |_| (),
         |worker, task, ()| {
             let mut room = reserve(&[task.pixels.len()])?;
-            let mask = worker.render(task, &mut room.spare_capacity_mut()[..task.pixels.len()]);
+            let mask = worker.render(task, &mut room.spare_capacity_mut()[..task.pixels.len()])?;
             let target = target(task.index, task.pixels.clone());
             Ok((task.index, dispatch!(level, simd => lanes::dice_sums(simd, mask, &target))))
         },

@@ -10,7 +10,7 @@ use super::columns::Columns;
 use super::edges::{Offset, Segments};
 use super::lanes::{Vector, ceil_within, position, tag, to_tags, vector_starts};
 use super::{BLOCK, BLOCKS, PATCH, TILE};
-use crate::Real;
+use crate::{Real, Result};
 
 /// The tags of an edge's place, and of the patch's first block in its tile.
 pub(super) type Pieces<T> = Columns<T, 2>;
@@ -29,13 +29,14 @@ pub(super) fn surround<T: Real, S: Simd>(
     tile: &Area,
     reach: T,
     pieces: &mut Pieces<T>,
-) {
+) -> Result<()> {
     let [block, patch, half] = [BLOCK as f64, PATCH as f64, (PATCH - 1) as f64 / 2.0].map(T::of);
     let [left, top] = [tile.columns.start, tile.rows.start].map(position::<T>);
     // The last patch of a row or column stays in the tile.
     let [last_x, last_y] =
         [tile.columns.end, tile.rows.end].map(|end| position::<T>(end.next_multiple_of(PATCH) - PATCH));
     for start in vector_starts::<T, S>(listed.clone()) {
+        pieces.reserve(Vector::<T, S>::LEN * (TILE / PATCH).pow(2))?;
         let (present, columns) = segments.load(simd, start..listed.end);
         let Segments { from, step: [dx, dy], place, .. } = Segments::new(columns);
         let [first_x, end_x] = reached::<T, S>(from[0], dx, reach, &tile.columns);
@@ -55,6 +56,7 @@ pub(super) fn surround<T: Real, S: Simd>(
             open &= y.simd_lt(end_y);
         }
     }
+    Ok(())
 }
 
 /// Along one axis, the first of the `pixels` within reach of each edge, and the one after the last.
@@ -78,7 +80,7 @@ pub(super) fn subdivide<T: Real, S: Simd>(
     tile: &Area,
     reach: T,
     pieces: &mut Pieces<T>,
-) {
+) -> Result<()> {
     const LEVELS: usize = (TILE / PATCH).ilog2() as usize + 1;
     // Level by level, the parts' corners and lists.
     let (stacked, mut parts) = (segments.len(), [const { ([0; 2], 0..0) }; (TILE / PATCH).pow(2) * 4 / 3 + 1]);
@@ -96,7 +98,7 @@ pub(super) fn subdivide<T: Real, S: Simd>(
                         rows: top..tile.rows.end.min(top + side),
                     };
                     let near = if listed.len() > 1 {
-                        cull(simd, segments, listed.clone(), &area, reach)
+                        cull(simd, segments, listed.clone(), &area, reach)?
                     } else {
                         listed.clone()
                     };
@@ -108,6 +110,7 @@ pub(super) fn subdivide<T: Real, S: Simd>(
         parents = parents.end..count;
     }
     for ([x, y], listed) in &parts[parents] {
+        pieces.reserve(listed.len())?;
         let first = Vector::<T, S>::splat(simd, tag((y * BLOCKS + x) / BLOCK));
         for start in vector_starts::<T, S>(listed.clone()) {
             let (present, [.., place]) = segments.load(simd, start..listed.end);
@@ -115,6 +118,7 @@ pub(super) fn subdivide<T: Real, S: Simd>(
         }
     }
     segments.truncate(stacked);
+    Ok(())
 }
 
 /// Appends those of the `listed` edges that may be nearest to a pixel of the area, and returns their rows.
@@ -128,7 +132,7 @@ pub(super) fn cull<T: Real, S: Simd>(
     listed: Range<usize>,
     area: &Area,
     reach: T,
-) -> Range<usize> {
+) -> Result<Range<usize>> {
     let half = [&area.columns, &area.rows].map(|pixels| position::<T>(pixels.len() - 1) / T::of(2.0));
     let centre = [
         Vector::<T, S>::splat(simd, position::<T>(area.columns.start) + half[0]),
@@ -147,6 +151,7 @@ pub(super) fn cull<T: Real, S: Simd>(
     let (direction, bend) = ([x[lane] / distance, y[lane] / distance], squared_radius / (distance + distance));
     let (diagonal, limit) = (squared_radius.sqrt() * T::of(2.0), distance * T::of(1.000_001) + T::of(1e-3));
     let first = segments.len();
+    segments.reserve(listed.len())?;
     for start in vector_starts::<T, S>(listed.clone()) {
         let (present, columns) = segments.load(simd, start..listed.end);
         let Offset { x, y, squared, .. } = Segments::new(columns).offset_to(centre);
@@ -157,5 +162,5 @@ pub(super) fn cull<T: Real, S: Simd>(
         let is_in_reach = own.simd_le(x.abs().mul_add(half[0], y.abs().mul_add(half[1], reach + T::one())));
         segments.push::<S>(present & is_in_reach & own.simd_le(gain.min(diagonal) + limit), columns);
     }
-    first..segments.len()
+    Ok(first..segments.len())
 }

@@ -8,9 +8,11 @@ use super::band::Area;
 use super::lanes::{Vector, lanes_of, position};
 use super::{BLOCK, BLOCKS, TILE};
 use crate::Real;
-use crate::cpu::prefetch_far;
+use crate::cpu::{prefetch, prefetch_far};
 
 const CACHE_LINE: usize = 64;
+/// How many bytes ahead of its stores `fill` asks for memory.
+const FILL_AHEAD: usize = 2048;
 
 /// The next band's pixels. Moving them takes about as long as measuring does, so they are asked for all through the
 /// work on this band.
@@ -91,6 +93,9 @@ pub(super) fn fill<'a, T: Real, S: Simd>(
     for (row, pixels) in pixels.chunks_mut(width).enumerate() {
         let (whole, rest) = pixels.as_chunks_mut::<TILE>();
         for (pixels, tile) in whole.iter_mut().zip(&inside[..width / TILE]) {
+            for line in 0..size_of_val(pixels) / CACHE_LINE {
+                prefetch(pixels.as_ptr().wrapping_byte_add(FILL_AHEAD + line * CACHE_LINE));
+            }
             for vector in 0..TILE / lanes {
                 let values = lanes_of::<T, S>(simd, tile[row % TILE] >> (vector * lanes)).select(one, zero);
                 pixels[vector * lanes..][..lanes].write_copy_of_slice(values.as_slice());
@@ -118,14 +123,20 @@ pub(super) fn corner_of(block: usize) -> [usize; 2] {
     [block % BLOCKS * BLOCK, block / BLOCKS * BLOCK]
 }
 
-/// The bits of four rows as those of their blocks, two blocks to a word.
+/// The bits of four rows, sorted by blocks. [`bits_of`] finds a block's.
 #[inline(always)]
-pub(super) fn by_blocks(rows: &[u64; BLOCK]) -> [u32; BLOCKS / 2] {
-    let mut words = [0; BLOCKS / 2];
-    for (row, bits) in rows.iter().enumerate() {
-        for (word, byte) in words.iter_mut().zip(bits.to_le_bytes()) {
-            *word |= ((u32::from(byte) | u32::from(byte) << 12) & 0x000f_000f) << (row * BLOCK);
-        }
-    }
-    words
+pub(super) fn by_blocks([a, b, c, d]: [u64; BLOCK]) -> [u64; BLOCK] {
+    let swap = |low: u64, high: u64, shift: u32, mask: u64| {
+        let difference = (low >> shift ^ high) & mask;
+        (low ^ difference << shift, high ^ difference)
+    };
+    let ((a, b), (c, d)) = (swap(a, b, 4, u64::MAX / 0x11), swap(c, d, 4, u64::MAX / 0x11));
+    let ((a, c), (b, d)) = (swap(a, c, 8, u64::MAX / 0x101), swap(b, d, 8, u64::MAX / 0x101));
+    [a, b, c, d]
+}
+
+/// A bit for each pixel of a block, and above them those of other blocks.
+#[inline(always)]
+pub(super) fn bits_of(rows: &[[u64; BLOCK]; BLOCKS], block: usize) -> u64 {
+    rows[block / BLOCKS][block % BLOCK] >> (block % BLOCKS / BLOCK * BLOCK * BLOCK)
 }

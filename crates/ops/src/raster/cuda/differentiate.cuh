@@ -12,13 +12,12 @@ struct Pull {
   Real x, y, t;
 };
 
-__device__ inline Pull pull_of(const Search& search, int start, Real x, Real y, bool inside, Real upstream) {
+__device__ inline Pull pull_of(const Search& search, int start, Edge edge, Real x, Real y, bool inside, Real upstream) {
   const Falloff& falloff = search.falloff;
-  const Edge edge = search.edge(max(start, 0));
   Offset offset = edge.offset_to(x, y);
   if (inside) upstream = -upstream;
   if (!SIGNED) {
-    const Real near = decay(offset.squared() * falloff.sharpness), share = falloff.boundary ? 1 : reciprocal(1 + near);
+    const Real near = decay(offset.squared(), falloff.sharpness), share = falloff.boundary ? 1 : reciprocal(1 + near);
     const Real weight = upstream * (2 * falloff.sharpness) * (near * share * share);
     return {start, weight * offset.x, weight * offset.y, offset.t};
   }
@@ -47,10 +46,16 @@ __device__ inline void find_pulls(const Search& search, const Cell& cell, int le
     }
   });
   const u32 inside = search.inside(cell);
-  for (int i = 0; i < RUN; i++) {
-    const int start = i < length && least[i] < search.falloff.cutoff ? pulls[i].start : -1;
-    pulls[i] = pull_of(search, start, cell.x + i, cell.y, inside >> i & 1, gradient.pixels[i]);
-  }
+  const auto finish = [&](auto edge_at) {
+    for (int i = 0; i < RUN; i++) {
+      const int start = i < length && least[i] < search.falloff.cutoff ? pulls[i].start : -1;
+      const Edge edge = edge_at(max(start, 0));
+      pulls[i] = pull_of(search, start, edge, cell.x + i, cell.y, inside >> i & 1, gradient.pixels[i]);
+    }
+  };
+  // One branch for all four pixels lets their loads overlap.
+  if (search.is_short) finish([&](int start) { return search.edges[start]; });
+  else finish([&](int start) { return Edge::of(search.shape, start); });
 }
 
 // Sums the warp's pulls by edge. Calls add(start, whether for the edge's end, axis, sum) from one lane for each sum.

@@ -7,9 +7,9 @@ use crate::cuda::source;
 use crate::raster::{Mode, Settings};
 
 static DISTANCE: Source =
-    source!("distance.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "render.cuh", "differentiate.cuh");
+    source!("distance.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
 static DICE: Source =
-    source!("dice.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "render.cuh", "differentiate.cuh");
+    source!("dice.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
 static COVERAGE: Source = source!("coverage.cu", "shapes.cuh", "gradient.cuh");
 static COCO: Source = source!("coco.cu", "shapes.cuh");
 

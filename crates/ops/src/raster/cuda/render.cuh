@@ -1,14 +1,10 @@
 // Turns each pixel's side and distance into its value.
 #pragma once
+#include "decay.cuh"
 #include "nearest.cuh"
 
 // Of 64 registers a thread, 32 warps fit a multiprocessor.
 #define TILE_KERNEL extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, sizeof(Real) == 4 ? 2 : 1)
-
-__device__ inline float decay(float exponent) { return __expf(-exponent); }
-__device__ inline double decay(double exponent) { return exp(-exponent); }
-__device__ inline float reciprocal(float value) { return __fdividef(1, value); }
-__device__ inline double reciprocal(double value) { return 1 / value; }
 
 template <typename T>
 struct alignas(sizeof(T) == 1 ? RUN : 16) Run {
@@ -49,7 +45,7 @@ struct Strip {
 
 __device__ inline Real shade(Real squared, bool inside, const Falloff& falloff) {
   if (SIGNED) return inside ? sqrt(squared) : -sqrt(squared);
-  const Real near = squared < falloff.cutoff ? decay(squared * falloff.sharpness) : 0;
+  const Real near = squared < falloff.cutoff ? decay(squared, falloff.sharpness) : 0;
   const Real spill = falloff.boundary ? near : near * reciprocal(1 + near);
   return inside ? 1 - spill : spill;
 }

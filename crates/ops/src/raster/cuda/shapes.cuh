@@ -62,6 +62,13 @@ struct Shape {
   // `shift` is taken off every coordinate.
   __device__ Shape(const Outlines& outlines, int index, Real shift)
       : ring_offsets(outlines.rings.table), shift(shift) {
+    // The usual shape is one ring. The general way would be a tenth of a small tile's instructions.
+    if (!outlines.shapes.packed) {
+      const Span ring = outlines.rings.span(index);
+      sound = !ring.bad, first_vertex = (int)ring.first, size = ring.count, first_ring = index, rings = sound;
+      vertices = outlines.vertices + 2 * ring.first;
+      return;
+    }
     const Span own = outlines.shapes.span(index);
     const Span first = own.count > 0 ? outlines.rings.span(own.first) : Span{0, 0, own.bad};
     const Span last = own.count > 1 ? outlines.rings.span(own.first + own.count - 1) : first;
