@@ -2,10 +2,11 @@ use ndarray::{Array, ArrayD, arr0, array, s};
 use polykern_gpu::{DeviceArray, Element, Ptr, Stream};
 use rand::Rng;
 use rand::seq::IndexedRandom;
+use rayon::prelude::*;
 
 use super::cuda::search::{Cloud, Method, search};
 use super::*;
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream, uniform};
+use crate::testing::{assert_compiles, assert_error, for_each_seed, rng, stream, uniform};
 
 #[derive(Clone, Copy, Debug)]
 enum Data {
@@ -68,6 +69,7 @@ impl<T: Real> Side<T> {
 
 #[derive(Clone, Debug)]
 struct Case {
+    seed: u64,
     points: Vec<usize>,
     queries: Vec<usize>,
     width: usize,
@@ -78,7 +80,7 @@ struct Case {
 
 impl Case {
     fn sides<T: Real>(&self) -> [Side<T>; 2] {
-        [(0, &self.points), (1, &self.queries)]
+        [(2 * self.seed, &self.points), (2 * self.seed + 1, &self.queries)]
             .map(|(seed, sizes)| Side::new(seed, sizes, self.width, self.data, self.form))
     }
 
@@ -88,10 +90,11 @@ impl Case {
     }
 }
 
-/// Both sides of each bucket, tile, tree level and list length, and then random cases.
-fn table(random: u64) -> Vec<Case> {
+/// Both sides of each bucket, tile, tree level and list length.
+fn table() -> Vec<Case> {
     use {Data::*, Form::*};
     let case = |points: &[usize], queries: &[usize], width, k, data, form| Case {
+        seed: 0,
         points: points.to_vec(),
         queries: queries.to_vec(),
         width,
@@ -99,7 +102,7 @@ fn table(random: u64) -> Vec<Case> {
         data,
         form,
     };
-    let mut table = vec![
+    vec![
         case(&[], &[], 3, 2, Uniform, Dense),
         case(&[0, 0], &[2, 2], 3, 2, Uniform, Dense),
         case(&[5], &[0], 3, 2, Uniform, Dense),
@@ -112,45 +115,53 @@ fn table(random: u64) -> Vec<Case> {
         case(&[600], &[32], 3, 1, Outlier, Dense),
         case(&[70], &[32], 3, 70, Outlier, Dense),
         case(&[400, 128, 200], &[32, 2, 2], 3, 300, Lattice, Packed),
-        case(&[33_000], &[32], 3, 5, Uniform, Dense),
+        case(&[129, 256], &[5, 4], 3, 65, Uniform, Padded),
+        case(&[129, 256], &[5, 4], 8, 128, Uniform, Padded),
+        case(&[129, 256], &[5, 4], 9, 129, Lattice, Packed),
+        case(&[16, 17], &[256, 257], 32, 2, Uniform, Packed),
+        case(&[127], &[31], 33, 2, Uniform, Dense),
+        case(&[4096; 2], &[4; 2], 3, 5, Uniform, Dense),
+        case(&[4097; 2], &[4; 2], 3, 5, Lattice, Dense),
+        case(&[32_768, 32_769], &[9, 32], 3, 5, Uniform, Packed),
         case(&[130, 128], &[33, 4], 5, 64, Lattice, Padded),
         case(&[257, 3, 40], &[9, 30, 2], 37, 7, Uniform, Packed),
-    ];
-    table.extend((0..cases(random)).map(|seed| {
-        let mut rng = rng(seed);
-        let items = rng.random_range(1..4);
-        let [points, queries] = [1200, 50].map(|most| Vec::from_iter((0..items).map(|_| rng.random_range(0..most))));
-        let width = *[1, 2, 3, 3, 3, 4, 33].choose(&mut rng).unwrap();
-        let k = *[1, 2, 8, 20, 32, 50, 100, 140].choose(&mut rng).unwrap();
-        let data = *[Uniform, Uniform, Lattice, Identical, Outlier].choose(&mut rng).unwrap();
-        Case { points, queries, width, k, data, form: *[Dense, Padded, Packed].choose(&mut rng).unwrap() }
-    }));
-    table
+    ]
+}
+
+fn random_case(seed: u64) -> Case {
+    use {Data::*, Form::*};
+    let mut rng = rng(seed);
+    let (items, most_points) = (rng.random_range(1..4), if seed % 100 < 98 { 1200 } else { 40_000 });
+    let [points, queries] = [most_points, 50].map(|most| Vec::from_iter((0..items).map(|_| rng.random_range(0..most))));
+    let width = *[1, 2, 3, 3, 3, 4, 33].choose(&mut rng).unwrap();
+    let k = *[1, 2, 8, 20, 32, 50, 100, 140].choose(&mut rng).unwrap();
+    let data = *[Uniform, Uniform, Lattice, Identical, Outlier].choose(&mut rng).unwrap();
+    Case { seed, points, queries, width, k, data, form: *[Dense, Padded, Packed].choose(&mut rng).unwrap() }
 }
 
 fn pair_of<T: Real>([points, queries]: &[Side<T>; 2]) -> Pair<'_> {
     Pair::of_search(points.values.shape(), queries.values.shape(), points.sizes(), queries.sizes()).unwrap()
 }
 
-#[test]
-fn cpu_search_equals_the_reference() {
-    fn check<T: Real>(case: &Case) {
-        let sides = case.sides::<T>();
-        let (pair, values) = (pair_of(&sides), sides.each_ref().map(Side::flat));
-        for wanted in case.searches() {
-            let expected = reference::search(&pair, values, wanted);
-            for level in crate::cpu::levels() {
-                assert!(
-                    cpu::search(level, &pair, values, wanted).unwrap() == expected,
-                    "{case:?} {wanted:?} {level:?}"
-                );
-            }
+fn check_cpu<T: Real>(case: &Case) {
+    let sides = case.sides::<T>();
+    let (pair, values) = (pair_of(&sides), sides.each_ref().map(Side::flat));
+    for wanted in case.searches() {
+        let expected = reference::search(&pair, values, wanted);
+        for level in crate::cpu::levels() {
+            assert!(cpu::search(level, &pair, values, wanted).unwrap() == expected, "{case:?} {wanted:?} {level:?}");
         }
     }
-    for case in table(30) {
-        check::<f32>(&case);
-        check::<f64>(&case);
-    }
+}
+
+#[test]
+fn cpu_search_equals_the_reference() {
+    table().par_iter().for_each(|case| _ = rayon::join(|| check_cpu::<f32>(case), || check_cpu::<f64>(case)));
+}
+
+#[test]
+fn cpu_search_is_exact_on_random_cases() {
+    for_each_seed(60, [&|seed| check_cpu::<f32>(&random_case(seed)), &|seed| check_cpu::<f64>(&random_case(seed))]);
 }
 
 fn ragged(form: Form) -> [Side<f64>; 2] {
@@ -259,28 +270,39 @@ fn gpu_searches<T: Real>(
             distances.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
         )
         .unwrap();
-        (host(&indices), distances.as_ref().map(host).unwrap_or_default())
+        (indices, distances)
     };
-    methods.iter().map(run).collect()
+    let queued = Vec::from_iter(methods.iter().map(run));
+    queued
+        .iter()
+        .map(|(indices, distances)| (host(indices), distances.as_ref().map(host).unwrap_or_default()))
+        .collect()
+}
+
+fn check_gpu<T: Real>(case: &Case) {
+    let (stream, sides) = (stream(), case.sides::<T>());
+    let pair = pair_of(&sides);
+    for wanted in case.searches() {
+        let expected = reference::search(&pair, sides.each_ref().map(Side::flat), wanted);
+        let found = gpu_searches(&stream, &pair, sides.each_ref().map(|side| &side.values), wanted);
+        assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {wanted:?}");
+    }
+    // An outlier's distance overflows, and has no gradient to compare.
+    if !matches!(case.data, Data::Outlier) {
+        check_gpu_gradients(&stream, case, &sides);
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_search_equals_the_reference() {
-    fn check<T: Real>(stream: &Stream, case: &Case) {
-        let sides = case.sides::<T>();
-        let pair = pair_of(&sides);
-        for wanted in case.searches() {
-            let expected = reference::search(&pair, sides.each_ref().map(Side::flat), wanted);
-            let found = gpu_searches(stream, &pair, sides.each_ref().map(|side| &side.values), wanted);
-            assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {wanted:?}");
-        }
-    }
-    let stream = stream();
-    for case in table(4) {
-        check::<f32>(&stream, &case);
-        check::<f64>(&stream, &case);
-    }
+fn gpu_equals_the_reference() {
+    table().par_iter().for_each(|case| _ = rayon::join(|| check_gpu::<f32>(case), || check_gpu::<f64>(case)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_is_exact_on_random_cases() {
+    for_each_seed(100, [&|seed| check_gpu::<f32>(&random_case(seed)), &|seed| check_gpu::<f64>(&random_case(seed))]);
 }
 
 #[test]
@@ -313,54 +335,38 @@ fn gpu_bad_items_alone_are_poisoned() {
     check(Pair::of_search(&[800, 3], &[8, 3], sizes, query_sizes).unwrap(), &[0, 1, 2, 3, 4, 5, 6, 7]);
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_chamfer_and_gradients_equal_the_cpu() {
-    let stream = stream();
-    let assert_close = |found: (DeviceArray<f64>, DeviceArray<f64>), expected: (ArrayD<f64>, ArrayD<f64>)| {
+/// Compares the Chamfer distance and both gradients with the CPU's.
+fn check_gpu_gradients<T: Real>(stream: &Stream, case: &Case, [x, y]: &[Side<T>; 2]) {
+    let assert_close = |found: (DeviceArray<T>, DeviceArray<T>), expected: (ArrayD<T>, ArrayD<T>)| {
         let pairs = host(&found.0).into_iter().chain(host(&found.1)).zip(expected.0.iter().chain(&expected.1));
-        pairs.for_each(|(found, expected)| assert!((found - expected).abs() < 1e-12, "{found} against {expected}"));
+        for (found, &expected) in pairs {
+            let tolerance = T::of(1e-11) + T::of(2.0) * T::epsilon() * expected.abs();
+            assert!((found - expected).abs() <= tolerance, "{found:?} against {expected:?} in {case:?}");
+        }
     };
-    for (form, squared) in [(Form::Padded, false), (Form::Packed, true)] {
-        let [x, y] = &ragged(form);
-        let on_device = [x, y].map(|side| stream.upload(&side.values).unwrap());
-        let [device_x, device_y] = on_device.each_ref().map(DeviceArray::view);
+    let on_device = [x, y].map(|side| stream.upload(&side.values).unwrap());
+    let ([device_x, device_y], squared) = (on_device.each_ref().map(DeviceArray::view), case.k.is_multiple_of(4));
+    let random_weights = |shape: &[usize]| {
+        let weights = uniform::<T>(&mut rng(5), shape, -1.0, 1.0);
+        (stream.upload(&weights).unwrap(), weights)
+    };
 
-        let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
-        let (expected, result) = (
-            chamfer(&x.values, &y.values, &options).unwrap(),
-            cuda::chamfer(&stream, device_x, device_y, &options).unwrap(),
-        );
-        assert_eq!(result.cost.to_host().unwrap(), expected.cost);
-        let (weights, nearest) = (array![1.0, 2.0, -3.0, 0.5], [result.x_nearest.view(), result.y_nearest.view()]);
-        assert_close(
-            cuda::chamfer_backward(
-                &stream,
-                device_x,
-                device_y,
-                nearest,
-                stream.upload(&weights).unwrap().view(),
-                &options,
-            )
-            .unwrap(),
-            chamfer_backward(&x.values, &y.values, [&expected.x_nearest, &expected.y_nearest], &weights, &options)
-                .unwrap(),
-        );
+    let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
+    let expected = chamfer(&x.values, &y.values, &options).unwrap();
+    let result = cuda::chamfer(stream, device_x, device_y, &options).unwrap();
+    let ((device_weights, weights), nearest) =
+        (random_weights(expected.cost.shape()), [result.x_nearest.view(), result.y_nearest.view()]);
+    assert_close(
+        cuda::chamfer_backward(stream, device_x, device_y, nearest, device_weights.view(), &options).unwrap(),
+        chamfer_backward(&x.values, &y.values, [&expected.x_nearest, &expected.y_nearest], &weights, &options).unwrap(),
+    );
+    assert_eq!(result.cost.to_host().unwrap(), expected.cost, "{case:?}");
 
-        let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
-        let found = cuda::knn(&stream, device_x, device_y, 3, &options).unwrap();
-        let weights = uniform::<f64>(&mut rng(5), found.indices.shape(), -1.0, 1.0);
-        assert_close(
-            cuda::knn_backward(
-                &stream,
-                device_x,
-                device_y,
-                found.indices.view(),
-                stream.upload(&weights).unwrap().view(),
-                &options,
-            )
-            .unwrap(),
-            knn_backward(&x.values, &y.values, &found.indices.to_host().unwrap(), &weights, &options).unwrap(),
-        );
-    }
+    let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
+    let found = cuda::knn(stream, device_x, device_y, case.k, &options).unwrap().indices;
+    let (device_weights, weights) = random_weights(found.shape());
+    assert_close(
+        cuda::knn_backward(stream, device_x, device_y, found.view(), device_weights.view(), &options).unwrap(),
+        knn_backward(&x.values, &y.values, &found.to_host().unwrap(), &weights, &options).unwrap(),
+    );
 }

@@ -5,12 +5,14 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, s};
 
 use crate::{Real, Result, cpu};
 
 /// Roughly what splitting costs for each point, in nanoseconds.
 const POINT_COST: usize = 12;
+/// Rows that a thread copies at a time. They stay in its cache from one axis to the next.
+const RUN: usize = 4096;
 
 /// An axis-aligned box.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,50 +35,55 @@ pub(crate) struct Buckets<T> {
 /// Orders finite points by their first three axes.
 pub(crate) fn kd_buckets<T: Real>(level: Level, points: ArrayView2<T>, size: usize) -> Result<Buckets<T>> {
     let count = points.nrows();
-    let [mut x, mut y, mut z] = [0, 1, 2].map(|axis| steering_column(points, axis));
+    cpu::afford(format_args!("a tree of {count} points"), &[&[count, 22.max(4 + 4 * size_of::<T>())]])?;
+    let [mut x, mut y, mut z] = steering_columns(points)?;
     let mut order: Vec<u32> = (0..count as u32).collect();
     let columns = [&mut x[..], &mut y[..], &mut z[..], bytemuck::cast_slice_mut(&mut order)];
     split(level, Cell { columns, spare: &mut vec![0.0; count], sides: &mut vec![0; count] }, size)?;
     drop((x, y, z));
 
-    let axes = [0, 1, 2].map(|axis| {
-        let mut values = Vec::with_capacity(count.next_multiple_of(size));
-        if axis < points.ncols() {
-            let column = points.column(axis);
-            values.extend(order.iter().map(|&row| column[row as usize]));
+    let (buckets, run) = (count.div_ceil(size), RUN.next_multiple_of(size));
+    let mut axes = [(); 3].map(|()| vec![T::zero(); buckets * size]);
+    let mut bounds = vec![Bounds { low: [T::zero(); 3], high: [T::zero(); 3] }; buckets];
+    let tasks = runs(&mut axes, run).zip(order.chunks(run)).zip(bounds.chunks_mut(run / size));
+    cpu::for_each(tasks, 4 * count, |((axes, order), bounds)| {
+        for (axis, (values, column)) in axes.into_iter().zip(points.columns()).enumerate() {
+            let (used, padding) = values.split_at_mut(order.len());
+            used.iter_mut().zip(order).for_each(|(value, &row)| *value = column[row as usize]);
+            padding.fill(used[order.len() - 1]);
+            dispatch!(level, simd => measure(simd, values, size, axis, bounds));
         }
-        values.resize(count.next_multiple_of(size), values.last().copied().unwrap_or_default());
-        values
-    });
-    let bounds = dispatch!(level, simd => bucket_bounds(simd, &axes, size));
+        Ok(())
+    })?;
     Ok(Buckets { order, axes, bounds })
 }
 
-/// One axis as `f32`, measured from a typical point so that map coordinates keep their detail.
-fn steering_column<T: Real>(points: ArrayView2<T>, axis: usize) -> Vec<f32> {
-    let count = points.nrows();
-    if axis >= points.ncols() || count == 0 {
-        return vec![0.0; count];
-    }
-    let column = points.column(axis);
-    let [a, b, c] = [1, 2, 3].map(|quarter| column[count * quarter / 4]);
-    let origin = a.min(b).max(a.max(b).min(c));
-    let mut values = vec![0.0; count];
-    ndarray::Zip::from(&mut values[..]).and(column).for_each(|value, &exact| {
-        *value = (exact - origin).as_f64() as f32;
-    });
-    values
+fn runs<T>([x, y, z]: &mut [Vec<T>; 3], run: usize) -> impl Iterator<Item = [&mut [T]; 3]> {
+    x.chunks_mut(run).zip(y.chunks_mut(run)).zip(z.chunks_mut(run)).map(|((x, y), z)| [x, y, z])
 }
 
-#[inline(always)]
-fn bucket_bounds<S: Simd, T: Real>(simd: S, axes: &[Vec<T>; 3], size: usize) -> Vec<Bounds<T>> {
-    let mut bounds = vec![Bounds { low: [T::zero(); 3], high: [T::zero(); 3] }; axes[0].len() / size];
-    for (axis, values) in axes.iter().enumerate() {
-        for (bounds, bucket) in bounds.iter_mut().zip(values.chunks_exact(size)) {
-            (bounds.low[axis], bounds.high[axis]) = range(simd, bucket);
+/// The axes as `f32`, measured from a typical point so that map coordinates keep their detail.
+fn steering_columns<T: Real>(points: ArrayView2<T>) -> Result<[Vec<f32>; 3]> {
+    let count = points.nrows();
+    let mut columns = [(); 3].map(|()| vec![0.0; count]);
+    cpu::for_each(runs(&mut columns, RUN).enumerate(), 2 * count, |(run, columns)| {
+        for (values, column) in columns.into_iter().zip(points.columns()) {
+            let [a, b, c] = [1, 2, 3].map(|quarter| column[count * quarter / 4]);
+            let (origin, exact) =
+                (a.min(b).max(a.max(b).min(c)), column.slice(s![RUN * run..RUN * run + values.len()]));
+            ndarray::Zip::from(values).and(exact).for_each(|value, &exact| *value = (exact - origin).as_f64() as f32);
         }
+        Ok(())
+    })?;
+    Ok(columns)
+}
+
+/// Fills one axis of each bucket's box.
+#[inline(always)]
+fn measure<S: Simd, T: Real>(simd: S, values: &[T], size: usize, axis: usize, bounds: &mut [Bounds<T>]) {
+    for (bounds, bucket) in bounds.iter_mut().zip(values.chunks_exact(size)) {
+        (bounds.low[axis], bounds.high[axis]) = range(simd, bucket);
     }
-    bounds
 }
 
 #[inline(always)]

@@ -1,10 +1,11 @@
 use ndarray::{Array2, ArrayView2, Axis, array, s};
+use rand::Rng;
 
 use super::cuda::{curve_order, program};
 use super::*;
 use crate::batch::{Batch, Names};
 use crate::cuda::{DeviceBatch, Stream};
-use crate::testing::{assert_compiles, rng, stream, uniform};
+use crate::testing::{assert_compiles, for_each_seed, rng, stream, uniform};
 use crate::{Real, Sizes, cpu};
 
 fn cloud<T: Real>(count: usize, width: usize) -> Array2<T> {
@@ -84,26 +85,49 @@ fn gpu_outliers_do_not_spoil_the_curve() {
     assert!(path / 5000.0 < 0.3, "a mean step of {}, where no order gives 2", path / 5000.0);
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_each_cloud_gets_its_own_order_and_box() {
-    let (stream, points) = (stream(), cloud::<f64>(10_000, 2));
-    let offsets = [0, 0, 1, 40, 40, 7000, 7100, 9300, 10_000];
-    let layouts: [(&[usize], _); 3] = [
-        (&[10_000, 2], Sizes::Offsets((&offsets).into())),
-        (&[2, 5000, 2], Sizes::Lengths((&[4500, 10]).into())),
-        (&[10, 1000, 2], Sizes::Full),
+/// Clouds of these lengths, packed and padded. With `crowded`, most points share a few cells of the coarse curve.
+fn check_orders<T: Real>(lengths: &[i64], width: usize, crowded: bool) {
+    let (stream, items, room) = (stream(), lengths.len(), lengths.iter().copied().max().unwrap() as usize);
+    let offsets = Vec::from_iter((0..=items).map(|item| lengths[..item].iter().sum::<i64>()));
+    let layouts: [(&[usize], _); 2] = [
+        (&[offsets[items] as usize, width], Sizes::Offsets((&offsets).into())),
+        (&[items, room, width], Sizes::Lengths(lengths.into())),
     ];
     for (shape, sizes) in layouts {
-        let (order, bounds) = ordered(&stream, &points, shape, sizes);
         let batch = Batch::new(Names::plain("points"), shape, sizes).unwrap();
+        let points = cloud::<T>(batch.rows(), width).mapv(|x| if crowded { x.powi(31) } else { x });
+        let (order, bounds) = ordered(&stream, &points, shape, sizes);
         for (item, found) in bounds.chunks(6).enumerate() {
             let rows = batch.range(item);
             assert_permutation(&order[rows.clone()]);
             let expected = bounds_of(points.slice(s![rows.clone(), ..]), &order[rows]);
-            assert_eq!(found, [expected.low, expected.high].as_flattened());
+            assert_eq!(found, [expected.low, expected.high].as_flattened(), "{lengths:?} in {shape:?}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_each_cloud_gets_its_own_order_and_box() {
+    let table: [&[i64]; 5] =
+        [&[0, 1, 39, 0, 6960, 100, 2200, 700], &[1024, 1025], &[4096], &[4097, 512, 513], &[32_768, 32_769]];
+    for lengths in table {
+        check_orders::<f32>(lengths, 3, true);
+        check_orders::<f64>(lengths, 2, false);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_orders_random_batches() {
+    fn check<T: Real>(seed: u64) {
+        let mut rng = rng(seed);
+        let octaves = if seed % 100 < 98 { 0.0..13.0_f64 } else { 13.0..20.0 };
+        let length = |_| rng.random_range(octaves.clone()).exp2() as i64 - 1;
+        let lengths = Vec::from_iter((0..=seed % 5).map(length));
+        check_orders::<T>(&lengths, rng.random_range(1..5), rng.random());
+    }
+    for_each_seed(100, [&check::<f32>, &check::<f64>]);
 }
 
 #[test]

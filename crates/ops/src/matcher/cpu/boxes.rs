@@ -11,7 +11,7 @@ use crate::matcher::geometry::{Xyxy, smaller};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::Rule;
 use crate::matcher::{BACKGROUND, Boxes, HostMatches, IGNORED, Options, Rescue};
-use crate::{Real, Result};
+use crate::{Real, Result, cpu};
 
 /// A ground truth's highest IoU, and the first anchor to reach it.
 #[derive(Clone, Copy)]
@@ -29,7 +29,9 @@ pub fn match_boxes<T: Real, D: Dimension, E: Dimension>(
     let shapes = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
     let rule = Rule::new(options, boxes.crowd_threshold)?;
     let mut outputs = Outputs::new(&shapes.result, options.return_quality, options.return_best)?;
-    assign(level, &Scene::new(level, boxes, anchors, &shapes)?, &rule, &mut outputs)?;
+    let mut work = || assign(level, &Scene::new(level, boxes, anchors, &shapes)?, &rule, &mut outputs);
+    // Within the pool, the threads stay awake from one parallel step to the next.
+    if cpu::threads() > 1 && shapes.images * shapes.anchors >= 1 << 18 { cpu::in_pool(work) } else { work() }?;
     outputs.finish()
 }
 

@@ -209,6 +209,7 @@ __device__ inline void find_claim(const Scene& scene, const Rule& rule, int imag
 }
 
 // One block for each image, then, if the rule rescues, one for each slot of each image.
+// Two blocks would leave double precision's division too few registers; see `arithmetic_routines` in testing.rs.
 extern "C" __global__ __launch_bounds__(512, SINGLE ? 2 : 1) void survey(const Scene scene, const Rule rule) {
   take_turn();
   if (blockIdx.x < scene.images) return check_image(scene, blockIdx.x);

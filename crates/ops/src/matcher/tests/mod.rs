@@ -5,9 +5,11 @@ mod random;
 
 use backends::{Backend, Case, Layout, Rule, cpus, gpu};
 use ndarray::{Array2, Array3, array};
+use random::Size;
+use rayon::prelude::*;
 
 use super::*;
-use crate::testing::{assert_compiles, assert_error, cases, rng};
+use crate::testing::{assert_compiles, assert_error, for_each_seed, rng};
 
 const FAR: [f32; 4] = [900.0, 900.0, 910.0, 910.0];
 const ANCHORS: [[f32; 4]; 3] = [[0.0, 0.0, 10.0, 10.0], [10.0, 0.0, 20.0, 10.0], [5.0, 5.0, 5.0, 5.0]];
@@ -48,23 +50,55 @@ fn assert_same<T: Real>(found: &HostMatches<T>, expected: &HostMatches<T>, case:
     assert!(found == expected, "{:?}, {case:?}: {wrong:?}", T::KIND);
 }
 
-fn random_cases<T: Real>(backends: &[Backend], count: u64) {
-    for seed in 0..count {
-        let rng = &mut rng(seed);
-        let (case, level_sizes) = random::case::<T>(rng, seed);
-        for rule in [Rule::Bands(random::options(rng)), Rule::Atss(random::atss_options(rng, level_sizes))] {
-            let expected = case.expected(&rule);
-            for backend in backends {
-                assert_same(&backend.run(&case, &rule).unwrap(), &expected, (seed, backend, &rule));
-            }
-        }
-        let ((quality, lengths), options) = (random::matrix::<T>(rng, seed), random::options(rng));
-        let expected = backends::expected_of_matrix(&quality, &lengths, &options);
+/// Matches from boxes, by ATSS and from a matrix. The size is random unless it is given.
+fn check<T: Real>(backends: &[Backend], seed: u64, size: Option<Size>, rescue: Option<Rescue>) {
+    let rng = &mut rng(seed);
+    let size = size.unwrap_or_else(|| random::size(rng));
+    let mut options = random::options(rng);
+    options.rescue = rescue.or(options.rescue);
+    let (case, level_sizes) = random::case::<T>(rng, size);
+    for rule in [Rule::Bands(options.clone()), Rule::Atss(random::atss_options(rng, level_sizes))] {
+        let expected = case.expected(&rule);
         for backend in backends {
-            let found = backend.match_quality(&quality, Some(&lengths), &options).unwrap();
-            assert_same(&found, &expected, (seed, backend, &options));
+            assert_same(&backend.run(&case, &rule).unwrap(), &expected, (seed, size, backend, &rule));
         }
     }
+    let (quality, lengths) = random::matrix::<T>(rng, size);
+    let expected = backends::expected_of_matrix(&quality, &lengths, &options);
+    for backend in backends {
+        let found = backend.match_quality(&quality, Some(&lengths), &options).unwrap();
+        assert_same(&found, &expected, (seed, size, backend, &options));
+    }
+}
+
+fn random_cases(backends: fn() -> Vec<Backend>) {
+    for_each_seed(
+        400,
+        [&|seed| check::<f32>(&backends(), seed, None, None), &|seed| check::<f64>(&backends(), seed, None, None)],
+    );
+}
+
+fn boundaries(backends: fn() -> Vec<Backend>) {
+    let size = |images, truths, proposals, levels| Size { images, truths, proposals, levels };
+    let mut sizes = Vec::from_iter(random::PROPOSALS.map(|proposals| size(2, &[3, 32, 33], proposals, 3)));
+    sizes.extend([
+        // The images that one launch lists.
+        size(64, &[0, 1], 40, 1),
+        size(65, &[1, 2], 40, 1),
+        size(130, &[0, 3], 130, 2),
+        // So many ground truths that each gets few warps, and a matrix's tile the most.
+        size(3, &[300], 700, 2),
+        size(1, &[4], 5000, 16),
+        // The tiles of a matrix, and of anchors, that a block takes at once.
+        size(1, &[3], 1 << 16, 2),
+        size(1, &[3], (1 << 16) + 1, 2),
+        size(1, &[2], (1 << 19) + 1, 5),
+    ]);
+    sizes.into_par_iter().enumerate().with_max_len(1).for_each(|(at, size)| {
+        let (seed, rescue) = (2 * at as u64, [Rescue::Keep, Rescue::Claim, Rescue::Force][at % 3]);
+        check::<f32>(&backends(), seed, Some(size), Some(rescue));
+        check::<f64>(&backends(), seed + 1, Some(size), Some(Rescue::Keep));
+    });
 }
 
 #[test]
@@ -73,9 +107,13 @@ fn cpu_gives_known_answers() {
 }
 
 #[test]
-fn cpu_equals_the_reference() {
-    random_cases::<f32>(&cpus(), cases(300));
-    random_cases::<f64>(&cpus(), cases(100));
+fn cpu_is_exact_at_boundaries() {
+    boundaries(cpus);
+}
+
+#[test]
+fn cpu_is_exact_on_random_cases() {
+    random_cases(cpus);
 }
 
 #[test]
@@ -91,17 +129,14 @@ fn gpu_gives_known_answers() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_equals_the_reference() {
-    random_cases::<f32>(&[gpu()], cases(300));
-    random_cases::<f64>(&[gpu()], cases(100));
+fn gpu_is_exact_at_boundaries() {
+    boundaries(|| vec![gpu()]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_takes_lists_longer_than_one_launch() {
-    let images = Vec::from_iter((0..130).map(|image| &ANCHORS[image % 3..]));
-    let (case, rule) = (Case::new(&images, &ANCHORS), Rule::Bands(rpn()));
-    assert_eq!(gpu().run(&case, &rule).unwrap(), case.expected(&rule));
+fn gpu_is_exact_on_random_cases() {
+    random_cases(|| vec![gpu()]);
 }
 
 #[test]

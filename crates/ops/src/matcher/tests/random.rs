@@ -1,4 +1,4 @@
-//! Random cases, rich in ties, with sizes on both sides of each warp, tile, strip and group.
+//! Random cases, rich in ties.
 
 use ndarray::Array3;
 use rand::Rng;
@@ -9,12 +9,27 @@ use super::backends::{Case, Images, Layout};
 use crate::Real;
 use crate::matcher::{AtssOptions, Label, Options, Rescue};
 
-const PROPOSALS: [usize; 15] = [1, 31, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 2048, 2049, 4500];
+/// Both sides of each warp, tile, strip and group.
+pub const PROPOSALS: [usize; 17] = [1, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 2048, 2049, 4096, 4097];
 const TRUTHS: [usize; 10] = [0, 1, 1, 2, 3, 5, 9, 32, 33, 70];
 const SIDE: f64 = 128.0;
 
 fn pick<T: Copy>(rng: &mut SmallRng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
+}
+
+/// Each image has one of the numbers `truths` of ground truths.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub images: usize,
+    pub truths: &'static [usize],
+    pub proposals: usize,
+    pub levels: usize,
+}
+
+pub fn size(rng: &mut SmallRng) -> Size {
+    let (images, levels) = (rng.random_range(1..4), rng.random_range(1..6));
+    Size { images, truths: &TRUTHS, proposals: pick(rng, &PROPOSALS), levels }
 }
 
 pub fn options(rng: &mut SmallRng) -> Options {
@@ -40,9 +55,9 @@ pub fn atss_options(rng: &mut SmallRng, level_sizes: Vec<usize>) -> AtssOptions 
 }
 
 /// Values in steps, so that many tie, and NaN in the padding.
-pub fn matrix<T: Real>(rng: &mut SmallRng, seed: u64) -> (Array3<T>, Vec<i64>) {
-    let (rows, columns) = (pick(rng, &TRUTHS), PROPOSALS[seed as usize % PROPOSALS.len()]);
-    let lengths = Vec::from_iter((0..rng.random_range(1..4)).map(|_| rng.random_range(0..=2 * rows).min(rows) as i64));
+pub fn matrix<T: Real>(rng: &mut SmallRng, size: Size) -> (Array3<T>, Vec<i64>) {
+    let (rows, columns) = (pick(rng, size.truths), size.proposals);
+    let lengths = Vec::from_iter((0..size.images).map(|_| rng.random_range(0..=2 * rows).min(rows) as i64));
     let (steps, top) = (pick(rng, &[2.0, 20.0, 1e3, 1e6]), pick(rng, &[-0.1, 0.01, 0.3, 1.0]));
     let quality = Array3::from_shape_fn((lengths.len(), rows, columns), |(image, row, _)| match row as i64 {
         row if row >= lengths[image] => T::nan(),
@@ -76,10 +91,10 @@ fn pyramid<T: Real>(level_sizes: &[usize]) -> Vec<[T; 4]> {
 }
 
 /// A case and its anchors' level sizes.
-pub fn case<T: Real>(rng: &mut SmallRng, seed: u64) -> (Case<T>, Vec<usize>) {
-    let (images, count) = (rng.random_range(1..4), PROPOSALS[seed as usize % PROPOSALS.len()]);
+pub fn case<T: Real>(rng: &mut SmallRng, size: Size) -> (Case<T>, Vec<usize>) {
+    let (images, count) = (size.images, size.proposals);
     let mut level_sizes = vec![count];
-    for _ in 0..rng.random_range(0..5) {
+    for _ in 1..size.levels {
         let last = level_sizes.pop().unwrap();
         level_sizes.extend([last - last / 4, last / 4]);
     }
@@ -98,5 +113,8 @@ pub fn case<T: Real>(rng: &mut SmallRng, seed: u64) -> (Case<T>, Vec<usize>) {
         let counts = Vec::from_iter((0..images).map(|_| pick(rng, counts)));
         counts.into_iter().map(|count| boxes(rng, count, step)).collect()
     };
-    (Case { boxes: batch(&TRUTHS), crowds: has_crowds.then(|| batch(&[0, 1, 4, 40])), anchors, layout }, level_sizes)
+    (
+        Case { boxes: batch(size.truths), crowds: has_crowds.then(|| batch(&[0, 1, 4, 40])), anchors, layout },
+        level_sizes,
+    )
 }

@@ -6,7 +6,7 @@
 mod gradient;
 pub(super) mod search;
 
-use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use self::search::{Cloud, plan, search};
 use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Links, Neighbors, Pair, Wanted};
@@ -71,8 +71,10 @@ pub fn chamfer<T: Real>(
         x_nearest: stream.empty(&pair.swapped().result_shape(&[]))?,
         y_nearest: stream.empty(&pair.result_shape(&[]))?,
     };
-    let distances = stream.empty::<T>(&[x.batch.rows() + y.batch.rows()])?;
-    let (from_x, from_y) = (distances.ptr(), distances.ptr().offset(x.batch.rows()));
+    let mut layout = Layout::default();
+    let slots = [&x, &y].map(|cloud| layout.add::<T>(cloud.batch.rows()));
+    let scratch = Scratch::new(stream, &layout)?;
+    let [from_x, from_y] = slots.map(|slot| scratch.ptr(slot));
     search(stream, plan(&pair.swapped(), 1, stream.properties()), [&y, &x], wanted, result.x_nearest.ptr(), from_x)?;
     search(stream, plan(&pair, 1, stream.properties()), [&x, &y], wanted, result.y_nearest.ptr(), from_y)?;
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
