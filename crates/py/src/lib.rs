@@ -3,6 +3,8 @@
 //! Each function takes NumPy, PyTorch, CuPy or DLPack arrays, runs on their device and answers in
 //! their library. Defaults, documentation and autograd are in the Python package.
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod array;
 mod call;
 mod error;
