@@ -35,9 +35,10 @@ impl<W: Real> Market<'_, W> {
         let (bidders, targets) = (self.costs.bidders.len(), self.owners.len());
         let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
         let mut record = Record { owners: Vec::new(), upper: f64::INFINITY, lower: 0.0, work_left };
-        let converged = (self.is_line() && self.try_along_line(&mut record)?)
+        let lined = self.is_line();
+        let converged = (lined && self.try_along_line(&mut record)?)
             || (16 * targets >= 17 * bidders && self.try_directly(&mut record)?)
-            || self.scale_down(&mut record)?;
+            || self.scale_down(!lined, &mut record)?;
 
         let mut partners = vec![0; bidders];
         for (&row, &target) in record.owners.iter().zip(&self.costs.targets.order) {
@@ -48,10 +49,11 @@ impl<W: Real> Market<'_, W> {
         Ok(Solution { partners, lower_bound: record.lower, converged })
     }
 
+    /// For clouds that are only close to a line, its prices are still a good start.
     fn try_along_line(&mut self, record: &mut Record) -> Result<bool> {
         self.open_along_line();
         let (cost, rows) = (self.keep_if_better(record), self.owners.len());
-        self.reopen(rows, 0.0);
+        self.reopen(rows, cost / (12 * rows) as f64);
         self.proves(cost, record)
     }
 
@@ -79,8 +81,8 @@ impl<W: Real> Market<'_, W> {
         self.proves(cost, record)
     }
 
-    fn scale_down(&mut self, record: &mut Record) -> Result<bool> {
-        let (rows, mut fresh, mut whole_cost) = (self.owners.len(), true, None);
+    fn scale_down(&mut self, mut fresh: bool, record: &mut Record) -> Result<bool> {
+        let (rows, mut whole_cost) = (self.owners.len(), None);
         for _ in 0..MOST_PHASES {
             if fresh {
                 self.restart(rows, record);

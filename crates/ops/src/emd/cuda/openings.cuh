@@ -55,7 +55,8 @@ __device__ inline double open_by_box(const Market& market, bool priced) {
     market.owners()[target] = NOBODY;
   });
   const double lower = block_sum(sum) + (bidders - block_sum(nearer)) * top;
-  for_each(bidders, [&](u32 row) { market.owners()[market.waiting()[(u64)row * near / bidders]] = row; });
+  const double stride = (double)near / bidders;
+  for_each(bidders, [&](u32 row) { market.owners()[market.waiting()[(u32)((row + 0.5) * stride)]] = row; });
   return lower * (1 - 4.0 * ROUNDING);
 }
 
@@ -75,11 +76,12 @@ __device__ inline bool is_line(const Market& market) {
   if (market.targets < LEAST_LINE) return false;
   u32 flat = 0;
   for_each(LEAST_LINE, [&](u32 sample) {
-    auto pick = [&](u32 corner) { return scramble(3 * sample + corner) % market.targets; };
+    auto pick = [&](u32 corner) { return __umulhi(scramble(3 * sample + corner), market.targets); };
     const Point a = market.bidder_points()[pick(1)], b = market.target_points()[pick(2)], c = market.target_points()[pick(3)];
     const double u[] = {b.x - a.x, b.y - a.y, b.z - a.z}, v[] = {c.x - a.x, c.y - a.y, c.z - a.z};
     auto dot = [](const double* p, const double* q) { return p[0] * q[0] + p[1] * q[1] + p[2] * q[2]; };
-    flat += dot(u, v) * dot(u, v) >= 0.999 * dot(u, u) * dot(v, v);
+    const double first = dot(u, u), second = dot(v, v), both = dot(u, v), longer = max(first, second);
+    flat += first * second - both * both <= 1e-3 * longer * longer;
   });
   return block_sum(flat) > 0.9 * LEAST_LINE;
 }

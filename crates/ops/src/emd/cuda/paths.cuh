@@ -16,13 +16,13 @@ constexpr u32 NO_SINK = ~0u;
 constexpr u32 MOST_REVISIONS = 64;
 // The band widens and narrows to keep the steps of a round between these.
 constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
+// A small toll for each edge favours short paths, and no edge is shorter than the second, in epsilons.
+constexpr float TOLL = 0.2f, SHORTEST = 0.03f;
 
 // A node is a target, standing for its owner, or `capacity` plus an open row.
 struct Search {
   Market& market;
   Work per_epsilon = 1 / market.epsilon;
-  float toll = .2f;
-  float lax = 4;
   u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
 
@@ -60,9 +60,9 @@ struct Search {
     });
   }
 
-  // A small toll for each edge favours short paths, and a label always grows along one.
+  // A label always grows along an edge.
   __device__ u32 extended(u32 label, Work excess) const {
-    const int sum = to_bits((float)fma(excess, per_epsilon, (Work)(from_bits(label) + toll)));
+    const int sum = to_bits(from_bits(label) + max((float)fma(excess, per_epsilon, (Work)TOLL), SHORTEST));
     return max(sum & ~(int)PASSED_ON, (int)label + 2);
   }
 
@@ -158,7 +158,7 @@ struct Search {
 
   __device__ bool exceeds(u32 row, u32 label, Work value) const {
     const Work paid = market.paid()[row] + raise(label);
-    return paid > value + fma(paid, 8 * ROUNDING, (lax + 1e-6f * from_bits(stop)) * market.epsilon);
+    return paid > value + fma(paid, 8 * ROUNDING, (4 + 1e-6f * from_bits(stop)) * market.epsilon);
   }
 
   // Raises the prices, and returns how many rows wait because their lists no longer vouch for them.
@@ -232,7 +232,7 @@ __device__ inline u64 place_by_paths(Market& market, GridBarrier& team, u32 open
     const bool improved = __syncthreads_or(search.improved);
     search.improved = false;
     const u32 waiting = search.raise_prices(open);
-    if (waiting == 0 || !improved || revisions == 64) break;
+    if (waiting == 0 || !improved || revisions == MOST_REVISIONS) break;
     refill(market, team, waiting);
     count = search.find_shortcuts(waiting);
     if (count == 0) break;

@@ -7,6 +7,8 @@
 constexpr u32 MOST_PHASES = 96;
 // The last epsilon, as a multiple of the tolerated excess for each row.
 constexpr double LAST_EPSILON = 1.7;
+// What pairing by rank may add to the gap, in epsilons for each row.
+constexpr float HASTE = 0.15f;
 // A share of the cost that may stay unproven once the prices have no digits left.
 constexpr double NEGLIGIBLE = 1e-8;
 
@@ -104,7 +106,7 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
       for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
       tied = is_tied(market, upper / bidders);
       market.rows = direct ? bidders : targets;
-      market.epsilon = direct || lined ? 0 : upper / ((tied ? 4 : 4) * targets);
+      market.epsilon = direct ? 0 : upper / ((lined ? 12.0 : tied ? 10.0 : 4.0) * targets);
     }
     if (upper <= (1 + tolerance) * lower) return {lower, true};
     const u32 rows = market.rows;
@@ -114,10 +116,10 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
     const bool settled = (fresh ? lined : whole) && cost - proof.dual <= 4 * finest * rows;
     if (upper <= (1 + tolerance + (settled ? NEGLIGIBLE : 0)) * lower) return {lower, true};
     if (work_left <= 0) break;
+    lined = false;
     // Settled prices are left from a far worse matching, and have too few digits for this one.
-    if (lined && !settled && 0) market.epsilon = upper / (4 * targets), lined = false;
-    if (settled || lined || (direct && !fresh)) {
-      direct = lined = false, fresh = true;
+    if (settled || (direct && !fresh)) {
+      direct = false, fresh = true;
       continue;
     }
     market.epsilon = max(direct ? tolerance * lower / rows : market.epsilon, finest);
@@ -129,14 +131,14 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
       if (slack > (Work)1.5 * market.epsilon) market.owners()[target] = NOBODY;
     });
 
-    auto goal = [&] { return max(1.7f * tolerance * cost / rows, finest); };
+    auto goal = [&] { return max(LAST_EPSILON * tolerance * cost / rows, finest); };
     // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
     // have missed. Large clouds have longer tails, and gain from more of both.
-    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 1 * (16 + largeness);
-    const u32 tail_trust = tied ? 2 : bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
+    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
+    const u32 tail_trust = !tied && bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
     u32 open, before = ~0u, budget = (direct ? 24 : 12) * (targets + 256);
     for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
-      const bool stalled = open > (16 * open > targets ? .6f : .6f) * before;
+      const bool stalled = open > 0.6f * before;
       if (direct && before != ~0u) break;
       if (open > leftover && !stalled) {
         work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
@@ -149,9 +151,9 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
         whole = epsilon <= 1.2 * goal() || 8 * cost < epsilon * rows;
         if (!whole) break;
       }
+      // A slow pair spends some of its tolerance on pairing the last rows as they come.
       const bool impatient = tied || (i64)effort * (targets + 256) - work_left > 150 * (targets + 256);
-      const float share = !impatient ? 0 : epsilon <= 1.2 * goal() ? .15f : .15f;
-      if (4 * open <= share * rows && place_by_rank(market, open, share * epsilon * rows)) continue;
+      if (impatient && 4 * open <= HASTE * rows && place_by_rank(market, open, HASTE * epsilon * rows)) continue;
       work_left -= place_by_paths(market, team, open);
       before = ~0u;
     }

@@ -137,7 +137,7 @@ __device__ __noinline__ void find_boxes(Market market) {
 }
 
 // Finds each tile's least price, and copies the prices where asked.
-__device__ inline void find_floors(const Market& market, const Work* prices, Work* copy) {
+__device__ __noinline__ void find_floors(Market market, const Work* prices, Work* copy) {
 #pragma unroll 2
   for (u32 at = threadIdx.x; at < market.padded() / 4; at += blockDim.x) {
     Four<Work> four = ((const Four<Work>*)prices)[at];

@@ -72,7 +72,7 @@ __device__ inline void pair_equal_points(const Market& market, Cloud& bidders, C
   auto first = [&](Point point, bool of_targets) {
     auto mixed = [](u32 hash, Work along) { return scramble(hash + to_bits((float)along + 0.0f)); };
     const u32 hash = mixed(mixed(mixed(0, point.x), point.y), point.z);
-    return firsts + 2 * (hash % slots) + of_targets;
+    return firsts + 2 * __umulhi(hash, slots) + of_targets;
   };
   for_each(2 * slots, [&](u32 slot) { firsts[slot] = market.targets; });
   __syncthreads();
@@ -135,8 +135,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       const u32 count = bidders.span.count;
       for (bool reduced = squared; bidders.span.count > 0; reduced = true) {
         market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
-        load(market, bidders, false, axes, scale);
-        load(market, targets, true, axes, scale);
+#pragma unroll 1
+        for (u32 side = 0; side < 2; side++) load(market, side ? targets : bidders, side, axes, scale);
         __syncthreads();
         if (reduced || !is_tied(market, 0)) break;
         pair_equal_points(market, bidders, targets, [&](u32 row, u32 target) { report(row, target, 0); });
