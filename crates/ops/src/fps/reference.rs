@@ -7,6 +7,7 @@ use crate::Real;
 /// Each sample's index and its distance to the earlier ones.
 pub fn fps<T: Real>(points: ArrayView2<T>, count: usize, start: usize) -> Vec<(usize, T)> {
     let mut gaps = vec![Some(T::infinity()); points.nrows()];
+    let rows = Vec::from_iter(points.outer_iter().map(|row| row.to_vec()));
     let mut samples = Vec::new();
     let mut next = Some((start, T::infinity()));
     while let Some((pick, squared)) = next.take().filter(|_| samples.len() < count.min(points.nrows())) {
@@ -14,7 +15,7 @@ pub fn fps<T: Real>(points: ArrayView2<T>, count: usize, start: usize) -> Vec<(u
         gaps[pick] = None;
         for (index, gap) in gaps.iter_mut().enumerate() {
             let Some(gap) = gap else { continue };
-            let apart = (0..points.ncols()).map(|axis| points[[index, axis]] - points[[pick, axis]]);
+            let apart = rows[index].iter().zip(&rows[pick]).map(|(&a, &b)| a - b);
             *gap = gap.min(apart.fold(T::zero(), |sum, apart| sum + apart * apart));
             if next.is_none_or(|(_, widest)| *gap > widest) {
                 next = Some((index, *gap));

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use ndarray::{Array2, ArrayD, Axis, array, s};
+use ndarray::{Array2, Array3, ArrayD, Axis, array, s};
 use rand::Rng;
 use rand::rngs::SmallRng;
 
 use super::cpu::Method;
 use super::cuda::plan::{Plan, TILES, Teamwork, plan};
 use super::*;
-use crate::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
+use crate::testing::{assert_compiles, assert_error, devices, for_each_seed, rng, stream};
 
 type Found<T> = Samples<ArrayD<i64>, ArrayD<T>>;
 /// Runs a call in each way that a back end has, and hands each result and its label to the last argument.
@@ -43,8 +43,9 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
         let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(3);
         plans.extend(holding.map(|tile| (device, Plan { solo: Some(tile), teams: None })));
     }
-    for (device, plan) in plans {
-        let found = cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+    // All are queued before any is read, since each wait is long on a GPU that others use too.
+    let run = |&(device, plan)| cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+    for (found, (device, plan)) in Vec::from_iter(plans.iter().map(run)).into_iter().zip(plans) {
         let radii = found.radii.map(|radii| radii.to_host().unwrap());
         check(Samples { indices: found.indices.to_host().unwrap(), radii }, format!("{plan:?} on {device:?}"));
     }
@@ -122,13 +123,22 @@ fn hard_clouds<T: Real>(backend: Backend<T>) {
 }
 
 fn boundaries<T: Real>(backend: Backend<T>) {
-    let sizes = BTreeSet::from_iter(TILES.map(|tile| tile.capacity()).into_iter().chain([32, 64, 16384]));
+    let sizes = BTreeSet::from_iter(TILES.map(|tile| tile.capacity()).into_iter().chain([32, 64, 256, 16384]));
     for size in sizes.into_iter().flat_map(|size| [size, size + 1]) {
         let options = Options::default().start(Start::Index(size as i64 - 1));
         agrees(backend, "uniform", &cloud("uniform", size, 3, &mut rng(2)), size.min(70).into(), options);
     }
-    // Two multiprocessors make cells of more than 128 points of this.
-    agrees(backend, "uniform", &cloud("uniform", 132_000, 3, &mut rng(2)), 12.into(), Options::default());
+    // The lengths of the shortlist, the limits of the plans, and the runs that are merged into order.
+    for count in [1, 32, 64, 100, 128, 256, 512].into_iter().flat_map(|count| [count, count + 1]) {
+        agrees(backend, "uniform", &cloud("uniform", 600, 3, &mut rng(2)), count.into(), Options::default());
+    }
+    for dims in [3, 4, 8, 9, 32, 33] {
+        agrees(backend, "uniform", &cloud("uniform", 129, dims, &mut rng(2)), 40.into(), Options::default());
+    }
+    // Two multiprocessors take this in many turns, and in more regions than a warp tries at once.
+    agrees(backend, "uniform", &cloud("uniform", 270_000, 3, &mut rng(2)), 12.into(), Options::default());
+    // A large GPU keeps this in shared memory, and lists its proposals by region.
+    agrees(backend, "uniform", &cloud("uniform", 800_000, 3, &mut rng(2)), 12.into(), Options::default());
     agrees(backend, "wide", &cloud("uniform", 40, 2000, &mut rng(3)), 40.into(), Options::default());
 }
 
@@ -154,19 +164,39 @@ fn batches<T: Real>(backend: Backend<T>) {
     }
 }
 
-fn random_batches<T: Real>(backend: Backend<T>) {
-    for seed in 0..cases(12) {
-        let mut rng = rng(seed);
-        let dims = [1, 2, 3, 3, 3, 4, 17][rng.random_range(0..7)];
-        let (mut points, mut offsets) = (ArrayD::<T>::zeros(&[0, dims][..]), vec![0]);
-        for _ in 0..rng.random_range(1..5) {
-            let (kind, size) = (KINDS[rng.random_range(0..KINDS.len())], rng.random_range(0.0..11.5_f64).exp2());
-            points.append(Axis(0), cloud(kind, size as usize, dims, &mut rng).view()).unwrap();
-            offsets.push(points.len_of(Axis(0)) as i64);
-        }
-        let options = Options::default().sizes(Sizes::Offsets((&offsets).into())).start(Start::Random(seed));
-        agrees(backend, &format!("seed {seed}"), &points, Count::Ratio(rng.random::<f64>().powi(2)), options);
-    }
+fn random_batch<T: Real>(backend: Backend<T>, seed: u64) {
+    let mut rng = rng(seed);
+    let dims = [1, 2, 3, 3, 3, 4, 17][rng.random_range(0..7)];
+    let octaves = if seed % 100 < 98 { 0.0..11.5_f64 } else { 11.5..16.5 };
+    let clouds = Vec::from_iter((0..rng.random_range(1..5)).map(|_| {
+        let (kind, size) = (KINDS[rng.random_range(0..KINDS.len())], rng.random_range(octaves.clone()).exp2());
+        cloud::<T>(kind, size as usize, dims, &mut rng)
+    }));
+    let lengths = Vec::from_iter(clouds.iter().map(|cloud| cloud.len_of(Axis(0)) as i64));
+    let offsets = Vec::from_iter((0..=clouds.len()).map(|item| lengths[..item].iter().sum::<i64>()));
+    let longest = lengths.iter().copied().max().unwrap() as usize;
+    let (points, sizes) = if rng.random() {
+        let views = Vec::from_iter(clouds.iter().map(|cloud| cloud.view()));
+        (ndarray::concatenate(Axis(0), &views).unwrap(), Sizes::Offsets((&offsets).into()))
+    } else {
+        let value = |(item, row, axis): (usize, _, _)| clouds[item].get([row, axis]).copied().unwrap_or(T::nan());
+        (Array3::from_shape_fn((clouds.len(), longest, dims), value).into_dyn(), Sizes::Lengths((&lengths).into()))
+    };
+    // The reference takes time in proportion to the points times the samples.
+    let ratio = rng.random::<f64>().powi(2) * (3000.0 / longest as f64).powi(2).clamp(0.01, 1.0);
+    let options = Options::default().sizes(sizes).start(Start::Random(seed));
+    agrees(backend, &format!("seed {seed}"), &points, Count::Ratio(ratio), options);
+}
+
+#[test]
+fn cpu_is_exact_on_random_batches() {
+    for_each_seed(24, [&|seed| random_batch::<f32>(on_cpu, seed), &|seed| random_batch::<f64>(on_cpu, seed)]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_is_exact_on_random_batches() {
+    for_each_seed(100, [&|seed| random_batch::<f32>(on_gpu, seed), &|seed| random_batch::<f64>(on_gpu, seed)]);
 }
 
 macro_rules! on_both {
@@ -191,7 +221,6 @@ on_both! {
     hard_clouds: cpu_is_exact_on_hard_clouds gpu_is_exact_on_hard_clouds,
     boundaries: cpu_is_exact_at_boundaries gpu_is_exact_at_boundaries,
     batches: cpu_is_exact_on_batches gpu_is_exact_on_batches,
-    random_batches: cpu_is_exact_on_random_batches gpu_is_exact_on_random_batches,
 }
 
 #[test]

@@ -1,23 +1,12 @@
 // A cell is a short run of points along the curve, owned by one thread. A patch is the 32 cells of a warp.
 // Both keep their box and their highest key, so that most proposals are dismissed without a look at a point.
 #pragma once
-#include "key.cuh"
+#include "proposals.cuh"
 
-constexpr Gap PICKED = ~BEYOND_INFINITY;  // the sign bit, added to the gap with which a point was picked
-constexpr u32 VETOED = ~0u;               // in place of a proposal's index
-constexpr u32 PARTS = 4;                  // boxes in a patch's outline
-constexpr u32 GROUP = 4;                  // points that a lane has in flight
-constexpr u32 SCANNED = 4;                // proposals that a lane has in flight
-
-// Rounding is monotonic, so no point in the box has a smaller computed gap.
-__device__ inline Gap gap_between(const Bounds& box, const Position& position) {
-  Position nearest;
-#pragma unroll
-  for (u32 axis = 0; axis < 3; ++axis) {
-    nearest.axis[axis] = fmin(fmax(position.axis[axis], box.low[axis]), box.high[axis]);
-  }
-  return gap_between(nearest, position);
-}
+constexpr Gap PICKED = NO_GAP - 1;
+constexpr u32 PARTS = 4;    // boxes in a patch's outline
+constexpr u32 GROUP = 4;    // points that a lane has in flight
+constexpr u32 SCANNED = 4;  // proposals that a lane has in flight
 
 // The bits that any lane has set.
 __device__ inline u32 warp_any(u32 bits) {
@@ -27,11 +16,6 @@ __device__ inline u32 warp_any(u32 bits) {
   return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
 #endif
 }
-
-struct Proposals {
-  Point* points;
-  u32* indices;
-};
 
 // A warp's list of the proposals that reach its patch, and the 32 of them that it is working on.
 struct Inbox {
@@ -60,6 +44,7 @@ struct Patch {
   u32 capacity, cell_size;  // the most points in a cell, and those in this one
   Bounds cell_box, box;
   Best cell_best;
+  u32 proposal;  // where the cell's best point was last proposed, or NOWHERE
   Key best;
   Position leader;  // the point that has the key `best`
 
@@ -164,11 +149,11 @@ struct Patch {
       const bool near = gap_between(cell_box, proposal.position) < cell_best.key.gap;
       hits |= u32(near & (!VETO || cell_best.key.above({proposal.gap, inbox.indices[hit]}))) << hit;
     }
-    // The whole warp takes cells in turn if a few busy ones would keep the other lanes waiting, or if they are large.
+    // The whole warp takes cells in turn if a few busy ones would keep the other lanes waiting.
     for (const u32 groups = (capacity + GROUP - 1) / GROUP; groups > 1;) {
       const u32 most = warp_max(u32(__popc(hits)));
       u32 busy = __ballot_sync(ALL_LANES, 2 * __popc(hits) > most);
-      if (busy == 0 || (groups < 32 && 2 * __popc(busy) > groups)) break;
+      if (busy == 0 || 2 * __popc(busy) > groups) break;
       for (; busy; busy &= busy - 1) {
         const u32 owner = first_lane(busy), size = __shfl_sync(ALL_LANES, cell_size, owner);
         const Best part = meet<VETO>(inbox, owner, lane, size, 32, __shfl_sync(ALL_LANES, hits, owner), vetoes);
@@ -219,24 +204,25 @@ struct Patch {
   // With VETO, strikes out each proposal that lies within the gap of a higher point of this patch.
   // Without, lowers the patch's gaps by the proposals that are left.
   template <bool VETO>
-  __device__ void sweep(Inbox& inbox, const Proposals& proposals, u32 count) {
+  __device__ void sweep(Inbox& inbox, const Proposals& proposals) {
     const u32 lane = lane_index();
+    Nearby nearby;
     u32 waiting = 0;
-    for (u32 first = 0; first < count; first += 32 * SCANNED) {
+    for (bool more = nearby.remain(proposals, box, best.gap); more;) {
       Point points[SCANNED];
-      u32 indices[SCANNED];
+      u32 indices[SCANNED], places[SCANNED], counts[SCANNED];
 #pragma unroll
       for (u32 part = 0; part < SCANNED; ++part) {
-        const u32 at = min(first + 32 * part + lane, count - 1);
-        points[part] = proposals.points[at];
-        indices[part] = proposals.indices[at];
+        counts[part] = nearby.take(proposals, places[part]);
+        points[part] = proposals.points[places[part]];
+        indices[part] = proposals.indices[places[part]];
       }
 #pragma unroll
       for (u32 part = 0; part < SCANNED; ++part) {
-        if (first + 32 * part >= count) break;
-        const u32 at = first + 32 * part + lane;
+        if (counts[part] == 0) break;
+        const u32 at = places[part];
         const Point& point = points[part];
-        bool near = (at < count) & (indices[part] != VETOED) & (gap_between(box, point.position) < best.gap);
+        bool near = (lane < counts[part]) & (indices[part] != VETOED) & (gap_between(box, point.position) < best.gap);
         if (VETO) near &= best.above({point.gap, indices[part]});
         if (!__any_sync(ALL_LANES, near)) continue;
         Gap nearest = BEYOND_INFINITY;
@@ -251,7 +237,8 @@ struct Patch {
         if (near) inbox.waiting[waiting + count_earlier(lanes)] = at;
         waiting += __popc(lanes);
       }
-      while (waiting >= (first + 32 * SCANNED < count ? 32 : 1)) {
+      more = nearby.remain(proposals, box, best.gap);
+      while (waiting >= (more ? 32 : 1)) {
         const u32 taken = min(waiting, 32u);
         waiting -= taken;
         __syncwarp();

@@ -12,8 +12,17 @@ use crate::{Real, Result};
 
 static STEPS: Source = source!("steps.cu", "task.cuh", "key.cuh", "../../spatial/box.cuh");
 static BLOCK: Source = source!("block.cu", "merge.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
-static ROUNDS: Source =
-    source!("rounds.cu", "cell.cuh", "merge.cuh", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static ROUNDS: Source = source!(
+    "rounds.cu",
+    "patches.cuh",
+    "cell.cuh",
+    "proposals.cuh",
+    "merge.cuh",
+    "teams.cuh",
+    "task.cuh",
+    "key.cuh",
+    "../../spatial/box.cuh"
+);
 static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
 
 /// `Arrivals` and `Board`, each a cache line of its own.
@@ -24,6 +33,10 @@ type Key<T> = [T; 2];
 type Point<T> = [T; 4];
 type Offer<T> = [Key<T>; 33];
 const TABLE_PITCH: usize = 36;
+/// The most points in a cell that lies in global memory.
+const LARGEST_CELL: usize = 16;
+/// From here on a cloud has so many proposals that listing them by region pays.
+const LARGE_CLOUD: usize = 800_000;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -52,16 +65,26 @@ struct Teams {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct RoundsWork<T> {
-    teams: Teams,
-    boxes: Ptr<T>,
+struct Ground<T> {
     order: Ptr<u32>,
     spilled: Ptr<Point<T>>,
+    cells: Ptr<[T; 10]>,
+    patches: Ptr<[T; 36]>,
+    regions: Ptr<[T; 9]>,
+    most_turns: u32,
+    room: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct RoundsWork<T> {
+    teams: Teams,
+    ground: Ground<T>,
+    boxes: Ptr<T>,
     keys: [Ptr<Key<T>>; 2],
     boards: Ptr<Line>,
     proposed_points: Ptr<Point<T>>,
     proposed_indices: Ptr<u32>,
-    room: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -91,10 +114,18 @@ fn solo_program<T: Real>(tile: Tile) -> Program {
         .with("POINTS", tile.points)
 }
 
+fn rounds_program<T: Real>(large: bool) -> Program {
+    program::<T>(&ROUNDS).with("LARGE", large)
+}
+
 #[cfg(test)]
 pub(crate) fn programs<T: Real>(shared_memory: usize) -> Vec<Program> {
     let tiles = super::plan::TILES.into_iter().filter(|tile| tile.fits::<T>(1, shared_memory));
-    tiles.map(solo_program::<T>).chain([program::<T>(&ROUNDS), program::<T>(&SHORTLIST)]).collect()
+    tiles
+        .map(solo_program::<T>)
+        .chain([false, true].map(rounds_program::<T>))
+        .chain([program::<T>(&SHORTLIST)])
+        .collect()
 }
 
 pub(super) fn launch<T: Real>(
@@ -172,30 +203,43 @@ fn rounds<T: Real>(
     let slot_bytes = (THREADS + 1) * (size_of::<Point<T>>() + 4);
     let inbox_bytes = THREADS * (size_of::<Point<T>>() + 32);
     let room = largest_cell.min((device.shared_memory - inbox_bytes) / slot_bytes);
+    // Shared memory that the large clouds cannot use serves them better as a cache.
+    let room = if share.min(batch.longest()).div_ceil(THREADS) > room { 0 } else { room };
+    let most_turns = largest_cell.div_ceil(LARGEST_CELL);
+    let (turns, threads) = (blocks * most_turns, blocks * most_turns * THREADS);
 
     let curve = curve_order(stream, points, batch, table)?;
     let mut layout = Layout::default();
     let lines = layout.add::<Line>(3 * blocks);
     let spilled = layout.add(if room < largest_cell { rows } else { 0 });
     let keys = [layout.add(rows), layout.add(rows)];
-    let (proposed_points, proposed_indices) = (layout.add(2 * blocks * THREADS), layout.add(2 * blocks * THREADS));
+    let cells = layout.add(if room < largest_cell { threads } else { 0 });
+    let (patches, regions) = (layout.add(threads / 32), layout.add(turns));
+    let (proposed_points, proposed_indices) = (layout.add(2 * threads), layout.add(2 * threads));
     let scratch = Scratch::new(stream, &layout)?;
     let work = RoundsWork::<T> {
         teams: Teams { arrivals: scratch.ptr(lines), share: share as u64 },
+        ground: Ground {
+            order: curve.order.ptr(),
+            spilled: scratch.ptr(spilled),
+            cells: scratch.ptr(cells),
+            patches: scratch.ptr(patches),
+            regions: scratch.ptr(regions),
+            most_turns: most_turns as u32,
+            room: room as u32,
+        },
         boxes: curve.bounds.ptr(),
-        order: curve.order.ptr(),
-        spilled: scratch.ptr(spilled),
         keys: keys.map(|slot| scratch.ptr(slot)),
         boards: scratch.ptr(lines).offset(blocks),
         proposed_points: scratch.ptr(proposed_points),
         proposed_indices: scratch.ptr(proposed_indices),
-        room: room as u64,
     };
+    let program = rounds_program::<T>(room < largest_cell || batch.longest() >= LARGE_CLOUD);
     let launch = Launch::new(blocks, THREADS).shared(room * slot_bytes).cooperative();
     // SAFETY: each array has the length that `Work` names, for these rows and blocks.
     unsafe {
         stream.fill_bytes(scratch.ptr(lines), 3 * blocks, 0)?;
-        Ok(stream.launch(&program::<T>(&ROUNDS), "fps_rounds", launch, (job, work))?)
+        Ok(stream.launch(&program, "fps_rounds", launch, (job, work))?)
     }
 }
 
