@@ -126,6 +126,10 @@ impl<'a> Batch<'a> {
         let (items, room, width) = match (shape, sizes) {
             (&[rows, width], Sizes::Offsets(table)) => {
                 ensure!(table.len() > 0, "{offsets} is empty; give B + 1 entries that start at 0");
+                ensure!(
+                    table.len() > 1 || rows == 0,
+                    "{offsets} has one entry, and so no item; it must run from 0 to {rows}, the rows of {array}"
+                );
                 (table.len() - 1, rows, width)
             }
             (_, Sizes::Offsets(_)) => {

@@ -161,6 +161,15 @@ fn gpu_random_shapes_match_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_dice_of_a_small_case_in_every_variant() {
+    let (stream, case) = (&stream(), Case::random(5));
+    for (turn, variant) in Variant::all(stream).into_iter().enumerate() {
+        compare_dice_in_turn::<f32>(stream, &case, &Options::default().layout(case.layout()), variant, turn);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_poisons_only_the_bad_item() {
     let stream = stream();
     let mut vertices = Array3::from_shape_fn((5, 4, 2), |(_, vertex, axis)| {
@@ -206,9 +215,6 @@ fn gpu_stays_in_bounds_with_bad_offsets() {
     let [rings, shapes] = [array![0_i64, 12], array![0]].map(|table| stream.upload(&table).unwrap());
     let layout = Layout::Shapes { ring_offsets: rings.view().into(), shape_offsets: shapes.view().into() };
     let (options, none) = (Options::default().mode(Mode::Coverage).layout(layout), stream.zeros(&[0, 8, 8]).unwrap());
-    assert!(
-        values(cuda::rasterize_backward(&stream, vertices.view(), none.view(), &options))
-            .iter()
-            .all(|value| value.is_nan())
-    );
+    let refused = cuda::rasterize_backward(&stream, vertices.view(), none.view(), &options);
+    crate::testing::assert_error(refused, &["shape_offsets has one entry"]);
 }
