@@ -95,7 +95,8 @@ def on_gpu(bench: Bench) -> None:
             bench.report(f"call-host {name}", ours, "torch.add", theirs, correct=correct[name])
         _through_autograd(bench)
     if bench.wants("call-first"):
-        with ThreadPoolExecutor(1 + (os.cpu_count() or 1) // 2) as pool:
+        # More at once would share cores, and slow each other's compiler.
+        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
             for name, (empty, full) in zip(calls, pool.map(_first_calls, calls), strict=True):
                 bench.report(f"call-first {name}, full cache", full, "empty cache", empty, correct=correct[name])
 

@@ -202,6 +202,12 @@ fn gpu_agrees_with_the_reference() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_agrees_on_a_small_case_of_short_rows() {
+    TYPES[0](0, [200, 2, 8], true, &REDUCTIONS);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_agrees_on_random_cases() {
     check_random_cases(16, true);
 }

@@ -4,7 +4,7 @@ use rand::Rng;
 use super::cuda::{curve_order, program};
 use super::*;
 use crate::batch::{Batch, Names};
-use crate::cuda::{DeviceBatch, Stream};
+use crate::cuda::{DeviceBatch, Stream, View};
 use crate::testing::{assert_compiles, for_each_seed, rng, stream, uniform};
 use crate::{Real, Sizes, cpu};
 
@@ -59,7 +59,16 @@ fn ordered<T: Real>(stream: &Stream, points: &Array2<T>, shape: &[usize], sizes:
     let batch = Batch::new(Names::plain("points"), shape, sizes).unwrap();
     let (points, table) = (stream.upload(points).unwrap(), DeviceBatch::new(stream, &batch).unwrap());
     let result = curve_order(stream, points.view(), &batch, &table).unwrap();
-    (result.order.to_host().unwrap().into_iter().collect(), result.bounds.to_host().unwrap().into_iter().collect())
+    // Padding is unwritten, and to copy it would be a read of uninitialised memory.
+    let mut order = vec![u32::MAX; batch.rows()];
+    let used = |item| if batch.is_packed() { 0..batch.rows() } else { batch.range(item) };
+    for rows in (0..if batch.is_packed() { 1 } else { batch.items }).map(used) {
+        let shape = [rows.len()];
+        // SAFETY: these rows are within the order.
+        let part = unsafe { View::<u32>::from_raw(stream, result.order.ptr().offset(rows.start).address(), &shape) };
+        order[rows].copy_from_slice(part.to_host().unwrap().as_slice().unwrap());
+    }
+    (order, result.bounds.to_host().unwrap().into_iter().collect())
 }
 
 #[test]

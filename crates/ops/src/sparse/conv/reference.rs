@@ -1,6 +1,6 @@
-//! The definition of a convolution and its gradients, one product at a time.
+//! The definition of a convolution and its gradients, one link and output channel at a time.
 
-use ndarray::{Array1, Array2, Array3, ArrayView2};
+use ndarray::{Array1, Array2, Array3, ArrayView2, s};
 
 /// The operands of a layer. The weight is `[out, offsets, in]`.
 pub struct Operands {
@@ -18,12 +18,10 @@ pub fn layer(operands: &Operands, neighbors: ArrayView2<i32>) -> [Vec<f64>; 3] {
     for ((output, offset), &input) in neighbors.indexed_iter() {
         let Ok(input) = usize::try_from(input) else { continue };
         for column in 0..bias.len() {
-            for channel in 0..features.ncols() {
-                let (feature, factor) = (features[[input, channel]], weight[[column, offset, channel]]);
-                out[[output, column]] += factor * feature;
-                of_features[[input, channel]] += factor * gradient[[output, column]];
-                of_weight[[column, offset, channel]] += feature * gradient[[output, column]];
-            }
+            let (feature, factors) = (features.row(input), weight.slice(s![column, offset, ..]));
+            out[[output, column]] += factors.dot(&feature);
+            of_features.row_mut(input).scaled_add(gradient[[output, column]], &factors);
+            of_weight.slice_mut(s![column, offset, ..]).scaled_add(gradient[[output, column]], &feature);
         }
     }
     [out.into_iter().collect(), of_features.into_iter().collect(), of_weight.into_iter().collect()]
