@@ -1,5 +1,6 @@
 """The native module hands a large freed block to the next result of about its size."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -37,3 +38,18 @@ def test_results_never_share_a_block_or_show_its_past():
         assert (result == expected).all()
     gathered(1)
     assert not pk.scatter_add(FEATURES[:1], np.array([-1]), size=40_000).any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a block")
+def test_no_block_is_kept_under_a_limit_on_addresses():
+    code = """
+import resource, numpy as np, polykern as pk
+pk.set_threads(1)
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 500_000_000
+resource.setrlimit(resource.RLIMIT_AS, (size, size))
+for _ in range(3):
+    pk.gather(np.ones((4, 256), np.float32), np.zeros(300_000, np.int32))
+np.empty(300_000_000, np.uint8)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

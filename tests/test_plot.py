@@ -31,6 +31,23 @@ def test_a_picture_shows_itself(summary, tmp_path):
     assert PICTURES[summary](size=(320, 200), theme="dark").png() != png
 
 
+def test_results_summarise_themselves():
+    line = np.array([[0.0], [1], [7], [3]])
+    voxels = pk.sparse.voxelize(line, 2)
+    assert repr(pk.knn(line, [[2.5]], 5)) == "Neighbors(indices [1, 5] with 1 missing, distances from 0.5 to 4.5)"
+    assert repr(pk.knn(line, line[:0], 2)) == "Neighbors(indices [0, 2])"
+    assert repr(pk.emd([[0.0]], [[2.0]], tolerance=0)) == "Matching(cost 2, lower bound 2, converged)"
+    assert repr(voxels).startswith("Voxels(3 in 1 x (4,)")
+    assert "3 sites in (4,) -> 2 sites in (2,)" in repr(pk.sparse.rulebook(voxels.coords, (4,), 2, stride=2))
+
+
+def test_results_without_values_still_print():
+    torch = pytest.importorskip("torch")
+    points = torch.empty(4, 3, device="meta")
+    assert "device='meta'" in repr(pk.knn(points, points, 2))
+    assert "device='meta'" in repr(pk.emd(points, points))
+
+
 def test_tensors_and_a_batch_of_one_draw_the_same():
     torch = pytest.importorskip("torch")
     plain = pk.plot.samples(POINTS, [3, 1, -1], size=(200, 200), view=(10, 20))

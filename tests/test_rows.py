@@ -241,3 +241,19 @@ def test_gpu_takes_cupy_arrays():
     rows, indices, out = cupy.asarray([[1.0], [2.0]]), cupy.asarray([1, 1]), cupy.ones((2, 1))
     assert pk.gather(pk.scatter_reduce(rows, indices, "mean"), indices).get().tolist() == [[1.5], [1.5]]
     assert pk.scatter_add(rows, indices, out=out).get().tolist() == [[1], [4]]
+
+
+def test_big_endian_indices_give_the_size():
+    assert pk.scatter_add(np.ones((2, 1)), np.array([2, 0], ">i8")).tolist() == [[1], [0], [1]]
+
+
+def test_a_tensor_that_outlives_a_function_transform_keeps_its_gradient():
+    weight, kept = torch.ones(2, 1, requires_grad=True), []
+
+    def loss(x):
+        kept.append(x * weight)
+        return kept[0].sum()
+
+    torch.func.grad(loss)(torch.tensor([[2.0], [3.0]]))
+    pk.gather(kept[0], [1, 1]).sum().backward()
+    assert weight.grad.tolist() == [[0], [6]]

@@ -223,7 +223,6 @@ impl Stream {
         launch: Launch,
         arguments: A,
     ) -> Result<()> {
-        const { assert!(size_of::<A>() <= 4096, "drivers before CUDA 12.1 take 4 KiB of parameters") };
         // SAFETY: the caller's promise.
         unsafe { self.launch_untyped(program, name, launch, A::SIZES, &mut arguments.addresses()) }
     }

@@ -9,6 +9,7 @@ mod batch;
 pub mod cpu;
 pub mod cuda;
 mod error;
+mod results;
 mod scalar;
 mod sort;
 mod spatial;

@@ -37,6 +37,14 @@ impl Keeper {
     }
 }
 
+/// Under `ulimit -v` a kept block would be lost to everyone else.
+fn has_unlimited_addresses() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call only fills `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    limit.rlim_cur == libc::RLIM_INFINITY
+}
+
 // SAFETY: every block comes from `System`, which on Linux is `malloc` and `free`, and has one owner at a time.
 unsafe impl GlobalAlloc for Keeper {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -69,7 +77,7 @@ unsafe impl GlobalAlloc for Keeper {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the advice covers whole pages within the block, whose contents are no longer needed.
         unsafe {
-            if SIZES.contains(&layout.size()) {
+            if SIZES.contains(&layout.size()) && has_unlimited_addresses() {
                 let skipped = block.align_offset(PAGE);
                 let length = (layout.size() - skipped) / PAGE * PAGE;
                 if libc::madvise(block.add(skipped).cast(), length, libc::MADV_FREE) == 0 {

@@ -19,12 +19,21 @@ pub(super) fn free_memory() -> usize {
     isize::MAX as usize
 }
 
+/// What this process has offered back to the system, which still counts it as used. It is slow to find out.
+pub(super) fn lazily_freed() -> usize {
+    #[cfg(target_os = "linux")]
+    if let Ok(text) = std::fs::read_to_string("/proc/self/smaps_rollup") {
+        return linux::field(&text, "LazyFree").unwrap_or(0) << 10;
+    }
+    0
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::path::Path;
 
     /// The number behind a name at the start of a line.
-    fn field(text: &str, name: &str) -> Option<usize> {
+    pub fn field(text: &str, name: &str) -> Option<usize> {
         let value =
             |line: &str| line.strip_prefix(name)?.strip_prefix([':', ' '])?.split_whitespace().next()?.parse().ok();
         text.lines().find_map(value)

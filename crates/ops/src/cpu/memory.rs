@@ -4,7 +4,7 @@ use std::fmt::Arguments;
 
 use ndarray::ArrayD;
 
-use super::free::free_memory;
+use super::free::{free_memory, lazily_freed};
 use crate::{Error, Result};
 
 /// Asking the system takes some 50 microseconds, which is nothing beside touching this much.
@@ -41,7 +41,7 @@ fn product(factors: &[usize]) -> usize {
 pub fn afford(what: Arguments, parts: &[&[usize]]) -> Result<()> {
     let needed = parts.iter().map(|part| product(part)).fold(0, usize::saturating_add);
     let free = if needed < UNCHECKED_BYTES { needed } else { free_memory() };
-    if needed <= free {
+    if needed <= free || needed - free <= lazily_freed() {
         return Ok(());
     }
     let [needed, free] = [needed, free].map(|bytes| bytes as f64 / 1e9);

@@ -33,7 +33,10 @@ class Matching(NamedTuple):
     """`[B]`: whether the cost is within the tolerance of the bound."""
 
     def __repr__(self) -> str:
-        costs, bounds, converged = (part.reshape(-1).tolist() for part in (self.cost, self.lower_bound, self.converged))
+        try:
+            costs, bounds, converged = (x.reshape(-1).tolist() for x in (self.cost, self.lower_bound, self.converged))
+        except Exception:  # fake, meta and vmapped tensors have no values, and a tree map can put anything here
+            return f"Matching(cost={self.cost!r}, lower_bound={self.lower_bound!r}, converged={self.converged!r})"
         pairs = len(costs)
         if pairs == 0:
             return "Matching(no pairs)"

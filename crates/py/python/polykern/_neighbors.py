@@ -18,10 +18,13 @@ class Neighbors(NamedTuple):
     """Their distances, which are infinite for the missing ones."""
 
     def __repr__(self) -> str:
-        found = self.distances[self.indices >= 0]
-        missing = math.prod(self.indices.shape) - len(found)
+        try:
+            found = self.distances[self.indices >= 0]
+            missing = math.prod(self.indices.shape) - len(found)
+            span = f", distances from {found.min().item():.4g} to {found.max().item():.4g}" if len(found) else ""
+        except Exception:  # fake, meta and vmapped tensors have no values, and a tree map can put anything here
+            return f"Neighbors(indices={self.indices!r}, distances={self.distances!r})"
         gaps = f" with {missing} missing" if missing else ""
-        span = f", distances from {found.min().item():.4g} to {found.max().item():.4g}" if len(found) else ""
         return f"Neighbors(indices {list(self.indices.shape)}{gaps}{span})"
 
 

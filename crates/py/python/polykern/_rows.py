@@ -107,7 +107,7 @@ def _size_for(indices: Array) -> int:
     indices = adopt("indices", indices)
     if 0 in indices.shape:
         return 0
-    if "int" not in str(indices.dtype):
+    if "int" not in getattr(indices.dtype, "name", str(indices.dtype)):
         raise TypeError(f"indices has type {indices.dtype}; convert it to int32 or int64")
     # Not every library can search every array, and a broadcast one could take hours.
     if str(indices.dtype) not in _INDEX_TYPES or not _is_contiguous(indices):

@@ -34,7 +34,7 @@ pub(super) struct Walk {
     divides: i32,
 }
 
-// SAFETY: its twin in sites.cu has the same sixteen `int`s.
+// SAFETY: its twin in walk.cuh has the same sixteen `int`s.
 unsafe impl Argument for Walk {}
 
 impl Walk {

@@ -81,9 +81,7 @@ class Operator:
             return result
 
         members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        function = type(name, (torch.autograd.Function,), members)
-        # `Function.apply` only adds what function transforms need, and they never come this way.
-        self.recorded = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self.recorded = type(name, (torch.autograd.Function,), members).apply  # type: ignore[attr-defined]
 
     def __call__(self, *arguments: Any) -> Any:
         if is_compiling():

@@ -1,0 +1,187 @@
+"""Each named workload at its own size and at ten times that: how time and the GPU's extra memory grow."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import polykern as pk
+from harness import Bench
+from suites.fps import textbook
+
+SCALE = 10
+NEAREST, IN_BALL, CHANNELS = 16, 32, 32
+BANDS = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
+ROWS = {"rows-narrow": (1 << 22, 16), "rows-wide": (1 << 21, 128)}
+# At ten times their size these take a CPU thread too long, or too much of a host's memory.
+GPU_ONLY = ("fps-features", "emd-8k", "emd-one", "rows-wide")
+
+
+class Task(NamedTuple):
+    label: str
+    call: Callable[[], Any]
+    check: Callable[[Any], Any]
+
+
+Tasks = Iterator[Task]
+
+
+def _denser(clouds: Tensor, scale: int) -> Tensor:
+    """More points on the same surfaces: each has copies scattered as far as its near neighbours."""
+    if scale == 1:
+        return clouds
+    spacing = pk.knn(clouds, clouds, 4).distances[..., -1:].repeat(1, scale, 1)
+    copies = clouds.repeat(1, scale, 1)
+    return copies + torch.randn_like(copies) * spacing / clouds.shape[2] ** 0.5
+
+
+def _points(workload: Any, bench: Bench, name: str, scale: int) -> Tasks:
+    points = _denser(bench.tensor(workload[0]), scale)
+    # With no spatial index the time is points times samples, so only the points grow.
+    count = workload[1] * (scale if points.shape[2] <= 3 else 1)
+    yield Task("", partial(pk.fps, points, count), lambda found: found[:1, :8].equal(textbook(points[:1], 8)))
+    if name in ("fps-lidar", "fps-sweep"):
+        queries = points.gather(1, pk.fps(points, count)[..., None].expand(-1, -1, 3))
+        distances = (points[0] - queries[0, -1]).norm(dim=1)
+        nearest = distances.topk(NEAREST, largest=False).values
+        knn = partial(pk.knn, points, queries, NEAREST)
+        yield Task("knn", knn, lambda found: torch.allclose(found.distances[0, -1], nearest))
+        radius = float(pk.knn(points, queries, IN_BALL).distances[..., -1].median())
+        inside = (distances < radius).nonzero()[:IN_BALL, 0]
+        ball = partial(pk.ball_query, points, queries, radius, IN_BALL)
+        yield Task("ball query", ball, lambda found: found[0, -1, : len(inside)].equal(inside))
+
+
+def _emd(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
+    x, y = (_denser(bench.tensor(clouds if bench.device == "cuda" else clouds[:1]), scale) for clouds in workload)
+
+    def check(found: pk.Matching) -> Any:
+        cost = (x[0] - y[0, found.assignment[0]]).norm(dim=1).mean()
+        return len(found.assignment[0].unique()) == x.shape[1] and cost <= 1.0501 * found.lower_bound[0]
+
+    yield Task("", partial(pk.emd, x, y), check)
+
+
+def _raster(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
+    def task(label: str, vertices: Tensor, side: int) -> Task:
+        upstream = torch.randn(len(vertices), side, side, device=bench.device)
+        x, y = vertices.unbind(2)
+        area = (x * y.roll(1, 1) - y * x.roll(1, 1)).sum(1).abs().sum() / 2
+
+        def call() -> tuple[Tensor, Tensor]:
+            image = pk.rasterize(vertices, side, side, inv_smoothness=tau)
+            return image, pk.rasterize_backward(vertices, upstream, inv_smoothness=tau)
+
+        return Task(label, call, lambda found: abs(found[0].sum() / area - 1) < 0.05)
+
+    vertices, side, tau = bench.tensor(workload[0]), *workload[1:]
+    steps = torch.arange(scale, device=bench.device)[:, None] / scale
+    yield task("vertices", vertices[:, :, None].lerp(vertices.roll(-1, 1)[:, :, None], steps).flatten(1, 2), side)
+    larger = round(side * scale**0.5)
+    yield task("pixels", vertices * larger / side, larger)
+
+
+def _iou(boxes: Tensor, anchors: Tensor) -> Tensor:
+    a, b = boxes[..., None, :], anchors
+    overlap = (a[..., 2:].minimum(b[:, 2:]) - a[..., :2].maximum(b[:, :2])).clamp(min=0).prod(-1)
+    return overlap / ((a[..., 2:] - a[..., :2]).prod(-1) + (b[:, 2:] - b[:, :2]).prod(-1) - overlap)
+
+
+def _matcher(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
+    """Further anchor grids lie over the first, each shifted by a fraction of a cell."""
+    boxes, grid = [bench.tensor(image) for image in workload[0]], bench.tensor(workload[1])
+    anchors = torch.cat([grid + 4 * step / scale for step in range(scale)])
+    quality, best = _iou(boxes[0], grid).max(0)
+
+    def check(found: Tensor) -> Any:
+        return found[0, : len(grid)][quality > 0.71].equal(best[quality > 0.71]) and (found[0] >= 0).any()
+
+    yield Task("from boxes", partial(pk.match_boxes, boxes, anchors, **BANDS), check)
+    if bench.device == "cuda":
+        matrix = anchors.new_zeros(len(boxes), max(map(len, boxes)), len(anchors))
+        for rows, image in zip(matrix, boxes, strict=True):
+            rows[: len(image)] = _iou(image, anchors)
+        yield Task("from a matrix", partial(pk.match, matrix, **BANDS), check)
+
+
+def _rows(_workload: None, bench: Bench, name: str, scale: int) -> Tasks:
+    size, channels = ROWS[name][0] * scale, ROWS[name][1]
+    features = torch.randn(1024, channels, device=bench.device).half().repeat(size // 1024, 1)
+    indices = torch.randperm(size, dtype=torch.int32, device=bench.device)[: size // 2]
+    rows, last = features[: size // 2], indices[-999:]
+    yield Task("gather", partial(pk.gather, features, indices), lambda found: found[-999:].equal(features[last]))
+    for label, unique in [("unique scatter-add", True), ("scatter-add", False)]:
+        add = partial(pk.scatter_add, rows, indices, size=size, unique=unique)
+        yield Task(label, add, lambda found: found[last].equal(rows[-999:]))
+
+
+def _conv(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
+    sites, shape = bench.tensor(workload[0]), workload[1]
+    items = sites.new_tensor([int(sites[:, 0].max()) + 1, 0, 0, 0])
+    coords = torch.cat([sites + copy * items for copy in range(scale)])
+    build = partial(pk.sparse.rulebook, coords, shape, 3, submanifold=True)
+    near = ((coords - coords[-1]).abs() <= coords.new_tensor([0, 1, 1, 1])).all(1).nonzero()[:, 0]
+    yield Task("rulebook", build, lambda rules: {*rules.neighbors[-1].tolist()} - {-1} == {*near.tolist()})
+
+    rules, dtype = build(), torch.float16 if bench.device == "cuda" else torch.float32
+    features = torch.rand(len(coords), CHANNELS, dtype=dtype, device=bench.device)
+    weight = features.new_ones(CHANNELS, 3, 3, 3, CHANNELS)
+
+    def call() -> tuple[Tensor, ...]:
+        out = pk.sparse.conv(features, weight, rules)
+        gradients = pk.sparse.conv_input_gradient(out, weight, rules), pk.sparse.conv_weight_gradient(out, out, rules)
+        return out, *gradients
+
+    yield Task("convolution", call, lambda found: torch.allclose(found[0][-1], features[near].sum(), rtol=0.01))
+
+
+def _measure(bench: Bench, task: Task) -> tuple[float, float, bool]:
+    """Milliseconds, the peak of megabytes beyond inputs and results on a GPU, and whether the result is right."""
+    on_gpu = bench.device == "cuda"
+
+    def once() -> tuple[float, Any]:
+        began, result = time.perf_counter(), task.call()
+        if on_gpu:
+            torch.cuda.synchronize()
+        return 1e3 * (time.perf_counter() - began), result
+
+    if on_gpu:
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+    milliseconds, result = once()
+    extra = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 1e6 if on_gpu else 0
+    correct = bool(task.check(result))
+    del result
+    # A GPU's first call may compile.
+    milliseconds = once()[0] if on_gpu else milliseconds
+    return milliseconds if milliseconds > bench.budget / 4 else bench.time(task.call), extra, correct
+
+
+def _run(bench: Bench) -> None:
+    named = bench.workloads
+    for tasks, load, names in [
+        (_points, named.fps, [f"fps-{name}" for name in ("small", "object", "lidar", "sweep", "map", "features")]),
+        (_emd, named.emd, ["emd-2k", "emd-far", "emd-8k", "emd-one"]),
+        (_raster, named.raster, ["raster-roi", "raster-large"]),
+        (_matcher, named.match, ["match-coco", "match-crowd"]),
+        (_rows, lambda _: None, list(ROWS)),
+        (_conv, lambda _: named.voxels(), ["voxels"]),
+    ]:
+        for name in (name for name in names if bench.wants(name) and (bench.device == "cuda" or name not in GPU_ONLY)):
+            torch.manual_seed(0)
+            workload = load(name)
+            for small, large in zip(*(tasks(workload, bench, name, scale) for scale in (1, SCALE)), strict=True):
+                (before, less, right), (after, more, still_right) = _measure(bench, small), _measure(bench, large)
+                memory = f", extra memory {less:.1f} -> {more:.1f} MB" if bench.device == "cuda" else ""
+                label, note = f"{name} {small.label}".strip(), f"time grows {after / before:.1f}x{memory}"
+                bench.report(
+                    f"{label} x{SCALE}", after, "its own size", before, correct=right and still_right, note=note
+                )
+
+
+on_gpu = on_cpu = _run
