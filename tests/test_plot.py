@@ -43,9 +43,10 @@ def test_results_summarise_themselves():
 
 def test_results_without_values_still_print():
     torch = pytest.importorskip("torch")
-    points = torch.empty(4, 3, device="meta")
-    assert "device='meta'" in repr(pk.knn(points, points, 2))
-    assert "device='meta'" in repr(pk.emd(points, points))
+    with torch._subclasses.FakeTensorMode():
+        points = torch.empty(4, 3)
+        assert "FakeTensor" in repr(pk.knn(points, points, 2))
+        assert "FakeTensor" in repr(pk.emd(points, points))
 
 
 def test_tensors_and_a_batch_of_one_draw_the_same():
