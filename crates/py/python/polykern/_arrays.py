@@ -83,6 +83,11 @@ def convert(name: str, array: Array, dtype: str) -> Array:
         return array.astype(dtype, order="C")
 
 
+def afford_copy(name: str, array: Array, size: int) -> None:
+    """Raises `MemoryError` unless the host has room for a copy with elements of `size` bytes."""
+    _native.afford(f"a copy of {name}, of shape {list(array.shape)}", math.prod(array.shape), size)
+
+
 def _check_copy(name: str, array: Array, dtype: str) -> None:
     """Refuses a copy that would end the process or the GPU's context. A broadcast array can claim any size."""
     is_tensor, size = has_tensor(array), 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
@@ -91,7 +96,7 @@ def _check_copy(name: str, array: Array, dtype: str) -> None:
     if size * math.prod(max(length, 1) for length in array.shape) >= 2**63:
         raise ValueError(f"{name} has shape {list(array.shape)}, too large to address; use a smaller size or batch")
     if array.is_cpu if is_tensor else isinstance(array, np.ndarray):
-        _native.afford(f"a copy of {name}, of shape {list(array.shape)}", math.prod(array.shape), size)
+        afford_copy(name, array, size)
     elif math.gcd(array.data_ptr() if is_tensor else array.data.ptr, *_strides(array)) % array.itemsize:
         raise ValueError(f"{name} is not aligned to its {array.itemsize} bytes, which a GPU needs; copy it as bytes")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import os
 import warnings
@@ -12,7 +11,7 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 
 from . import _native
-from ._arrays import Array, adopt, convert, has_tensor
+from ._arrays import Array, adopt, afford_copy, convert, has_tensor
 
 Path: TypeAlias = str | os.PathLike[str]
 HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
@@ -67,7 +66,7 @@ def on_host(name: str, value: Array) -> HostArray:
     """An array of any library and device as a NumPy array."""
     value = adopt(name, value)
     # Every caller makes a copy in eight-byte numbers, and a broadcast array can claim any size.
-    _native.afford(f"a copy of {name}, of shape {list(value.shape)}", math.prod(value.shape), 8)
+    afford_copy(name, value, 8)
     if has_tensor(value):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value

@@ -27,13 +27,7 @@ fn start<T: Real, D: Dimension>(
 }
 
 fn fetch<T: Real>(found: DeviceMatching<T>) -> HostMatching<T> {
-    Matching {
-        cost: found.cost.to_host().unwrap(),
-        assignment: found.assignment.to_host().unwrap(),
-        distances: found.distances.to_host().unwrap(),
-        lower_bound: found.lower_bound.to_host().unwrap(),
-        converged: found.converged.to_host().unwrap(),
-    }
+    found.to_host().unwrap()
 }
 
 fn item_of(found: &HostMatching<f32>, item: usize) -> HostMatching<f32> {
