@@ -116,12 +116,20 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
+        match self.compile_with(program, architecture, program.hints()) {
+            Err(_) if !program.hints().is_empty() => self.compile_with(program, architecture, &[]),
+            result => result,
+        }
+    }
+
+    fn compile_with(&self, program: &Program, architecture: u32, hints: &[&str]) -> Result<Vec<u8>> {
         let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
         let source = program.source;
         let main = CTexts::new([source.main.text, source.main.name()]);
         let headers = CTexts::new(source.headers.iter().map(|header| header.text));
         let names = CTexts::new(source.headers.iter().map(|header| header.name()));
-        let options = CTexts::new(program.options(architecture));
+        let options =
+            CTexts::new(program.options(architecture).iter().map(String::as_str).chain(hints.iter().copied()));
         let mut handle = null_mut();
         // SAFETY: every text outlives the calls, each buffer has the size that NVRTC asks for, and the
         // handle is destroyed once.

@@ -43,12 +43,20 @@ enum Value {
 pub struct Program {
     pub(crate) source: &'static Source,
     macros: SmallVec<[(&'static str, Value); 6]>,
+    in_parts: bool,
 }
 
 impl Program {
     /// The source with no macros.
     pub fn new(source: &'static Source) -> Self {
-        Self { source, macros: SmallVec::new() }
+        Self { source, macros: SmallVec::new(), in_parts: false }
+    }
+
+    /// Compiles the functions that are not inlined apart, on several threads. Calls then cost more, so this is for a
+    /// large kernel with few of them. It is a property of the source, and does not make another variant.
+    #[doc(hidden)]
+    pub fn in_parts(self) -> Self {
+        Self { in_parts: true, ..self }
     }
 
     /// Defines a number, such as a tile's size or a flag.
@@ -78,6 +86,12 @@ impl Program {
         let family = if as_oldest() { "compute" } else { "sm" };
         let target = format!("--gpu-architecture={family}_{architecture}{suffix}");
         [target].into_iter().chain(fixed).chain(self.definitions()).collect()
+    }
+
+    /// Options that change no result, and that an NVRTC may not know.
+    pub(crate) fn hints(&self) -> &'static [&'static str] {
+        // With cloning, ptxas treats a kernel and all that it calls as one function.
+        if self.in_parts { &["--ptxas-options=--cloning=no", "--split-compile=8"] } else { &[] }
     }
 }
 

@@ -5,12 +5,19 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use ndarray::Array2;
 
-use super::scan::{LISTED, List, Scanner, TILE};
+use super::scan::{LISTED, List, Scanner};
+use super::tiles::TILE;
 use crate::emd::Options;
 use crate::spatial::{Bounds, kd_buckets};
 use crate::{Real, Result};
 
 pub(super) const NOBODY: u32 = u32::MAX;
+/// Clouds are far apart once a row's proven cost is this share of the cost across a tile.
+const FAR: f64 = 0.45;
+/// Fewer targets have too few tiles to skip.
+const LEAST_FAR: usize = 512;
+/// Tiles are tilted again when one in this many rows has got a new list.
+const TILTING_SHARE: usize = 4;
 
 /// A cloud in kd order.
 pub(super) struct Cloud<W> {
@@ -89,6 +96,8 @@ pub(super) struct Market<'a, W> {
     pub open: VecDeque<u32>,
     pub epsilon: W,
     pub scanner: Scanner<W>,
+    /// The lists to make before the tiles are tilted, for clouds that are far apart.
+    until_tilt: Option<usize>,
 }
 
 impl<'a, W: Real> Market<'a, W> {
@@ -103,6 +112,7 @@ impl<'a, W: Real> Market<'a, W> {
             open: VecDeque::new(),
             epsilon: W::zero(),
             scanner: Scanner::new(level, &targets),
+            until_tilt: None,
             costs: Costs { bidders, targets, squared: options.squared },
         })
     }
@@ -112,9 +122,27 @@ impl<'a, W: Real> Market<'a, W> {
         self.owners.iter().enumerate().filter(|(_, row)| **row != NOBODY).map(|(target, &row)| (target, row as usize))
     }
 
+    /// Starts to tilt the tiles if this bound on the whole cost shows the clouds to be far apart.
+    pub fn note_lower_bound(&mut self, lower: f64) {
+        let Costs { bidders, targets, .. } = &self.costs;
+        if self.until_tilt.is_some() || targets.len() < LEAST_FAR || !targets.extra.is_empty() {
+            return;
+        }
+        let across = |tile: &Bounds<W>| (0..3).map(|axis| (tile.high[axis] - tile.low[axis]).as_f64().powi(2)).sum();
+        let sum: f64 = targets.tiles.iter().map(|tile| self.costs.of_squared::<f64>(across(tile))).sum();
+        self.until_tilt = (lower * targets.tiles.len() as f64 > FAR * sum * bidders.len() as f64).then_some(0);
+    }
+
     /// Gives a row a new list, and returns its least cost plus price.
     pub fn refill(&mut self, row: usize) -> Result<W> {
         self.options.go_on()?;
+        if let Some(left) = &mut self.until_tilt {
+            if *left == 0 {
+                self.scanner.tiles.tilt(&self.costs, &self.owners, &self.prices);
+                *left = self.owners.len() / TILTING_SHARE;
+            }
+            *left -= 1;
+        }
         let least = self.scanner.scan(&self.costs, &self.prices, self.epsilon, row, &mut self.lists[row]);
         if row < self.costs.bidders.len() {
             self.list_costs[row].copy_from_slice(self.scanner.listed_costs());
@@ -160,7 +188,7 @@ impl<'a, W: Real> Market<'a, W> {
                 continue;
             }
             self.prices[target] += lesser(lesser(second, trusted) - best, reach) + epsilon;
-            self.scanner.update_floor(&self.prices, target / TILE);
+            self.scanner.tiles.update_floor(&self.prices, target / TILE);
             match std::mem::replace(&mut self.owners[target], row) {
                 NOBODY => {}
                 evicted => self.open.push_back(evicted),

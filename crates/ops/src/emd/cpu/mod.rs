@@ -9,6 +9,7 @@ mod openings;
 mod paths;
 mod phases;
 mod scan;
+mod tiles;
 
 use fearless_simd::Level;
 use ndarray::{Array2, ArrayView2, Axis};

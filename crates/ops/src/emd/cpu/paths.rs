@@ -126,7 +126,7 @@ impl<W: Real> Market<'_, W> {
             for (target, &label) in search.labels[..targets].iter().enumerate() {
                 self.prices[target] = before[target] + search.raise(label, epsilon);
             }
-            self.scanner.update_floors(&self.prices);
+            self.scanner.tiles.update_floors(&self.prices);
             if !improved || revisions == MOST_REVISIONS {
                 break;
             }

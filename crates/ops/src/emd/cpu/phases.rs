@@ -1,5 +1,5 @@
 //! Lowers ε phase by phase, until the prices prove the best matching good enough.
-//! The GPU follows the same schedule, in `cuda/phases.cuh`.
+//! The GPU's schedule, in `cuda/phases.cuh`, adds what its parallel bids need.
 
 use super::market::{Market, NOBODY, rounding};
 use super::scan::List;
@@ -145,7 +145,7 @@ impl<W: Real> Market<'_, W> {
 
     /// Frees every target, and forgets the lists.
     fn reopen(&mut self, rows: usize, epsilon: f64) {
-        self.scanner.update_floors(&self.prices);
+        self.scanner.tiles.update_floors(&self.prices);
         self.owners.fill(NOBODY);
         self.lists.clear();
         self.lists.resize(rows, List::empty());
@@ -166,6 +166,7 @@ impl<W: Real> Market<'_, W> {
         }
         let error = sum * (4 + self.costs.targets.extra.len()) as f64 * rounding::<W>();
         record.lower = record.lower.max(dual - error);
+        self.note_lower_bound(record.lower);
 
         let finest = (8.0 * rounding::<W>() * largest).max(1e-36);
         let content = W::of(1.5 * finest.max(self.epsilon.as_f64()));

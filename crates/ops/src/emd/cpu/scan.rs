@@ -1,6 +1,6 @@
 //! Lists the best targets of a row.
 //!
-//! A tile is skipped when its box and least price show that it cannot matter, so the row's least value and
+//! A tile is skipped only when its bound shows that it cannot matter, so the row's least value and
 //! the bound on what is not listed are exact. Candidates are ranked with a random extra of up to ε, so that
 //! rows with equal tastes list different targets.
 
@@ -10,10 +10,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::market::{Cloud, Costs, lesser};
+use super::tiles::{TILE, Tiles};
 use crate::Real;
 
-/// A multiple of every vector's length.
-pub(super) const TILE: usize = 16;
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.
 const LEAST_LISTED: usize = 8;
@@ -107,10 +106,8 @@ impl<W: Real> Candidates<W> {
 
 pub(super) struct Scanner<W> {
     level: Level,
-    /// For each tile: its box, its least price, and the least that it can offer the row at hand.
-    lows: [Vec<W>; 3],
-    highs: [Vec<W>; 3],
-    floors: Vec<W>,
+    pub tiles: Tiles<W>,
+    /// The least that each tile can offer the row at hand.
     bounds: Vec<W>,
     /// 0, 1, 2 and so on.
     numbers: Vec<W>,
@@ -123,41 +120,24 @@ pub(super) struct Scanner<W> {
 }
 
 #[inline(always)]
-fn load<S: Simd, W: Real>(simd: S, values: &[W], at: usize) -> W::Native<S> {
+pub(super) fn load<S: Simd, W: Real>(simd: S, values: &[W], at: usize) -> W::Native<S> {
     W::Native::<S>::from_slice(simd, &values[at..at + W::Native::<S>::LEN])
 }
 
 impl<W: Real> Scanner<W> {
     pub fn new(level: Level, targets: &Cloud<W>) -> Self {
-        let (tiles, mut rng) = (targets.tiles.len().next_multiple_of(TILE), SmallRng::seed_from_u64(0));
-        let corner = |high: bool, axis: usize| {
-            let values = targets.tiles.iter().map(|tile| if high { tile.high[axis] } else { tile.low[axis] });
-            values.chain(std::iter::repeat(W::zero())).take(tiles).collect()
-        };
+        let (tiles, mut rng) = (Tiles::new(targets), SmallRng::seed_from_u64(0));
         let (padded, blank) = (targets.axes[0].len(), [W::zero(); CROWD + 2 * TILE]);
         Self {
             level,
-            lows: [0, 1, 2].map(|axis| corner(false, axis)),
-            highs: [0, 1, 2].map(|axis| corner(true, axis)),
-            floors: vec![W::infinity(); tiles],
-            bounds: vec![W::infinity(); tiles],
+            bounds: vec![W::infinity(); tiles.len()],
+            tiles,
             numbers: (0..padded).map(|number| W::of(number as f64)).collect(),
             noise: (0..padded + padded.min(NOISE_SHIFTS)).map(|_| W::of(rng.random())).collect(),
             rng,
             spread: W::infinity(),
             candidates: Candidates { keys: blank, costs: blank, targets: blank, count: 0, limit: W::zero() },
         }
-    }
-
-    #[inline]
-    pub fn update_floor(&mut self, prices: &[W], tile: usize) {
-        let prices = &prices[tile * TILE..][..TILE];
-        let quarter = |at: usize| lesser(lesser(prices[at], prices[at + 4]), lesser(prices[at + 8], prices[at + 12]));
-        self.floors[tile] = lesser(lesser(quarter(0), quarter(1)), lesser(quarter(2), quarter(3)));
-    }
-
-    pub fn update_floors(&mut self, prices: &[W]) {
-        (0..prices.len() / TILE).for_each(|tile| self.update_floor(prices, tile));
     }
 
     /// Fills `list`, and returns the row's least cost plus price.
@@ -230,16 +210,9 @@ impl<W: Real> Scanner<W> {
     fn bound_tiles<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
         let mut promise = W::Native::<S>::splat(simd, W::infinity());
         let mut openers = promise;
+        self.tiles.bound(simd, row, &mut self.bounds);
         for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
-            let mut sum = W::Native::<S>::splat(simd, W::zero());
-            for axis in 0..3 {
-                let nearest =
-                    load(simd, &self.lows[axis], at).max(row.point[axis]).min(load(simd, &self.highs[axis], at));
-                sum += (nearest - row.point[axis]) * (nearest - row.point[axis]);
-            }
-            let bounds = row.cost::<S>(sum) + load(simd, &self.floors, at);
-            bounds.store_slice(&mut self.bounds[at..at + W::Native::<S>::LEN]);
-            let keys = bounds + load(simd, &self.noise, row.shift + at) * row.epsilon;
+            let keys = load(simd, &self.bounds, at) + load(simd, &self.noise, row.shift + at) * row.epsilon;
             openers = keys.simd_lt(promise).select(load(simd, &self.numbers, at), openers);
             promise = promise.min(keys);
         }
@@ -273,19 +246,19 @@ impl<W: Real> Scanner<W> {
 }
 
 /// The row being scanned. A filler has no weight.
-struct Row<'a, W> {
-    costs: &'a Costs<W>,
+pub(super) struct Row<'a, W> {
+    pub costs: &'a Costs<W>,
     prices: &'a [W],
     epsilon: W,
     index: usize,
-    point: [W; 3],
-    weight: W,
+    pub point: [W; 3],
+    pub weight: W,
     shift: usize,
 }
 
 impl<W: Real> Row<'_, W> {
     #[inline(always)]
-    fn cost<S: Simd>(&self, squares: W::Native<S>) -> W::Native<S> {
+    pub fn cost<S: Simd>(&self, squares: W::Native<S>) -> W::Native<S> {
         (if self.costs.squared { squares } else { squares.sqrt() }) * self.weight
     }
 }

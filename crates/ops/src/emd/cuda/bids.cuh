@@ -4,7 +4,7 @@
 // so the order of the queue does not matter. A row whose list has gone stale waits for a new one.
 // Every owner is therefore within a few epsilons of its best choice.
 #pragma once
-#include "scan.cuh"
+#include "team.cuh"
 
 constexpr u32 ROW_BITS = 20;
 constexpr u32 STALE = ~0u;
@@ -14,6 +14,11 @@ constexpr u32 ROUND_WORK = 32;
 constexpr u32 TAIL = 5;
 // A list is used until its best is this many epsilons above its bound.
 constexpr u32 TRUST = 2;
+// A refill takes at most this many rows for each one placed since the last, but may always take
+// a share of all rows, or a least number.
+constexpr u32 WINDOW_GROWTH = 3, WINDOW_SHARE = 40, LEAST_WINDOW = 512;
+// This many lost bids count as the work of one. A price war shows in bids that win and place nobody.
+constexpr u32 LOST_BIDS = 4;
 
 // Queues the rows that own nothing, and clears the marks.
 __device__ __noinline__ u32 queue_open_rows(Market market) {
@@ -31,6 +36,20 @@ __device__ __noinline__ u32 queue_open_rows(Market market) {
   });
 }
 
+// Moves about `wanted` of the waiting rows to the front, and returns how many. Their copies in `waiting_nodes` are
+// followed by the other rows.
+__device__ __noinline__ u32 draw_waiting(Market market, u32 parked, u32 wanted, u32 salt) {
+  const u32 drawn = count_slots([&] {
+    for_each(parked, [&](u32 slot) {
+      const u32 row = market.waiting()[slot];
+      const bool lucky = __umulhi(scramble(row + scramble(salt)), parked) < wanted;
+      market.waiting_nodes()[lucky ? next_slot() : atomicSub(&desk.parked, 1u) - 1] = row;
+    });
+  });
+  for_each(drawn, [&](u32 slot) { market.waiting()[slot] = market.waiting_nodes()[slot]; });
+  return drawn;
+}
+
 // How one call of `bid` goes about it.
 struct Terms {
   u32 leftover, budget;
@@ -41,16 +60,30 @@ struct Terms {
 };
 
 struct Bidding {
-  Market& market;
+  const Market& market;
   Terms terms;
   u32 active, parked = 0, work = 0;
+  u32 open_at_refill = active, least_window = max(LEAST_WINDOW, market.targets / WINDOW_SHARE);
 
   __device__ bool goes_on() const { return active + parked > terms.leftover && work < terms.budget; }
-  __device__ bool wants_refill() const { return parked > 2 * active; }
+
+  // Rows with like tastes all list the same cheapest targets, and most of those lists are wasted.
+  __device__ u32 window() const { return max(WINDOW_GROWTH * (open_at_refill - active - parked), least_window); }
+  __device__ bool wants_refill() const { return min(parked, window()) > 2 * active; }
+
+  __device__ void refill_parked(Team& team) {
+    const u32 drawn = agreed(window() < parked) ? draw_waiting(market, parked, window(), work) : parked;
+    __syncthreads();
+    for_each(drawn, [&](u32 slot) { market.queue().set(active + slot, market.waiting()[slot]); });
+    refill(market, team, drawn);
+    active += drawn, parked -= drawn, open_at_refill = active + parked;
+    for_each(parked, [&](u32 slot) { market.waiting()[slot] = market.waiting_nodes()[drawn + slot]; });
+    if (threadIdx.x == 0) desk.parked = parked;
+  }
 
   // Counts a round, and returns how far above its bound a list is trusted in it.
   __device__ Work begin_round() {
-    work += active + ROUND_WORK;
+    work += ROUND_WORK;
     return (active + parked < TAIL * terms.leftover ? terms.tail_trust : TRUST) * market.epsilon;
   }
 
@@ -80,13 +113,15 @@ struct Bidding {
     return 31 - __clz(__ballot_sync(ALL_LANES, own == best) & own_group);
   }
 
+  __device__ static Id bidder_of(Entry offer) { return (offer.key & ((1u << ROW_BITS) - 1)) - 1; }
+
   __device__ void place(Entry offer) const {
     if (offer.node != STALE) atomicMax(market.marks() + offer.node, offer.key);
   }
 
   // Once all bids are placed: returns the row that this one leaves to bid next, if any.
   __device__ Id resolve(Entry offer) const {
-    const Id row = (offer.key & ((1u << ROW_BITS) - 1)) - 1;
+    const Id row = bidder_of(offer);
     if (offer.node == STALE) {
       market.waiting()[atomicAdd(&desk.parked, 1u)] = row;
       return NOBODY;
@@ -99,18 +134,24 @@ struct Bidding {
 
   __device__ void run_round() {
     const Work trust = begin_round();
-    const u32 bids = active;
+    const u32 bids = active, won_before = desk.won;
     for_each_group(bids, [&](u32 slot, bool live) {
       Entry offer;
       if (weigh(market.queue().get(slot), trust, offer) != lane_index() || !live) return;
       place(offer), market.entries().set(slot, offer);
     });
     active = count_slots([&] {
+      u32 won = 0;
       for_each(bids, [&](u32 slot) {
-        if (Id row = resolve(market.entries().get(slot)); row != NOBODY) market.queue().set(next_slot(), row);
+        const Entry offer = market.entries().get(slot);
+        const Id row = resolve(offer);
+        won += offer.node != STALE && row != bidder_of(offer);
+        if (row != NOBODY) market.queue().set(next_slot(), row);
       });
+      if (won) atomicAdd(&desk.won, won);
     });
     parked = desk.parked;
+    work += desk.won - won_before + (bids - (desk.won - won_before)) / LOST_BIDS;
   }
 
   // The same rounds for when each bid has a group to itself, which then follows its chain of evictions
@@ -120,6 +161,7 @@ struct Bidding {
     Id row = slot < active ? market.queue().get(slot) : NOBODY;
     do {
       const Work trust = begin_round();
+      work += active;
       const bool busy = __any_sync(ALL_LANES, row != NOBODY);
       Entry offer{};
       const int holder = busy ? weigh(row == NOBODY ? 0 : row, trust, offer) : 0;
@@ -129,7 +171,7 @@ struct Bidding {
       const Id next = holds ? resolve(offer) : NOBODY;
       if (busy) row = __shfl_sync(ALL_LANES, next, holder);
       active = __syncthreads_count(next != NOBODY);
-    } while (goes_on() && !wants_refill() && active > repack);
+    } while (agreed(goes_on() && !wants_refill() && active > repack));
     count_slots([&] {
       if (row != NOBODY && threadIdx.x % GROUP == 0) market.queue().set(next_slot(), row);
     });
@@ -137,17 +179,13 @@ struct Bidding {
 };
 
 // Lets the `open` queued rows bid until the leftover remain or the budget is spent. Returns the work done.
-__device__ inline u32 bid(Market& market, GridBarrier& team, u32 open, Terms terms) {
+__device__ __noinline__ u32 bid(Market market, Team& team, u32 open, Terms terms) {
   Bidding bidding{market, terms, open};
-  if (threadIdx.x == 0) desk.parked = 0;
-  while (bidding.goes_on()) {
-    if (bidding.wants_refill()) {
-      for_each(bidding.parked, [&](u32 slot) { market.queue().set(bidding.active + slot, market.waiting()[slot]); });
-      refill(market, team, bidding.parked);
-      bidding.active += bidding.parked, bidding.parked = 0;
-      if (threadIdx.x == 0) desk.parked = 0;
-    }
-    if (bidding.active > blockDim.x / GROUP) bidding.run_round();
+  if (threadIdx.x == 0) desk.parked = desk.won = 0;
+  __syncthreads();
+  while (agreed(bidding.goes_on())) {
+    if (agreed(bidding.wants_refill())) bidding.refill_parked(team);
+    if (agreed(bidding.active > blockDim.x / GROUP)) bidding.run_round();
     else bidding.run_chains();
   }
   return bidding.work;

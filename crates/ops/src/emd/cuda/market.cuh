@@ -1,6 +1,9 @@
 // The state of one auction. The smaller cloud bids for the larger one's points, the targets. Rows beyond
 // the real bidders are fillers that cost nothing anywhere, and make the problem square.
 //
+// Each stage is a function that is not inlined and takes the market by value, so that the stages compile in parallel.
+// A barrier at a function's start, or after a call, shows the compiler that its warps are whole.
+//
 // Macros: `Work`, the type of prices; SHARED, whether prices, owners and marks fit shared memory;
 // WIDE, whether points have more than three axes.
 #pragma once
@@ -38,12 +41,12 @@ struct __align__(16) Entry {
 
 // What the leading block tells its helpers. A count of zero sends them home.
 struct __align__(16) Order {
-  u32 count, targets, salt;
+  u32 count, targets, salt, far;
   Work epsilon;
 };
 
 struct Desk {
-  u32 queued, parked, stop;
+  u32 queued, parked, won, stop;
   u32 sinks[WARP];
   u32 rows[NEAR_SLOTS];
   Entry entries[NEAR_SLOTS];
@@ -83,7 +86,11 @@ using Corners = Column<Four<Work>, 2, Entries::END>;
 using Parents = Column<u64, WARP, Corners::END>;
 using Numbers = Column<Work, 5 * WARP, Parents::END>;
 using Words = Column<u32, 8 * WARP, Numbers::END>;
-using Orders = Column<Order, 1, Words::END>;
+using Tilts = Column<Four<float>, 1, Words::END>;
+using Leans = Column<float, WARP, Tilts::END>;
+using Districts = Column<Four<Work>, 1, Leans::END>;
+// There are at least four tiles, and one order.
+using Orders = Column<u8, sizeof(Order) / 4, Districts::END>;
 static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
 
 struct Market {
@@ -92,6 +99,7 @@ struct Market {
   u32 extra_axes, squared;
   u32 bidders, targets, rows;
   u32 salt;
+  u32 far;  // whether costs are large beside a tile
   Work epsilon;
 
   template <typename C>
@@ -101,8 +109,10 @@ struct Market {
   }
 
   __device__ u32 tiles() const { return (targets + WARP - 1) / WARP; }
+  __device__ u32 districts() const { return (tiles() + WARP - 1) / WARP; }
   __device__ u32 padded() const { return (targets + 127) / 128 * 128; }
 
+  __device__ Order& order() const { return *(Order*)column<Orders>(); }
   __device__ Point* bidder_points() const { return column<Bidders>(); }
   __device__ Point* target_points() const { return column<Targets>(); }
   __device__ Work* extra(u32 axis, bool of_targets) const {
@@ -133,7 +143,7 @@ struct Market {
   __device__ u64* parents() const { return column<Parents>(); }
 
   // A mark is a target's best offer while bidding, and its label during a search.
-  // A tile's low corner holds its least price as a fourth value.
+  // A tile's corners hold its two floors as fourth values.
 #if SHARED
   __device__ Work* prices() const { return dynamic_shared<Work>(); }
   __device__ u32* marks() const { return (u32*)(prices() + capacity); }
@@ -195,18 +205,33 @@ struct Share {
   }
 };
 
+// These change nothing, for values that all lanes share. They show the compiler that a warp stays together, which
+// spares it a check at every shuffle.
+template <typename T>
+__device__ inline T uniform(T value) {
+  return __shfl_sync(ALL_LANES, value, 0);
+}
+
+__device__ inline bool agreed(bool holds) { return __any_sync(ALL_LANES, holds); }
+__device__ inline u32 own_warp() { return uniform(warp_index()); }
+
 template <typename Visit>
 __device__ inline void for_each(u32 count, Visit visit) {
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < count; at += blockDim.x) visit(at);
 }
 
+template <typename Visit>
+__device__ inline void for_each_warp(u32 count, Visit visit) {
+#pragma unroll 1
+  for (u32 at = own_warp(); agreed(at < count); at += blockDim.x / WARP) visit(at);
+}
+
 // Gives each slot to a group of threads. Warps stay whole: a spare group repeats a slot and is not `live`.
 template <typename Visit>
 __device__ inline void for_each_group(u32 count, Visit visit) {
 #pragma unroll 1
-  for (u32 first = warp_index() * (WARP / GROUP); first < count; first += blockDim.x / GROUP) {
-    u32 slot = first + lane_index() / GROUP;
+  for (u32 slot = threadIdx.x / GROUP; __any_sync(ALL_LANES, slot < count); slot += blockDim.x / GROUP) {
     visit(min(slot, count - 1), slot < count);
   }
 }

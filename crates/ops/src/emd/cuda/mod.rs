@@ -9,8 +9,17 @@ use crate::error::ensure;
 use crate::spatial::cuda::{CurveOrder, curve_order};
 use crate::{Ints, Real, Result};
 
-static SOLVE: Source =
-    source!("solve.cu", "phases.cuh", "openings.cuh", "paths.cuh", "bids.cuh", "scan.cuh", "market.cuh");
+static SOLVE: Source = source!(
+    "solve.cu",
+    "phases.cuh",
+    "openings.cuh",
+    "paths.cuh",
+    "bids.cuh",
+    "team.cuh",
+    "scan.cuh",
+    "tiles.cuh",
+    "market.cuh"
+);
 static GRADIENT: Source = source!("gradient.cu");
 
 /// At least the size of `Desk` in market.cuh.
@@ -36,7 +45,7 @@ pub(super) struct Variant {
 
 impl Variant {
     pub fn program<T: Real>(self) -> Program {
-        let program = Program::new(&SOLVE).with_type::<T>("Real");
+        let program = Program::new(&SOLVE).in_parts().with_type::<T>("Real");
         let program = if self.precise { program.with_type::<f64>("Work") } else { program.with_type::<f32>("Work") };
         let program = program.with("SHARED", self.shared).with("WIDE", self.wide);
         program.with("MOST_THREADS", self.most_threads()).with("TILE_BYTES", self.tile_bytes())

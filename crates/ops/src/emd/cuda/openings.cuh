@@ -1,5 +1,5 @@
 // First matchings and first prices. For degenerate clouds, which an auction is slow on, they are often the answer.
-// The CPU has the same, in cpu/openings.rs.
+// The CPU's are in cpu/openings.rs.
 #pragma once
 #include "market.cuh"
 
@@ -33,7 +33,7 @@ __device__ inline u32 mark_of_rank(const Market& market, u32 rank, u32 highest) 
 
 // The bidders must at least reach the targets nearest to their box. Pairs them with those in curve order, and
 // returns that lower bound. With `priced`, nearer targets start dearer by what they save; otherwise all are free.
-__device__ inline double open_by_box(const Market& market, bool priced) {
+__device__ __noinline__ double open_by_box(Market market, bool priced) {
   const u32 bidders = market.bidders, targets = market.targets;
   const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
   Work farthest = 0;
@@ -61,7 +61,7 @@ __device__ inline double open_by_box(const Market& market, bool priced) {
 }
 
 // Whether many points of either cloud are as good as equal.
-__device__ inline bool is_tied(const Market& market, double mean_cost) {
+__device__ __noinline__ bool is_tied(Market market, double mean_cost) {
   u32 ties = 0;
   for_each(2 * market.targets, [&](u32 at) {
     if (at >= market.bidders && at <= market.targets) return;
@@ -72,7 +72,7 @@ __device__ inline bool is_tied(const Market& market, double mean_cost) {
 }
 
 // Whether nearly all triangles of a sample from both clouds are flat.
-__device__ inline bool is_line(const Market& market) {
+__device__ __noinline__ bool is_line(Market market) {
   if (market.targets < LEAST_LINE) return false;
   u32 flat = 0;
   for_each(LEAST_LINE, [&](u32 sample) {

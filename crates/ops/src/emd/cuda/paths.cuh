@@ -14,6 +14,8 @@
 constexpr u32 PASSED_ON = 1, UNREACHED = 0x7f800000u;
 constexpr u32 NO_SINK = ~0u;
 constexpr u32 MOST_REVISIONS = 64;
+// A search from many rows only has to move the prices. It makes at most this many lists for each target.
+constexpr u32 ROUGH_LISTS = 2, MANY_ROWS = 1024;
 // The band widens and narrows to keep the steps of a round between these.
 constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
 // A small toll for each edge favours short paths, and no edge is shorter than the second, in epsilons.
@@ -21,7 +23,7 @@ constexpr float TOLL = 0.2f, SHORTEST = 0.03f;
 
 // A node is a target, standing for its owner, or `capacity` plus an open row.
 struct Search {
-  Market& market;
+  const Market& market;
   Work per_epsilon = 1 / market.epsilon;
   u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
@@ -95,7 +97,7 @@ struct Search {
 
   __device__ void update_stop() {
     __syncthreads();
-    if (threadIdx.x < WARP) publish_stop();
+    if (own_warp() == 0) publish_stop();
     if (threadIdx.x == 0) desk.queued = 0;
     __syncthreads();
     stop = desk.stop;
@@ -137,7 +139,7 @@ struct Search {
     float width = 0.5f, band = width;
     update_stop();
     for (u32 queued_before = 0;; queued_before += count) {
-      if (threadIdx.x + WARP >= blockDim.x) publish_stop();
+      if (agreed(threadIdx.x + WARP >= blockDim.x)) publish_stop();
       for_each_group(count, [&](u32 slot, bool live) {
         if (live) step(market.entries().get(slot));
       });
@@ -146,9 +148,10 @@ struct Search {
       const u32 pending = select(min(to_bits(band), stop - 2), queued_before);
       __syncthreads();
       count = desk.queued - queued_before;
-      if (count == 0) {
+      if (agreed(count == 0)) {
         const u32 next = ~(u32)block_max(~pending);
-        if (next >= stop) return update_stop();
+        __syncthreads();
+        if (agreed(next >= stop)) return update_stop();
         band = max(band, from_bits(next));
       }
       if (count <= FEW_STEPS) band += width, width = min(width * 1.2f, 1e30f);
@@ -204,12 +207,13 @@ struct Search {
     u32* parents = market.marks();
     for_each(market.targets, [&](u32 target) { parents[target] = (u32)market.parents()[target]; });
     __syncthreads();
-    if (threadIdx.x >= WARP) return;
+    if (own_warp() > 0) return;
     const u32 sink = desk.sinks[threadIdx.x];
     const u64 distance = sink == NO_SINK ? 0 : market.parents()[sink] >> 32 << 32 | sink;
     u32 root = sink;
     while (root < market.capacity) root = parents[root];
     bool nearest = sink != NO_SINK;
+#pragma unroll 1
     for (int lane = 0; lane < WARP; lane++) {
       const bool nearer = __shfl_sync(ALL_LANES, distance, lane) < distance;
       if (__shfl_sync(ALL_LANES, root, lane) == root && nearer) nearest = false;
@@ -221,21 +225,24 @@ struct Search {
 };
 
 // Places at least one of the `open` queued rows. Returns the work done.
-__device__ inline u64 place_by_paths(Market& market, GridBarrier& team, u32 open) {
+__device__ __noinline__ u64 place_by_paths(Market market, Team& team, u32 open) {
+  __syncthreads();
   Search search{market};
   for_each(open, [&](u32 slot) { market.waiting()[slot] = market.queue().get(slot); });
   refill(market, team, open);
   search.start(open);
-  u32 revisions = 1;
+  u32 revisions = 1, lists = 0;
   for (u32 count = open;; revisions++) {
     search.spread(count);
     const bool improved = __syncthreads_or(search.improved);
     search.improved = false;
     const u32 waiting = search.raise_prices(open);
-    if (waiting == 0 || !improved || revisions == MOST_REVISIONS) break;
+    if (open >= MANY_ROWS) lists += waiting;
+    const bool enough = revisions == MOST_REVISIONS || lists > ROUGH_LISTS * market.targets;
+    if (agreed(waiting == 0 || !improved || enough)) break;
     refill(market, team, waiting);
     count = search.find_shortcuts(waiting);
-    if (count == 0) break;
+    if (agreed(count == 0)) break;
     search.restore_prices(waiting);
   }
   search.augment();

@@ -1,5 +1,5 @@
 // Lowers epsilon phase by phase, until the prices prove the best matching good enough.
-// The CPU follows the same schedule, in cpu/phases.rs.
+// The CPU has a plainer form of this schedule, in cpu/phases.rs.
 #pragma once
 #include "openings.cuh"
 #include "paths.cuh"
@@ -11,6 +11,10 @@ constexpr double LAST_EPSILON = 1.7;
 constexpr float HASTE = 0.15f;
 // A share of the cost that may stay unproven once the prices have no digits left.
 constexpr double NEGLIGIBLE = 1e-8;
+// Clouds are far apart once a row's proven cost is this share of the cost across a tile. The first proof is weak.
+constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
+// Fewer targets have too few tiles to skip.
+constexpr u32 LEAST_FAR = 512;
 
 struct Certificate {
   double dual;     // the sum of the rows' least values, less all prices
@@ -19,9 +23,9 @@ struct Certificate {
 };
 
 // With `fresh` there are no lists yet.
-__device__ inline Certificate certify(Market& market, GridBarrier& team, bool fresh) {
+__device__ __noinline__ Certificate certify(Market market, Team& team, bool fresh) {
   const u32 stale = count_slots([&] {
-    if (fresh) return for_each(market.rows, [&](u32 row) { market.waiting()[row] = row; });
+    if (agreed(fresh)) return for_each(market.rows, [&](u32 row) { market.waiting()[row] = row; });
     for_each_group(market.rows, [&](u32 row, bool live) {
       const Work bound = market.bounds()[row];
       const Share share(market, row);
@@ -89,9 +93,11 @@ struct Proof {
 };
 
 // Leaves the best matching in `kept`.
-__device__ inline Proof solve(Market& market, GridBarrier& team, double tolerance, u32 effort) {
+__device__ inline Proof solve(Market& market, Team& team, double tolerance, u32 effort) {
   const u32 bidders = market.bidders, targets = market.targets;
   double upper = infinity<double>(), lower = 0, cost = upper;
+  const double tile_cost = find_boxes(market);
+  auto is_far = [&](double share) { return !WIDE && targets >= LEAST_FAR && lower > share * tile_cost * bidders; };
   bool lined = bidders == targets && is_line(market), tied = false;
 
   // With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
@@ -110,8 +116,10 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
     }
     if (upper <= (1 + tolerance) * lower) return {lower, true};
     const u32 rows = market.rows;
+    if (fresh) market.far = is_far(FAR_AT_FIRST);
     const Certificate proof = certify(market, team, fresh);
     lower = max(lower, proof.dual - proof.error);
+    market.far = is_far(fresh ? FAR_AT_FIRST : FAR);
     const double finest = max(8 * ROUNDING * proof.largest, 1e-36);
     const bool settled = (fresh ? lined : whole) && cost - proof.dual <= 4 * finest * rows;
     if (upper <= (1 + tolerance + (settled ? NEGLIGIBLE : 0)) * lower) return {lower, true};
@@ -135,14 +143,15 @@ __device__ inline Proof solve(Market& market, GridBarrier& team, double toleranc
     // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
     // have missed. Large clouds have longer tails, and gain from more of both.
     const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
-    const u32 tail_trust = !tied && bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
-    u32 open, before = ~0u, budget = (direct ? 24 : 12) * (targets + 256);
+    // Far apart, a list spans a fraction of epsilon, so it is soon outdated and rows need more bids.
+    const u32 tail_trust = !tied && !market.far && bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
+    u32 open, before = ~0u, budget = (direct || market.far ? 24 : 12) * (targets + 256);
     for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
       const bool stalled = open > 0.6f * before;
       if (direct && before != ~0u) break;
       if (open > leftover && !stalled) {
         work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
-        before = open, budget = 3 * (targets + 256);
+        before = open, budget = (market.far ? 6 : 3) * (targets + 256);
         continue;
       }
       if (open <= leftover && !whole) {

@@ -105,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     solve_pairs(Side x, Side y, u32 axes, u32 pairs, u32 columns, double tolerance, u32 squared, u32 effort,
                 u32 team_size, u32 capacity, u8* scratch, u64 team_bytes, u32* counters, Results results) {
   const u32 team_index = blockIdx.x / team_size, rank = blockIdx.x % team_size;
-  GridBarrier team{counters + 1 + team_index, team_size};
+  Team team{{counters + 1 + team_index, team_size}};
   Market market{scratch + team_index * team_bytes, capacity, WIDE ? axes - 3 : 0, squared};
   if (rank > 0) return help(market, team, rank);
 
@@ -134,7 +134,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       };
       const u32 count = bidders.span.count;
       for (bool reduced = squared; bidders.span.count > 0; reduced = true) {
-        market.bidders = bidders.span.count, market.targets = targets.span.count, market.salt = 0;
+        market.bidders = bidders.span.count, market.targets = targets.span.count, team.refills = 0, team.tilted = false;
 #pragma unroll 1
         for (u32 side = 0; side < 2; side++) load(market, side ? targets : bidders, side, axes, scale);
         __syncthreads();
@@ -145,7 +145,6 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       double sum = 0;
       if (bidders.span.count > 0) {
         for_each(LISTED, [&](u32 at) { market.costs(market.bidders)[at] = 0; });
-        find_boxes(market);
         proof = solve(market, team, tolerance, effort);
         for_each(market.targets, [&](u32 target) {
           const u32 row = market.kept()[target];

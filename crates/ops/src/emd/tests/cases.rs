@@ -106,6 +106,30 @@ impl<T: Real> Case<T> {
         sized.chain(shaped.into_iter().flatten()).enumerate().map(case).collect()
     }
 
+    /// Clouds with enough targets for tilted tiles, for refills of only some rows, and for several districts.
+    pub fn distant() -> Vec<Self> {
+        let [apart, offset, around, sheets]: [Shape; 4] = [
+            |_, _, x, y| (x + 3.0, y),
+            |_, _, x, y| (x * 1e12 + 1.002e15, y * 1e12 + 1e15),
+            |_, axis, x, y| (0.4 + 0.2 * x, if axis == 0 { y.round() } else { y }),
+            |row, axis, x, y| if axis == 2 { (beyond(row % 2 == 0, 2.0), 1.0) } else { (x, y) },
+        ];
+        let case = |(seed, (shape, sizes, width, tolerance, squared))| {
+            let options = Options::default().tolerance(tolerance).squared(squared);
+            Self::new(seed as u64, ("distant", shape), sizes, width, options)
+        };
+        let cases = [
+            (apart, [512, 512], 3, 0.0, false),
+            (apart, [520, 530], 2, 0.001, true),
+            (apart, [100, 2049], 3, 0.0, false),
+            (offset, [513, 513], 3, 0.001, false),
+            (around, [560, 560], 3, 0.01, false),
+            (around, [150, 1024], 3, 0.001, true),
+            (sheets, [544, 544], 3, 0.0, true),
+        ];
+        cases.into_iter().enumerate().map(case).collect()
+    }
+
     /// Goes through the shapes in turn.
     pub fn random(seed: u64) -> Self {
         let mut rng = rng(!seed);

@@ -81,6 +81,23 @@ fn gpu_the_table_is_solved_in_f64() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_distant_clouds_are_solved_in_every_variant() {
+    let stream = stream();
+    Case::<f32>::distant().iter().for_each(|case| check(&stream, case, &CHANGES));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_small_case_with_tilts_and_districts_is_proven() {
+    let (x, y) = (clouds(1, [1, 1056, 3]) * 0.2 + 2.0, clouds(2, [1, 1056, 3]));
+    let found = item_of(&fetch(start(&stream(), [&x, &y], &Options::default().tolerance(0.01), CHANGES[1])), 0);
+    let [cost, lower] = assert_matching(x.index_axis(Axis(0), 0), y.index_axis(Axis(0), 0), false, &found);
+    let near = emd(&x, &y, &Options::default().tolerance(0.001)).unwrap();
+    assert!(lower <= near.cost[[0]].into() && cost <= 1.01 * lower);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_random_cases_keep_the_guarantee() {
     fn check_seed<T: Real>(seed: u64) {
         check(&stream(), &Case::<T>::random(seed), &[CHANGES[seed as usize / 2 % CHANGES.len()]]);

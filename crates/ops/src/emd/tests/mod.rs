@@ -30,6 +30,11 @@ fn the_table_is_solved_at_every_level() {
 }
 
 #[test]
+fn distant_clouds_are_solved_at_every_level() {
+    Case::<f32>::distant().iter().for_each(check);
+}
+
+#[test]
 fn random_cases_keep_the_guarantee() {
     for_each_seed(300, [&|seed| check(&Case::<f32>::random(seed)), &|seed| check(&Case::<f64>::random(seed))]);
 }

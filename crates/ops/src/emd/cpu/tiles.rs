@@ -1,0 +1,146 @@
+//! The least that each tile of targets can offer a row. `cuda/tiles.cuh` explains floors and tilts.
+
+use fearless_simd::prelude::*;
+
+use super::market::{Cloud, Costs, lesser, rounding};
+use super::scan::{Row, load};
+use crate::Real;
+
+/// A multiple of every vector's length.
+pub(super) const TILE: usize = 16;
+/// A tile with fewer owners keeps its tilt.
+const LEAST_OWNERS: usize = 3;
+
+/// Each column has a value for each tile, and is padded to whole vectors.
+pub(super) struct Tiles<W> {
+    lows: [Vec<W>; 3],
+    highs: [Vec<W>; 3],
+    floors: Vec<W>,
+    tilts: Option<Tilts<W>>,
+}
+
+struct Tilts<W> {
+    slopes: [Vec<W>; 3],
+    floors: Vec<W>,
+    /// What its tile's slope adds to each target's price.
+    leans: Vec<W>,
+}
+
+/// Covers the rounding of a tilted bound.
+#[inline(always)]
+fn margin<W: Real>() -> W {
+    W::of(16.0 * rounding::<W>())
+}
+
+#[inline(always)]
+fn floor<W: Real>(value: impl Fn(usize) -> W) -> W {
+    let quarter = |at: usize| lesser(lesser(value(at), value(at + 4)), lesser(value(at + 8), value(at + 12)));
+    lesser(lesser(quarter(0), quarter(1)), lesser(quarter(2), quarter(3)))
+}
+
+impl<W: Real> Tiles<W> {
+    pub fn new(targets: &Cloud<W>) -> Self {
+        let count = targets.tiles.len().next_multiple_of(TILE);
+        let corner = |high: bool, axis: usize| {
+            let values = targets.tiles.iter().map(|tile| if high { tile.high[axis] } else { tile.low[axis] });
+            values.chain(std::iter::repeat(W::zero())).take(count).collect()
+        };
+        let [lows, highs] = [false, true].map(|high| [0, 1, 2].map(|axis| corner(high, axis)));
+        Self { lows, highs, floors: vec![W::infinity(); count], tilts: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.floors.len()
+    }
+
+    #[inline]
+    pub fn update_floor(&mut self, prices: &[W], tile: usize) {
+        let prices = &prices[tile * TILE..][..TILE];
+        self.floors[tile] = floor(|at| prices[at]);
+        if let Some(tilts) = &mut self.tilts {
+            let leans = &tilts.leans[tile * TILE..][..TILE];
+            tilts.floors[tile] = floor(|at| prices[at] * (W::one() - margin::<W>()) + leans[at]);
+        }
+    }
+
+    pub fn update_floors(&mut self, prices: &[W]) {
+        (0..prices.len() / TILE).for_each(|tile| self.update_floor(prices, tile));
+    }
+
+    /// Tilts each tile by the mean slope of its owners' costs.
+    pub fn tilt(&mut self, costs: &Costs<W>, owners: &[u32], prices: &[W]) {
+        let count = self.len();
+        let tilts = self.tilts.get_or_insert_with(|| Tilts {
+            slopes: [(); 3].map(|()| vec![W::zero(); count]),
+            floors: vec![W::infinity(); count],
+            leans: vec![W::zero(); prices.len()],
+        });
+        for (tile, owners) in owners.chunks(TILE).enumerate() {
+            let reach = [0, 1, 2].map(|axis| (self.highs[axis][tile] - self.lows[axis][tile]) * W::of(0.5));
+            let centre_from = |point: [W; 3]| [0, 1, 2].map(|axis| self.lows[axis][tile] - point[axis] + reach[axis]);
+            let (mut sum, mut owned) = ([W::zero(); 3], 0);
+            for &row in owners.iter().filter(|&&row| (row as usize) < costs.bidders.len()) {
+                let [x, y, z] = centre_from(costs.bidders.point(row as usize));
+                let length = (x * x + y * y + z * z).max(W::min_positive_value()).sqrt();
+                let steepness = if costs.squared { W::of(2.0) } else { length.recip() };
+                (sum, owned) = ([sum[0] + x * steepness, sum[1] + y * steepness, sum[2] + z * steepness], owned + 1);
+            }
+            if owned >= LEAST_OWNERS {
+                (0..3).for_each(|axis| tilts.slopes[axis][tile] = sum[axis] / W::of(owned as f64));
+            }
+            for target in tile * TILE..tile * TILE + owners.len() {
+                let offset = centre_from(costs.targets.point(target));
+                tilts.leans[target] = (0..3).fold(-W::min_positive_value(), |lean, axis| {
+                    let slope = tilts.slopes[axis][tile];
+                    lean - slope * offset[axis] - margin::<W>() * slope.abs() * reach[axis]
+                });
+            }
+        }
+        self.update_floors(prices);
+    }
+
+    /// Sets each tile's bound for a row.
+    #[inline(always)]
+    pub fn bound<S: Simd>(&self, simd: S, row: &Row<W>, bounds: &mut [W]) {
+        let lanes = W::Native::<S>::LEN;
+        for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
+            let mut sum = W::Native::<S>::splat(simd, W::zero());
+            for axis in 0..3 {
+                let (low, high) = (load(simd, &self.lows[axis], at), load(simd, &self.highs[axis], at));
+                let side = low.max(row.point[axis]).min(high) - row.point[axis];
+                sum += side * side;
+            }
+            (row.cost::<S>(sum) + load(simd, &self.floors, at)).store_slice(bounds);
+        }
+        let Some(tilts) = &self.tilts else { return };
+        for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
+            load(simd, bounds, 0).max(self.tilted_bounds(simd, tilts, row, at)).store_slice(bounds);
+        }
+    }
+
+    #[inline(always)]
+    fn tilted_bounds<S: Simd>(&self, simd: S, tilts: &Tilts<W>, row: &Row<W>, at: usize) -> W::Native<S> {
+        let zero = W::Native::<S>::splat(simd, W::zero());
+        let (mut reaches, mut sides, mut sum) = ([zero; 3], [zero; 3], zero);
+        for axis in 0..3 {
+            let low = load(simd, &self.lows[axis], at);
+            reaches[axis] = (load(simd, &self.highs[axis], at) - low) * W::of(0.5);
+            sides[axis] = low - row.point[axis] + reaches[axis];
+            sum += sides[axis] * sides[axis];
+        }
+        let (scale, steepness) = if row.costs.squared {
+            (zero + row.weight, zero + row.weight * W::of(2.0))
+        } else {
+            // Smaller squares have lost digits.
+            let scale = (zero + row.weight) / sum.max(W::min_positive_value() / margin::<W>()).sqrt();
+            (scale, scale)
+        };
+        let mut least = sum * scale * (W::one() - margin::<W>());
+        for axis in 0..3 {
+            let slope = sides[axis] * steepness;
+            least -=
+                ((slope - load(simd, &tilts.slopes[axis], at)).abs() + slope.abs() * margin::<W>()) * reaches[axis];
+        }
+        least + load(simd, &tilts.floors, at)
+    }
+}
