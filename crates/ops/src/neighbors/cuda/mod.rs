@@ -8,7 +8,7 @@ pub(super) mod search;
 
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use self::search::{Cloud, plan, search};
+use self::search::{Cloud, plan, search, search_both_ways};
 use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Links, Neighbors, Pair, Wanted};
 use crate::cuda::{begin, check_finite, source};
 use crate::{Real, Result};
@@ -75,8 +75,9 @@ pub fn chamfer<T: Real>(
     let slots = [&x, &y].map(|cloud| layout.add::<T>(cloud.batch.rows()));
     let scratch = Scratch::new(stream, &layout)?;
     let [from_x, from_y] = slots.map(|slot| scratch.ptr(slot));
-    search(stream, plan(&pair.swapped(), 1, stream.properties()), [&y, &x], wanted, result.x_nearest.ptr(), from_x)?;
-    search(stream, plan(&pair, 1, stream.properties()), [&x, &y], wanted, result.y_nearest.ptr(), from_y)?;
+    let methods = [&pair.swapped(), &pair].map(|pair| plan(pair, 1, stream.properties()));
+    let results = [(result.x_nearest.ptr(), from_x), (result.y_nearest.ptr(), from_y)];
+    search_both_ways(stream, methods, [&x, &y], wanted, results)?;
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
     // SAFETY: there is a distance for each row of either side, and a cost for each block.
     unsafe { stream.launch(&mean_program::<T>(), "add_means", Launch::new(x.batch.items, 1024), arguments) }?;

@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search,
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) search_direct(Search search) {
+__device__ inline void answer_directly(const Search& search) {
   answer_query(search, [&](const Task& task, const Real* query, Best& best) {
     const Position centre = position_of(query, search.dims, 0);
     const u32 size = task.points.size;
@@ -114,4 +114,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_direct(Search searc
     }
     return bool(__all_sync(ALL_LANES, finite));
   });
+}
+
+// The grid's second axis picks the search, since two small ones take less time than a second launch.
+extern "C" __global__ void __launch_bounds__(THREADS)
+  search_direct(const __grid_constant__ Search first, const __grid_constant__ Search second) {
+  answer_directly(blockIdx.y ? second : first);
 }

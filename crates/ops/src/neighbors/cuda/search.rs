@@ -89,6 +89,22 @@ struct Search<T> {
 // SAFETY: the layout is that of its twin.
 unsafe impl<T: Copy> Argument for Search<T> {}
 
+impl<T: Real> Search<T> {
+    fn new([points, queries]: [&Cloud<T>; 2], wanted: Wanted<T>, (indices, distances): (Ptr<i64>, Ptr<T>)) -> Self {
+        Self {
+            values: [points.values, queries.values],
+            indices,
+            distances,
+            clouds: [points.table.argument, queries.table.argument],
+            squared_radius: wanted.ball.unwrap_or_default().as_f64(),
+            dims: points.batch.width as u32,
+            k: wanted.k as u32,
+            squared: wanted.squared.into(),
+            poison: -1,
+        }
+    }
+}
+
 /// `Tree` in tree.cuh. An entry has the size of four coordinates, and a node that of eight.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -132,6 +148,24 @@ fn build_tree<T: Real>(stream: &Stream, points: &Cloud<T>) -> Result<(Tree<T>, S
     Ok((tree, scratch))
 }
 
+/// Searches `y` for each point of `x`, and `x` for each of `y`. Methods and results come in that order.
+pub(super) fn search_both_ways<T: Real>(
+    stream: &Stream,
+    methods: [Method; 2],
+    [x, y]: [&Cloud<T>; 2],
+    wanted: Wanted<T>,
+    [of_x, of_y]: [(Ptr<i64>, Ptr<T>); 2],
+) -> Result<()> {
+    if methods != [Method::Direct; 2] {
+        search(stream, methods[0], [y, x], wanted, of_x.0, of_x.1)?;
+        return search(stream, methods[1], [x, y], wanted, of_y.0, of_y.1);
+    }
+    let launch = Launch::grid([x.batch.rows().max(y.batch.rows()).div_ceil(SEARCH_WARPS), 2, 1], 32 * SEARCH_WARPS);
+    let arguments = (Search::new([y, x], wanted, of_x), Search::new([x, y], wanted, of_y));
+    // SAFETY: as in `search`. A warp beyond its side's queries does nothing.
+    Ok(unsafe { stream.launch(&program(Method::Direct, wanted), "search_direct", launch, arguments) }?)
+}
+
 /// Fills `indices` and, unless it is a ball query, `distances`. They hold `k` entries for each row of the queries.
 pub(in crate::neighbors) fn search<T: Real>(
     stream: &Stream,
@@ -145,17 +179,7 @@ pub(in crate::neighbors) fn search<T: Real>(
     if rows == 0 || wanted.k == 0 {
         return Ok(());
     }
-    let search = Search {
-        values: [points.values, queries.values],
-        indices,
-        distances,
-        clouds: [points.table.argument, queries.table.argument],
-        squared_radius: wanted.ball.unwrap_or_default().as_f64(),
-        dims: points.batch.width as u32,
-        k: wanted.k as u32,
-        squared: wanted.squared.into(),
-        poison: -1,
-    };
+    let search = Search::new([points, queries], wanted, (indices, distances));
     let (program, warp_each) = (program(method, wanted), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
     let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
     // SAFETY: the kernels read rows within the batches' spans, and write `k` entries for each query.
@@ -165,7 +189,7 @@ pub(in crate::neighbors) fn search<T: Real>(
                 let (tree, _scratch) = build_tree(stream, points)?;
                 stream.launch(&program, "search_tree", warp_each, (search, tree))?
             }
-            Method::Direct => stream.launch(&program, "search_direct", warp_each, (search,))?,
+            Method::Direct => stream.launch(&program, "search_direct", warp_each, (search, search))?,
             Method::Tiled { parts: 1 } => stream.launch(&program, "search_tiled", tiled(1), (search,))?,
             Method::Tiled { parts } => {
                 let (mut layout, entries) = (Layout::default(), parts * rows * wanted.k);
