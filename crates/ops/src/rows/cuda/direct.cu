@@ -1,6 +1,7 @@
 // The kernels in which each index is one row's own business: gather, and scatter-add where no index repeats.
 // A thread owns one pack in each of DEPTH rows, and starts all their loads before it uses any.
 #include "batch.cuh"
+#include "cache.cuh"
 #include "packs.cuh"
 
 constexpr int DEPTH = 2;
@@ -37,7 +38,7 @@ extern "C" __global__ void gather(const Values* __restrict__ features, Ints indi
 #pragma unroll
   for (int step = 0; step < DEPTH; ++step) {
     i64 position = tiling.row(DEPTH) + step * tiling.height;
-    if (position < count) ((Word*)out)[position * tiling.packs + column] = words[step];
+    if (position < count) store_once((Word*)out + position * tiling.packs + column, words[step]);
   }
 }
 
@@ -65,8 +66,6 @@ extern "C" __global__ void add_unique(const Values* __restrict__ rows, Ints indi
 }
 
 #if __CUDA_ARCH__ >= 900 && WIDTH == 8
-#include "cache_add.cuh"
-
 // The same for short rows of half precision, with no round trip. Each value is added to once, so the result repeats.
 extern "C" __global__ void add_unique_in_cache(const Word* __restrict__ rows, Ints indices, i64 count, i64 size,
                                                Tiling tiling, Values* out, i64* mailbox) {

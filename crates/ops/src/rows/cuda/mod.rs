@@ -13,7 +13,7 @@ use crate::batch::flat;
 use crate::cuda::{IntsArgument, begin, checking, source};
 use crate::{Feature, Index, Result};
 
-pub(super) static DIRECT: Source = source!("direct.cu", "cache_add.cuh", "packs.cuh");
+pub(super) static DIRECT: Source = source!("direct.cu", "cache.cuh", "packs.cuh");
 
 /// As in direct.cu.
 const DEPTH: usize = 2;
@@ -95,7 +95,7 @@ pub(super) fn add<T: Feature, I: Index>(
             }
         }?);
     }
-    let to = Destination { values: to, accumulate, trace: Ptr::NULL };
+    let to = Destination { values: to, accumulate, whole: false, trace: Ptr::NULL };
     // SAFETY: the shapes were checked above.
     unsafe { invert_and_reduce(stream, device, to, from, table, [count, size, channels], Reduction::Sum) }
 }
@@ -159,7 +159,8 @@ pub fn scatter_add_inverted<T: Feature>(
 ) -> Result<()> {
     begin(stream)?;
     inverted.check_destination(out.view().shape(), rows.shape())?;
-    let to = Destination { values: out.view().ptr_on(stream, "out")?, accumulate: true, trace: Ptr::NULL };
+    let to =
+        Destination { values: out.view().ptr_on(stream, "out")?, accumulate: true, whole: false, trace: Ptr::NULL };
     // SAFETY: the shapes were just checked.
     unsafe { reduce_to(stream, to, rows, inverted, Reduction::Sum) }
 }
@@ -173,7 +174,7 @@ pub fn scatter_reduce<T: Feature>(
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     begin(stream)?;
     let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
-    let (reduced, to) = blank(stream, shape, reduction)?;
+    let (reduced, to) = unwritten(stream, shape, reduction)?;
     // SAFETY: the result was made for this inverted index and these rows.
     unsafe { reduce_to(stream, to, rows, inverted, reduction) }?;
     Ok(reduced)
@@ -191,7 +192,7 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
     let (channels, count) = (checks::row_for_each_index(rows.shape(), indices.shape())?, indices.len());
     checks::table_lengths(count, size)?;
     let (table, from) = (begin_with(stream, indices, size)?, rows.ptr_on(stream, "rows")?);
-    let (reduced, to) = blank(stream, [size, channels], reduction)?;
+    let (reduced, to) = unwritten(stream, [size, channels], reduction)?;
     // SAFETY: the result was made for this size and these rows.
     unsafe { invert_and_reduce(stream, stream.properties(), to, from, table, [count, size, channels], reduction) }?;
     Ok(reduced)
@@ -199,13 +200,15 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
 
 type Pooled<T> = Reduced<DeviceArray<T>, DeviceArray<i32>>;
 
-/// The result for targets that no row names, and the way to write the others.
-fn blank<T: Feature>(stream: &Stream, shape: [usize; 2], reduction: Reduction) -> Result<(Pooled<T>, Destination<T>)> {
-    let (values, trace) = (stream.zeros(&shape)?, stream.empty::<i32>(&reduction.trace_shape(shape))?);
-    // SAFETY: that is the whole array.
-    unsafe { stream.fill_bytes(trace.ptr(), trace.view().len(), if reduction == Reduction::Max { 0xff } else { 0 }) }?;
+/// A result that is yet to be written, and the way to it.
+fn unwritten<T: Feature>(
+    stream: &Stream,
+    shape: [usize; 2],
+    reduction: Reduction,
+) -> Result<(Pooled<T>, Destination<T>)> {
+    let (values, trace) = (stream.empty(&shape)?, stream.empty::<i32>(&reduction.trace_shape(shape))?);
     let written = if reduction == Reduction::Sum { Ptr::NULL } else { trace.ptr() };
-    let to = Destination { values: values.ptr(), accumulate: false, trace: written };
+    let to = Destination { values: values.ptr(), accumulate: false, whole: true, trace: written };
     Ok((Reduced { values, trace }, to))
 }
 

@@ -113,6 +113,17 @@ extern "C" __global__ void reduce_long_runs(const Values* rows, Runs runs, Tilin
   }
 }
 
+// The results of targets that have no rows. One launch costs the host less than two fills.
+extern "C" __global__ void blank_results(u32 size, i64 packs, Values* out, int* trace) {
+  const i64 place = thread_in_grid();
+  if (place < size * packs) store(out + place, {});
+#if MAXIMUM
+  if (place < size * packs) ((Pack<int>*)trace)[place] = Total().winners;
+#else
+  if (trace && place < size) trace[place] = 0;
+#endif
+}
+
 // Only targets with rows are written. `trace` is null for a sum, and gets a mean's counts or a maximum's winners.
 extern "C" __global__ void __launch_bounds__(256, MAXIMUM ? 3 : 4)
     reduce_runs(const Values* rows, Runs runs, Tiling tiling, Total* chunks, Total* spans, int accumulate, Values* out,

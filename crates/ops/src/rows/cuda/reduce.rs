@@ -1,6 +1,6 @@
 //! Building the inverted index, and reducing rows over it.
 
-use polykern_gpu::{Argument, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
+use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
 use super::group::Grouper;
 use super::tiling::{self, Tiling, pack_width, phase};
@@ -90,6 +90,8 @@ pub(super) struct Destination<T> {
     pub values: Ptr<T>,
     /// Whether the sum starts from what `values` holds.
     pub accumulate: bool,
+    /// Whether targets that no row names are written too.
+    pub whole: bool,
     /// Null for a sum.
     pub trace: Ptr<i32>,
 }
@@ -124,6 +126,13 @@ impl Reducer {
         let width = pack_width::<T>(self.channels, &[phase(rows), phase(to.values), phase(to.trace)]);
         let program = tiling::program::<T>(&REDUCE, width).with("MAXIMUM", self.maximum);
         let (packs, chunks, spans) = (self.channels / width, scratch.ptr(self.chunks), scratch.ptr(self.spans));
+        if to.whole {
+            let launch = Launch::new((runs.size as usize * packs.max(1)).div_ceil(256), 256);
+            // SAFETY: the caller's promise.
+            unsafe {
+                stream.launch(&program, "blank_results", launch, (runs.size, packs as i64, to.values, to.trace))
+            }?;
+        }
 
         let tiling = Tiling::with_height(packs, CHUNK_LANES, CHUNK);
         let launch = tiling.launch(runs.count as usize / CHUNK).early();
