@@ -117,7 +117,9 @@ impl Compiler {
 
     pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
         match self.compile_with(program, architecture, program.hints()) {
-            Err(_) if !program.hints().is_empty() => self.compile_with(program, architecture, &[]),
+            Err(Error::Compile { log, .. }) if !program.hints().is_empty() && refuses_an_option(&log) => {
+                self.compile_with(program, architecture, &[])
+            }
             result => result,
         }
     }
@@ -154,6 +156,11 @@ impl Compiler {
             result
         }
     }
+}
+
+/// NVRTC and ptxas each have their own words for it.
+fn refuses_an_option(log: &str) -> bool {
+    log.contains("unrecognized option") || log.contains("Unknown option")
 }
 
 /// Why a compiler cannot serve this driver and GPU.
@@ -193,6 +200,22 @@ impl CTexts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn unknown_hints_are_told_from_faults_in_the_source() {
+        use crate::{File, Source};
+        static SOUND: Source = Source { main: File { path: "sound.cu", text: "__global__ void k() {}" }, headers: &[] };
+        static FAULTY: Source = Source { main: File { path: "faulty.cu", text: "nonsense" }, headers: &[] };
+        let compiler = Compiler::find(None, 90).unwrap();
+        let refuses = |source, hints| match compiler.compile_with(&Program::new(source), 90, hints) {
+            Err(Error::Compile { log, .. }) => refuses_an_option(&log),
+            other => panic!("{other:?}"),
+        };
+        assert!(refuses(&SOUND, &["--no-such-hint"]) && refuses(&SOUND, &["--ptxas-options=--no-such-hint"]));
+        assert!(!refuses(&FAULTY, &[]));
+        let program = Program::new(&SOUND).in_parts();
+        compiler.compile_with(&program, 90, program.hints()).unwrap();
+    }
 
     #[test]
     fn a_compiler_must_suit_the_driver_and_the_gpu() {

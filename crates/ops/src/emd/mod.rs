@@ -23,6 +23,7 @@ pub use gradient::{Gradients, emd_backward};
 /// The most points in a cloud. A GPU bid holds its row in 20 bits.
 const MOST_POINTS: usize = 1_000_000;
 /// The work limit, in bids for each point. Most pairs take 20 to 100, and exact answers amid ties under 1,000.
+/// A GPU counts most bids that lose as a quarter.
 const EFFORT: u32 = 16_384;
 
 const X: Names = Names { array: "x", lengths: "x_lengths", offsets: "offsets" };

@@ -1,5 +1,5 @@
 //! First matchings and first prices. For degenerate clouds, which an auction is slow on, they are often the answer.
-//! The GPU has the same, in `cuda/openings.cuh`.
+//! The GPU's are in `cuda/openings.cuh`.
 
 use ndarray::Array2;
 use rand::rngs::SmallRng;

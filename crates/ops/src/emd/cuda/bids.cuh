@@ -37,7 +37,7 @@ __device__ __noinline__ u32 queue_open_rows(Market market) {
 }
 
 // Moves about `wanted` of the waiting rows to the front, and returns how many. Their copies in `waiting_nodes` are
-// followed by the other rows.
+// followed by the other rows. `desk.parked` must be `parked`, and is used up.
 __device__ __noinline__ u32 draw_waiting(Market market, u32 parked, u32 wanted, u32 salt) {
   const u32 drawn = count_slots([&] {
     for_each(parked, [&](u32 slot) {

@@ -131,7 +131,7 @@ struct Market {
   __device__ Work* saved_prices() const { return bounds() + 3 * capacity; }
   __device__ Work* global_prices() const { return bounds() + 4 * capacity; }
 
-  // Rows that wait for a new list, and their nodes during a search.
+  // Rows that wait for a new list; and their nodes during a search, or the rows that a refill passes over.
   __device__ u32* waiting() const { return column<Words>(); }
   __device__ u32* waiting_nodes() const { return waiting() + capacity; }
   // Each target's row in the best whole matching so far.

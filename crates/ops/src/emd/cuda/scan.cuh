@@ -145,7 +145,7 @@ struct Scan {
     skipped = min(skipped, beyond);
 
     leaders.settle();
-    // Padding has an infinite price, which rules out a spare entry even for fillers, who share their costs.
+    // Only under 32 targets leave spare entries. They name padding, whose infinite price keeps even fillers away.
     const bool filled = leaders.first < infinity<Work>();
     const u32 target = filled ? leaders.first_target : market.padded() - 1;
     market.candidates(row)[lane_index()] = target;

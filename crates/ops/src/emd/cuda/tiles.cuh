@@ -4,7 +4,7 @@
 // bound says little. Such a tile also has a tilt: the slope of its owners' costs. A second floor is taken under the
 // prices plus that slope, so that only the difference between the tilt and a row's own slope is lost.
 //
-// Where clouds outgrow shared memory, 32 tiles form a district, with a box and a floor of its own.
+// Where prices are not in shared memory, 32 tiles form a district, with a box and a floor of its own.
 #pragma once
 #include "market.cuh"
 

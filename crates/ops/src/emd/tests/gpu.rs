@@ -1,4 +1,6 @@
-use ndarray::{ArrayRef, Axis, Dimension, array, s};
+use std::ops::AddAssign;
+
+use ndarray::{Array3, ArrayRef, Axis, Dimension, array, s};
 use polykern_gpu::Properties;
 
 use super::cases::{Case, assert_matching, check_fixed_answers, clouds};
@@ -131,7 +133,7 @@ fn gpu_clouds_fit_on_both_sides_of_the_shared_memory_limit() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_a_pair_gives_the_same_bits_in_any_company() {
+fn gpu_a_small_pair_gives_the_same_bits_in_any_company() {
     let (stream, options) = (stream(), Options::default());
     let (x, y) = (clouds(1, [1, 70, 3]), clouds(2, [1, 70, 3]));
     let alone = fetch(start(&stream, [&x, &y], &options, |_| ()));
@@ -161,6 +163,29 @@ fn gpu_results_do_not_depend_on_the_team_or_on_other_streams() {
     let found: Vec<_> = started.collect::<Vec<_>>().into_iter().map(fetch).collect();
     assert!(found[0].converged.iter().all(|&converged| converged));
     found[1..].iter().for_each(|other| assert_eq!(*other, found[0]));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_distant_pairs_depend_neither_on_the_team_nor_on_the_pair_before() {
+    let (stream, options) = (stream(), Options::default());
+    let (mut x, y) = (clouds(1, [2, 1100, 3]) * 0.3, clouds(2, [2, 1100, 3]));
+    x.slice_mut(s![0, .., 0]).add_assign(2.0);
+    x.slice_mut(s![1, .., 1]).add_assign(-3.0);
+    for shared in [true, false] {
+        let solve = |clouds: [&Array3<f32>; 2], team| {
+            let change = |plan: &mut Plan| (plan.team, plan.threads, plan.variant.shared) = (team, 1024, shared);
+            fetch(start(&stream, clouds.map(|cloud| &**cloud), &options, change))
+        };
+        let alone = solve([&x, &y], 1);
+        assert!(alone.converged.iter().all(|&converged| converged));
+        [3, 1000].into_iter().for_each(|team| assert_eq!(solve([&x, &y], team), alone));
+        // A multiprocessor holds one such block, and each begins with the first pair.
+        let blocks = stream.properties().multiprocessors;
+        let items: Vec<_> = (0..blocks + 3).map(|item| usize::from(item >= blocks)).collect();
+        let found = solve([&x.select(Axis(0), &items), &y.select(Axis(0), &items)], 1);
+        items.iter().enumerate().for_each(|(at, &item)| assert_eq!(item_of(&found, at), item_of(&alone, item)));
+    }
 }
 
 #[test]
