@@ -116,8 +116,9 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-        match self.compile_with(program, architecture, program.hints()) {
-            Err(Error::Compile { log, .. }) if !program.hints().is_empty() && refuses_an_option(&log) => {
+        let hints = program.hints(self.version);
+        match self.compile_with(program, architecture, hints) {
+            Err(Error::Compile { log, .. }) if !hints.is_empty() && refuses_an_option(&log) => {
                 self.compile_with(program, architecture, &[])
             }
             result => result,
@@ -214,7 +215,7 @@ mod tests {
         assert!(refuses(&SOUND, &["--no-such-hint"]) && refuses(&SOUND, &["--ptxas-options=--no-such-hint"]));
         assert!(!refuses(&FAULTY, &[]));
         let program = Program::new(&SOUND).in_parts();
-        compiler.compile_with(&program, 90, program.hints()).unwrap();
+        compiler.compile_with(&program, 90, program.hints(compiler.version)).unwrap();
     }
 
     #[test]

@@ -5,8 +5,12 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use crate::Element;
 use crate::device::as_oldest;
+use crate::{Element, Version};
+
+/// NVRTC 12.0 keeps the hints for all later programs of the process, and then miscompiles some. From this release on,
+/// they are known to reach no other program.
+const FIRST_IN_PARTS: Version = Version { major: 12, minor: 4 };
 
 /// A file embedded in the library.
 #[derive(Debug)]
@@ -89,9 +93,13 @@ impl Program {
     }
 
     /// Options that change no result, and that an NVRTC may not know.
-    pub(crate) fn hints(&self) -> &'static [&'static str] {
+    pub(crate) fn hints(&self, compiler: Version) -> &'static [&'static str] {
         // With cloning, ptxas treats a kernel and all that it calls as one function.
-        if self.in_parts { &["--ptxas-options=--cloning=no", "--split-compile=8"] } else { &[] }
+        if self.in_parts && compiler >= FIRST_IN_PARTS {
+            &["--ptxas-options=--cloning=no", "--split-compile=8"]
+        } else {
+            &[]
+        }
     }
 }
 

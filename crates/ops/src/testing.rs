@@ -52,8 +52,10 @@ pub fn assert_error<T: Debug>(result: Result<T>, phrases: &[&str]) {
 
 /// Compiles every variant that `programs` lists for an architecture. It needs NVRTC but no GPU.
 pub fn assert_compiles(programs: impl Fn(u32) -> Vec<Program>) {
+    let version = Compiler::find(None, 75).unwrap_or_else(|error| panic!("{error}")).version();
+    let architectures: &[u32] = if (version.major, version.minor) < (12, 8) { &[75, 90] } else { &[75, 90, 120] };
     let variants: Vec<_> =
-        [75, 90, 120].into_iter().flat_map(|sm| programs(sm).into_iter().map(move |program| (program, sm))).collect();
+        architectures.iter().flat_map(|&sm| programs(sm).into_iter().map(move |program| (program, sm))).collect();
     assert!(!variants.is_empty());
     variants.par_iter().for_each(|(program, sm)| {
         let cubin = Compiler::find(None, *sm).and_then(|compiler| compiler.cubin(program, *sm));

@@ -86,12 +86,20 @@ __device__ inline T warp_max(T value) {
 }
 
 #if __CUDA_ARCH__ >= 800
-__device__ inline int warp_sum(int value) { return __reduce_add_sync(ALL_LANES, value); }
-__device__ inline u32 warp_sum(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
-__device__ inline int warp_min(int value) { return __reduce_min_sync(ALL_LANES, value); }
-__device__ inline u32 warp_min(u32 value) { return __reduce_min_sync(ALL_LANES, value); }
-__device__ inline int warp_max(int value) { return __reduce_max_sync(ALL_LANES, value); }
-__device__ inline u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }
+// Before 12.5, ptxas can put a reduction's result in the wrong register of a pair on sm_90. An operation with a zero
+// that it cannot see keeps the result out of the pair. Blocks have one axis.
+template <typename T>
+__device__ inline T reduced(T value) {
+  return COMPILER_VERSION < 1205 ? value | threadIdx.z : value;
+}
+
+__device__ inline u32 warp_or(u32 bits) { return reduced(__reduce_or_sync(ALL_LANES, bits)); }
+__device__ inline int warp_sum(int value) { return reduced(__reduce_add_sync(ALL_LANES, value)); }
+__device__ inline u32 warp_sum(u32 value) { return reduced(__reduce_add_sync(ALL_LANES, value)); }
+__device__ inline int warp_min(int value) { return reduced(__reduce_min_sync(ALL_LANES, value)); }
+__device__ inline u32 warp_min(u32 value) { return reduced(__reduce_min_sync(ALL_LANES, value)); }
+__device__ inline int warp_max(int value) { return reduced(__reduce_max_sync(ALL_LANES, value)); }
+__device__ inline u32 warp_max(u32 value) { return reduced(__reduce_max_sync(ALL_LANES, value)); }
 
 __device__ inline u64 warp_min(u64 value) {
   u32 high = warp_min((u32)(value >> 32));
@@ -99,6 +107,10 @@ __device__ inline u64 warp_min(u64 value) {
 }
 
 __device__ inline u64 warp_max(u64 value) { return ~warp_min(~value); }
+#else
+__device__ inline u32 warp_or(u32 bits) {
+  return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
+}
 #endif
 
 // The sum over this lane and those below it.

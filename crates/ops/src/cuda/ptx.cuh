@@ -1,6 +1,8 @@
 // Integer types, and the instructions that CUDA C++ offers only through headers. See common.cuh.
 #pragma once
 
+#define COMPILER_VERSION (100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__)
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;

@@ -8,15 +8,6 @@ constexpr u32 PARTS = 4;    // boxes in a patch's outline
 constexpr u32 GROUP = 4;    // points that a lane has in flight
 constexpr u32 SCANNED = 4;  // proposals that a lane has in flight
 
-// The bits that any lane has set.
-__device__ inline u32 warp_any(u32 bits) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_or_sync(ALL_LANES, bits);
-#else
-  return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
-#endif
-}
-
 // A warp's list of the proposals that reach its patch, and the 32 of them that it is working on.
 struct Inbox {
   Point points[32];
@@ -247,7 +238,7 @@ struct Patch {
         if (VETO) inbox.indices[lane] = proposals.indices[at];
         __syncwarp();
         const u32 vetoes = capacity <= 2 ? serve_pairs<VETO>(inbox, taken) : serve<VETO>(inbox, taken);
-        if (VETO && (warp_any(vetoes) >> lane & 1)) proposals.indices[at] = VETOED;
+        if (VETO && (warp_or(vetoes) >> lane & 1)) proposals.indices[at] = VETOED;
         __syncwarp();
       }
     }

@@ -19,6 +19,7 @@ __device__ inline void store_once(uint4* to, uint4 bits) {
 #endif
 
 #if __CUDA_ARCH__ >= 900
+#if COMPILER_VERSION >= 1201
 // Adds eight half-precision values to global memory inside the cache. The sums are rounded to nearest and keep
 // subnormals, so they equal a float32 sum that is rounded once.
 __device__ inline void add_in_cache(Half* to, uint4 bits) {
@@ -32,4 +33,20 @@ __device__ inline void add_in_cache(BFloat16* to, uint4 bits) {
                "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w)
                : "memory");
 }
+#else
+// The same in four parts, as the vector form came with CUDA 12.1.
+__device__ inline void add_pair_in_cache(Half* to, u32 bits) {
+  asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(__cvta_generic_to_global(to)), "r"(bits) : "memory");
+}
+
+__device__ inline void add_pair_in_cache(BFloat16* to, u32 bits) {
+  asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(__cvta_generic_to_global(to)), "r"(bits) : "memory");
+}
+
+template <typename T>
+__device__ inline void add_in_cache(T* to, uint4 bits) {
+  add_pair_in_cache(to, bits.x), add_pair_in_cache(to + 2, bits.y);
+  add_pair_in_cache(to + 4, bits.z), add_pair_in_cache(to + 6, bits.w);
+}
+#endif
 #endif

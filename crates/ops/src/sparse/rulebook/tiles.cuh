@@ -21,11 +21,3 @@ struct Tiles {
   __device__ u32* list(u32 offset) const { return masks(words() + offset); }
   __device__ u32* list_lengths() const { return list(offsets); }
 };
-
-__device__ inline u32 warp_or(u32 bits) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_or_sync(ALL_LANES, bits);
-#else
-  return warp_reduce(bits, [](u32 a, u32 b) { return a | b; });
-#endif
-}
