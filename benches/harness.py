@@ -68,6 +68,15 @@ class Bench:
         repeats = max(1, min(50, int(self.budget / 5 / once)))
         return statistics.median(clock(call, repeats) for _ in range(5 if 5 * once < self.budget else 2))
 
+    def on_two_threads(self, call: Call) -> tuple[float, float]:
+        """Milliseconds with two threads and with one. They take turns, as a shared machine's speed drifts."""
+        times: dict[int, list[float]] = {2: [], 1: []}
+        while len(times[1]) < 3 or sum(times[1]) < 3 * self.budget:
+            for count, found in times.items():
+                with threads(count):
+                    found += [_cpu_clock(call, 1) for _ in range(3)]
+        return statistics.median(times[2]), statistics.median(times[1])
+
     def report(
         self,
         workload: str,

@@ -147,9 +147,9 @@ def on_cpu(bench: Bench) -> None:
             bench.report(label, bench.time(solve), peer, theirs, correct=error <= allowed, note=f"{error:+.2%}")
 
         batch = partial(pk.emd, xs[:16], ys[:16])
-        alone, expected = bench.time(batch), batch().assignment
+        (both, alone), expected = bench.on_two_threads(batch), batch().assignment
         with threads(2):
             same = torch.equal(batch().assignment, expected)
-            bench.report(f"{name}, 16 pairs, two threads", bench.time(batch), "one thread", alone, correct=same)
+        bench.report(f"{name}, 16 pairs, two threads", both, "one thread", alone, correct=same)
     if bench.wants("emd-hard"):
         _hard(bench, pairs=1)

@@ -67,6 +67,6 @@ def on_cpu(bench: Bench) -> None:
             heights = HEIGHTS.get(name, (9, 10, 11))
             theirs, height = min((bench.time(partial(_bucket_fps, fpsample, points, count, h)), h) for h in heights)
             bench.report(name, ours, f"fpsample kd-line, height {height}", theirs, correct=correct)
+        both, alone = bench.on_two_threads(call)
         with threads(2):
-            both = bench.time(call)
-            bench.report(f"{name}, two threads", both, "one thread", ours, correct=np.array_equal(call(), found))
+            bench.report(f"{name}, two threads", both, "one thread", alone, correct=np.array_equal(call(), found))

@@ -98,9 +98,9 @@ def _gpu_rows(bench: Bench, name: str) -> None:
 
 def _cpu_rows(bench: Bench, name: str) -> None:
     boxes, anchors, expected = _load(bench, name)
-    one_thread, _ = _from_boxes(bench, name, boxes, anchors, expected)
+    _from_boxes(bench, name, boxes, anchors, expected)
+    ours, one_thread = bench.on_two_threads(lambda: match_boxes(boxes, anchors))
     with threads(2):
-        ours = bench.time(lambda: match_boxes(boxes, anchors))
         correct = torch.equal(match_boxes(boxes, anchors), expected)
     bench.report(f"{name}, from boxes, 2 threads", ours, "1 thread", one_thread, correct=correct)
 

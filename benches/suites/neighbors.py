@@ -92,6 +92,7 @@ def on_cpu(bench: Bench) -> None:
         ours, theirs = partial(pk.knn, points, queries, NEAREST), partial(_scipy_distances, points, queries)
         correct, alone = np.allclose(ours().distances, theirs(), rtol=1e-5), bench.time(ours)
         bench.report(f"{name} knn", alone, "cKDTree, build + query", bench.time(theirs), correct=correct)
+        both, alone = bench.on_two_threads(ours)
         with threads(2):
             correct = np.allclose(ours().distances, theirs(), rtol=1e-5)
-            bench.report(f"{name} knn, two threads", bench.time(ours), "one thread", alone, correct=correct)
+            bench.report(f"{name} knn, two threads", both, "one thread", alone, correct=correct)

@@ -185,10 +185,10 @@ def on_cpu(bench: Bench) -> None:
         if loop:
             their_time = 16 * bench.time(partial(loop, *few, backward=False))
             bench.report(f"{name} forward", bench.time(forward), baseline, their_time, correct=correct, note=note)
-        expected = both()
+        (shared, alone), expected = bench.on_two_threads(both), both()
         with threads(2):
             correct = all(map(torch.equal, both(), expected))
-            bench.report(f"{name} two threads", bench.time(both), "one thread", alone, correct=correct)
+            bench.report(f"{name} two threads", shared, "one thread", alone, correct=correct)
         _other_modes(bench, name, vertices, upstream)
         _dice(bench, name, vertices, upstream.shape[1], tau)
     if bench.wants("coco-targets"):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import polykern as pk
-from harness import Bench, threads
+from harness import Bench
 
 WORKLOADS = ("rows-narrow", "rows-wide")
 
@@ -79,9 +79,8 @@ def on_gpu(bench: Bench) -> None:
 
 def _report_on_cpu(bench: Bench, name: str, ours: Callable[[], object], peers: dict[str, float], correct: bool) -> None:
     fastest, alone = min(peers, key=peers.__getitem__), bench.time(ours)
-    with threads(2):
-        note = f"two threads: {alone / bench.time(ours):.2f}x"
-    bench.report(name, alone, fastest, peers[fastest], correct=correct, note=note)
+    two, one = bench.on_two_threads(ours)
+    bench.report(name, alone, fastest, peers[fastest], correct=correct, note=f"two threads: {one / two:.2f}x")
 
 
 def on_cpu(bench: Bench) -> None:
