@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use crate::device::as_oldest;
 use crate::{Element, Version};
 
-/// NVRTC 12.0 keeps the hints for all later programs of the process, and then miscompiles some. From this release on,
-/// they are known to reach no other program.
+/// NVRTC 12.0 keeps the hints for all later programs of the process, and then miscompiles some. This is the first
+/// release whose code with hints has passed the GPU tests.
 const FIRST_IN_PARTS: Version = Version { major: 12, minor: 4 };
 
 /// A file embedded in the library.
