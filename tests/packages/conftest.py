@@ -1,5 +1,6 @@
 """These tests build the packages as users get them, which takes minutes. Run them with `pytest tests/packages`."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -22,6 +23,18 @@ def run():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forget_earlier_packages(run):
+    """An archive's files have a fixed date, so cargo would take an earlier build of the same version for this one."""
+    members = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=ROOT))["packages"]
+    run("cargo", "clean", *[f"--package={member['name']}" for member in members], cwd=ROOT)
+    # `cargo package` also keeps what it has unpacked from its own nameless registry.
+    sources = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
+    for member in members:
+        for folder in sources.glob(f"-*/{member['name']}-{member['version']}"):
+            shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")
