@@ -87,7 +87,7 @@ impl<T: Element> DeviceArray<T> {
         self.ptr
     }
 
-    /// Waits for the stream and copies the array to the host.
+    /// Waits for the stream and copies the array to the host. It fails if a kernel on the stream has found bad input.
     pub fn to_host(&self) -> Result<ArrayD<T>> {
         self.view().to_host()
     }
@@ -160,7 +160,7 @@ impl<'a, T: Element> View<'a, T> {
         Ok(self.ptr)
     }
 
-    /// Waits for the stream and copies the array to the host.
+    /// Waits for the stream and copies the array to the host. It fails if a kernel on the stream has found bad input.
     pub fn to_host(&self) -> Result<ArrayD<T>> {
         let refused = || Error::Usage(format!("the host has no room for an array of shape {:?}", self.shape));
         let mut values: Vec<T> = bytemuck::allocation::try_zeroed_vec(self.len()).map_err(|()| refused())?;
@@ -169,13 +169,37 @@ impl<'a, T: Element> View<'a, T> {
             let _current = self.stream.device().enter()?;
             // SAFETY: both sides hold `bytes`, and the wait keeps `values` alive for the whole copy.
             unsafe { call!(cuMemcpyDtoHAsync_v2(host.cast(), self.ptr.0, bytes, self.stream.raw())) }?;
-            self.stream.synchronize()?;
         }
+        self.stream.synchronize()?;
         if T::KIND == Kind::Bool {
             // SAFETY: the bytes are ours. Device memory may hold any byte, which a `bool` may not.
             unsafe { std::slice::from_raw_parts_mut(host, bytes) }.iter_mut().for_each(|byte| *byte = (*byte).min(1));
         }
         ArrayD::from_shape_vec(self.shape, values).map_err(|_| refused())
+    }
+}
+
+/// What an operation takes as a device array: a [`DeviceArray`], a [`View`], or a reference to either.
+pub trait AsView<T> {
+    /// Borrows the array.
+    fn as_view(&self) -> View<'_, T>;
+}
+
+impl<T: Element> AsView<T> for DeviceArray<T> {
+    fn as_view(&self) -> View<'_, T> {
+        self.view()
+    }
+}
+
+impl<T: Element> AsView<T> for View<'_, T> {
+    fn as_view(&self) -> View<'_, T> {
+        *self
+    }
+}
+
+impl<T, A: AsView<T>> AsView<T> for &A {
+    fn as_view(&self) -> View<'_, T> {
+        A::as_view(self)
     }
 }
 
@@ -196,5 +220,11 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// The same array, for its shape, address or contents.
     pub fn view(&self) -> View<'_, T> {
         self.0
+    }
+}
+
+impl<'a, T: Element> From<&'a mut DeviceArray<T>> for ViewMut<'a, T> {
+    fn from(array: &'a mut DeviceArray<T>) -> Self {
+        array.view_mut()
     }
 }

@@ -28,7 +28,6 @@ fn entry_name(compiler: Version, program: &Program, architecture: u32) -> String
     let mut add = |text: &str| _ = hasher.update(text.as_bytes()).update(&[0]);
     add(&compiler.to_string());
     program.options(architecture).iter().for_each(|option| add(option));
-    program.hints(compiler).iter().for_each(|hint| add(hint));
     for file in program.source.headers.iter().chain([&program.source.main]) {
         add(file.name());
         add(file.text);

@@ -2,16 +2,18 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rustc_hash::FxHashMap;
 
-use crate::driver::call;
-use crate::{Compiler, Error, Kernel, Program, Ptr, Result, Version, driver_version};
+use crate::deferred::{Note, Notes};
+use crate::driver::{RelaxedCapture, call};
+use crate::{Compiler, Error, Kernel, Program, Result, Version, driver_version};
 
 const OLDEST_ARCHITECTURE: u32 = 75;
+
+static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
 
 /// Whether a debug build is to treat every GPU as the oldest, under `POLYKERN_AS_OLDEST`. Kernels are then
 /// compiled to PTX, which the driver finishes for the real GPU, so that tests run the code for sm_75.
@@ -48,8 +50,8 @@ pub struct Device {
     properties: Properties,
     launches_early: bool,
     context: sys::CUcontext,
-    mailbox: &'static [AtomicI64; 2],
-    mailbox_address: u64,
+    notes: Notes,
+    graph_note: Note,
     modules: Mutex<FxHashMap<Program, &'static Mutex<Option<sys::CUmodule>>>>,
     kernels: RwLock<FxHashMap<(Program, &'static str), &'static Kernel>>,
 }
@@ -70,26 +72,6 @@ impl Drop for Current {
             // SAFETY: this pops what `Device::enter` pushed.
             unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         }
-    }
-}
-
-/// Lets a thread do one-time set-up while a CUDA graph is being captured. By default the driver refuses
-/// that on every thread, and the refusal ruins the capture.
-struct SetUp(sys::CUstreamCaptureMode);
-
-impl SetUp {
-    fn begin() -> Result<Self> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the driver has started.
-        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-        Ok(Self(mode))
-    }
-}
-
-impl Drop for SetUp {
-    fn drop(&mut self) {
-        // SAFETY: this gives the thread its own mode back.
-        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
     }
 }
 
@@ -130,7 +112,6 @@ impl Device {
 
     /// The GPU with this number. It stays open for the life of the process.
     pub fn get(ordinal: usize) -> Result<&'static Device> {
-        static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
         if let Some(device) = DEVICES.get().and_then(|devices| devices.get(ordinal)?.get()) {
             return Ok(device);
         }
@@ -160,22 +141,18 @@ impl Device {
                 properties.architecture
             )));
         }
-        let (mut context, mut host, mut mailbox_address) = (null_mut(), null_mut(), 0);
-        // SAFETY: the context is retained for good, and the mapped words are zeroed and never freed.
-        let mailbox = unsafe {
+        let (mut context, notes) = (null_mut(), Notes::default());
+        // SAFETY: the context is retained for good.
+        let _current = unsafe {
             call!(cuDevicePrimaryCtxRetain(&mut context, Self::handle(ordinal)?))?;
             call!(cuCtxPushCurrent_v2(context))?;
-            let _current = Current { pushed: true };
-            let _set_up = SetUp::begin()?;
-            call!(cuMemHostAlloc(&mut host, 16, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-            call!(cuMemHostGetDevicePointer_v2(&mut mailbox_address, host, 0))?;
-            host.write_bytes(0, 16);
-            &*host.cast()
+            Current { pushed: true }
         };
+        let graph_note = notes.fresh()?;
         let (modules, kernels) = Default::default();
         // Older drivers' graphs cannot describe an early launch.
         let launches_early = properties.architecture >= 90 && driver_version()? >= Version { major: 12, minor: 3 };
-        Ok(Device { ordinal, name, properties, launches_early, context, mailbox, mailbox_address, modules, kernels })
+        Ok(Device { ordinal, name, properties, launches_early, context, notes, graph_note, modules, kernels })
     }
 
     /// The device's number, as in `cuda:0`.
@@ -197,20 +174,18 @@ impl Device {
         self.launches_early
     }
 
-    /// Two words of host memory in which a kernel can leave a note that the host reads with no wait.
-    /// The second word of a note is not zero.
-    pub fn mailbox(&self) -> Ptr<i64> {
-        Ptr::new(self.mailbox_address)
+    pub(crate) fn notes(&self) -> &Notes {
+        &self.notes
     }
 
-    /// Removes the note that a kernel has left, if any.
-    pub fn take_mail(&self) -> Option<[i64; 2]> {
-        let [first, second] = self.mailbox;
-        if second.load(Ordering::Acquire) == 0 {
-            return None;
-        }
-        let note = [first.load(Ordering::Relaxed), second.swap(0, Ordering::AcqRel)];
-        (note[1] != 0).then_some(note)
+    /// Where the kernels in CUDA graphs report bad input.
+    pub(crate) fn graph_note(&self) -> Note {
+        self.graph_note
+    }
+
+    /// The GPUs that this process has opened.
+    pub(crate) fn in_use() -> impl Iterator<Item = &'static Device> {
+        DEVICES.get().into_iter().flatten().filter_map(OnceLock::get)
     }
 
     /// The `extern "C"` kernel `name` of a program, compiled or read from the cache on first use.
@@ -220,7 +195,7 @@ impl Device {
             return Ok(kernel);
         }
         let _current = self.enter()?;
-        let _set_up = SetUp::begin()?;
+        let _relaxed = RelaxedCapture::begin()?;
         let kernel = Kernel::new(self, self.module(program)?, name)?;
         let mut kernels = self.kernels.write().unwrap_or_else(PoisonError::into_inner);
         Ok(kernels.entry(key).or_insert_with(|| Box::leak(Box::new(kernel))))

@@ -91,3 +91,23 @@ macro_rules! call {
     };
 }
 pub(crate) use call;
+
+/// Lets a thread do one-time set-up while a CUDA graph is being captured. By default the driver refuses
+/// that on every thread, and the refusal ruins the capture.
+pub(crate) struct RelaxedCapture(sys::CUstreamCaptureMode);
+
+impl RelaxedCapture {
+    pub fn begin() -> Result<Self> {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver has started.
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(Self(mode))
+    }
+}
+
+impl Drop for RelaxedCapture {
+    fn drop(&mut self) {
+        // SAFETY: this gives the thread its own mode back.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+    }
+}

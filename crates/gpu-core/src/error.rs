@@ -11,6 +11,12 @@ pub enum Error {
     /// An array or launch does not fit the call.
     #[error("{0}")]
     Usage(String),
+    /// An earlier kernel on the stream has met an index that is out of range.
+    #[error("{0}")]
+    BadIndex(String),
+    /// An earlier kernel on the stream has met a NaN or another value that it cannot take.
+    #[error("{0}")]
+    BadValue(String),
     /// The device cannot hold an array.
     #[error("the GPU has no room for an array of shape {shape:?}; use a smaller input or batch")]
     OutOfMemory {

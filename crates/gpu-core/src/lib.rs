@@ -3,13 +3,14 @@
 //! The driver and NVRTC are loaded when first needed, so this crate builds and links on a machine
 //! with no CUDA. It knows no operation.
 
-mod alarm;
 mod array;
 mod cache;
+mod deferred;
 mod device;
 mod driver;
 mod element;
 mod error;
+mod flag;
 mod launch;
 mod locate;
 mod nvrtc;
@@ -17,13 +18,14 @@ mod program;
 mod scratch;
 mod stream;
 
-pub use alarm::Alarm;
-pub use array::{DeviceArray, Ptr, View, ViewMut};
+pub use array::{AsView, DeviceArray, Ptr, View, ViewMut};
 pub use cache::cache_folder;
+pub use deferred::{ErrorSlot, unreported_errors};
 pub use device::{Device, Properties};
 pub use driver::{Version, driver_version};
 pub use element::{Element, Kind};
 pub use error::{Error, Result};
+pub use flag::ErrorFlag;
 pub use launch::{Argument, Arguments, Kernel, Launch};
 pub use locate::add_package_folders;
 pub use nvrtc::Compiler;

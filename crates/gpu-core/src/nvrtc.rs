@@ -116,23 +116,12 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-        let hints = program.hints(self.version);
-        match self.compile_with(program, architecture, hints) {
-            Err(Error::Compile { log, .. }) if !hints.is_empty() && refuses_an_option(&log) => {
-                self.compile_with(program, architecture, &[])
-            }
-            result => result,
-        }
-    }
-
-    fn compile_with(&self, program: &Program, architecture: u32, hints: &[&str]) -> Result<Vec<u8>> {
         let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
         let source = program.source;
         let main = CTexts::new([source.main.text, source.main.name()]);
         let headers = CTexts::new(source.headers.iter().map(|header| header.text));
         let names = CTexts::new(source.headers.iter().map(|header| header.name()));
-        let options =
-            CTexts::new(program.options(architecture).iter().map(String::as_str).chain(hints.iter().copied()));
+        let options = CTexts::new(program.options(architecture));
         let mut handle = null_mut();
         // SAFETY: every text outlives the calls, each buffer has the size that NVRTC asks for, and the
         // handle is destroyed once.
@@ -157,11 +146,6 @@ impl Compiler {
             result
         }
     }
-}
-
-/// NVRTC and ptxas each have their own words for it.
-fn refuses_an_option(log: &str) -> bool {
-    log.contains("unrecognized option") || log.contains("Unknown option")
 }
 
 /// Why a compiler cannot serve this driver and GPU.
@@ -201,22 +185,6 @@ impl CTexts {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn unknown_hints_are_told_from_faults_in_the_source() {
-        use crate::{File, Source};
-        static SOUND: Source = Source { main: File { path: "sound.cu", text: "__global__ void k() {}" }, headers: &[] };
-        static FAULTY: Source = Source { main: File { path: "faulty.cu", text: "nonsense" }, headers: &[] };
-        let compiler = Compiler::find(None, 90).unwrap();
-        let refuses = |source, hints| match compiler.compile_with(&Program::new(source), 90, hints) {
-            Err(Error::Compile { log, .. }) => refuses_an_option(&log),
-            other => panic!("{other:?}"),
-        };
-        assert!(refuses(&SOUND, &["--no-such-hint"]) && refuses(&SOUND, &["--ptxas-options=--no-such-hint"]));
-        assert!(!refuses(&FAULTY, &[]));
-        let program = Program::new(&SOUND).in_parts();
-        compiler.compile_with(&program, 90, program.hints(compiler.version)).unwrap();
-    }
 
     #[test]
     fn a_compiler_must_suit_the_driver_and_the_gpu() {

@@ -5,12 +5,8 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
+use crate::Element;
 use crate::device::as_oldest;
-use crate::{Element, Version};
-
-/// NVRTC 12.0 keeps the hints for all later programs of the process, and then miscompiles some. This is the first
-/// release whose code with hints has passed the GPU tests.
-const FIRST_IN_PARTS: Version = Version { major: 12, minor: 4 };
 
 /// A file embedded in the library.
 #[derive(Debug)]
@@ -47,20 +43,12 @@ enum Value {
 pub struct Program {
     pub(crate) source: &'static Source,
     macros: SmallVec<[(&'static str, Value); 6]>,
-    in_parts: bool,
 }
 
 impl Program {
     /// The source with no macros.
     pub fn new(source: &'static Source) -> Self {
-        Self { source, macros: SmallVec::new(), in_parts: false }
-    }
-
-    /// Compiles the functions that are not inlined apart, on several threads. Calls then cost more, so this is for a
-    /// large kernel with few of them. It is a property of the source, and does not make another variant.
-    #[doc(hidden)]
-    pub fn in_parts(self) -> Self {
-        Self { in_parts: true, ..self }
+        Self { source, macros: SmallVec::new() }
     }
 
     /// Defines a number, such as a tile's size or a flag.
@@ -90,16 +78,6 @@ impl Program {
         let family = if as_oldest() { "compute" } else { "sm" };
         let target = format!("--gpu-architecture={family}_{architecture}{suffix}");
         [target].into_iter().chain(fixed).chain(self.definitions()).collect()
-    }
-
-    /// Options that change no result, and that an NVRTC may not know.
-    pub(crate) fn hints(&self, compiler: Version) -> &'static [&'static str] {
-        // With cloning, ptxas treats a kernel and all that it calls as one function.
-        if self.in_parts && compiler >= FIRST_IN_PARTS {
-            &["--ptxas-options=--cloning=no", "--split-compile=8"]
-        } else {
-            &[]
-        }
     }
 }
 

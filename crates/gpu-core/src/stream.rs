@@ -9,6 +9,7 @@ use std::time::Duration;
 use cudarc::driver::sys;
 use ndarray::{ArrayRef, Dimension};
 
+use crate::deferred::Note;
 use crate::driver::{call, check};
 use crate::{Device, DeviceArray, Element, Error, Kind, Properties, Ptr, Result};
 
@@ -40,6 +41,7 @@ pub struct Stream(Arc<Shared>);
 struct Shared {
     device: &'static Device,
     raw: sys::CUstream,
+    note: Note,
     /// A borrowed stream has one. An owned stream uses the driver's pool.
     allocator: Option<Box<dyn Allocator>>,
 }
@@ -54,8 +56,16 @@ impl Drop for Shared {
         if self.allocator.is_none()
             && let Ok(_current) = self.device.enter()
         {
-            // SAFETY: the stream is ours, and the driver lets its queued work finish.
-            unsafe { sys::cuStreamDestroy_v2(self.raw) };
+            // SAFETY: the stream is ours.
+            unsafe {
+                sys::cuStreamSynchronize(self.raw);
+                sys::cuStreamDestroy_v2(self.raw);
+            }
+            // No later call is left to return it.
+            if let Err(error) = self.note.take(self.device.ordinal()) {
+                eprintln!("polykern: {error}");
+            }
+            self.device.notes().release(self.note);
         }
     }
 }
@@ -77,10 +87,10 @@ impl Stream {
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
         let _current = device.enter()?;
-        let mut raw = null_mut();
+        let (mut raw, note) = (null_mut(), device.notes().fresh()?);
         // SAFETY: the context is current.
         unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self(Arc::new(Shared { device, raw, allocator: None })))
+        Ok(Self(Arc::new(Shared { device, raw, note, allocator: None })))
     }
 
     /// Wraps a framework's stream and allocator.
@@ -88,8 +98,9 @@ impl Stream {
     /// # Safety
     /// `raw` is a `CUstream` of the device's primary context that outlives the result. The allocator
     /// returns unshared memory of that device, and reuses it only in this stream's order.
-    pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Self {
-        Self(Arc::new(Shared { device, raw: raw as sys::CUstream, allocator: Some(allocator) }))
+    pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Result<Self> {
+        let note = device.notes().of_handle(device, raw)?;
+        Ok(Self(Arc::new(Shared { device, raw: raw as sys::CUstream, note, allocator: Some(allocator) })))
     }
 
     /// The GPU that runs this stream.
@@ -106,11 +117,16 @@ impl Stream {
         self.0.raw
     }
 
-    /// Waits for all work queued so far.
+    pub(crate) fn note(&self) -> Note {
+        self.0.note
+    }
+
+    /// Waits for all work queued so far, and returns the error if a kernel has found bad input.
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.device().enter()?;
         // SAFETY: the stream is alive.
-        unsafe { call!(cuStreamSynchronize(self.raw())) }
+        unsafe { call!(cuStreamSynchronize(self.raw())) }?;
+        self.check_deferred()
     }
 
     /// Makes later work on this stream wait for what `other` has queued so far. The host does not wait.
@@ -126,7 +142,8 @@ impl Stream {
         unsafe { call!(cuStreamWaitEvent(self.raw(), event.0, 0)) }
     }
 
-    fn is_captured(&self) -> Result<bool> {
+    pub(crate) fn is_captured(&self) -> Result<bool> {
+        let _current = self.device().enter()?;
         let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamIsCapturing(self.raw(), &mut status)) }?;

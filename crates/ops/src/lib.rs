@@ -1,20 +1,18 @@
 //! Fast, exact kernels for 3D and detection models, on CPU and GPU.
 //!
-//! Each operation is a function here, on [`ndarray`] arrays of any layout, and a function of the same
-//! name in [`cuda`], on device arrays. A module named after the family holds its options and results.
+//! Each operation comes in three forms, under one name:
+//!
+//! - a method of [`Device`], which takes [`ndarray`] arrays and runs on the CPU or on a GPU;
+//! - a function here or in [`sparse`], which takes the same arrays and runs on the CPU;
+//! - a function in [`cuda`] or [`sparse::cuda`], whose inputs and results stay on the GPU.
+//!
+//! A module named after the family holds its options and results.
 
-#[cfg(test)]
-mod bad_input;
-mod batch;
-pub mod cpu;
+mod base;
 pub mod cuda;
-mod error;
-mod results;
-mod scalar;
-mod sort;
-mod spatial;
+mod device;
 #[cfg(test)]
-mod testing;
+mod tests;
 
 pub mod emd;
 pub mod fps;
@@ -24,16 +22,22 @@ pub mod raster;
 pub mod rows;
 pub mod sparse;
 
-pub use batch::{Ints, Sizes};
-pub use error::{Error, Result};
-pub use scalar::{Feature, Index, Real};
+pub use base::batch::{Ints, Sizes};
+pub use base::cpu;
+pub use base::error::{Error, Result};
+pub use base::scalar::{Feature, Index, Real};
+pub use device::Device;
+#[doc(hidden)]
+pub use device::backend;
 pub use {half, ndarray};
 
-pub use emd::{emd, emd_matrix};
+pub use emd::{emd, emd_backward, emd_matrix};
 pub use fps::fps;
 pub use matcher::{match_atss, match_boxes, match_quality};
-pub use neighbors::{ball_query, chamfer, knn};
+pub use neighbors::{ball_query, chamfer, chamfer_backward, knn, knn_backward};
 pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
+#[doc(hidden)]
+pub use rows::scatter_reduce_indices;
 pub use rows::{
     gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce,
     scatter_reduce_backward,

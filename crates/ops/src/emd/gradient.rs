@@ -1,12 +1,16 @@
 //! The gradient of a matching's cost and distances, on the CPU.
 
-use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, AsArray, Dimension, IxDyn};
+use polykern_gpu::DeviceArray;
 
 use super::host::Clouds;
 use super::{Options, Pairs};
-use crate::batch::flat;
-use crate::error::ensure;
-use crate::{Error, Real, Result, cpu};
+use crate::base::batch::dynamic;
+use crate::base::batch::flat;
+use crate::base::compiled::compiled;
+use crate::base::cpu;
+use crate::base::error::ensure;
+use crate::{Error, Real, Result};
 
 /// The result of [`emd_backward`], in host or device arrays of the clouds' shapes.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +20,13 @@ pub struct Gradients<Reals> {
     pub x: Reals,
     /// With respect to `y`.
     pub y: Reals,
+}
+
+impl<T: Real> Gradients<DeviceArray<T>> {
+    /// Waits for the result, and copies it to the host.
+    pub fn to_host(&self) -> Result<Gradients<ArrayD<T>>> {
+        Ok(Gradients { x: self.x.to_host()?, y: self.y.to_host()? })
+    }
 }
 
 impl Pairs<'_> {
@@ -55,13 +66,31 @@ impl Pairs<'_> {
 /// let (x, y, options) = (array![[0.0, 0.0]], array![[0.0, 4.0]], Options::default());
 /// let matching = polykern::emd(&x, &y, &options)?;
 /// let one = arr0(1.0).into_dyn();
-/// let gradients = emd_backward(&x, &y, matching.assignment.view(), Some(one.view()), None, &options)?;
+/// let gradients = emd_backward(&x, &y, &matching.assignment, Some(one.view()), None, &options)?;
 /// assert_eq!(gradients.y, array![[0.0, 1.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn emd_backward<T: Real, D: Dimension>(
-    x: &ArrayRef<T, D>,
-    y: &ArrayRef<T, D>,
+pub fn emd_backward<'a, T: Real>(
+    x: &ArrayRef<T, impl Dimension>,
+    y: &ArrayRef<T, impl Dimension>,
+    assignment: impl AsArray<'a, i64, IxDyn>,
+    cost_gradient: Option<ArrayViewD<T>>,
+    distances_gradient: Option<ArrayViewD<T>>,
+    options: &Options,
+) -> Result<Gradients<ArrayD<T>>> {
+    compiled!(emd_backward_core::<T: Real>(
+        &dynamic(x),
+        &dynamic(y),
+        assignment.into(),
+        cost_gradient,
+        distances_gradient,
+        options
+    ))
+}
+
+fn emd_backward_core<T: Real>(
+    x: &ArrayViewD<T>,
+    y: &ArrayViewD<T>,
     assignment: ArrayViewD<i64>,
     cost_gradient: Option<ArrayViewD<T>>,
     distances_gradient: Option<ArrayViewD<T>>,

@@ -5,15 +5,12 @@ use std::borrow::Cow;
 use ndarray::{Array2, ArrayD, ArrayRef, ArrayView2, Dimension};
 
 use super::{HostMatching, Matching, Options, Pairs};
-use crate::batch::{Batch, copied, flat};
-use crate::{Real, Result, cpu};
+use crate::base::batch::{Batch, flat};
+use crate::base::cpu;
+use crate::{Real, Result};
 
 /// Roughly what a point of a pair costs, in nanoseconds.
 const POINT_COST: usize = 3000;
-
-/// Roughly the memory of a pair's task and results, and of a point being solved, besides its coordinates.
-const PAIR_BYTES: usize = 100;
-const POINT_BYTES: usize = 300;
 
 /// What a solver finds for a cloud of bidders and a cloud of at least as many targets, neither empty.
 pub(super) struct Solution {
@@ -50,19 +47,6 @@ impl<'a, T: Real> Clouds<'a, T> {
         crossed: bool,
     ) -> Result<Self> {
         let pairs = Pairs::new(x.shape(), y.shape(), options, crossed)?;
-        let (count, longest) = (pairs.count(), pairs.longest());
-        let [each_pair, each_row] = if crossed { [size_of::<T>(), 0] } else { [PAIR_BYTES, 8 + size_of::<T>()] };
-        cpu::afford(
-            format_args!("matching clouds of shapes {:?} and {:?}", x.shape(), y.shape()),
-            &[
-                &[copied(x)],
-                &[copied(y)],
-                &[count, each_pair],
-                &[pairs.x.rows(), each_row],
-                &[count.min(cpu::threads()), longest, POINT_BYTES],
-                &[count.min(cpu::threads()), longest, pairs.x.width, 6 * size_of::<T>()],
-            ],
-        )?;
         let checked = |batch: Batch, array: &'a ArrayRef<T, D>| {
             let values = flat(array)?;
             Batch::finite(batch.names, array.shape(), batch.sizes, &values).map(|_| values)
@@ -120,10 +104,12 @@ impl<'a, T: Real> Clouds<'a, T> {
         let (scale, width) = (scale_for(x.iter().chain(y)), self.pairs.x.width);
         let unscaled = |value: f64| T::of(if self.squared { value / scale / scale } else { value / scale });
         let swapped = x.len() > y.len();
-        let [bidders, targets] = if swapped { [y, x] } else { [x, y] }.map(|values| {
-            let at = |(row, axis): (usize, usize)| T::of(values[row * width + axis].as_f64() * scale);
-            Array2::from_shape_fn((values.len() / width, width), at)
-        });
+        let scaled = |values: &[T]| -> Result<_> {
+            let scaled = cpu::collect(values.iter().map(|value| T::of(value.as_f64() * scale)))?;
+            Ok(Array2::from_shape_vec((values.len() / width, width), scaled).expect("the values are whole rows"))
+        };
+        let [bidders, targets]: [Array2<T>; 2] =
+            if swapped { [scaled(y)?, scaled(x)?] } else { [scaled(x)?, scaled(y)?] };
         let solution = solver(bidders.view(), targets.view())?;
         let mut sum = 0.0;
         for (bidder, &target) in solution.partners.iter().enumerate() {

@@ -6,19 +6,24 @@ mod gradient;
 mod host;
 #[doc(hidden)]
 pub mod reference;
+mod results;
 #[cfg(test)]
 mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use derive_setters::Setters;
 use fearless_simd::Level;
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 
-use crate::batch::{Batch, Names};
-use crate::error::ensure;
-use crate::{Error, Ints, Real, Result, Sizes};
-pub use cuda::DeviceMatching;
+use crate::base::batch::dynamic;
+use crate::base::batch::{Batch, Names};
+use crate::base::compiled::compiled;
+use crate::base::cpu::interruptible;
+use crate::base::error::ensure;
+use crate::{Ints, Real, Result, Sizes};
 pub use gradient::{Gradients, emd_backward};
+pub use results::{DeviceMatching, HostMatching, Matching};
 
 /// The most points in a cloud. A GPU bid holds its row in 20 bits.
 const MOST_POINTS: usize = 1_000_000;
@@ -32,49 +37,43 @@ const A: Names = Names { array: "a", lengths: "a_lengths", offsets: "offsets" };
 const B: Names = Names { array: "b", lengths: "b_lengths", offsets: "offsets" };
 
 /// The options of [`emd`], [`emd_backward`] and [`emd_matrix`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(strip_option)]
+#[non_exhaustive]
 pub struct Options<'a> {
-    tolerance: f64,
-    squared: bool,
-    lengths: [Option<Ints<'a>>; 2],
-    cancel: Option<&'a AtomicBool>,
+    /// The share by which the cost may exceed its lower bound: 0.05 by default, and 0 for an optimal matching.
+    pub tolerance: f64,
+    /// Whether to minimise and report squared distances.
+    pub squared: bool,
+    /// The used rows of each of the first array's clouds.
+    #[setters(into)]
+    pub x_lengths: Option<Ints<'a>>,
+    /// The used rows of each of the second array's clouds.
+    #[setters(into)]
+    pub y_lengths: Option<Ints<'a>>,
+    /// A flag that another thread may set, to end a CPU call soon with [`Error::Interrupted`](crate::Error).
+    pub cancel: Option<&'a AtomicBool>,
+    #[setters(skip)]
     effort: u32,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { tolerance: 0.05, squared: false, lengths: [None; 2], cancel: None, effort: EFFORT }
+        Self { tolerance: 0.05, squared: false, x_lengths: None, y_lengths: None, cancel: None, effort: EFFORT }
     }
 }
 
 impl<'a> Options<'a> {
-    /// The share by which the cost may exceed its lower bound: 0.05 by default, and 0 for an optimal matching.
-    pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance, ..self }
+    fn lengths(&self) -> [Option<Ints<'a>>; 2] {
+        [self.x_lengths, self.y_lengths]
     }
 
-    /// Minimises and reports squared distances.
-    pub fn squared(self, squared: bool) -> Self {
-        Self { squared, ..self }
-    }
-
-    /// The used rows of each of the first array's clouds.
-    pub fn x_lengths(self, lengths: impl Into<Ints<'a>>) -> Self {
-        Self { lengths: [Some(lengths.into()), self.lengths[1]], ..self }
-    }
-
-    /// The used rows of each of the second array's clouds.
-    pub fn y_lengths(self, lengths: impl Into<Ints<'a>>) -> Self {
-        Self { lengths: [self.lengths[0], Some(lengths.into())], ..self }
-    }
-
-    /// A flag that another thread may set, to end a CPU call soon with [`Error::Interrupted`].
-    pub fn cancel(self, flag: &'a AtomicBool) -> Self {
-        Self { cancel: Some(flag), ..self }
-    }
-
-    fn go_on(&self) -> Result<()> {
-        if self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed)) { Err(Error::Interrupted) } else { Ok(()) }
+    /// Runs `work` so that the `cancel` flag stops it.
+    fn cancellable<R>(&self, work: impl FnOnce() -> R) -> R {
+        match self.cancel {
+            Some(flag) => interruptible(&|| flag.load(Ordering::Relaxed), work),
+            None => work(),
+        }
     }
 
     /// One price can grow to the cost of a whole matching, and must still resolve the tolerance.
@@ -82,25 +81,6 @@ impl<'a> Options<'a> {
         size_of::<T>() == 8 || self.tolerance < 4.0 * points as f64 * f64::from(f32::EPSILON)
     }
 }
-
-/// The result of [`emd`], in host or device arrays. The batch axis is there if the clouds have one.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Matching<Reals, Indices, Flags> {
-    /// `[B]`: the mean of the matched pairs' distances, or 0 if a cloud is empty.
-    pub cost: Reals,
-    /// `[B, n]`: the row of `y` that each row of `x` is matched with, or −1.
-    pub assignment: Indices,
-    /// `[B, n]`: the distance to that row, or 0.
-    pub distances: Reals,
-    /// `[B]`: no matching costs less.
-    pub lower_bound: Reals,
-    /// `[B]`: whether the cost is within the tolerance of the bound. Only the work limit makes it false.
-    pub converged: Flags,
-}
-
-/// A [`Matching`] in host memory.
-pub type HostMatching<T> = Matching<ArrayD<T>, ArrayD<i64>, ArrayD<bool>>;
 
 /// Two checked batches, and which of their clouds are compared.
 #[derive(Clone, Copy, Debug)]
@@ -116,7 +96,7 @@ impl<'a> Pairs<'a> {
         let tolerance = options.tolerance;
         ensure!((0.0..f64::INFINITY).contains(&tolerance), "tolerance is {tolerance}; give a finite number from 0 up");
         let names = if crossed { [A, B] } else { [X, Y] };
-        let [x_sizes, y_sizes] = options.lengths.map(|lengths| lengths.map_or(Sizes::Full, Sizes::Lengths));
+        let [x_sizes, y_sizes] = options.lengths().map(|lengths| lengths.map_or(Sizes::Full, Sizes::Lengths));
         let (x, y) = (Batch::new(names[0], x_shape, x_sizes)?, Batch::new(names[1], y_shape, y_sizes)?);
         let shapes =
             || format!("{} has shape {x_shape:?} and {} has shape {y_shape:?}", names[0].array, names[1].array);
@@ -159,12 +139,17 @@ impl<'a> Pairs<'a> {
 /// assert_eq!(matching.cost[[]], 10.0);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn emd<T: Real, D: Dimension>(
-    x: &ArrayRef<T, D>,
-    y: &ArrayRef<T, D>,
+pub fn emd<T: Real>(
+    x: &ArrayRef<T, impl Dimension>,
+    y: &ArrayRef<T, impl Dimension>,
     options: &Options,
 ) -> Result<HostMatching<T>> {
-    host::Clouds::new(x, y, options, false)?.matching(|x, y| cpu::solve(Level::new(), x, y, options))
+    compiled!(emd_core::<T: Real>(&dynamic(x), &dynamic(y), options))
+}
+
+fn emd_core<T: Real>(x: &ArrayViewD<T>, y: &ArrayViewD<T>, options: &Options) -> Result<HostMatching<T>> {
+    let clouds = host::Clouds::new(x, y, options, false)?;
+    options.cancellable(|| clouds.matching(|x, y| cpu::solve(Level::new(), x, y, options)))
 }
 
 /// The cost of [`emd`] between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`.
@@ -178,10 +163,15 @@ pub fn emd<T: Real, D: Dimension>(
 /// assert_eq!(costs, array![[0.0, 5.0], [1.0, 4.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn emd_matrix<T: Real, D: Dimension>(
-    a: &ArrayRef<T, D>,
-    b: &ArrayRef<T, D>,
+pub fn emd_matrix<T: Real>(
+    a: &ArrayRef<T, impl Dimension>,
+    b: &ArrayRef<T, impl Dimension>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
-    host::Clouds::new(a, b, options, true)?.costs(|x, y| cpu::solve(Level::new(), x, y, options))
+    compiled!(emd_matrix_core::<T: Real>(&dynamic(a), &dynamic(b), options))
+}
+
+fn emd_matrix_core<T: Real>(a: &ArrayViewD<T>, b: &ArrayViewD<T>, options: &Options) -> Result<ArrayD<T>> {
+    let clouds = host::Clouds::new(a, b, options, true)?;
+    options.cancellable(|| clouds.costs(|x, y| cpu::solve(Level::new(), x, y, options)))
 }

@@ -5,15 +5,17 @@ pub(crate) mod cuda;
 #[doc(hidden)]
 pub mod reference;
 mod request;
+mod results;
 #[cfg(test)]
 mod tests;
 
-use fearless_simd::Level;
+use derive_setters::Setters;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use crate::batch::{Batch, copied, flat};
+pub use self::results::Samples;
+use crate::base::batch::dynamic;
+use crate::base::compiled::compiled;
 use crate::{Ints, Real, Result, Sizes};
-use request::{NAMES, Request};
 
 /// How many samples each cloud gives. A `usize` converts to [`Count::Fixed`].
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ impl Default for Start<'_> {
 }
 
 /// The options of [`fps`](crate::fps()).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Setters)]
 #[non_exhaustive]
 pub struct Options<'a> {
     /// The rows of each cloud, in a padded or packed batch.
@@ -63,34 +65,6 @@ pub struct Options<'a> {
     pub start: Start<'a>,
     /// Whether to return [`Samples::radii`].
     pub radii: bool,
-}
-
-impl<'a> Options<'a> {
-    /// Sets the rows of each cloud.
-    pub fn sizes(self, sizes: Sizes<'a>) -> Self {
-        Self { sizes, ..self }
-    }
-
-    /// Sets the first sample.
-    pub fn start(self, start: Start<'a>) -> Self {
-        Self { start, ..self }
-    }
-
-    /// Sets whether to return radii.
-    pub fn radii(self, radii: bool) -> Self {
-        Self { radii, ..self }
-    }
-}
-
-/// The result of [`fps`](crate::fps()), as host or device arrays.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Samples<Indices, Radii> {
-    /// The samples in the order of their picking: `[k]`, `[B, k]` padded with −1, or for a packed batch the rows of all
-    /// clouds' samples, one cloud after another.
-    pub indices: Indices,
-    /// If asked for, each sample's distance to the earlier ones: infinite for the first, and zero for padding.
-    pub radii: Option<Radii>,
 }
 
 /// Picks points one after another, each as far as possible from those before it.
@@ -111,13 +85,10 @@ pub struct Samples<Indices, Radii> {
 /// assert_eq!(samples.radii, Some(array![f32::INFINITY, 10.0, 5.0].into_dyn()));
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn fps<'a, T: Real, D: Dimension>(
-    points: &ArrayRef<T, D>,
+pub fn fps<'a, T: Real>(
+    points: &ArrayRef<T, impl Dimension>,
     count: impl Into<Count<'a>>,
     options: &Options,
 ) -> Result<Samples<ArrayD<i64>, ArrayD<T>>> {
-    let batch = Batch::on_host(NAMES, points.shape(), options.sizes)?;
-    let request = Request::on_host(batch, count.into(), options)?;
-    request.afford::<T>(copied(points))?;
-    cpu::sample(Level::new(), cpu::plan, &request, &flat(points)?)
+    compiled!(cpu::fps::<T: Real>(&dynamic(points), count.into(), options))
 }

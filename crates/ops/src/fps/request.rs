@@ -1,9 +1,8 @@
 //! Checks a call's arguments, and works out how many samples each cloud gives and where they go.
 
 use super::{Count, Options, Start};
-use crate::batch::{Batch, Names, TASK_BYTES};
-use crate::cpu::afford;
-use crate::error::ensure;
+use crate::base::batch::{Batch, Names};
+use crate::base::error::ensure;
 use crate::{Error, Result, Sizes};
 
 pub(super) const NAMES: Names = Names::plain("points");
@@ -45,19 +44,6 @@ impl<'a> Request<'a> {
             "start is on the GPU, but points is on the CPU; copy it to the host"
         );
         Self::new(batch, count, options)
-    }
-
-    /// Refuses a CPU call that does not fit in memory beside `copied` bytes.
-    pub fn afford<T>(&self, copied: usize) -> Result<()> {
-        let (batch, value) = (&self.batch, size_of::<T>());
-        let samples = self.shape().iter().product();
-        // Every method holds a copy of its cloud, and a gap for each point.
-        let scratch = [batch.rows_in_work(), batch.width.saturating_add(1), value];
-        let results = [samples, size_of::<i64>() + if self.radii { value } else { 0 }];
-        let picks = [batch.rows_in_work().min(samples), 2 * value];
-        let tasks = [batch.items.min(batch.rows()), TASK_BYTES];
-        let parts: [&[usize]; _] = [&[copied], &scratch, &results, &picks, &tasks];
-        afford(format_args!("{samples} samples of {} points", batch.rows()), &parts)
     }
 
     fn check_starts(&self) -> Result<()> {
@@ -113,7 +99,7 @@ fn tabulate(batch: &Batch, count: Count) -> Result<(usize, Option<Vec<i64>>)> {
         Count::Ratio(ratio) => share(ratio, 0).map(drop)?,
         Count::Fixed(_) => {}
     }
-    let (mut width, mut totals) = (0, crate::cpu::zeros::<i64>(&[batch.items + 1])?);
+    let (mut width, mut totals) = (0, crate::base::cpu::zeros::<i64>(&[batch.items + 1])?);
     for cloud in 0..batch.items {
         let asked = match count {
             Count::Fixed(k) => checked_count(batch, Some(cloud), k as i128),

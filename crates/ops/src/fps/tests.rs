@@ -8,8 +8,10 @@ use rand::rngs::SmallRng;
 
 use super::cpu::Method;
 use super::cuda::plan::{Plan, TILES, Teamwork, plan};
+use super::request::{NAMES, Request};
 use super::*;
-use crate::testing::{assert_compiles, assert_error, devices, for_each_seed, rng, stream};
+use crate::base::batch::{Batch, flat};
+use crate::base::testing::{assert_compiles, assert_deferred, assert_error, devices, for_each_seed, rng, stream};
 
 type Found<T> = Samples<ArrayD<i64>, ArrayD<T>>;
 /// Runs a call in each way that a back end has, and hands each result and its label to the last argument.
@@ -19,7 +21,7 @@ fn on_cpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     check(fps(points, count, options).unwrap(), "the default".into());
     let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
     let methods = [Method::Scan(1), Method::Scan(3), Method::Tree, Method::Rounds(1), Method::Rounds(5)];
-    for level in crate::cpu::levels() {
+    for level in crate::base::cpu::levels() {
         for &method in &methods[..if request.batch.width > 3 { 2 } else { 5 }] {
             let found = cpu::sample(level, |_| method, &request, &flat(points).unwrap());
             check(found.unwrap(), format!("{method:?} with {level:?}"));
@@ -44,10 +46,15 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
         plans.extend(holding.map(|tile| (device, Plan { solo: Some(tile), teams: None })));
     }
     // All are queued before any is read, since each wait is long on a GPU that others use too.
-    let run = |&(device, plan)| cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+    let run = |&(device, plan)| {
+        let found = cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+        if points.iter().any(|value| !value.is_finite()) && matches!(options.sizes, Sizes::Full) {
+            assert_deferred(&stream, &["earlier fps", "item 1 of points holds NaN or infinity"]);
+        }
+        found
+    };
     for (found, (device, plan)) in Vec::from_iter(plans.iter().map(run)).into_iter().zip(plans) {
-        let radii = found.radii.map(|radii| radii.to_host().unwrap());
-        check(Samples { indices: found.indices.to_host().unwrap(), radii }, format!("{plan:?} on {device:?}"));
+        check(found.to_host().unwrap(), format!("{plan:?} on {device:?}"));
     }
 }
 

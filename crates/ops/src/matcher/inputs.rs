@@ -1,14 +1,12 @@
 //! The forms in which boxes come, and the checks of shapes and values.
 
+use std::convert::Infallible;
 use std::ops::Range;
+use std::result::Result as StdResult;
 
-use ndarray::{ArrayRef, ArrayView, Dimension};
-
-use super::Options;
 use super::geometry::{MAX_COORDINATE, Xyxy, is_valid};
-use crate::batch::{Batch, Names, TASK_BYTES, copied};
-use crate::cpu::afford;
-use crate::error::ensure;
+use crate::base::batch::{Batch, Names};
+use crate::base::error::ensure;
 use crate::{Error, Ints, Real, Result, Sizes};
 
 /// The most ground truths or proposals in an image, so that kernels can count in 32 bits.
@@ -48,6 +46,23 @@ impl<'a, A> Boxes<'a, A> {
     /// is ignored, and is no ground truth's best or candidate.
     pub fn ignoring(self, crowds: Self, threshold: f64) -> Self {
         Self { crowds: Some(crowds.truths), crowd_threshold: threshold, ..self }
+    }
+
+    /// The same boxes in other arrays.
+    pub(crate) fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Boxes<'a, B> {
+        let Ok(boxes) = self.try_map(|array| Ok::<_, Infallible>(convert(array)));
+        boxes
+    }
+
+    /// As `map`, with a conversion that can fail.
+    #[doc(hidden)]
+    pub fn try_map<'b, B, E>(&'b self, convert: impl Fn(&'b A) -> StdResult<B, E>) -> StdResult<Boxes<'a, B>, E> {
+        let form = |form: &'b Form<'a, A>| match form {
+            Form::Array(array, lengths) => Ok(Form::Array(convert(array)?, *lengths)),
+            Form::List(arrays) => arrays.iter().map(&convert).collect::<StdResult<_, E>>().map(Form::List),
+        };
+        let (truths, crowds) = (form(&self.truths)?, self.crowds.as_ref().map(form).transpose()?);
+        Ok(Boxes { truths, crowds, crowd_threshold: self.crowd_threshold })
     }
 
     fn of(truths: Form<'a, A>) -> Self {
@@ -160,44 +175,6 @@ impl<'a> Shapes<'a> {
         let result = batch.into_iter().chain([count]).collect();
         Ok(Self { truths, crowds, images, anchor_sets: sets.unwrap_or(1), anchors: count, result })
     }
-}
-
-/// The bytes of a proposal's results, given whether its quality and its best ground truth are among them.
-pub(super) fn result_bytes<T>(with_quality: bool, with_best: bool) -> usize {
-    size_of::<i64>() * (1 + usize::from(with_best)) + size_of::<T>() * usize::from(with_quality)
-}
-
-/// Refuses a CPU call on boxes that does not fit in memory. With `surveyed`, each ground truth is a task.
-pub(super) fn afford_boxes<T, D: Dimension, E: Dimension>(
-    boxes: &Boxes<ArrayView<T, D>>,
-    anchors: &ArrayRef<T, E>,
-    result_bytes: usize,
-    surveyed: bool,
-) -> Result<()> {
-    let Shapes { truths, images, anchors: count, .. } = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
-    let arrays = [Some(&boxes.truths), boxes.crowds.as_ref()].into_iter().flatten().flat_map(Form::arrays);
-    let copies = arrays.map(|array| copied(array)).fold(copied(anchors), usize::saturating_add);
-    let truths = match truths.batch {
-        _ if !surveyed => 0,
-        Some(batch) if batch.table().is_none() => images.saturating_mul(batch.room),
-        _ => (0..images).map(|image| truths.locate(image).1.len()).sum(),
-    };
-    let tasks = [images.saturating_add(truths), count.min(1), TASK_BYTES];
-    afford(format_args!("{images} images of {count} anchors"), &[&[copies], &[images, count, result_bytes], &tasks])
-}
-
-/// The same for a matrix, whose rescue keeps each proposal's best row, and each row's highest value.
-pub(super) fn afford_matrix<T, D: Dimension>(
-    quality: &ArrayRef<T, D>,
-    lengths: Option<Ints>,
-    options: &Options,
-) -> Result<()> {
-    let (batch, rescues) = (matrix_batch(quality.shape(), lengths)?, usize::from(options.rescue.is_some()));
-    let each = result_bytes::<T>(options.return_quality, options.return_best) + rescues * size_of::<i32>();
-    let (rows, tasks) =
-        ([batch.rows(), batch.width.min(rescues), size_of::<T>()], [batch.items, batch.width.min(1), TASK_BYTES]);
-    let parts: [&[usize]; _] = [&[copied(quality)], &[batch.items, batch.width, each], &rows, &tasks];
-    afford(format_args!("the matches of quality {:?}", quality.shape()), &parts)
 }
 
 /// The checked shape of a quality matrix: `room` rows of `width` proposals.

@@ -9,35 +9,19 @@ mod inputs;
 mod options;
 #[doc(hidden)]
 pub mod reference;
+mod results;
 #[cfg(test)]
 mod tests;
 
 use fearless_simd::Level;
 pub use inputs::Boxes;
-use inputs::{afford_boxes, afford_matrix, result_bytes};
-use ndarray::{ArrayD, ArrayRef, ArrayView, Dimension};
+use ndarray::{ArrayRef, ArrayView, ArrayViewD, Dimension};
 pub use options::{AtssOptions, BACKGROUND, IGNORED, Label, Options, Rescue};
+pub use results::{DeviceMatches, HostMatches, Matches};
 
-use crate::cuda::DeviceArray;
+use crate::base::batch::dynamic;
+use crate::base::compiled::compiled;
 use crate::{Ints, Real, Result};
-
-/// What became of each proposal, in arrays of shape `[B, P]`, or `[P]` if no input has a batch axis.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Matches<Indices, Qualities> {
-    /// The proposal's ground truth, [`BACKGROUND`] or [`IGNORED`].
-    pub matches: Indices,
-    /// If asked for: its quality with that ground truth. An unmatched proposal has its highest
-    /// quality here, or 0 under ATSS or with no ground truth.
-    pub quality: Option<Qualities>,
-    /// If asked for: the ground truth of its highest quality, whatever its match; −1 if there is none.
-    pub best: Option<Indices>,
-}
-
-/// [`Matches`] in host memory.
-pub type HostMatches<T> = Matches<ArrayD<i64>, ArrayD<T>>;
-/// [`Matches`] on a GPU.
-pub type DeviceMatches<T> = Matches<DeviceArray<i64>, DeviceArray<T>>;
 
 /// Matches proposals by a matrix of `quality`, `[G, P]` or `[B, G, P]`, of which image `b` uses the
 /// first `lengths[b]` rows. This is Python's `match`.
@@ -55,12 +39,19 @@ pub type DeviceMatches<T> = Matches<DeviceArray<i64>, DeviceArray<T>>;
 /// # Ok::<(), polykern::Error>(())
 /// ```
 #[doc(alias = "match")]
-pub fn match_quality<T: Real, D: Dimension>(
-    quality: &ArrayRef<T, D>,
+pub fn match_quality<T: Real>(
+    quality: &ArrayRef<T, impl Dimension>,
     lengths: Option<Ints>,
     options: &Options,
 ) -> Result<HostMatches<T>> {
-    afford_matrix(quality, lengths, options)?;
+    compiled!(match_quality_core::<T: Real>(&dynamic(quality), lengths, options))
+}
+
+fn match_quality_core<T: Real>(
+    quality: &ArrayViewD<T>,
+    lengths: Option<Ints>,
+    options: &Options,
+) -> Result<HostMatches<T>> {
     cpu::match_quality(Level::new(), quality.view().into_dyn(), lengths, options)
 }
 
@@ -79,13 +70,19 @@ pub fn match_quality<T: Real, D: Dimension>(
 /// assert_eq!(result.matches, array![[0, -1], [-2, 1]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn match_boxes<T: Real, D: Dimension, E: Dimension>(
-    boxes: &Boxes<ArrayView<T, D>>,
-    anchors: &ArrayRef<T, E>,
+pub fn match_boxes<T: Real>(
+    boxes: &Boxes<ArrayView<T, impl Dimension>>,
+    anchors: &ArrayRef<T, impl Dimension>,
     options: &Options,
 ) -> Result<HostMatches<T>> {
-    let each = result_bytes::<T>(options.return_quality, options.return_best);
-    afford_boxes(boxes, anchors, each, options.rescue.is_some())?;
+    compiled!(match_boxes_core::<T: Real>(&boxes.map(|array| dynamic(array)), &dynamic(anchors), options))
+}
+
+fn match_boxes_core<T: Real>(
+    boxes: &Boxes<ArrayViewD<T>>,
+    anchors: &ArrayViewD<T>,
+    options: &Options,
+) -> Result<HostMatches<T>> {
     cpu::match_boxes(Level::new(), boxes, anchors, options)
 }
 
@@ -106,11 +103,18 @@ pub fn match_boxes<T: Real, D: Dimension, E: Dimension>(
 /// assert_eq!(result.matches, array![-1, 0, -1].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn match_atss<T: Real, D: Dimension, E: Dimension>(
-    boxes: &Boxes<ArrayView<T, D>>,
-    anchors: &ArrayRef<T, E>,
+pub fn match_atss<T: Real>(
+    boxes: &Boxes<ArrayView<T, impl Dimension>>,
+    anchors: &ArrayRef<T, impl Dimension>,
     options: &AtssOptions,
 ) -> Result<HostMatches<T>> {
-    afford_boxes(boxes, anchors, result_bytes::<T>(options.return_quality, false), true)?;
+    compiled!(match_atss_core::<T: Real>(&boxes.map(|array| dynamic(array)), &dynamic(anchors), options))
+}
+
+fn match_atss_core<T: Real>(
+    boxes: &Boxes<ArrayViewD<T>>,
+    anchors: &ArrayViewD<T>,
+    options: &AtssOptions,
+) -> Result<HostMatches<T>> {
     cpu::match_atss(Level::new(), boxes, anchors, options)
 }

@@ -1,6 +1,8 @@
 //! The rules that callers choose, and their checked form.
 
-use crate::error::ensure;
+use derive_setters::Setters;
+
+use crate::base::error::ensure;
 use crate::{Real, Result};
 
 /// The match of a proposal that is background.
@@ -37,7 +39,8 @@ pub enum Rescue {
 }
 
 /// The rule of [`match_quality`](crate::match_quality) and [`match_boxes`](crate::match_boxes).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct Options {
     /// Rising values that cut the qualities into bands. Each belongs to the band above it, and is
@@ -46,6 +49,7 @@ pub struct Options {
     /// One for each band, from the lowest.
     pub labels: Vec<Label>,
     /// Whether and how low-quality matches are allowed.
+    #[setters(rename = "rescuing")]
     pub rescue: Option<Rescue>,
     /// A ground truth whose highest quality is below this rescues nobody.
     pub rescue_floor: f64,
@@ -75,15 +79,10 @@ impl Options {
             return_best: false,
         }
     }
-
-    /// The same rule, with low-quality matches.
-    pub fn rescuing(self, rescue: Rescue) -> Self {
-        Self { rescue: Some(rescue), ..self }
-    }
 }
 
 /// The rule of [`match_atss`](crate::match_atss).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
 #[non_exhaustive]
 pub struct AtssOptions {
     /// How many anchors each pyramid level has, in the anchors' order.

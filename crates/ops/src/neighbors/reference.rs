@@ -1,7 +1,7 @@
 //! The definitions, slow and obvious.
 
-use super::{Pair, Wanted};
 use crate::Real;
+use crate::neighbors::request::{Pair, Wanted};
 
 pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], wanted: Wanted<T>) -> (Vec<i64>, Vec<T>) {
     let (k, width) = (wanted.k, pair.points.width);

@@ -5,8 +5,10 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 
 use super::cuda::search::{Cloud, Method, search};
+use super::request::{Pair, Wanted};
 use super::*;
-use crate::testing::{assert_compiles, assert_error, for_each_seed, rng, stream, uniform};
+use crate::Sizes;
+use crate::base::testing::{assert_compiles, assert_error, for_each_seed, rng, stream, uniform};
 
 #[derive(Clone, Copy, Debug)]
 enum Data {
@@ -148,7 +150,7 @@ fn check_cpu<T: Real>(case: &Case) {
     let (pair, values) = (pair_of(&sides), sides.each_ref().map(Side::flat));
     for wanted in case.searches() {
         let expected = reference::search(&pair, values, wanted);
-        for level in crate::cpu::levels() {
+        for level in crate::base::cpu::levels() {
             assert!(cpu::search(level, &pair, values, wanted).unwrap() == expected, "{case:?} {wanted:?} {level:?}");
         }
     }

@@ -3,14 +3,16 @@
 //! It rounds the vertices to a lattice of fifths of a pixel, walks along each edge one lattice step at a time, and
 //! flips the rest of a column wherever a step crosses the column's middle. A mask is the union of its rings.
 
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 
 use super::layout::{MAX_COORDINATE, Shapes};
 use super::settings::check_size;
 use super::{Layout, Outlines, cpu};
-use crate::batch::flat;
-use crate::cpu::shaped;
-use crate::error::ensure;
+use crate::base::batch::dynamic;
+use crate::base::batch::flat;
+use crate::base::compiled::compiled;
+use crate::base::cpu::shaped;
+use crate::base::error::ensure;
 use crate::{Real, Result};
 
 pub(super) const FIFTHS: i32 = 5;
@@ -28,12 +30,16 @@ const MAX_LATTICE: f64 = 1e9;
 /// assert_eq!(mask, array![[false, true, true], [false, false, false]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn coco_masks<D: Dimension>(
-    vertices: &ArrayRef<f64, D>,
+pub fn coco_masks(
+    vertices: &ArrayRef<f64, impl Dimension>,
     height: usize,
     width: usize,
     layout: Layout,
 ) -> Result<ArrayD<bool>> {
+    coco_masks_core(&dynamic(vertices), height, width, layout)
+}
+
+fn coco_masks_core(vertices: &ArrayViewD<f64>, height: usize, width: usize, layout: Layout) -> Result<ArrayD<bool>> {
     let outlines = check(vertices.shape(), None, height, width, layout)?;
     let shapes = outlines.read(vertices)?;
     let frames = frames::<f64>(&shapes, None, height, width)?;
@@ -53,9 +59,19 @@ pub fn coco_masks<D: Dimension>(
 /// assert_eq!(masks, array![[[true, false], [false, false]]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn coco_masks_in_boxes<B: Real, D: Dimension, E: Dimension>(
-    vertices: &ArrayRef<f64, D>,
-    boxes: &ArrayRef<B, E>,
+pub fn coco_masks_in_boxes<B: Real>(
+    vertices: &ArrayRef<f64, impl Dimension>,
+    boxes: &ArrayRef<B, impl Dimension>,
+    height: usize,
+    width: usize,
+    layout: Layout,
+) -> Result<ArrayD<bool>> {
+    compiled!(coco_masks_in_boxes_core::<B: Real>(&dynamic(vertices), &dynamic(boxes), height, width, layout))
+}
+
+fn coco_masks_in_boxes_core<B: Real>(
+    vertices: &ArrayViewD<f64>,
+    boxes: &ArrayViewD<B>,
     height: usize,
     width: usize,
     layout: Layout,

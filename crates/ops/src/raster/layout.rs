@@ -6,9 +6,9 @@ use std::ops::Range;
 use ndarray::{ArrayRef, Dimension};
 
 use super::shape::Shape;
-use crate::batch::{Batch, Names, TASK_BYTES, copied, flat};
-use crate::cpu::{afford, reserve};
-use crate::error::ensure;
+use crate::base::batch::{Batch, Names, flat};
+use crate::base::cpu::reserve;
+use crate::base::error::ensure;
 use crate::{Error, Ints, Real, Result, Sizes};
 
 /// Squared distances between such coordinates still fit a float32. shapes.cuh has the same limit.
@@ -81,8 +81,6 @@ impl<'a> Outlines<'a> {
             let name = batch.table_name();
             ensure!(batch.is_known(), "{name} is on the GPU, but vertices is on the CPU; copy it to the host");
         }
-        let (rings, shapes) = ([self.rings.items, size_of::<Range<usize>>()], [self.count(), TASK_BYTES]);
-        afford(format_args!("vertices of shape {:?}", vertices.shape()), &[&[copied(vertices)], &rings, &shapes])?;
         let ranges = |batch: &Batch| -> Result<Vec<Range<usize>>> {
             let mut ranges = reserve(&[batch.items])?;
             ranges.extend((0..batch.items).map(|item| batch.range(item)));

@@ -9,6 +9,7 @@ pub(crate) mod cuda;
 mod layout;
 #[doc(hidden)]
 pub mod reference;
+mod results;
 mod settings;
 mod shape;
 #[cfg(test)]
@@ -16,17 +17,21 @@ mod tests;
 
 use std::ops::Range;
 
+use derive_setters::Setters;
 use fearless_simd::Level;
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use polykern_gpu::Element;
 
 pub use coco::{coco_masks, coco_masks_in_boxes};
 pub use layout::Layout;
 use layout::Outlines;
-use settings::{DIFFERENTIATED_EDGE, DRAWN_EDGE, Settings};
+pub use results::Dice;
+use settings::Settings;
 
-use crate::batch::{copied, flat};
-use crate::cpu::shaped;
+use crate::base::batch::dynamic;
+use crate::base::batch::flat;
+use crate::base::compiled::compiled;
+use crate::base::cpu::shaped;
 use crate::{Error, Real, Result};
 
 /// What a pixel holds. `d` is the distance from its centre to the outline, `s` is +1 inside and −1 outside, and `τ` is
@@ -65,7 +70,7 @@ impl std::str::FromStr for Mode {
 }
 
 /// How to rasterize.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 #[non_exhaustive]
 pub struct Options<'a> {
     /// What a pixel holds.
@@ -84,28 +89,6 @@ impl Default for Options<'_> {
     }
 }
 
-impl<'a> Options<'a> {
-    /// Sets [`mode`](Self::mode).
-    pub fn mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// Sets [`inv_smoothness`](Self::inv_smoothness).
-    pub fn inv_smoothness(self, inv_smoothness: f64) -> Self {
-        Self { inv_smoothness, ..self }
-    }
-
-    /// Sets [`pixel_center`](Self::pixel_center).
-    pub fn pixel_center(self, pixel_center: f64) -> Self {
-        Self { pixel_center, ..self }
-    }
-
-    /// Sets [`layout`](Self::layout).
-    pub fn layout(self, layout: Layout<'a>) -> Self {
-        Self { layout, ..self }
-    }
-}
-
 /// An image for each shape: `[B, height, width]`, or `[height, width]` for a lone polygon `[V, 2]`.
 ///
 /// ```
@@ -117,14 +100,22 @@ impl<'a> Options<'a> {
 /// assert_eq!(image, array![[0.25, 0.25], [0.25, 0.25]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn rasterize<T: Real, D: Dimension>(
-    vertices: &ArrayRef<T, D>,
+pub fn rasterize<T: Real>(
+    vertices: &ArrayRef<T, impl Dimension>,
+    height: usize,
+    width: usize,
+    options: &Options,
+) -> Result<ArrayD<T>> {
+    compiled!(rasterize_core::<T: Real>(&dynamic(vertices), height, width, options))
+}
+
+fn rasterize_core<T: Real>(
+    vertices: &ArrayViewD<T>,
     height: usize,
     width: usize,
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let (settings, outlines) = Settings::for_images(vertices.shape(), height, width, options)?;
-    settings.afford(&outlines, &[outlines.count(), height, width, size_of::<T>()], DRAWN_EDGE)?;
     let images = cpu::render(Level::new(), &outlines.read(vertices)?, &settings)?;
     shaped(&outlines.shape(&[height, width]), images)
 }
@@ -142,13 +133,20 @@ pub fn rasterize<T: Real, D: Dimension>(
 /// assert_eq!(gradient, array![[-1.0, -1.0], [1.0, 0.0], [0.0, 1.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn rasterize_backward<T: Real, D: Dimension, E: Dimension>(
-    vertices: &ArrayRef<T, D>,
-    image_gradient: &ArrayRef<T, E>,
+pub fn rasterize_backward<T: Real>(
+    vertices: &ArrayRef<T, impl Dimension>,
+    image_gradient: &ArrayRef<T, impl Dimension>,
+    options: &Options,
+) -> Result<ArrayD<T>> {
+    compiled!(rasterize_backward_core::<T: Real>(&dynamic(vertices), &dynamic(image_gradient), options))
+}
+
+fn rasterize_backward_core<T: Real>(
+    vertices: &ArrayViewD<T>,
+    image_gradient: &ArrayViewD<T>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let (settings, outlines) = Settings::like(vertices.shape(), "image_gradient", image_gradient.shape(), options)?;
-    settings.afford(&outlines, &[copied(image_gradient)], DIFFERENTIATED_EDGE)?;
     let upstream = flat(image_gradient)?;
     let gradient =
         cpu::differentiate(Level::new(), &outlines.read(vertices)?, &settings, &|_, pixels| upstream[pixels].into())?;
@@ -169,23 +167,6 @@ mod sealed {
     impl Sealed<f64> for f64 {}
 }
 
-/// The result of [`polygon_dice`], with a value for each shape.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Dice<A> {
-    /// `1 − (2·Σ mask·target + 1) / denominator`.
-    pub loss: A,
-    /// `Σ mask + Σ target + 1`.
-    pub denominator: A,
-}
-
-impl<A> Dice<A> {
-    /// A result from its parts, for a backward pass.
-    pub fn new(loss: A, denominator: A) -> Self {
-        Self { loss, denominator }
-    }
-}
-
 /// The Dice loss of each shape's [`Mode::Mask`] against its target, `[B, height, width]`, with no mask in memory.
 ///
 /// ```
@@ -204,7 +185,6 @@ pub fn polygon_dice<T: Real, U: Target<T>, D: Dimension, E: Dimension>(
     options: &Options,
 ) -> Result<Dice<ArrayD<T>>> {
     let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], options)?;
-    settings.afford(&outlines, &[copied(target)], DRAWN_EDGE)?;
     let target = flat(target)?;
     let widened = |_, pixels: Range<usize>| target[pixels].iter().map(|&pixel| T::of(pixel.into())).collect();
     let Dice { loss, denominator } = cpu::dice(Level::new(), &outlines.read(vertices)?, &settings, &widened)?;
@@ -229,13 +209,12 @@ pub fn polygon_dice<T: Real, U: Target<T>, D: Dimension, E: Dimension>(
 pub fn polygon_dice_backward<T: Real, U: Target<T>, D: Dimension, E: Dimension, F: Dimension>(
     vertices: &ArrayRef<T, D>,
     target: &ArrayRef<U, E>,
-    dice: &Dice<ndarray::ArrayViewD<T>>,
+    dice: &Dice<ndarray::ArrayBase<impl ndarray::Data<Elem = T>, ndarray::IxDyn>>,
     loss_gradient: &ArrayRef<T, F>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
     let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
-    settings.afford(&outlines, &[copied(target)], DIFFERENTIATED_EDGE)?;
     let (loss, denominator) = (flat(&dice.loss)?, flat(&dice.denominator)?);
     let (target, loss_gradient) = (flat(target)?, flat(loss_gradient)?);
     let upstream = |shape: usize, pixels: Range<usize>| {

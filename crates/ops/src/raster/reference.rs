@@ -4,7 +4,7 @@ use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use super::shape::{Ring, Shape};
 use super::{Mode, Options, Settings};
-use crate::cpu::{shaped, zeros};
+use crate::base::cpu::{shaped, zeros};
 use crate::{Real, Result};
 
 /// What [`rasterize`](super::rasterize) computes.

@@ -3,16 +3,11 @@
 use polykern_gpu::Argument;
 
 use super::{Mode, Options, Outlines};
-use crate::cpu::{afford, threads};
-use crate::error::ensure;
+use crate::base::error::ensure;
 use crate::{Real, Result};
 
 /// In float32, pixel positions this large still have three bits of fraction.
 const MAX_SIDE: usize = 1 << 20;
-
-/// About how many numbers a CPU thread keeps for an edge, to draw it and to differentiate it.
-pub(super) const DRAWN_EDGE: usize = 24;
-pub(super) const DIFFERENTIATED_EDGE: usize = 32;
 
 /// How a value falls off with distance. Its twin is in nearest.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -75,16 +70,6 @@ impl<T: Real> Settings<T> {
         let [shift, sharpness, reach, cutoff] = [shift, inv_smoothness.recip(), cutoff.sqrt(), cutoff].map(T::of);
         let falloff = Falloff { shift, sharpness, reach, cutoff, boundary: mode == Mode::Boundary };
         Ok((Self { mode, height, width, falloff }, Outlines::new(vertices, layout)?))
-    }
-
-    /// Refuses a CPU call that does not fit in memory beside `held` bytes. A thread keeps `edge_values` for each edge
-    /// of its shape, and for coverage a sum for each pixel of a band of 64 rows.
-    pub fn afford(&self, outlines: &Outlines, held: &[usize], edge_values: usize) -> Result<()> {
-        let (&Self { mode, height, width, .. }, count) = (self, outlines.count());
-        let edges = [outlines.rings.rows_in_work(), edge_values, size_of::<T>()];
-        let bands = if mode == Mode::Coverage { threads().min(count * height.div_ceil(64)) } else { 0 };
-        let sums = [bands, height.min(64), width, size_of::<u64>()];
-        afford(format_args!("{count} images of {height} by {width} pixels"), &[held, &edges, &sums])
     }
 
     /// For images of the size of another array, which is called `name`.

@@ -1,7 +1,7 @@
 //! The checks that CPU and GPU calls share.
 
 use super::Reduction;
-use crate::error::ensure;
+use crate::base::error::ensure;
 use crate::{Error, Index, Result};
 
 /// The most indices and rows of an inverted index.
@@ -26,11 +26,57 @@ pub(super) fn row_for_each_index(rows: &[usize], indices: &[usize]) -> Result<us
     }
 }
 
-/// The rows and channels of `out`.
-pub(super) fn destination(out: &[usize], rows: &[usize], indices: &[usize]) -> Result<[usize; 2]> {
-    let (shape, channels) = (matrix("out", out)?, row_for_each_index(rows, indices)?);
-    ensure!(shape[1] == channels, "out has shape {out:?}; give it the {channels} channels of rows");
-    Ok(shape)
+/// The rows that indices name: `size` rows of `channels` values, for each item of a batch if there is one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Targets {
+    pub items: Option<usize>,
+    pub size: usize,
+    pub channels: usize,
+}
+
+impl Targets {
+    /// Those of an array, `[N, C]` or `[B, N, C]`.
+    pub fn of_array(name: &str, shape: &[usize], indices: &[usize]) -> Result<Self> {
+        match *shape {
+            [size, channels] => Ok(Self { items: None, size, channels }),
+            [items, size, channels] => {
+                ensure!(
+                    indices.first() == Some(&items),
+                    "{name} has shape {shape:?} and indices {indices:?}; give indices the same batch axis first"
+                );
+                Ok(Self { items: Some(items), size, channels })
+            }
+            _ => Err(Error::Value(format!("{name} has shape {shape:?}; give [N, C] or [B, N, C]"))),
+        }
+    }
+
+    /// Those of a scatter's new result.
+    pub fn of_result(rows: &[usize], indices: &[usize], size: usize, batched: bool) -> Result<Self> {
+        ensure!(!batched || !indices.is_empty(), "batched is set, but indices has no axes; give [B, ...]");
+        Ok(Self { items: batched.then(|| indices[0]), size, channels: row_for_each_index(rows, indices)? })
+    }
+
+    /// Those of a scatter's `out`.
+    pub fn of_destination(out: &[usize], rows: &[usize], indices: &[usize], batched: bool) -> Result<Self> {
+        ensure!(out.len() == 2 + usize::from(batched), "out has shape {out:?}; give [N, C], or [B, N, C] with batched");
+        let (targets, channels) = (Self::of_array("out", out, indices)?, row_for_each_index(rows, indices)?);
+        ensure!(targets.channels == channels, "out has shape {out:?}; give it the {channels} channels of rows");
+        Ok(targets)
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.items.into_iter().chain([self.size, self.channels]).collect()
+    }
+
+    /// The rows of all items.
+    pub fn rows(&self) -> usize {
+        self.size.saturating_mul(self.items.unwrap_or(1))
+    }
+
+    /// How many of `count` indices belong to each item.
+    pub fn per_item(&self, count: usize) -> usize {
+        count.checked_div(self.items.unwrap_or(1)).unwrap_or(0)
+    }
 }
 
 /// The rows and channels of a reduction's gradient.

@@ -3,14 +3,14 @@
 use ndarray::{ArrayD, ArrayViewD};
 use polykern_gpu::{DeviceArray, View};
 
-use super::checks;
+use super::checks::{self, Targets};
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 
 /// Indices grouped by the row that they name, from [`invert_indices`](crate::invert_indices).
 ///
 /// Building it is the sort inside a scatter, so keep it when the same indices serve several calls.
-/// `A` is the storage, on the host or on a GPU; operations take its `view()`.
+/// `A` is the storage, on the host or on a GPU.
 #[derive(Clone, Debug)]
 pub struct InvertedIndex<A> {
     /// The indices in ascending order, with `size` for −1; the position of each; and where each run of
@@ -43,6 +43,18 @@ impl<A> InvertedIndex<A> {
         self.tables
     }
 
+    /// The same index in other arrays.
+    #[doc(hidden)]
+    pub fn map<'a, B>(&'a self, convert: impl Fn(&'a A) -> B) -> InvertedIndex<B> {
+        InvertedIndex::from_tables(self.tables.each_ref().map(convert), &self.shape, self.size)
+    }
+
+    /// As `map`, with a conversion that can fail.
+    pub(crate) fn try_map<'a, B>(&'a self, convert: impl Fn(&'a A) -> Result<B>) -> Result<InvertedIndex<B>> {
+        let [targets, positions, starts] = self.tables.each_ref().map(convert);
+        Ok(InvertedIndex::from_tables([targets?, positions?, starts?], &self.shape, self.size))
+    }
+
     pub(super) fn count(&self) -> usize {
         self.shape.iter().product()
     }
@@ -54,7 +66,8 @@ impl<A> InvertedIndex<A> {
     }
 
     pub(super) fn check_destination(&self, out: &[usize], rows: &[usize]) -> Result<usize> {
-        let ([size, channels], own) = (checks::destination(out, rows, &self.shape)?, self.size);
+        let (Targets { size, channels, .. }, own) =
+            (Targets::of_destination(out, rows, &self.shape, false)?, self.size);
         ensure!(size == own, "out has {size} rows, but the indices were inverted for {own}; invert them for {size}");
         Ok(channels)
     }
@@ -63,13 +76,18 @@ impl<A> InvertedIndex<A> {
 impl InvertedIndex<ArrayD<u32>> {
     /// Borrows it for an operation.
     pub fn view(&self) -> InvertedIndex<ArrayViewD<'_, u32>> {
-        InvertedIndex::from_tables(self.tables.each_ref().map(|table| table.view()), &self.shape, self.size)
+        self.map(|table| table.view())
     }
 }
 
 impl InvertedIndex<DeviceArray<u32>> {
     /// Borrows it for an operation.
     pub fn view(&self) -> InvertedIndex<View<'_, u32>> {
-        InvertedIndex::from_tables(self.tables.each_ref().map(DeviceArray::view), &self.shape, self.size)
+        self.map(DeviceArray::view)
+    }
+
+    /// Waits for the result, and copies it to the host.
+    pub fn to_host(&self) -> Result<InvertedIndex<ArrayD<u32>>> {
+        self.try_map(|table| Ok(table.to_host()?))
     }
 }

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use super::*;
 use crate::Real;
-use crate::sort::tests::{any_size, narrowed};
-use crate::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
+use crate::base::sort::tests::{any_size, narrowed};
+use crate::base::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
 
 const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
 
@@ -94,7 +94,7 @@ impl<T: Feature> Case<T> {
         self.same(gather(features, indices), &reference::gather(features.view(), self.table()));
         self.same(scatter_add(rows, indices, size, options), &self.reduced(Reduction::Sum).0);
         for (level, unique) in
-            crate::cpu::levels().into_iter().flat_map(|level| [(level, false), (level, options.unique)])
+            crate::base::cpu::levels().into_iter().flat_map(|level| [(level, false), (level, options.unique)])
         {
             let mut out = features.clone();
             let (to, from) = (out.as_slice_mut().unwrap(), rows.as_slice().unwrap());
@@ -108,7 +108,7 @@ impl<T: Feature> Case<T> {
             let (found, expected) =
                 (scatter_reduce(rows, &inverted.view(), reduction).unwrap(), self.reduced(reduction));
             self.same(scatter_reduce_backward(features, indices, &found.trace, reduction), &expected.1);
-            for level in crate::cpu::levels() {
+            for level in crate::base::cpu::levels() {
                 let (mut values, mut trace) = (found.values.mapv(|_| T::zeroed()), found.trace.mapv(|_| 0));
                 let (to, from, view) = (values.as_slice_mut().unwrap(), rows.as_slice().unwrap(), inverted.view());
                 let runs = cpu::Runs::of(&view).unwrap();
@@ -318,4 +318,33 @@ fn bad_calls_are_named_and_change_nothing() {
     let inverted = invert_indices(&array![0], 2).unwrap();
     assert_error(scatter_add_inverted(&mut out, &array![[1.0, 1.0]], &inverted.view()), &["inverted for 2"]);
     assert_error(scatter_reduce_backward(&out, &array![0], &array![1], Reduction::Mean), &["trace has shape [1]"]);
+}
+
+/// The items' own results, stacked.
+fn check_batch(device: &crate::Device, seed: u64) {
+    let rng = &mut rng(seed);
+    let [items, size, count, channels] = [4, 50, 3000, 20].map(|most| rng.random_range(0..=most));
+    let features = quarters::<f32>(rng, items * size, channels).into_shape_with_order((items, size, channels)).unwrap();
+    let indices = Array2::from_shape_simple_fn((items, count), || rng.random_range(-1..size as i64));
+    let rows = device.gather(&features, &indices).unwrap();
+    let sums = device.scatter_add(&rows, &indices, size, &Options::default().batched(true)).unwrap();
+    assert_eq!((rows.shape(), sums.shape()), (&[items, count, channels][..], features.shape()));
+    for (item, (features, indices)) in features.outer_iter().zip(indices.rows()).enumerate() {
+        let expected = reference::gather(features, &indices.to_vec());
+        assert_eq!(rows.index_axis(ndarray::Axis(0), item), expected.view().into_dyn());
+        let expected = reference::scatter_add(Array2::zeros(features.dim()).view(), expected.view(), &indices.to_vec());
+        assert_eq!(sums.index_axis(ndarray::Axis(0), item), expected.into_dyn());
+    }
+}
+
+#[test]
+fn each_item_of_a_batch_has_its_own_rows() {
+    (0..cases(40)).for_each(|seed| check_batch(&crate::Device::Cpu, seed));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_each_item_of_a_random_batch_has_its_own_rows() {
+    let device = crate::Device::Cuda(stream());
+    (0..cases(40)).for_each(|seed| check_batch(&device, seed));
 }

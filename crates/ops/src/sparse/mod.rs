@@ -4,6 +4,7 @@
 //! convolution's inputs and outputs once, and [`conv()`] and its gradients then run on those links.
 
 mod conv;
+pub mod cuda;
 mod dense;
 mod pool;
 mod rulebook;
@@ -15,20 +16,11 @@ pub use pool::{max_pool, max_pool_backward};
 pub use rulebook::{Rulebook, RulebookOptions, rulebook};
 pub use voxelize::{VoxelOptions, Voxels, voxelize};
 
-/// The same operations on a GPU.
-pub mod cuda {
-    pub use super::conv::cuda::{ConvOptions, conv, conv_input_gradient, conv_weight_gradient};
-    pub use super::dense::cuda::{from_dense, to_dense, to_dense_backward};
-    pub use super::pool::cuda::{max_pool, max_pool_backward};
-    pub use super::rulebook::cuda::{Rulebook, rulebook};
-    pub use super::voxelize::cuda::{Voxels, voxelize};
-}
-
-/// Convolution on a rulebook whose arrays belong to a framework, for the Python package.
+// A framework keeps a rulebook's arrays itself, so that it can trace them. Its bindings use these.
 #[doc(hidden)]
-pub mod borrowed {
-    pub use super::conv::Links;
-    pub use super::pool::cuda::{max_pool_backward_on as cuda_max_pool_backward_on, max_pool_on as cuda_max_pool_on};
-    pub use super::pool::{max_pool_backward_on, max_pool_on};
-    pub use super::rulebook::Side;
-}
+pub use self::{
+    conv::{Links, conv_input_gradient_on, conv_on, conv_weight_gradient_on},
+    pool::{max_pool_backward_on, max_pool_on},
+    rulebook::Side,
+};
+pub(crate) use conv::matrix;

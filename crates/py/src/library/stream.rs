@@ -24,7 +24,7 @@ pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyRes
     };
     // SAFETY: both libraries work in the primary context, keep their current stream alive, and tie
     // the reuse of an allocation to the stream that was current when it was made.
-    Ok(unsafe { Stream::borrowed(device, raw, allocator) })
+    unsafe { Stream::borrowed(device, raw, allocator) }.map_err(exception)
 }
 
 struct TorchAllocator {

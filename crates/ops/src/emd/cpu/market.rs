@@ -7,8 +7,9 @@ use ndarray::Array2;
 
 use super::scan::{LISTED, List, Scanner};
 use super::tiles::TILE;
+use crate::base::cpu::checkpoint;
+use crate::base::spatial::{Bounds, kd_buckets};
 use crate::emd::Options;
-use crate::spatial::{Bounds, kd_buckets};
 use crate::{Real, Result};
 
 pub(super) const NOBODY: u32 = u32::MAX;
@@ -135,7 +136,7 @@ impl<'a, W: Real> Market<'a, W> {
 
     /// Gives a row a new list, and returns its least cost plus price.
     pub fn refill(&mut self, row: usize) -> Result<W> {
-        self.options.go_on()?;
+        checkpoint()?;
         if let Some(left) = &mut self.until_tilt {
             if *left == 0 {
                 self.scanner.tiles.tilt(&self.costs, &self.owners, &self.prices);
@@ -194,7 +195,7 @@ impl<'a, W: Real> Market<'a, W> {
                 evicted => self.open.push_back(evicted),
             }
         }
-        self.options.go_on().map(|()| bids)
+        checkpoint().map(|()| bids)
     }
 }
 

@@ -16,6 +16,7 @@ use ndarray::{Array2, ArrayView2, Axis};
 
 use super::Options;
 use super::host::Solution;
+use crate::base::cpu::checkpoint;
 use crate::{Real, Result};
 use market::Market;
 use openings::EqualPoints;
@@ -26,21 +27,12 @@ pub(super) fn solve<T: Real>(
     targets: ArrayView2<T>,
     options: &Options,
 ) -> Result<Solution> {
-    options.go_on()?;
+    checkpoint()?;
     if options.needs_f64::<T>(targets.nrows()) {
-        solve_f64(level, [bidders, targets].map(|cloud| cloud.mapv(T::as_f64)), options)
+        solve_in(level, [bidders, targets].map(|cloud| cloud.mapv(T::as_f64)), options)
     } else {
-        solve_f32(level, [bidders, targets].map(|cloud| cloud.mapv(|value| value.as_f64() as f32)), options)
+        solve_in(level, [bidders, targets].map(|cloud| cloud.mapv(|value| value.as_f64() as f32)), options)
     }
-}
-
-// Not generic, so that the solver is compiled once, in this crate.
-fn solve_f32(level: Level, clouds: [Array2<f32>; 2], options: &Options) -> Result<Solution> {
-    solve_in(level, clouds, options)
-}
-
-fn solve_f64(level: Level, clouds: [Array2<f64>; 2], options: &Options) -> Result<Solution> {
-    solve_in(level, clouds, options)
 }
 
 fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options) -> Result<Solution> {

@@ -4,14 +4,15 @@
 //! the bound on what is not listed are exact. Candidates are ranked with a random extra of up to ε, so that
 //! rows with equal tastes list different targets.
 
+use fearless_simd::Level;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::market::{Cloud, Costs, lesser};
 use super::tiles::{TILE, Tiles};
 use crate::Real;
+use crate::base::cpu::dispatch;
 
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.

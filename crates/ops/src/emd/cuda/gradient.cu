@@ -5,14 +5,14 @@
 // `of_cost` and `of_distances` may be null.
 extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const Real* y, Batch y_batch, u32 axes,
                                              const i64* assignment, u32 squared, const Real* of_cost,
-                                             const Real* of_distances, Real* to_x, Real* to_y, i64* mailbox) {
+                                             const Real* of_distances, Real* to_x, Real* to_y, ErrorSlot errors) {
   const i64 row = thread_in_grid();
   if (row >= (i64)x_batch.items * x_batch.room) return;
   const int item = row / x_batch.room;
   const Span own = x_batch.span(item), other = y_batch.span(item);
   const i64 partner = row - own.first < own.count && !other.bad ? assignment[row] : -1;
   if (partner < 0 || partner >= other.count) {
-    if (partner != -1) report_index(mailbox, partner, other.count);
+    if (partner != -1) errors.report_index(partner, other.count);
     for (u32 axis = 0; axis < axes; axis++) to_x[row * axes + axis] = 0;
     return;
   }

@@ -1,12 +1,12 @@
 //! The GPU path. `solve.cu` describes the algorithm.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Source};
+use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use super::{Gradients, Matching, Options, Pairs};
-use crate::batch::{Batch, flat};
-use crate::cuda::{self, BatchArgument, DeviceArray, DeviceBatch, Stream, View, source};
-use crate::error::ensure;
-use crate::spatial::cuda::{CurveOrder, curve_order};
+use super::{DeviceMatching, Gradients, Matching, Options, Pairs};
+use crate::base::batch::{Batch, flat};
+use crate::base::error::ensure;
+use crate::base::gpu::{self, BatchArgument, DeviceBatch, source};
+use crate::base::spatial::cuda::{CurveOrder, curve_order};
 use crate::{Ints, Real, Result};
 
 static SOLVE: Source = source!(
@@ -29,9 +29,6 @@ const ALWAYS_SCANNED: usize = 128;
 /// A helping block needs this many rows of a full scan to be worth its place at the barriers.
 const ROWS_A_BLOCK: usize = 256;
 
-/// A [`Matching`] on the device.
-pub type DeviceMatching<T> = Matching<DeviceArray<T>, DeviceArray<i64>, DeviceArray<bool>>;
-
 /// A compiled form of the solver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Variant {
@@ -45,7 +42,7 @@ pub(super) struct Variant {
 
 impl Variant {
     pub fn program<T: Real>(self) -> Program {
-        let program = Program::new(&SOLVE).in_parts().with_type::<T>("Real");
+        let program = Program::new(&SOLVE).with_type::<T>("Real");
         let program = if self.precise { program.with_type::<f64>("Work") } else { program.with_type::<f32>("Work") };
         let program = program.with("SHARED", self.shared).with("WIDE", self.wide);
         program.with("MOST_THREADS", self.most_threads()).with("TILE_BYTES", self.tile_bytes())
@@ -147,11 +144,11 @@ fn checked<'a, T: Real>(
     options: &Options<'a>,
     crossed: bool,
 ) -> Result<Pairs<'a>> {
-    cuda::begin(stream)?;
+    gpu::begin(stream)?;
     let pairs = Pairs::new(clouds[0].shape(), clouds[1].shape(), options, crossed)?;
     ensure!(u32::try_from(pairs.x.width).is_ok(), "the points have {} axes; use fewer than 2^32", pairs.x.width);
-    cuda::check_finite(&pairs.x, clouds[0])?;
-    cuda::check_finite(&pairs.y, clouds[1])?;
+    gpu::check_finite(&pairs.x, clouds[0])?;
+    gpu::check_finite(&pairs.y, clouds[1])?;
     Ok(pairs)
 }
 
@@ -208,7 +205,6 @@ fn solve<T: Real>(
     Ok(())
 }
 
-/// As [`emd`](fn@crate::emd), on the GPU. A pair with a NaN or a bad length gets NaN, −1 and `false`.
 pub fn emd<T: Real>(stream: &Stream, x: View<T>, y: View<T>, options: &Options) -> Result<DeviceMatching<T>> {
     emd_with(stream, [x, y], options, |_| ())
 }
@@ -242,7 +238,6 @@ pub(super) fn emd_with<T: Real>(
     Ok(matching)
 }
 
-/// As [`emd_matrix`](crate::emd_matrix), on the GPU.
 pub fn emd_matrix<T: Real>(stream: &Stream, a: View<T>, b: View<T>, options: &Options) -> Result<DeviceArray<T>> {
     let pairs = checked(stream, [a, b], options, true)?;
     let costs = stream.empty(&pairs.shape())?;
@@ -261,7 +256,6 @@ pub(super) fn gradient_program<T: Real>() -> Program {
     Program::new(&GRADIENT).with_type::<T>("Real")
 }
 
-/// As [`emd_backward`](crate::emd::emd_backward), on the GPU.
 pub fn emd_backward<T: Real>(
     stream: &Stream,
     x: View<T>,
@@ -274,11 +268,14 @@ pub fn emd_backward<T: Real>(
     let pairs = checked(stream, [x, y], options, false)?;
     let shapes = [cost_gradient, distances_gradient].map(|view| view.map(|view| view.shape()));
     pairs.check_results([Some(assignment.shape()), shapes[0], shapes[1]])?;
-    if cuda::checking() {
-        let [x_lengths, y_lengths] = options.lengths.map(|lengths| lengths.map(|lengths| lengths.read()).transpose());
+    if gpu::checking() {
+        let [x_lengths, y_lengths] = options.lengths().map(|lengths| lengths.map(|lengths| lengths.read()).transpose());
         let (x_lengths, y_lengths) = (x_lengths?, y_lengths?);
-        let on_host =
-            Options { lengths: [x_lengths.as_ref().map(Ints::from), y_lengths.as_ref().map(Ints::from)], ..*options };
+        let on_host = Options {
+            x_lengths: x_lengths.as_ref().map(Ints::from),
+            y_lengths: y_lengths.as_ref().map(Ints::from),
+            ..*options
+        };
         Pairs::new(x.shape(), y.shape(), &on_host, false)?.check_partners(&flat(&assignment.to_host()?)?)?;
     }
     let optional = |view: Option<View<T>>, name| view.map_or(Ok(Ptr::NULL), |view| view.ptr_on(stream, name));
@@ -296,7 +293,7 @@ pub fn emd_backward<T: Real>(
         optional(distances_gradient, "distances_gradient")?,
         gradients.x.ptr(),
         gradients.y.ptr(),
-        stream.device().mailbox(),
+        gpu::index_errors(stream, "emd_backward")?,
     );
     let launch = Launch::new(pairs.x.rows().div_ceil(256), 256);
     // SAFETY: the shapes are checked above, and the kernel checks each partner.

@@ -5,8 +5,8 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::Real;
+use crate::base::testing::{rng, uniform};
 use crate::emd::{HostMatching, Options, reference};
-use crate::testing::{rng, uniform};
 
 /// Each bends two uniform clouds, given a point's row, an axis, and the two values there.
 type Shape = fn(usize, usize, f64, f64) -> (f64, f64);

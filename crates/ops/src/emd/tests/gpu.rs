@@ -5,10 +5,10 @@ use polykern_gpu::Properties;
 
 use super::cases::{Case, assert_matching, check_fixed_answers, clouds};
 use crate::Real;
+use crate::base::testing::{assert_compiles, devices, for_each_seed, stream};
 use crate::cuda::Stream;
 use crate::emd::cuda::{self, Plan, Variant};
 use crate::emd::{DeviceMatching, Gradients, HostMatching, Matching, Options, Pairs, emd, emd_backward, emd_matrix};
-use crate::testing::{assert_compiles, devices, for_each_seed, stream};
 
 /// Changes to the plan. Wide and `f64` clouds take the remaining variants through them.
 const CHANGES: [fn(&mut Plan); 4] = [

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use ndarray::{Array2, Array3, Axis, arr0, array};
 
 use super::*;
-use crate::cpu::levels;
-use crate::testing::{assert_error, for_each_seed};
+use crate::Error;
+use crate::base::cpu::levels;
+use crate::base::testing::{assert_error, for_each_seed};
 use cases::{Case, check_fixed_answers, check_known_answers, clouds};
 
 fn check<T: Real>(case: &Case<T>) {

@@ -4,12 +4,15 @@ mod rounds;
 mod scan;
 mod tree;
 
-use fearless_simd::{Level, Simd, dispatch};
-use ndarray::{ArrayD, ArrayView2};
+use fearless_simd::{Level, Simd};
+use ndarray::{ArrayD, ArrayView2, ArrayViewD};
 
-use super::Samples;
-use super::request::Request;
-use crate::{Real, Result, cpu, spatial};
+use super::request::{NAMES, Request};
+use super::{Count, Options, Samples};
+use crate::base::batch::{Batch, flat};
+use crate::base::cpu::dispatch;
+use crate::base::{cpu, spatial};
+use crate::{Real, Result};
 use tree::{LEAF, Tree};
 
 /// How one cloud is sampled.
@@ -72,6 +75,16 @@ impl<T: Real> Key<T> {
     }
 }
 
+pub(super) fn fps<T: Real>(
+    points: &ArrayViewD<T>,
+    count: Count,
+    options: &Options,
+) -> Result<Samples<ArrayD<i64>, ArrayD<T>>> {
+    let batch = Batch::on_host(NAMES, points.shape(), options.sizes)?;
+    let request = Request::on_host(batch, count, options)?;
+    sample(Level::new(), plan, &request, &flat(points)?)
+}
+
 pub(super) fn sample<T: Real>(
     level: Level,
     plan: impl Fn(Shape) -> Method + Sync,
@@ -123,17 +136,16 @@ fn sample_cloud<T: Real>(
         spatial::kd_buckets(level, points, LEAF)
     };
     let origin = std::array::from_fn(|axis| if axis < dims { values[start * dims + axis] } else { T::zero() });
-    let mut picks = match method {
+    let picks = match method {
         Method::Scan(parts) => scan::sample(level, parts, values, dims, count, start)?,
         Method::Rounds(parts) => rounds::sample(level, parts, &buckets()?, count, start, origin)?,
         Method::Tree => {
             let buckets = buckets()?;
-            let mut tree = Tree::new(&buckets, 0..buckets.bounds.len());
-            dispatch!(level, simd => one_by_one(simd, &mut tree, count, start, origin))
+            let mut tree = Tree::new(&buckets, 0..buckets.bounds.len())?;
+            dispatch!(level, simd => one_by_one(simd, &mut tree, count, start, origin))?
         }
     };
-    append_unpicked(&mut picks, count);
-    Ok(picks)
+    append_unpicked(picks, count)
 }
 
 #[inline(always)]
@@ -143,25 +155,27 @@ fn one_by_one<T: Real, S: Simd>(
     count: usize,
     start: usize,
     origin: [T; 3],
-) -> Vec<Key<T>> {
-    let mut picks = Vec::with_capacity(count);
+) -> Result<Vec<Key<T>>> {
+    let (mut picks, mut progress) = (cpu::reserve(&[count])?, cpu::Progress::default());
     let (mut key, mut position) = (Key::first(start), origin);
     while key.gap > T::zero() && picks.len() < count {
         picks.push(key);
+        // A pick lowers the gaps of the points that are nearer to it than to any other.
+        progress.advance(200 + 8 * tree.len() / picks.len())?;
         tree.lower(simd, position);
         (key, position) = tree.best();
     }
-    picks
+    Ok(picks)
 }
 
 /// A pick lowers its own gap to zero, and every method stops when no wider gap is left. The points that
 /// are still unpicked then repeat picked ones, and follow in the order of their indices.
-fn append_unpicked<T: Real>(picks: &mut Vec<Key<T>>, count: usize) {
-    let missing = count - picks.len();
-    if missing > 0 {
-        let mut picked = vec![false; count];
-        picks.iter().filter(|pick| (pick.index as usize) < count).for_each(|pick| picked[pick.index as usize] = true);
-        let unpicked = (0..count as u32).filter(|&index| !picked[index as usize]);
-        picks.extend(unpicked.take(missing).map(|index| Key { gap: T::zero(), index }));
+fn append_unpicked<T: Real>(picks: Vec<Key<T>>, count: usize) -> Result<Vec<Key<T>>> {
+    if picks.len() == count {
+        return Ok(picks);
     }
+    let mut picked = cpu::zeros::<bool>(&[count])?;
+    picks.iter().filter(|pick| (pick.index as usize) < count).for_each(|pick| picked[pick.index as usize] = true);
+    let unpicked = (0..count as u32).filter(|&index| !picked[index as usize]);
+    cpu::collect(picks.into_iter().chain(unpicked.map(|index| Key { gap: T::zero(), index })).take(count))
 }

@@ -4,13 +4,15 @@
 use std::cmp::Ordering;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, Simd};
 use rayon::prelude::*;
 
 use super::Key;
 use super::tree::{Candidate, Tree};
-use crate::spatial::Buckets;
-use crate::{Real, Result, cpu};
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
+use crate::base::spatial::Buckets;
+use crate::{Real, Result};
 
 /// A round's proposals have at least this share of the last round's widest gap. Less makes more vetoes.
 const THRESHOLD: f64 = 0.6;
@@ -27,11 +29,12 @@ pub(super) fn sample<T: Real>(
     // A run of buckets is a compact cell if its length is a power of two.
     let share = leaves.div_ceil(parts).next_power_of_two();
     cpu::in_pool(|| {
-        let firsts = (0..leaves).into_par_iter().step_by(share);
-        let mut trees: Vec<_> = firsts.map(|first| Tree::new(buckets, first..leaves.min(first + share))).collect();
+        let firsts = (0..leaves).step_by(share);
+        let mut trees = cpu::map(firsts, usize::MAX, |first| Tree::new(buckets, first..leaves.min(first + share)))?;
         let (mut picks, mut accepted) = (Vec::new(), vec![(Key::first(start), origin)]);
         let mut threshold = T::infinity();
         let top = loop {
+            cpu::checkpoint()?;
             let proposals: Vec<_> = (trees.par_iter_mut().with_max_len(1))
                 .map(|tree| {
                     dispatch!(level, simd => lower(simd, tree, &accepted));

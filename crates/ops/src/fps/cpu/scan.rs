@@ -1,9 +1,11 @@
 //! The textbook loop in vectors, for any dimension.
 
-use fearless_simd::{Level, Simd, dispatch, prelude::*};
+use fearless_simd::{Level, Simd, prelude::*};
 
 use super::Key;
-use crate::{Real, Result, cpu};
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
+use crate::{Real, Result};
 
 /// Points in a block. A block holds their gaps, and then their coordinates axis by axis.
 const BLOCK: usize = 64;
@@ -22,7 +24,9 @@ pub(super) fn sample<T: Real>(
     let share = blocks.div_ceil(parts);
     let mut table = cpu::zeros::<T>(&[blocks, stride])?;
     cpu::for_each(table.chunks_mut(share * stride).zip(values.chunks(share * BLOCK * dims)), usize::MAX, |part| {
+        let mut progress = cpu::Progress::default();
         for (block, rows) in part.0.chunks_mut(stride).zip(part.1.chunks(BLOCK * dims)) {
+            progress.advance(stride)?;
             for (slot, row) in rows.chunks(dims).enumerate() {
                 block[slot] = T::infinity();
                 row.iter().enumerate().for_each(|(axis, &value)| block[(axis + 1) * BLOCK + slot] = value);
@@ -31,9 +35,10 @@ pub(super) fn sample<T: Real>(
         Ok(())
     })?;
 
-    let mut picks = vec![Key::first(start)];
+    let (mut picks, mut progress) = (vec![Key::first(start)], cpu::Progress::default());
     while let Some(latest) = picks.last().filter(|_| picks.len() < count) {
         let latest = &values[latest.index as usize * dims..][..dims];
+        progress.advance(values.len() / 8)?;
         let lower = |part: usize, blocks: &mut [T]| dispatch!(level, simd => lower(simd, blocks, part * share, latest));
         let best = if parts == 1 {
             lower(0, &mut table)

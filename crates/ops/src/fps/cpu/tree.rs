@@ -5,8 +5,9 @@ use std::ops::Range;
 use fearless_simd::{Simd, prelude::*};
 
 use super::Key;
-use crate::Real;
-use crate::spatial::Buckets;
+use crate::base::cpu;
+use crate::base::spatial::Buckets;
+use crate::{Real, Result};
 
 /// Points in a leaf, and children of a node.
 pub(super) const LEAF: usize = 64;
@@ -50,13 +51,13 @@ pub(super) struct Tree<'a, T> {
 
 impl<'a, T: Real> Tree<'a, T> {
     /// A tree over some buckets, in which every gap is infinite.
-    pub fn new(buckets: &'a Buckets<T>, range: Range<usize>) -> Self {
+    pub fn new(buckets: &'a Buckets<T>, range: Range<usize>) -> Result<Self> {
         let order = &buckets.order[range.start * LEAF..buckets.order.len().min(range.end * LEAF)];
         let leaf = |bucket: usize| Leaf {
             axes: buckets.axes.each_ref().map(|axis| axis.as_chunks().0[bucket]),
             gaps: std::array::from_fn(|slot| starting_gap(bucket * LEAF + slot < buckets.order.len())),
         };
-        let leaves: Vec<_> = range.clone().map(leaf).collect();
+        let leaves = cpu::collect(range.clone().map(leaf))?;
         let mut boxes: Vec<_> = buckets.bounds[range].iter().map(|bounds| (bounds.low, bounds.high)).collect();
         let mut tiers = Vec::new();
         while tiers.is_empty() || boxes.len() > 1 {
@@ -64,7 +65,12 @@ impl<'a, T: Real> Tree<'a, T> {
             boxes = nodes.iter().map(Node::bounds).collect();
             tiers.push(Tier { nodes, reached: Vec::new() });
         }
-        Self { order, leaves, reached_leaves: Vec::new(), tiers, best_slot: 0, bounds: boxes[0] }
+        Ok(Self { order, leaves, reached_leaves: Vec::new(), tiers, best_slot: 0, bounds: boxes[0] })
+    }
+
+    /// The number of points.
+    pub fn len(&self) -> usize {
+        self.order.len()
     }
 
     #[inline(always)]

@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     own.gaps[slot] = index < task.size ? gap_between(position, start) : 0;
   }
   if (threadIdx.x == 0) picks[0] = {BEYOND_INFINITY, task.start}, space.picked = 1;
-  if (__syncthreads_or(!finite)) return task.poison(threadIdx.x, THREADS);
+  if (__syncthreads_or(!finite)) return job.reject(task, threadIdx.x, THREADS);
 
   u32 picked = 1;
   while (true) {

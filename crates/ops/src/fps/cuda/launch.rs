@@ -1,17 +1,19 @@
 //! Each kernel's scratch and launch. The `repr(C)` structs have twins in the CUDA files.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{
+    Argument, DeviceArray, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View,
+};
 
 use super::plan::{Plan, Solo, THREADS, Teamwork, Tile};
-use crate::cuda::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, source};
+use crate::base::sort::countable;
+use crate::base::spatial::cuda::curve_order;
 use crate::fps::request::Request;
 use crate::fps::{Samples, Start};
-use crate::sort::countable;
-use crate::spatial::cuda::curve_order;
 use crate::{Real, Result};
 
-static STEPS: Source = source!("steps.cu", "task.cuh", "key.cuh", "../../spatial/box.cuh");
-static BLOCK: Source = source!("block.cu", "merge.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static STEPS: Source = source!("steps.cu", "task.cuh", "key.cuh", "../../base/spatial/box.cuh");
+static BLOCK: Source = source!("block.cu", "merge.cuh", "task.cuh", "key.cuh", "../../base/spatial/box.cuh");
 static ROUNDS: Source = source!(
     "rounds.cu",
     "patches.cuh",
@@ -21,9 +23,9 @@ static ROUNDS: Source = source!(
     "teams.cuh",
     "task.cuh",
     "key.cuh",
-    "../../spatial/box.cuh"
+    "../../base/spatial/box.cuh"
 );
-static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../spatial/box.cuh");
+static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../base/spatial/box.cuh");
 
 /// `Arrivals` and `Board`, each a cache line of its own.
 type Line = [u32; 32];
@@ -47,7 +49,7 @@ struct Job<T> {
     starts: IntsArgument,
     indices: Ptr<i64>,
     radii: Ptr<T>,
-    mailbox: Ptr<i64>,
+    errors: ErrorSlot,
     width: i64,
     start: u64,
     random: u32,
@@ -158,7 +160,7 @@ pub(super) fn launch<T: Real>(
         starts: starts.argument,
         indices: indices.ptr(),
         radii: radii.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
-        mailbox: stream.device().mailbox(),
+        errors: stream.error_slot("fps", "item {} of points holds NaN or infinity, or has an impossible length")?,
         width: request.width as i64,
         start,
         random,

@@ -7,23 +7,20 @@ use polykern_gpu::{DeviceArray, Properties, Stream, View};
 
 use super::request::{NAMES, Request};
 use super::{Count, Options, Samples, Start};
-use crate::batch::Batch;
-use crate::{Ints, Real, Result, cuda};
+use crate::base::batch::Batch;
+use crate::base::gpu;
+use crate::{Ints, Real, Result};
 #[cfg(test)]
 pub(super) use launch::programs;
 use plan::Plan;
 
-/// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
-///
-/// It waits for the GPU only where the size of the result depends on a table there: for offsets, and for lengths with
-/// a ratio.
-pub fn fps<'a, T: Real>(
+pub fn fps<T: Real>(
     stream: &Stream,
     points: View<T>,
-    count: impl Into<Count<'a>>,
+    count: Count,
     options: &Options,
 ) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
-    sample(stream, stream.properties(), plan::plan::<T>, points, count.into(), options)
+    sample(stream, stream.properties(), plan::plan::<T>, points, count, options)
 }
 
 pub(super) fn sample<T: Real>(
@@ -34,22 +31,22 @@ pub(super) fn sample<T: Real>(
     count: Count,
     options: &Options,
 ) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
-    cuda::begin(stream)?;
+    gpu::begin(stream)?;
     let (mut batch, mut options) = (Batch::new(NAMES, points.shape(), options.sizes)?, *options);
     let (sizes, starts);
     if let Some(table) = batch.table().filter(|_| !batch.is_known())
-        && (Request::needs_sizes(&batch, count) || cuda::checking())
+        && (Request::needs_sizes(&batch, count) || gpu::checking())
     {
         sizes = table.read()?;
         batch = Batch::new(NAMES, points.shape(), batch.sizes_from(Ints::Host(&sizes)))?;
     }
     if let Start::PerCloud(table) = options.start
-        && cuda::checking()
+        && gpu::checking()
     {
         starts = table.read()?;
         options.start = Start::PerCloud(Ints::Host(&starts));
     }
     let request = Request::new(batch, count, &options)?;
-    cuda::check_finite(&batch, points)?;
+    gpu::check_finite(&batch, points)?;
     launch::launch(stream, device, plan(&request, device), &request, points)
 }

@@ -144,7 +144,7 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_rounds(Job job, Work work) {
   work.teams.for_each_task(job, [&](Team& team, const Task& task) {
-    if (!work.boxes[task.cloud].is_finite()) return task.poison(team.thread(), team.threads());
+    if (!work.boxes[task.cloud].is_finite()) return job.reject(task, team.thread(), team.threads());
     Board& board = work.boards[2 * (blockIdx.x - team.rank) + (team.blocks == 1)];
     if (team.blocks == 1 && threadIdx.x == 0) board = {};
     __syncthreads();

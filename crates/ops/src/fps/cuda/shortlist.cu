@@ -204,7 +204,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_shortlist(Job job, 
       make_offer(top, length, space, offers[3 * team.rank]);
       team.sync();
       listed = merge_offers(team, offers, length, space, bound);
-      if (bound.gap == BEYOND_INFINITY) return task.poison(team.thread(), team.threads());
+      if (bound.gap == BEYOND_INFINITY) return job.reject(task, team.thread(), team.threads());
       if (done == task.count) return;
     }
   });

@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     finite &= isfinite(position.axis[0]) && isfinite(position.axis[1]) && isfinite(position.axis[2]);
     points[index] = {position, 0};
   }
-  if (__syncthreads_or(!finite)) return task.poison(threadIdx.x, THREADS);
+  if (__syncthreads_or(!finite)) return job.reject(task, threadIdx.x, THREADS);
 
   // The slots beyond the cloud repeat its last point, to which they lose every tie.
   Position own[POINTS];

@@ -23,8 +23,6 @@ struct Task {
       if (radii) radii[rank] = radius;
     }
   }
-
-  __device__ void poison(u32 thread, u32 threads) const { leave_out(thread, count, threads, not_a_number<Real>()); }
 };
 
 // The twin of `random_start` in request.rs.
@@ -43,7 +41,7 @@ struct Job {
   Ints starts;
   i64* indices;
   Real* radii;
-  i64* mailbox;
+  ErrorSlot errors;
   i64 width;  // of a row of the output, unless it is packed
   u64 start;  // of every cloud, or the seed if `random`
   u32 random, dims;
@@ -60,10 +58,17 @@ struct Job {
     task = {points + span.first * dims, indices + out, radii ? radii + out : nullptr, span.first,
             batch.packed ? span.first : 0, cloud, size, u32(min(asked, i64(size))), u32(index)};
     const bool stray = size > 0 && (index < 0 || index >= size);
-    if (stray && thread == 0) report_index(mailbox, index, size);
+    if (stray && thread == 0) errors.report_index(index, size);
+    if (span.bad && thread == 0) errors.report_item(cloud);
     if (stray) task.count = 0;
     const Real radius = stray || span.bad ? not_a_number<Real>() : 0;
     task.leave_out(i64(task.count) + thread, batch.packed ? asked : width, threads, radius);
     return task.count > 0;
+  }
+
+  // Called by the same threads for a cloud that is not finite.
+  __device__ void reject(const Task& task, u32 thread, u32 threads) const {
+    if (thread == 0) errors.report_item(task.cloud);
+    task.leave_out(thread, task.count, threads, not_a_number<Real>());
   }
 };

@@ -1,12 +1,13 @@
 //! ATSS. Each ground truth visits a level's tiles from the nearest on, until none can hold a nearer anchor.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, Simd};
 use ndarray::{ArrayRef, ArrayView, Dimension};
 
 use super::boxes::assign;
 use super::outputs::Outputs;
 use super::tiles::{TILE, Tile, best_first};
 use super::{Image, Scene};
+use crate::base::cpu::dispatch;
 use crate::matcher::geometry::{Xyxy, center, iou, positives, squared_gap};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::{Levels, Rule};

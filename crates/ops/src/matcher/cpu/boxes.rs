@@ -1,17 +1,19 @@
 //! Matching from boxes. Each ground truth finds its highest IoU by branch and bound; then each tile
 //! of anchors meets only the ground truths that could change a label there, or rescue an anchor.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, Simd};
 use ndarray::{ArrayRef, ArrayView, Dimension};
 
 use super::outputs::{Outputs, Part};
 use super::tiles::{GROUP, Summary, TILE, Tile, best_first};
 use super::{Image, Scene, compete, maximum};
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
 use crate::matcher::geometry::{Xyxy, smaller};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::Rule;
 use crate::matcher::{BACKGROUND, Boxes, HostMatches, IGNORED, Options, Rescue};
-use crate::{Real, Result, cpu};
+use crate::{Real, Result};
 
 /// A ground truth's highest IoU, and the first anchor to reach it.
 #[derive(Clone, Copy)]

@@ -1,18 +1,20 @@
 //! Matching from a quality matrix. One pass over strips of columns keeps each row's maximum in each
 //! strip, so that the rescue reads again only the strips that hold a row's overall maximum.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, Simd};
 use ndarray::ArrayViewD;
 
 use super::outputs::{Outputs, Part};
 use super::{check_on_host, compete, maximum};
-use crate::batch::flat;
-use crate::error::ensure;
+use crate::base::batch::flat;
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
+use crate::base::error::ensure;
 use crate::matcher::geometry::larger;
 use crate::matcher::inputs::matrix_batch;
 use crate::matcher::options::Rule;
 use crate::matcher::{HostMatches, Options, Rescue};
-use crate::{Ints, Real, Result, cpu};
+use crate::{Ints, Real, Result};
 
 /// Columns in a strip: long enough for the prefetcher, with the running best in the first-level cache.
 const STRIP: usize = 2048;

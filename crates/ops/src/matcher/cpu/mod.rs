@@ -10,8 +10,8 @@ use std::borrow::Cow;
 
 pub(super) use atss::match_atss;
 pub(super) use boxes::match_boxes;
+use fearless_simd::Level;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch};
 pub(super) use matrix::match_quality;
 use ndarray::{ArrayRef, ArrayView, Dimension};
 use tiles::{GROUP, Group, Summary, TILE};
@@ -19,8 +19,10 @@ use tiles::{GROUP, Group, Summary, TILE};
 use super::Boxes;
 use super::geometry::{Xyxy, larger};
 use super::inputs::{Form, Rows, Shapes, check_boxes};
-use crate::batch::{Batch, flat};
-use crate::{Real, Result, cpu};
+use crate::base::batch::{Batch, flat};
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
+use crate::{Real, Result};
 
 /// One kind of boxes of a batch, checked.
 struct HostBoxes<'a, T: Real> {
@@ -108,7 +110,7 @@ impl<'a, T: Real> Scene<'a, T> {
     /// `work` on each ground truth, with the results by image.
     fn map_truths<R: Send>(&self, work: impl Fn(&Image<T>, Xyxy<T>) -> R + Sync) -> Result<Vec<Vec<R>>> {
         let images = if self.shapes.anchors == 0 { 0 } else { self.shapes.images };
-        let images: Vec<_> = (0..images).map(|image| self.image(image)).collect();
+        let images = cpu::collect((0..images).map(|image| self.image(image)))?;
         let tasks = images.iter().flat_map(|image| image.truths.iter().map(move |&truth| (image, truth)));
         let nanoseconds = tasks.clone().count() * (1000 + self.shapes.anchors / 64);
         let mut results = cpu::map(tasks, nanoseconds, |(image, truth)| Ok(work(image, truth)))?.into_iter();

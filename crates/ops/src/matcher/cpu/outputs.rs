@@ -2,9 +2,10 @@
 
 use std::mem::MaybeUninit;
 
+use crate::base::cpu;
 use crate::matcher::options::Rule;
 use crate::matcher::{BACKGROUND, HostMatches, Matches, Rescue};
-use crate::{Real, Result, cpu};
+use crate::{Real, Result};
 
 pub(super) struct Outputs<T> {
     shape: Vec<usize>,

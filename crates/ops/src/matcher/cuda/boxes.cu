@@ -104,6 +104,7 @@ __device__ inline void check_image(const Scene& scene, int image) {
 #pragma unroll 8
   for (int tile = threadIdx.x; tile < scene.tiles; tile += blockDim.x) bad |= shapes[tile].least_area < 0;
   bad = __syncthreads_or(bad);
+  if (threadIdx.x == 0 && bad) scene.errors.report_item(image);
   if (threadIdx.x == 0) scene.checked[image] = bad ? Counts{-1, 0} : counts;
 }
 

@@ -1,11 +1,11 @@
 //! Launches `boxes.cu` and `atss.cu`.
 
 use ndarray::ArrayD;
-use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::{Outputs, allocate};
-use crate::cuda::{DeviceInts, IntsArgument, begin, checking, source};
-use crate::error::ensure;
+use crate::base::error::ensure;
+use crate::base::gpu::{DeviceInts, IntsArgument, begin, checking, source};
 use crate::matcher::inputs::{Form, Rows, Shapes};
 use crate::matcher::options::{Levels, MAX_LEVELS, Rule};
 use crate::matcher::{AtssOptions, Boxes, DeviceMatches, Options};
@@ -13,6 +13,9 @@ use crate::{Real, Result};
 
 static BOXES: Source = source!("boxes.cu", "tiles.cuh", "rule.cuh");
 static ATSS: Source = source!("atss.cu", "tiles.cuh", "rule.cuh");
+
+const BAD_IMAGE: &str = "item {} has a box or anchor with x2 < x1, y2 < y1, a NaN or a coordinate beyond 1e18, or has \
+                         an impossible length";
 
 /// Anchors that a warp holds.
 const TILE: usize = 128;
@@ -43,6 +46,7 @@ struct Scene<T> {
     claims: Ptr<[T; 2]>,
     staged: Ptr<[i32; 2]>,
     checked: Ptr<[i32; 2]>,
+    errors: ErrorSlot,
     images: i32,
     box_slots: i32,
     crowd_slots: i32,
@@ -70,7 +74,6 @@ struct Given<T> {
 // SAFETY: the layout is that of `Given` in boxes.cu.
 unsafe impl<T: Real> Argument for Given<T> {}
 
-/// [`match_boxes`](crate::match_boxes) on a GPU. An image with a bad box, anchor or length is all −2.
 pub fn match_boxes<T: Real>(
     stream: &Stream,
     boxes: &Boxes<View<T>>,
@@ -86,7 +89,6 @@ pub fn match_boxes<T: Real>(
     Ok(result)
 }
 
-/// [`match_atss`](crate::match_atss) on a GPU. An image with a bad box, anchor or length is all −2.
 pub fn match_atss<T: Real>(
     stream: &Stream,
     boxes: &Boxes<View<T>>,
@@ -182,6 +184,7 @@ fn assign<T: Real>(
         claims: scratch.ptr(claims),
         staged: scratch.ptr(staged),
         checked: scratch.ptr(checked),
+        errors: stream.error_slot(if with_centers { "match_atss" } else { "match_boxes" }, BAD_IMAGE)?,
         images: images as i32,
         box_slots: box_slots as i32,
         crowd_slots: crowd_slots as i32,

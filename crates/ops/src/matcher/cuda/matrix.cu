@@ -16,6 +16,7 @@ struct Matrix {
   Real* tile_maxima;   // [images, rows, tiles], if the rule rescues
   int* rescued_to;     // [images, columns]: a proposal's own best (KEEP), or its last rescuer
   int* bad_tiles;      // [images, tiles]
+  ErrorSlot errors;
   int images, rows, columns, tiles;
 };
 
@@ -112,6 +113,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void revisit(const Matrix matri
   if (lane == 0) warp_highest[warp] = highest;
   if (threadIdx.x == 0) first_column = NO_INDEX;
   if (__syncthreads_or(bad)) {
+    if (row == 0 && threadIdx.x == 0) matrix.errors.report_item(image);
     const i64 step = (i64)blocks_per_image * THREADS;
     for (i64 column = (i64)row * THREADS + threadIdx.x; column < matrix.columns; column += step)
       store_all<1>(out, first_output + column, 1, [](int) { return Verdict{IGNORED, not_a_number<Real>(), -1}; });

@@ -1,9 +1,9 @@
 //! Launches `matrix.cu`.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::allocate;
-use crate::cuda::{BatchArgument, DeviceBatch, begin, checking, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, source};
 use crate::matcher::inputs::matrix_batch;
 use crate::matcher::options::Rule;
 use crate::matcher::{DeviceMatches, Options, Rescue};
@@ -31,6 +31,7 @@ struct Matrix<T> {
     tile_maxima: Ptr<T>,
     rescued_to: Ptr<i32>,
     bad_tiles: Ptr<i32>,
+    errors: ErrorSlot,
     images: i32,
     rows: i32,
     columns: i32,
@@ -45,7 +46,6 @@ fn plan(blocks: usize, rows: usize, multiprocessors: usize) -> usize {
     (multiprocessors * 128).div_ceil(blocks).min(rows.div_ceil(2 * ROWS)).clamp(1, MAX_WARPS)
 }
 
-/// [`match_quality`](crate::match_quality) on a GPU. An image with a NaN or a bad length is all −2.
 pub fn match_quality<T: Real>(
     stream: &Stream,
     quality: View<T>,
@@ -75,6 +75,7 @@ pub fn match_quality<T: Real>(
         tile_maxima: scratch.ptr(tile_maxima),
         rescued_to: scratch.ptr(rescued_to),
         bad_tiles: scratch.ptr(bad_tiles),
+        errors: stream.error_slot("match", "item {} of quality holds a NaN, or has an impossible length")?,
         images: images as i32,
         rows: rows as i32,
         columns: columns as i32,

@@ -38,6 +38,7 @@ struct Scene {
   Claim* claims;        // [images, box_slots]
   Counts* staged;       // [images]
   Counts* checked;      // [images]; `boxes` is negative if anything in the image is bad
+  ErrorSlot errors;
   int images, box_slots, crowd_slots, anchor_sets, anchor_count, tiles;
 
   __device__ i64 set_of(int image) const { return anchor_sets > 1 ? image : 0; }

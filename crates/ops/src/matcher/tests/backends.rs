@@ -5,7 +5,7 @@ use ndarray::{Array2, Array3, ArrayD, Axis, s};
 use polykern_gpu::Stream;
 
 use crate::matcher::reference::{self, Verdict};
-use crate::matcher::{AtssOptions, Boxes, DeviceMatches, HostMatches, Matches, Options, cpu};
+use crate::matcher::{AtssOptions, Boxes, HostMatches, Matches, Options, cpu};
 use crate::{Ints, Real, Result, cuda};
 
 const CROWD_THRESHOLD: f64 = 0.5;
@@ -19,11 +19,11 @@ pub enum Backend {
 }
 
 pub fn cpus() -> Vec<Backend> {
-    crate::cpu::levels().into_iter().map(Backend::Cpu).collect()
+    crate::base::cpu::levels().into_iter().map(Backend::Cpu).collect()
 }
 
 pub fn gpu() -> Backend {
-    Backend::Gpu(crate::testing::stream())
+    Backend::Gpu(crate::base::testing::stream())
 }
 
 #[derive(Debug)]
@@ -117,14 +117,6 @@ pub fn expected_of_matrix<T: Real>(quality: &Array3<T>, lengths: &[i64], options
     stacked(images, options.return_quality, options.return_best)
 }
 
-fn to_host<T: Real>(result: DeviceMatches<T>) -> Result<HostMatches<T>> {
-    Ok(Matches {
-        matches: result.matches.to_host()?,
-        quality: result.quality.map(|quality| quality.to_host()).transpose()?,
-        best: result.best.map(|best| best.to_host()).transpose()?,
-    })
-}
-
 impl Backend {
     pub fn match_quality<T: Real>(
         &self,
@@ -137,7 +129,7 @@ impl Backend {
             Self::Gpu(stream) => {
                 let lengths = lengths.map(|lengths| stream.upload(&ndarray::aview1(lengths))).transpose()?;
                 let lengths = lengths.as_ref().map(|lengths| lengths.view().into());
-                to_host(cuda::match_quality(stream, stream.upload(quality)?.view(), lengths, options)?)
+                cuda::match_quality(stream, stream.upload(quality)?, lengths, options)?.to_host()
             }
         }
     }
@@ -167,9 +159,10 @@ impl Backend {
             (arrays.iter().map(|array| array.view()).collect(), lengths)
         }));
         let anchors = stream.upload(&anchors)?;
-        to_host(match rule {
+        let found = match rule {
             Rule::Bands(options) => cuda::match_boxes(stream, &boxes, anchors.view(), options),
             Rule::Atss(options) => cuda::match_atss(stream, &boxes, anchors.view(), options),
-        }?)
+        };
+        found?.to_host()
     }
 }

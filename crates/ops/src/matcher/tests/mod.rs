@@ -9,7 +9,7 @@ use random::Size;
 use rayon::prelude::*;
 
 use super::*;
-use crate::testing::{assert_compiles, assert_error, for_each_seed, rng};
+use crate::base::testing::{assert_compiles, assert_error, for_each_seed, rng};
 
 const FAR: [f32; 4] = [900.0, 900.0, 910.0, 910.0];
 const ANCHORS: [[f32; 4]; 3] = [[0.0, 0.0, 10.0, 10.0], [10.0, 0.0, 20.0, 10.0], [5.0, 5.0, 5.0, 5.0]];
@@ -141,7 +141,7 @@ fn gpu_is_exact_on_random_cases() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_poisons_only_the_bad_image() {
+fn gpu_reports_the_bad_image() {
     let (backend, good) = (gpu(), vec![ANCHORS[1]]);
     for bad in [[f32::NAN, 0.0, 1.0, 1.0], [0.0, 0.0, f32::INFINITY, 1.0], [5.0, 5.0, 2.0, 9.0], [0.0, 0.0, 1e30, 1e30]]
     {
@@ -153,9 +153,8 @@ fn gpu_poisons_only_the_bad_image() {
         ];
         for rule in [Rule::Bands(Options { return_quality: true, ..rpn() }), Rule::Atss(AtssOptions::new([3]))] {
             for case in &spoilt {
-                let result = backend.run(case, &rule).unwrap();
-                assert_eq!(Vec::from_iter(result.matches), [-2, -2, -2, -1, 0, -1], "{bad:?}, {rule:?}");
-                assert!(result.quality.is_none_or(|quality| quality[[0, 2]].is_nan() && quality[[1, 1]] == 1.0));
+                assert_error(backend.run(case, &rule), &["earlier match_", "item 0 has a box"]);
+                assert_eq!(Vec::from_iter(backend.run(&sound(), &rule).unwrap().matches), [-1, 0, -1, -1, 0, -1]);
             }
         }
     }
@@ -163,8 +162,8 @@ fn gpu_poisons_only_the_bad_image() {
     let mut quality = Array3::from_elem((3, 2, 700), 0.8_f32);
     quality[[0, 1, 600]] = f32::NAN;
     for options in [Options::new(0.3, 0.7), rpn(), rpn().rescuing(Rescue::Claim)] {
-        let matches = backend.match_quality(&quality, Some(&[2, 3, 1]), &options).unwrap().matches;
-        assert_eq!(Vec::from_iter(matches), [[-2; 700], [-2; 700], [0; 700]].concat());
+        assert_error(backend.match_quality(&quality, None, &options), &["earlier match", "item 0 of quality"]);
+        assert_error(backend.match_quality(&quality.mapv(|_| 0.8), Some(&[2, 3, 1]), &options), &["item 1"]);
     }
 }
 

@@ -6,8 +6,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i32x16, mask32x16};
 
-use super::Wanted;
 use crate::Real;
+use crate::neighbors::request::Wanted;
 
 pub const BUCKET: usize = 32;
 

@@ -1,9 +1,10 @@
 //! The gradients of neighbours' distances. A thread owns a pair of clouds, and sums in `f64`.
 
 use super::split_items;
-use crate::batch::Batch;
-use crate::neighbors::{Links, Pair};
-use crate::{Error, Real, Result, cpu};
+use crate::base::batch::Batch;
+use crate::base::cpu;
+use crate::neighbors::request::{Links, Pair};
+use crate::{Error, Real, Result};
 
 /// One cloud of a pair, and its gradient so far.
 struct Side<'a, T> {
@@ -30,7 +31,9 @@ impl<'a, T: Real> Side<'a, T> {
     ) -> Result<()> {
         let (width, rows, targets) = (self.batch.width, self.batch.range(self.item), other.batch.range(self.item));
         let base = if other.batch.is_packed() { targets.start as i64 } else { 0 };
+        let mut progress = cpu::Progress::default();
         for link in (rows.start * k..rows.end * k).filter(|&link| indices[link] != -1) {
+            progress.advance(20 + 2 * width)?;
             let (index, row) = (indices[link], link / k - rows.start);
             if !(base..base + targets.len() as i64).contains(&index) {
                 return Err(Error::Index(format!(
@@ -61,7 +64,7 @@ pub fn gradients<T: Real>(
 ) -> Result<[Vec<T>; 2]> {
     let width = pair.points.width;
     let (mut for_points, mut for_queries) = (cpu::zeros(&[values[0].len()])?, cpu::zeros(&[values[1].len()])?);
-    let outputs = split_items(&pair.points, &mut for_points, width).into_iter();
+    let outputs = split_items(&pair.points, &mut for_points, width);
     let outputs = outputs.zip(split_items(&pair.queries, &mut for_queries, width));
     cpu::for_each(outputs.enumerate(), 5 * (values[0].len() + values[1].len()), |(item, outputs)| {
         let (mut points, mut queries) =

@@ -8,8 +8,9 @@ use fearless_simd::{Level, i32x16};
 use ndarray::ArrayView2;
 
 use super::collect::{BUCKET, Collector, Rows, coarse};
-use crate::spatial::{Bounds, Buckets, kd_buckets};
-use crate::{Real, Result, cpu};
+use crate::base::cpu;
+use crate::base::spatial::{Bounds, Buckets, kd_buckets};
+use crate::{Real, Result};
 
 const FAN_OUT: usize = 16;
 /// Enough levels for 2³¹ points.
@@ -46,7 +47,9 @@ impl<T: Real> Index<T> {
             return Ok(Self::Tree(Tree::new(kd_buckets(level, points, BUCKET)?, width)));
         }
         let mut values = cpu::zeros(&[count.next_multiple_of(BUCKET), width])?;
+        let mut progress = cpu::Progress::default();
         for (bucket, values) in values.chunks_exact_mut(BUCKET * width).enumerate() {
+            progress.advance(values.len())?;
             for at in 0..BUCKET {
                 let point = &points[(bucket * BUCKET + at).min(count - 1) * width..][..width];
                 values.chunks_exact_mut(BUCKET).zip(point).for_each(|(axis, &value)| axis[at] = value);
@@ -56,7 +59,8 @@ impl<T: Real> Index<T> {
     }
 
     #[inline(always)]
-    pub fn answer<S: Simd, C: Collector<T>>(&self, simd: S, queries: &[T], mut rows: Rows<T>) {
+    pub fn answer<S: Simd, C: Collector<T>>(&self, simd: S, queries: &[T], mut rows: Rows<T>) -> Result<()> {
+        let mut progress = cpu::Progress::default();
         match self {
             Self::Tree(tree) => {
                 let mut collector = C::new(rows.wanted);
@@ -64,6 +68,8 @@ impl<T: Real> Index<T> {
                     [Step { node: 0, distances: [T::zero(); FAN_OUT], turns: i32x16::splat(simd, 0) }; DEPTH];
                 for (row, query) in queries.chunks_exact(tree.width).enumerate() {
                     let query = [0, 1, 2].map(|axis| query.get(axis).copied().unwrap_or_default());
+                    // At worst, a search looks at every point.
+                    progress.advance(tree.buckets.order.len() / 16 + 25 * rows.wanted.k)?;
                     tree.search(simd, query, &mut path, &mut collector);
                     collector.finish(simd, &mut rows, row);
                 }
@@ -72,6 +78,7 @@ impl<T: Real> Index<T> {
                 let mut collectors = [(); GROUP].map(|()| C::new(rows.wanted));
                 for (group, queries) in queries.chunks(GROUP * width).enumerate() {
                     for (first, bucket) in (0..count).step_by(BUCKET).zip(values.chunks_exact(BUCKET * width)) {
+                        progress.advance(BUCKET * width)?;
                         let indices: [u32; BUCKET] = std::array::from_fn(|at| (first + at) as u32);
                         for (query, collector) in queries.chunks_exact(width).zip(&mut collectors) {
                             if collector.wants(T::zero(), first as u32) {
@@ -86,6 +93,7 @@ impl<T: Real> Index<T> {
                 }
             }
         }
+        Ok(())
     }
 }
 

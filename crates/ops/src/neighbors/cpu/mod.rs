@@ -4,21 +4,24 @@ mod collect;
 mod gradient;
 mod index;
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
 use self::collect::{Ball, Collector, Nearest};
 pub(super) use self::gradient::gradients;
 use self::index::Index;
-use super::{Chamfer, Pair, Wanted};
-use crate::batch::Batch;
-use crate::{Real, Result, cpu};
+use super::Chamfer;
+use crate::base::batch::Batch;
+use crate::base::cpu;
+use crate::base::cpu::dispatch;
+use crate::neighbors::request::{Pair, Wanted};
+use crate::{Real, Result};
 
 const QUERIES_PER_TASK: usize = 256;
 
 /// Cuts an array with `per_row` values for each row of a batch into its items, padding included.
-fn split_items<'v, T>(batch: &Batch, mut values: &'v mut [T], per_row: usize) -> Vec<&'v mut [T]> {
+fn split_items<'v, T>(batch: &Batch, mut values: &'v mut [T], per_row: usize) -> impl Iterator<Item = &'v mut [T]> {
     let rows = |item| if batch.is_packed() { batch.range(item).len() } else { batch.room };
-    (0..batch.items).map(|item| values.split_off_mut(..rows(item) * per_row).unwrap_or_default()).collect()
+    (0..batch.items).map(move |item| values.split_off_mut(..rows(item) * per_row).unwrap_or_default())
 }
 
 /// The indices and, unless it is a ball query, the distances.
@@ -46,7 +49,7 @@ fn search_with<T: Real, C: Collector<T>>(
     if indices.is_empty() {
         return Ok((indices, distances));
     }
-    let outputs = split_items(&pair.queries, &mut indices, k).into_iter();
+    let outputs = split_items(&pair.queries, &mut indices, k);
     let outputs = outputs.zip(split_items(&pair.queries, &mut distances, distances_per_row));
     let cost = Index::<T>::cost(pair.points.rows() / pair.points.items, width, rows, k) + 20 * pair.points.rows();
     cpu::for_each(outputs.enumerate(), cost, |(item, (indices, mut distances))| {
@@ -66,8 +69,7 @@ fn search_with<T: Real, C: Collector<T>>(
         let cost = Index::<T>::cost(points.len() / width, width, queries.len() / width, k);
         cpu::for_each(tasks, cost, |(queries, indices, distances)| {
             let rows = collect::Rows { indices, distances, base, wanted };
-            dispatch!(level, simd => index.answer::<_, C>(simd, queries, rows));
-            Ok(())
+            dispatch!(level, simd => index.answer::<_, C>(simd, queries, rows))
         })
     })?;
     Ok((indices, distances))

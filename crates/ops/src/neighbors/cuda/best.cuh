@@ -16,6 +16,7 @@ struct Search {
   i64* indices;
   Real* distances;  // null with BALL
   Clouds point_clouds, query_clouds;
+  ErrorSlot errors;  // with BALL, whose result has no place for a NaN
   double squared_radius;
   u32 dims, k;
   u32 squared;
@@ -140,6 +141,7 @@ struct Best {
   // Writes this pass's part of a row of the result.
   __device__ void store(const Search& search, u32 row, Rows points, bool sound) const {
     const u32 base = search.point_clouds.packed ? points.start : 0;
+    if (BALL && !sound && lane_index() == 0) search.errors.report_item(search.query_clouds.cloud_of(row));
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
       const u32 rank = 32 * slot + lane_index();

@@ -36,7 +36,7 @@ struct Graph {
 
 // `weights` has an entry for each link, or with `means` one for each pair of clouds, which a side's rows share.
 extern "C" __global__ void __launch_bounds__(THREADS)
-  weigh_links(const __grid_constant__ Graph graph, const Real* weights, u32 means, i64* mailbox) {
+  weigh_links(const __grid_constant__ Graph graph, const Real* weights, u32 means, ErrorSlot errors) {
   const u32 link = blockIdx.x * THREADS + threadIdx.x;
   if (link >= graph.links) return;
   const bool second = link >= graph.sides[1].first_link;
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     if (distance != 0) scale = (means ? double(weights[cloud]) / from.count : weights[link]) / distance;
   } else if (used && index != -1) {
-    report_index(mailbox, index, to.count);
+    errors.report_index(index, to.count);
   }
   graph.targets[link] = target;
   graph.scales[link] = scale;

@@ -3,12 +3,12 @@
 use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream, View};
 
 use super::search::Cloud;
-use crate::cuda::{BatchArgument, begin, checking, source};
-use crate::neighbors::Links;
-use crate::sort::{countable, sort_pairs};
+use crate::base::gpu::{BatchArgument, checking, index_errors, source};
+use crate::base::sort::{countable, sort_pairs};
+use crate::neighbors::request::Links;
 use crate::{Real, Result};
 
-static GRADIENT: Source = source!("gradient.cu", "../../spatial/clouds.cuh");
+static GRADIENT: Source = source!("gradient.cu", "../../base/spatial/clouds.cuh");
 
 const THREADS: usize = 256;
 
@@ -74,7 +74,8 @@ pub(super) fn gradients<T: Real>(
         Graph { sides, targets: targets.ptr(), scales: scales.ptr(), rows: all_rows, links: all_links, dims, squared };
     let thread_each = |count: usize| Launch::new(count.div_ceil(THREADS), THREADS);
 
-    let arguments = (graph, weights.ptr_on(stream, "the gradient")?, means, stream.device().mailbox());
+    let errors = index_errors(stream, if means == 1 { "chamfer_backward" } else { "knn_backward" })?;
+    let arguments = (graph, weights.ptr_on(stream, "the gradient")?, means, errors);
     // SAFETY: the shapes were checked, and the kernel follows only indices that lie within their cloud.
     unsafe { stream.launch(&program::<T>(), "weigh_links", thread_each(all_links as usize), arguments) }?;
     let sorted = sort_pairs(stream, targets.view(), None, u32::BITS - all_rows.leading_zeros())?;
@@ -83,7 +84,6 @@ pub(super) fn gradients<T: Real>(
     unsafe { stream.launch(&program::<T>(), "sum_links", thread_each(all_rows as usize * width), arguments) }?;
     if checking() {
         stream.synchronize()?;
-        begin(stream)?;
     }
     Ok(outputs.into())
 }

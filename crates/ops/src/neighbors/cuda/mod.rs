@@ -1,7 +1,7 @@
 //! Neighbour search on a GPU. No call waits.
 //!
 //! A NaN or infinite point, or an impossible size, gives −1 and NaN to all of its item's queries. A
-//! query that is not finite gets them in its own row.
+//! query that is not finite gets them in its own row. A ball query has no distances, so it reports a deferred error.
 
 mod gradient;
 pub(super) mod search;
@@ -9,13 +9,13 @@ pub(super) mod search;
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use self::search::{Cloud, plan, search, search_both_ways};
-use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Links, Neighbors, Pair, Wanted};
-use crate::cuda::{begin, check_finite, source};
+use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
+use crate::base::gpu::{begin, check_finite, source};
+use crate::neighbors::request::{Links, Pair, Wanted};
 use crate::{Real, Result};
 
 static MEAN: Source = source!("mean.cu");
 
-/// [`knn`](crate::knn) on a GPU.
 pub fn knn<T: Real>(
     stream: &Stream,
     points: View<T>,
@@ -39,7 +39,6 @@ pub fn knn<T: Real>(
     Ok(found)
 }
 
-/// [`ball_query`](crate::ball_query) on a GPU.
 pub fn ball_query<T: Real>(
     stream: &Stream,
     points: View<T>,
@@ -56,7 +55,6 @@ pub fn ball_query<T: Real>(
     Ok(indices)
 }
 
-/// [`chamfer`](crate::chamfer) on a GPU.
 pub fn chamfer<T: Real>(
     stream: &Stream,
     x: View<T>,
@@ -84,7 +82,6 @@ pub fn chamfer<T: Real>(
     Ok(result)
 }
 
-/// [`knn_backward`](crate::neighbors::knn_backward) on a GPU. A query that `knn` has poisoned gets NaN.
 pub fn knn_backward<T: Real>(
     stream: &Stream,
     points: View<T>,
@@ -99,7 +96,6 @@ pub fn knn_backward<T: Real>(
     gradient::gradients(stream, checked_clouds(stream, &pair, [points, queries])?, links, options.squared)
 }
 
-/// [`chamfer_backward`](crate::neighbors::chamfer_backward) on a GPU.
 pub fn chamfer_backward<T: Real>(
     stream: &Stream,
     x: View<T>,

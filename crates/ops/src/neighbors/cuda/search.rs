@@ -1,26 +1,26 @@
 //! Which kernel searches, and its launch.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use crate::batch::Batch;
-use crate::cuda::{BatchArgument, DeviceBatch, source};
-use crate::neighbors::{Pair, Wanted};
-use crate::sort::countable;
-use crate::spatial::cuda::CurvePlan;
+use crate::base::batch::Batch;
+use crate::base::gpu::{BatchArgument, DeviceBatch, source};
+use crate::base::sort::countable;
+use crate::base::spatial::cuda::CurvePlan;
+use crate::neighbors::request::{Pair, Wanted};
 use crate::{Real, Result};
 
 static BUILD: Source = source!(
     "build.cu",
     "tree.cuh",
-    "../../spatial/curve.cuh",
-    "../../spatial/box.cuh",
-    "../../spatial/clouds.cuh",
-    "../../sort/radix.cuh",
-    "../../sort/team.cuh",
+    "../../base/spatial/curve.cuh",
+    "../../base/spatial/box.cuh",
+    "../../base/spatial/clouds.cuh",
+    "../../base/sort/radix.cuh",
+    "../../base/sort/team.cuh",
 );
 static SEARCH: Source =
-    source!("search.cu", "best.cuh", "tree.cuh", "../../spatial/box.cuh", "../../spatial/clouds.cuh");
-static TILED: Source = source!("tiled.cu", "best.cuh", "../../spatial/clouds.cuh");
+    source!("search.cu", "best.cuh", "tree.cuh", "../../base/spatial/box.cuh", "../../base/spatial/clouds.cuh");
+static TILED: Source = source!("tiled.cu", "best.cuh", "../../base/spatial/clouds.cuh");
 
 const LEVELS: usize = 4;
 const SEARCH_WARPS: usize = 4;
@@ -79,6 +79,7 @@ struct Search<T> {
     indices: Ptr<i64>,
     distances: Ptr<T>,
     clouds: [BatchArgument; 2],
+    errors: ErrorSlot,
     squared_radius: f64,
     dims: u32,
     k: u32,
@@ -96,6 +97,7 @@ impl<T: Real> Search<T> {
             indices,
             distances,
             clouds: [points.table.argument, queries.table.argument],
+            errors: ErrorSlot::NONE,
             squared_radius: wanted.ball.unwrap_or_default().as_f64(),
             dims: points.batch.width as u32,
             k: wanted.k as u32,
@@ -179,7 +181,11 @@ pub(in crate::neighbors) fn search<T: Real>(
     if rows == 0 || wanted.k == 0 {
         return Ok(());
     }
-    let search = Search::new([points, queries], wanted, (indices, distances));
+    let mut search = Search::new([points, queries], wanted, (indices, distances));
+    if wanted.ball.is_some() {
+        let problem = "item {} of points or queries holds NaN or infinity, or has an impossible size";
+        search.errors = stream.error_slot("ball_query", problem)?;
+    }
     let (program, warp_each) = (program(method, wanted), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
     let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
     // SAFETY: the kernels read rows within the batches' spans, and write `k` entries for each query.

@@ -1,7 +1,7 @@
 //! Masks by the rule of pycocotools, without its walk: each edge solves for the steps that flip a column.
 
 use crate::Result;
-use crate::cpu::{for_each, zeros};
+use crate::base::cpu::{for_each, zeros};
 use crate::raster::coco::{FIFTHS, Frame, Walk};
 use crate::raster::layout::Shapes;
 use crate::raster::shape::Shape;

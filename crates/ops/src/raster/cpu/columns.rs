@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::lanes::{Lanes, MOST_LANES, Vector, lanes_below};
-use crate::cpu::reserve;
+use crate::base::cpu::reserve;
 use crate::{Real, Result};
 
 /// Rows of `N` numbers, column by column. It keeps its memory when it is shortened.

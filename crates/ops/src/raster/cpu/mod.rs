@@ -17,7 +17,7 @@ use std::borrow::Cow;
 use std::mem::{MaybeUninit, replace, take};
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
 use self::band::{Area, Band};
 use self::field::{Field, MOST_PIECES};
@@ -25,8 +25,9 @@ use self::pixels::{Next, fill};
 use super::layout::Shapes;
 use super::shape::Shape;
 use super::{Dice, Mode, Settings};
-use crate::cpu::{map, prefetch, reserve, threads, zeros};
-use crate::error::ensure;
+use crate::base::cpu::dispatch;
+use crate::base::cpu::{map, prefetch, reserve, threads, zeros};
+use crate::base::error::ensure;
 use crate::{Real, Result};
 
 /// The side of a tile, and the height of a band.

@@ -8,7 +8,7 @@ use super::band::Area;
 use super::lanes::{Vector, lanes_of, position};
 use super::{BLOCK, BLOCKS, TILE};
 use crate::Real;
-use crate::cpu::{prefetch, prefetch_far};
+use crate::base::cpu::{prefetch, prefetch_far};
 
 const CACHE_LINE: usize = 64;
 /// How many bytes ahead of its stores `fill` asks for memory.

@@ -3,14 +3,14 @@
 mod plan;
 mod programs;
 
-use polykern_gpu::{Argument, DeviceArray, Kind, Launch, Program, Ptr, Stream, View};
+use polykern_gpu::{Argument, AsView, DeviceArray, Kind, Launch, Program, Ptr, Stream, View};
 
 pub(super) use self::plan::Plan;
 #[cfg(test)]
 pub(super) use self::programs::all as programs;
 use super::{Dice, Layout, Mode, Options, Outlines, Settings, Target, coco};
-use crate::batch::flat;
-use crate::cuda::{BatchArgument, DeviceBatch, begin, checking};
+use crate::base::batch::flat;
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking};
 use crate::{Ints, Real, Result};
 
 /// The warps of a block of coco.cu.
@@ -222,7 +222,6 @@ impl<'a, T: Real> Input<'a, T> {
     }
 }
 
-/// [`rasterize`](crate::rasterize) on a GPU. A shape with a bad coordinate, length or offset gets an image of NaN.
 pub fn rasterize<T: Real>(
     stream: &Stream,
     vertices: View<T>,
@@ -234,7 +233,6 @@ pub fn rasterize<T: Real>(
     Input::new(stream, vertices, outlines)?.render(&settings, Plan::forward(&outlines, &settings, stream.properties()))
 }
 
-/// [`rasterize_backward`](crate::rasterize_backward) on a GPU. A bad shape's vertices get NaN.
 pub fn rasterize_backward<T: Real>(
     stream: &Stream,
     vertices: View<T>,
@@ -249,10 +247,11 @@ pub fn rasterize_backward<T: Real>(
 /// [`polygon_dice`](crate::polygon_dice) on a GPU. A bad shape's loss is NaN.
 pub fn polygon_dice<T: Real, U: Target<T>>(
     stream: &Stream,
-    vertices: View<T>,
-    target: View<U>,
+    vertices: impl AsView<T>,
+    target: impl AsView<U>,
     options: &Options,
 ) -> Result<Dice<DeviceArray<T>>> {
+    let (vertices, target) = (vertices.as_view(), target.as_view());
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &[], options)?;
     let plan = Plan::forward(&outlines, &settings, stream.properties());
     Input::new(stream, vertices, outlines)?.dice(&settings, plan, target)
@@ -261,19 +260,20 @@ pub fn polygon_dice<T: Real, U: Target<T>>(
 /// [`polygon_dice_backward`](crate::polygon_dice_backward) on a GPU.
 pub fn polygon_dice_backward<T: Real, U: Target<T>>(
     stream: &Stream,
-    vertices: View<T>,
-    target: View<U>,
-    dice: &Dice<View<T>>,
-    loss_gradient: View<T>,
+    vertices: impl AsView<T>,
+    target: impl AsView<U>,
+    dice: &Dice<impl AsView<T>>,
+    loss_gradient: impl AsView<T>,
     options: &Options,
 ) -> Result<DeviceArray<T>> {
+    let (vertices, target, loss_gradient) = (vertices.as_view(), target.as_view(), loss_gradient.as_view());
+    let dice = &dice.map(AsView::as_view);
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
     let plan = Plan::backward(&outlines, &settings, stream.properties());
     Input::new(stream, vertices, outlines)?.differentiate_dice(&settings, plan, target, dice, loss_gradient)
 }
 
-/// [`coco_masks`](crate::coco_masks) on a GPU. A bad shape's mask is empty.
 pub fn coco_masks(
     stream: &Stream,
     vertices: View<f64>,
@@ -284,7 +284,6 @@ pub fn coco_masks(
     draw_coco::<f64>(stream, vertices, None, height, width, layout)
 }
 
-/// [`coco_masks_in_boxes`](crate::coco_masks_in_boxes) on a GPU. The mask of a bad shape or box is empty.
 pub fn coco_masks_in_boxes<B: Real>(
     stream: &Stream,
     vertices: View<f64>,

@@ -3,7 +3,7 @@
 use polykern_gpu::{Program, Source};
 
 use crate::Real;
-use crate::cuda::source;
+use crate::base::gpu::source;
 use crate::raster::{Mode, Settings};
 
 static DISTANCE: Source =

@@ -6,9 +6,9 @@ use ndarray::ArrayD;
 use rand::Rng;
 
 use crate::Real;
+use crate::base::testing::{rng, uniform};
 use crate::raster::cuda::Plan;
 use crate::raster::{Layout, Mode, Options, Settings};
-use crate::testing::{rng, uniform};
 
 pub const MODES: [Mode; 5] = [Mode::Mask, Mode::Boundary, Mode::HardMask, Mode::SignedDistance, Mode::Coverage];
 

@@ -5,8 +5,8 @@ use polykern_gpu::Stream;
 use rayon::prelude::*;
 
 use super::{Case, all_cases};
+use crate::base::testing::{assert_error, cases, rng, stream, uniform};
 use crate::raster::{Layout, Outlines, coco, coco_masks, coco_masks_in_boxes, reference};
-use crate::testing::{assert_error, cases, rng, stream, uniform};
 use crate::{Real, cuda};
 
 fn boxes<B: Real>(case: &Case) -> ArrayD<B> {

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::cases::WARPS;
 use super::{Case, MODES, coco};
+use crate::base::testing::{assert_compiles, devices, for_each_seed, rng, stream, uniform};
 use crate::raster::cuda::{Input, Plan, programs};
 use crate::raster::{Dice, Layout, Mode, Options, Outlines, Settings, Target};
-use crate::testing::{assert_compiles, devices, for_each_seed, rng, stream, uniform};
 use crate::{Real, Result, cuda};
 
 fn values<T: Element>(array: Result<DeviceArray<T>>) -> Vec<T> {
@@ -216,5 +216,5 @@ fn gpu_stays_in_bounds_with_bad_offsets() {
     let layout = Layout::Shapes { ring_offsets: rings.view().into(), shape_offsets: shapes.view().into() };
     let (options, none) = (Options::default().mode(Mode::Coverage).layout(layout), stream.zeros(&[0, 8, 8]).unwrap());
     let refused = cuda::rasterize_backward(&stream, vertices.view(), none.view(), &options);
-    crate::testing::assert_error(refused, &["shape_offsets has one entry"]);
+    crate::base::testing::assert_error(refused, &["shape_offsets has one entry"]);
 }

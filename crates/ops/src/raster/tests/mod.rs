@@ -6,8 +6,8 @@ use ndarray::{Array2, ArrayD, Axis, array};
 
 use self::cases::{Case, MODES, assert_close};
 use super::*;
-use crate::cpu::levels;
-use crate::testing::{assert_error, cases, rng, uniform};
+use crate::base::cpu::levels;
+use crate::base::testing::{assert_error, cases, rng, uniform};
 
 fn all_cases() -> impl Iterator<Item = Case> {
     Case::table().into_iter().chain((0..cases(6)).map(Case::random))

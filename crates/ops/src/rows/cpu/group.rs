@@ -7,13 +7,15 @@ use std::ops::Range;
 use ndarray::{Array1, ArrayD};
 
 use crate::Result;
-use crate::cpu::{for_each, map, threads, zeros};
+use crate::base::cpu::{for_each, map, threads, zeros};
 use crate::rows::InvertedIndex;
 
 /// The counters of a pass stay in the first-level cache, and its write fronts in the second.
 const MOST_DIGIT_BITS: u32 = 12;
 /// With fewer keys to a thread, its counters would cost more than its keys.
 const LEAST_SHARE: usize = 8 << MOST_DIGIT_BITS;
+/// A call can be stopped between shares.
+const MOST_SHARE: usize = 1 << 22;
 
 /// Keys in ascending order, where each came from, and where each run of equal keys starts.
 pub(crate) struct Groups<K> {
@@ -75,7 +77,7 @@ fn sort_by_digit<K: Key>(
     read: impl Fn(usize) -> (K, u32) + Sync,
     write: impl Fn(usize, (K, u32)) + Sync,
 ) -> Result<()> {
-    let (digits, share) = (1 << bits.len(), count.div_ceil(threads()).max(LEAST_SHARE));
+    let (digits, share) = (1 << bits.len(), count.div_ceil(threads()).clamp(LEAST_SHARE, MOST_SHARE));
     let digit = |key: K| (key.into() >> bits.start) as usize & (digits - 1);
     let shares = (0..count).step_by(share).map(|first| first..count.min(first + share));
     let mut counters = map(shares.clone(), 2 * count, |share| {

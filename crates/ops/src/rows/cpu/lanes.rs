@@ -7,6 +7,7 @@ use num_traits::Float;
 use polykern_gpu::Kind;
 
 use crate::Feature;
+use crate::rows::sums::add;
 
 const LANES: usize = 8;
 const CACHE_LINE: usize = 64;
@@ -18,7 +19,7 @@ const MOST_PREFETCHED_BYTES: usize = 512;
 pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
     let first = values.as_ptr().wrapping_add(row.wrapping_mul(channels)).cast::<i8>();
     let last = (channels * size_of::<T>()).clamp(1, MOST_PREFETCHED_BYTES) - 1;
-    let line = |offset| crate::cpu::prefetch(first.wrapping_add(offset));
+    let line = |offset| crate::base::cpu::prefetch(first.wrapping_add(offset));
     // A row of a few bytes seldom lies in two lines.
     if last >= 16 {
         (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));
@@ -93,6 +94,24 @@ pub(crate) fn fold<T: Feature>(
     }
     for (sum, value) in sum_rest.iter_mut().zip(row_rest) {
         *sum = combine(*sum, value.widen());
+    }
+}
+
+/// Adds a row to `sums`, which holds a row of sums and then a row of their errors.
+#[inline(always)]
+pub(super) fn add_accurately<T: Feature>(simd: impl Simd, sums: &mut [T::Sum], row: &[T]) {
+    let (sums, errors) = sums.split_at_mut(row.len());
+    let ((sums, sum_rest), (errors, error_rest)) = (sums.as_chunks_mut::<LANES>(), errors.as_chunks_mut::<LANES>());
+    let (rows, row_rest) = row.as_chunks();
+    for ((sums, errors), row) in sums.iter_mut().zip(errors).zip(rows) {
+        let (mut new_sums, mut new_errors, terms) = (*sums, *errors, widen(simd, *row));
+        for lane in 0..LANES {
+            (new_sums[lane], new_errors[lane]) = add(new_sums[lane], new_errors[lane], terms[lane]);
+        }
+        (*sums, *errors) = (new_sums, new_errors);
+    }
+    for ((sum, error), value) in sum_rest.iter_mut().zip(error_rest).zip(row_rest) {
+        (*sum, *error) = add(*sum, *error, value.widen());
     }
 }
 

@@ -3,26 +3,28 @@
 pub(crate) mod group;
 pub(crate) mod lanes;
 mod reduce;
+mod scatter;
 #[cfg(test)]
 mod tests;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use fearless_simd::{Level, Simd, dispatch};
 pub(super) use reduce::{Runs, reduce};
+
+pub(super) use scatter::scatter_add;
 
 use self::group::{Groups, group};
 use super::{Reduction, checks};
-use crate::cpu::{for_each, map, threads, zeros};
+use crate::base::cpu::{for_each, map, threads, zeros};
 use crate::{Feature, Index, Real, Result};
 
 /// How many rows ahead to prefetch.
 const AHEAD: usize = 24;
 /// The indices that a task, or one step of it, takes.
 const STEP: usize = 2048;
-/// About so many indices tell how the targets are spread.
-const SAMPLE: usize = 4096;
+/// A call can be stopped between tasks.
+const LONGEST_TASK_BYTES: usize = 32 << 20;
 
 /// Roughly the time to move so many rows.
 pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {
@@ -30,20 +32,27 @@ pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {
 }
 
 /// Fills `out` with a row of `width` bytes for each index, and tells whether it found them all in range.
-/// Checking on the way saves short rows a pass over the indices.
+/// Checking on the way saves short rows a pass over the indices. Each `per_item` indices read their own part of
+/// `features`.
 pub(super) fn gather<I: Index>(
     features: &[u8],
     width: usize,
     indices: &[I],
+    per_item: usize,
     out: &mut [MaybeUninit<u8>],
 ) -> Result<bool> {
     if out.is_empty() {
         return Ok(false);
     }
     // Long tasks keep two threads from faulting in the same huge page.
-    let share = indices.len().div_ceil(4 * threads());
-    let work = nanoseconds(indices.len(), out.len());
-    let in_range = map(out.chunks_mut(share * width).zip(indices.chunks(share)), work, |(out, indices)| {
+    let share = indices.len().div_ceil(4 * threads()).min(LONGEST_TASK_BYTES.div_ceil(width));
+    let (work, item_bytes) = (nanoseconds(indices.len(), out.len()), features.len() / (indices.len() / per_item));
+    let items = out.chunks_mut(per_item * width).zip(indices.chunks(per_item)).enumerate();
+    let tasks = items.flat_map(|(item, (out, indices))| {
+        let features = &features[item * item_bytes..][..item_bytes];
+        out.chunks_mut(share * width).zip(indices.chunks(share)).map(move |(out, indices)| (features, out, indices))
+    });
+    let in_range = map(tasks, work, |(features, out, indices)| {
         // A copy of a known size is a few instructions rather than a call.
         Ok(match width {
             2 => copy_rows(features, 2, indices, out),
@@ -77,45 +86,6 @@ fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [
     in_range
 }
 
-pub(super) fn scatter_add<T: Feature, I: Index>(
-    level: Level,
-    mut out: &mut [T],
-    rows: &[T],
-    channels: usize,
-    indices: &[I],
-    unique: bool,
-) -> Result<()> {
-    if out.is_empty() {
-        return Ok(());
-    }
-    let size = out.len() / channels;
-    let work = nanoseconds(indices.len(), size_of_val(rows));
-    let parts = threads().min(work / 100_000).max(1);
-    // Adding in place would round half precision after every row.
-    if size_of::<T>() < size_of::<T::Sum>() && !unique && has_repeat(indices, size, parts)? {
-        return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
-    }
-    // A thread owns a range of targets and picks its own indices from all, which keeps their order.
-    let sampled = if parts > 1 { indices } else { &[] };
-    let mut sample = Vec::from_iter(targets(sampled.iter().step_by((indices.len() / SAMPLE).max(64) | 1)));
-    sample.sort_unstable();
-    let tasks = even_ranges(sample.len(), |at| sample[at], parts, size)
-        .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
-    for_each(tasks, work, |(first, out)| {
-        let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
-        for (step, indices) in indices.chunks(STEP).enumerate() {
-            let mut own = 0;
-            for (offset, &index) in indices.iter().enumerate() {
-                let target = (index.into() as usize).wrapping_sub(first);
-                pairs[own] = [target, step * STEP + offset];
-                own += usize::from(target < targets);
-            }
-            add_pairs(level, out, rows, channels, &pairs[..own]);
-        }
-        Ok(())
-    })
-}
-
 /// The indices that are not −1.
 fn targets<'a, I: Index>(indices: impl Iterator<Item = &'a I>) -> impl Iterator<Item = usize> {
     indices.filter_map(|&index| usize::try_from(index.into()).ok())
@@ -134,30 +104,6 @@ fn even_ranges(
         Some(std::mem::replace(first, end)..end)
     });
     ranges.filter(|range| !range.is_empty())
-}
-
-/// Adds a row to a target for each `[target, position]`.
-fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
-    #[inline(always)]
-    fn add<T: Feature>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
-        for (at, &[target, position]) in pairs.iter().enumerate() {
-            if let Some(later) = pairs.get(at + AHEAD) {
-                lanes::prefetch(out, later[0], channels);
-                // A thread that skips the rows of others reads in no pattern that the processor would follow.
-                lanes::prefetch(rows, later[1], channels);
-            }
-            lanes::add_rounded(
-                simd,
-                &mut out[target * channels..][..channels],
-                &rows[position * channels..][..channels],
-            );
-        }
-    }
-    dispatch!(level, simd => match channels {
-        1 => add(simd, out, rows, 1, pairs),
-        3 => add(simd, out, rows, 3, pairs),
-        _ => add(simd, out, rows, channels, pairs),
-    });
 }
 
 /// Sets a bit for each of `values`, all below `size`, until one has come before. Returns the bits, or its position.

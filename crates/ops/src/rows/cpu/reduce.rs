@@ -1,12 +1,13 @@
 //! Reductions over an inverted index. A thread owns a range of targets, and takes each one's rows in order.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, Simd};
 use ndarray::ArrayViewD;
 
 use super::group::Groups;
 use super::{AHEAD, even_ranges, lanes, nanoseconds};
-use crate::cpu::{for_each, threads, zeros};
-use crate::rows::{InvertedIndex, Reduction};
+use crate::base::cpu::dispatch;
+use crate::base::cpu::{Progress, for_each, threads, zeros};
+use crate::rows::{InvertedIndex, Reduction, sums};
 use crate::{Error, Feature, Real, Result};
 
 /// Several for each thread even out ranges of unequal work.
@@ -67,9 +68,8 @@ pub(crate) fn reduce<T: Feature>(
     });
     for_each(tasks, nanoseconds(runs.positions.len(), size_of_val(rows)), |task| {
         let (runs, mut buffer) =
-            (runs.between(task.first, task.first + task.out.len() / channels), zeros(&[channels])?);
-        dispatch!(level, simd => task.run(simd, runs, &mut buffer));
-        Ok(())
+            (runs.between(task.first, task.first + task.out.len() / channels), zeros(&[2, channels])?);
+        dispatch!(level, simd => task.run(simd, runs, &mut buffer))
     })
 }
 
@@ -84,8 +84,10 @@ struct Task<'a, T> {
 }
 
 impl<T: Feature> Task<'_, T> {
+    /// `buffer` has room for two rows.
     #[inline(always)]
-    fn run(self, simd: impl Simd, runs: Runs, sums: &mut [T::Sum]) {
+    fn run(self, simd: impl Simd, runs: Runs, buffer: &mut [T::Sum]) -> Result<()> {
+        let mut progress = Progress::default();
         let Self { first, out, trace, rows, channels, reduction } = self;
         if reduction == Reduction::Max {
             trace.fill(-1);
@@ -101,19 +103,35 @@ impl<T: Feature> Task<'_, T> {
                 lanes::prefetch(rows, runs.positions.get(at + AHEAD).map_or(0, |&later| later as usize), channels);
                 runs.positions[at]
             });
+            progress.advance(nanoseconds(count, count * size_of_val(out)))?;
             if reduction == Reduction::Max {
-                lanes::maxima(simd, rows, positions, sums, out, &mut trace[target * channels..][..channels]);
+                let best = &mut buffer[..channels];
+                lanes::maxima(simd, rows, positions, best, out, &mut trace[target * channels..][..channels]);
                 continue;
             }
-            lanes::fold(simd, sums, out, |_, value| value);
-            for position in positions {
-                lanes::fold(simd, sums, &rows[position as usize * channels..][..channels], |sum, value| sum + value);
+            lanes::fold(simd, &mut buffer[..channels], out, |_, value| value);
+            let added = positions.map(|position| &rows[position as usize * channels..][..channels]);
+            if sums::needs_accuracy::<T>(reduction, count) || reduction == Reduction::Mean {
+                buffer[channels..].fill(T::Sum::of(0.0));
             }
+            if sums::needs_accuracy::<T>(reduction, count) {
+                for row in added {
+                    lanes::add_accurately(simd, buffer, row);
+                }
+            } else {
+                for row in added {
+                    lanes::fold(simd, &mut buffer[..channels], row, |sum, value| sum + value);
+                }
+            }
+            let (totals, errors) = buffer.split_at_mut(channels);
             if reduction == Reduction::Mean {
-                sums.iter_mut().for_each(|sum| *sum /= T::Sum::of(count as f64));
+                for (total, &mut error) in totals.iter_mut().zip(errors) {
+                    *total = sums::mean(*total, error, T::Sum::of(count as f64));
+                }
                 trace[target] = count as i32;
             }
-            lanes::store(simd, out, sums);
+            lanes::store(simd, out, totals);
         }
+        Ok(())
     }
 }

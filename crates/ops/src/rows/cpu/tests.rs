@@ -3,7 +3,7 @@
 use rand::Rng;
 
 use super::*;
-use crate::testing::rng;
+use crate::base::testing::rng;
 
 #[test]
 fn groups_equal_those_of_a_stable_sort() {

@@ -3,7 +3,7 @@
 use polykern_gpu::{Argument, Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
 
 use crate::Result;
-use crate::sort::{Post, Teams};
+use crate::base::sort::{Post, Teams};
 
 /// `Grouping` in a kernel.
 #[derive(Clone, Copy)]

@@ -1,48 +1,39 @@
 //! Gather and scatter on a GPU.
 
 pub(crate) mod group;
+mod indices;
 pub(super) mod reduce;
 pub(crate) mod tiling;
 
 use polykern_gpu::{DeviceArray, Layout, Properties, Ptr, Scratch, Source, Stream, View, ViewMut};
 
+use self::indices::RowIndices;
 use self::reduce::{Destination, Inverter, Reducer, Runs};
 use self::tiling::{Tiling, pack_width, phase, program};
+use super::checks::Targets;
 use super::{InvertedIndex, Options, Reduced, Reduction, checks};
-use crate::batch::flat;
-use crate::cuda::{IntsArgument, begin, checking, source};
+use crate::base::gpu::{begin, source};
 use crate::{Feature, Index, Result};
 
-pub(super) static DIRECT: Source = source!("direct.cu", "cache.cuh", "packs.cuh");
+pub(super) static DIRECT: Source = source!("direct.cu", "cache.cuh", "indices.cuh", "packs.cuh");
 
 /// As in direct.cu.
 const DEPTH: usize = 2;
 /// Rows shorter than one access to memory are quicker added in the cache, and longer ones in registers.
 const MEMORY_ACCESS_BYTES: usize = 64;
 
-/// Starts a call with these indices into `size` rows.
-fn begin_with<I: Index>(stream: &Stream, indices: View<I>, size: usize) -> Result<IntsArgument> {
-    begin(stream)?;
-    if checking() {
-        checks::in_range(&flat(&indices.to_host()?)?, indices.shape(), size)?;
-    }
-    IntsArgument::of(stream, "indices", indices)
-}
-
-/// [`gather`](crate::gather) on a GPU. An index out of range gives zeros, and an error from a later call.
 pub fn gather<T: Feature, I: Index>(stream: &Stream, features: View<T>, indices: View<I>) -> Result<DeviceArray<T>> {
-    let [size, channels] = checks::matrix("features", features.shape())?;
-    let (table, from) = (begin_with(stream, indices, size)?, features.ptr_on(stream, "features")?);
+    let targets @ Targets { channels, .. } = Targets::of_array("features", features.shape(), indices.shape())?;
+    let (table, from) = (RowIndices::begin(stream, "gather", indices, targets)?, features.ptr_on(stream, "features")?);
     let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
     let width = pack_width::<T>(channels, &[phase(from), phase(out.ptr())]);
     let (tiling, count) = (Tiling::new(channels / width), indices.len());
-    let arguments = (from, table, count as i64, size as i64, tiling, out.ptr(), stream.device().mailbox());
+    let arguments = (from, table, tiling, out.ptr());
     // SAFETY: `out` has a row for each index, and the kernel checks each index.
     unsafe { stream.launch(&program::<T>(&DIRECT, width), "gather", tiling.launch(count.div_ceil(DEPTH)), arguments) }?;
     Ok(out)
 }
 
-/// [`scatter_add`](crate::scatter_add) on a GPU.
 pub fn scatter_add<T: Feature, I: Index>(
     stream: &Stream,
     rows: View<T>,
@@ -50,13 +41,11 @@ pub fn scatter_add<T: Feature, I: Index>(
     size: usize,
     options: &Options,
 ) -> Result<DeviceArray<T>> {
-    let channels = checks::row_for_each_index(rows.shape(), indices.shape())?;
-    let mut out = stream.zeros(&[size, channels])?;
+    let mut out = stream.zeros(&Targets::of_result(rows.shape(), indices.shape(), size, options.batched)?.shape())?;
     add(stream, stream.properties(), out.view_mut(), false, rows, indices, options)?;
     Ok(out)
 }
 
-/// [`scatter_add_into`](crate::scatter_add_into) on a GPU.
 pub fn scatter_add_into<T: Feature, I: Index>(
     stream: &Stream,
     out: ViewMut<T>,
@@ -76,21 +65,21 @@ pub(super) fn add<T: Feature, I: Index>(
     indices: View<I>,
     options: &Options,
 ) -> Result<()> {
-    let [size, channels] = checks::destination(out.view().shape(), rows.shape(), indices.shape())?;
-    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let targets = Targets::of_destination(out.view().shape(), rows.shape(), indices.shape(), options.batched)?;
+    let (size, channels) = (targets.rows(), targets.channels);
+    let (table, count) = (RowIndices::begin(stream, "scatter_add", indices, targets)?, indices.len());
     let (from, to) = (rows.ptr_on(stream, "rows")?, out.view().ptr_on(stream, "out")?);
     if options.unique {
         let width = pack_width::<T>(channels, &[phase(from), phase(to)]);
         let (tiling, program) = (Tiling::new(channels / width), program::<T>(&DIRECT, width));
-        let (rows, size, mailbox) = (count as i64, size as i64, stream.device().mailbox());
         let is_short = width == 8 && channels * size_of::<T>() < MEMORY_ACCESS_BYTES;
         // SAFETY: `from` has a row for each index, and the kernels check each index.
         return Ok(unsafe {
             if accumulate && is_short && device.architecture >= 90 {
-                let arguments = (from, table, rows, size, tiling, to, mailbox);
+                let arguments = (from, table, tiling, to);
                 stream.launch(&program, "add_unique_in_cache", tiling.launch(count), arguments)
             } else {
-                let arguments = (from, table, rows, size, tiling, i32::from(accumulate), to, mailbox);
+                let arguments = (from, table, tiling, i32::from(accumulate), to);
                 stream.launch(&program, "add_unique", tiling.launch(count.div_ceil(DEPTH)), arguments)
             }
         }?);
@@ -107,7 +96,7 @@ unsafe fn invert_and_reduce<T: Feature>(
     device: Properties,
     to: Destination<T>,
     rows: Ptr<T>,
-    indices: IntsArgument,
+    indices: RowIndices,
     [count, size, channels]: [usize; 3],
     reduction: Reduction,
 ) -> Result<()> {
@@ -124,7 +113,6 @@ unsafe fn invert_and_reduce<T: Feature>(
     }
 }
 
-/// [`invert_indices`](crate::invert_indices) on a GPU.
 pub fn invert_indices<I: Index>(
     stream: &Stream,
     indices: View<I>,
@@ -139,7 +127,8 @@ pub(super) fn invert_on<I: Index>(
     indices: View<I>,
     size: usize,
 ) -> Result<InvertedIndex<DeviceArray<u32>>> {
-    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let named = Targets { items: None, size, channels: 0 };
+    let (table, count) = (RowIndices::begin(stream, "invert_indices", indices, named)?, indices.len());
     let [targets, positions, starts] = checks::table_lengths(count, size)?.map(|length| stream.empty(&[length]));
     let tables = [targets?, positions?, starts?];
     let mut layout = Layout::default();
@@ -150,7 +139,6 @@ pub(super) fn invert_on<I: Index>(
     Ok(InvertedIndex::from_tables(tables, indices.shape(), size))
 }
 
-/// [`scatter_add_inverted`](crate::scatter_add_inverted) on a GPU.
 pub fn scatter_add_inverted<T: Feature>(
     stream: &Stream,
     out: ViewMut<T>,
@@ -165,7 +153,6 @@ pub fn scatter_add_inverted<T: Feature>(
     unsafe { reduce_to(stream, to, rows, inverted, Reduction::Sum) }
 }
 
-/// [`scatter_reduce`](crate::scatter_reduce) on a GPU.
 pub fn scatter_reduce<T: Feature>(
     stream: &Stream,
     rows: View<T>,
@@ -180,8 +167,6 @@ pub fn scatter_reduce<T: Feature>(
     Ok(reduced)
 }
 
-/// [`scatter_reduce`] on indices that are inverted for this call alone, which takes fewer allocations.
-#[doc(hidden)]
 pub fn scatter_reduce_indices<T: Feature, I: Index>(
     stream: &Stream,
     rows: View<T>,
@@ -189,9 +174,10 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
     size: usize,
     reduction: Reduction,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    let (channels, count) = (checks::row_for_each_index(rows.shape(), indices.shape())?, indices.len());
+    let targets = Targets::of_result(rows.shape(), indices.shape(), size, false)?;
+    let (channels, count) = (targets.channels, indices.len());
     checks::table_lengths(count, size)?;
-    let (table, from) = (begin_with(stream, indices, size)?, rows.ptr_on(stream, "rows")?);
+    let (table, from) = (RowIndices::begin(stream, "scatter_reduce", indices, targets)?, rows.ptr_on(stream, "rows")?);
     let (reduced, to) = unwritten(stream, [size, channels], reduction)?;
     // SAFETY: the result was made for this size and these rows.
     unsafe { invert_and_reduce(stream, stream.properties(), to, from, table, [count, size, channels], reduction) }?;
@@ -228,7 +214,6 @@ unsafe fn reduce_to<T: Feature>(
     unsafe { reducer.run(stream, &Scratch::new(stream, &layout)?, from, runs, to) }
 }
 
-/// [`scatter_reduce_backward`](crate::scatter_reduce_backward) on a GPU.
 pub fn scatter_reduce_backward<T: Feature, I: Index>(
     stream: &Stream,
     gradient: View<T>,
@@ -243,11 +228,12 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
         Reduction::Mean => (trace, Ptr::NULL),
         Reduction::Max => (Ptr::NULL, trace),
     };
-    let (table, count) = (begin_with(stream, indices, size)?, indices.len());
+    let targets = Targets { items: None, size, channels };
+    let (table, count) = (RowIndices::begin(stream, "scatter_reduce_backward", indices, targets)?, indices.len());
     let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
     let width = pack_width::<T>(channels, &[phase(from), phase(winners), phase(out.ptr())]);
-    let (tiling, mailbox) = (Tiling::new(channels / width), stream.device().mailbox());
-    let arguments = (from, table, count as i64, size as i64, tiling, counts, winners, out.ptr(), mailbox);
+    let tiling = Tiling::new(channels / width);
+    let arguments = (from, table, tiling, counts, winners, out.ptr());
     // SAFETY: the trace has the gradient's rows, `out` a row for each index, and the kernel checks each index.
     unsafe { stream.launch(&program::<T>(&DIRECT, width), "spread", tiling.launch(count), arguments) }?;
     Ok(out)

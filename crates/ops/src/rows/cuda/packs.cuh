@@ -48,6 +48,32 @@ __device__ inline Values rounded(Sums sums) {
   return values;
 }
 
+// Sums whose error does not grow with their length: the rounded values, and what rounding has left out of them.
+// The steps are those of sums.rs.
+struct AccurateSums {
+  Sums values = {}, errors = {};
+
+  __device__ void add(int i, Sum<Feature> term) {
+    const Sum<Feature> sum = values.at[i], rounded = sum + term, from_term = rounded - sum;
+    Sum<Feature> lost = ((sum - (rounded - from_term)) + (term - from_term)) + errors.at[i];
+    lost = lost != lost ? 0 : lost;
+    values.at[i] = rounded + lost;
+    errors.at[i] = lost - (values.at[i] - rounded);
+  }
+
+  __device__ void merge(const AccurateSums& later) {
+    FOR_EACH_VALUE(i) add(i, later.values.at[i]), add(i, later.errors.at[i]);
+  }
+
+  __device__ void divide(Sum<Feature> count) {
+    FOR_EACH_VALUE(i) {
+      const Sum<Feature> quotient = values.at[i] / count;
+      const Sum<Feature> correction = (fma(-quotient, count, values.at[i]) + errors.at[i]) / count;
+      values.at[i] = correction != correction ? quotient : quotient + correction;
+    }
+  }
+};
+
 // The largest values so far, and the rows that they came from. The first of equals wins, and NaN beats any number.
 struct Maxima {
   Sums values;
@@ -64,6 +90,7 @@ struct Maxima {
     }
   }
 
+  template <bool>
   __device__ void take(Values offered, int row) { FOR_EACH_VALUE(i) offer(i, widen(offered.at[i]), row); }
   __device__ void merge(const Maxima& later) { FOR_EACH_VALUE(i) offer(i, later.values.at[i], later.winners.at[i]); }
 };

@@ -2,7 +2,7 @@
 //
 // A thread owns one pack of one target and takes its rows in order of position. So that a long run does not hold it up,
 // `reduce_long_runs` first reduces every aligned chunk of 64 sorted positions that lies within one run, and every such
-// span of 64 chunks. The order of the sum depends on the indices alone.
+// span of 64 chunks. The order of the sum depends on the indices alone. Long runs and means keep their rounding errors.
 #include "packs.cuh"
 
 constexpr u32 CHUNK = 64;
@@ -12,11 +12,16 @@ constexpr int IN_FLIGHT = 4;
 #if MAXIMUM
 using Total = Maxima;
 #else
-struct Total {
-  Sums values = {};
-
-  __device__ void take(Values row, int) { add(values, row); }
-  __device__ void merge(const Total& later) { FOR_EACH_VALUE(i) values.at[i] += later.values.at[i]; }
+struct Total : AccurateSums {
+  // float32 has bits to spare for half precision, so there only the merging of chunks keeps errors.
+  template <bool ACCURATE>
+  __device__ void take(Values row, int) {
+    if constexpr (ACCURATE && sizeof(Feature) > 2) {
+      FOR_EACH_VALUE(i) add(i, widen(row.at[i]));
+    } else {
+      ::add(values, row);
+    }
+  }
 };
 #endif
 
@@ -52,6 +57,7 @@ struct Job {
   __device__ u32 position(u32 at) const { return min(runs.positions[at], runs.count - 1); }
   __device__ Word row(u32 position) const { return ((const Word*)rows)[position * packs + column]; }
 
+  template <bool ACCURATE = true>
   __device__ void take_rows(Total& total, u32 at, u32 end) const {
 #pragma unroll 1
     for (; at + IN_FLIGHT <= end; at += IN_FLIGHT) {
@@ -62,10 +68,10 @@ struct Job {
 #pragma unroll
       for (int step = 0; step < IN_FLIGHT; ++step) words[step] = row(positions[step]);
 #pragma unroll
-      for (int step = 0; step < IN_FLIGHT; ++step) total.take(unpacked(words[step]), positions[step]);
+      for (int step = 0; step < IN_FLIGHT; ++step) total.take<ACCURATE>(unpacked(words[step]), positions[step]);
     }
 #pragma unroll 1
-    for (; at < end; ++at) total.take(unpacked(row(position(at))), position(at));
+    for (; at < end; ++at) total.take<ACCURATE>(unpacked(row(position(at))), position(at));
   }
 
   __device__ void merge(Total& total, const Total* parts, u32 at, u32 end) const {
@@ -148,13 +154,18 @@ extern "C" __global__ void __launch_bounds__(256, MAXIMUM ? 3 : 4)
     const Word first = job.row(position);
     Total total;
     if (accumulate) total.values = widened(load(out + place));
-    if (is_short) total.take(unpacked(first), position);
-    job.take_run(total, begin + is_short, end);
+    if (is_short && (MAXIMUM || sizeof(Feature) == 2 || !trace)) {
+      total.take<false>(unpacked(first), position);
+      job.take_rows<false>(total, begin + 1, end);
+    } else {
+      if (is_short) total.take<true>(unpacked(first), position);
+      job.take_run(total, begin + is_short, end);
+    }
 #if MAXIMUM
     ((Pack<int>*)trace)[place] = total.winners;
 #else
     if (trace) {
-      FOR_EACH_VALUE(i) total.values.at[i] /= (Sum<Feature>)(end - begin);
+      total.divide(end - begin);
       if (job.column == 0) trace[target] = end - begin;
     }
 #endif

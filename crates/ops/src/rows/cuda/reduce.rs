@@ -3,13 +3,15 @@
 use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
 use super::group::Grouper;
+use super::indices::RowIndices;
 use super::tiling::{self, Tiling, pack_width, phase};
-use crate::cuda::{IntsArgument, source};
+use crate::base::gpu::source;
+use crate::base::sort::TEAM_THREADS;
 use crate::rows::{InvertedIndex, Reduction};
-use crate::sort::TEAM_THREADS;
 use crate::{Feature, Result};
 
-static INVERT: Source = source!("invert.cu", "group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
+static INVERT: Source =
+    source!("invert.cu", "group.cuh", "indices.cuh", "../../base/sort/radix.cuh", "../../base/sort/team.cuh");
 pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh");
 
 /// As in reduce.cu.
@@ -77,9 +79,9 @@ impl Inverter {
     ///
     /// # Safety
     /// They are writable, and they and `indices` have this count and size.
-    pub unsafe fn run(&self, stream: &Stream, scratch: &Scratch, indices: IntsArgument, runs: Runs) -> Result<()> {
+    pub unsafe fn run(&self, stream: &Stream, scratch: &Scratch, indices: RowIndices, runs: Runs) -> Result<()> {
         let (launch, job) = self.grouper.prepare(stream, scratch, (runs.targets, runs.positions, runs.starts))?;
-        let (launch, arguments) = (launch.shared(invert_shared(self.items)), (indices, job, stream.device().mailbox()));
+        let (launch, arguments) = (launch.shared(invert_shared(self.items)), (indices, job));
         // SAFETY: the caller's promise. An index is only ever a sort key.
         Ok(unsafe { stream.launch(&invert_program(self.items), "invert", launch, arguments) }?)
     }
@@ -107,8 +109,8 @@ pub(super) struct Reducer {
 impl Reducer {
     pub fn new<T: Feature>(layout: &mut Layout, count: usize, channels: usize, reduction: Reduction) -> Self {
         let maximum = reduction == Reduction::Max;
-        // A winner and its padding take no more room than a sum.
-        let bytes = channels.saturating_mul(size_of::<T::Sum>() << usize::from(maximum));
+        // A sum and its error, or a maximum and its row with padding.
+        let bytes = channels.saturating_mul(2 * size_of::<T::Sum>());
         let [chunks, spans] = [CHUNK, CHUNK * CHUNK].map(|rows| layout.add(count / rows * bytes));
         Self { channels, maximum, chunks, spans }
     }

@@ -7,14 +7,15 @@ use std::borrow::Cow;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use ndarray::linalg::general_mat_mul;
-use ndarray::{Array2, ArrayView2, ArrayViewD, ArrayViewMut2};
+use ndarray::{ArrayD, ArrayView2, ArrayViewD, ArrayViewMut2};
 use num_traits::{One, Zero};
 use polykern_gpu::Kind;
 
 use super::Pass;
-use crate::batch::flat;
-use crate::error::ensure;
-use crate::{Feature, Result, cpu};
+use crate::base::batch::flat;
+use crate::base::cpu;
+use crate::base::error::ensure;
+use crate::{Feature, Result};
 
 /// The weight gradient is summed in at most this many parts, which together hold at most `PART_VALUES`.
 const MOST_PARTS: usize = 32;
@@ -98,14 +99,14 @@ pub(super) fn convolve<T: Feature>(
     features: &ArrayViewD<T>,
     weight: &ArrayViewD<T>,
     bias: Option<&ArrayViewD<T>>,
-) -> Result<Array2<T>> {
+) -> Result<ArrayD<T>> {
     let Pass { targets, offsets, channels, columns, .. } = pass;
     let (table, features, weight) = (pass.table(table)?, flat(features)?, matrices(pass, &flat(weight)?)?);
     let start: Vec<_> = (0..columns).map(|column| bias.map_or(Zero::zero(), |bias| bias[column].widen())).collect();
     let mut out = cpu::zeros(&[targets, columns])?;
     let blocks = out.chunks_mut(pass.block_rows() * columns.max(1)).zip(table.chunks(pass.block_rows() * offsets));
     cpu::for_each(blocks, pass.nanoseconds(), |(out, table)| {
-        let rows = table.len() / offsets;
+        let (rows, mut progress) = (table.len() / offsets, cpu::Progress::default());
         let (mut sums, mut room) = (start.repeat(rows), vec![[0; 2]; rows]);
         let (mut inputs, mut products) = (cpu::zeros(&[rows, channels])?, cpu::zeros(&[rows, columns])?);
         for offset in 0..offsets {
@@ -113,6 +114,7 @@ pub(super) fn convolve<T: Feature>(
             if pairs.is_empty() {
                 continue;
             }
+            progress.advance(pairs.len() * channels * columns / 32)?;
             let gathered = gather(&features, channels, (pairs, 1), &mut inputs);
             let factor = matrix(&weight[offset * channels * columns..], channels, columns);
             let product = &mut matrix_mut(&mut products, pairs.len(), columns);
@@ -124,7 +126,7 @@ pub(super) fn convolve<T: Feature>(
         out.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::narrow(sum));
         Ok(())
     })?;
-    Ok(Array2::from_shape_vec((targets, columns), out).expect("the result has this shape"))
+    cpu::shaped(&[targets, columns], out)
 }
 
 /// The values of `[columns, offsets, channels]`.
@@ -146,10 +148,12 @@ pub(super) fn weight_gradient<T: Feature>(
     let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| {
         let (mut sums, mut room) = (cpu::zeros(&[columns, offsets, channels])?, vec![[0; 2]; block]);
         let (mut inputs, mut outputs) = (cpu::zeros(&[block, channels])?, cpu::zeros(&[block, columns])?);
+        let mut progress = cpu::Progress::default();
         for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * columns)) {
             let mut all = matrix_mut(&mut sums, columns, offsets * channels);
             for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
                 let pairs = pass.pairs(table, offset, &mut room);
+                progress.advance(block + pairs.len() * channels * columns / 32)?;
                 let outputs = gather(gradient, columns, (pairs, 0), &mut outputs);
                 let inputs = gather(&features, channels, (pairs, 1), &mut inputs);
                 general_mat_mul(One::one(), &outputs.t(), &inputs, One::one(), &mut sums);

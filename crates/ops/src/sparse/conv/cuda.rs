@@ -1,81 +1,31 @@
 //! Convolution on a GPU.
 
+use derive_setters::Setters;
 use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
 
 use super::plan::{self, Convolve, Means, VECTOR_BYTES, WeightGradient, vectors};
 use super::{Links, Pass};
-use crate::cuda::begin;
-use crate::error::ensure;
+use crate::base::compiled::compiled;
+use crate::base::error::ensure;
+use crate::base::gpu::begin;
 use crate::sparse::rulebook::Side;
 use crate::sparse::rulebook::cuda::Rulebook;
 use crate::sparse::rulebook::tiles::{TILE_ROWS, Tiles};
 use crate::{Feature, Result};
 
 /// How a GPU multiplies.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Setters)]
+#[non_exhaustive]
 pub struct ConvOptions {
-    allow_tf32: bool,
+    /// Lets tensor cores round `f32` factors to 10 bits of mantissa, from sm_80 on. Sums stay `f32`.
+    pub allow_tf32: bool,
     /// Set by tests, to run the kernels of other GPUs.
+    #[setters(skip)]
     pub(super) plan_for: Option<Properties>,
 }
 
-impl ConvOptions {
-    /// Lets tensor cores round `f32` factors to 10 bits of mantissa, from sm_80 on. Sums stay `f32`.
-    pub fn allow_tf32(self, allow_tf32: bool) -> Self {
-        Self { allow_tf32, ..self }
-    }
-}
-
-/// [`conv`](crate::sparse::conv()) on a GPU.
-///
-/// ```no_run
-/// use polykern::ndarray::array;
-/// use polykern::sparse::{RulebookOptions, cuda};
-///
-/// let stream = polykern::cuda::Stream::new(0)?;
-/// let coords = stream.upload(&array![[0, 4], [0, 5]])?;
-/// let rules = cuda::rulebook(&stream, coords.view(), &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
-/// let features = stream.upload(&array![[1.0], [2.0]])?;
-/// let weight = stream.upload(&array![[[100.0], [10.0], [1.0]]])?;
-/// let out = cuda::conv(&stream, features.view(), weight.view(), &rules, None, &Default::default())?;
-/// assert_eq!(out.to_host()?, array![[12.0], [120.0]].into_dyn());
-/// # Ok::<(), polykern::Error>(())
-/// ```
-pub fn conv<T: Feature>(
-    stream: &Stream,
-    features: View<T>,
-    weight: View<T>,
-    rules: &Rulebook,
-    bias: Option<View<T>>,
-    options: &ConvOptions,
-) -> Result<DeviceArray<T>> {
-    rules.links().conv(stream, features, weight, bias, options)
-}
-
-/// [`conv_input_gradient`](crate::sparse::conv_input_gradient) on a GPU.
-pub fn conv_input_gradient<T: Feature>(
-    stream: &Stream,
-    gradient: View<T>,
-    weight: View<T>,
-    rules: &Rulebook,
-    options: &ConvOptions,
-) -> Result<DeviceArray<T>> {
-    rules.links().input_gradient(stream, gradient, weight, options)
-}
-
-/// [`conv_weight_gradient`](crate::sparse::conv_weight_gradient) on a GPU.
-pub fn conv_weight_gradient<T: Feature>(
-    stream: &Stream,
-    features: View<T>,
-    gradient: View<T>,
-    rules: &Rulebook,
-    options: &ConvOptions,
-) -> Result<DeviceArray<T>> {
-    rules.links().weight_gradient(stream, features, gradient, options)
-}
-
 impl Rulebook {
-    fn links(&self) -> Links<'_, View<'_, i32>> {
+    pub(crate) fn links(&self) -> Links<'_, View<'_, i32>> {
         fn tiles(side: &Side<DeviceArray<i32>>) -> View<'_, i32> {
             side.tiles.as_ref().expect("a GPU's rulebook has tiles").view()
         }
@@ -89,46 +39,45 @@ impl Rulebook {
     }
 }
 
-impl Links<'_, View<'_, i32>> {
-    /// See [`conv`].
-    pub fn conv<T: Feature>(
-        &self,
-        stream: &Stream,
-        features: View<T>,
-        weight: View<T>,
-        bias: Option<View<T>>,
-        options: &ConvOptions,
-    ) -> Result<DeviceArray<T>> {
-        let pass = self.forward_pass(features.shape(), weight.shape(), bias.map(|bias| bias.shape()))?;
-        let bias = bias.map_or(Ok(Ptr::NULL), |bias| bias.ptr_on(stream, "bias"))?;
-        Run::new(stream, pass, self.forward, options)?.convolve(features.ptr_on(stream, "features")?, weight, bias)
-    }
+/// [`conv`](crate::sparse::cuda::conv) on a rulebook's tiles.
+pub fn conv_on<T: Feature>(
+    stream: &Stream,
+    features: &View<T>,
+    weight: &View<T>,
+    links: &Links<View<i32>>,
+    bias: Option<View<T>>,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    let pass = links.forward_pass(features.shape(), weight.shape(), bias.map(|bias| bias.shape()))?;
+    let bias = bias.map_or(Ok(Ptr::NULL), |bias| bias.ptr_on(stream, "bias"))?;
+    let run = &Run::new(stream, pass, links.forward, options)?;
+    compiled!(Run::convolve::<T: Feature>(run, features.ptr_on(stream, "features")?, *weight, bias))
+}
 
-    /// See [`conv_input_gradient`].
-    pub fn input_gradient<T: Feature>(
-        &self,
-        stream: &Stream,
-        gradient: View<T>,
-        weight: View<T>,
-        options: &ConvOptions,
-    ) -> Result<DeviceArray<T>> {
-        let run =
-            Run::new(stream, self.backward_pass(gradient.shape(), weight.shape())?, *self.backward_table(), options)?;
-        run.convolve(gradient.ptr_on(stream, "gradient")?, weight, Ptr::NULL)
-    }
+/// [`conv_input_gradient`](crate::sparse::cuda::conv_input_gradient) on a rulebook's tiles.
+pub fn conv_input_gradient_on<T: Feature>(
+    stream: &Stream,
+    gradient: &View<T>,
+    weight: &View<T>,
+    links: &Links<View<i32>>,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    let run =
+        &Run::new(stream, links.backward_pass(gradient.shape(), weight.shape())?, *links.backward_table(), options)?;
+    compiled!(Run::convolve::<T: Feature>(run, gradient.ptr_on(stream, "gradient")?, *weight, Ptr::NULL))
+}
 
-    /// See [`conv_weight_gradient`].
-    pub fn weight_gradient<T: Feature>(
-        &self,
-        stream: &Stream,
-        features: View<T>,
-        gradient: View<T>,
-        options: &ConvOptions,
-    ) -> Result<DeviceArray<T>> {
-        let run = Run::new(stream, self.weight_pass(features.shape(), gradient.shape())?, self.forward, options)?;
-        let shape = self.weight_shape(run.pass);
-        run.weight_gradient(features.ptr_on(stream, "features")?, gradient.ptr_on(stream, "gradient")?, &shape)
-    }
+/// [`conv_weight_gradient`](crate::sparse::cuda::conv_weight_gradient) on a rulebook's tiles.
+pub fn conv_weight_gradient_on<T: Feature>(
+    stream: &Stream,
+    features: &View<T>,
+    gradient: &View<T>,
+    links: &Links<View<i32>>,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    let run = &Run::new(stream, links.weight_pass(features.shape(), gradient.shape())?, links.forward, options)?;
+    let (features, gradient) = (features.ptr_on(stream, "features")?, gradient.ptr_on(stream, "gradient")?);
+    compiled!(Run::weight_gradient::<T: Feature>(run, features, gradient, &links.weight_shape(run.pass)[..]))
 }
 
 /// Rows of whole, aligned vectors.

@@ -13,9 +13,13 @@ mod tests;
 
 use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef1, ArrayViewD, Dimension};
 
+use self::cuda::ConvOptions;
 use super::Rulebook;
 use super::rulebook::{MOST_OFFSETS, MOST_SITES};
-use crate::error::ensure;
+use crate::base::batch::dynamic;
+use crate::base::compiled::compiled;
+use crate::base::cpu::shaped;
+use crate::base::error::ensure;
 use crate::{Feature, Result};
 
 const MOST_CHANNELS: usize = 1 << 16;
@@ -58,7 +62,14 @@ fn width_of(name: &str, shape: &[usize], rows: usize, side: &str) -> Result<usiz
     Ok(shape[1])
 }
 
-impl<A> Links<'_, A> {
+impl<'a, A> Links<'a, A> {
+    /// The same links in other arrays.
+    pub fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Links<'a, B> {
+        let Self { kernel_size, in_rows, out_rows, .. } = *self;
+        let (forward, backward) = (convert(&self.forward), self.backward.as_ref().map(&convert));
+        Links { forward, backward, kernel_size, in_rows, out_rows }
+    }
+
     fn pass(&self, channels: usize, columns: usize) -> Result<Pass> {
         let offsets = self.kernel_size.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
         let possible = (1..=MOST_OFFSETS).contains(&offsets) && self.in_rows.max(self.out_rows) <= MOST_SITES;
@@ -120,33 +131,48 @@ impl<A> Links<'_, A> {
     }
 }
 
-impl Links<'_, ArrayViewD<'_, i32>> {
-    /// See [`conv`].
-    pub fn conv<T: Feature>(
-        &self,
-        features: ArrayViewD<T>,
-        weight: ArrayViewD<T>,
-        bias: Option<ArrayViewD<T>>,
-    ) -> Result<Array2<T>> {
-        let pass = self.forward_pass(features.shape(), weight.shape(), bias.as_ref().map(|bias| bias.shape()))?;
-        cpu::convolve(pass, &self.forward, &features, &weight, bias.as_ref())
-    }
+/// [`conv`] on a rulebook's tables. The options are those of the GPU, so that bindings can call either in one way.
+pub fn conv_on<T: Feature>(
+    features: &ArrayViewD<T>,
+    weight: &ArrayViewD<T>,
+    links: &Links<ArrayViewD<i32>>,
+    bias: Option<ArrayViewD<T>>,
+    _: &ConvOptions,
+) -> Result<ArrayD<T>> {
+    let pass = links.forward_pass(features.shape(), weight.shape(), bias.as_ref().map(|bias| bias.shape()))?;
+    compiled!(cpu::convolve::<T: Feature>(pass, &links.forward, features, weight, bias.as_ref()))
+}
 
-    /// See [`conv_input_gradient`].
-    pub fn input_gradient<T: Feature>(&self, gradient: ArrayViewD<T>, weight: ArrayViewD<T>) -> Result<Array2<T>> {
-        let pass = self.backward_pass(gradient.shape(), weight.shape())?;
-        cpu::convolve(pass, self.backward_table(), &gradient, &weight, None)
-    }
+/// [`conv_input_gradient`] on a rulebook's tables.
+pub fn conv_input_gradient_on<T: Feature>(
+    gradient: &ArrayViewD<T>,
+    weight: &ArrayViewD<T>,
+    links: &Links<ArrayViewD<i32>>,
+    _: &ConvOptions,
+) -> Result<ArrayD<T>> {
+    let pass = links.backward_pass(gradient.shape(), weight.shape())?;
+    compiled!(cpu::convolve::<T: Feature>(pass, links.backward_table(), gradient, weight, None))
+}
 
-    /// See [`conv_weight_gradient`].
-    pub fn weight_gradient<T: Feature>(&self, features: ArrayViewD<T>, gradient: ArrayViewD<T>) -> Result<ArrayD<T>> {
-        let pass = self.weight_pass(features.shape(), gradient.shape())?;
-        crate::cpu::shaped(&self.weight_shape(pass), cpu::weight_gradient(pass, &self.forward, &features, &gradient)?)
-    }
+/// [`conv_weight_gradient`] on a rulebook's tables.
+pub fn conv_weight_gradient_on<T: Feature>(
+    features: &ArrayViewD<T>,
+    gradient: &ArrayViewD<T>,
+    links: &Links<ArrayViewD<i32>>,
+    _: &ConvOptions,
+) -> Result<ArrayD<T>> {
+    let pass = links.weight_pass(features.shape(), gradient.shape())?;
+    let values = compiled!(cpu::weight_gradient::<T: Feature>(pass, &links.forward, features, gradient))?;
+    shaped(&links.weight_shape(pass), values)
+}
+
+/// A convolution's result, which has two axes.
+pub(crate) fn matrix<T>(rows: ArrayD<T>) -> Array2<T> {
+    rows.into_dimensionality().expect("the result has rows and channels")
 }
 
 impl Rulebook {
-    fn links(&self) -> Links<'_, ArrayViewD<'_, i32>> {
+    pub(crate) fn links(&self) -> Links<'_, ArrayViewD<'_, i32>> {
         Links {
             forward: self.neighbors().into_dyn(),
             backward: (!self.is_symmetric()).then(|| self.readers().into_dyn()),
@@ -171,13 +197,13 @@ impl Rulebook {
 /// assert_eq!(conv(&features, &weight, &rules, None)?, array![[12.0], [120.0]]);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn conv<T: Feature, D: Dimension, E: Dimension>(
-    features: &ArrayRef<T, D>,
-    weight: &ArrayRef<T, E>,
+pub fn conv<T: Feature>(
+    features: &ArrayRef<T, impl Dimension>,
+    weight: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
     bias: Option<&ArrayRef1<T>>,
 ) -> Result<Array2<T>> {
-    rules.links().conv(features.view().into_dyn(), weight.view().into_dyn(), bias.map(|bias| bias.view().into_dyn()))
+    conv_on(&dynamic(features), &dynamic(weight), &rules.links(), bias.map(dynamic), &Default::default()).map(matrix)
 }
 
 /// The gradient of [`conv`]'s `features`, from the `gradient` of its result.
@@ -191,12 +217,12 @@ pub fn conv<T: Feature, D: Dimension, E: Dimension>(
 /// assert_eq!(conv_input_gradient(&gradient, &weight, &rules)?, array![[10.0], [1.0]]);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn conv_input_gradient<T: Feature, D: Dimension, E: Dimension>(
-    gradient: &ArrayRef<T, D>,
-    weight: &ArrayRef<T, E>,
+pub fn conv_input_gradient<T: Feature>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    weight: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<Array2<T>> {
-    rules.links().input_gradient(gradient.view().into_dyn(), weight.view().into_dyn())
+    conv_input_gradient_on(&dynamic(gradient), &dynamic(weight), &rules.links(), &Default::default()).map(matrix)
 }
 
 /// The gradient of [`conv`]'s `weight`, from the `gradient` of its result. That of its bias is the
@@ -211,10 +237,10 @@ pub fn conv_input_gradient<T: Feature, D: Dimension, E: Dimension>(
 /// assert_eq!(conv_weight_gradient(&features, &gradient, &rules)?, array![[[0.0], [1.0], [2.0]]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn conv_weight_gradient<T: Feature, D: Dimension, E: Dimension>(
-    features: &ArrayRef<T, D>,
-    gradient: &ArrayRef<T, E>,
+pub fn conv_weight_gradient<T: Feature>(
+    features: &ArrayRef<T, impl Dimension>,
+    gradient: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<ArrayD<T>> {
-    rules.links().weight_gradient(features.view().into_dyn(), gradient.view().into_dyn())
+    conv_weight_gradient_on(&dynamic(features), &dynamic(gradient), &rules.links(), &Default::default())
 }

@@ -4,7 +4,7 @@ use polykern_gpu::{Kind, Program, Properties, Source};
 
 use super::Pass;
 use crate::Feature;
-use crate::cuda::source;
+use crate::base::gpu::source;
 use crate::sparse::rulebook::tiles::TILE_ROWS;
 
 static CONVOLVE: Source =

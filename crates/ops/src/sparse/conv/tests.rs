@@ -11,11 +11,11 @@ use super::plan::{Convolve, Means, WeightGradient};
 use super::reference::{Operands, layer};
 use super::*;
 use crate::Real;
-use crate::sort::tests::any_size;
+use crate::base::sort::tests::any_size;
+use crate::base::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
 use crate::sparse::rulebook::reference::Case;
 use crate::sparse::rulebook::tests::{submanifold, surface};
 use crate::sparse::{self, RulebookOptions, rulebook};
-use crate::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
 
 /// (in, out) channels on both sides of the kernels' vector and block widths.
 const WIDTHS: [(usize, usize); 10] =
@@ -99,9 +99,9 @@ impl Layer {
         let arrays = arrays.map(|array| stream.upload(&array).unwrap());
         let [features, weight, bias, gradient] = arrays.each_ref().map(|array| array.view());
         [
-            cuda::conv(stream, features, weight, rules, Some(bias), options),
-            cuda::conv_input_gradient(stream, gradient, weight, rules, options),
-            cuda::conv_weight_gradient(stream, features, gradient, rules, options),
+            crate::sparse::cuda::conv(stream, features, weight, rules, Some(bias), options),
+            crate::sparse::cuda::conv_input_gradient(stream, gradient, weight, rules, options),
+            crate::sparse::cuda::conv_weight_gradient(stream, features, gradient, rules, options),
         ]
         .map(|result| result.unwrap().to_host().unwrap())
     }
@@ -352,6 +352,13 @@ fn gpu_takes_unaligned_arrays() {
     let at = |start, shape| unsafe { View::<f16>::from_raw(&stream, all.ptr().offset(start).address(), shape) };
     let (weight_at, bias_at) = (1 + features.len(), 1 + features.len() + weight.len());
     let (features, weight, bias) = (at(1, features.shape()), at(weight_at, weight.shape()), at(bias_at, bias.shape()));
-    let out = cuda::conv(&stream, features, weight, &layer.gpu_rules(&stream), Some(bias), &ConvOptions::default());
+    let out = crate::sparse::cuda::conv(
+        &stream,
+        features,
+        weight,
+        &layer.gpu_rules(&stream),
+        Some(bias),
+        &ConvOptions::default(),
+    );
     assert_eq!(out.unwrap().to_host().unwrap(), layer.on_cpu::<f16>()[0]);
 }

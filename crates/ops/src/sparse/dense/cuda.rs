@@ -3,13 +3,14 @@
 use polykern_gpu::{Argument, DeviceArray, Launch, Program, Source, Stream, View};
 
 use super::Volume;
-use crate::batch::flat;
-use crate::cuda::{IntsArgument, begin, checking, source};
-use crate::sort::{countable, exclusive_sum};
+use crate::base::batch::flat;
+use crate::base::gpu::{IntsArgument, begin, checking, source};
+use crate::base::sort::{countable, exclusive_sum};
 use crate::{Feature, Index, Result};
 
 static DENSE: Source = source!("dense.cu");
 
+const BAD_SITE: &str = "coords row {} is repeated or outside the grid, and was skipped";
 const THREADS: usize = 256;
 const CHANNELS_PER_BLOCK: usize = 32;
 const MOST_CHANNEL_BLOCKS: usize = 65_535;
@@ -25,7 +26,6 @@ fn thread_for_each(count: usize) -> Launch {
     Launch::new(count.div_ceil(THREADS), THREADS)
 }
 
-/// [`to_dense`](crate::sparse::to_dense) on a GPU. A bad site is skipped, and a later call returns its error.
 pub fn to_dense<T: Feature, I: Index>(
     stream: &Stream,
     features: View<T>,
@@ -43,7 +43,7 @@ pub fn to_dense<T: Feature, I: Index>(
     let (dense, owners) = (stream.empty(&shape)?, stream.empty::<u32>(&[sites])?);
     let share = CHANNELS_PER_BLOCK.max(shape[1].div_ceil(MOST_CHANNEL_BLOCKS));
     let planes = Launch::grid([sites.div_ceil(THREADS), shape[1].div_ceil(share), 1], THREADS);
-    let claim = (table, rows as u32, volume, owners.ptr(), stream.device().mailbox());
+    let claim = (table, rows as u32, volume, owners.ptr(), stream.error_slot("to_dense", BAD_SITE)?);
     // SAFETY: `owners` has an entry for each site, coordinates are checked, and an owner is a row of `features`.
     unsafe {
         stream.fill_bytes(owners.ptr(), sites, 0xff)?;
@@ -53,8 +53,6 @@ pub fn to_dense<T: Feature, I: Index>(
     Ok(dense)
 }
 
-/// [`to_dense_backward`](crate::sparse::to_dense_backward) on a GPU. A bad site gets zeros, and a later
-/// call returns its error.
 pub fn to_dense_backward<T: Feature, I: Index>(
     stream: &Stream,
     gradient: View<T>,
@@ -68,13 +66,12 @@ pub fn to_dense_backward<T: Feature, I: Index>(
     }
     let (from, table) = (gradient.ptr_on(stream, "gradient")?, IntsArgument::of(stream, "coords", coords)?);
     let values = rows.view().len();
-    let arguments = (from, table, values as u64, volume, rows.ptr(), stream.device().mailbox());
+    let arguments = (from, table, values as u64, volume, rows.ptr(), stream.error_slot("to_dense_backward", BAD_SITE)?);
     // SAFETY: a thread writes one value of `rows`, and checks its coordinates.
     unsafe { stream.launch(&program::<T>(), "read_dense", thread_for_each(values), arguments) }?;
     Ok(rows)
 }
 
-/// [`from_dense`](crate::sparse::from_dense) on a GPU. It waits for the stream to count the sites.
 pub fn from_dense<T: Feature>(stream: &Stream, dense: View<T>) -> Result<(DeviceArray<T>, DeviceArray<i32>)> {
     begin(stream)?;
     let (volume, program) = (Volume::new("dense", dense.shape())?, program::<T>());

@@ -26,12 +26,12 @@ struct Volume {
 };
 
 // `owners` starts as NO_ROW. Of rows with the same site, the first is kept.
-extern "C" __global__ void claim_sites(Ints coords, u32 rows, Volume volume, u32* owners, i64* mailbox) {
+extern "C" __global__ void claim_sites(Ints coords, u32 rows, Volume volume, u32* owners, ErrorSlot errors) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   const i64 site = volume.locate(coords, row);
   const u32 other = site < 0 ? row : atomicMin(owners + site, row);
-  if (other != NO_ROW) report_site(mailbox, max(row, other));
+  if (other != NO_ROW) errors.report_item(max(row, other));
 }
 
 // The grid's second axis splits the channels.
@@ -50,11 +50,11 @@ extern "C" __global__ void write_dense(const Feature* __restrict__ features, con
 
 // A thread owns one value of the rows.
 extern "C" __global__ void read_dense(const Feature* dense, Ints coords, u64 values, Volume volume, Feature* features,
-                                      i64* mailbox) {
+                                      ErrorSlot errors) {
   const u64 at = thread_in_grid();
   if (at >= values) return;
   const i64 row = at / volume.channels, channel = at % volume.channels, site = volume.locate(coords, row);
-  if (site < 0 && channel == 0) report_site(mailbox, row);
+  if (site < 0 && channel == 0) errors.report_item(row);
   features[at] = site < 0 ? Feature{} : dense[volume.first_place(site) + channel * volume.cells];
 }
 

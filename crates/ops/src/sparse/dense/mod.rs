@@ -4,14 +4,19 @@ pub(super) mod cuda;
 #[cfg(test)]
 mod tests;
 
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use num_traits::Zero;
 
-use crate::batch::flat;
-use crate::cpu::{reserve, shaped, zeros};
-use crate::error::ensure;
+use crate::base::batch::dynamic;
+use crate::base::batch::flat;
+use crate::base::compiled::compiled;
+use crate::base::cpu::{Progress, reserve, shaped, zeros};
+use crate::base::error::ensure;
 use crate::rows::checks;
 use crate::{Error, Feature, Index, Result};
+
+/// Roughly the nanoseconds to reach a value that is far from the last one, on a page that may be new.
+const SCATTERED_COST: usize = 100;
 
 /// The shape of a dense array. Its twin is in dense.cu.
 #[derive(Clone, Copy, Debug)]
@@ -111,7 +116,9 @@ impl Volume {
     fn read<T: Feature>(&self, dense: &[T], sites: &[usize]) -> Result<ArrayD<T>> {
         let shape = [sites.len(), self.channels as usize];
         let mut rows = zeros(&shape)?;
+        let mut progress = Progress::default();
         for (row, &site) in rows.chunks_exact_mut(shape[1].max(1)).zip(sites) {
+            progress.advance(SCATTERED_COST * row.len())?;
             row.iter_mut().zip(self.places(site)).for_each(|(value, place)| *value = dense[place]);
         }
         shaped(&shape, rows)
@@ -130,15 +137,26 @@ impl Volume {
 /// assert_eq!(dense, array![[[0.0, 0.0, 1.0], [0.0, 0.0, 2.0]]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn to_dense<T: Feature, I: Index, D: Dimension, E: Dimension>(
-    features: &ArrayRef<T, D>,
-    coords: &ArrayRef<I, E>,
+pub fn to_dense<T: Feature, I: Index>(
+    features: &ArrayRef<T, impl Dimension>,
+    coords: &ArrayRef<I, impl Dimension>,
+    spatial_shape: &[usize],
+    batch_size: usize,
+) -> Result<ArrayD<T>> {
+    compiled!(to_dense_core::<T: Feature, I: Index>(&dynamic(features), &dynamic(coords), spatial_shape, batch_size))
+}
+
+fn to_dense_core<T: Feature, I: Index>(
+    features: &ArrayViewD<T>,
+    coords: &ArrayViewD<I>,
     spatial_shape: &[usize],
     batch_size: usize,
 ) -> Result<ArrayD<T>> {
     let (volume, shape) = Volume::holding(features.shape(), coords.shape(), spatial_shape, batch_size)?;
     let (mut dense, sites) = (zeros(&shape)?, volume.locate_distinct(&flat(coords)?)?);
+    let mut progress = Progress::default();
     for (row, site) in flat(features)?.chunks_exact(shape[1].max(1)).zip(sites) {
+        progress.advance(SCATTERED_COST * row.len())?;
         row.iter().zip(volume.places(site)).for_each(|(value, place)| dense[place] = *value);
     }
     shaped(&shape, dense)
@@ -153,10 +171,14 @@ pub fn to_dense<T: Feature, I: Index, D: Dimension, E: Dimension>(
 /// assert_eq!(rows, array![[2.0, 4.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn to_dense_backward<T: Feature, I: Index, D: Dimension, E: Dimension>(
-    gradient: &ArrayRef<T, D>,
-    coords: &ArrayRef<I, E>,
+pub fn to_dense_backward<T: Feature, I: Index>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    coords: &ArrayRef<I, impl Dimension>,
 ) -> Result<ArrayD<T>> {
+    compiled!(to_dense_backward_core::<T: Feature, I: Index>(&dynamic(gradient), &dynamic(coords)))
+}
+
+fn to_dense_backward_core<T: Feature, I: Index>(gradient: &ArrayViewD<T>, coords: &ArrayViewD<I>) -> Result<ArrayD<T>> {
     let volume = Volume::new("gradient", gradient.shape())?;
     volume.rows(coords.shape())?;
     volume.read(&flat(gradient)?, &volume.locate(&flat(coords)?)?)
@@ -172,11 +194,17 @@ pub fn to_dense_backward<T: Feature, I: Index, D: Dimension, E: Dimension>(
 /// assert_eq!((features, coords), (array![[0.0, 4.0]].into_dyn(), array![[0, 1]].into_dyn()));
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn from_dense<T: Feature, D: Dimension>(dense: &ArrayRef<T, D>) -> Result<(ArrayD<T>, ArrayD<i32>)> {
+pub fn from_dense<T: Feature>(dense: &ArrayRef<T, impl Dimension>) -> Result<(ArrayD<T>, ArrayD<i32>)> {
+    compiled!(from_dense_core::<T: Feature>(&dynamic(dense)))
+}
+
+fn from_dense_core<T: Feature>(dense: &ArrayViewD<T>) -> Result<(ArrayD<T>, ArrayD<i32>)> {
     let (volume, dense) = (Volume::new("dense", dense.shape())?, flat(dense)?);
     let (cells, columns) = (volume.cells as usize, volume.columns as usize);
     let mut active: Vec<bool> = zeros(&[volume.sites().min(dense.len())])?;
+    let mut progress = Progress::default();
     for (plane, values) in dense.chunks_exact(cells.max(1)).enumerate() {
+        progress.advance(cells)?;
         let item = &mut active[plane / volume.channels as usize * cells..];
         item.iter_mut().zip(values).for_each(|(active, value)| *active |= !value.widen().is_zero());
     }

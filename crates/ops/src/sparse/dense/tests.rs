@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::*;
 use crate::Real;
-use crate::sort::tests::any_size;
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
+use crate::base::sort::tests::any_size;
+use crate::base::testing::{assert_compiles, assert_error, cases, rng, stream};
 
 fn check<T: Feature>(stream: Option<&Stream>, seed: u64, shape: &[usize]) {
     let (mut rng, lengths) = (rng(seed), [&shape[..1], &shape[2..]].concat());

@@ -3,35 +3,14 @@
 use polykern_gpu::{DeviceArray, Source, Stream, View};
 
 use super::{check_trace, checked_pass};
-use crate::cuda::{begin, source};
+use crate::base::gpu::{begin, source};
+use crate::base::sort::countable;
 use crate::rows::Reduced;
 use crate::rows::cuda::tiling::{Tiling, pack_width, phase, program};
-use crate::sort::countable;
-use crate::sparse::cuda::Rulebook;
 use crate::{Feature, Result};
 
 pub(super) static POOL: Source = source!("pool.cu", "../../rows/cuda/packs.cuh");
 
-/// [`max_pool`](crate::sparse::max_pool) on a GPU, with the same result.
-pub fn max_pool<T: Feature>(
-    stream: &Stream,
-    features: View<T>,
-    rules: &Rulebook,
-) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    max_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
-}
-
-/// [`max_pool_backward`](crate::sparse::max_pool_backward) on a GPU, with the same result.
-pub fn max_pool_backward<T: Feature>(
-    stream: &Stream,
-    gradient: View<T>,
-    trace: View<i32>,
-    rules: &Rulebook,
-) -> Result<DeviceArray<T>> {
-    max_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
-}
-
-/// [`max_pool`] on a rulebook's table of neighbours.
 pub fn max_pool_on<T: Feature>(
     stream: &Stream,
     features: View<T>,
@@ -51,7 +30,6 @@ pub fn max_pool_on<T: Feature>(
     Ok(Reduced { values, trace })
 }
 
-/// [`max_pool_backward`] on a rulebook's table of readers.
 pub fn max_pool_backward_on<T: Feature>(
     stream: &Stream,
     gradient: View<T>,

@@ -4,14 +4,16 @@ pub(super) mod cuda;
 #[cfg(test)]
 mod tests;
 
-use fearless_simd::{Level, dispatch};
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use fearless_simd::Level;
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use num_traits::Zero;
 
 use super::Rulebook;
-use crate::batch::{copied, flat};
-use crate::cpu::{afford, for_each, shaped, zeros};
-use crate::error::ensure;
+use crate::base::batch::{dynamic, flat};
+use crate::base::compiled::compiled;
+use crate::base::cpu::dispatch;
+use crate::base::cpu::{for_each, shaped, zeros};
+use crate::base::error::ensure;
 use crate::rows::cpu::{lanes, nanoseconds};
 use crate::rows::{Reduced, checks};
 use crate::{Feature, Result};
@@ -31,8 +33,8 @@ const ROWS_PER_TASK: usize = 2048;
 /// assert_eq!(pooled.values, array![[2.0], [-3.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn max_pool<T: Feature, D: Dimension>(
-    features: &ArrayRef<T, D>,
+pub fn max_pool<T: Feature>(
+    features: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     max_pool_on(features, &rules.neighbors(), rules.readers().nrows())
@@ -50,9 +52,9 @@ pub fn max_pool<T: Feature, D: Dimension>(
 /// assert_eq!(gradient, array![[0.0], [5.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn max_pool_backward<T: Feature, D: Dimension, E: Dimension>(
-    gradient: &ArrayRef<T, D>,
-    trace: &ArrayRef<i32, E>,
+pub fn max_pool_backward<T: Feature>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    trace: &ArrayRef<i32, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<ArrayD<T>> {
     max_pool_backward_on(gradient, trace, &rules.readers(), rules.neighbors().nrows())
@@ -78,14 +80,20 @@ fn named(line: &[i32], sites: usize) -> impl Iterator<Item = u32> {
 }
 
 /// [`max_pool`] on a rulebook's table of neighbours.
-pub fn max_pool_on<T: Feature, D: Dimension, E: Dimension>(
-    features: &ArrayRef<T, D>,
-    neighbors: &ArrayRef<i32, E>,
+pub fn max_pool_on<T: Feature>(
+    features: &ArrayRef<T, impl Dimension>,
+    neighbors: &ArrayRef<i32, impl Dimension>,
+    inputs: usize,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    compiled!(max_pool_core::<T: Feature>(&dynamic(features), &dynamic(neighbors), inputs))
+}
+
+fn max_pool_core<T: Feature>(
+    features: &ArrayViewD<T>,
+    neighbors: &ArrayViewD<i32>,
     inputs: usize,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let (shape, taps) = checked_pass("features", features.shape(), neighbors.shape(), inputs)?;
-    let results = [shape[0], shape[1], size_of::<T>() + size_of::<i32>()];
-    afford(format_args!("maxima of shape {shape:?}"), &[&[copied(features)], &results])?;
     let (features, table, channels) = (flat(features)?, flat(neighbors)?, shape[1].max(1));
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&shape)?);
     let work = nanoseconds(table.len(), taps * size_of_val(&values[..]));
@@ -103,10 +111,19 @@ pub fn max_pool_on<T: Feature, D: Dimension, E: Dimension>(
 }
 
 /// [`max_pool_backward`] on a rulebook's table of readers.
-pub fn max_pool_backward_on<T: Feature, D: Dimension, E: Dimension, F: Dimension>(
-    gradient: &ArrayRef<T, D>,
-    trace: &ArrayRef<i32, E>,
-    readers: &ArrayRef<i32, F>,
+pub fn max_pool_backward_on<T: Feature>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    trace: &ArrayRef<i32, impl Dimension>,
+    readers: &ArrayRef<i32, impl Dimension>,
+    outputs: usize,
+) -> Result<ArrayD<T>> {
+    compiled!(max_pool_backward_core::<T: Feature>(&dynamic(gradient), &dynamic(trace), &dynamic(readers), outputs))
+}
+
+fn max_pool_backward_core<T: Feature>(
+    gradient: &ArrayViewD<T>,
+    trace: &ArrayViewD<i32>,
+    readers: &ArrayViewD<i32>,
     outputs: usize,
 ) -> Result<ArrayD<T>> {
     let (shape, taps) = checked_pass("gradient", gradient.shape(), readers.shape(), outputs)?;

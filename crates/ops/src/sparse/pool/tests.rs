@@ -5,11 +5,11 @@ use rand::Rng;
 use rayon::prelude::*;
 
 use super::*;
+use crate::base::sort::tests::any_size;
+use crate::base::testing::{assert_compiles, assert_error, cases, rng, stream};
 use crate::rows::tests::{matrix, quarters};
 use crate::rows::{Reduction, reference};
-use crate::sort::tests::any_size;
 use crate::sparse::{RulebookOptions, rulebook};
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
 
 /// Pooling is a gather of every window and a maximum for each; its gradient runs back through both.
 fn check<T: Feature>(stream: Option<&Stream>, seed: u64, density: f64, channels: usize, options: &RulebookOptions) {
@@ -33,8 +33,13 @@ fn check<T: Feature>(stream: Option<&Stream>, seed: u64, density: f64, channels:
             return Ok([pooled.values, max_pool_backward(&gradient, &pooled.trace, &rules)?]);
         };
         let rules = crate::sparse::cuda::rulebook(stream, stream.upload(&coords)?.view(), &shape, options)?;
-        let pooled = cuda::max_pool(stream, stream.upload(&features)?.view(), &rules)?;
-        let backward = cuda::max_pool_backward(stream, stream.upload(&gradient)?.view(), pooled.trace.view(), &rules)?;
+        let pooled = crate::sparse::cuda::max_pool(stream, stream.upload(&features)?.view(), &rules)?;
+        let backward = crate::sparse::cuda::max_pool_backward(
+            stream,
+            stream.upload(&gradient)?.view(),
+            pooled.trace.view(),
+            &rules,
+        )?;
         Ok([pooled.values.to_host()?, backward.to_host()?])
     };
     assert!(found().unwrap().map(matrix) == [values, backward], "seed {seed}, {channels} channels, {options:?}");

@@ -5,8 +5,9 @@ use ndarray::Array2;
 
 use super::geometry::{Geometry, Site, Walk};
 use super::{Rulebook, Side};
-use crate::error::ensure;
-use crate::{Error, Index, Result, cpu};
+use crate::base::cpu;
+use crate::base::error::ensure;
+use crate::{Error, Index, Result};
 
 const ROWS_PER_TASK: usize = 4096;
 
@@ -46,7 +47,7 @@ impl Sites {
             }
             entries.push((key(site), row));
         }
-        entries.sort_by_key(|entry| entry.0);
+        cpu::sort(&mut entries)?;
         let repeats = entries.windows(2).filter(|pair| pair[0].0 == pair[1].0);
         if let Some((row, earlier)) = repeats.map(|pair| (pair[1].1, pair[0].1)).min() {
             let given = &coords[row as usize * (1 + dims)..][..1 + dims];
@@ -54,17 +55,19 @@ impl Sites {
                 "coords row {row} is {given:?}, a repeat of row {earlier}; merge the two, as voxelize does"
             )));
         }
-        let (keys, rows) = entries.into_iter().unzip();
-        Ok(Self { keys, rows })
+        let (keys, rows) = (entries.iter().map(|entry| entry.0), entries.iter().map(|entry| entry.1));
+        Ok(Self { keys: cpu::collect(keys)?, rows: cpu::collect(rows)? })
     }
 
     /// The sites that these reach.
     fn reached(&self, geometry: &Geometry) -> Result<Self> {
         let mut keys = cpu::reserve(&[geometry.candidates()?])?;
+        let mut progress = cpu::Progress::default();
         for &from in &self.keys {
+            progress.advance(5 * geometry.offsets())?;
             geometry.outward.each(site(from), |_, output| keys.push(key(output)));
         }
-        keys.sort_unstable();
+        cpu::sort(&mut keys)?;
         keys.dedup();
         Ok(Self { rows: (0..keys.len() as i32).collect(), keys })
     }
@@ -82,8 +85,8 @@ impl Sites {
     fn side(&self, shape: &[usize], walk: &Walk, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
         let (count, dims) = (self.keys.len(), shape.len());
         let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);
-        let mut lines: Vec<&mut [i32]> = table.chunks_mut(offsets).collect();
-        let mut sorted: Vec<_> = self.rows.iter().map(|&row| std::mem::take(&mut lines[row as usize])).collect();
+        let mut lines = cpu::collect(table.chunks_mut(offsets))?;
+        let mut sorted = cpu::collect(self.rows.iter().map(|&row| std::mem::take(&mut lines[row as usize])))?;
         let tasks = sorted.chunks_mut(ROWS_PER_TASK).zip(self.keys.chunks(ROWS_PER_TASK));
         cpu::for_each(tasks, 5 * count * offsets, |(lines, keys)| {
             let mut cursors = vec![None; offsets];

@@ -1,12 +1,15 @@
 //! Rulebooks on a GPU.
 
-use polykern_gpu::{Alarm, Argument, DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use ndarray::{Array1, ArrayView1};
+use polykern_gpu::{Argument, DeviceArray, ErrorFlag, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::geometry::{Geometry, Walk};
 use super::{RulebookOptions, Side, cpu, tiles};
-use crate::batch::flat;
-use crate::cuda::{begin, source};
-use crate::sort::{Sorter, sort_pairs};
+use crate::base::batch::flat;
+use crate::base::cpu::collect;
+use crate::base::gpu::{begin, source};
+use crate::base::sort::{Sorter, sort_pairs};
+use crate::sparse::matrix;
 use crate::{Error, Index, Result};
 
 static SITES: Source = source!("sites.cu", "sites.cuh", "walk.cuh");
@@ -43,6 +46,32 @@ impl Rulebook {
     pub fn readers(&self) -> View<'_, i32> {
         self.inputs().table.view()
     }
+
+    /// Waits for the rulebook, and copies it to the host.
+    pub fn to_host(&self) -> Result<super::Rulebook> {
+        self.try_map(|side| {
+            let (coords, table) = (matrix(side.coords.to_host()?), matrix(side.table.to_host()?));
+            Ok(Side { coords, shape: side.shape.clone(), table, tiles: None })
+        })
+    }
+}
+
+impl super::Rulebook {
+    /// Copies the rulebook to a GPU.
+    pub fn upload(&self, stream: &Stream) -> Result<Rulebook> {
+        self.try_map(|side| {
+            // A tile skips the offsets that all its rows lack, so rows with the same offsets go together.
+            let offsets =
+                |line: ArrayView1<i32>| line.fold(0_u64, |bits, &row| bits.rotate_left(1) | u64::from(row >= 0));
+            let mut rows = collect(side.table.rows().into_iter().map(offsets).zip(0_u32..))?;
+            rows.sort_unstable();
+            let order = stream.upload(&Array1::from_iter(rows.into_iter().map(|(_, row)| row)))?;
+            let (coords, table) = (stream.upload(&side.coords)?, stream.upload(&side.table)?);
+            // SAFETY: `order` holds each row once.
+            let tiles = Some(unsafe { tiles::cut(stream, &table, order.ptr()) }?);
+            Ok(Side { coords, shape: side.shape.clone(), table, tiles })
+        })
+    }
 }
 
 /// The programs that enter sites and that find their neighbours.
@@ -78,9 +107,6 @@ fn thread_for_each(rows: usize) -> Launch {
     Launch::new(rows.div_ceil(THREADS), THREADS)
 }
 
-/// [`rulebook`](crate::sparse::rulebook()) on a GPU, with the same result.
-///
-/// It waits for the stream once, to count the outputs and to report bad coordinates.
 pub fn rulebook<I: Index>(
     stream: &Stream,
     coords: View<I>,
@@ -93,8 +119,8 @@ pub fn rulebook<I: Index>(
     let (given, [entering, finding]) = (coords.ptr_on(stream, "coords")?, programs::<I>(geometry.dims));
     let candidates = if geometry.submanifold { 0 } else { geometry.candidates()? };
     let builder = Builder { stream, geometry: &geometry, entering, finding };
-    let enter = |draft: &Draft, alarm: Ptr<u32>| {
-        let arguments = (given, rows as u32, inward, batch_limit, draft.sites, alarm);
+    let enter = |draft: &Draft, flag: Ptr<u32>| {
+        let arguments = (given, rows as u32, inward, batch_limit, draft.sites, flag);
         // SAFETY: the draft is for these rows.
         unsafe { stream.launch(&builder.entering, "enter_sites", thread_for_each(rows), arguments) }
     };
@@ -104,19 +130,19 @@ pub fn rulebook<I: Index>(
     };
 
     let inputs = builder.draft(rows, !options.transposed)?;
-    let (outputs, alarm) = if geometry.submanifold {
+    let (outputs, flag) = if geometry.submanifold {
         // No size depends on the sites, so all kernels are queued before the wait for the first.
         let outputs = (!geometry.symmetric).then(|| builder.draft(rows, false)).transpose()?;
-        let both = |alarm| [&inputs].into_iter().chain(&outputs).try_for_each(|draft| enter(draft, alarm));
-        let alarm = Alarm::watch(stream, both)?;
-        (outputs, Some(alarm))
+        let both = |flag| [&inputs].into_iter().chain(&outputs).try_for_each(|draft| enter(draft, flag));
+        let flag = ErrorFlag::watch(stream, both)?;
+        (outputs, Some(flag))
     } else {
         let Some(outputs) = builder.reached(&inputs, candidates, options.transposed, enter)? else { return fault() };
         (Some(outputs), None)
     };
     let forward = builder.link(outputs.as_ref().unwrap_or(&inputs), inward, &inputs)?;
     let backward = outputs.as_ref().map(|outputs| builder.link(&inputs, outward, outputs)).transpose()?;
-    if alarm.map_or(Ok(false), |alarm| alarm.is_raised())? {
+    if flag.map_or(Ok(false), |flag| flag.is_set())? {
         return fault();
     }
 
@@ -180,7 +206,7 @@ impl Builder<'_> {
         let scratch = Scratch::new(stream, &layout)?;
         let (status, seen, listed) = (scratch.ptr(status), scratch.ptr(seen), scratch.ptr(listed));
         // SAFETY: `seen` is larger than what can enter it, the list holds every candidate, and the status's first
-        // word is the alarm.
+        // word is the flag.
         let status = unsafe {
             stream.fill_bytes(status.cast::<u8>(), (listed.address() - status.address()) as usize, 0)?;
             enter(inputs, status)?;

@@ -4,7 +4,7 @@ use polykern_gpu::Argument;
 
 use super::RulebookOptions;
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 
 /// The most taps in a kernel, such as 16 × 16 × 16.
 pub(crate) const MOST_OFFSETS: usize = 4096;

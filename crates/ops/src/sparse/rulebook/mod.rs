@@ -9,27 +9,44 @@ pub(super) mod reference;
 pub(super) mod tests;
 pub(super) mod tiles;
 
+use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
+use derive_setters::Setters;
 pub(super) use geometry::{MOST_OFFSETS, MOST_SITES};
-use ndarray::{Array2, ArrayRef, ArrayView2, Dimension};
+use ndarray::{Array2, ArrayRef, ArrayView2, ArrayViewD, Dimension};
 
 use self::geometry::Geometry;
-use crate::batch::{copied, flat};
-use crate::cpu::afford;
-use crate::error::ensure;
+use crate::base::batch::dynamic;
+use crate::base::batch::flat;
+use crate::base::compiled::compiled;
+use crate::base::error::ensure;
+use crate::base::results::display_in_notebooks;
 use crate::{Index, Result};
 
 /// A convolution's kernel. Each list holds one value for all axes, or one for each.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
+#[non_exhaustive]
 pub struct RulebookOptions {
-    kernel_size: Vec<usize>,
-    stride: Vec<usize>,
-    padding: Vec<usize>,
-    dilation: Vec<usize>,
-    output_padding: Vec<usize>,
-    submanifold: bool,
-    transposed: bool,
+    /// The number of taps.
+    #[setters(skip)]
+    pub kernel_size: Vec<usize>,
+    /// The step between the kernel's placements.
+    #[setters(skip)]
+    pub stride: Vec<usize>,
+    /// Empty cells on both sides of the grid.
+    #[setters(skip)]
+    pub padding: Vec<usize>,
+    /// The step between the kernel's taps.
+    #[setters(skip)]
+    pub dilation: Vec<usize>,
+    /// Further cells at the high end of a transposed convolution's output grid.
+    #[setters(skip)]
+    pub output_padding: Vec<usize>,
+    /// Whether to centre the kernel, and keep the sites and their order.
+    pub submanifold: bool,
+    /// Whether it is a transposed convolution, in which a stride enlarges the grid.
+    pub transposed: bool,
 }
 
 impl RulebookOptions {
@@ -46,34 +63,24 @@ impl RulebookOptions {
         }
     }
 
-    /// The step between the kernel's placements.
+    /// Sets [`stride`](Self#structfield.stride).
     pub fn stride(self, stride: &[usize]) -> Self {
         Self { stride: stride.to_vec(), ..self }
     }
 
-    /// Empty cells on both sides of the grid.
+    /// Sets [`padding`](Self#structfield.padding).
     pub fn padding(self, padding: &[usize]) -> Self {
         Self { padding: padding.to_vec(), ..self }
     }
 
-    /// The step between the kernel's taps.
+    /// Sets [`dilation`](Self#structfield.dilation).
     pub fn dilation(self, dilation: &[usize]) -> Self {
         Self { dilation: dilation.to_vec(), ..self }
     }
 
-    /// Further cells at the high end of a transposed convolution's output grid.
+    /// Sets [`output_padding`](Self#structfield.output_padding).
     pub fn output_padding(self, output_padding: &[usize]) -> Self {
         Self { output_padding: output_padding.to_vec(), ..self }
-    }
-
-    /// Centres the kernel, and keeps the sites and their order.
-    pub fn submanifold(self, submanifold: bool) -> Self {
-        Self { submanifold, ..self }
-    }
-
-    /// Makes it a transposed convolution, in which a stride enlarges the grid.
-    pub fn transposed(self, transposed: bool) -> Self {
-        Self { transposed, ..self }
     }
 }
 
@@ -108,6 +115,12 @@ impl<A> Clone for Rulebook<A> {
 impl<A> Rulebook<A> {
     fn new(geometry: Geometry, outputs: Side<A>, inputs: Option<Side<A>>) -> Self {
         Self { outputs: Arc::new(outputs), inputs: inputs.map(Arc::new), kernel_size: geometry.kernel_size }
+    }
+
+    /// The same rulebook in other arrays.
+    fn try_map<B>(&self, convert: impl Fn(&Side<A>) -> Result<Side<B>>) -> Result<Rulebook<B>> {
+        let (outputs, inputs) = (convert(&self.outputs)?, self.inputs.as_deref().map(&convert).transpose()?);
+        Ok(Rulebook { outputs: outputs.into(), inputs: inputs.map(Arc::new), kernel_size: self.kernel_size.clone() })
     }
 
     pub(super) fn inputs(&self) -> &Side<A> {
@@ -167,6 +180,17 @@ impl Rulebook {
     pub fn readers(&self) -> ArrayView2<'_, i32> {
         self.inputs().table.view()
     }
+
+    display_in_notebooks!();
+}
+
+impl Display for Rulebook {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let sides = [(self.in_coords(), self.in_shape()), (self.out_coords(), self.out_shape())];
+        let [inputs, outputs] = sides.map(|(coords, shape)| format!("{} sites in {shape:?}", coords.nrows()));
+        let links = self.neighbors().iter().filter(|&&row| row >= 0).count();
+        write!(out, "Rulebook(kernel {:?}, {inputs} -> {outputs}, {links} links)", self.kernel_size())
+    }
 }
 
 /// Links the sites `coords`, `[N, 1 + dims]` as (batch, z, y, x), to the outputs of a convolution.
@@ -184,15 +208,19 @@ impl Rulebook {
 /// assert_eq!(rules.neighbors(), array![[-1, 1, -1, 2], [-1, -1, -1, 0]]);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn rulebook<I: Index, D: Dimension>(
-    coords: &ArrayRef<I, D>,
+pub fn rulebook<I: Index>(
+    coords: &ArrayRef<I, impl Dimension>,
+    spatial_shape: &[usize],
+    options: &RulebookOptions,
+) -> Result<Rulebook> {
+    compiled!(rulebook_core::<I: Index>(&dynamic(coords), spatial_shape, options))
+}
+
+fn rulebook_core<I: Index>(
+    coords: &ArrayViewD<I>,
     spatial_shape: &[usize],
     options: &RulebookOptions,
 ) -> Result<Rulebook> {
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
-    let (rows, offsets) = (geometry.rows, geometry.offsets());
-    // Each site has its line of a table, and a key with its row in the two lists of a sort.
-    let each = offsets * size_of::<i32>() + 2 * size_of::<(u128, i32)>();
-    afford(format_args!("a rulebook of {rows} sites and {offsets} taps"), &[&[copied(coords)], &[rows, each]])?;
     cpu::build(cpu::Sites::checked(&flat(coords)?, &geometry)?, geometry)
 }

@@ -10,7 +10,7 @@ struct Status {
 
 // A thread checks one site, copies it as int32 and enters it. `walk` leads into the sites' grid.
 extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk, i64 batch_limit, Sites sites,
-                                       u32* alarm) {
+                                       u32* bad_input) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   Index given[1 + DIMS];
@@ -20,7 +20,7 @@ extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk,
     given[column] = coords[(i64)row * (1 + DIMS) + column];
     faulty |= given[column] < 0 || given[column] >= (column ? walk.axes[column + 2 - DIMS].size : batch_limit);
   }
-  // Later kernels may run before the host has seen the alarm, so they get a site of the grid in any case.
+  // Later kernels may run before the host has seen the flag, so they get a site of the grid in any case.
   Site site = {};
 #pragma unroll
   for (int column = 0; column <= DIMS; column++) {
@@ -33,7 +33,7 @@ extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk,
     for (int column = 0; column <= DIMS; column++) same &= coords[(i64)other * (1 + DIMS) + column] == given[column];
     return same;
   };
-  if (faulty || !sites.enter(site, row, walk, repeats)) *alarm = 1;
+  if (faulty || !sites.enter(site, row, walk, repeats)) *bad_input = 1;
 }
 
 // A thread puts the outputs of one input in the set `seen`, as indices into the dense grid that count from 1.

@@ -5,8 +5,8 @@ use rayon::prelude::*;
 
 use super::reference::Case;
 use super::*;
-use crate::sort::tests::any_size;
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream};
+use crate::base::sort::tests::any_size;
+use crate::base::testing::{assert_compiles, assert_error, cases, rng, stream};
 
 impl Case {
     /// Any kind of convolution, on up to `most` sites of two batch items.

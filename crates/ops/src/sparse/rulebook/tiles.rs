@@ -3,7 +3,7 @@
 use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream};
 
 use crate::Result;
-use crate::cuda::source;
+use crate::base::gpu::source;
 
 static TILES: Source = source!("tiles.cu", "tiles.cuh");
 

@@ -4,14 +4,14 @@ use polykern_gpu::{DeviceArray, Launch, Layout, Program, Scratch, Source, Stream
 
 use super::grid::Grid;
 use super::{NAMES, VoxelOptions};
-use crate::batch::{Batch, flat};
-use crate::cuda::{DeviceBatch, begin, source};
+use crate::base::batch::{Batch, flat};
+use crate::base::gpu::{DeviceBatch, begin, source};
 use crate::rows::InvertedIndex;
 use crate::rows::cuda::group::Grouper;
 use crate::{Ints, Real, Result};
 
 static VOXELIZE: Source =
-    source!("voxelize.cu", "../../rows/cuda/group.cuh", "../../sort/radix.cuh", "../../sort/team.cuh");
+    source!("voxelize.cu", "../../rows/cuda/group.cuh", "../../base/sort/radix.cuh", "../../base/sort/team.cuh");
 
 const THREADS: usize = 256;
 /// The words of `Status` in voxelize.cu.
@@ -25,9 +25,6 @@ pub(super) fn program<T: Real>() -> Program {
     Program::new(&VOXELIZE).with_type::<T>("Real")
 }
 
-/// [`voxelize`](crate::sparse::voxelize) on a GPU, with the same result and the same errors.
-///
-/// It waits for the stream to count the voxels, and before that to measure the points if there are no bounds.
 pub fn voxelize<T: Real>(stream: &Stream, points: View<T>, options: &VoxelOptions) -> Result<Voxels> {
     begin(stream)?;
     let given = Batch::new(NAMES, points.shape(), options.sizes)?;

@@ -3,13 +3,14 @@
 use polykern_gpu::Argument;
 
 use super::VoxelOptions;
-use crate::batch::Batch;
-use crate::error::ensure;
+use crate::base::batch::Batch;
+use crate::base::error::ensure;
 use crate::rows::checks;
 use crate::{Real, Result};
 
 /// Bounds this close to a whole number of voxels, in voxels, are taken to be one.
 const SLACK: f64 = 0.01;
+const MOST_ALIGN: usize = 1 << 16;
 
 /// Axes are in the points' order (x, y, z), and those from `dims` on are unused. Its twin is in voxelize.cu.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +45,7 @@ impl Grid {
         ensure!([1, dims].contains(&given.len()), "voxel_size is {given:?}; give one value, or {dims}");
         let is_length = |&size: &f64| T::of(size).is_normal() && size > 0.0;
         ensure!(given.iter().all(is_length), "voxel_size is {given:?}; give finite lengths above 0");
+        ensure!((1..=MOST_ALIGN).contains(&options.align), "align is {}; give 1 to {MOST_ALIGN} cells", options.align);
         let size: [f64; 3] = std::array::from_fn(|axis| given[axis % given.len()]);
         let (mut low, mut high) = ([f64::NEG_INFINITY; 3], [f64::INFINITY; 3]);
         let (mut anchor, mut first, mut cells) = ([0.0; 3], [0.0; 3], [1.0; 3]);
@@ -60,10 +62,11 @@ impl Grid {
                 cells[axis] = ((to[axis] - from[axis]) / size[axis] - SLACK).ceil().max(1.0);
             }
         } else {
-            let [lowest, highest] = extent()?;
-            for axis in (0..dims).filter(|&axis| lowest[axis] <= highest[axis]) {
+            let ([lowest, highest], align) = (extent()?, options.align as f64);
+            for axis in 0..dims {
                 let cell = |corner: [f64; 3]| (T::of(corner[axis]) / T::of(size[axis])).floor().as_f64();
-                (first[axis], cells[axis]) = (cell(lowest), cell(highest) - cell(lowest) + 1.0);
+                let block = |corner| if lowest[axis] <= highest[axis] { (cell(corner) / align).floor() } else { 0.0 };
+                (first[axis], cells[axis]) = (block(lowest) * align, (block(highest) - block(lowest) + 1.0) * align);
             }
         }
         let all = cells.iter().product::<f64>() * batch.items.max(1) as f64;

@@ -2,62 +2,54 @@
 
 pub(super) mod cuda;
 mod grid;
+mod results;
 #[cfg(test)]
 mod tests;
 
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use derive_setters::Setters;
+use ndarray::{ArrayRef, ArrayViewD, Dimension};
 
 use self::grid::Grid;
-use crate::batch::{Batch, Names, copied, flat};
-use crate::cpu::{afford, shaped, zeros};
-use crate::rows::InvertedIndex;
+pub use self::results::Voxels;
+use crate::base::batch::dynamic;
+use crate::base::batch::{Batch, Names, flat};
+use crate::base::compiled::compiled;
+use crate::base::cpu::{Progress, filled, shaped, zeros};
 use crate::rows::cpu::group::{Groups, group};
 use crate::{Real, Result, Sizes};
 
 const NAMES: Names = Names::plain("points");
+/// Roughly what a pass costs for each point, in nanoseconds.
+const POINT_COST: usize = 15;
 
 /// The options of [`voxelize`]. Lists follow the points' axes: (x, y, z).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
+#[non_exhaustive]
 pub struct VoxelOptions<'a> {
-    voxel_size: Vec<f64>,
-    bounds: Option<[Vec<f64>; 2]>,
-    sizes: Sizes<'a>,
+    /// One length for all axes, or one for each.
+    #[setters(skip)]
+    pub voxel_size: Vec<f64>,
+    /// The grid's lowest and highest corner. Points outside are left out. Without bounds, the voxels' faces lie at
+    /// multiples of `voxel_size`, and the grid holds all points.
+    #[setters(skip)]
+    pub bounds: Option<[Vec<f64>; 2]>,
+    /// Without bounds, the grid's origin and size are multiples of this many cells: 32 by default. Strided layers then
+    /// lose no voxel, and a cloud's result does not depend on its batch, while their total stride divides this.
+    pub align: usize,
+    /// The lengths of a padded batch, or the offsets of a packed one.
+    pub sizes: Sizes<'a>,
 }
 
-impl<'a> VoxelOptions<'a> {
-    /// Voxels with one length for all axes, or one for each. Their faces lie at multiples of it, and
-    /// the grid just holds the points.
+impl VoxelOptions<'_> {
+    /// Voxels of this size, in a grid that holds all points.
     pub fn new(voxel_size: &[f64]) -> Self {
-        Self { voxel_size: voxel_size.to_vec(), bounds: None, sizes: Sizes::Full }
+        Self { voxel_size: voxel_size.to_vec(), bounds: None, align: 32, sizes: Sizes::Full }
     }
 
     /// Starts the grid at `low`, and keeps only the points in `low..high`.
     pub fn bounds(self, low: &[f64], high: &[f64]) -> Self {
         Self { bounds: Some([low.to_vec(), high.to_vec()]), ..self }
     }
-
-    /// The lengths of a padded batch, or the offsets of a packed one.
-    pub fn sizes(self, sizes: Sizes<'a>) -> Self {
-        Self { sizes, ..self }
-    }
-}
-
-/// The occupied voxels of a batch of clouds.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Voxels<Coords = ArrayD<i32>, Indices = ArrayD<i64>, Table = ArrayD<u32>> {
-    /// `[V, 1 + D]` as (batch, z, y, x), sorted.
-    pub coords: Coords,
-    /// Each point's voxel, or −1 for padding and points outside the bounds.
-    pub indices: Indices,
-    /// `[V]`: the number of points in each voxel.
-    pub counts: Indices,
-    /// `indices` inverted, with which [`scatter_reduce`](crate::scatter_reduce) pools the points' features.
-    pub inverted: InvertedIndex<Table>,
-    /// The grid's lengths as (z, y, x).
-    pub spatial_shape: Vec<usize>,
-    /// The grid's lowest corner as (x, y, z).
-    pub origin: Vec<f64>,
 }
 
 /// The voxels that hold `points`: `[N, D]` or `[B, N, D]` as (x, y, z), with D from 1 to 3.
@@ -74,10 +66,11 @@ pub struct Voxels<Coords = ArrayD<i32>, Indices = ArrayD<i64>, Table = ArrayD<u3
 /// assert_eq!(centres.values, array![[0.5, 0.25], [2.5, 0.5]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn voxelize<T: Real, D: Dimension>(points: &ArrayRef<T, D>, options: &VoxelOptions) -> Result<Voxels> {
-    // Each point has a key, and a place in two lists of keys with positions to sort between.
-    let scratch = [Batch::new(NAMES, points.shape(), options.sizes)?.rows(), 5 * size_of::<u64>()];
-    afford(format_args!("the voxels of points {:?}", points.shape()), &[&[copied(points)], &scratch])?;
+pub fn voxelize<T: Real>(points: &ArrayRef<T, impl Dimension>, options: &VoxelOptions) -> Result<Voxels> {
+    compiled!(voxelize_core::<T: Real>(&dynamic(points), options))
+}
+
+fn voxelize_core<T: Real>(points: &ArrayViewD<T>, options: &VoxelOptions) -> Result<Voxels> {
     let values = flat(points)?;
     let batch = Batch::finite(NAMES, points.shape(), options.sizes, &values)?;
     let items = if values.is_empty() { 0 } else { batch.items };
@@ -89,10 +82,13 @@ pub fn voxelize<T: Real, D: Dimension>(points: &ArrayRef<T, D>, options: &VoxelO
         }
         Ok([lowest, highest])
     })?;
-    let mut keys = zeros(&[batch.rows()])?;
-    keys.fill(grid.skipped);
+    let mut keys = filled(&[batch.rows()], grid.skipped)?;
+    let mut progress = Progress::default();
     for item in 0..items {
-        keys[batch.range(item)].iter_mut().zip(cloud(item)).for_each(|(key, point)| *key = grid.key(item, point));
+        for (key, point) in keys[batch.range(item)].iter_mut().zip(cloud(item)) {
+            progress.advance(POINT_COST)?;
+            *key = grid.key(item, point);
+        }
     }
     describe(group(keys, grid.skipped)?, &grid, &batch)
 }
@@ -104,7 +100,9 @@ fn describe(groups: Groups<u64>, grid: &Grid, batch: &Batch) -> Result<Voxels> {
     let (mut indices, mut targets) = (zeros(&shape)?, zeros(&shape)?);
     indices.fill(-1);
     targets.fill(voxels as u32);
+    let mut progress = Progress::default();
     for (voxel, bounds) in starts.windows(2).enumerate() {
+        progress.advance(POINT_COST * (bounds[1] - bounds[0]) as usize)?;
         grid.write_coords(keys[bounds[0] as usize], &mut coords[voxel * width..][..width]);
         counts[voxel] = i64::from(bounds[1] - bounds[0]);
         for at in bounds[0] as usize..bounds[1] as usize {

@@ -1,28 +1,19 @@
 use std::collections::BTreeMap;
 
-use ndarray::{Axis, array};
+use ndarray::{Array, ArrayD, Axis, array, s};
 use polykern_gpu::Stream;
 use rand::Rng;
 use rayon::prelude::*;
 
 use super::*;
-use crate::sort::tests::any_size;
-use crate::testing::{assert_compiles, assert_error, cases, rng, stream, uniform};
+use crate::base::sort::tests::any_size;
+use crate::base::testing::{assert_compiles, assert_error, cases, rng, stream, uniform};
+use crate::sparse::{self, RulebookOptions};
 use crate::{Ints, invert_indices};
 
 fn run<T: Real>(stream: Option<&Stream>, points: &ArrayD<T>, options: &VoxelOptions) -> Result<Voxels> {
     let Some(stream) = stream else { return voxelize(points, options) };
-    let found = cuda::voxelize(stream, stream.upload(points)?.view(), options)?;
-    let (shape, size) = (found.inverted.shape().to_vec(), found.inverted.size());
-    let tables = found.inverted.into_tables().map(|table| table.to_host().unwrap());
-    Ok(Voxels {
-        coords: found.coords.to_host()?,
-        indices: found.indices.to_host()?,
-        counts: found.counts.to_host()?,
-        inverted: InvertedIndex::from_tables(tables, &shape, size),
-        spatial_shape: found.spatial_shape,
-        origin: found.origin,
-    })
+    cuda::voxelize(stream, stream.upload(points)?.view(), options)?.to_host()
 }
 
 /// Compares with a map from cells to rows. Sizes are powers of two, so cells are exact.
@@ -41,7 +32,8 @@ fn check<T: Real>(stream: Option<&Stream>, seed: u64, shape: &[usize], sizes: Si
         }
     }
     points.iter_mut().enumerate().filter(|(at, _)| is_padding[at / dims]).for_each(|(_, value)| *value = T::nan());
-    let options = VoxelOptions::new(&[size]).sizes(sizes);
+    let align = [32, 1, 6][seed as usize % 3];
+    let options = VoxelOptions::new(&[size]).sizes(sizes).align(align);
     let options = if bounded { options.bounds(&[-2.0; 3][..dims], &[6.0; 3][..dims]) } else { options };
     let found = run(stream, &points, &options).unwrap();
 
@@ -62,8 +54,10 @@ fn check<T: Real>(stream: Option<&Stream>, seed: u64, shape: &[usize], sizes: Si
     for (column, &length) in found.coords.columns().into_iter().skip(1).zip(&found.spatial_shape) {
         let used =
             (column.iter().min().map_or(0, |&low| low), column.iter().max().map_or(1, |&high| high as usize + 1));
-        assert!(if bounded { length as f64 == 8.0 / size } else { used == (0, length) });
+        let is_tight = (used.0 as usize) < align && used.1.next_multiple_of(align) == length;
+        assert!(if bounded { length as f64 == 8.0 / size } else { is_tight });
     }
+    assert!(bounded || found.origin.iter().all(|origin| origin / size % align as f64 == 0.0));
     assert_eq!(found.indices, shaped(&shape[..shape.len() - 1], indices).unwrap());
     assert_eq!(found.inverted.into_tables(), invert_indices(&found.indices, members.len()).unwrap().into_tables());
 }
@@ -144,4 +138,28 @@ fn gpu_finds_the_voxels_of_random_clouds() {
 #[test]
 fn kernels_compile() {
     assert_compiles(|_| vec![cuda::program::<f32>(), cuda::program::<f64>()]);
+}
+
+#[test]
+fn strided_layers_lose_no_voxel_and_do_not_depend_on_the_batch() -> Result<()> {
+    let mut scenes = uniform::<f32>(&mut rng(3), &[2, 900, 3], -4.5, 6.4);
+    scenes.slice_mut(s![1, .., ..]).mapv_inplace(|value| 3.0 * value - 7.3);
+    // The points in each cell of the first scene, after each of five halvings.
+    let counts = |points: &ArrayD<f32>| -> Result<Vec<Vec<f64>>> {
+        let voxels = voxelize(points, &VoxelOptions::new(&[1.0]))?;
+        let (mut coords, mut shape) = (voxels.coords, voxels.spatial_shape);
+        let mut counts = Array::from_shape_fn((voxels.counts.len(), 1), |(row, _)| voxels.counts[row] as f64);
+        let halve = |_| {
+            let rules = sparse::rulebook(&coords, &shape, &RulebookOptions::new(&[2]).stride(&[2]))?;
+            counts = sparse::conv(&counts, &Array::ones((1, 2, 2, 2, 1)), &rules, None)?;
+            (coords, shape) = (rules.out_coords().into_dyn().to_owned(), rules.out_shape().to_vec());
+            Ok((0..counts.len()).filter(|&row| coords[[row, 0]] == 0).map(|row| counts[[row, 0]]).collect())
+        };
+        (0..5).map(halve).collect()
+    };
+    let alone = counts(&scenes.index_axis(Axis(0), 0).to_owned())?;
+    assert!(alone.iter().all(|level| level.iter().sum::<f64>() == 900.0));
+    assert_eq!(counts(&scenes)?, alone);
+    assert_error(voxelize(&scenes, &VoxelOptions::new(&[1.0]).align(0)), &["align is 0"]);
+    Ok(())
 }

@@ -1,0 +1,20 @@
+//! The CPU's threads and vector instructions, and stopping a long call.
+
+mod interrupt;
+mod memory;
+mod threads;
+mod vectors;
+
+pub use interrupt::interruptible;
+pub(crate) use interrupt::{Progress, checkpoint};
+#[doc(hidden)]
+pub use memory::check_memory;
+pub(crate) use memory::{collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};
+#[doc(hidden)]
+pub use threads::suggest_threads;
+pub(crate) use threads::{for_each, in_pool, map, sort};
+pub use threads::{set_threads, threads};
+pub(crate) use vectors::dispatch;
+pub use vectors::instruction_set;
+#[cfg(test)]
+pub(crate) use vectors::levels;

@@ -1,0 +1,199 @@
+//! A thread pool that survives `fork`. Rayon's global pool would hang in a forked data loader.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::interrupt::{checkpoint, with_current_signal, with_signal};
+use super::memory::collect;
+use crate::Result;
+use crate::base::error::ensure;
+
+/// Below about this many nanoseconds of work, waking threads costs more than it gains.
+const LEAST_PARALLEL_WORK: usize = 100_000;
+const MOST_THREADS: usize = 1024;
+const LONGEST_PLAIN_SORT: usize = 1 << 18;
+/// How often a caller that waits for the pool passes a checkpoint. Python sees Ctrl-C on the calling thread only.
+const WAITING_STEP: Duration = Duration::from_millis(20);
+
+/// The thread counts that the user has set, that a framework uses, and that suits the machine. Zero means none.
+static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+static SUGGESTED: AtomicUsize = AtomicUsize::new(0);
+static DEFAULT: AtomicUsize = AtomicUsize::new(0);
+
+/// The pools made so far, newest first. No lock guards the list, as a fork could leave one held.
+static POOLS: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+
+struct Pool {
+    process: u32,
+    pool: ThreadPool,
+    older: Option<&'static Pool>,
+}
+
+/// The number of threads that CPU calls use. It is the first of these that is set: the count given to [`set_threads`],
+/// `POLYKERN_THREADS`, `OMP_NUM_THREADS`, and the number of cores.
+///
+/// Inside a rayon pool of the caller's, calls use that pool instead.
+pub fn threads() -> usize {
+    if DEFAULT.load(Ordering::Acquire) == 0 {
+        // OpenMP allows a list, with a count for each level of nesting.
+        let variable = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse::<NonZero<usize>>().ok();
+        let chosen = variable("POLYKERN_THREADS").map_or(0, NonZero::get);
+        _ = CHOSEN.compare_exchange(0, chosen, Ordering::Relaxed, Ordering::Relaxed);
+        let default = variable("OMP_NUM_THREADS").or_else(|| std::thread::available_parallelism().ok());
+        DEFAULT.store(default.map_or(1, NonZero::get), Ordering::Release);
+    }
+    let counts = [&CHOSEN, &SUGGESTED, &DEFAULT].map(|count| count.load(Ordering::Relaxed));
+    counts.into_iter().find(|&count| count > 0).unwrap_or(1).min(MOST_THREADS)
+}
+
+/// Passes on a framework's thread count, which comes after the user's own and before `OMP_NUM_THREADS`.
+pub fn suggest_threads(count: usize) {
+    SUGGESTED.store(count, Ordering::Relaxed);
+}
+
+/// Sets the number of threads for later CPU calls. Results do not depend on it.
+pub fn set_threads(count: usize) -> Result<()> {
+    ensure!((1..=MOST_THREADS).contains(&count), "the thread count is {count}; it must be from 1 to {MOST_THREADS}");
+    CHOSEN.store(count, Ordering::Relaxed);
+    Ok(())
+}
+
+fn pool() -> Result<&'static ThreadPool> {
+    let (process, count) = (std::process::id(), threads());
+    // SAFETY: the list holds only leaked pools.
+    let older = unsafe { POOLS.load(Ordering::Acquire).as_ref() };
+    let mut known = std::iter::successors(older, |pool| pool.older);
+    if let Some(found) = known.find(|found| found.process == process && found.pool.current_num_threads() == count) {
+        return Ok(&found.pool);
+    }
+    let builder = ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("polykern-{index}"));
+    let pool = builder.build().map_err(|error| {
+        crate::Error::Memory(format!("{count} threads could not start ({error}); set POLYKERN_THREADS lower"))
+    })?;
+    let newest = Box::into_raw(Box::new(Pool { process, pool, older }));
+    POOLS.store(newest, Ordering::Release);
+    // SAFETY: the pool is never freed.
+    Ok(unsafe { &(*newest).pool })
+}
+
+/// Runs `work` where it may use rayon. Nothing in this crate uses rayon elsewhere.
+pub(crate) fn in_pool<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+    let (mut work, mut result) = (Some(work), None);
+    run_in_pool(&mut || result = work.take().map(|work| work()))?;
+    result.expect("the work has run")
+}
+
+fn run_in_pool(work: &mut (dyn FnMut() + Send)) -> Result<()> {
+    if rayon::current_thread_index().is_some() {
+        work();
+        return Ok(());
+    }
+    let pool = pool()?;
+    with_current_signal(|signal| {
+        pool.in_place_scope(|scope| {
+            let (running, ended) = mpsc::channel::<()>();
+            scope.spawn(move |_| {
+                with_signal(signal, work);
+                drop(running);
+            });
+            // The workers see the same signal, and it is their error that counts.
+            while signal.is_some() && ended.recv_timeout(WAITING_STEP) == Err(RecvTimeoutError::Timeout) {
+                _ = checkpoint();
+            }
+        })
+    });
+    Ok(())
+}
+
+/// Runs tasks `0..count` on the pool. The error is that of the first task that fails, whatever the timing.
+///
+/// This is not generic, so that rayon's machinery is compiled once.
+fn run_tasks(count: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    in_pool(|| {
+        with_current_signal(|signal| {
+            let run = |index| with_signal(signal, || checkpoint().and_then(|()| task(index))).err();
+            (0..count).into_par_iter().find_map_first(run).map_or(Ok(()), Err)
+        })
+    })
+}
+
+/// `work` on each task, with the results in order. Given the `nanoseconds` that all tasks take
+/// together, very roughly, it keeps small jobs on this thread; so `work` may not call rayon itself
+/// but through this module. A job that is not small passes a checkpoint before each task.
+pub(crate) fn map<T: Send, R: Send>(
+    tasks: impl IntoIterator<Item = T>,
+    nanoseconds: usize,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let (tasks, is_small) = (tasks.into_iter(), nanoseconds < LEAST_PARALLEL_WORK);
+    if is_small || threads() == 1 || tasks.size_hint().1.is_some_and(|count| count < 2) {
+        let mut results = super::reserve(&[tasks.size_hint().0])?;
+        for task in tasks {
+            if !is_small {
+                checkpoint()?;
+            }
+            results.push(work(task)?);
+        }
+        return Ok(results);
+    }
+    // Each task and its result have a lock, which only one thread ever takes.
+    let slots = collect(tasks.map(|task| Mutex::new((Some(task), None))))?;
+    run_tasks(slots.len(), &|index| {
+        let (task, result) = &mut *slots[index].lock().unwrap_or_else(PoisonError::into_inner);
+        *result = task.take().map(&work).transpose()?;
+        Ok(())
+    })?;
+    let result = |slot: Mutex<(_, Option<R>)>| slot.into_inner().ok().and_then(|slot| slot.1);
+    collect(slots.into_iter().map(|slot| result(slot).expect("every task has run")))
+}
+
+/// As [`map`], for tasks that hold their own part of the output.
+pub(crate) fn for_each<T: Send>(
+    tasks: impl IntoIterator<Item = T>,
+    nanoseconds: usize,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    map(tasks, nanoseconds, work).map(drop)
+}
+
+/// An unstable sort that uses the pool, and that can be stopped.
+pub(crate) fn sort<T: Ord + Send>(values: &mut [T]) -> Result<()> {
+    let count = values.len();
+    if count <= LONGEST_PLAIN_SORT || values.is_sorted() {
+        values.sort_unstable();
+        return Ok(());
+    }
+    let (lower, _, upper) = values.select_nth_unstable(count / 2);
+    for_each([lower, upper], usize::MAX, sort)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_sorted() {
+        let count = 3 * LONGEST_PLAIN_SORT + 1;
+        let mut values = Vec::from_iter((0..count).map(|at| at * 7919 % count));
+        sort(&mut values).unwrap();
+        assert_eq!(values, Vec::from_iter(0..count));
+    }
+
+    #[test]
+    fn results_keep_their_order_and_the_first_error_wins() {
+        for nanoseconds in [0, usize::MAX] {
+            assert_eq!(map(0..1000, nanoseconds, |task| Ok(2 * task)).unwrap(), Vec::from_iter((0..2000).step_by(2)));
+            let failed = for_each(0..1000, nanoseconds, |task| {
+                ensure!(task < 300, "task {task}");
+                Ok(())
+            });
+            assert_eq!(failed.unwrap_err().to_string(), "task 300");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The order of each cloud of a batch along a Hilbert curve. See `curve.cuh`.
+
+use polykern_gpu::{
+    Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View,
+};
+
+use crate::base::batch::Batch;
+use crate::base::gpu::{DeviceBatch, source};
+use crate::base::sort::{LONE_BLOCK_ROWS, Post, Teams, countable, share};
+use crate::{Real, Result};
+
+static ORDER: Source =
+    source!("order.cu", "curve.cuh", "box.cuh", "clouds.cuh", "../sort/radix.cuh", "../sort/team.cuh");
+
+/// `CurveWork` in curve.cuh.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CurveWork {
+    order: Ptr<u32>,
+    spares: [Ptr<u32>; 3],
+    arrivals: Ptr<u32>,
+    posts: Ptr<Post>,
+    share: [u32; 2],
+}
+
+// SAFETY: the layout is that of its twin.
+unsafe impl Argument for CurveWork {}
+
+/// How a kernel that includes curve.cuh divides a batch among its blocks, and the scratch that it needs.
+pub(crate) struct CurvePlan {
+    share: usize,
+    teams: Teams,
+    spares: [Slot<u32>; 3],
+}
+
+impl CurvePlan {
+    pub fn new(layout: &mut Layout, batch: &Batch, device: Properties) -> Result<Self> {
+        let rows = countable(batch.rows())? as usize;
+        let share = if !batch.is_packed() && batch.room <= LONE_BLOCK_ROWS {
+            (batch.items.div_ceil(device.multiprocessors) * batch.room).max(1)
+        } else {
+            share(rows, batch.room, device)
+        };
+        let teams = Teams::new(layout, rows.div_ceil(share).max(1));
+        Ok(Self { share, teams, spares: [(); 3].map(|()| layout.add(rows)) })
+    }
+
+    /// Readies the scratch for a launch that writes `order`, which has an entry for each row.
+    pub fn prepare(&self, stream: &Stream, scratch: &Scratch, order: Ptr<u32>) -> Result<(Launch, CurveWork)> {
+        let (arrivals, posts) = self.teams.pointers(scratch);
+        let spares = self.spares.map(|slot| scratch.ptr(slot));
+        let work = CurveWork { order, spares, arrivals, posts, share: [self.share as u32, 0] };
+        Ok((self.teams.prepare(stream, scratch)?, work))
+    }
+}
+
+/// The result of [`curve_order`].
+pub(crate) struct CurveOrder<T> {
+    /// For each cloud's rows, its own row numbers (from zero) along the curve. Equal points keep their
+    /// order, and padding is left unwritten. Bad offsets make every entry zero.
+    pub order: DeviceArray<u32>,
+    /// `[B, 2, 3]`: each cloud's lowest and highest corner. They are NaN if its size is bad or one of
+    /// its first three axes is not finite, and +∞ and −∞ if it is empty.
+    pub bounds: DeviceArray<T>,
+}
+
+pub(super) fn program<T: Real>() -> Program {
+    Program::new(&ORDER).with_type::<T>("Real")
+}
+
+/// Orders each cloud by its first three axes. `table` is `batch` on the device.
+pub(crate) fn curve_order<T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    batch: &Batch,
+    table: &DeviceBatch,
+) -> Result<CurveOrder<T>> {
+    assert!(batch.width > 0 && points.len() == batch.rows() * batch.width);
+    let mut layout = Layout::default();
+    let plan = CurvePlan::new(&mut layout, batch, stream.properties())?;
+    let result = CurveOrder { order: stream.empty(&[batch.rows()])?, bounds: stream.empty(&[batch.items, 2, 3])? };
+    let scratch = Scratch::new(stream, &layout)?;
+    let (launch, work) = plan.prepare(stream, &scratch, result.order.ptr())?;
+    let points = points.ptr_on(stream, batch.names.array)?;
+    let arguments = (points, countable(batch.width)?, table.argument, work, result.bounds.ptr());
+    // SAFETY: the plan sized the scratch for this batch, whose spans lie within `points`.
+    unsafe { stream.launch(&program::<T>(), "curve_order", launch, arguments) }?;
+    Ok(result)
+}

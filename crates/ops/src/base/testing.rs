@@ -1,0 +1,96 @@
+//! What the families' tests share.
+//!
+//! A test that needs a GPU is marked `#[ignore = "needs a GPU"]` and has `gpu` in its name. It is run
+//! with `--ignored`, and then fails if there is none.
+
+use std::ffi::CStr;
+use std::fmt::Debug;
+
+use ndarray::ArrayD;
+use polykern_gpu::{Compiler, Program, Properties, Stream};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rayon::prelude::*;
+
+use crate::{Real, Result};
+
+pub fn rng(seed: u64) -> SmallRng {
+    SmallRng::seed_from_u64(seed)
+}
+
+/// Values in `low..high`.
+pub fn uniform<T: Real>(rng: &mut SmallRng, shape: &[usize], low: f64, high: f64) -> ArrayD<T> {
+    ArrayD::from_shape_simple_fn(shape, || T::of(rng.random_range(low..high)))
+}
+
+/// How many cases a property test runs: `quick`, or `POLYKERN_CASES` for a long run.
+pub fn cases(quick: u64) -> u64 {
+    std::env::var("POLYKERN_CASES").map_or(quick, |count| count.parse().expect("POLYKERN_CASES is a number"))
+}
+
+/// Runs a property test's seeds on all cores, in `f32` and `f64` by turns.
+pub fn for_each_seed(quick: u64, [single, double]: [&(dyn Fn(u64) + Sync); 2]) {
+    (0..cases(quick)).into_par_iter().for_each(|seed| if seed % 2 == 0 { single(seed) } else { double(seed) });
+}
+
+pub fn stream() -> Stream {
+    Stream::new(0).expect("this test needs a GPU")
+}
+
+/// The device as it is, and as the oldest supported GPU, so that a plan's portable kernels run too.
+pub fn devices(stream: &Stream) -> [Properties; 2] {
+    [stream.properties(), stream.properties().oldest()]
+}
+
+#[track_caller]
+pub fn assert_error<T: Debug>(result: Result<T>, phrases: &[&str]) {
+    let message = result.expect_err("this call should fail").to_string();
+    for phrase in phrases {
+        assert!(message.contains(phrase), "{phrase:?} is not in {message:?}");
+    }
+}
+
+/// Waits for the stream, whose kernels must have reported bad input in these words.
+#[track_caller]
+pub fn assert_deferred(stream: &Stream, phrases: &[&str]) {
+    assert_error(stream.synchronize().map_err(Into::into), phrases);
+}
+
+/// Compiles every variant that `programs` lists for an architecture. It needs NVRTC but no GPU.
+pub fn assert_compiles(programs: impl Fn(u32) -> Vec<Program>) {
+    let version = Compiler::find(None, 75).unwrap_or_else(|error| panic!("{error}")).version();
+    let architectures: &[u32] = if (version.major, version.minor) < (12, 8) { &[75, 90] } else { &[75, 90, 120] };
+    let variants: Vec<_> =
+        architectures.iter().flat_map(|&sm| programs(sm).into_iter().map(move |program| (program, sm))).collect();
+    assert!(!variants.is_empty());
+    variants.par_iter().for_each(|(program, sm)| {
+        let cubin = Compiler::find(None, *sm).and_then(|compiler| compiler.cubin(program, *sm));
+        let cubin = cubin.unwrap_or_else(|error| panic!("{error}"));
+        assert!(cubin.starts_with(b"\x7fELF"), "{program} gave no cubin");
+        for (name, mut opcodes) in arithmetic_routines(&cubin) {
+            let is_squeezed = opcodes.any(|opcode| [STORE_LOCAL, READ_SPECIAL_REGISTER].contains(&opcode));
+            assert!(!is_squeezed, "{name} spills in {program} for sm_{sm}; give the kernel more registers");
+        }
+    });
+}
+
+const STORE_LOCAL: usize = 0x387;
+const READ_SPECIAL_REGISTER: usize = 0x919;
+
+/// The name and opcodes of each routine for division or roots that the compiler has added to a cubin.
+///
+/// A kernel's calls share one such routine. When that runs short of registers, ptxas 13.0 may take one and "restore" it
+/// with the value that only some of the callers held there, such as the lane's number.
+fn arithmetic_routines(cubin: &[u8]) -> impl Iterator<Item = (&str, impl Iterator<Item = usize>)> {
+    let read = |at: usize, bytes: usize| cubin[at..at + bytes].iter().rfold(0, |sum, &byte| sum << 8 | byte as usize);
+    let header = move |section: usize| read(40, 8) + 64 * section;
+    let start = move |section| read(header(section) + 24, 8);
+    let table = (0..read(60, 2)).find(|&section| read(header(section) + 4, 4) == 2).expect("a cubin has symbols");
+    let (names, bytes) = (start(read(header(table) + 40, 4)), read(header(table) + 32, 8));
+    (start(table)..start(table) + bytes).step_by(24).filter_map(move |symbol| {
+        let name = CStr::from_bytes_until_nul(&cubin[names + read(symbol, 4)..]).ok()?.to_str().ok()?;
+        let code = name.contains("__cuda_sm20_") || name.contains("__cuda_sm3x_");
+        let first = code.then(|| start(read(symbol + 6, 2)) + read(symbol + 8, 8))?;
+        Some((name, (first..first + read(symbol + 16, 8)).step_by(16).map(move |at| read(at, 2) & 0xfff)))
+    })
+}

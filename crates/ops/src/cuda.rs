@@ -1,0 +1,354 @@
+//! The operations on a GPU. Each is queued on a [`Stream`], and its results stay on the device.
+//!
+//! ```no_run
+//! use polykern::cuda::{self, Stream};
+//! use polykern::ndarray::array;
+//!
+//! let stream = Stream::new(0)?;
+//! let features = stream.upload(&array![[1.0_f32, 2.0], [3.0, 4.0]])?;
+//! let indices = stream.upload(&array![1, -1])?;
+//! let rows = cuda::gather(&stream, &features, &indices)?;
+//! assert_eq!(rows.to_host()?, array![[3.0, 4.0], [0.0, 0.0]].into_dyn());
+//! # Ok::<(), polykern::Error>(())
+//! ```
+//!
+//! Reading values back would stall the GPU, so a call cannot fail on a bad value. Where its result has a place for a NaN,
+//! the bad item gets NaN. Otherwise the kernel leaves a note, and the stream's next call, `synchronize` or `to_host`
+//! returns the error. With `POLYKERN_CHECK=1` in the environment, each call waits and returns the errors of the CPU.
+
+pub use polykern_gpu::{AsView, Device, DeviceArray, Stream, View, ViewMut};
+
+use crate::base::compiled::compiled;
+use crate::emd::{self, DeviceMatching, Gradients};
+use crate::fps::{self, Count, Samples};
+use crate::matcher::{self, AtssOptions, Boxes, DeviceMatches};
+use crate::neighbors::{self, BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
+pub use crate::raster::cuda::{polygon_dice, polygon_dice_backward};
+use crate::raster::{self, Layout};
+use crate::rows::{self, InvertedIndex, Reduced, Reduction};
+use crate::{Feature, Index, Ints, Real, Result};
+
+/// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
+///
+/// It waits for the GPU only where the size of the result depends on a table there: for offsets, and for lengths with
+/// a ratio.
+pub fn fps<'a, T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    count: impl Into<Count<'a>>,
+    options: &fps::Options,
+) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
+    compiled!(fps::cuda::fps::<T: Real>(stream, points.as_view(), count.into(), options))
+}
+
+/// [`knn`](crate::knn) on a GPU.
+pub fn knn<T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    queries: impl AsView<T>,
+    k: usize,
+    options: &KnnOptions,
+) -> Result<Neighbors<DeviceArray<i64>, DeviceArray<T>>> {
+    compiled!(neighbors::cuda::knn::<T: Real>(stream, points.as_view(), queries.as_view(), k, options))
+}
+
+/// [`ball_query`](crate::ball_query) on a GPU.
+pub fn ball_query<T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    queries: impl AsView<T>,
+    radius: f64,
+    k: usize,
+    options: &BallOptions,
+) -> Result<DeviceArray<i64>> {
+    compiled!(neighbors::cuda::ball_query::<T: Real>(stream, points.as_view(), queries.as_view(), radius, k, options))
+}
+
+/// [`chamfer`](crate::chamfer) on a GPU.
+pub fn chamfer<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    options: &ChamferOptions,
+) -> Result<Chamfer<DeviceArray<i64>, DeviceArray<T>>> {
+    compiled!(neighbors::cuda::chamfer::<T: Real>(stream, x.as_view(), y.as_view(), options))
+}
+
+/// [`knn_backward`](crate::neighbors::knn_backward) on a GPU. A query that `knn` has poisoned gets NaN.
+pub fn knn_backward<T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    queries: impl AsView<T>,
+    indices: impl AsView<i64>,
+    gradient: impl AsView<T>,
+    options: &KnnOptions,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    compiled!(neighbors::cuda::knn_backward::<T: Real>(
+        stream,
+        points.as_view(),
+        queries.as_view(),
+        indices.as_view(),
+        gradient.as_view(),
+        options
+    ))
+}
+
+/// [`chamfer_backward`](crate::neighbors::chamfer_backward) on a GPU.
+pub fn chamfer_backward<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    nearest: [impl AsView<i64>; 2],
+    gradient: impl AsView<T>,
+    options: &ChamferOptions,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    compiled!(neighbors::cuda::chamfer_backward::<T: Real>(
+        stream,
+        x.as_view(),
+        y.as_view(),
+        nearest.each_ref().map(AsView::as_view),
+        gradient.as_view(),
+        options
+    ))
+}
+
+/// As [`emd`](fn@crate::emd), on the GPU. A pair with a NaN or a bad length gets NaN, −1 and `false`.
+pub fn emd<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    options: &emd::Options,
+) -> Result<DeviceMatching<T>> {
+    compiled!(emd::cuda::emd::<T: Real>(stream, x.as_view(), y.as_view(), options))
+}
+
+/// As [`emd_matrix`](crate::emd_matrix), on the GPU.
+pub fn emd_matrix<T: Real>(
+    stream: &Stream,
+    a: impl AsView<T>,
+    b: impl AsView<T>,
+    options: &emd::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(emd::cuda::emd_matrix::<T: Real>(stream, a.as_view(), b.as_view(), options))
+}
+
+/// As [`emd_backward`](crate::emd::emd_backward), on the GPU.
+pub fn emd_backward<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    assignment: impl AsView<i64>,
+    cost_gradient: Option<View<T>>,
+    distances_gradient: Option<View<T>>,
+    options: &emd::Options,
+) -> Result<Gradients<DeviceArray<T>>> {
+    compiled!(emd::cuda::emd_backward::<T: Real>(
+        stream,
+        x.as_view(),
+        y.as_view(),
+        assignment.as_view(),
+        cost_gradient,
+        distances_gradient,
+        options
+    ))
+}
+
+/// [`rasterize`](crate::rasterize) on a GPU. A shape with a bad coordinate, length or offset gets an image of NaN.
+pub fn rasterize<T: Real>(
+    stream: &Stream,
+    vertices: impl AsView<T>,
+    height: usize,
+    width: usize,
+    options: &raster::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(raster::cuda::rasterize::<T: Real>(stream, vertices.as_view(), height, width, options))
+}
+
+/// [`rasterize_backward`](crate::rasterize_backward) on a GPU. A bad shape's vertices get NaN.
+pub fn rasterize_backward<T: Real>(
+    stream: &Stream,
+    vertices: impl AsView<T>,
+    image_gradient: impl AsView<T>,
+    options: &raster::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(raster::cuda::rasterize_backward::<T: Real>(
+        stream,
+        vertices.as_view(),
+        image_gradient.as_view(),
+        options
+    ))
+}
+
+/// [`coco_masks`](crate::coco_masks) on a GPU. A bad shape's mask is empty.
+pub fn coco_masks(
+    stream: &Stream,
+    vertices: impl AsView<f64>,
+    height: usize,
+    width: usize,
+    layout: Layout,
+) -> Result<DeviceArray<bool>> {
+    raster::cuda::coco_masks(stream, vertices.as_view(), height, width, layout)
+}
+
+/// [`coco_masks_in_boxes`](crate::coco_masks_in_boxes) on a GPU. The mask of a bad shape or box is empty.
+pub fn coco_masks_in_boxes<B: Real>(
+    stream: &Stream,
+    vertices: impl AsView<f64>,
+    boxes: impl AsView<B>,
+    height: usize,
+    width: usize,
+    layout: Layout,
+) -> Result<DeviceArray<bool>> {
+    compiled!(raster::cuda::coco_masks_in_boxes::<B: Real>(
+        stream,
+        vertices.as_view(),
+        boxes.as_view(),
+        height,
+        width,
+        layout
+    ))
+}
+
+/// [`match_quality`](crate::match_quality) on a GPU. An image with a NaN or a bad length is all −2, and a
+/// deferred error.
+pub fn match_quality<T: Real>(
+    stream: &Stream,
+    quality: impl AsView<T>,
+    lengths: Option<Ints>,
+    options: &matcher::Options,
+) -> Result<DeviceMatches<T>> {
+    compiled!(matcher::cuda::match_quality::<T: Real>(stream, quality.as_view(), lengths, options))
+}
+
+/// [`match_boxes`](crate::match_boxes) on a GPU. An image with a bad box, anchor or length is all −2, and a
+/// deferred error.
+pub fn match_boxes<T: Real>(
+    stream: &Stream,
+    boxes: &Boxes<impl AsView<T>>,
+    anchors: impl AsView<T>,
+    options: &matcher::Options,
+) -> Result<DeviceMatches<T>> {
+    compiled!(matcher::cuda::match_boxes::<T: Real>(stream, &boxes.map(AsView::as_view), anchors.as_view(), options))
+}
+
+/// [`match_atss`](crate::match_atss) on a GPU. An image with a bad box, anchor or length is all −2, and a
+/// deferred error.
+pub fn match_atss<T: Real>(
+    stream: &Stream,
+    boxes: &Boxes<impl AsView<T>>,
+    anchors: impl AsView<T>,
+    options: &AtssOptions,
+) -> Result<DeviceMatches<T>> {
+    compiled!(matcher::cuda::match_atss::<T: Real>(stream, &boxes.map(AsView::as_view), anchors.as_view(), options))
+}
+
+/// [`gather`](crate::gather) on a GPU. An index out of range gives zeros, and a deferred error.
+pub fn gather<T: Feature, I: Index>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    indices: impl AsView<I>,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::gather::<T: Feature, I: Index>(stream, features.as_view(), indices.as_view()))
+}
+
+/// [`scatter_add`](crate::scatter_add) on a GPU.
+pub fn scatter_add<T: Feature, I: Index>(
+    stream: &Stream,
+    rows: impl AsView<T>,
+    indices: impl AsView<I>,
+    size: usize,
+    options: &rows::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::scatter_add::<T: Feature, I: Index>(stream, rows.as_view(), indices.as_view(), size, options))
+}
+
+/// [`scatter_add_into`](crate::scatter_add_into) on a GPU.
+pub fn scatter_add_into<'a, T: Feature, I: Index>(
+    stream: &Stream,
+    out: impl Into<ViewMut<'a, T>>,
+    rows: impl AsView<T>,
+    indices: impl AsView<I>,
+    options: &rows::Options,
+) -> Result<()> {
+    compiled!(rows::cuda::scatter_add_into::<T: Feature, I: Index>(
+        stream,
+        out.into(),
+        rows.as_view(),
+        indices.as_view(),
+        options
+    ))
+}
+
+/// [`invert_indices`](crate::invert_indices) on a GPU.
+pub fn invert_indices<I: Index>(
+    stream: &Stream,
+    indices: impl AsView<I>,
+    size: usize,
+) -> Result<InvertedIndex<DeviceArray<u32>>> {
+    compiled!(rows::cuda::invert_indices::<I: Index>(stream, indices.as_view(), size))
+}
+
+/// [`scatter_add_inverted`](crate::scatter_add_inverted) on a GPU.
+pub fn scatter_add_inverted<'a, T: Feature>(
+    stream: &Stream,
+    out: impl Into<ViewMut<'a, T>>,
+    rows: impl AsView<T>,
+    inverted: &InvertedIndex<impl AsView<u32>>,
+) -> Result<()> {
+    compiled!(rows::cuda::scatter_add_inverted::<T: Feature>(
+        stream,
+        out.into(),
+        rows.as_view(),
+        &inverted.map(AsView::as_view)
+    ))
+}
+
+/// [`scatter_reduce`](crate::scatter_reduce) on a GPU.
+pub fn scatter_reduce<T: Feature>(
+    stream: &Stream,
+    rows: impl AsView<T>,
+    inverted: &InvertedIndex<impl AsView<u32>>,
+    reduction: Reduction,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    compiled!(rows::cuda::scatter_reduce::<T: Feature>(
+        stream,
+        rows.as_view(),
+        &inverted.map(AsView::as_view),
+        reduction
+    ))
+}
+
+/// [`scatter_reduce`] on indices that are inverted for this call alone, which takes fewer allocations.
+#[doc(hidden)]
+pub fn scatter_reduce_indices<T: Feature, I: Index>(
+    stream: &Stream,
+    rows: impl AsView<T>,
+    indices: impl AsView<I>,
+    size: usize,
+    reduction: Reduction,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    compiled!(rows::cuda::scatter_reduce_indices::<T: Feature, I: Index>(
+        stream,
+        rows.as_view(),
+        indices.as_view(),
+        size,
+        reduction
+    ))
+}
+
+/// [`scatter_reduce_backward`](crate::scatter_reduce_backward) on a GPU.
+pub fn scatter_reduce_backward<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    indices: impl AsView<I>,
+    trace: impl AsView<i32>,
+    reduction: Reduction,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::scatter_reduce_backward::<T: Feature, I: Index>(
+        stream,
+        gradient.as_view(),
+        indices.as_view(),
+        trace.as_view(),
+        reduction
+    ))
+}

@@ -1,0 +1,130 @@
+//! Scatter-add with no sort. A target's first rows are added in place, and any further ones to an accurate sum.
+
+use fearless_simd::{Level, Simd};
+use num_traits::Zero;
+
+use super::{AHEAD, STEP, even_ranges, has_repeat, invert, lanes, nanoseconds, reduce, targets};
+use crate::base::cpu::{Progress, dispatch, for_each, threads, zeros};
+use crate::rows::Reduction;
+use crate::rows::sums::LONG_RUN;
+use crate::{Feature, Index, Result};
+
+/// About so many indices tell how the targets are spread.
+const SAMPLE: usize = 4096;
+
+pub(crate) fn scatter_add<T: Feature, I: Index>(
+    level: Level,
+    mut out: &mut [T],
+    rows: &[T],
+    channels: usize,
+    indices: &[I],
+    unique: bool,
+) -> Result<()> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    let size = out.len() / channels;
+    let work = nanoseconds(indices.len(), size_of_val(rows));
+    let parts = threads().min(work / 100_000).max(1);
+    // Adding in place would round half precision after every row.
+    if size_of::<T>() < size_of::<T::Sum>() && !unique && has_repeat(indices, size, parts)? {
+        return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
+    }
+    // A thread owns a range of targets and picks its own indices from all, which keeps their order.
+    let sampled = if parts > 1 { indices } else { &[] };
+    let mut sample = Vec::from_iter(targets(sampled.iter().step_by((indices.len() / SAMPLE).max(64) | 1)));
+    sample.sort_unstable();
+    let tasks = even_ranges(sample.len(), |at| sample[at], parts, size)
+        .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
+    for_each(tasks, work, |(first, out)| {
+        let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
+        let counted = if unique || indices.len() < LONG_RUN { 0 } else { targets };
+        let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
+        let mut progress = Progress::default();
+        for (step, indices) in indices.chunks(STEP).enumerate() {
+            progress.advance(nanoseconds(STEP, STEP * channels * size_of::<T>()))?;
+            let mut own = 0;
+            for (offset, &index) in indices.iter().enumerate() {
+                let target = (index.into() as usize).wrapping_sub(first);
+                pairs[own] = [target, step * STEP + offset];
+                own += usize::from(target < targets);
+            }
+            let short = if counted == 0 { own } else { long.take(level, &mut pairs[..own], rows, channels) };
+            add_pairs(level, out, rows, channels, &pairs[..short]);
+        }
+        dispatch!(level, simd => long.add_to(simd, out, channels));
+        Ok(())
+    })
+}
+
+/// The sums of the rows from each target's [`LONG_RUN`]th on.
+struct LongRuns<T: Feature> {
+    /// For each target, its rows so far, or from `LONG_RUN` on that plus its place in `targets`.
+    counts: Vec<u32>,
+    targets: Vec<usize>,
+    /// For each of `targets`, a row of sums and a row of their rounding errors.
+    sums: Vec<T::Sum>,
+}
+
+impl<T: Feature> Default for LongRuns<T> {
+    fn default() -> Self {
+        Self { counts: Vec::new(), targets: Vec::new(), sums: Vec::new() }
+    }
+}
+
+impl<T: Feature> LongRuns<T> {
+    /// Sums the `[target, position]` pairs that belong to long runs. It moves the rest to the front, and counts them.
+    fn take(&mut self, level: Level, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
+        let mut short = 0;
+        dispatch!(level, simd => for at in 0..pairs.len() {
+            let [target, position] = pairs[at];
+            let count = &mut self.counts[target];
+            if *count < LONG_RUN as u32 - 1 {
+                (*count, pairs[short], short) = (*count + 1, pairs[at], short + 1);
+                continue;
+            }
+            if *count < LONG_RUN as u32 {
+                *count = (LONG_RUN + self.targets.len()) as u32;
+                self.targets.push(target);
+                self.sums.resize(2 * channels * self.targets.len(), T::Sum::zero());
+            }
+            let sums = &mut self.sums[(*count as usize - LONG_RUN) * 2 * channels..][..2 * channels];
+            lanes::prefetch(rows, pairs.get(at + AHEAD).map_or(0, |later| later[1]), channels);
+            lanes::add_accurately(simd, sums, &rows[position * channels..][..channels]);
+        });
+        short
+    }
+
+    #[inline(always)]
+    fn add_to(&mut self, simd: impl Simd, out: &mut [T], channels: usize) {
+        for (&target, sums) in self.targets.iter().zip(self.sums.chunks_exact_mut(2 * channels)) {
+            let out = &mut out[target * channels..][..channels];
+            lanes::add_accurately(simd, sums, out);
+            lanes::store(simd, out, &sums[..channels]);
+        }
+    }
+}
+
+/// Adds a row to a target for each `[target, position]`.
+fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+    #[inline(always)]
+    fn add<T: Feature>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+        for (at, &[target, position]) in pairs.iter().enumerate() {
+            if let Some(later) = pairs.get(at + AHEAD) {
+                lanes::prefetch(out, later[0], channels);
+                // A thread that skips the rows of others reads in no pattern that the processor would follow.
+                lanes::prefetch(rows, later[1], channels);
+            }
+            lanes::add_rounded(
+                simd,
+                &mut out[target * channels..][..channels],
+                &rows[position * channels..][..channels],
+            );
+        }
+    }
+    dispatch!(level, simd => match channels {
+        1 => add(simd, out, rows, 1, pairs),
+        3 => add(simd, out, rows, 3, pairs),
+        _ => add(simd, out, rows, channels, pairs),
+    });
+}

@@ -1,0 +1,38 @@
+//! Sums whose error does not grow with their length. `packs.cuh` takes the same steps, and so gets the same bits.
+//!
+//! A sum is kept as two numbers: its rounded value, and the part that rounding has left out.
+
+use std::hint::select_unpredictable as select;
+
+use super::Reduction;
+use crate::{Feature, Real};
+
+/// A plain sum of fewer rows than this is accurate enough. It is `CHUNK` in reduce.cu.
+pub(super) const LONG_RUN: usize = 64;
+
+/// Whether so many rows need an accurate sum. A mean always does, or the centroid of points far from the origin could
+/// lie outside their voxel; but `f32` has bits to spare for half precision.
+#[inline(always)]
+pub(super) fn needs_accuracy<T: Feature>(reduction: Reduction, rows: usize) -> bool {
+    rows >= LONG_RUN || (reduction == Reduction::Mean && size_of::<T>() == size_of::<T::Sum>())
+}
+
+/// Adds a term to a sum and its error.
+#[inline(always)]
+pub(super) fn add<S: Real>(sum: S, error: S, term: S) -> (S, S) {
+    let rounded = sum + term;
+    let from_term = rounded - sum;
+    let lost = ((sum - (rounded - from_term)) + (term - from_term)) + error;
+    // Beside an infinite sum the error is NaN, which must not spread to it.
+    let lost = select(lost.is_nan(), S::zero(), lost);
+    let sum = rounded + lost;
+    (sum, lost - (sum - rounded))
+}
+
+/// The mean of `count` terms, from their sum and its error.
+#[inline(always)]
+pub(super) fn mean<S: Real>(sum: S, error: S, count: S) -> S {
+    let quotient = sum / count;
+    let correction = ((-quotient).mul_add(count, sum) + error) / count;
+    select(correction.is_nan(), quotient, quotient + correction)
+}

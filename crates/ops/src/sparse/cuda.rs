@@ -1,0 +1,160 @@
+//! The same operations on a GPU.
+
+use polykern_gpu::{AsView, DeviceArray, Stream, View};
+
+pub use super::conv::cuda::ConvOptions;
+#[doc(hidden)]
+pub use super::conv::cuda::{conv_input_gradient_on, conv_on, conv_weight_gradient_on};
+pub use super::rulebook::cuda::Rulebook;
+pub use super::voxelize::cuda::Voxels;
+use super::{RulebookOptions, VoxelOptions, dense, pool};
+use crate::base::compiled::compiled;
+use crate::rows::Reduced;
+use crate::{Feature, Index, Real, Result};
+
+/// [`voxelize`](crate::sparse::voxelize) on a GPU, with the same result and the same errors.
+///
+/// It waits for the stream to count the voxels, and before that to measure the points if there are no bounds.
+pub fn voxelize<T: Real>(stream: &Stream, points: impl AsView<T>, options: &VoxelOptions) -> Result<Voxels> {
+    compiled!(super::voxelize::cuda::voxelize::<T: Real>(stream, points.as_view(), options))
+}
+
+/// [`rulebook`](crate::sparse::rulebook()) on a GPU, with the same result.
+///
+/// It waits for the stream once, to count the outputs and to report bad coordinates.
+pub fn rulebook<I: Index>(
+    stream: &Stream,
+    coords: impl AsView<I>,
+    spatial_shape: &[usize],
+    options: &RulebookOptions,
+) -> Result<Rulebook> {
+    compiled!(super::rulebook::cuda::rulebook::<I: Index>(stream, coords.as_view(), spatial_shape, options))
+}
+
+/// [`to_dense`](crate::sparse::to_dense) on a GPU. A bad site is skipped, and a later call returns its error.
+pub fn to_dense<T: Feature, I: Index>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    coords: impl AsView<I>,
+    spatial_shape: &[usize],
+    batch_size: usize,
+) -> Result<DeviceArray<T>> {
+    compiled!(dense::cuda::to_dense::<T: Feature, I: Index>(
+        stream,
+        features.as_view(),
+        coords.as_view(),
+        spatial_shape,
+        batch_size
+    ))
+}
+
+/// [`to_dense_backward`](crate::sparse::to_dense_backward) on a GPU. A bad site gets zeros, and a later
+/// call returns its error.
+pub fn to_dense_backward<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    coords: impl AsView<I>,
+) -> Result<DeviceArray<T>> {
+    compiled!(dense::cuda::to_dense_backward::<T: Feature, I: Index>(stream, gradient.as_view(), coords.as_view()))
+}
+
+/// [`from_dense`](crate::sparse::from_dense) on a GPU. It waits for the stream to count the sites.
+pub fn from_dense<T: Feature>(stream: &Stream, dense: impl AsView<T>) -> Result<(DeviceArray<T>, DeviceArray<i32>)> {
+    compiled!(dense::cuda::from_dense::<T: Feature>(stream, dense.as_view()))
+}
+
+/// [`conv`](crate::sparse::conv()) on a GPU.
+///
+/// ```no_run
+/// use polykern::ndarray::array;
+/// use polykern::sparse::{RulebookOptions, cuda};
+///
+/// let stream = polykern::cuda::Stream::new(0)?;
+/// let coords = stream.upload(&array![[0, 4], [0, 5]])?;
+/// let rules = cuda::rulebook(&stream, &coords, &[9], &RulebookOptions::new(&[3]).submanifold(true))?;
+/// let features = stream.upload(&array![[1.0], [2.0]])?;
+/// let weight = stream.upload(&array![[[100.0], [10.0], [1.0]]])?;
+/// let out = cuda::conv(&stream, &features, &weight, &rules, None, &Default::default())?;
+/// assert_eq!(out.to_host()?, array![[12.0], [120.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn conv<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    weight: impl AsView<T>,
+    rules: &Rulebook,
+    bias: Option<View<T>>,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    conv_on(stream, &features.as_view(), &weight.as_view(), &rules.links(), bias, options)
+}
+
+/// [`conv_input_gradient`](crate::sparse::conv_input_gradient) on a GPU.
+pub fn conv_input_gradient<T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    weight: impl AsView<T>,
+    rules: &Rulebook,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    conv_input_gradient_on(stream, &gradient.as_view(), &weight.as_view(), &rules.links(), options)
+}
+
+/// [`conv_weight_gradient`](crate::sparse::conv_weight_gradient) on a GPU.
+pub fn conv_weight_gradient<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    gradient: impl AsView<T>,
+    rules: &Rulebook,
+    options: &ConvOptions,
+) -> Result<DeviceArray<T>> {
+    conv_weight_gradient_on(stream, &features.as_view(), &gradient.as_view(), &rules.links(), options)
+}
+
+/// [`max_pool`](crate::sparse::max_pool) on a GPU, with the same result.
+pub fn max_pool<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    rules: &Rulebook,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    max_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
+}
+
+/// [`max_pool_backward`](crate::sparse::max_pool_backward) on a GPU, with the same result.
+pub fn max_pool_backward<T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    trace: impl AsView<i32>,
+    rules: &Rulebook,
+) -> Result<DeviceArray<T>> {
+    max_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
+}
+
+/// [`max_pool`] on a rulebook's table of neighbours.
+#[doc(hidden)]
+pub fn max_pool_on<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    neighbors: impl AsView<i32>,
+    inputs: usize,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    compiled!(pool::cuda::max_pool_on::<T: Feature>(stream, features.as_view(), neighbors.as_view(), inputs))
+}
+
+/// [`max_pool_backward`] on a rulebook's table of readers.
+#[doc(hidden)]
+pub fn max_pool_backward_on<T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    trace: impl AsView<i32>,
+    readers: impl AsView<i32>,
+    outputs: usize,
+) -> Result<DeviceArray<T>> {
+    compiled!(pool::cuda::max_pool_backward_on::<T: Feature>(
+        stream,
+        gradient.as_view(),
+        trace.as_view(),
+        readers.as_view(),
+        outputs
+    ))
+}
