@@ -228,3 +228,9 @@ impl<'a, T: Element> From<&'a mut DeviceArray<T>> for ViewMut<'a, T> {
         array.view_mut()
     }
 }
+
+impl<'a, T> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
+    fn from(view: &'a mut ViewMut<'_, T>) -> Self {
+        Self(View { stream: view.0.stream, ptr: view.0.ptr, shape: view.0.shape })
+    }
+}

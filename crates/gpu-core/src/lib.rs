@@ -11,6 +11,7 @@ mod driver;
 mod element;
 mod error;
 mod flag;
+mod hold;
 mod launch;
 mod locate;
 mod nvrtc;

@@ -136,7 +136,7 @@ impl Stream {
         if self == other || self.is_captured()? || other.is_captured()? {
             return Ok(());
         }
-        let event = Event::record(other, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let event = Event::record(other, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)?;
         let _current = self.device().enter()?;
         // SAFETY: the stream and the event are alive, and the wait may outlive the event.
         unsafe { call!(cuStreamWaitEvent(self.raw(), event.0, 0)) }
@@ -239,9 +239,9 @@ impl Stream {
     /// Runs `work`, waits for what it has queued, and returns the time between two events around it.
     pub fn time<R>(&self, work: impl FnOnce() -> R) -> Result<(R, Duration)> {
         let _current = self.device().enter()?;
-        let start = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT)?;
+        let start = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT as u32)?;
         let result = work();
-        let stop = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT)?;
+        let stop = Event::record(self, sys::CUevent_flags::CU_EVENT_DEFAULT as u32)?;
         self.synchronize()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events have happened.
@@ -251,14 +251,14 @@ impl Stream {
 }
 
 /// An event, used only while its context is current.
-struct Event(sys::CUevent);
+pub(crate) struct Event(pub sys::CUevent);
 
 impl Event {
-    fn record(stream: &Stream, flags: sys::CUevent_flags) -> Result<Self> {
+    pub fn record(stream: &Stream, flags: u32) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the context is current and the stream alive.
         unsafe {
-            call!(cuEventCreate(&mut raw, flags as u32))?;
+            call!(cuEventCreate(&mut raw, flags))?;
             let event = Self(raw);
             call!(cuEventRecord(raw, stream.raw()))?;
             Ok(event)

@@ -2,45 +2,33 @@
 
 use std::marker::PhantomData;
 
-use ndarray::{ArrayViewD, ArrayViewMutD};
-use polykern::Ints;
-use polykern_gpu::{Element, Kind, Stream, View, ViewMut};
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use polykern::backend::Backend;
+use polykern_gpu::{Element, Kind};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use crate::library::{Library, Memory, Scalar, describe, helper, type_name};
 
-/// A Python integer as a size or a count.
-pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<usize> {
-    match value.extract::<i64>().map(usize::try_from) {
-        Ok(Ok(count)) => Ok(count),
-        Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => {
-            Err(PyTypeError::new_err(format!("{name} is {value:?}; give an integer")))
-        }
-        _ => Err(PyValueError::new_err(format!("{name} is {value}; it must not be negative, and must be below 2^63"))),
-    }
-}
+pub type Object<'py> = Bound<'py, PyAny>;
 
 /// An array of any type, layout and library.
-#[derive(Clone)]
 pub struct Array<'py> {
     pub name: &'static str,
-    pub object: Bound<'py, PyAny>,
+    pub object: Object<'py>,
     pub memory: Memory,
+    /// The copy that has been made, if its type or layout needed one.
+    copy: std::cell::OnceCell<Box<Self>>,
 }
 
 impl<'py> Array<'py> {
     /// Takes an array as it is. Lists and DLPack arrays become arrays of one of the known libraries.
-    pub fn new(name: &'static str, object: &Bound<'py, PyAny>) -> PyResult<Self> {
+    pub fn new(name: &'static str, object: &Object<'py>) -> PyResult<Self> {
         if let Some(memory) = describe(name, object)? {
-            return Ok(Self { name, object: object.clone(), memory });
+            return Ok(Self { name, object: object.clone(), memory, copy: Default::default() });
         }
-        Self::known(name, helper(object.py(), "adopt")?.call1((name, object))?)
-    }
-
-    fn known(name: &'static str, object: Bound<'py, PyAny>) -> PyResult<Self> {
+        let object = helper(object.py(), "adopt")?.call1((name, object))?;
         let memory = describe(name, &object)?.ok_or_else(|| PyTypeError::new_err(format!("{name} is not an array")))?;
-        Ok(Self { name, object, memory })
+        Ok(Self { name, object, memory, copy: Default::default() })
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -52,11 +40,11 @@ impl<'py> Array<'py> {
         Err(PyTypeError::new_err(format!("{} has type {dtype}; convert it to {wanted}", self.name)))
     }
 
-    /// Whether coordinates of this type need float64 to lose nothing.
-    pub fn needs_f64(&self) -> PyResult<bool> {
+    /// `F32` or `F64`, whichever holds coordinates of this type with no loss.
+    pub fn real_kind(&self) -> PyResult<Kind> {
         match self.memory.scalar {
-            Scalar::Exact(Kind::F16 | Kind::Bf16 | Kind::F32 | Kind::U8) | Scalar::SmallInteger => Ok(false),
-            Scalar::Exact(Kind::F64 | Kind::I32 | Kind::U32 | Kind::I64 | Kind::U64) => Ok(true),
+            Scalar::Exact(Kind::F16 | Kind::Bf16 | Kind::F32 | Kind::U8) | Scalar::SmallInteger => Ok(Kind::F32),
+            Scalar::Exact(Kind::F64 | Kind::I32 | Kind::U32 | Kind::I64 | Kind::U64) => Ok(Kind::F64),
             _ => self.wrong_type("float32 or float64"),
         }
     }
@@ -69,140 +57,115 @@ impl<'py> Array<'py> {
         }
     }
 
-    /// Whether indices of this type need 64 bits.
-    pub fn needs_i64(&self) -> PyResult<bool> {
+    /// `I32` or `I64`, whichever holds indices of this type.
+    pub fn index_kind(&self) -> PyResult<Kind> {
         match self.memory.scalar {
-            Scalar::Exact(Kind::I32 | Kind::U8) | Scalar::SmallInteger => Ok(false),
-            Scalar::Exact(Kind::I64 | Kind::U32 | Kind::U64) => Ok(true),
+            Scalar::Exact(Kind::I32 | Kind::U8) | Scalar::SmallInteger => Ok(Kind::I32),
+            Scalar::Exact(Kind::I64 | Kind::U32 | Kind::U64) => Ok(Kind::I64),
             // An empty list is float64 to NumPy.
-            _ if self.shape().contains(&0) => Ok(true),
+            _ if self.shape().contains(&0) => Ok(Kind::I64),
             _ => self.wrong_type("int32 or int64"),
         }
     }
 
-    fn address_as<T: Element>(&self) -> Option<u64> {
-        let aligned = self.memory.address.filter(|address| address.is_multiple_of(align_of::<T>() as u64));
+    /// The array itself, if it holds `T` in C order.
+    fn as_is<T: Element>(&self) -> Option<Typed<'_, T>> {
+        let alignment = align_of::<T>() as u64;
         // An empty tensor's address is null, and its other axes may overflow. A Rust view may hold neither.
-        let usable = aligned.map(|address| address.max(align_of::<T>() as u64));
-        let extent = self.shape().iter().try_fold(1_isize, |extent, &axis| extent.checked_mul(axis.max(1) as isize));
-        usable.filter(|_| self.memory.scalar == Scalar::Exact(T::KIND) && extent.is_some())
+        let address = self.memory.address.filter(|address| address.is_multiple_of(alignment))?.max(alignment);
+        self.shape().iter().try_fold(1_isize, |extent, &axis| extent.checked_mul(axis.max(1) as isize))?;
+        let typed = Typed { address, shape: self.shape(), element: PhantomData };
+        (self.memory.scalar == Scalar::Exact(T::KIND)).then_some(typed)
     }
 
     /// The array in C order with elements `T`, copied only if need be.
-    pub fn typed<T: Element>(&self) -> PyResult<Typed<T>> {
-        if let Some(address) = self.address_as::<T>() {
-            let typed = Typed::new(self, address);
-            if T::KIND != Kind::Bool || typed.holds_only_bits() {
-                return Ok(typed);
-            }
+    pub fn typed<T: Element>(&self) -> PyResult<Typed<'_, T>> {
+        if let Some(typed) = self.as_is() {
+            return Ok(typed);
         }
-        let converted = helper(self.object.py(), "convert")?.call1((self.name, &self.object, type_name(T::KIND)))?;
-        let converted = Self::known(self.name, converted)?;
-        match converted.address_as::<T>() {
-            Some(address) => Ok(Typed::new(&converted, address)),
-            None => self.wrong_type(type_name(T::KIND)),
+        // The conversion must not turn fractions into indices, or complex numbers into coordinates.
+        match T::KIND {
+            Kind::Bool => {}
+            Kind::I32 | Kind::I64 => _ = self.index_kind()?,
+            _ => _ = self.real_kind()?,
         }
+        let copy = helper(self.object.py(), "convert")?.call1((self.name, &self.object, type_name(T::KIND)))?;
+        let copy = Box::new(Self::new(self.name, &copy)?);
+        self.copy.get_or_init(|| copy).as_is().map_or_else(|| self.wrong_type(type_name(T::KIND)), Ok)
     }
 
-    /// The array itself, to be written in place; none if its type or layout needs a copy.
-    pub fn in_place<T: Element>(&self) -> PyResult<Option<Typed<T>>> {
+    /// A boolean or integer array as bytes, of which any but 0 is true.
+    pub fn mask(&self) -> PyResult<Typed<'_, u8>> {
+        self.as_is().map_or_else(|| self.typed::<bool>().map(Typed::cast), Ok)
+    }
+
+    /// As `typed`, for an array that the operation writes. [`write_back`](Self::write_back) must follow.
+    pub fn writable<T: Element>(&self) -> PyResult<Typed<'_, T>> {
         // Only NumPy has read-only arrays, and no two elements of a C-ordered one are in one place.
         if self.memory.library == Library::NumPy || self.memory.address.is_none() {
             helper(self.object.py(), "check_writable")?.call1((self.name, &self.object))?;
         }
-        Ok(self.address_as::<T>().map(|address| Typed::new(self, address)))
+        self.typed()
     }
 
-    /// A number or a list of them, such as `lengths`, which may stay on the host in a GPU call.
-    pub fn counts(&self) -> PyResult<Counts> {
-        if self.shape().len() > 1 {
-            return Err(PyValueError::new_err(format!("{} has shape {:?}; give a flat list", self.name, self.shape())));
-        }
-        let wide = self.needs_i64()? || self.memory.device.is_none();
-        Ok(if wide { Counts::Wide(self.typed()?) } else { Counts::Narrow(self.typed()?) })
+    /// Assigns the copy to the array, if the operation has written to one.
+    pub fn write_back(&self) -> PyResult<()> {
+        self.copy.get().map_or(Ok(()), |copy| self.object.set_item(self.object.py().Ellipsis(), &copy.object))
     }
 }
 
-/// An aligned, C-ordered array of `T`, kept alive by its Python object.
-pub struct Typed<T> {
-    object: Py<PyAny>,
+/// `F64` if any of these coordinates needs it, and else `F32`.
+pub fn real_kind<'a, 'py: 'a>(arrays: impl IntoIterator<Item = &'a Array<'py>>) -> PyResult<Kind> {
+    let wider = |kind, array: &Array| Ok(if array.real_kind()? == Kind::F64 { Kind::F64 } else { kind });
+    arrays.into_iter().try_fold(Kind::F32, wider)
+}
+
+/// The one type of these features.
+pub fn feature_kind<'a, 'py: 'a>(first: &Array, others: impl IntoIterator<Item = &'a Array<'py>>) -> PyResult<Kind> {
+    let kind = first.feature_kind()?;
+    for other in others {
+        if other.feature_kind()? != kind {
+            return other.wrong_type(&format!("{}, the type of {}", type_name(kind), first.name));
+        }
+    }
+    Ok(kind)
+}
+
+/// An aligned, C-ordered array of `T` on the call's device.
+#[derive(Clone, Copy)]
+pub struct Typed<'a, T> {
     address: u64,
-    shape: Vec<usize>,
-    device: Option<usize>,
+    shape: &'a [usize],
     element: PhantomData<T>,
 }
 
-impl<T: Element> Typed<T> {
-    fn new(array: &Array<'_>, address: u64) -> Self {
-        let (shape, device) = (array.memory.shape.clone(), array.memory.device);
-        Self { object: array.object.clone().unbind(), address, shape, device, element: PhantomData }
+impl<'a, T: Element> Typed<'a, T> {
+    /// The array as an operation takes it.
+    pub fn on<B: Backend>(self, backend: &'a B) -> B::View<'a, T> {
+        // SAFETY: its `Array` keeps the memory alive, and the call has checked its device. A GPU's library frees
+        // memory in the order of its current stream.
+        unsafe { backend.view(self.address, self.shape) }
     }
 
-    pub fn object(&self) -> &Py<PyAny> {
-        &self.object
+    /// # Safety
+    /// The array came from [`Array::writable`], and overlaps no other array of the call.
+    pub unsafe fn writable_on<B: Backend>(self, backend: &'a B) -> B::ViewMut<'a, T> {
+        // SAFETY: as for `on`, with the caller's promise.
+        unsafe { backend.view_mut(self.address, self.shape) }
+    }
+
+    /// The same bits as integers of another type.
+    pub fn cast<U: Element + Into<u64>>(self) -> Typed<'a, U> {
+        const { assert!(size_of::<T>() == size_of::<U>()) };
+        Typed { address: self.address, shape: self.shape, element: PhantomData }
     }
 
     /// Whether two arrays share a byte.
-    pub fn overlaps<U: Element>(&self, other: &Typed<U>) -> bool {
+    pub fn overlaps<U: Element>(self, other: Typed<U>) -> bool {
         self.address.max(other.address) < self.end().min(other.end())
     }
 
-    /// Whether every byte on the host is 0 or 1, as Rust's `bool` must be. A mask from Pillow holds 255 for true.
-    fn holds_only_bits(&self) -> bool {
-        let length = if self.device.is_none() { (self.end() - self.address) as usize } else { 0 };
-        // SAFETY: as for `host`.
-        let bytes = unsafe { std::slice::from_raw_parts(self.address as *const u8, length) };
-        bytes.iter().fold(0, |all, byte| all | byte) <= 1
-    }
-
-    fn end(&self) -> u64 {
+    fn end(self) -> u64 {
         self.address + (self.shape.iter().product::<usize>() * size_of::<T>()) as u64
-    }
-
-    /// The array of a CPU call.
-    pub fn host(&self) -> ArrayViewD<'_, T> {
-        assert!(self.device.is_none(), "a call's arrays are on one device");
-        // SAFETY: the object keeps the memory alive, and `typed` checked its type and layout.
-        unsafe { ArrayViewD::from_shape_ptr(&self.shape[..], self.address as *const T) }
-    }
-
-    /// The array of a GPU call.
-    pub fn device<'a>(&'a self, stream: &'a Stream) -> View<'a, T> {
-        assert_eq!(self.device, Some(stream.device().ordinal()), "a call's arrays are on one device");
-        // SAFETY: as for `host`. The library frees the memory in the order of its current stream.
-        unsafe { View::from_raw(stream, self.address, &self.shape) }
-    }
-
-    /// # Safety
-    /// The array came from `in_place` or is a fresh copy, and overlaps no other array of the call.
-    pub unsafe fn host_mut(&mut self) -> ArrayViewMutD<'_, T> {
-        assert!(self.device.is_none(), "a call's arrays are on one device");
-        // SAFETY: as for `host`, with the caller's promise.
-        unsafe { ArrayViewMutD::from_shape_ptr(&self.shape[..], self.address as *mut T) }
-    }
-
-    /// # Safety
-    /// As for `host_mut`.
-    pub unsafe fn device_mut<'a>(&'a mut self, stream: &'a Stream) -> ViewMut<'a, T> {
-        assert_eq!(self.device, Some(stream.device().ordinal()), "a call's arrays are on one device");
-        // SAFETY: as for `device`, with the caller's promise.
-        unsafe { ViewMut::from_raw(stream, self.address, &self.shape) }
-    }
-}
-
-/// Integers on the host or on the call's device.
-pub enum Counts {
-    Narrow(Typed<i32>),
-    Wide(Typed<i64>),
-}
-
-impl Counts {
-    pub fn ints<'a>(&'a self, stream: Option<&'a Stream>) -> Ints<'a> {
-        match (self, stream) {
-            (Self::Narrow(values), Some(stream)) => values.device(stream).into(),
-            (Self::Wide(values), Some(stream)) if values.device.is_some() => values.device(stream).into(),
-            (Self::Wide(values), _) => Ints::Host(values.host().to_slice().unwrap_or_default()),
-            (Self::Narrow(_), None) => unreachable!("host counts are wide"),
-        }
     }
 }

@@ -1,145 +1,213 @@
-//! One call from Python: its device, its stream, and the library in which it answers.
+//! One call from Python: its arguments by name, its device, and the library in which it answers.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
-use ndarray::ArrayD;
-use numpy::{PyArray1, PyArrayMethods};
-use polykern::Sizes;
-use polykern_gpu::{DeviceArray, Element, Kind, Stream};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use elsa::FrozenVec;
+use polykern::backend::Cpu;
+use polykern::{Device, Ints, Sizes};
+use polykern_gpu::{Element, Kind, Stream};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyDict, PyTuple};
 
-use crate::array::{Array, Counts};
+use crate::array::{Array, Object, Typed};
 use crate::error::exception;
-use crate::library::{Library, Owner, Torch, current_stream};
+use crate::library::{Library, current_stream, follow_torch_threads};
+use crate::results::{Outputs, Results};
+use crate::signals::interruptibly;
 
-pub type Object<'py> = Bound<'py, PyAny>;
+/// An operation's results, in the order of its Python declaration.
+pub type Answer<'py> = PyResult<Bound<'py, PyTuple>>;
 
-pub struct Call<'py> {
-    pub py: Python<'py>,
-    /// Set if the arrays are on a GPU.
-    pub stream: Option<Stream>,
+/// A Python integer as a size or a count.
+pub fn count(name: &str, value: &Object) -> PyResult<usize> {
+    match value.extract::<i64>().map(usize::try_from) {
+        Ok(Ok(count)) => Ok(count),
+        Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => {
+            Err(PyTypeError::new_err(format!("{name} is {value:?}; give an integer")))
+        }
+        _ => Err(PyValueError::new_err(format!("{name} is {value}; it must not be negative, and must be below 2^63"))),
+    }
+}
+
+/// Where a call runs, which its first array decides.
+struct Place {
+    device: Device,
     library: Library,
-    /// The other library, if PyTorch and CuPy arrays meet on a GPU.
-    guest: Cell<Option<Library>>,
     first: &'static str,
 }
 
+pub struct Call<'py> {
+    py: Python<'py>,
+    /// The arguments that are not `None`.
+    arguments: Vec<(PyBackedStr, Object<'py>)>,
+    arrays: FrozenVec<Box<Array<'py>>>,
+    place: OnceCell<Place>,
+    /// The other library, if PyTorch and CuPy arrays meet on a GPU.
+    guest: Cell<Option<Library>>,
+}
+
 impl<'py> Call<'py> {
-    /// Starts a call on these arrays, which must be on one device.
-    pub fn new(first: &Array<'py>, others: &[&Array<'py>]) -> PyResult<Self> {
-        let py = first.object.py();
-        let library = others.iter().map(|array| array.memory.library).fold(first.memory.library, Library::max);
-        let stream = first.memory.device.map(|ordinal| current_stream(py, library, ordinal)).transpose()?;
-        let call = Self { py, stream, library, guest: Cell::new(None), first: first.name };
-        [first].iter().chain(others).try_for_each(|array| call.check_device(array))?;
-        Ok(call)
+    pub fn new(given: &Bound<'py, PyDict>) -> PyResult<Self> {
+        let mut arguments = Vec::with_capacity(given.len());
+        for (name, value) in given.iter().filter(|(_, value)| !value.is_none()) {
+            arguments.push((name.extract()?, value));
+        }
+        Ok(Self { py: given.py(), arguments, arrays: FrozenVec::new(), place: OnceCell::new(), guest: Cell::new(None) })
     }
 
-    /// Checks a further array, such as an optional one.
-    pub fn check_device(&self, array: &Array<'py>) -> PyResult<()> {
-        let device = self.stream.as_ref().map(|stream| stream.device().ordinal());
+    /// An argument, unless it is `None`.
+    pub fn given(&self, name: &str) -> Option<&Object<'py>> {
+        self.arguments.iter().find(|argument| argument.0 == name).map(|argument| &argument.1)
+    }
+
+    pub fn required(&self, name: &str) -> PyResult<&Object<'py>> {
+        self.given(name).ok_or_else(|| PyTypeError::new_err(format!("{name} is None; give it a value")))
+    }
+
+    /// A number, a string or a list of them.
+    pub fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<T> {
+        let value = self.required(name)?;
+        value.extract().map_err(|error: T::Error| {
+            let error: PyErr = error.into();
+            let message = format!("{name} is {value:?}; {}", error.value(self.py));
+            match error.is_instance_of::<PyOverflowError>(self.py) {
+                true => PyValueError::new_err(message),
+                false => PyTypeError::new_err(message),
+            }
+        })
+    }
+
+    pub fn optional<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<Option<T>> {
+        self.given(name).map(|_| self.get(name)).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> PyResult<bool> {
+        self.given(name).map_or(Ok(false), |value| value.is_truthy())
+    }
+
+    pub fn count(&self, name: &str) -> PyResult<usize> {
+        count(name, self.required(name)?)
+    }
+
+    /// One count, or several.
+    pub fn counts(&self, name: &str) -> PyResult<Vec<usize>> {
+        let value = self.required(name)?;
+        let Ok(each) = value.try_iter() else { return Ok(vec![count(name, value)?]) };
+        each.map(|value| count(&format!("one of {name}"), &value?)).collect()
+    }
+
+    /// Takes an array, on any device, for as long as the call lasts.
+    pub fn adopt(&self, name: &'static str, object: &Object<'py>) -> PyResult<&Array<'py>> {
+        Ok(self.arrays.push_get(Box::new(Array::new(name, object)?)))
+    }
+
+    /// The arrays that decide the call's device and library. An operation asks for them first.
+    pub fn start<const N: usize>(&self, names: [&'static str; N]) -> PyResult<[&Array<'py>; N]> {
+        for name in names {
+            self.adopt(name, self.required(name)?)?;
+        }
+        self.start_on_adopted()?;
+        Ok(std::array::from_fn(|at| &self.arrays[at]))
+    }
+
+    /// As `start`, for all arrays that have been adopted so far.
+    pub fn start_on_adopted(&self) -> PyResult<()> {
+        let first = &self.arrays[0];
+        let library = self.arrays.iter().map(|array| array.memory.library).fold(Library::NumPy, Library::max);
+        let device = match first.memory.device {
+            Some(ordinal) => Device::Cuda(current_stream(self.py, library, ordinal)?),
+            None => follow_torch_threads(self.py).map(|()| Device::Cpu)?,
+        };
+        self.place.get_or_init(|| Place { device, library, first: first.name });
+        self.arrays.iter().try_for_each(|array| self.check_device(array))
+    }
+
+    fn place(&self) -> &Place {
+        self.place.get().expect("an operation starts with its arrays")
+    }
+
+    fn stream(&self) -> Option<&Stream> {
+        if let Device::Cuda(stream) = &self.place().device { Some(stream) } else { None }
+    }
+
+    fn check_device(&self, array: &Array<'py>) -> PyResult<()> {
+        let (device, Place { library, first, .. }) = (self.stream().map(|on| on.device().ordinal()), self.place());
         if array.memory.device == device {
-            if device.is_some() && array.memory.library != self.library {
+            if device.is_some() && array.memory.library != *library {
                 self.guest.set(Some(array.memory.library));
             }
             return Ok(());
         }
         let place = |device: Option<usize>| device.map_or("the CPU".into(), |ordinal| format!("cuda:{ordinal}"));
-        let (name, first, there, here) = (array.name, self.first, place(array.memory.device), place(device));
+        let (name, there, here) = (array.name, place(array.memory.device), place(device));
         Err(PyValueError::new_err(format!("{name} is on {there}, but {first} is on {here}; move them to one device")))
     }
 
-    /// An optional list of integers, on the host or on the call's device.
-    pub fn counts(&self, name: &'static str, object: Option<&Object<'py>>) -> PyResult<Option<Counts>> {
-        let Some(array) = object.map(|object| Array::new(name, object)).transpose()? else { return Ok(None) };
+    /// A further array, which must be on the call's device.
+    pub fn array(&self, name: &'static str) -> PyResult<&Array<'py>> {
+        let array = self.adopt(name, self.required(name)?)?;
+        self.check_device(array).map(|()| array)
+    }
+
+    pub fn typed<T: Element>(&self, name: &'static str) -> PyResult<Typed<'_, T>> {
+        self.array(name)?.typed()
+    }
+
+    pub fn optional_typed<T: Element>(&self, name: &'static str) -> PyResult<Option<Typed<'_, T>>> {
+        self.given(name).map(|_| self.typed(name)).transpose()
+    }
+
+    /// An optional list of integers, such as `lengths`, which may stay on the host in a GPU call.
+    pub fn ints(&self, name: &'static str) -> PyResult<Option<Ints<'_>>> {
+        let Some(array) = self.given(name).map(|object| self.adopt(name, object)).transpose()? else { return Ok(None) };
+        if array.shape().len() > 1 {
+            return Err(PyValueError::new_err(format!("{name} has shape {:?}; give a flat list", array.shape())));
+        }
         if array.memory.device.is_some() {
-            self.check_device(&array)?;
+            self.check_device(array)?;
         }
-        array.counts().map(Some)
+        Ok(Some(match (self.stream().filter(|_| array.memory.device.is_some()), array.index_kind()?) {
+            (None, _) => Ints::Host(array.typed()?.on(&Cpu).to_slice().unwrap_or_default()),
+            (Some(stream), Kind::I32) => Ints::Device32(array.typed()?.on(stream)),
+            (Some(stream), _) => Ints::Device64(array.typed()?.on(stream)),
+        }))
     }
 
-    /// A batch's `lengths` or `offsets`, under their names.
-    pub fn sizes(&self, names: [&'static str; 2], objects: [Option<&Object<'py>>; 2]) -> PyResult<GivenSizes> {
-        let (lengths, offsets) = (self.counts(names[0], objects[0])?, self.counts(names[1], objects[1])?);
-        if lengths.is_some() && offsets.is_some() {
-            return Err(PyValueError::new_err(format!(
-                "both {} and {} are given; use the first for a padded batch or the second for a packed one",
-                names[0], names[1]
-            )));
+    /// A batch's lengths or offsets.
+    pub fn sizes(&self, lengths: &'static str, offsets: &'static str) -> PyResult<Sizes<'_>> {
+        match (self.ints(lengths)?, self.ints(offsets)?) {
+            (None, None) => Ok(Sizes::Full),
+            (Some(lengths), None) => Ok(Sizes::Lengths(lengths)),
+            (None, Some(offsets)) => Ok(Sizes::Offsets(offsets)),
+            _ => Err(PyValueError::new_err(format!(
+                "both {lengths} and {offsets} are given; use the first for a padded batch or the second for a packed one"
+            ))),
         }
-        Ok(GivenSizes { lengths, offsets, stream: self.stream.clone() })
     }
 
-    /// Runs an operation with the GIL released.
-    pub fn run<R: Send>(&self, work: impl FnOnce() -> polykern::Result<R> + Send) -> PyResult<R> {
-        let guest = self.wait_for_guest()?;
-        let result = self.py.detach(work).map_err(exception);
+    /// Runs an operation with the GIL released, and hands its results to Python.
+    pub fn run<R: Results + Send>(&self, work: impl FnOnce(&Device) -> polykern::Result<R> + Send) -> Answer<'py> {
+        let (mut work, mut result) = (Some(work), None);
+        self.detached(&mut |device| {
+            result = work.take().map(|work| work(device)).transpose()?;
+            Ok(())
+        })?;
+        let mut outputs = Outputs::new(self.py, self.place().library);
+        result.add_to(&mut outputs)?;
+        outputs.into_tuple()
+    }
+
+    /// Not generic, so that it is compiled once for all operations.
+    fn detached(&self, work: &mut (dyn FnMut(&Device) -> polykern::Result<()> + Send)) -> PyResult<()> {
+        let device = &self.place().device;
+        let Some(own) = self.stream() else { return self.py.detach(|| interruptibly(|| work(device))) };
+        // Each library has a current stream of its own, on which its arrays are written and converted.
+        let guest = self.guest.get().map(|guest| current_stream(self.py, guest, own.device().ordinal())).transpose()?;
+        guest.as_ref().map_or(Ok(()), |guest| own.wait_for(guest)).map_err(exception)?;
+        let result = self.py.detach(|| work(device)).map_err(exception);
         // The guest may free or overwrite its arrays as soon as the call returns.
-        guest.zip(self.stream.as_ref()).map_or(Ok(()), |(guest, own)| guest.wait_for(own)).map_err(exception)?;
-        result
-    }
-
-    /// Each library has a current stream of its own, on which its arrays are written and converted.
-    fn wait_for_guest(&self) -> PyResult<Option<Stream>> {
-        let (Some(library), Some(own)) = (self.guest.get(), &self.stream) else { return Ok(None) };
-        let guest = current_stream(self.py, library, own.device().ordinal())?;
-        own.wait_for(&guest).map_err(exception)?;
-        Ok(Some(guest))
-    }
-
-    /// A CPU result, with no copy.
-    pub fn host_result<T: Element>(&self, array: ArrayD<T>) -> PyResult<Object<'py>> {
-        fn to_numpy<'py, T: 'static, U: numpy::Element + 'static>(
-            py: Python<'py>,
-            array: ArrayD<T>,
-        ) -> PyResult<Object<'py>> {
-            assert!(array.is_standard_layout() && std::alloc::Layout::new::<T>() == std::alloc::Layout::new::<U>());
-            let shape = array.shape().to_vec();
-            let mut values = std::mem::ManuallyDrop::new(array.into_raw_vec_and_offset().0);
-            // SAFETY: `U` is `T` under NumPy's trait, or its bits.
-            let values =
-                unsafe { Vec::from_raw_parts(values.as_mut_ptr().cast::<U>(), values.len(), values.capacity()) };
-            Ok(PyArray1::from_vec(py, values).reshape(shape)?.into_any())
-        }
-        let convert = match T::KIND {
-            Kind::Bool => to_numpy::<T, bool>,
-            Kind::U8 => to_numpy::<T, u8>,
-            Kind::I32 => to_numpy::<T, i32>,
-            Kind::U32 => to_numpy::<T, u32>,
-            Kind::I64 => to_numpy::<T, i64>,
-            Kind::U64 => to_numpy::<T, u64>,
-            Kind::F16 => to_numpy::<T, half::f16>,
-            Kind::Bf16 => to_numpy::<T, i16>,
-            Kind::F32 => to_numpy::<T, f32>,
-            Kind::F64 => to_numpy::<T, f64>,
-        };
-        let array = convert(self.py, array)?;
-        if self.library == Library::Torch { Torch::get(self.py)?.adopt(array, T::KIND) } else { Ok(array) }
-    }
-
-    /// A GPU result: the array that the library allocated for it.
-    pub fn device_result<T: Element>(&self, array: DeviceArray<T>) -> PyResult<Object<'py>> {
-        match array.owner().and_then(|owner| owner.downcast_ref()) {
-            Some(Owner(Some(object))) => Ok(object.bind(self.py).clone()),
-            _ => Err(PyRuntimeError::new_err("a result was not allocated by its library")),
-        }
-    }
-}
-
-/// What [`Call::sizes`] has read.
-pub struct GivenSizes {
-    lengths: Option<Counts>,
-    offsets: Option<Counts>,
-    stream: Option<Stream>,
-}
-
-impl GivenSizes {
-    pub fn get(&self) -> Sizes<'_> {
-        match (&self.lengths, &self.offsets) {
-            (Some(lengths), _) => Sizes::Lengths(lengths.ints(self.stream.as_ref())),
-            (_, Some(offsets)) => Sizes::Offsets(offsets.ints(self.stream.as_ref())),
-            _ => Sizes::Full,
-        }
+        guest.map_or(Ok(()), |guest| guest.wait_for(own)).map_err(exception).and(result)
     }
 }

@@ -4,10 +4,24 @@ use polykern::Error;
 use pyo3::exceptions::{PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-/// Raises `MemoryError` unless so many values of so many bytes fit, before Python code makes a copy of them.
+/// Raises `MemoryError` unless so many bytes are free, before Python code allocates them.
 #[pyfunction]
-pub fn afford(what: &str, values: f64, bytes: usize) -> PyResult<()> {
-    polykern::cpu::afford(format_args!("{what}"), &[&[values as usize, bytes]]).map_err(exception)
+pub fn check_memory(what: &str, bytes: f64) -> PyResult<()> {
+    polykern::cpu::check_memory(format_args!("{what}"), bytes as usize).map(drop).map_err(exception)
+}
+
+/// Runs at exit. A GPU's last call has no later one to raise its error, so it is printed and sets the exit status.
+#[pyfunction]
+pub fn report_deferred_errors(py: Python<'_>) {
+    extern "C" fn fail() {
+        std::process::exit(1);
+    }
+    let errors = py.detach(polykern_gpu::unreported_errors);
+    if !errors.is_empty() {
+        // SAFETY: Python calls the function as its last step, when all files have been flushed.
+        unsafe { pyo3::ffi::Py_AtExit(Some(fail)) };
+    }
+    errors.into_iter().for_each(|error| exception(error).display(py));
 }
 
 pub fn exception(error: impl Into<Error>) -> PyErr {

@@ -4,9 +4,9 @@ use polykern_cli::Installation;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::count;
+use crate::call::count;
 use crate::error::exception;
-use crate::library::share_search_path;
+use crate::library::{follow_torch_threads, prepare_gpu_use};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -21,7 +21,8 @@ fn set_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
 
 #[pyfunction]
 fn info(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
-    share_search_path(py)?;
+    prepare_gpu_use(py)?;
+    follow_torch_threads(py)?;
     let found = Installation::find();
     let facts = PyDict::new(py);
     facts.set_item("version", found.version)?;

@@ -1,41 +1,30 @@
 //! The native module of polykern's Python package.
 //!
-//! Each function takes NumPy, PyTorch, CuPy or DLPack arrays, runs on their device and answers in
+//! Each operation takes NumPy, PyTorch, CuPy or DLPack arrays, runs on their device and answers in
 //! their library. Defaults, documentation and autograd are in the Python package.
 
-#[cfg(target_os = "linux")]
-mod allocator;
 mod array;
 mod call;
 mod error;
-mod exchange;
 mod info;
 mod library;
-
-mod emd;
-mod fps;
-mod matcher;
-mod neighbors;
-mod raster;
-mod rows;
-mod sparse;
+mod operations;
+mod results;
+mod segmentations;
+mod signals;
 mod tools;
-mod voxels;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(error::afford, module)?)?;
+    module.add_class::<operations::Operation>()?;
+    module.add_function(wrap_pyfunction!(operations::sparse::rulebook_geometry, module)?)?;
+    module.add_function(wrap_pyfunction!(operations::sparse::tile_layout, module)?)?;
+    module.add_function(wrap_pyfunction!(segmentations::pack_segmentations, module)?)?;
+    module.add_function(wrap_pyfunction!(error::check_memory, module)?)?;
+    module.add_function(wrap_pyfunction!(library::is_writable, module)?)?;
+    module.add_function(wrap_pyfunction!(library::hold_until_done, module)?)?;
     info::register(module)?;
-    emd::register(module)?;
-    fps::register(module)?;
-    matcher::register(module)?;
-    raster::register(module)?;
-    neighbors::register(module)?;
-    rows::register(module)?;
-    sparse::register(module)?;
-    voxels::register(module)?;
-    tools::register(module)?;
-    Ok(())
+    tools::register(module)
 }

@@ -1,5 +1,6 @@
 //! What differs between NumPy, PyTorch and CuPy: reading an array, making one, and the current stream.
 
+mod dlpack;
 mod stream;
 mod torch;
 
@@ -11,9 +12,11 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
+use smallvec::SmallVec;
 
-pub use stream::{Owner, current_stream};
-pub use torch::Torch;
+pub use dlpack::is_writable;
+pub use stream::{Owner, current_stream, hold_until_done};
+pub use torch::{Torch, follow_torch_threads};
 
 /// The libraries whose arrays are read directly. The later one of two answers for both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,13 +55,12 @@ pub fn type_name(kind: Kind) -> &'static str {
 }
 
 /// Where an array's values are.
-#[derive(Clone, Debug)]
 pub struct Memory {
     pub library: Library,
     /// The GPU's number, or none for the host.
     pub device: Option<usize>,
     pub scalar: Scalar,
-    pub shape: Vec<usize>,
+    pub shape: SmallVec<[usize; 5]>,
     /// The first element, if the values lie there in C order and in this machine's byte order.
     pub address: Option<u64>,
 }
@@ -77,7 +79,7 @@ pub fn describe(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Option<Memory
         // SAFETY: the object is a live NumPy array.
         let address =
             plain.then(|| unsafe { (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data } as u64);
-        let (scalar, shape) = (numpy_scalar(&dtype), array.shape().to_vec());
+        let (scalar, shape) = (numpy_scalar(&dtype), array.shape().into());
         return Ok(Some(Memory { library: Library::NumPy, device: None, scalar, shape, address }));
     }
     let Some(cupy) = imported(py, "cupy")? else { return Ok(None) };
@@ -90,7 +92,7 @@ pub fn describe(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Option<Memory
         library: Library::CuPy,
         device: Some(get(intern!(py, "device"), intern!(py, "id"))?.extract()?),
         scalar: numpy_scalar(object.getattr(intern!(py, "dtype"))?.cast()?),
-        shape: object.getattr(intern!(py, "shape"))?.extract()?,
+        shape: object.getattr(intern!(py, "shape"))?.extract::<Vec<_>>()?.into(),
         address: plain.then_some(get(intern!(py, "data"), intern!(py, "ptr"))?.extract()?),
     }))
 }
@@ -122,13 +124,14 @@ pub fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("polykern._arrays")?.getattr(name)
 }
 
-/// Lets NVRTC be found in this interpreter's packages.
-pub fn share_search_path(py: Python<'_>) -> PyResult<()> {
-    static SHARED: PyOnceLock<()> = PyOnceLock::new();
-    let share = || {
+/// Lets NVRTC be found in this interpreter's packages, and has errors reported that are still deferred at exit.
+pub fn prepare_gpu_use(py: Python<'_>) -> PyResult<()> {
+    static PREPARED: PyOnceLock<()> = PyOnceLock::new();
+    let prepare = || {
         let entries: Vec<Bound<'_, PyAny>> = py.import("sys")?.getattr("path")?.extract()?;
         polykern_gpu::add_package_folders(entries.iter().filter_map(|entry| entry.extract::<PathBuf>().ok()));
-        Ok(())
+        let report = wrap_pyfunction!(crate::error::report_deferred_errors, py)?;
+        py.import("atexit")?.call_method1("register", (report,)).map(drop)
     };
-    SHARED.get_or_try_init(py, share).copied()
+    PREPARED.get_or_try_init(py, prepare).copied()
 }

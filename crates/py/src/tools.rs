@@ -7,7 +7,7 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
-use crate::library::share_search_path;
+use crate::library::prepare_gpu_use;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(files::read_points, module)?)?;
@@ -18,6 +18,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 #[pyfunction]
 fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
-    share_search_path(py)?;
+    prepare_gpu_use(py)?;
     Ok(py.detach(|| polykern_cli::run(arguments)))
 }

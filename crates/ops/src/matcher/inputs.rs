@@ -48,6 +48,12 @@ impl<'a, A> Boxes<'a, A> {
         Self { crowds: Some(crowds.truths), crowd_threshold: threshold, ..self }
     }
 
+    /// The arrays of the ground truths.
+    #[doc(hidden)]
+    pub fn arrays(&self) -> &[A] {
+        self.truths.arrays()
+    }
+
     /// The same boxes in other arrays.
     pub(crate) fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Boxes<'a, B> {
         let Ok(boxes) = self.try_map(|array| Ok::<_, Infallible>(convert(array)));

@@ -21,6 +21,6 @@ pub use voxelize::{VoxelOptions, Voxels, voxelize};
 pub use self::{
     conv::{Links, conv_input_gradient_on, conv_on, conv_weight_gradient_on},
     pool::{max_pool_backward_on, max_pool_on},
-    rulebook::Side,
+    rulebook::{Side, rulebook_geometry, tiles::tile_layout},
 };
 pub(crate) use conv::matrix;

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native, _torch
-from ._arrays import Array, adopt, has_tensor
+from ._arrays import Array, Counts, adopt, has_tensor, is_cupy
+from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run
+from ._shapes import empty, gradients_like, real_type
 
 # Points that `emd_matrix` matches between two reports of progress: a second's worth or less.
 _POINTS_A_STEP_ON_GPU = 1 << 24
 _POINTS_A_STEP_ON_CPU = 1 << 19
-_BAR_WIDTH = 30
 
 
 class Matching(NamedTuple):
@@ -46,14 +45,19 @@ class Matching(NamedTuple):
         return f"Matching({pairs} pairs, mean {figures}, {sum(converged)} converged)"
 
 
+def _matching(_arguments: Arguments, results: Results) -> Matching:
+    return Matching(*[part[()] for part in results] if isinstance(results[0], np.ndarray) else results)
+
+
+@operator(*Matching._fields, finish=_matching, batches=has_no_batch_axis("x"))
 def emd(
     x: Array,
     y: Array,
     *,
     tolerance: float = 0.05,
     squared: bool = False,
-    x_lengths: Array | None = None,
-    y_lengths: Array | None = None,
+    x_lengths: Counts | None = None,
+    y_lengths: Counts | None = None,
 ) -> Matching:
     """Matches `x`, `[B, n, D]`, with `y`, `[B, m, D]`: every point of the smaller cloud gets a partner of its own.
 
@@ -61,10 +65,29 @@ def emd(
     optimal matching. With `squared`, squared distances are minimised and reported. `x_lengths` and `y_lengths` mark
     the used rows of padded clouds. `cost` and `distances` have gradients for both clouds.
     """
-    arguments = (x, y, x_lengths, y_lengths, tolerance, squared)
-    if has_tensor(x, y):
-        return Matching(*_torch.emd.emd(*arguments))
-    return Matching(*(part[()] if isinstance(part, np.ndarray) else part for part in _native.emd(*arguments)))
+    each, rows, real = x.shape[:-2], x.shape[:-1], real_type(x, y)
+    parts = (each, real), (rows, "int64"), (rows, real), (each, real), (each, "bool")
+    return Matching(*(empty(x, shape, dtype) for shape, dtype in parts))
+
+
+@operator("x", "y", extends=emd, batches=has_no_batch_axis("x"), is_gradient=True)
+def _emd_backward(
+    assignment: Array, cost_gradient: Array | None, distances_gradient: Array | None, **forward: Any
+) -> Any:
+    return gradients_like(forward["x"], forward["y"])
+
+
+@gradient_of(emd, keeps=("assignment",))
+def _emd_gradients(call: SavedCall, cost: Array, distances: Array) -> dict[str, Array]:
+    x, y = run(_emd_backward, {**call, "cost_gradient": cost, "distances_gradient": distances})
+    return {"x": x, "y": y}
+
+
+@operator("costs")
+def _emd_matrix(
+    a: Array, b: Array, tolerance: float, squared: bool, a_lengths: Counts | None, b_lengths: Counts | None
+) -> Array:
+    return empty(a, (a.shape[0], b.shape[0]), real_type(a, b))
 
 
 def emd_matrix(
@@ -73,8 +96,8 @@ def emd_matrix(
     *,
     tolerance: float = 0.05,
     squared: bool = False,
-    a_lengths: Array | None = None,
-    b_lengths: Array | None = None,
+    a_lengths: Counts | None = None,
+    b_lengths: Counts | None = None,
     progress: bool | Callable[[int, int], object] = True,
 ) -> Array:
     """The cost of `emd` between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`, no gradient.
@@ -82,43 +105,35 @@ def emd_matrix(
     A call that takes more than a second draws a bar on stderr. `progress` may instead be a function of the pairs done
     and all pairs. Either way the call waits for the GPU as it goes; with `progress=False` it does not.
     """
-    solve: Callable[..., Array] = _native.emd_matrix
-    if has_tensor(a, b):
-        solve = _torch.emd.emd_matrix
-        if sys.modules["torch"].compiler.is_compiling():
-            progress = False
-    if not progress:
-        return solve(a, b, a_lengths, b_lengths, tolerance, squared)
+    if not progress or (has_tensor(a, b) and sys.modules["torch"].compiler.is_compiling()):
+        return _emd_matrix(a, b, tolerance, squared, a_lengths, b_lengths)
 
     a, b = adopt("a", a), adopt("b", b)
-    a_lengths = None if a_lengths is None else adopt("a_lengths", a_lengths)
+    lengths = None if a_lengths is None else adopt("a_lengths", a_lengths)
     if a.ndim != 3 or b.ndim != 3 or a.shape[2] != b.shape[2]:
-        return solve(a, b, a_lengths, b_lengths, tolerance, squared)  # Raises, with the whole shapes.
+        return _emd_matrix(a, b, tolerance, squared, lengths, b_lengths)  # Raises, with the whole shapes.
     # With no columns this does no work, but checks all of `a`, so that errors come first and name the right item.
-    solve(a, b[:0], a_lengths, None, tolerance, squared)
+    _emd_matrix(a, b[:0], tolerance, squared, lengths, None)
     on_cpu = isinstance(a, np.ndarray) or getattr(a, "is_cpu", False)
     points_a_row = max(1, len(b) * max(a.shape[1], b.shape[1]))
     step = max(1, (_POINTS_A_STEP_ON_CPU if on_cpu else _POINTS_A_STEP_ON_GPU) // points_a_row)
-    report = progress if callable(progress) else _Bar()
-    parts = []
-    for first in range(0, max(1, len(a)), step):
-        rows = slice(first, first + step)
-        parts.append(solve(a[rows], b, None if a_lengths is None else a_lengths[rows], b_lengths, tolerance, squared))
-        parts[-1][:1, :1].tolist()
-        report(min(first + step, len(a)) * len(b), len(a) * len(b))
+    # Importing it takes longer than importing polykern.
+    from tqdm import tqdm
+
+    parts, pairs = [], len(a) * len(b)
+    with tqdm(total=pairs, unit=" pairs", delay=1, disable=callable(progress) or len(a) <= step) as bar:
+        for first in range(0, max(1, len(a)), step):
+            rows, done = slice(first, first + step), min(first + step, len(a)) * len(b)
+            parts.append(
+                _emd_matrix(a[rows], b, tolerance, squared, None if lengths is None else lengths[rows], b_lengths)
+            )
+            _wait_for(parts[-1])
+            progress(done, pairs) if callable(progress) else bar.update(done - bar.n)
     return sys.modules["torch"].cat(parts) if has_tensor(parts[0]) else np.concatenate(parts)
 
 
-class _Bar:
-    """A progress bar that stays hidden for the first second."""
-
-    def __init__(self) -> None:
-        self.started = time.monotonic()
-
-    def __call__(self, done: int, total: int) -> None:
-        elapsed = time.monotonic() - self.started
-        if elapsed < 1 or done == 0:
-            return
-        bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH)
-        line = f"\r[{bar}] {done:,} of {total:,} pairs, {elapsed * (total - done) / done:.0f} s left "
-        print(line, end="\n" if done == total else "", file=sys.stderr, flush=True)
+def _wait_for(result: Array) -> None:
+    if has_tensor(result) and result.is_cuda:
+        sys.modules["torch"].cuda.current_stream(result.device).synchronize()
+    elif is_cupy(result):
+        result[:1, :1].tolist()

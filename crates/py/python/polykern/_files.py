@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 
 from . import _native
-from ._arrays import Array, adopt, afford_copy, convert, has_tensor
+from ._arrays import Array, adopt, check_copy_fits, convert, has_tensor
 
 Path: TypeAlias = str | os.PathLike[str]
 HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
@@ -66,7 +66,7 @@ def on_host(name: str, value: Array) -> HostArray:
     """An array of any library and device as a NumPy array."""
     value = adopt(name, value)
     # Every caller makes a copy in eight-byte numbers, and a broadcast array can claim any size.
-    afford_copy(name, value, 8)
+    check_copy_fits(name, value, 8)
     if has_tensor(value):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value

@@ -2,27 +2,46 @@
 
 from __future__ import annotations
 
-import operator
+import math
 import sys
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from . import _native, _torch
-from ._arrays import Array, has_tensor
+from ._arrays import Array, Counts, has_tensor
+from ._operator import Arguments, one_or_all, operator
+from ._shapes import empty, real_type, unknown_size
 
 _INT64_END = 2**63
 
 
+def _prepare(arguments: Arguments) -> None:
+    """Makes `k` and `ratio` numbers or lists, and `start` an index, a table or a seed."""
+    k, start = arguments["k"], arguments["start"]
+    if k is not None and not (type(k) is int and 0 <= k < _INT64_END):
+        values, each = _listed(k)
+        counts = [_integer("k", value) for value in values]
+        arguments["k"] = counts if each else counts[0]
+    if arguments["ratio"] is not None:
+        ratios, each = _ratios(arguments["ratio"])
+        arguments["ratio"] = ratios if each else ratios[0]
+    if type(start) is not int or start != 0 or arguments["seed"] is not None:
+        arguments["start"], arguments["seed"] = _start(start, arguments["seed"], has_tensor(arguments["points"]))
+
+
+@operator(
+    prepare=_prepare, finish=one_or_all, batches=lambda given: given["points"].ndim == 2 and given["seed"] is None
+)
 def fps(
     points: Array,
-    k: int | Array | None = None,
+    k: int | Counts | None = None,
     *,
-    ratio: float | Array | None = None,
-    lengths: Array | None = None,
-    offsets: Array | None = None,
-    start: int | Array | Literal["random"] = 0,
-    seed: int | None = None,
+    ratio: float | Sequence[float] | Array | None = None,
+    lengths: Counts | None = None,
+    offsets: Counts | None = None,
+    start: int | Counts | Literal["random"] = 0,
+    seed: int | Array | None = None,
     return_radii: bool = False,
 ) -> Array:
     """Picks points one after another, each as far as possible from those before it, and returns their indices.
@@ -43,21 +62,22 @@ def fps(
     A GPU call waits only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`, or
     `lengths` with a `ratio`.
     """
-    is_torch = has_tensor(points)
-    counts, ratios, each = None, None, False
-    if type(k) is int and 0 <= k < _INT64_END:
-        counts = [k]
-    elif k is not None:
-        values, each = _listed(k)
-        counts = [_integer("k", value) for value in values]
-    if ratio is not None:
-        ratios, each = _ratios(ratio)
-    first, starts = 0, None
-    if type(start) is not int or start != 0 or seed is not None:
-        first, starts, seed = _start(start, seed, is_torch)
-    arguments = (points, counts, ratios, each, lengths, offsets, first, starts, seed, bool(return_radii))
-    results = _torch.fps.fps(*arguments) if is_torch else _native.fps(*arguments)
-    return (results[0], results[1]) if return_radii else results[0]
+    size = points.shape[-2]
+    width: Any = 0
+    if offsets is None and k is not None:
+        for count in _listed(k)[0] if lengths is not None or size > 0 else []:
+            width = sys.modules["torch"].sym_max(width, count)
+    elif offsets is None and lengths is None and isinstance(size, int):
+        width = _share(max(_listed(ratio)[0], default=0), size)
+    else:
+        width = unknown_size()
+    dtypes = ["int64", real_type(points)] if return_radii else ["int64"]
+    return [empty(points, (*points.shape[:-2], width), dtype) for dtype in dtypes]
+
+
+def _share(ratio: float, size: int) -> int:
+    """The least k for which k / size reaches the ratio."""
+    return next((k for k in range(max(math.floor(ratio * size) - 1, 0), size) if k / size >= ratio), size)
 
 
 def _listed(value: Any) -> tuple[list[Any], bool]:
@@ -72,7 +92,7 @@ def _integer(name: str, value: Any) -> int:
         raise TypeError(f"{name} holds {value!r}; give integers")
     if not isinstance(value, int) and hasattr(value, "node"):
         return value  # type: ignore[no-any-return]  # a size that PyTorch is tracing
-    number: int = value if isinstance(value, int) else operator.index(value)
+    number: int = value if isinstance(value, int) else value.__index__()
     if not -_INT64_END <= number < _INT64_END:
         raise ValueError(f"{name} holds {number}; give a number that fits in 64 bits")
     return number
@@ -95,22 +115,22 @@ def _ratios(ratio: Any) -> tuple[list[float], bool]:
     return [float(value) for value in values], each
 
 
-def _start(start: Any, seed: Any, is_torch: bool) -> tuple[int, Array | None, Any]:
-    """The first sample as one index, one for each cloud, or a seed."""
+def _start(start: Any, seed: Any, is_torch: bool) -> tuple[Any, Any]:
+    """The first sample as one index or one for each cloud, and the seed that replaces it if it is random."""
     if isinstance(start, str):
         if start != "random":
             raise ValueError(f'start is {start!r}; give an index, one for each cloud, or "random"')
         if isinstance(seed, (int, np.uint64)) and _INT64_END <= int(seed) < 2 * _INT64_END:
             seed = int(seed) - 2 * _INT64_END
         if seed is not None:
-            return 0, None, _integer("seed", seed)
+            return 0, _integer("seed", seed)
         if is_torch:
-            return 0, None, sys.modules["torch"].randint(_INT64_END - 1, (), device="cpu")
-        return 0, None, int(np.random.randint(_INT64_END - 1, dtype=np.int64))
+            return 0, sys.modules["torch"].randint(_INT64_END - 1, (), device="cpu")
+        return 0, int(np.random.randint(_INT64_END - 1, dtype=np.int64))
     if seed is not None:
         raise ValueError(f'seed is {seed!r}, but start is fixed; add start="random", or leave the seed out')
     if isinstance(start, int):
-        return _integer("start", start), None, None
+        return _integer("start", start), None
     if isinstance(start, (list, tuple, range)) or getattr(start, "ndim", 0) > 0:
-        return 0, start, None
-    return _integer("start", _listed(start)[0][0]), None, None
+        return start, None
+    return _integer("start", _listed(start)[0][0]), None

@@ -5,19 +5,51 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from . import _native, _torch
-from ._arrays import Array, has_tensor
+from ._arrays import Array, Counts, adopt
+from ._operator import Arguments, has_no_batch_axis, one_or_all, operator
+from ._shapes import empty, real_type
 
 Rescue: TypeAlias = Literal["keep", "claim", "force"]
+Boxes: TypeAlias = Array | Sequence[Array]
+"""`[G, 4]`, `[B, G, 4]`, or a list of `[G, 4]`."""
 
 
+def _prepare_rule(arguments: Arguments) -> None:
+    """Turns `low` and `high` into `thresholds` and `labels`."""
+    low, high, thresholds, labels = arguments["low"], arguments["high"], arguments["thresholds"], arguments["labels"]
+    if low is not None and high is not None and thresholds is None and labels is None:
+        arguments["thresholds"], arguments["labels"] = [low, high], [0, -1, 1]
+    elif low is None and high is None and thresholds is not None and labels is not None:
+        arguments["thresholds"], arguments["labels"] = list(thresholds), list(labels)
+    else:
+        raise TypeError(
+            f"got low={low}, high={high}, thresholds={thresholds} and labels={labels}; "
+            "give either low and high, or thresholds and labels"
+        )
+
+
+def _prepare_boxes(arguments: Arguments) -> None:
+    """Leaves as a list only a list of images. A list of rows is one array, as it is to NumPy."""
+    if arguments["boxes"] is None:
+        raise TypeError("boxes is None; give an array of shape [0, 4] for an image with no ground truth")
+    for name in ("boxes", "crowds"):
+        if isinstance(boxes := arguments[name], (list, tuple)):
+            arguments[name] = list(boxes) if len(boxes) == 0 or _is_image(boxes[0]) else adopt(name, boxes)
+
+
+def _prepare_boxes_and_rule(arguments: Arguments) -> None:
+    _prepare_rule(arguments)
+    _prepare_boxes(arguments)
+
+
+@operator(prepare=_prepare_rule, finish=one_or_all, batches=has_no_batch_axis("quality"))
 def match(
     quality: Array,
     *,
     low: float | None = None,
     high: float | None = None,
     allow_low_quality: bool = False,
-    lengths: Array | None = None,
+    lengths: Counts | None = None,
     thresholds: Sequence[float] | None = None,
     labels: Sequence[int] | None = None,
     rescue: Rescue | None = None,
@@ -47,28 +79,25 @@ def match(
     Returns:
         The matches, or a tuple of them and what else was asked for. Nothing carries a gradient.
     """
-    rule = _rule(low, high, thresholds, labels, allow_low_quality, rescue)
-    arguments = (quality, lengths, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
-    if has_tensor(quality):
-        return _unpack(_torch.matcher.match_quality(*arguments))
-    return _unpack(_native.match_quality(*arguments))
+    return _results([quality], [*quality.shape[:-2], quality.shape[-1]], return_quality, return_best)
 
 
+@operator(prepare=_prepare_boxes_and_rule, finish=one_or_all)
 def match_boxes(
-    boxes: Array,
+    boxes: Boxes,
     anchors: Array,
     *,
     low: float | None = None,
     high: float | None = None,
     allow_low_quality: bool = False,
-    lengths: Array | None = None,
+    lengths: Counts | None = None,
     thresholds: Sequence[float] | None = None,
     labels: Sequence[int] | None = None,
     rescue: Rescue | None = None,
     rescue_floor: float | None = None,
     rescue_zero_overlap: bool = False,
-    crowds: Array | None = None,
-    crowd_lengths: Array | None = None,
+    crowds: Boxes | None = None,
+    crowd_lengths: Counts | None = None,
     crowd_threshold: float = 0.5,
     return_quality: bool = False,
     return_best: bool = False,
@@ -84,23 +113,19 @@ def match_boxes(
         crowd_threshold: An anchor with more than this share of its area in one crowd region gets -2, and is no ground
             truth's best.
     """
-    rule = _rule(low, high, thresholds, labels, allow_low_quality, rescue)
-    scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
-    arguments = (*scene, *rule, rescue_floor, bool(rescue_zero_overlap), return_quality, return_best)
-    if _needs_torch(boxes, scene):
-        return _unpack(_torch.matcher.match_boxes(*arguments))
-    return _unpack(_native.match_boxes(*arguments))
+    return _results_of_boxes(boxes, anchors, crowds, return_quality, return_best)
 
 
+@operator(prepare=_prepare_boxes, finish=one_or_all)
 def match_atss(
-    boxes: Array,
+    boxes: Boxes,
     anchors: Array,
     level_sizes: Sequence[int],
     *,
     topk: int = 9,
-    lengths: Array | None = None,
-    crowds: Array | None = None,
-    crowd_lengths: Array | None = None,
+    lengths: Counts | None = None,
+    crowds: Boxes | None = None,
+    crowd_lengths: Counts | None = None,
     crowd_threshold: float = 0.5,
     return_quality: bool = False,
 ) -> Array:
@@ -113,40 +138,19 @@ def match_atss(
     `level_sizes` is the number of anchors of each pyramid level. `return_quality` adds each positive's IoU, with 0
     elsewhere. The other arguments are those of `match_boxes`; an anchor in a crowd is no candidate.
     """
-    scene = (anchors, *_split(boxes), lengths, *_split(crowds), crowd_lengths, crowd_threshold)
-    arguments = (*scene, list(level_sizes), topk, return_quality)
-    if _needs_torch(boxes, scene):
-        return _unpack(_torch.matcher.match_atss(*arguments))
-    return _unpack(_native.match_atss(*arguments))
+    return _results_of_boxes(boxes, anchors, crowds, return_quality, False)
 
 
-def _rule(
-    low: float | None,
-    high: float | None,
-    thresholds: Sequence[float] | None,
-    labels: Sequence[int] | None,
-    allow_low_quality: bool,
-    rescue: Rescue | None,
-) -> tuple[list[float], list[int], Rescue | None]:
-    if rescue is None and allow_low_quality:
-        rescue = "keep"
-    if low is not None and high is not None and thresholds is None and labels is None:
-        return [low, high], [0, -1, 1], rescue
-    if low is None and high is None and thresholds is not None and labels is not None:
-        return list(thresholds), list(labels), rescue
-    raise TypeError(
-        f"got low={low}, high={high}, thresholds={thresholds} and labels={labels}; "
-        "give either low and high, or thresholds and labels"
-    )
+def _results(inputs: list[Array], shape: list[int], with_quality: bool, with_best: bool) -> list[Array]:
+    dtypes = ["int64"] + [real_type(*inputs)] * with_quality + ["int64"] * with_best
+    return [empty(inputs[0], shape, dtype) for dtype in dtypes]
 
 
-def _split(boxes: Array) -> tuple[Array | None, list[Array]]:
-    """Boxes as one array or as a list of images. A list of rows is one array, as it is to NumPy."""
-    if not isinstance(boxes, (list, tuple)):
-        return boxes, []
-    if len(boxes) > 0 and not _is_image(boxes[0]):
-        return boxes, []
-    return None, list(boxes)
+def _results_of_boxes(boxes: Any, anchors: Array, crowds: Any, with_quality: bool, with_best: bool) -> list[Array]:
+    batch = [len(boxes)] if isinstance(boxes, list) else boxes.shape[:-2] or anchors.shape[:-2]
+    arrays = [array for given in (boxes, crowds) for array in (given if isinstance(given, list) else [given])]
+    inputs = [anchors, *(array for array in arrays if array.numel() > 0)]
+    return _results(inputs, [*batch, anchors.shape[-2] if anchors.ndim > 1 else 0], with_quality, with_best)
 
 
 def _is_image(value: Any) -> bool:
@@ -155,13 +159,3 @@ def _is_image(value: Any) -> bool:
     if hasattr(value, "shape"):
         return len(value.shape) > 1 or tuple(value.shape) == (0,)
     return hasattr(value, "__dlpack__")
-
-
-def _needs_torch(boxes: Array, scene: tuple[Any, ...]) -> bool:
-    if boxes is None:
-        raise TypeError("boxes is None; give an array of shape [0, 4] for an image with no ground truth")
-    return has_tensor(scene[0]) or has_tensor(boxes, *scene[2])
-
-
-def _unpack(results: list[Array]) -> Array:
-    return results[0] if len(results) == 1 else tuple(results)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from . import _native, _torch
-from ._arrays import Array, has_tensor
+from ._arrays import Array, Counts
+from ._operator import SavedCall, gradient_of, has_no_batch_axis, operator, run
+from ._shapes import empty, gradients_like, items_between, real_type
 
 
 class Neighbors(NamedTuple):
@@ -28,19 +29,18 @@ class Neighbors(NamedTuple):
         return f"Neighbors(indices {list(self.indices.shape)}{gaps}{span})"
 
 
-def _backend(first: Array, second: Array) -> Any:
-    return _torch.neighbors if has_tensor(first, second) else _native
-
-
+@operator(
+    "distances", "indices", finish=lambda _, found: Neighbors(found[1], found[0]), batches=has_no_batch_axis("points")
+)
 def knn(
     points: Array,
     queries: Array,
     k: int,
     *,
-    lengths: Array | None = None,
-    query_lengths: Array | None = None,
-    offsets: Array | None = None,
-    query_offsets: Array | None = None,
+    lengths: Counts | None = None,
+    query_lengths: Counts | None = None,
+    offsets: Counts | None = None,
+    query_offsets: Counts | None = None,
     squared: bool = False,
 ) -> Neighbors:
     """The `k` nearest of `points` to each of `queries`, exactly. Ties go to the lowest index.
@@ -49,42 +49,65 @@ def knn(
     sides; packed clouds give indices into all of `points`. Distances are Euclidean unless `squared`, and have
     gradients for both sides.
     """
-    tables = lengths, offsets, query_lengths, query_offsets
-    distances, indices = _backend(points, queries).knn(points, queries, k, squared, *tables)
-    return Neighbors(indices, distances)
+    shape = (*queries.shape[:-1], k)
+    return empty(queries, shape, real_type(points, queries)), empty(queries, shape, "int64")  # type: ignore[return-value]
 
 
+@operator("points", "queries", extends=knn, batches=has_no_batch_axis("points"), is_gradient=True)
+def _knn_backward(indices: Array, gradient: Array, **forward: Any) -> Any:
+    return gradients_like(forward["points"], forward["queries"])
+
+
+@gradient_of(knn, keeps=("indices",))
+def _knn_gradients(call: SavedCall, distances: Array) -> dict[str, Array]:
+    points, queries = run(_knn_backward, {**call, "gradient": distances})
+    return {"points": points, "queries": queries}
+
+
+@operator("indices", batches=has_no_batch_axis("points"))
 def ball_query(
     points: Array,
     queries: Array,
     radius: float,
     k: int,
     *,
-    lengths: Array | None = None,
-    query_lengths: Array | None = None,
-    offsets: Array | None = None,
-    query_offsets: Array | None = None,
+    lengths: Counts | None = None,
+    query_lengths: Counts | None = None,
+    offsets: Counts | None = None,
+    query_offsets: Counts | None = None,
 ) -> Array:
     """For each of `queries`, the `k` lowest indices of the `points` nearer than `radius`, and then -1s.
 
     Clouds are laid out as for `knn`. The test is `squared distance < radius * radius`, in the coordinates' type.
     """
-    tables = lengths, offsets, query_lengths, query_offsets
-    return _backend(points, queries).ball_query(points, queries, radius, k, *tables)
+    return empty(queries, (*queries.shape[:-1], k), "int64")
 
 
+@operator("cost", "x_nearest", "y_nearest", batches=has_no_batch_axis("x"))
 def chamfer(
     x: Array,
     y: Array,
     *,
     squared: bool = True,
-    x_lengths: Array | None = None,
-    y_lengths: Array | None = None,
-    x_offsets: Array | None = None,
-    y_offsets: Array | None = None,
+    x_lengths: Counts | None = None,
+    y_lengths: Counts | None = None,
+    x_offsets: Counts | None = None,
+    y_offsets: Counts | None = None,
 ) -> Array:
     """For each pair of clouds, the mean distance from `x` to its nearest of `y`, plus the same from `y` to `x`.
 
     Clouds are laid out as for `knn`. The result has gradients for both. A pair with an empty cloud costs zero.
     """
-    return _backend(x, y).chamfer(x, y, squared, x_lengths, x_offsets, y_lengths, y_offsets)[0]
+    cost = empty(x, x.shape[:-2] if x_offsets is None else [items_between(x_offsets)], real_type(x, y))
+    return cost, empty(x, x.shape[:-1], "int64"), empty(y, y.shape[:-1], "int64")
+
+
+@operator("x", "y", extends=chamfer, batches=has_no_batch_axis("x"), is_gradient=True)
+def _chamfer_backward(x_nearest: Array, y_nearest: Array, gradient: Array, **forward: Any) -> Any:
+    return gradients_like(forward["x"], forward["y"])
+
+
+@gradient_of(chamfer, keeps=("x_nearest", "y_nearest"))
+def _chamfer_gradients(call: SavedCall, cost: Array) -> dict[str, Array]:
+    x, y = run(_chamfer_backward, {**call, "gradient": cost})
+    return {"x": x, "y": y}

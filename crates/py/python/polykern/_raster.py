@@ -6,12 +6,25 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-from . import _native, _torch
-from ._arrays import Array, adopt, has_tensor, is_cupy
+from . import _native
+from ._arrays import Array, Counts, adopt, has_tensor, is_cupy
+from ._operator import Arguments, SavedCall, gradient_of, has_no_batch_axis, operator, run
+from ._shapes import empty, gradients_like, items_between, real_type
 
 RasterMode: TypeAlias = Literal["mask", "boundary", "hard_mask", "signed_distance", "coverage"]
 
 
+def _batch_axis(vertices: Array, ring_offsets: Counts | None, shape_offsets: Counts | None) -> tuple[int, ...]:
+    offsets = ring_offsets if shape_offsets is None else shape_offsets
+    return tuple(vertices.shape[:-2]) if offsets is None else (items_between(offsets),)
+
+
+def _detach_hard_mask(arguments: Arguments) -> None:
+    if arguments["mode"] == "hard_mask" and has_tensor(arguments["vertices"]):
+        arguments["vertices"] = arguments["vertices"].detach()
+
+
+@operator("image", prepare=_detach_hard_mask, batches=has_no_batch_axis("vertices"))
 def rasterize(
     vertices: Array,
     height: int,
@@ -20,9 +33,9 @@ def rasterize(
     mode: RasterMode = "mask",
     inv_smoothness: float = 1.0,
     pixel_center: float = 0.5,
-    lengths: Array | None = None,
-    ring_offsets: Array | None = None,
-    shape_offsets: Array | None = None,
+    lengths: Counts | None = None,
+    ring_offsets: Counts | None = None,
+    shape_offsets: Counts | None = None,
 ) -> Array:
     """Images of polygons, `[B, height, width]`, from their `(x, y)` vertices in pixels, `[B, V, 2]`.
 
@@ -39,12 +52,10 @@ def rasterize(
     ring r is `vertices[ring_offsets[r]:ring_offsets[r + 1]]`. Each ring is a shape, unless `shape_offsets` groups the
     rings in the same way, into shapes with several parts and holes.
     """
-    options = (lengths, ring_offsets, shape_offsets, height, width, mode, inv_smoothness, pixel_center)
-    if has_tensor(vertices):
-        return _torch.raster.rasterize(vertices.detach() if mode == "hard_mask" else vertices, *options)
-    return _native.rasterize(vertices, *options)
+    return empty(vertices, (*_batch_axis(vertices, ring_offsets, shape_offsets), height, width), real_type(vertices))
 
 
+@operator("vertices", batches=has_no_batch_axis("vertices"), is_gradient=True)
 def rasterize_backward(
     vertices: Array,
     image_gradient: Array,
@@ -52,36 +63,68 @@ def rasterize_backward(
     mode: RasterMode = "mask",
     inv_smoothness: float = 1.0,
     pixel_center: float = 0.5,
-    lengths: Array | None = None,
-    ring_offsets: Array | None = None,
-    shape_offsets: Array | None = None,
+    lengths: Counts | None = None,
+    ring_offsets: Counts | None = None,
+    shape_offsets: Counts | None = None,
 ) -> Array:
     """A loss's gradient for `vertices`, given that for the images of `rasterize`, for use without autograd."""
-    arguments = (vertices, lengths, ring_offsets, shape_offsets, image_gradient, mode, inv_smoothness, pixel_center)
-    if has_tensor(vertices, image_gradient):
-        return _torch.raster.rasterize_backward(*arguments)
-    return _native.rasterize_backward(*arguments)
+    return gradients_like(vertices)
 
 
+@gradient_of(rasterize)
+def _rasterize_gradients(call: SavedCall, image: Array) -> dict[str, Array]:
+    return {"vertices": run(rasterize_backward, {**call, "image_gradient": image})[0]}
+
+
+@operator("loss", "denominator", batches=has_no_batch_axis("vertices"))
 def polygon_dice(
     vertices: Array,
     target: Array,
     *,
     inv_smoothness: float = 1.0,
     pixel_center: float = 0.5,
-    lengths: Array | None = None,
-    ring_offsets: Array | None = None,
-    shape_offsets: Array | None = None,
+    lengths: Counts | None = None,
+    ring_offsets: Counts | None = None,
+    shape_offsets: Counts | None = None,
 ) -> Array:
     """The Dice loss, `[B]`, of each polygon's soft mask against its `target`, `[B, height, width]`.
 
     It is `1 - (2 * sum(mask * target) + 1) / (sum(mask) + sum(target) + 1)`, with the `"mask"` of `rasterize`, which
-    is never held in memory. `target` may be boolean.
+    is never held in memory. A boolean or integer `target` is a mask, in which any value but 0 counts as 1. A float
+    `target` must lie in [0, 1].
     """
-    arguments = (vertices, lengths, ring_offsets, shape_offsets, target, inv_smoothness, pixel_center)
-    if has_tensor(vertices, target):
-        return _torch.raster.polygon_dice(*arguments)[0]
-    return _native.polygon_dice(*arguments)[0]
+    shape, dtype = _batch_axis(vertices, ring_offsets, shape_offsets), real_type(vertices)
+    return empty(vertices, shape, dtype), empty(vertices, shape, dtype)
+
+
+@operator("vertices", extends=polygon_dice, batches=has_no_batch_axis("vertices"), is_gradient=True)
+def _polygon_dice_backward(loss: Array, denominator: Array, gradient: Array, **forward: Any) -> Any:
+    return gradients_like(forward["vertices"])
+
+
+@gradient_of(polygon_dice, keeps=("loss", "denominator"))
+def _dice_gradients(call: SavedCall, loss: Array) -> dict[str, Array]:
+    gradients = {}
+    if "vertices" in call.wanted:
+        (gradients["vertices"],) = run(_polygon_dice_backward, {**call, "gradient": loss})
+    if "target" in call.wanted:
+        height, width = call["target"].shape[-2:]
+        (mask,) = run(rasterize, {**call, "height": height, "width": width, "mode": "mask"})
+        scale, overlap = (loss / call["denominator"])[..., None, None], (1 - call["loss"])[..., None, None]
+        gradients["target"] = scale * (overlap - 2 * mask)
+    return gradients
+
+
+@operator("masks")
+def _coco_masks(
+    vertices: Array,
+    height: int,
+    width: int,
+    boxes: Array | None,
+    ring_offsets: Counts | None,
+    shape_offsets: Counts | None,
+) -> Array:
+    return empty(vertices, (*_batch_axis(vertices, ring_offsets, shape_offsets), height, width), "bool")
 
 
 def coco_masks(
@@ -90,8 +133,8 @@ def coco_masks(
     width: int,
     *,
     boxes: Array | None = None,
-    ring_offsets: Array | None = None,
-    shape_offsets: Array | None = None,
+    ring_offsets: Counts | None = None,
+    shape_offsets: Counts | None = None,
 ) -> Array:
     """Boolean masks, `[B, height, width]`, equal to those of pycocotools.
 
@@ -107,10 +150,7 @@ def coco_masks(
             return coco_masks([segmentations], height, width, boxes=None if boxes is None else boxes[None])[0]
         segmentations, ring_offsets, shape_offsets = _native.pack_segmentations(segmentations)
         segmentations = _beside(boxes, segmentations)
-    arguments = (segmentations, ring_offsets, shape_offsets, boxes, height, width)
-    if has_tensor(segmentations, boxes):
-        return _torch.raster.coco_masks(*arguments)
-    return _native.coco_masks(*arguments)
+    return _coco_masks(segmentations, height, width, boxes, ring_offsets, shape_offsets)
 
 
 def _beside(boxes: Array, vertices: Array) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _native
 from ._arrays import Array
@@ -36,7 +36,8 @@ class Style(TypedDict, total=False):
 class Picture:
     """A scene that a notebook shows inline. It holds a copy of its data."""
 
-    def __init__(self, scene: _native.Scene, style: Style) -> None:
+    def __init__(self, kind: str, data: tuple[Any, ...], style: Style) -> None:
+        self._recipe, scene = (kind, data, style), getattr(_native.Scene, kind)(*data)
         if unknown := style.keys() - Style.__optional_keys__:
             raise TypeError(f"there is no keyword {min(unknown)!r}; use {', '.join(sorted(Style.__optional_keys__))}")
         self._size = tuple(style.get("size", (720, 440)))
@@ -44,7 +45,9 @@ class Picture:
             raise ValueError(f"size is {self._size}; give a width and a height, each from 64 to 4096 pixels")
         view = style.get("view")
         angles = None if view is None else tuple(view)
-        self._scene = scene.styled(style.get("title"), style.get("theme", "light"), style.get("up", "z"), angles)
+        self._scene: _native.Scene = scene.styled(
+            style.get("title"), style.get("theme", "light"), style.get("up", "z"), angles
+        )
 
     def png(self) -> bytes:
         """The picture as the bytes of a PNG file."""
@@ -60,6 +63,9 @@ class Picture:
         start = "import sys; sys.path[0] = sys.argv.pop(1); from polykern.__main__ import main; sys.exit(main())"
         self._scene.show(sys.executable, ["-c", start, os.path.dirname(os.path.dirname(__file__))])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Picture, self._recipe
+
     def _repr_png_(self) -> bytes:
         return self.png()
 
@@ -69,20 +75,20 @@ class Picture:
 
 def samples(points: Array, indices: Array, **style: Unpack[Style]) -> Picture:
     """A cloud, `[N, 2]` or `[N, 3]`, and its samples `[k]`, coloured by their order. An index of −1 is skipped."""
-    return Picture(_native.Scene.samples(_item("points", points, 2), _item("indices", indices, 1, "int64")), style)
+    return Picture("samples", (_item("points", points, 2), _item("indices", indices, 1, "int64")), style)
 
 
 def matching(x: Array, y: Array, assignment: Array, **style: Unpack[Style]) -> Picture:
     """Two clouds and their pairs, coloured by length. `assignment` is the result of `emd`, or its `assignment`."""
     partners = _item("assignment", getattr(assignment, "assignment", assignment), 1, "int64")
-    return Picture(_native.Scene.matching(_item("x", x, 2), _item("y", y, 2), partners), style)
+    return Picture("matching", (_item("x", x, 2), _item("y", y, 2), partners), style)
 
 
 def mask(image: Array, polygons: Array | Mapping[str, Array] | None = None, **style: Unpack[Style]) -> Picture:
     """An image `[height, width]`, under one polygon `[V, 2]` or several by name."""
     named = polygons if isinstance(polygons, Mapping) else {} if polygons is None else {"polygon": polygons}
     rings = [(str(name), _item("polygons", vertices, 2)) for name, vertices in named.items()]
-    return Picture(_native.Scene.mask(_item("image", image, 2), rings), style)
+    return Picture("mask", (_item("image", image, 2), rings), style)
 
 
 def boxes(
@@ -93,7 +99,7 @@ def boxes(
     `matches` is the result of `match_boxes`. With `high`, a positive anchor of a lower IoU is shown as rescued.
     """
     arrays = _item("boxes", boxes, 2), _item("anchors", anchors, 2), _item("matches", matches, 1, "int64")
-    return Picture(_native.Scene.boxes(*arrays, high), style)
+    return Picture("boxes", (*arrays, high), style)
 
 
 def voxels(coords: Array, values: Array | None = None, **style: Unpack[Style]) -> Picture:
@@ -102,7 +108,7 @@ def voxels(coords: Array, values: Array | None = None, **style: Unpack[Style]) -
     `coords` is the result of `sparse.voxelize`, or rows of (batch, z, y, x) or (z, y, x).
     """
     cells = _item("coords", getattr(coords, "coords", coords), 2, "int64")
-    return Picture(_native.Scene.voxels(cells, None if values is None else _item("values", values, 1)), style)
+    return Picture("voxels", (cells, None if values is None else _item("values", values, 1)), style)
 
 
 def _item(name: str, value: Array, axes: int, dtype: Literal["float64", "int64"] = "float64") -> HostArray:

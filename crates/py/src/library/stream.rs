@@ -5,15 +5,12 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::{Library, Torch, helper, share_search_path, type_name};
+use super::{Library, Torch, helper, prepare_gpu_use, type_name};
 use crate::error::exception;
-
-/// PyTorch's C interface prints its failures, so what could well fail is asked for as a tensor.
-const LARGEST_BARE_SCRATCH: usize = 16 << 20;
 
 /// The stream of one call, on the caller's thread.
 pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyResult<Stream> {
-    share_search_path(py)?;
+    prepare_gpu_use(py)?;
     let device = Device::get(ordinal).map_err(exception)?;
     let (raw, allocator): (_, Box<dyn Allocator>) = if library == Library::Torch {
         let torch = Torch::get(py)?;
@@ -27,6 +24,20 @@ pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyRes
     unsafe { Stream::borrowed(device, raw, allocator) }.map_err(exception)
 }
 
+/// Keeps `owner` alive until a GPU's stream has done the work queued so far.
+#[pyfunction]
+pub fn hold_until_done(owner: Py<PyAny>, ordinal: usize, stream: usize) -> PyResult<()> {
+    let device = Device::get(ordinal).map_err(exception)?;
+    // SAFETY: `owner` keeps the stream alive too, and nothing is allocated on it.
+    let stream = unsafe { Stream::borrowed(device, stream, Box::new(CupyAllocator { ordinal })) };
+    stream.and_then(|stream| stream.hold_until_done(Box::new(Owner(Some(owner))))).map_err(exception)
+}
+
+/// The only unsigned results are the tables of an inverted index, which Python holds as int32.
+fn signed(kind: Kind) -> Kind {
+    if kind == Kind::U32 { Kind::I32 } else { kind }
+}
+
 struct TorchAllocator {
     torch: &'static Torch,
     ordinal: usize,
@@ -36,7 +47,7 @@ struct TorchAllocator {
 impl Allocator for TorchAllocator {
     fn allocate(&self, kind: Kind, shape: &[usize]) -> polykern_gpu::Result<Allocation> {
         in_python(|py| {
-            let tensor = self.torch.empty(py, kind, shape, self.ordinal, self.is_current)?;
+            let tensor = self.torch.empty(py, signed(kind), shape, self.ordinal, self.is_current)?;
             Ok((self.torch.address(&tensor)?, tensor.unbind()))
         })
     }
@@ -45,9 +56,7 @@ impl Allocator for TorchAllocator {
         if bytes == 0 {
             return Ok(Allocation { address: 0, owner: Box::new(()) });
         }
-        let pool = self.torch.pool().filter(|_| self.is_current && bytes <= LARGEST_BARE_SCRATCH);
-        // Where the pool has no room, the tensor raises PyTorch's own error.
-        pool.and_then(|pool| pool.allocate(bytes)).map_or_else(|| self.allocate(Kind::U8, &[bytes]), Ok)
+        self.allocate(Kind::U8, &[bytes])
     }
 }
 
@@ -58,7 +67,8 @@ struct CupyAllocator {
 impl Allocator for CupyAllocator {
     fn allocate(&self, kind: Kind, shape: &[usize]) -> polykern_gpu::Result<Allocation> {
         in_python(|py| {
-            let array = helper(py, "cupy_empty")?.call1((PyTuple::new(py, shape)?, type_name(kind), self.ordinal))?;
+            let array =
+                helper(py, "cupy_empty")?.call1((PyTuple::new(py, shape)?, type_name(signed(kind)), self.ordinal))?;
             Ok((array.getattr(intern!(py, "data"))?.getattr(intern!(py, "ptr"))?.extract()?, array.unbind()))
         })
     }
@@ -76,6 +86,6 @@ pub struct Owner(pub Option<Py<PyAny>>);
 impl Drop for Owner {
     /// Frees scratch at once. Without the interpreter, pyo3 would keep it until the call ends.
     fn drop(&mut self) {
-        Python::attach(|_| self.0 = None);
+        Python::try_attach(|_| self.0 = None);
     }
 }

@@ -1,17 +1,14 @@
 //! PyTorch's tensors and memory. Each quick way in is looked up at run time, and has a public one behind it.
 
-use std::ffi::c_void;
-use std::path::PathBuf;
-
-use polykern_gpu::{Allocation, Kind};
+use polykern_gpu::Kind;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
+use super::dlpack::Exchange;
 use super::{KINDS, Library, Memory, Scalar, helper, imported};
-use crate::exchange::Exchange;
 
 /// The parts of PyTorch that every call needs, looked up once.
 pub struct Torch {
@@ -21,14 +18,15 @@ pub struct Torch {
     data_ptr: Py<PyAny>,
     empty: Py<PyAny>,
     from_numpy: Py<PyAny>,
+    get_num_threads: Py<PyAny>,
     shortcuts: Option<Shortcuts>,
-    pool: Option<Pool>,
     exchange: Option<Exchange>,
     types: Vec<(Scalar, Py<PyAny>)>,
 }
 
-/// Private functions that PyTorch's own compiled code calls. They halve a small call's host time; a
-/// release or build without them gets the public ones.
+/// Private functions that PyTorch's own compiled code calls, which halve a small call's host time. See
+/// `polykern._torch_internals`.
+#[derive(FromPyObject)]
 struct Shortcuts {
     raw_stream: Py<PyAny>,
     current_device: Py<PyAny>,
@@ -36,54 +34,12 @@ struct Shortcuts {
     empty_strided: Py<PyAny>,
 }
 
-impl Shortcuts {
-    fn find(torch: &Bound<'_, PyModule>) -> PyResult<Self> {
-        let native = torch.getattr("_C")?;
-        Ok(Self {
-            raw_stream: native.getattr("_cuda_getCurrentRawStream")?.unbind(),
-            current_device: native.getattr("_cuda_getDevice")?.unbind(),
-            empty_strided: native.getattr("_dynamo")?.getattr("guards")?.getattr("_empty_strided_cuda")?.unbind(),
-        })
+/// Makes PyTorch's thread count the default, if it has been imported. A `DataLoader` sets it to 1 in each worker.
+pub fn follow_torch_threads(py: Python<'_>) -> PyResult<()> {
+    if let Some(torch) = Torch::if_imported(py)? {
+        polykern::cpu::suggest_threads(torch.get_num_threads.bind(py).call0()?.extract()?);
     }
-}
-
-/// The caching allocator through PyTorch's stable C interface: memory with no tensor, and no need of the GIL.
-pub struct Pool {
-    allocate: unsafe extern "C" fn(u64, *mut *mut c_void) -> i32,
-    free: Free,
-    _library: libloading::Library,
-}
-
-type Free = unsafe extern "C" fn(*mut c_void) -> i32;
-
-impl Pool {
-    fn find(torch: &Bound<'_, PyModule>) -> Option<Self> {
-        let file: PathBuf = torch.getattr("_C").and_then(|native| native.getattr("__file__")?.extract()).ok()?;
-        // SAFETY: the module is loaded already, and the signatures are those of aoti_torch/c/shim.h.
-        unsafe {
-            let library = libloading::Library::new(file).ok()?;
-            let allocate = *library.get("aoti_torch_cuda_caching_allocator_raw_alloc").ok()?;
-            let free = *library.get("aoti_torch_cuda_caching_allocator_raw_delete").ok()?;
-            Some(Self { allocate, free, _library: library })
-        }
-    }
-
-    /// Memory of the current device and stream, or none if there is no room.
-    pub fn allocate(&'static self, bytes: usize) -> Option<Allocation> {
-        let mut address = std::ptr::null_mut();
-        // SAFETY: the function catches its exceptions and returns a status.
-        let status = unsafe { (self.allocate)(bytes as u64, &mut address) };
-        (status == 0).then(|| Allocation { address: address as u64, owner: Box::new(Block(address as u64, self.free)) })
-    }
-}
-
-struct Block(u64, Free);
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: the pool gave this address, and reuses it in the order of the stream that it was given on.
-        unsafe { self.1(self.0 as *mut c_void) };
-    }
+    Ok(())
 }
 
 impl Torch {
@@ -108,8 +64,8 @@ impl Torch {
                 data_ptr: tensor.getattr("data_ptr")?.unbind(),
                 empty: get("empty")?,
                 from_numpy: get("from_numpy")?,
-                shortcuts: Shortcuts::find(&torch).ok(),
-                pool: Pool::find(&torch),
+                get_num_threads: get("get_num_threads")?,
+                shortcuts: py.import("polykern._torch_internals")?.getattr("SHORTCUTS")?.extract()?,
                 exchange: Exchange::find(&tensor),
                 tensor: tensor.unbind(),
                 types: names.filter_map(|(scalar, name)| Some((scalar, get(name).ok()?))).collect(),
@@ -177,10 +133,6 @@ impl Torch {
         };
         let current: usize = shortcuts.current_device.bind(py).call0()?.extract()?;
         Ok((shortcuts.raw_stream.bind(py).call1((ordinal,))?.extract()?, current == ordinal))
-    }
-
-    pub(super) fn pool(&self) -> Option<&Pool> {
-        self.pool.as_ref()
     }
 
     pub(super) fn empty<'py>(

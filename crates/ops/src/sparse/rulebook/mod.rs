@@ -224,3 +224,9 @@ fn rulebook_core<I: Index>(
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
     cpu::build(cpu::Sites::checked(&flat(coords)?, &geometry)?, geometry)
 }
+
+/// What the options alone decide: the kernel's size, the two grids, and whether one table serves both ways.
+pub fn rulebook_geometry(spatial_shape: &[usize], options: &RulebookOptions) -> Result<([Vec<usize>; 3], bool)> {
+    let geometry = Geometry::new(&[0, 1 + spatial_shape.len()], spatial_shape, options)?;
+    Ok(([geometry.kernel_size, geometry.in_shape, geometry.out_shape], geometry.symmetric))
+}

@@ -27,8 +27,14 @@ impl Tiles {
 
     /// The length of the array for a table of this shape.
     pub fn length(rows: usize, offsets: usize) -> usize {
-        rows.div_ceil(TILE_ROWS) * ((offsets + 1) * TILE_ROWS + offsets.div_ceil(32) + offsets) + offsets
+        let [tile_rows, each, rest] = tile_layout(offsets);
+        rows.div_ceil(tile_rows) * each + rest
     }
+}
+
+/// For a kernel of so many offsets: the rows in a tile, its length, and the length of what follows all tiles.
+pub fn tile_layout(offsets: usize) -> [usize; 3] {
+    [TILE_ROWS, (offsets + 1) * TILE_ROWS + offsets.div_ceil(32) + offsets, offsets]
 }
 
 pub(super) fn program() -> Program {

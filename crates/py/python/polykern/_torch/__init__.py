@@ -1,4 +1,4 @@
-"""The operations as PyTorch operators, `torch.ops.polykern`. A family is registered when it first meets a tensor."""
+"""The operations as PyTorch operators, `torch.ops.polykern`. Importing `operators` registers them all."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import emd, fps, matcher, neighbors, raster, rows, sparse, voxels
+    from . import operators, tracing
 
-__all__ = ["emd", "fps", "matcher", "neighbors", "raster", "rows", "sparse", "voxels"]
+__all__ = ["operators", "tracing"]
 
 
-def __getattr__(family: str) -> ModuleType:
-    """Imports a family at its first use. An import statement in each call would cost a microsecond."""
-    if family not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {family!r}")
-    return importlib.import_module(f"{__name__}.{family}")
+def __getattr__(name: str) -> ModuleType:
+    """Imports a module at its first use. An import statement in each call would cost a microsecond."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

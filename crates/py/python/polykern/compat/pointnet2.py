@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import _fps, _neighbors
-from ._shared import expect_axes, gather_each
+from .._rows import gather
+from ._shared import expect_axes
 
 __all__ = [
     "GroupAll",
@@ -63,7 +64,7 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 def _pick(features: Tensor, idx: Tensor) -> Tensor:
     expect_axes("features", features, "B", "C", "N")
-    return gather_each(features.transpose(1, 2), idx)
+    return gather(features.transpose(1, 2), idx)
 
 
 def _channels_first(values: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ class QueryAndGroup(nn.Module):
         if features is None and not self.use_xyz:
             raise ValueError("features is None and use_xyz is False, which leaves nothing to group; give one of them")
         idx = ball_query(self.radius, self.nsample, xyz, new_xyz)
-        parts = [gather_each(xyz, idx) - new_xyz.unsqueeze(2)] if self.use_xyz else []
+        parts = [gather(xyz, idx) - new_xyz.unsqueeze(2)] if self.use_xyz else []
         if features is not None:
             parts.append(_pick(features, idx))
         return torch.cat([part.movedim(-1, 1) for part in parts], 1).contiguous()

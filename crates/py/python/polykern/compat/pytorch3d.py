@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import _fps, _neighbors
-from ._shared import as_float, expect_axes, gather_each, only
+from .._rows import gather
+from ._shared import as_float, expect_axes, only
 
 __all__ = ["ball_query", "chamfer_distance", "knn_gather", "knn_points", "sample_farthest_points"]
 
@@ -30,7 +31,7 @@ def sample_farthest_points(
     if lengths is None:
         lengths = torch.full(points.shape[:1], points.shape[1], device=points.device)
     indices = _fps.fps(points, K, lengths=lengths, start="random" if random_start_point else 0)
-    return gather_each(points, indices), indices
+    return gather(points, indices), indices
 
 
 def knn_points(
@@ -59,7 +60,7 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     expect_axes("x", x, "B", "M", "U")
     expect_axes("idx", idx, "B", "L", "K")
     rank = torch.arange(idx.shape[2], device=idx.device)
-    return gather_each(x, idx.masked_fill(rank >= (x.shape[1] if lengths is None else lengths.view(-1, 1, 1)), -1))
+    return gather(x, idx.masked_fill(rank >= (x.shape[1] if lengths is None else lengths.view(-1, 1, 1)), -1))
 
 
 def ball_query(
@@ -75,7 +76,7 @@ def ball_query(
     """The first `K` of `p2` nearer than `radius` to each of `p1`. Missing ones have index -1 and distance 0."""
     expect_axes("p1", p1, "B", "P1", "D")
     indices = _neighbors.ball_query(p2, p1, radius, K, lengths=lengths2, query_lengths=lengths1)
-    neighbors = gather_each(p2, indices)
+    neighbors = gather(p2, indices)
     differences = (neighbors - p1.unsqueeze(2)).masked_fill(indices.unsqueeze(3) < 0, 0)
     return KNN(differences.square().sum(3), indices, neighbors if return_nn else None)
 

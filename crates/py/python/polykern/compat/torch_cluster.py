@@ -13,6 +13,8 @@ from ._shared import only
 __version__ = "1.6.3"
 __all__ = ["__version__", "fps", "knn", "knn_graph", "radius", "radius_graph"]
 
+_NOT_FINITE = -2
+
 
 def fps(
     src: Tensor,
@@ -47,8 +49,7 @@ def knn(
     batch_size: int | None = None,
 ) -> Tensor:
     """`[2, E]`: each row of `y` with its `k` nearest rows of `x`, within each of `batch_size` clouds."""
-    only("cosine", cosine, False)
-    return _edges(_neighbors.knn(_rows(x), _rows(y), k, **_layout(x, y, batch_x, batch_y, batch_size)).indices)
+    return _edges(_nearest(x, y, k, batch_x, batch_y, cosine, batch_size))
 
 
 def radius(
@@ -62,8 +63,7 @@ def radius(
     batch_size: int | None = None,
 ) -> Tensor:
     """`[2, E]`: each row of `y` with the first rows of `x` nearer than `r`, within each of `batch_size` clouds."""
-    layout = _layout(x, y, batch_x, batch_y, batch_size)
-    return _edges(_neighbors.ball_query(_rows(x), _rows(y), r, max_num_neighbors, **layout))
+    return _edges(_within(x, y, r, batch_x, batch_y, max_num_neighbors, batch_size))
 
 
 def knn_graph(
@@ -77,7 +77,7 @@ def knn_graph(
     batch_size: int | None = None,
 ) -> Tensor:
     """The edges between each point and its `k` nearest."""
-    return _graph(knn(x, x, k + (not loop), batch, batch, cosine, num_workers, batch_size), loop, flow)
+    return _graph(_nearest(x, x, k + (not loop), batch, batch, cosine, batch_size), loop, flow)
 
 
 def radius_graph(
@@ -91,7 +91,24 @@ def radius_graph(
     batch_size: int | None = None,
 ) -> Tensor:
     """The edges between each point and those nearer than `r`."""
-    return _graph(radius(x, x, r, batch, batch, max_num_neighbors + (not loop), num_workers, batch_size), loop, flow)
+    return _graph(_within(x, x, r, batch, batch, max_num_neighbors + (not loop), batch_size), loop, flow)
+
+
+def _nearest(
+    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, batch_y: Tensor | None, cosine: bool, batch_size: int | None
+) -> Tensor:
+    only("cosine", cosine, False)
+    indices, distances = _neighbors.knn(_rows(x), _rows(y), k, **_layout(x, y, batch_x, batch_y, batch_size))
+    # A GPU marks bad input by NaN distances, which a list of edges would leave out.
+    neighbors: Tensor = indices.masked_fill(distances.isnan(), _NOT_FINITE)
+    return neighbors
+
+
+def _within(
+    x: Tensor, y: Tensor, r: float, batch_x: Tensor | None, batch_y: Tensor | None, k: int, batch_size: int | None
+) -> Tensor:
+    neighbors: Tensor = _neighbors.ball_query(_rows(x), _rows(y), r, k, **_layout(x, y, batch_x, batch_y, batch_size))
+    return neighbors
 
 
 def _real(points: Tensor) -> torch.dtype:
@@ -130,13 +147,24 @@ def _layout(
 
 
 def _edges(neighbors: Tensor) -> Tensor:
+    """The edges from each query to its neighbours. Counting them waits for the GPU, so bad input raises here."""
+    is_bad = (neighbors == _NOT_FINITE).any(1)
+    # The flag travels to the host before the count does, so that reading it needs no second wait.
+    any_bad = is_bad.any().to("cpu", non_blocking=True)
     query, slot = (neighbors >= 0).nonzero(as_tuple=True)
+    if any_bad:
+        row = int(is_bad.nonzero()[0])
+        raise ValueError(f"row {row} of y, or its cloud of x, holds NaN or infinity; remove such points")
     return torch.stack([query, neighbors[query, slot]])
 
 
-def _graph(edges: Tensor, loop: bool, flow: str) -> Tensor:
+def _graph(neighbors: Tensor, loop: bool, flow: str) -> Tensor:
+    """Without `loop`, `neighbors` has one column more than is wanted, for the point itself."""
     if flow not in ("source_to_target", "target_to_source"):
         raise ValueError(f"flow is {flow!r}; use 'source_to_target' or 'target_to_source'")
     if not loop:
-        edges = edges[:, edges[0] != edges[1]]
-    return edges.flip(0) if flow == "source_to_target" else edges
+        is_dropped = neighbors == torch.arange(len(neighbors), device=neighbors.device).unsqueeze(1)
+        # Others can crowd a point out of its own list, and then the last of them is one too many.
+        is_dropped[:, -1:] |= ~is_dropped.any(1, keepdim=True) & (neighbors[:, -1:] >= 0)
+        neighbors = neighbors.masked_fill(is_dropped, -1)
+    return _edges(neighbors).flip(0) if flow == "source_to_target" else _edges(neighbors)

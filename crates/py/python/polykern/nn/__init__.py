@@ -1,5 +1,6 @@
-"""PyTorch modules. Importing this package imports PyTorch."""
+"""PyTorch modules. Importing this package imports PyTorch, and registers every operator with it."""
 
+from .._torch import operators as _operators  # noqa: F401
 from ._losses import ChamferLoss as ChamferLoss
 from ._losses import EMDLoss as EMDLoss
 from ._losses import PolygonDiceLoss as PolygonDiceLoss

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from .. import sparse
 from ..sparse import Rulebook
-from ..sparse._rulebook import PerAxis, per_axis
-from ._sparse_tensor import Kernel, Sites, SparseTensor
+from ..sparse._rulebook import PerAxis
+from ._axes import per_axis
+from ._sites import Kernel, Sites
+from ._sparse_tensor import SparseTensor
 
 
 class SparseModule(nn.Module):
@@ -123,13 +125,7 @@ class _InverseConv(_Conv):
         )
 
     def _follow(self, sites: Sites) -> tuple[Rulebook, Sites]:
-        if sites.origin is None:
-            raise ValueError(
-                f"the input of {type(self).__name__} has no change of sites to undo; "
-                "put it after a strided layer, and pass features on by with_features"
-            )
-        rules, earlier = sites.origin
-        return rules.inverse(), earlier
+        return sites.back(type(self).__name__)
 
 
 class _MaxPool(_Windowed):

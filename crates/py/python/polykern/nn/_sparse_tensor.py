@@ -3,51 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import sparse
-from ..sparse import Rulebook
-from ..sparse._rulebook import per_axis
-
-
-class Kernel(NamedTuple):
-    """Everything but the sites that decides a rulebook."""
-
-    kernel_size: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-    output_padding: tuple[int, ...]
-    submanifold: bool
-    transposed: bool
-
-
-class Sites(NamedTuple):
-    """A set of sites, and what is known about it. No reference leads in a circle, so memory is freed at once."""
-
-    coords: Tensor
-    shape: tuple[int, ...]
-    # For each kernel used here: its rulebook, and this same table for its outputs.
-    rulebooks: dict[tuple[Any, ...], tuple[Rulebook, dict[Any, Any]]]
-    # The rulebook that led here, and the `Sites` that it started from.
-    origin: tuple[Rulebook, Any] | None
-
-    def through(self, kernel: Kernel) -> tuple[Rulebook, Sites]:
-        """The kernel's rulebook, which is built only once, and the sites of its outputs."""
-        key = tuple(kernel)
-        if key not in self.rulebooks:
-            self.rulebooks[key] = sparse.rulebook(self.coords, self.shape, **kernel._asdict()), {}
-        rules, later = self.rulebooks[key]
-        return rules, self if kernel.submanifold else Sites(rules.out_coords, rules.out_shape, later, (rules, self))
+from ._axes import per_axis
+from ._sites import Sites, with_version
 
 
 class SparseTensor:
     """`features`, `[N, C]`, at the distinct sites `coords`, `[N, 1 + dims]` as (batch, z, y, x).
 
-    Tensors on the same sites share their rulebooks, so layers need no keys. `batch_size` is needed only by `dense`.
+    Tensors on the same sites share their rulebooks, so layers need no keys. If `coords` is changed in place, the next
+    layer builds them anew. `batch_size` is needed only by `dense`.
     """
 
     def __init__(
@@ -61,7 +30,7 @@ class SparseTensor:
                 f"coords has shape {list(coords.shape)}; for spatial_shape {shape} give [N, {1 + len(shape)}], "
                 "the batch index first"
             )
-        self._sites = Sites(coords, shape, {}, None)
+        self._sites = Sites(with_version(coords), shape, {}, None)
         self.features = self._checked(features)
         self.batch_size = batch_size
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from .. import _native, _torch
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _torch
 from .._arrays import Array, has_tensor
+from .._operator import Arguments, SavedCall, gradient_of, operator, run
+from .._shapes import empty
 from ._rulebook import Rulebook
 
 
@@ -16,23 +21,67 @@ def conv(
     These share one type; half precision is summed in float32. Under `torch.autocast` they are cast as for `conv3d`.
     `allow_tf32` lets a GPU round float32 factors to 10 bits of mantissa and use its tensor cores.
     """
-    return _product(features, weight, None, bias, rules, allow_tf32)
+    return _product(_conv, {"features": features, "weight": weight, "bias": bias}, rules, allow_tf32)
 
 
 def conv_input_gradient(gradient: Array, weight: Array, rules: Rulebook, *, allow_tf32: bool = False) -> Array:
     """The gradient of `conv`'s `features`, from the `gradient` of its result, for callers without autograd."""
-    return _product(None, weight, gradient, None, rules, allow_tf32)
+    return _product(_conv_input_gradient, {"gradient": gradient, "weight": weight}, rules, allow_tf32)
 
 
 def conv_weight_gradient(features: Array, gradient: Array, rules: Rulebook, *, allow_tf32: bool = False) -> Array:
     """The gradient of `conv`'s `weight`, from the `gradient` of its result, for callers without autograd."""
-    return _product(features, None, gradient, None, rules, allow_tf32)
+    return _product(_conv_weight_gradient, {"features": features, "gradient": gradient}, rules, allow_tf32)
 
 
-def _product(features: Array, weight: Array, gradient: Array, bias: Array, rules: Rulebook, allow_tf32: bool) -> Array:
+def _product(product: Any, factors: Arguments, rules: Rulebook, allow_tf32: bool) -> Array:
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; give the result of polykern.sparse.rulebook")
-    if has_tensor(features, weight, gradient, bias):
-        sparse = _torch.sparse
-        return sparse.conv(*sparse.autocast(features, weight, gradient, bias), *rules._links, bool(allow_tf32))
-    return _native.sparse_conv(features, weight, gradient, bias, *rules._links, bool(allow_tf32))
+    if has_tensor(*factors.values()):
+        _torch.operators.autocast(factors)
+    return run(product, {**factors, **rules._links, "allow_tf32": allow_tf32})[0]
+
+
+def _layer(
+    forward: Array, backward: Array | None, kernel_size: Sequence[int], in_rows: int, out_rows: int, allow_tf32: bool
+) -> None:
+    """What the three operators take besides their factors: a rulebook's links, and the options."""
+
+
+@operator("output", extends=_layer)
+def _conv(features: Array, weight: Array, bias: Array | None, **layer: Any) -> Array:
+    return empty(features, (layer["out_rows"], weight.shape[0]))
+
+
+@operator("features", extends=_layer)
+def _conv_input_gradient(gradient: Array, weight: Array, **layer: Any) -> Array:
+    return empty(gradient, (layer["in_rows"], weight.shape[-1]))
+
+
+@operator("weight", extends=_layer)
+def _conv_weight_gradient(features: Array, gradient: Array, **layer: Any) -> Array:
+    return empty(features, (gradient.shape[1], *layer["kernel_size"], features.shape[1]))
+
+
+# Each operator is the derivative of one form, which is linear in each of three factors, by the factor that it lacks.
+_DERIVATIVE_BY = {"gradient": _conv, "features": _conv_input_gradient, "weight": _conv_weight_gradient}
+
+
+def _derivatives(call: SavedCall, lacking: str, incoming: Array) -> dict[str, Array]:
+    factors = {**call, lacking: incoming.contiguous(), "bias": None}
+    return {name: run(derivative, factors)[0] for name, derivative in _DERIVATIVE_BY.items() if name in call.wanted}
+
+
+@gradient_of(_conv)
+def _conv_gradients(call: SavedCall, output: Array) -> dict[str, Array]:
+    return {**_derivatives(call, "gradient", output), "bias": output.sum(0) if "bias" in call.wanted else None}
+
+
+@gradient_of(_conv_input_gradient)
+def _input_gradient_gradients(call: SavedCall, features: Array) -> dict[str, Array]:
+    return _derivatives(call, "features", features)
+
+
+@gradient_of(_conv_weight_gradient)
+def _weight_gradient_gradients(call: SavedCall, weight: Array) -> dict[str, Array]:
+    return _derivatives(call, "weight", weight)

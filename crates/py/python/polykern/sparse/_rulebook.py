@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import operator
+import math
+import sys
 from collections.abc import Sequence
+from operator import index
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import _native, _torch
 from .._arrays import Array, has_tensor
+from .._operator import Arguments, Results, operator
+from .._shapes import empty, unknown_size
 
 PerAxis: TypeAlias = int | Sequence[int]
 """One value for all axes, or one for each."""
 
-_LARGEST = 2**31 - 1
+_GEOMETRY = ("spatial_shape", "kernel_size", "stride", "padding", "dilation", "output_padding")
 
 
 class Side(NamedTuple):
@@ -38,7 +42,8 @@ class Rulebook:
             None if side is None else side.table if side.tiles is None else side.tiles for side in (outputs, inputs)
         ]
         # What the convolution operator takes of a rulebook.
-        self._links = (forward, backward, kernel_size, self._inputs.table.shape[0], outputs.table.shape[0])
+        rows = {"in_rows": self._inputs.table.shape[0], "out_rows": outputs.table.shape[0]}
+        self._links = {"forward": forward, "backward": backward, "kernel_size": kernel_size, **rows}
 
     @property
     def kernel_size(self) -> tuple[int, ...]:
@@ -86,31 +91,33 @@ class Rulebook:
         return f"Rulebook(kernel_size={self.kernel_size}, {inputs} -> {outputs})"
 
 
-def per_axis(name: str, value: Any, dims: int | None, least: int) -> tuple[int, ...]:
-    """An option as `dims` integers. Without `dims`, it must be a list of any length."""
+def integers(name: str, value: Any, *, or_one: bool = True) -> tuple[int, ...]:
+    """A list of integers, or if allowed one integer, as a tuple."""
     try:
-        listed = dims is None or isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0
-        values = tuple([operator.index(each) for each in value]) if listed else (operator.index(value),) * (dims or 1)
+        is_one = or_one and not isinstance(value, (tuple, list)) and getattr(value, "ndim", 0) == 0
+        return (index(value),) if is_one else tuple([index(each) for each in value])
     except TypeError:
-        raise TypeError(
-            f"{name} is {value!r}; give {'' if dims is None else 'an integer or '}a list of integers"
-        ) from None
-    if dims is not None and len(values) != dims:
-        raise ValueError(f"{name} is {value!r}; give one value, or {dims}")
-    for each in values:
-        if not least <= each <= _LARGEST:
-            raise ValueError(f"{name} is {value!r}; give values from {least} to {_LARGEST}")
-    return values
+        raise TypeError(f"{name} is {value!r}; give {'an integer or ' * or_one}a list of integers") from None
 
 
-def is_symmetric(kernel_size: Sequence[int], dilation: Sequence[int], submanifold: bool) -> bool:
-    """Whether each offset has an opposite, so that one table serves both ways."""
-    for size, step in zip(kernel_size, dilation, strict=True):
-        if (size - 1) * step % 2:
-            return False
-    return submanifold
+def _prepare(arguments: Arguments) -> None:
+    for name in _GEOMETRY:
+        arguments[name] = integers(name, arguments[name], or_one=name != "spatial_shape")
 
 
+def _assemble(arguments: Arguments, arrays: Results) -> Rulebook:
+    """The arrays are those of the outputs' side, and then those of the inputs' unless one table serves both."""
+    if has_tensor(arrays[0]) and sys.modules["torch"].compiler.is_compiling():
+        options = {name: arguments[name] for name in (*_GEOMETRY, "submanifold", "transposed")}
+        (kernel_size, in_shape, out_shape), is_symmetric = _torch.tracing.rulebook_geometry(**options)
+    else:
+        (kernel_size, in_shape, out_shape), is_symmetric = _native.rulebook_geometry(arguments)
+    half = len(arrays) if is_symmetric else len(arrays) // 2
+    inputs = None if is_symmetric else Side(tuple(in_shape), *arrays[half:])
+    return Rulebook(tuple(kernel_size), Side(tuple(out_shape), *arrays[:half]), inputs)
+
+
+@operator(prepare=_prepare, finish=_assemble)
 def rulebook(
     coords: Array,
     spatial_shape: Sequence[int],
@@ -130,21 +137,16 @@ def rulebook(
 
     A repeated, negative or out-of-grid site raises `ValueError` and names its row. On a GPU the call waits once.
     """
-    shape = per_axis("spatial_shape", spatial_shape, None, 1)
-    kernel = per_axis("kernel_size", kernel_size, len(shape), 1)
-    strides = per_axis("stride", stride, len(shape), 1)
-    paddings = per_axis("padding", padding, len(shape), 0)
-    dilations = per_axis("dilation", dilation, len(shape), 1)
-    extras = per_axis("output_padding", output_padding, len(shape), 0)
-    options = (shape, kernel, strides, paddings, dilations, extras, bool(submanifold), bool(transposed))
-    arrays = (_torch.sparse.rulebook if has_tensor(coords) else _native.sparse_rulebook)(coords, *options)
+    sizes = zip(_GEOMETRY, (spatial_shape, kernel_size, stride, padding, dilation, output_padding), strict=True)
+    (kernel, _, _), is_symmetric = _native.rulebook_geometry(
+        dict(sizes, submanifold=submanifold, transposed=transposed)
+    )
+    taps = math.prod(kernel)
+    tile_rows, tile_length, rest = _native.tile_layout(taps)
 
-    if is_symmetric(kernel, dilations, bool(submanifold)):
-        return Rulebook(kernel, Side(shape, *arrays), None)
-    out_shape = []
-    for size, taps, step, pad, spacing, extra in zip(*options[:6], strict=True):
-        rim = 2 * pad - (taps - 1) * spacing - 1
-        out_shape.append((size - 1) * step - rim + extra if transposed else (size + rim) // step + 1)
-    half = len(arrays) // 2
-    outputs = Side(shape if submanifold else tuple(out_shape), *arrays[:half])
-    return Rulebook(kernel, outputs, Side(shape, *arrays[half:]))
+    def side(rows: Any) -> list[Array]:
+        tiles = [((rows + tile_rows - 1) // tile_rows * tile_length + rest,)] if coords.is_cuda else []
+        return [empty(coords, shape, "int32") for shape in [(rows, coords.shape[1]), (rows, taps), *tiles]]
+
+    outputs = side(coords.shape[0] if submanifold else unknown_size())
+    return outputs if is_symmetric else outputs + side(coords.shape[0])  # type: ignore[return-value]

@@ -1,16 +1,17 @@
-"""Voxels from points, conversion to and from dense, and max pooling."""
+"""Voxels from points."""
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
-from .. import _native, _torch
-from .._arrays import Array, adopt, has_tensor
-from .._rows import InvertedIndex, Reduction, scatter_reduce
-from ._rulebook import Rulebook, per_axis
+from .._arrays import Array, Counts, adopt, copy, has_tensor
+from .._operator import Arguments, Results, operator
+from .._rows import InvertedIndex, Reduction, empty_tables, scatter_reduce
+from .._shapes import empty, real_type, unknown_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,67 +46,52 @@ class Voxels:
         return f"Voxels({voxels} in {self.batch_size} x {self.spatial_shape}, {channels} channels)"
 
 
-def voxelize(
-    points: Array,
-    voxel_size: float | Sequence[float],
-    *,
-    bounds: Sequence[float] | Sequence[Sequence[float]] | None = None,
-    features: Array | None = None,
-    reduce: Reduction = "mean",
-    lengths: Array | None = None,
-    offsets: Array | None = None,
-) -> Voxels:
-    """The voxels that hold `points`: `[N, D]`, `[B, N, D]` or packed, as (x, y, z), with D from 1 to 3.
+def _prepare(arguments: Arguments) -> None:
+    arguments["points"] = adopt("points", arguments["points"])
+    arguments["voxel_size"] = _numbers("voxel_size", arguments["voxel_size"])
+    if arguments["bounds"] is not None:
+        arguments["bounds"] = _numbers("bounds", arguments["bounds"])
 
-    `bounds` is the lowest and the highest corner, as a pair or one flat list; points outside are dropped. Without it,
-    the voxels' faces lie at multiples of `voxel_size` and the grid just holds the points. `features`, by default the
-    points, are pooled by `reduce`, with a gradient. On a GPU the call waits.
-    """
-    points = adopt("points", points)
-    corners = None if bounds is None else _numbers("bounds", bounds)
-    operations = _operations(points)
-    found = operations.voxelize(points, _numbers("voxel_size", voxel_size), corners, lengths, offsets)
-    grid, coords, indices, counts, targets, positions, starts = found
+
+def _pool_features(arguments: Arguments, results: Results) -> Voxels:
+    points, features, offsets = arguments["points"], arguments["features"], arguments["offsets"]
+    grid, coords, indices, counts, *tables = results
     features = _in_working_precision(points) if features is None else adopt("features", features)
     if features.shape[:-1] != points.shape[:-1]:
         raise ValueError(
             f"features has shape {list(features.shape)}; give a row for each point of {list(points.shape)}"
         )
-    inverted = InvertedIndex(indices, coords.shape[0], (targets, positions, starts))
+    inverted = InvertedIndex(copy(indices), coords.shape[0], tuple(tables))
     items = len(offsets) - 1 if offsets is not None else points.shape[0] if points.ndim == 3 else 1
-    return Voxels(coords, scatter_reduce(features, inverted, reduce), indices, counts, inverted, items, grid)
+    pooled = scatter_reduce(features, inverted, arguments["reduce"])
+    return Voxels(coords, pooled, indices, counts, inverted, items, grid)
 
 
-def to_dense(features: Array, coords: Array, spatial_shape: Sequence[int], batch_size: int) -> Array:
-    """`[batch_size, C, *spatial_shape]` with `features`, `[N, C]`, at the sites `coords` and zeros elsewhere.
+@operator(
+    "grid", "coords", "indices", "counts", "targets", "positions", "starts", prepare=_prepare, finish=_pool_features
+)
+def voxelize(
+    points: Array,
+    voxel_size: float | Sequence[float],
+    *,
+    bounds: Sequence[float] | Array | None = None,
+    align: int = 32,
+    features: Array | None = None,
+    reduce: Reduction = "mean",
+    lengths: Counts | None = None,
+    offsets: Counts | None = None,
+) -> Voxels:
+    """The voxels that hold `points`: `[N, D]`, `[B, N, D]` or packed, as (x, y, z), with D from 1 to 3.
 
-    A repeated, negative or out-of-grid site raises `ValueError` and names its row; on a GPU a later call raises it.
+    `bounds` is the lowest and the highest corner, as a pair or one flat list; points outside are dropped. Without it,
+    the voxels' faces lie at multiples of `voxel_size`, and the grid holds all points. Its origin and size are then
+    multiples of `align` cells, so that strided layers lose no voxel and do not depend on the batch. `features`, by
+    default the points, are pooled by `reduce`, with a gradient. On a GPU the call waits.
     """
-    shape = per_axis("spatial_shape", spatial_shape, None, 0)
-    return _operations(features, coords).to_dense(features, coords, shape, batch_size)
-
-
-def from_dense(dense: Array) -> tuple[Array, Array]:
-    """The features and sorted coordinates of the sites of `dense`, `[B, C, *shape]`, at which a channel is not zero.
-
-    On a GPU the call waits.
-    """
-    features, coords = _operations(dense).from_dense(dense)
-    return features, coords
-
-
-def max_pool(features: Array, rules: Rulebook) -> Array:
-    """Each channel's maximum over the active inputs in the window of each of `rules.out_coords`.
-
-    It is NaN if any of them is. The gradient goes to the first input, in the kernel's order, with that value.
-    """
-    if not isinstance(rules, Rulebook):
-        raise TypeError(f"rules is a {type(rules).__name__}; make one with sparse.rulebook")
-    return _operations(features, rules.neighbors).max_pool(features, rules.neighbors, rules.readers)[0]
-
-
-def _operations(*arrays: Array) -> ModuleType:
-    return _torch.voxels if has_tensor(*arrays) else _native
+    count, (*leading, dims) = unknown_size(), points.shape
+    grid = sys.modules["torch"].empty((2, dims), dtype=sys.modules["torch"].float64, device="cpu")
+    coords, indices = empty(points, (count, 1 + dims), "int32"), empty(points, leading, "int64")
+    return grid, coords, indices, empty(points, [count], "int64"), *empty_tables(points, math.prod(leading), count)  # type: ignore[return-value]
 
 
 def _numbers(name: str, value: Any) -> list[float]:
@@ -119,8 +105,5 @@ def _numbers(name: str, value: Any) -> list[float]:
 
 
 def _in_working_precision(points: Array) -> Array:
-    if has_tensor(points):
-        from .._torch.operator import real_dtype
-
-        return points.to(real_dtype(points))
-    return points.astype("float32" if points.itemsize <= 2 or points.dtype.name == "float32" else "float64", copy=False)
+    dtype = real_type(points)
+    return points.to(getattr(sys.modules["torch"], dtype)) if has_tensor(points) else points.astype(dtype, copy=False)

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from ... import sparse
-from ...sparse._rulebook import PerAxis, Rulebook, per_axis
+from ...nn._axes import per_axis
+from ...nn._sites import versions
+from ...sparse._rulebook import PerAxis, Rulebook
 from .._shared import only
 from ._tensor import SparseConvTensor
 
@@ -63,6 +65,7 @@ class _Keyed(NamedTuple):
     indices: Tensor
     options: dict[str, Any]
     rules: Rulebook
+    versions: tuple[int, ...] | None
 
 
 class _Windowed(SparseModule):
@@ -88,8 +91,10 @@ class _Windowed(SparseModule):
         else:
             options.update(stride=self.stride, padding=self.padding, transposed=self.transposed)
         known = input.find_indice_pair(self.indice_key)
-        if known is None or known.indices is not input.indices or known.options != options:
-            known = _Keyed(input.indices, options, sparse.rulebook(input.indices, input.spatial_shape, **options))
+        version = versions(input.indices)
+        if known is None or known.indices is not input.indices or (known.options, known.versions) != (options, version):
+            rules = sparse.rulebook(input.indices, input.spatial_shape, **options)
+            known = _Keyed(input.indices, options, rules, version)
         output = input.shadow_copy()
         if self.indice_key is not None:
             output.indice_dict = {**input.indice_dict, self.indice_key: known}

@@ -1,14 +1,13 @@
 //! COCO's nested lists as packed arrays. A loop in Python would take longer than drawing the masks.
 
 use numpy::{PyArray1, PyArrayMethods};
-use polykern::cpu::afford;
+use polykern::backend::Cpu;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 
-use crate::array::Array;
-use crate::call::Object;
-use crate::error::exception;
+use crate::array::{Array, Object};
+use crate::error::check_memory;
 
 /// Appends the numbers of a flat list, or of an array that is flat or `[V, 2]`.
 fn append_numbers(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()> {
@@ -28,14 +27,14 @@ fn append_numbers(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()>
         coordinates.truncate(before);
     }
     let ring = Array::new("it", ring)?;
-    ring.needs_f64()?;
+    ring.real_kind()?;
     if ring.memory.device.is_some() {
         return Err(PyValueError::new_err("it is on the GPU; pack the rings there and give ring_offsets"));
     }
     if !matches!(ring.shape(), [_] | [_, 2]) {
         return Err(PyValueError::new_err(format!("it has shape {:?}; give [x0, y0, x1, y1, ...]", ring.shape())));
     }
-    coordinates.extend_from_slice(ring.typed::<f64>()?.host().to_slice().unwrap_or_default());
+    coordinates.extend_from_slice(ring.typed::<f64>()?.on(&Cpu).to_slice().unwrap_or_default());
     Ok(())
 }
 
@@ -54,16 +53,16 @@ fn append_ring(ring: &Object<'_>, coordinates: &mut Vec<f64>) -> PyResult<()> {
 }
 
 /// A broadcast array can claim any length, and each of its entries becomes an array object.
-fn afford_entries(name: &str, sequence: &Object<'_>) -> PyResult<()> {
-    const OBJECT_BYTES: usize = 100;
+fn check_entries(name: &str, sequence: &Object<'_>) -> PyResult<()> {
+    const OBJECT_BYTES: f64 = 100.0;
     let length = sequence.len().unwrap_or(0);
-    afford(format_args!("the {length} {name} of segmentations"), &[&[length, OBJECT_BYTES]]).map_err(exception)
+    check_memory(&format!("the {length} {name} of segmentations"), length as f64 * OBJECT_BYTES)
 }
 
 /// All objects' rings, and the offsets of each object's among them.
 fn list_rings<'py>(segmentations: &Object<'py>) -> PyResult<(Vec<Object<'py>>, Vec<i64>)> {
     let (mut rings, mut shape_offsets) = (Vec::new(), vec![0]);
-    afford_entries("objects", segmentations)?;
+    check_entries("objects", segmentations)?;
     for (item, shape) in segmentations.try_iter()?.enumerate() {
         let shape = shape?;
         if let Ok(list) = shape.cast::<PyList>() {
@@ -72,7 +71,7 @@ fn list_rings<'py>(segmentations: &Object<'py>) -> PyResult<(Vec<Object<'py>>, V
             && !shape.is_instance_of::<PyString>()
             && let Ok(parts) = shape.try_iter()
         {
-            afford_entries("polygons", &shape)?;
+            check_entries("polygons", &shape)?;
             rings.extend(parts.collect::<PyResult<Vec<_>>>()?);
         } else {
             return Err(PyTypeError::new_err(format!(
@@ -91,8 +90,7 @@ pub fn pack_segmentations<'py>(segmentations: &Object<'py>) -> PyResult<[Object<
     let (py, (rings, shape_offsets)) = (segmentations.py(), list_rings(segmentations)?);
     let (mut coordinates, mut ring_offsets) = (Vec::new(), vec![0]);
     let numbers = rings.iter().map(|ring| ring.len().unwrap_or(0)).fold(0, usize::saturating_add);
-    afford(format_args!("the {numbers} numbers of segmentations"), &[&[numbers, size_of::<f64>()]])
-        .map_err(exception)?;
+    check_memory(&format!("the {numbers} numbers of segmentations"), 8.0 * numbers as f64)?;
     // Only a hint: growing step by step costs more than the copying does.
     let _ = coordinates.try_reserve_exact(numbers);
     for (at, ring) in (0..).zip(&rings) {

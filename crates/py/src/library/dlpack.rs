@@ -7,7 +7,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use crate::library::{Library, Memory, Scalar};
+use super::{Library, Memory, Scalar};
 
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
@@ -35,14 +35,15 @@ struct Managed {
     flags: u64,
 }
 
-/// Whether an array's owner forbids writing to it. One from before DLPack 1 cannot say so.
-pub fn is_read_only(array: &Bound<'_, PyAny>) -> bool {
+/// Whether an array's owner allows writing to it. One from before DLPack 1 cannot say so.
+#[pyfunction]
+pub fn is_writable(array: &Bound<'_, PyAny>) -> bool {
     let options = [("max_version", (1, 0))].into_py_dict(array.py());
     let Ok(capsule) = options.and_then(|options| array.call_method("__dlpack__", (), Some(&options))) else {
         return false;
     };
     // SAFETY: a capsule of this name holds that structure, and frees it itself if nobody takes it.
-    unsafe { contents::<Managed>(&capsule, c"dltensor_versioned").is_some_and(|managed| (*managed).flags & 1 != 0) }
+    unsafe { contents::<Managed>(&capsule, c"dltensor_versioned").is_some_and(|managed| (*managed).flags & 1 == 0) }
 }
 
 /// The pointer in a capsule of this name. Any other object gives none.

@@ -1,0 +1,21 @@
+"""Arrays of any library. The native module calls some of these functions, for its rare cases."""
+
+from .copies import check_copy_fits, check_writable, convert, copy
+from .foreign import adopt, adopt_writable
+from .libraries import Array, Counts, cupy_empty, cupy_stream, has_tensor, is_cupy, torch_stream
+
+__all__ = [
+    "Array",
+    "Counts",
+    "adopt",
+    "adopt_writable",
+    "check_copy_fits",
+    "check_writable",
+    "convert",
+    "copy",
+    "cupy_empty",
+    "cupy_stream",
+    "has_tensor",
+    "is_cupy",
+    "torch_stream",
+]

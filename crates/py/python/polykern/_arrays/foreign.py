@@ -1,0 +1,79 @@
+"""Lists, and the arrays of other libraries such as JAX, as arrays of NumPy, CuPy or PyTorch."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .libraries import Array, has_tensor, is_cupy
+
+# Plain and pinned memory.
+_DLPACK_HOST = (1, 3)
+_DLPACK_CUDA = 2
+
+
+def adopt(name: str, value: Any) -> Array:
+    """The value as an array of NumPy, CuPy or PyTorch. Another library's array stays where it is, with no copy."""
+    if has_tensor(value) or is_cupy(value):
+        return value
+    is_foreign = hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray)
+    device = value.__dlpack_device__()[0] if is_foreign else None
+    if device == _DLPACK_CUDA or (device not in _DLPACK_HOST and hasattr(value, "__cuda_array_interface__")):
+        return _adopt_from_gpu(name, value, device == _DLPACK_CUDA)
+    try:
+        return np.from_dlpack(value) if device in _DLPACK_HOST else np.asarray(value)
+    except (ValueError, BufferError, RuntimeError) as error:
+        raise ValueError(f"{name} cannot be read as an array ({error}); give rows of equal length") from error
+
+
+def adopt_writable(name: str, value: Any) -> Array:
+    """As `adopt`, for an array that is to be changed in place."""
+    if has_tensor(value) or is_cupy(value) or isinstance(value, np.ndarray):
+        return value
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} is a {type(value).__name__}; give an array to add to")
+    if not _native.is_writable(value) or _refuses_assignment(value):
+        raise ValueError(f"{name} is read-only, or its library does not allow writing to it; pass size instead")
+    return adopt(name, value)
+
+
+def _refuses_assignment(array: Any) -> bool:
+    """JAX's arrays are immutable, which their DLPack flags do not say."""
+    try:
+        if hasattr(type(array), "__setitem__"):
+            array[:0] = 0
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _adopt_from_gpu(name: str, value: Any, has_dlpack: bool) -> Array:
+    """The array's own library may reuse its memory as soon as it is dropped, even under a kernel that is still queued.
+    So when the adopted array dies, the memory is held until the stream has done its work."""
+    for library in sorted(("cupy", "torch"), key=lambda library: library not in sys.modules):
+        try:
+            module = importlib.import_module(library)
+        except ImportError:
+            continue
+        if library == "cupy":
+            array = module.from_dlpack(value) if has_dlpack else module.asarray(value)
+            stream = module.cuda.get_current_stream(array.device.id)
+            _hold_after(array, (array.data, stream), array.device.id, stream.ptr)
+            return array
+        tensor = module.from_dlpack(value) if has_dlpack else module.as_tensor(value)
+        # Some releases of PyTorch ignore the stream.
+        if not has_dlpack and value.__cuda_array_interface__.get("stream") is not None:
+            module.cuda.synchronize(tensor.device)
+        owner, stream = module.from_dlpack(value) if has_dlpack else value, module.cuda.current_stream(tensor.device)
+        _hold_after(tensor.untyped_storage(), (owner, stream), tensor.device.index, stream.cuda_stream)
+        return tensor
+    raise TypeError(f"{name} is a {type(value).__name__} on the GPU; install CuPy or PyTorch to hold the results")
+
+
+def _hold_after(user: object, owner: object, device: int, stream: int) -> None:
+    weakref.finalize(user, _native.hold_until_done, owner, device, stream).atexit = False

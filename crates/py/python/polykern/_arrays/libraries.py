@@ -1,0 +1,40 @@
+"""Telling NumPy, PyTorch and CuPy apart, without importing the last two."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, a CuPy or other DLPack array, or a list."""
+Counts: TypeAlias = Sequence[int] | Array
+"""Integers such as lengths or offsets, as a list or an array. They may stay on the host in a GPU call."""
+
+
+def has_tensor(*values: object) -> bool:
+    """Whether any value is a PyTorch tensor. This never imports PyTorch."""
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                return True
+    return False
+
+
+def is_cupy(value: object) -> bool:
+    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
+
+
+def torch_stream(device: int) -> int:
+    return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+
+
+def cupy_stream(device: int) -> int:
+    return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+def cupy_empty(shape: tuple[int, ...], dtype: str, device: int) -> Array:
+    cupy = sys.modules["cupy"]
+    with cupy.cuda.Device(device):
+        return cupy.empty(shape, dtype)

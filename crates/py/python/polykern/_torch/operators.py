@@ -1,0 +1,132 @@
+"""Registers every declared operation with PyTorch, and calls it by the shortest way that is right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn import Parameter
+
+from .. import _torch_internals as internals
+from .._operator import OPERATORS, Arguments, Operator, Results
+from .autograd import Autograd
+from .schema import Schema
+from .vmap import mapped
+
+_LIBRARY: Any = torch.library.Library("polykern", "FRAGMENT")  # type: ignore[no-untyped-call]
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Registered:
+    """An operation as the operator `torch.ops.polykern.<name>`."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self.schema = operator, Schema(operator.signatures, operator.writes)
+        name, results = operator.name, operator.results
+        self.has_one_result = results is not None and len(results) == 1
+        returns = "Tensor[]" if results is None else f"({', '.join(['Tensor'] * len(results))})"
+        _LIBRARY.define(f"{name}({self.schema}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
+        self.overload = getattr(torch.ops.polykern, name).default
+        for device in ("CPU", "CUDA"):
+            _LIBRARY.impl(name, self._kernel, device)
+        torch.library.register_fake(self.overload, self._fake, lib=_LIBRARY)
+        if operator.writes is None:
+            torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)  # type: ignore[no-untyped-call]
+        self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema.arrays, self.dispatch)
+        if self.autograd:
+            backward = self.autograd.backward
+            torch.library.register_autograd(self.overload, backward, setup_context=self._save, lib=_LIBRARY)
+        else:
+            _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+
+    def run(self, arguments: Arguments) -> Results:
+        """The dispatcher costs more than a small kernel, so plain tensors in eager mode go around it."""
+        if is_compiling():
+            return self.dispatch(arguments)
+        if not internals.is_unobserved():
+            return self._run_observed(arguments)
+        needs_gradient = has_others = False
+        for name in self.schema.arrays:
+            value = arguments.get(name)
+            if value is None:
+                continue
+            if type(value) is Tensor or type(value) is Parameter:
+                if value.is_meta or internals.is_vectorized(value):
+                    return self.dispatch(arguments)
+                needs_gradient = needs_gradient or value.requires_grad
+            elif isinstance(value, Tensor):
+                return self.dispatch(arguments)
+            else:
+                has_others = True
+        if needs_gradient and self.autograd and torch.is_grad_enabled():
+            arguments = self.schema.with_tensors(arguments) if has_others else arguments
+            return self.autograd.record(self.autograd.direct, arguments)
+        return self._run_native(arguments) if self.operator.writes else self.operator.native(arguments)
+
+    def dispatch(self, arguments: Arguments) -> Results:
+        return self._as_tuple(self.overload(*self.schema.flatten(arguments)))
+
+    def _run_observed(self, arguments: Arguments) -> Results:
+        if self.autograd and internals.in_forward_mode():
+            self._refuse_tangents(arguments)
+        if self.autograd and internals.in_transform():
+            return self.autograd.record(self.autograd.transformed, self.schema.with_tensors(arguments))
+        return self.dispatch(arguments)
+
+    def _run_native(self, arguments: Arguments) -> Results:
+        results = self.operator.native(arguments)
+        if self.operator.writes:
+            torch.autograd.graph.increment_version(arguments[self.operator.writes])
+        return results
+
+    def _refuse_tangents(self, arguments: Arguments) -> None:
+        """PyTorch would take a missing forward-mode rule for a derivative of zero."""
+        for name in self.schema.arrays:
+            value = arguments.get(name)
+            if isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None:  # type: ignore[no-untyped-call]
+                raise NotImplementedError(
+                    f"{name} has a tangent, but polykern has no forward-mode derivatives; use backward()"
+                )
+
+    def _as_tuple(self, returned: Any) -> Results:
+        return (returned,) if self.has_one_result else tuple(returned or ())
+
+    def _as_returned(self, results: Sequence[Any]) -> Any:
+        if self.operator.results is None:
+            return list(results)
+        return results[0] if self.has_one_result else tuple(results) or None
+
+    def _kernel(self, *flat: Any) -> Any:
+        return self._as_returned(self._run_native(self.schema.by_name(flat)))
+
+    def _fake(self, *flat: Any) -> Any:
+        results = self.operator.fake(**self.schema.by_name(flat))
+        return self._as_returned([results] if isinstance(results, Tensor) else results or ())
+
+    def _vmap(self, info: Any, axes: Sequence[Any], *flat: Any) -> tuple[Any, Any]:
+        results = mapped(self.operator, self.schema, self.dispatch, info.batch_size, axes, flat)
+        return self._as_returned(results), self._as_returned([0] * len(results))
+
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        assert self.autograd
+        self.autograd.save(ctx, self.schema.by_name(inputs), self.schema.slot_names, self._as_tuple(output))
+
+
+def autocast(arguments: Arguments) -> None:
+    """Casts the arguments as `torch.autocast` would for a dense convolution."""
+    for name, value in list(arguments.items()) if internals.in_autocast() else ():
+        if isinstance(value, Tensor) and value.dtype in _CASTABLE and torch.is_autocast_enabled(value.device.type):
+            arguments[name] = value.to(torch.get_autocast_dtype(value.device.type))
+
+
+def is_recording(*values: Any) -> bool:
+    """Whether autograd or a transform has to follow what is done with these values."""
+    needs_gradient = any(getattr(value, "requires_grad", False) for value in values)
+    return (needs_gradient and torch.is_grad_enabled()) or internals.in_transform()
+
+
+REGISTERED = {operator.name: Registered(operator) for operator in OPERATORS}

@@ -1,0 +1,97 @@
+"""A set of sites, and the rulebooks that layers have built for it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from .. import sparse
+from ..sparse import Rulebook
+
+_CHANGED = "coords was changed in place after a layer had used it"
+
+
+class Kernel(NamedTuple):
+    """Everything but the sites that decides a rulebook."""
+
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    output_padding: tuple[int, ...]
+    submanifold: bool
+    transposed: bool
+
+
+def versions(*tensors: Tensor) -> tuple[int, ...] | None:
+    """PyTorch's counts of the changes in place to these tensors, or None where it has none."""
+    if is_compiling():
+        return None
+    try:
+        return tuple([tensor._version for tensor in tensors])
+    except RuntimeError:  # made under inference_mode
+        return None
+
+
+def with_version(coords: Tensor) -> Tensor:
+    """A tensor made under `inference_mode` has no count of its changes, and autograd refuses it. Its copy has both."""
+    if is_compiling() or not coords.is_inference():
+        return coords
+    with torch.inference_mode(False):
+        return coords.clone()
+
+
+class Step(NamedTuple):
+    """What a kernel makes of a set of sites."""
+
+    rules: Rulebook
+    later: dict[tuple[Any, ...], Any]
+    """The steps from its outputs."""
+    versions: tuple[int, ...] | None
+    """Those of both sides' coordinates when the rulebook was built."""
+
+
+class Sites(NamedTuple):
+    """No reference leads in a circle, so memory is freed at once."""
+
+    coords: Tensor
+    shape: tuple[int, ...]
+    steps: dict[tuple[Any, ...], Step]
+    """For each kernel that has been used here."""
+    origin: tuple[Step, Any] | None
+    """The step that led here, and the `Sites` that it started from."""
+
+    def through(self, kernel: Kernel) -> tuple[Rulebook, Sites]:
+        """The kernel's rulebook, which is built only once, and the sites of its outputs."""
+        key = tuple(kernel)
+        step = self.steps.get(key)
+        if step is not None and is_compiling():
+            torch._assert_async((self.coords == step.rules.in_coords).all(), f"{_CHANGED}; make a new SparseTensor")
+        elif step is None or step.versions != versions(self.coords, step.rules.out_coords):
+            rules = self._build(kernel)
+            step = self.steps[key] = Step(rules, {}, versions(self.coords, rules.out_coords))
+        rules = step.rules
+        return rules, self if kernel.submanifold else Sites(rules.out_coords, rules.out_shape, step.later, (step, self))
+
+    def back(self, layer: str) -> tuple[Rulebook, Sites]:
+        """The rulebook that undoes the latest change of sites, and the sites before it."""
+        if self.origin is None:
+            raise ValueError(
+                f"the input of {layer} has no change of sites to undo; "
+                "put it after a strided layer, and pass features on by with_features"
+            )
+        step, earlier = self.origin
+        now = versions(earlier.coords, self.coords)
+        if now is not None and step.versions is not None and now != step.versions:
+            raise ValueError(f"{_CHANGED}, so {layer} has no way back; run the strided layer again")
+        return step.rules.inverse(), earlier
+
+    def _build(self, kernel: Kernel) -> Rulebook:
+        if is_compiling() or not torch.is_inference_mode_enabled():
+            return sparse.rulebook(self.coords, self.shape, **kernel._asdict())
+        # The rulebook is kept, and must serve a later training step too.
+        with torch.inference_mode(False):
+            return sparse.rulebook(self.coords, self.shape, **kernel._asdict())

@@ -1,0 +1,36 @@
+"""Pooling over a rulebook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._arrays import Array
+from .._operator import SavedCall, gradient_of, operator, run
+from .._shapes import empty
+from ._rulebook import Rulebook
+
+
+def max_pool(features: Array, rules: Rulebook) -> Array:
+    """Each channel's maximum over the active inputs in the window of each of `rules.out_coords`.
+
+    It is NaN if any of them is. The gradient goes to the first input, in the kernel's order, with that value.
+    """
+    if not isinstance(rules, Rulebook):
+        raise TypeError(f"rules is a {type(rules).__name__}; make one with sparse.rulebook")
+    return _max_pool(features, rules.neighbors, rules.readers)
+
+
+@operator("values", "trace")
+def _max_pool(features: Array, neighbors: Array, readers: Array) -> Any:
+    shape = (neighbors.shape[0], features.shape[1])
+    return empty(features, shape), empty(features, shape, "int32")
+
+
+@operator("features", is_gradient=True)
+def _max_pool_backward(gradient: Array, trace: Array, readers: Array) -> Array:
+    return empty(gradient, (readers.shape[0], gradient.shape[1]))
+
+
+@gradient_of(_max_pool, keeps=("trace",), shape_only=("features", "neighbors"))
+def _max_pool_gradients(call: SavedCall, values: Array) -> dict[str, Array]:
+    return {"features": run(_max_pool_backward, {**call, "gradient": values})[0]}

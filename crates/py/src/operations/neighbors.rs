@@ -1,0 +1,67 @@
+use polykern::neighbors::{BallOptions, ChamferOptions, KnnOptions};
+use pyo3::prelude::*;
+
+use crate::array::real_kind;
+use crate::call::{Answer, Call};
+
+pub const TABLE: super::Table = &[
+    ("knn", knn),
+    ("knn_backward", knn_backward),
+    ("ball_query", ball_query),
+    ("chamfer", chamfer),
+    ("chamfer_backward", chamfer_backward),
+];
+
+fn knn_options<'a>(call: &'a Call) -> PyResult<KnnOptions<'a>> {
+    let options = KnnOptions::default().sizes(call.sizes("lengths", "offsets")?);
+    Ok(options.query_sizes(call.sizes("query_lengths", "query_offsets")?).squared(call.flag("squared")?))
+}
+
+fn chamfer_options<'a>(call: &'a Call) -> PyResult<ChamferOptions<'a>> {
+    let options = ChamferOptions::default().x_sizes(call.sizes("x_lengths", "x_offsets")?);
+    Ok(options.y_sizes(call.sizes("y_lengths", "y_offsets")?).squared(call.flag("squared")?))
+}
+
+fn knn<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([points, queries], options) = (call.start(["points", "queries"])?, knn_options(call)?);
+    with_type!(T: Real = real_kind([points, queries])? => {
+        let (k, points, queries) = (call.count("k")?, points.typed::<T>()?, queries.typed()?);
+        run!(call, |on| knn(&points.on(on), &queries.on(on), k, &options))
+    })
+}
+
+fn knn_backward<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([points, queries], options) = (call.start(["points", "queries"])?, knn_options(call)?);
+    with_type!(T: Real = real_kind([points, queries])? => {
+        let (points, queries) = (points.typed::<T>()?, queries.typed()?);
+        let (indices, gradient) = (call.typed("indices")?, call.typed("gradient")?);
+        run!(call, |on| knn_backward(&points.on(on), &queries.on(on), &indices.on(on), &gradient.on(on), &options))
+    })
+}
+
+fn ball_query<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([points, queries], radius, k) = (call.start(["points", "queries"])?, call.get("radius")?, call.count("k")?);
+    let options = BallOptions::default().sizes(call.sizes("lengths", "offsets")?);
+    let options = options.query_sizes(call.sizes("query_lengths", "query_offsets")?);
+    with_type!(T: Real = real_kind([points, queries])? => {
+        let (points, queries) = (points.typed::<T>()?, queries.typed()?);
+        run!(call, |on| ball_query(&points.on(on), &queries.on(on), radius, k, &options))
+    })
+}
+
+fn chamfer<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([x, y], options) = (call.start(["x", "y"])?, chamfer_options(call)?);
+    with_type!(T: Real = real_kind([x, y])? => {
+        let (x, y) = (x.typed::<T>()?, y.typed()?);
+        run!(call, |on| chamfer(&x.on(on), &y.on(on), &options))
+    })
+}
+
+fn chamfer_backward<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([x, y], options) = (call.start(["x", "y"])?, chamfer_options(call)?);
+    let (of_x, of_y) = (call.typed("x_nearest")?, call.typed("y_nearest")?);
+    with_type!(T: Real = real_kind([x, y])? => {
+        let (x, y, gradient) = (x.typed::<T>()?, y.typed()?, call.typed("gradient")?);
+        run!(call, |on| chamfer_backward(&x.on(on), &y.on(on), [&of_x.on(on), &of_y.on(on)], &gradient.on(on), &options))
+    })
+}
