@@ -1,3 +1,4 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 /// Why a file could not be read or written.
@@ -63,4 +64,9 @@ pub(crate) fn cut_off(place: &str, found: usize, promised: u64, what: &str) -> S
         "the file ends at {place}, after {found} of the {promised} {what} that its header promises; \
          it is cut off or its header is wrong, so copy or export it again"
     )
+}
+
+/// Runs another crate's decoder, whose arithmetic may panic on damaged data, and turns such a panic into an error.
+pub(crate) fn catch_panic<T>(decode: impl FnOnce() -> Parsed<T>) -> Parsed<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("its values are out of range".into()))
 }

@@ -7,7 +7,7 @@ use las::{Point, Reader};
 
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
-use crate::error::{Parsed, records};
+use crate::error::{Parsed, catch_panic, records};
 
 /// Bytes decoded at a time, so that memory follows the points found and not the header's claim.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -46,8 +46,8 @@ fn fields(format: &Format) -> Vec<Field> {
 pub(super) fn read(mut file: Vec<u8>) -> Parsed<Cloud> {
     let count = check_sizes(&mut file)?;
     let mut found = 0;
-    let (columns, extra_bytes) = super::guarded(|| decode(file, &mut found).map_err(|error| error.to_string()))
-        .map_err(|cause| {
+    let (columns, extra_bytes) =
+        catch_panic(|| decode(file, &mut found).map_err(|error| error.to_string())).map_err(|cause| {
             format!(
                 "reading stops after {found} of the header's {count} points ({cause}); the file is cut off or damaged"
             )

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use crate::error::{Parsed, cut_off};
+use crate::error::{Parsed, catch_panic, cut_off};
 
 /// The compressor of LAS 1.4, whose chunks store each field as a layer with a size of its own.
 const LAYERED: usize = 3;
@@ -15,7 +15,7 @@ fn number(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
 pub(super) fn check(file: &[u8], header: &las::raw::Header, count: u64) -> Parsed<()> {
     let start = header.offset_to_point_data as usize;
     check_chunk_table(file, start)?;
-    let whole = super::guarded(|| las::Header::new(Cursor::new(file)).map_err(|error| error.to_string()))
+    let whole = catch_panic(|| las::Header::new(Cursor::new(file)).map_err(|error| error.to_string()))
         .map_err(|cause| format!("the LAZ header is cut off or damaged: {cause}"))?;
     let record = whole.vlrs().iter().find(|record| las::laz::is_laszip_vlr(record));
     let layout = record.and_then(|record| Layout::read(&record.data));

@@ -1,9 +1,9 @@
 //! The vertices of OBJ and OFF meshes.
 
+use super::lines::{content_lines, extra_row, parse_count, push_row};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, cut_off, excerpt};
-use crate::text;
 
 fn cloud(names: &[&str], columns: Vec<Column>) -> Parsed<Cloud> {
     let attribute = |(&name, column): (&&str, Column)| {
@@ -17,13 +17,13 @@ pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
     let joined = text.replace("\\\n", " ");
     let mut position = vec![Column::new(Scalar::F64, []); 3];
     let mut color = position.clone();
-    for (number, line) in text::lines(&joined, 1) {
+    for (number, line) in content_lines(&joined, 1) {
         let mut words = line.split_whitespace();
         if words.next().is_some_and(|key| key.eq_ignore_ascii_case("v")) {
             let words: Vec<&str> = words.collect();
-            text::push_row(&mut position, &words[..words.len().min(3)], number)?;
+            push_row(&mut position, &words[..words.len().min(3)], number)?;
             if let Some(channels) = words.get(3..6) {
-                text::push_row(&mut color, channels, number)?;
+                push_row(&mut color, channels, number)?;
             }
         }
     }
@@ -37,7 +37,7 @@ pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
 }
 
 pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
-    let mut lines = text::lines(text, 1);
+    let mut lines = content_lines(text, 1);
     let (mut last_line, first) = lines.next().ok_or("the file holds only comments")?;
     let first = first.to_ascii_uppercase();
     // The keyword is optional, and ModelNet's files have the counts right behind it.
@@ -48,7 +48,7 @@ pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
     if counts.is_empty() {
         (last_line, counts) = lines.next().ok_or("the file ends after its first line; it is cut off")?;
     }
-    let mut counts = counts.split_whitespace().map(|word| text::count(word, last_line));
+    let mut counts = counts.split_whitespace().map(|word| parse_count(word, last_line));
     let [vertices, faces] = [counts.next().unwrap_or(Ok(0))?, counts.next().unwrap_or(Ok(0))?];
 
     let mut names = vec!["x", "y", "z"];
@@ -64,13 +64,13 @@ pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
             let (number, line) =
                 lines.next().ok_or_else(|| cut_off(&format!("line {last_line}"), row as usize, count, what))?;
             if what == "vertices" {
-                text::push_row(&mut columns, &line.split_whitespace().take(names.len()).collect::<Vec<_>>(), number)?;
+                push_row(&mut columns, &line.split_whitespace().take(names.len()).collect::<Vec<_>>(), number)?;
             }
             last_line = number;
         }
     }
     match lines.next() {
-        Some((number, _)) => Err(super::surplus(number)),
+        Some((number, _)) => Err(extra_row(number)),
         None => cloud(&names, columns),
     }
 }

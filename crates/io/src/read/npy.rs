@@ -4,14 +4,14 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeStr};
 
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
-use crate::error::{Parsed, excerpt, records};
+use crate::error::{Parsed, catch_panic, excerpt, records};
 
 const MOST_COLUMNS: u64 = 1 << 16;
 
 pub(super) fn read(file: &[u8]) -> Parsed<Cloud> {
     check_header(file)?;
     let mut data = file;
-    let header = super::guarded(|| NpyHeader::from_reader(&mut data).map_err(|error| excerpt(&error.to_string())))
+    let header = catch_panic(|| NpyHeader::from_reader(&mut data).map_err(|error| excerpt(&error.to_string())))
         .map_err(|cause| format!("the NPY header is damaged: {cause}"))?;
     let offset = file.len() - data.len();
     match header.dtype() {

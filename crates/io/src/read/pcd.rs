@@ -1,9 +1,10 @@
 //! The Point Cloud Library's format: text, binary, and LZF-compressed columns.
 
+use super::lines::{HeaderLines, content_lines, extra_row, parse_count, push_row, text_column};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, cut_off, excerpt, records};
-use crate::text::{self, HeaderLines};
+use crate::text;
 
 /// LZF's longest match is 264 bytes, coded in 3.
 const BEST_COMPRESSION: usize = 88;
@@ -81,7 +82,7 @@ fn header(lines: &mut HeaderLines) -> Parsed<Header> {
         let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
         let key = words.next().unwrap_or_default().to_ascii_uppercase();
         let words: Vec<String> = words.map(str::to_owned).collect();
-        let numbers = || words.iter().map(|word| text::count(word, lines.line)).collect::<Parsed<Vec<u64>>>();
+        let numbers = || words.iter().map(|word| parse_count(word, lines.line)).collect::<Parsed<Vec<u64>>>();
         match (key.as_str(), &words[..]) {
             ("" | "VERSION" | "VIEWPOINT", _) => {}
             ("FIELDS" | "COLUMNS", _) => names = words,
@@ -130,17 +131,17 @@ fn header(lines: &mut HeaderLines) -> Parsed<Header> {
 }
 
 fn ascii(body: &str, mut last_line: usize, header: &Header) -> Parsed<Vec<Column>> {
-    let empty = |field: &Field| vec![super::text_column(&field.name, field.scalar); field.count];
+    let empty = |field: &Field| vec![text_column(&field.name, field.scalar); field.count];
     let mut columns: Vec<Column> = header.fields.iter().flat_map(empty).collect();
-    let mut lines = text::lines(body, last_line + 1);
+    let mut lines = content_lines(body, last_line + 1);
     for row in 0..header.points {
         let end = || cut_off(&format!("line {last_line}"), row as usize, header.points, "points");
         let (number, line) = lines.next().ok_or_else(end)?;
-        text::push_row(&mut columns, &line.split_whitespace().collect::<Vec<_>>(), number)?;
+        push_row(&mut columns, &line.split_whitespace().collect::<Vec<_>>(), number)?;
         last_line = number;
     }
     match lines.next() {
-        Some((number, _)) => Err(super::surplus(number)),
+        Some((number, _)) => Err(extra_row(number)),
         None => Ok(columns),
     }
 }

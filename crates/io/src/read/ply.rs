@@ -1,9 +1,10 @@
 //! PLY, as text and in both byte orders. Elements other than the vertices are checked and skipped.
 
+use super::lines::{HeaderLines, content_lines, extra_row, parse_count, push_row, text_column};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, cut_off, excerpt, records};
-use crate::text::{self, HeaderLines};
+use crate::text;
 
 struct Property {
     name: String,
@@ -63,7 +64,7 @@ fn header(lines: &mut HeaderLines) -> Parsed<(Option<bool>, Vec<Element>)> {
             ["element", name, count] => {
                 elements.push(Element {
                     name: name.into(),
-                    count: text::count(count, lines.line)?,
+                    count: parse_count(count, lines.line)?,
                     properties: vec![],
                 });
             }
@@ -103,12 +104,12 @@ fn scalar(name: &str) -> Option<Scalar> {
 }
 
 fn ascii(body: &str, mut last_line: usize, elements: &[Element]) -> Parsed<Vec<Column>> {
-    let mut lines = text::lines(body, last_line + 1);
+    let mut lines = content_lines(body, last_line + 1);
     let mut columns = Vec::new();
     let mut values = Vec::new();
     for element in elements {
         if element.is_vertex() {
-            columns = element.scalars().map(|property| super::text_column(&property.name, property.scalar)).collect();
+            columns = element.scalars().map(|property| text_column(&property.name, property.scalar)).collect();
         }
         for row in 0..element.count {
             let end = || cut_off(&format!("line {last_line}"), row as usize, element.count, &element.rows());
@@ -122,17 +123,17 @@ fn ascii(body: &str, mut last_line: usize, elements: &[Element]) -> Parsed<Vec<C
             for property in &element.properties {
                 match (words.next(), property.list) {
                     (Some(length), Some(_)) => {
-                        words.by_ref().take(text::count(length, number)? as usize).for_each(drop)
+                        words.by_ref().take(parse_count(length, number)? as usize).for_each(drop)
                     }
                     (word, _) => values.extend(word),
                 }
             }
             values.extend(words);
-            text::push_row(&mut columns, &values, number)?;
+            push_row(&mut columns, &values, number)?;
         }
     }
     match lines.next() {
-        Some((number, _)) => Err(super::surplus(number)),
+        Some((number, _)) => Err(extra_row(number)),
         None => Ok(columns),
     }
 }

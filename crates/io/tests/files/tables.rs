@@ -66,8 +66,7 @@ fn doubt_and_damage_are_named_with_their_line() {
 #[test]
 fn the_decimal_option_settles_a_doubt() {
     for (decimal, x) in [(Decimal::Comma, 1.234), (Decimal::Point, 1234.0)] {
-        let mut options = ReadOptions::default();
-        options.decimal = Some(decimal);
+        let options = ReadOptions::default().decimal(decimal);
         assert_eq!(read_with("a.tsv", "1,234\t2\t3\n", &options).unwrap().points(), [[x, 2.0, 3.0]]);
     }
 }

@@ -11,10 +11,10 @@ use std::borrow::Cow;
 use cells::{Separator, lines};
 use number::{Evidence, is_missing, is_number};
 
-use super::Decimal;
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
+use crate::options::Decimal;
 
 /// The cells below the header, column by column.
 struct Table<'a> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::error::{Parsed, excerpt};
-use crate::read::Decimal;
+use crate::options::Decimal;
 
 const REMEDY: &str = "say which is the decimal mark (--decimal comma or point, or decimal=\"comma\" in Python)";
 
