@@ -2,9 +2,12 @@
 
 use std::io::Cursor;
 
-use las::point::Format;
-use las::{Point, Reader};
+use las::point::{Format, ScanDirection};
+use las::raw::Point;
+use las::raw::point::Flags;
+use las::{Reader, Transform};
 
+use super::extra_bytes::ExtraBytes;
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, catch_panic, records};
@@ -14,18 +17,26 @@ const BATCH_BYTES: u64 = 1 << 20;
 
 type Field = (&'static str, Scalar, fn(&Point) -> f64);
 
+/// The class as the file has it. `las::Point` is no use here: it turns class 12 into class 1 with an overlap flag.
+fn class(point: &Point) -> u8 {
+    match point.flags {
+        Flags::TwoByte(_, byte) => byte & 0x1f,
+        Flags::ThreeByte(.., class) => class,
+    }
+}
+
 fn fields(format: &Format) -> Vec<Field> {
     let mut fields: Vec<Field> = vec![
-        ("x", Scalar::F64, |point| point.x),
-        ("y", Scalar::F64, |point| point.y),
-        ("z", Scalar::F64, |point| point.z),
+        ("x", Scalar::F64, |point| point.x.into()),
+        ("y", Scalar::F64, |point| point.y.into()),
+        ("z", Scalar::F64, |point| point.z.into()),
         ("intensity", Scalar::U16, |point| point.intensity.into()),
-        ("return_number", Scalar::U8, |point| point.return_number.into()),
-        ("number_of_returns", Scalar::U8, |point| point.number_of_returns.into()),
-        ("classification", Scalar::U8, |point| u8::from(point.classification).into()),
-        ("overlap", Scalar::U8, |point| point.is_overlap.into()),
-        ("withheld", Scalar::U8, |point| point.is_withheld.into()),
-        ("scan_angle", Scalar::F32, |point| point.scan_angle.into()),
+        ("return_number", Scalar::U8, |point| point.flags.return_number().into()),
+        ("number_of_returns", Scalar::U8, |point| point.flags.number_of_returns().into()),
+        ("classification", Scalar::U8, |point| class(point).into()),
+        ("overlap", Scalar::U8, |point| point.flags.is_overlap().into()),
+        ("withheld", Scalar::U8, |point| point.flags.is_withheld().into()),
+        ("scan_angle", Scalar::F32, |point| f32::from(point.scan_angle).into()),
         ("user_data", Scalar::U8, |point| point.user_data.into()),
         ("point_source_id", Scalar::U16, |point| point.point_source_id.into()),
     ];
@@ -40,46 +51,64 @@ fn fields(format: &Format) -> Vec<Field> {
     if format.has_nir {
         fields.push(("nir", Scalar::U16, |point| point.nir.unwrap_or_default().into()));
     }
+    fields.push(("synthetic", Scalar::U8, |point| point.flags.is_synthetic().into()));
+    fields.push(("key_point", Scalar::U8, |point| point.flags.is_key_point().into()));
+    fields.push(("scan_direction", Scalar::U8, |point| {
+        (point.flags.scan_direction() == ScanDirection::LeftToRight).into()
+    }));
+    fields.push(("edge_of_flight_line", Scalar::U8, |point| point.flags.is_edge_of_flight_line().into()));
+    if format.is_extended {
+        fields.push(("scanner_channel", Scalar::U8, |point| point.flags.scanner_channel().into()));
+    }
     fields
 }
 
 pub(super) fn read(mut file: Vec<u8>) -> Parsed<Cloud> {
-    let count = check_sizes(&mut file)?;
+    let mut notes = Vec::new();
+    let count = check_sizes(&mut file, &mut notes)?;
     let mut found = 0;
-    let (columns, extra_bytes) =
-        catch_panic(|| decode(file, &mut found).map_err(|error| error.to_string())).map_err(|cause| {
-            format!(
-                "reading stops after {found} of the header's {count} points ({cause}); the file is cut off or damaged"
-            )
-        })?;
-    let mut cloud = Cloud::from_named(columns)?;
-    if extra_bytes > 0 {
-        cloud.notes.push(format!("the {extra_bytes} extra bytes of each LAS point are not read"));
-    }
+    let decoded = catch_panic(|| decode(file, &mut found, &mut notes).map_err(|error| error.to_string()));
+    let mut cloud = Cloud::from_named(decoded.map_err(|cause| {
+        format!("reading stops after {found} of the header's {count} points ({cause}); the file is cut off or damaged")
+    })?)?;
+    cloud.notes.extend(notes);
     Ok(cloud)
 }
 
-fn decode(file: Vec<u8>, found: &mut usize) -> las::Result<(Vec<Attribute>, u16)> {
+fn decode(file: Vec<u8>, found: &mut usize, notes: &mut Vec<String>) -> las::Result<Vec<Attribute>> {
     let mut reader = Reader::new(Cursor::new(file))?;
-    let format = *reader.header().point_format();
+    let (format, transforms) = (*reader.header().point_format(), *reader.header().transforms());
+    let transforms = [transforms.x, transforms.y, transforms.z];
     let fields = fields(&format);
     let mut columns: Vec<Column> = fields.iter().map(|&(_, scalar, _)| Column::new(scalar, [])).collect();
+    let mut extra_bytes = ExtraBytes::new(reader.header());
     loop {
         let batch = reader.read_points(BATCH_BYTES / u64::from(format.len()))?;
-        let points = batch.points().collect::<las::Result<Vec<Point>>>()?;
+        let records = batch.raw_bytes().chunks_exact(batch.record_len());
+        let points = records.map(|record| Point::read_from(record, &format)).collect::<las::Result<Vec<Point>>>()?;
         if points.is_empty() {
-            let named = fields.iter().zip(columns).map(|(field, column)| Attribute::numbers(field.0, column));
-            return Ok((named.collect(), format.extra_bytes));
+            break;
         }
-        for (column, (_, _, value)) in columns.iter_mut().zip(&fields) {
-            column.extend(points.iter().map(value));
+        for (at, (column, (_, _, value))) in columns.iter_mut().zip(&fields).enumerate() {
+            match transforms.get(at) {
+                Some(Transform { scale, offset }) => {
+                    column.extend(points.iter().map(|point| scale * value(point) + offset))
+                }
+                None => column.extend(points.iter().map(value)),
+            }
         }
+        points.iter().for_each(|point| extra_bytes.push(&point.extra_bytes));
         *found += points.len();
     }
+    if format.has_waveform {
+        notes.push("the waveforms of the LAS points are not read".into());
+    }
+    let named = fields.iter().zip(columns).map(|(field, column)| Attribute::numbers(field.0, column));
+    Ok(named.chain(extra_bytes.into_attributes()).collect())
 }
 
-/// Checks the sizes that the decoders allocate on trust, and returns the number of points.
-fn check_sizes(file: &mut [u8]) -> Parsed<u64> {
+/// Checks the sizes that the decoders would allocate unchecked, and returns the number of points.
+fn check_sizes(file: &mut [u8], notes: &mut Vec<String>) -> Parsed<u64> {
     let header = las::raw::Header::read_from(&*file)
         .map_err(|cause| format!("the LAS header is cut off or damaged: {cause}"))?;
     let count = match (header.number_of_point_records, header.large_file) {
@@ -87,12 +116,21 @@ fn check_sizes(file: &mut [u8]) -> Parsed<u64> {
         (count, _) => count.into(),
     };
     if header.evlr.is_some() {
-        // The records behind the points describe no point. With their place and count zeroed, they are not read.
+        // The extended records after the points are not needed. With their offset and count zeroed, they are skipped.
         file[235..247].fill(0);
     }
     let start = header.offset_to_point_data as usize;
     if header.point_data_record_format & 0x80 == 0 {
-        records(file, start, count, header.point_data_record_length.into(), "points")?;
+        let size = usize::from(header.point_data_record_length);
+        let end = start + records(file, start, count, size, "points")?.len();
+        let has_more_records = header.evlr.is_some() || header.start_of_waveform_data_packet_record.unwrap_or(0) > 0;
+        let uncounted = file.len().saturating_sub(end).checked_div(size).filter(|_| !has_more_records);
+        if let Some(uncounted @ 1..) = uncounted {
+            notes.push(format!(
+                "the header counts {count} points, and the file has room for {uncounted} more, which are not read; \
+                 if they are points, repair the header, for example with `lasinfo -repair`"
+            ));
+        }
     } else if count > 0 {
         super::laz::check(file, &header, count)?;
     }

@@ -1,4 +1,4 @@
-//! Checks the sizes in a LAZ file that its decoder allocates on trust.
+//! Checks the sizes in a LAZ file that its decoder would allocate unchecked.
 
 use std::io::Cursor;
 
@@ -31,7 +31,7 @@ pub(super) fn check(file: &[u8], header: &las::raw::Header, count: u64) -> Parse
     }
 }
 
-/// Compressed points start with the place of a table of chunks, or else that place ends the file.
+/// Compressed points start with the offset of the chunk table. If that is unset, the file ends with it.
 fn check_chunk_table(file: &[u8], start: usize) -> Parsed<()> {
     let mut places = [start, file.len() - 8].into_iter().filter_map(|at| number(file, at, 8));
     let Some(table) = places.find(|&table| table as isize > start as isize) else { return Ok(()) };

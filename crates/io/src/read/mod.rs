@@ -1,5 +1,6 @@
 //! Picks the reader for a file.
 
+mod extra_bytes;
 mod las;
 mod laz;
 mod lines;

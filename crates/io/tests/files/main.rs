@@ -4,6 +4,7 @@ mod coco;
 mod damage;
 mod formats;
 mod samples;
+mod surveys;
 mod tables;
 mod writing;
 
