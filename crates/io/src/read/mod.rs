@@ -56,7 +56,7 @@ fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
         "obj" => mesh::read_obj(&text::decode(&file)),
         "off" => mesh::read_off(&text::decode(&file)),
         "npy" => npy::read(&file),
-        "bin" => raw::read(&file, options.columns, if name.ends_with(".pcd.bin") { 5 } else { 4 }),
+        "bin" => raw::read(&file, options.columns),
         "json" => Err("JSON holds annotations, not points; open it in the viewer's Masks or Boxes view".into()),
         _ => match text::decode(&file) {
             text if text.contains('\0') => Err(format!(

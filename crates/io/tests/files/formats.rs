@@ -1,9 +1,5 @@
-use polykern_io::ReadOptions;
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-
 use crate::samples::{self, COLORS, POINTS};
-use crate::{assert_refused, numbers, read, read_with};
+use crate::{assert_refused, numbers, read};
 
 #[test]
 fn every_format_gives_the_same_points_and_colors() {
@@ -61,23 +57,6 @@ fn a_survey_longer_than_one_batch_is_read_whole() {
     let cloud = read("long.laz", samples::las(&points, 2, true)).unwrap();
     assert_eq!(cloud.points(), points);
     assert_eq!(numbers(&cloud, "intensity"), vec![40_000.0; 60_000]);
-}
-
-#[test]
-fn a_bin_file_of_another_width_is_not_misread() {
-    let mut random = SmallRng::seed_from_u64(1);
-    let mut scan = |width: usize| -> Vec<u8> {
-        let value = |at| if at % width < 3 { random.random_range(-5.0..5.0) } else { f32::from(random.random::<u8>()) };
-        (0..600 * width).map(value).flat_map(f32::to_le_bytes).collect()
-    };
-    let kitti = read("kitti.bin", scan(4)).unwrap();
-    assert_eq!((numbers(&kitti, "intensity").len(), kitti.is_single_precision()), (600, true));
-    assert_eq!(read("nuscenes.pcd.bin", scan(5)).unwrap().points().len(), 600);
-    assert_refused("room.bin", scan(6), "looks like 6");
-    assert_refused("cut.bin", &scan(4)[..9598], "inside row 600");
-    let mut options = ReadOptions::default();
-    options.columns = Some(6);
-    assert_eq!(read_with("room.bin", scan(6), &options).unwrap().colors().unwrap().len(), 600);
 }
 
 #[test]

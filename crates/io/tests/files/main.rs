@@ -3,6 +3,7 @@
 mod coco;
 mod damage;
 mod formats;
+mod raw;
 mod samples;
 mod surveys;
 mod tables;
