@@ -1,3 +1,5 @@
+use std::collections::{HashMap, HashSet};
+
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
 
@@ -164,6 +166,7 @@ impl Cloud {
                 names.join(", ")
             ));
         };
+        make_names_unique(&mut columns);
         let point = |row| [x.value(row), y.value(row), z.as_ref().map_or(0.0, |z| z.value(row))];
         let mut cloud = Self {
             single_precision: [&x, &y].into_iter().chain(&z).all(|axis| axis.scalar().fits_f32()),
@@ -211,5 +214,18 @@ impl Cloud {
         }
         let note = format!("dropped {dropped} of {total} rows for a missing, NaN or infinite coordinate");
         Self { dropped, notes: vec![note], ..self.select(&kept) }
+    }
+}
+
+/// Numbers the repeats of a name, because a lookup by name would find only one of them.
+fn make_names_unique(attributes: &mut [Attribute]) {
+    let mut taken: HashSet<String> = ["x", "y", "z"].map(String::from).into();
+    let mut next = HashMap::new();
+    for attribute in attributes {
+        let name = attribute.name.clone();
+        while !taken.insert(attribute.name.clone()) {
+            let number = next.entry(name.clone()).and_modify(|number| *number += 1).or_insert(2);
+            attribute.name = format!("{name}_{number}");
+        }
     }
 }

@@ -97,17 +97,17 @@ fn parse(text: &str) -> Parsed<Vec<CocoImage>> {
     let file: File =
         serde_json::from_str(text).map_err(|cause| format!("this is not a whole COCO annotation file: {cause}"))?;
     let categories: HashMap<String, String> = file.categories.into_iter().map(|one| (key(&one.id), one.name)).collect();
-    let mut places = HashMap::new();
+    let mut image_indices = HashMap::new();
     let mut images = Vec::new();
     for Image { id, file_name, width, height } in file.images {
-        if places.insert(key(&id), images.len()).is_some() {
+        if image_indices.insert(key(&id), images.len()).is_some() {
             return Err(format!("two images have the id {id}; give each its own"));
         }
         images.push(CocoImage { name: file_name.unwrap_or_else(|| key(&id)), width, height, annotations: Vec::new() });
     }
     for (at, object) in file.annotations.into_iter().enumerate() {
         let place = |message: String| format!("annotations[{at}] {message}");
-        let image = places.get(&key(&object.image_id));
+        let image = image_indices.get(&key(&object.image_id));
         let &image =
             image.ok_or_else(|| place(format!("is of image {}, which \"images\" does not list", object.image_id)))?;
         images[image].annotations.push(annotation(object, &categories).map_err(place)?);

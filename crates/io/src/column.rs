@@ -67,7 +67,7 @@ pub struct Column {
     bytes: Vec<u8>,
 }
 
-// One body serves ten types, so a cast is idle for one of them.
+// One body serves ten types, so for one of them a cast does nothing.
 #[allow(clippy::unnecessary_cast)]
 impl Column {
     /// Casts `values` to `scalar`.

@@ -28,7 +28,8 @@ impl std::str::FromStr for Decimal {
 #[setters(strip_option)]
 #[non_exhaustive]
 pub struct ReadOptions {
-    /// The float32 values in a row of a `.bin` file. The default is 4, and 5 for `.pcd.bin`.
+    /// The number of values in a point. A `.bin` file needs it unless it is a KITTI or nuScenes sweep, and so
+    /// does an array or a table without a header that may be transposed.
     pub columns: Option<usize>,
     /// The decimal mark of a text table. By default it is detected.
     pub decimal: Option<Decimal>,

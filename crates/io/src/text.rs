@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
+/// A spreadsheet runs a cell that starts with one of these as a formula.
+pub(crate) const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 /// The detector is slow and learns nothing from ASCII, so it gets only this many of the other lines.
 const DETECTOR_LINES: usize = 1000;
 

@@ -9,9 +9,7 @@ use npyz::WriterBuilder;
 use crate::cloud::{Attribute, Cloud, Values};
 use crate::column::{Column, Scalar};
 use crate::error::{Error, Result, excerpt};
-
-/// A spreadsheet runs a cell that starts with one of these.
-pub(crate) const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+use crate::text::FORMULA_STARTS;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
@@ -36,7 +34,7 @@ fn format_of(path: &Path) -> Result<Format> {
 pub fn check_destination(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     format_of(path)?;
-    draft(path).map(drop).map_err(|cause| Error::io("write", path, cause))
+    temporary_file(path).map(drop).map_err(|cause| Error::io("write", path, cause))
 }
 
 /// Writes a cloud as binary PLY, NPY or CSV, by the extension.
@@ -97,18 +95,18 @@ fn write_columns(path: &Path, columns: &[&Attribute]) -> Result<Vec<String>> {
 pub fn write_atomically(path: impl AsRef<Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let path = path.as_ref();
     let attempt = || {
-        let (draft, target) = draft(path)?;
-        let mut out = BufWriter::new(draft.as_file());
+        let (temporary, target) = temporary_file(path)?;
+        let mut out = BufWriter::new(temporary.as_file());
         write(&mut out)?;
         out.into_inner()?.sync_all()?;
-        draft.persist(target)?;
+        temporary.persist(target)?;
         Ok(())
     };
     attempt().map_err(|cause| Error::io("write", path, cause))
 }
 
 /// A temporary file beside the file that `path` leads to, with that file's permissions.
-fn draft(path: &Path) -> io::Result<(tempfile::NamedTempFile, PathBuf)> {
+fn temporary_file(path: &Path) -> io::Result<(tempfile::NamedTempFile, PathBuf)> {
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let old = fs::metadata(&target).ok();
     match &old {
@@ -119,11 +117,11 @@ fn draft(path: &Path) -> io::Result<(tempfile::NamedTempFile, PathBuf)> {
         _ => {}
     }
     let folder = target.parent().unwrap_or(&target);
-    let draft = tempfile::Builder::new().prefix(".polykern-").make_in(folder, |path| fs::File::create_new(path))?;
+    let temporary = tempfile::Builder::new().prefix(".polykern-").make_in(folder, |path| fs::File::create_new(path))?;
     if let Some(old) = old {
-        draft.as_file().set_permissions(old.permissions())?;
+        temporary.as_file().set_permissions(old.permissions())?;
     }
-    Ok((draft, target))
+    Ok((temporary, target))
 }
 
 fn is_wide_integer(column: &Column) -> bool {
@@ -171,22 +169,22 @@ fn npy<T: npyz::AutoSerialize>(
 }
 
 fn csv(out: &mut dyn Write, columns: &[&Attribute], rows: usize) -> io::Result<()> {
-    let header: Vec<String> = columns.iter().map(|column| csv_text(&column.name)).collect();
-    writeln!(out, "{}", header.join(","))?;
+    let mut header = csv::Writer::from_writer(&mut *out);
+    header.write_record(columns.iter().map(|column| without_formula(&column.name)))?;
+    header.flush()?;
+    drop(header);
+    // Every label is quoted, so that no reader takes a part of it for a comment or for another separator.
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
     for row in 0..rows {
-        let cell = |attribute: &&Attribute| match &attribute.values {
+        writer.write_record(columns.iter().map(|attribute| match &attribute.values {
             Values::Numbers(column) => column.text(row),
-            Values::Text(labels) => csv_text(&labels[row]),
-        };
-        writeln!(out, "{}", columns.iter().map(cell).collect::<Vec<_>>().join(","))?;
+            Values::Text(labels) => without_formula(&labels[row]),
+        }))?;
     }
-    Ok(())
+    writer.flush()
 }
 
-fn csv_text(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(FORMULA_STARTS) { "'" } else { "" };
-    if text.chars().all(|c| c.is_alphanumeric() || c == '_') {
-        return text.into();
-    }
-    format!("\"{guard}{}\"", text.replace('"', "\"\""))
+/// The text, after an apostrophe if a spreadsheet would run it.
+fn without_formula(text: &str) -> String {
+    if text.trim_start().starts_with(FORMULA_STARTS) { format!("'{text}") } else { text.into() }
 }

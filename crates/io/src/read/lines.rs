@@ -1,4 +1,4 @@
-//! What PLY, PCD, OBJ and OFF share: a header of text lines, and rows of numbers separated by white space.
+//! What the text formats share: a header of lines, and rows of numbers separated by white space.
 
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
@@ -14,6 +14,24 @@ pub(super) fn content_lines(text: &str, first: usize) -> impl Iterator<Item = (u
 pub(super) fn text_column(name: &str, declared: Scalar) -> Column {
     let is_axis = ["x", "y", "z"].iter().any(|axis| name.eq_ignore_ascii_case(axis));
     Column::new(if is_axis { Scalar::F64 } else { declared }, [])
+}
+
+/// A note, if the file ends without a line break in a number that has fewer decimals than those in the lines above.
+pub(super) fn cut_last_number(file: &[u8]) -> Option<String> {
+    let decimals = |line: &[u8]| {
+        let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        (digits < line.len() && b".,".contains(&line[line.len() - digits - 1])).then_some(digits)
+    };
+    let mut lines = file.rsplit(|&byte| byte == b'\n');
+    let last = lines.next().filter(|line| line.last().is_some_and(|byte| b"0123456789.".contains(byte)))?;
+    let above: Vec<usize> = lines.take(8).map_while(|line| decimals(line.trim_ascii_end())).collect();
+    let usual = *above.first()?;
+    // In a list of integers, the comma before the last one is no decimal mark.
+    let has_decimals = last.contains(&b'.') || last.iter().any(|byte| b"; \t".contains(byte));
+    (has_decimals && above == [usual; 8] && decimals(last).unwrap_or(0) < usual).then(|| {
+        "the last number has fewer decimals than those above it, and no line break follows; the file may be cut off"
+            .into()
+    })
 }
 
 /// The error for a row beyond the count in the header.

@@ -30,17 +30,22 @@ pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
     if position[0].is_empty() {
         return Err("there is no vertex line (\"v x y z\") in this OBJ file".into());
     }
-    if color[0].len() == position[0].len() {
+    let (colored, vertices) = (color[0].len(), position[0].len());
+    if colored == vertices {
         position.extend(color);
     }
-    cloud(&["x", "y", "z", "red", "green", "blue"], position)
+    let mut cloud = cloud(&["x", "y", "z", "red", "green", "blue"], position)?;
+    if (1..vertices).contains(&colored) {
+        cloud.notes.push(format!("only {colored} of the {vertices} vertices have a colour, so none is read"));
+    }
+    Ok(cloud)
 }
 
 pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
     let mut lines = content_lines(text, 1);
     let (mut last_line, first) = lines.next().ok_or("the file holds only comments")?;
     let first = first.to_ascii_uppercase();
-    // The keyword is optional, and ModelNet's files have the counts right behind it.
+    // The keyword is optional, and ModelNet's files have the counts directly after it.
     let (flags, mut counts) = first.split_once("OFF").unwrap_or(("", &first));
     if !matches!(flags.trim_start_matches("ST"), "" | "C" | "N" | "CN" | "NC") {
         return Err(format!("line {last_line}: {} is not OFF, COFF or NOFF in three dimensions", excerpt(&first)));

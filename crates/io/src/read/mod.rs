@@ -4,6 +4,7 @@ mod extra_bytes;
 mod las;
 mod laz;
 mod lines;
+mod matrix;
 mod mesh;
 mod npy;
 mod pcd;
@@ -23,7 +24,7 @@ use crate::text;
 pub const POINT_EXTENSIONS: &[&str] =
     &["ply", "pcd", "las", "laz", "obj", "off", "npy", "bin", "xyz", "csv", "tsv", "txt", "pts", "asc"];
 
-/// Reads a point file. Its first bytes decide the format, and else its extension.
+/// Reads a point file. Its first bytes decide the format, or otherwise its extension.
 ///
 /// Rows with a missing, NaN or infinite coordinate are dropped and counted.
 ///
@@ -49,13 +50,14 @@ fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
         _ if starts_with("ply") => "ply",
         extension => extension,
     };
-    match format {
+    let cut_number = lines::cut_last_number(&file);
+    let mut cloud = match format {
         "ply" => ply::read(&with_plain_header(&file)),
         "pcd" => pcd::read(&with_plain_header(&file)),
         "las" | "laz" => las::read(file),
         "obj" => mesh::read_obj(&text::decode(&file)),
         "off" => mesh::read_off(&text::decode(&file)),
-        "npy" => npy::read(&file),
+        "npy" => npy::read(&file, options.columns),
         "bin" => raw::read(&file, options.columns),
         "json" => Err("JSON holds annotations, not points; open it in the viewer's Masks or Boxes view".into()),
         _ => match text::decode(&file) {
@@ -63,9 +65,11 @@ fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
                 "this is neither text nor a known point format; unpack or convert it to one of: {}",
                 POINT_EXTENSIONS.join(", ")
             )),
-            text => table::read(&text, options.decimal),
+            text => table::read(&text, options),
         },
-    }
+    }?;
+    cloud.notes.extend(cut_number);
+    Ok(cloud)
 }
 
 /// A PLY or PCD file with a header that reads byte by byte, even if an editor saved it as UTF-16 or with CR.

@@ -2,20 +2,21 @@
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeStr};
 
+use super::matrix::{Matrix, is_transposed};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, catch_panic, excerpt, records};
 
-const MOST_COLUMNS: u64 = 1 << 16;
+const MAX_COLUMNS: usize = 1 << 16;
 
-pub(super) fn read(file: &[u8]) -> Parsed<Cloud> {
+pub(super) fn read(file: &[u8], columns: Option<usize>) -> Parsed<Cloud> {
     check_header(file)?;
     let mut data = file;
     let header = catch_panic(|| NpyHeader::from_reader(&mut data).map_err(|error| excerpt(&error.to_string())))
         .map_err(|cause| format!("the NPY header is damaged: {cause}"))?;
     let offset = file.len() - data.len();
     match header.dtype() {
-        DType::Plain(kind) => matrix(file, offset, &header, &kind),
+        DType::Plain(kind) => read_matrix(file, offset, &header, &kind, columns),
         DType::Record(fields) => {
             let stride =
                 header.dtype().num_bytes().filter(|&size| size > 0).ok_or_else(|| unsupported(&header.dtype()))?;
@@ -55,27 +56,58 @@ fn check_header(file: &[u8]) -> Parsed<()> {
     Ok(())
 }
 
-fn matrix(file: &[u8], offset: usize, header: &NpyHeader, kind: &TypeStr) -> Parsed<Cloud> {
-    let (count, width) = match *header.shape() {
-        [2 | 3, width] if width > 16 => Err(" (transpose it)"),
-        [count, width @ 2..=MOST_COLUMNS] | [1, count, width @ 2..=MOST_COLUMNS] => Ok((count, width as usize)),
-        [_, _, _] => Err(" (pick one cloud of the batch, or reshape it)"),
-        _ => Err(""),
-    }
-    .map_err(|hint| {
-        format!("the array has shape {:?}; points need shape (N, 3), or more columns{hint}", header.shape())
-    })?;
-    let size = column(kind, &[], 1, 0).map(|_| kind.size_field() as usize)?;
-    let rows = records(file, offset, count, width * size, "points")?;
-    let length = rows.len() / width;
-    let attribute = |at: usize| {
-        let column = match header.order() {
-            Order::C => column(kind, rows, width * size, at * size),
-            Order::Fortran => column(kind, &rows[at * length..][..length], size, 0),
-        };
-        Ok(Attribute::numbers("", column?))
+/// Whether the header is spelled as [`write_points`](crate::write_points) spells it, and NumPy does not: with a comma
+/// after the shape's last entry. Such a matrix has x, y and z first in each row, whatever its shape and values.
+fn is_from_polykern(header: &[u8]) -> bool {
+    header.trim_ascii_end().ends_with(b", ), }")
+}
+
+fn read_matrix(
+    file: &[u8],
+    offset: usize,
+    header: &NpyHeader,
+    kind: &TypeStr,
+    columns: Option<usize>,
+) -> Parsed<Cloud> {
+    let wrong_shape = |remedy: &str| {
+        format!("the array has shape {:?}; points need shape (N, 3), or more columns{remedy}", header.shape())
     };
-    Cloud::from_unnamed((0..width).map(attribute).collect::<Parsed<_>>()?)
+    let (rows, width) = match *header.shape() {
+        [rows, width] | [1, rows, width] if width >= 2 => (rows, width as usize),
+        [_, _, _] => return Err(wrong_shape(" (pick one cloud of the batch, or reshape it)")),
+        _ => return Err(wrong_shape("")),
+    };
+    let size = column(kind, &[], 1, 0).map(|_| kind.size_field() as usize)?;
+    let data = records(file, offset, rows, width.saturating_mul(size), "points")?;
+    let is_ours = is_from_polykern(&file[..offset]);
+    let transposed = !is_ours && is_transposed(rows as usize, width, columns)?;
+    let width = if transposed { rows as usize } else { width };
+    if width > MAX_COLUMNS {
+        return Err(wrong_shape(&format!(", up to {MAX_COLUMNS}")));
+    }
+    let length = data.len() / width;
+    let read_column = |at: usize| match (header.order() == Order::C) != transposed {
+        true => column(kind, data, width * size, at * size),
+        false => column(kind, &data[at * length..][..length], size, 0),
+    };
+    let values: Vec<Column> = (0..width).map(read_column).collect::<Parsed<_>>()?;
+    if !is_ours && columns != Some(width) {
+        let matrix = Matrix { rows: length / size, width, value: &|row, at| values[at].value(row) };
+        if let Some((names, note)) = matrix.pose_names() {
+            let named = names.iter().zip(values).map(|(&name, column)| Attribute::numbers(name, column));
+            let mut cloud = Cloud::from_named(named.collect())?;
+            cloud.notes.push(note);
+            return Ok(cloud);
+        }
+        if let Some(other) = matrix.first_column_doubt(false) {
+            return Err(format!(
+                "column 1, which starts with {}, may hold {other} or x; save the array without it, or give \
+                 columns={width} (--columns {width}) if it is x",
+                values[0].text(0)
+            ));
+        }
+    }
+    Cloud::from_unnamed(values.into_iter().map(|column| Attribute::numbers("", column)).collect())
 }
 
 fn column(kind: &TypeStr, rows: &[u8], stride: usize, offset: usize) -> Parsed<Column> {

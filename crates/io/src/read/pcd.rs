@@ -8,7 +8,7 @@ use crate::text;
 
 /// LZF's longest match is 264 bytes, coded in 3.
 const BEST_COMPRESSION: usize = 88;
-const MOST_VALUES_IN_A_POINT: u64 = 1 << 16;
+const MAX_VALUES_IN_A_POINT: u64 = 1 << 16;
 
 struct Field {
     name: String,
@@ -103,10 +103,10 @@ fn header(lines: &mut HeaderLines) -> Parsed<Header> {
         return Err("the header's FIELDS, SIZE, TYPE and COUNT lines must each list every field".into());
     }
     if counts.contains(&0)
-        || counts.iter().fold(0, |sum: u64, &count| sum.saturating_add(count)) > MOST_VALUES_IN_A_POINT
+        || counts.iter().fold(0, |sum: u64, &count| sum.saturating_add(count)) > MAX_VALUES_IN_A_POINT
     {
         return Err(format!(
-            "each COUNT in the header must be at least 1, and their sum at most {MOST_VALUES_IN_A_POINT}"
+            "each COUNT in the header must be at least 1, and their sum at most {MAX_VALUES_IN_A_POINT}"
         ));
     }
     let field = |(at, name): (usize, String)| {

@@ -1,4 +1,4 @@
-//! Cut-off, boastful and randomly damaged files: no panic and no large allocation.
+//! Files that are cut off, overstate their size or are damaged at random: no panic and no large allocation.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -14,10 +14,10 @@ use crate::{assert_refused, read};
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
 
 /// Notes each thread's largest allocation.
-struct Watched;
+struct TrackingAllocator;
 
 // SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Watched {
+unsafe impl GlobalAlloc for TrackingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller upholds `alloc`'s contract.
@@ -31,9 +31,9 @@ unsafe impl GlobalAlloc for Watched {
 }
 
 #[global_allocator]
-static ALLOCATOR: Watched = Watched;
+static ALLOCATOR: TrackingAllocator = TrackingAllocator;
 
-const MODEST: usize = 16 << 20;
+const ALLOCATION_LIMIT: usize = 16 << 20;
 
 fn replaced(file: &[u8], old: &str, new: &str) -> Vec<u8> {
     let at = file.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
@@ -60,17 +60,17 @@ fn a_header_that_claims_billions_gets_a_small_error() {
     assert_refused("a.off", "OFF\n9000000000 0 0\n1 2 3\n", "line 3, after 1 of the 9000000000");
     assert_refused("a.npy", samples::npy("'<f4'", false, "(9000000000, 3)", &[0; 12]), "1 of the 9000000000");
     assert_refused("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header bytes");
-    assert!(LARGEST.get() < MODEST, "{} bytes", LARGEST.get());
+    assert!(LARGEST.get() < ALLOCATION_LIMIT, "{} bytes", LARGEST.get());
 }
 
 #[test]
 fn a_laz_layer_that_claims_gigabytes_gets_a_small_error() {
     let mut file = samples::las(&POINTS, 7, true);
     let points = u32::from_le_bytes(*file[96..].first_chunk().unwrap()) as usize;
-    // Behind the table's place, the first point and the chunk's count.
+    // The first layer's size follows the table's offset, the first point and the chunk's count.
     file[points + 8 + 36 + 4..][..4].fill(0x7f);
     assert_refused("a.laz", file, "after 0 of the 3 points");
-    assert!(LARGEST.get() < MODEST, "{} bytes", LARGEST.get());
+    assert!(LARGEST.get() < ALLOCATION_LIMIT, "{} bytes", LARGEST.get());
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn damage(file: &mut Vec<u8>, random: &mut SmallRng) {
 
 fn fuzz(rounds: u64) {
     let folder = tempfile::tempdir().unwrap();
-    let scan = ("scan.bin", (0..400).flat_map(|at| (at as f32).to_le_bytes()).collect());
+    let scan = ("scan.bin", (0..100).flat_map(|at| [at as f32, 7.5, -1.5, 0.25]).flat_map(f32::to_le_bytes).collect());
     for (name, sample) in samples::all().into_iter().chain([scan]) {
         let path = folder.path().join(name);
         for seed in 0..rounds {
@@ -132,7 +132,7 @@ fn fuzz(rounds: u64) {
                 assert!(cloud.points().as_flattened().iter().all(|value| value.is_finite()), "{name}, seed {seed}");
                 assert!(cloud.colors().is_none_or(|colors| colors.len() == cloud.points().len()));
             }
-            assert!(LARGEST.get() < MODEST, "{name}, seed {seed}: {} bytes", LARGEST.get());
+            assert!(LARGEST.get() < ALLOCATION_LIMIT, "{name}, seed {seed}: {} bytes", LARGEST.get());
         }
     }
 }

@@ -61,9 +61,24 @@ fn a_survey_longer_than_one_batch_is_read_whole() {
 
 #[test]
 fn arrays_that_are_not_points_are_named() {
-    assert_refused("a.npy", samples::npy("'<f4'", false, "(3, 100)", &[0; 1200]), "transpose");
     assert_refused("a.npy", samples::npy("'<f4'", false, "(2, 5, 3)", &[0; 120]), "pick one cloud");
     assert_refused("a.npy", samples::npy("'|O'", false, "(1, 3)", &[0; 24]), "float or integer");
     assert_refused("a.zip", b"PK\x03\x04\0\0\0", "neither text nor");
     assert_refused("a.ply", "", "empty");
+}
+
+#[test]
+fn a_file_that_is_cut_inside_its_last_number_gets_a_note() {
+    for (name, prefix) in [("a.xyz", ""), ("a.obj", "v ")] {
+        let whole: String = (0..10).map(|at| format!("{prefix}{at}.500 2.250 17.125\n")).collect();
+        for cut in 0..7 {
+            let notes = read(name, &whole[..whole.len() - cut]).unwrap().notes().join("");
+            assert_eq!(notes.contains("may be cut off"), cut > 1, "{name} without {cut} bytes");
+        }
+    }
+}
+
+#[test]
+fn colors_that_only_some_vertices_have_get_a_note() {
+    assert!(read("a.obj", "v 1 2 3 1 0 0\nv 4 5 6\n").unwrap().notes()[0].contains("only 1 of the 2 vertices"));
 }

@@ -3,6 +3,7 @@
 mod coco;
 mod damage;
 mod formats;
+mod matrices;
 mod raw;
 mod samples;
 mod surveys;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use polykern_io::{Attribute, Cloud, Column, ReadOptions, Scalar, read_points, write_atomically, write_points};
+use polykern_io::{Attribute, Cloud, Column, ReadOptions, Scalar, Values, read_points, write_atomically, write_points};
 
 use crate::samples::{self, COLORS, POINTS};
 use crate::{numbers, read, values};
@@ -70,4 +70,28 @@ fn a_write_keeps_links_and_permissions() {
     write_points(&link, &Cloud::default()).unwrap();
     assert_eq!(fs::read_to_string(&file).unwrap(), "x,y,z\n");
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn what_is_written_is_never_ambiguous() {
+    // x counts the rows, or is as large as a Unix time, and the attributes' names are numbers.
+    for (rows, attributes, x) in [(1, 40, 0.0), (3, 40, 0.0), (6, 250, 0.0), (50, 1, 0.0), (50, 5, 1.7e9)] {
+        let points: Vec<[f64; 3]> = (0..rows).map(|row| [x + f64::from(row), 0.5, 0.25]).collect();
+        let attribute = |at: i32| Attribute::numbers(at.to_string(), Column::new(Scalar::F64, (0..rows).map(|_| 0.5)));
+        let cloud = (0..attributes).map(attribute).fold(Cloud::new(points), Cloud::with);
+        for name in ["a.ply", "a.npy", "a.csv"] {
+            let (back, _) = round_trip(name, &cloud);
+            assert_eq!((back.points(), back.attributes().len()), (cloud.points(), attributes as usize), "{name}");
+        }
+    }
+}
+
+#[test]
+fn files_of_the_first_release_still_open() {
+    let data: Vec<u8> = (0..120).flat_map(|at| (at as f32).to_le_bytes()).collect();
+    let matrix = read("a.npy", samples::npy("'<f4'", false, "(3, 40, )", &data)).unwrap();
+    assert_eq!((matrix.points()[2], matrix.attributes().len()), ([80.0, 81.0, 82.0], 37));
+    let table = read("a.csv", "x,y,z,\"a b\",label\n1.0,2.0,3.0,4,oak\n5.0,6.0,7.0,8,\"'=a; \"\"b\"\"\nc\"\n").unwrap();
+    assert_eq!((table.points()[1], numbers(&table, "a b")), ([5.0, 6.0, 7.0], vec![4.0, 8.0]));
+    assert_eq!(*values(&table, "label"), Values::Text(vec!["oak".into(), "=a; \"b\"\nc".into()]));
 }

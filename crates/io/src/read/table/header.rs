@@ -1,103 +1,103 @@
-//! Tells titles and the header from the rows, and knows what people call their coordinates.
+//! Tells the titles and the header of a table from its rows.
 
 use std::borrow::Cow;
 
-use super::cells::{Line, Separator, lines};
+use super::cells::{Line, Separator};
+use super::names::named_axes;
 use super::number::{is_missing, is_number};
 use crate::error::Parsed;
 
-/// Names for each axis, the surest first.
-const AXES: [&[&str]; 3] = [
-    &["x", "points0", "easting", "east", "longitude", "lon", "lng", "e"],
-    &["y", "points1", "northing", "north", "latitude", "lat", "n"],
-    &["z", "points2", "elevation", "elev", "altitude", "alt", "height", "h"],
-];
-const COUNTERS: &[&str] =
-    &["", "id", "index", "idx", "no", "nr", "row", "number", "point", "pointid", "pt", "unnamed0"];
-
-/// A column's name without case, punctuation, unit, or words such as "position".
-fn key(name: &str) -> String {
-    let name = name.split(['(', '[']).next().unwrap_or_default().to_lowercase();
-    let is_filler = |word: &&str| ["m", "mm", "cm", "ft", "pos", "position", "coord", "coordinate"].contains(word);
-    name.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_filler(word)).collect()
+pub(super) struct Header {
+    pub line: usize,
+    pub names: Vec<String>,
+    /// Whether each row goes on with a list of any length, as in COLMAP's `TRACK[] as (IMAGE_ID, POINT2D_IDX)`.
+    pub ends_in_list: bool,
 }
 
-/// The columns whose names make them x, y and z.
-pub(super) fn named_axes(names: &[String]) -> [Option<usize>; 3] {
-    let keys: Vec<String> = names.iter().map(|name| key(name)).collect();
-    AXES.map(|aliases| aliases.iter().find_map(|alias| keys.iter().position(|key| key == alias)))
-}
-
-/// Whether a column only numbers the rows.
-pub(super) fn is_counter(name: &str) -> bool {
-    COUNTERS.contains(&key(name).as_str())
-}
-
-/// What stands above the rows.
-pub(super) struct Preamble {
-    /// The header's line and names.
-    pub header: Option<(usize, Vec<String>)>,
-    /// The line of the first row.
-    pub start: usize,
-}
-
-pub(super) fn preamble(text: &str, separator: Separator, width: usize) -> Parsed<Preamble> {
+/// The header, if there is one, and the line of the first row. Most rows have `width` cells.
+pub(super) fn find(text: &str, separator: Separator, width: usize) -> Parsed<(Option<Header>, usize)> {
     let mut header = None;
-    let mut names_axes = false;
-    for line in lines(text) {
-        let cells = separator.split(line.text);
-        if !line.is_comment && separator.0 == "," && is_pandas_header(&cells, line.number, text)? {
-            return Ok(Preamble {
-                header: Some((line.number, cells.into_iter().map(Cow::into_owned).collect())),
-                start: line.number + 1,
-            });
+    let mut has_axes = false;
+    for line in separator.lines(text) {
+        let cells = &line.cells;
+        if line.is_comment {
+            refuse_colmap_cameras(&line)?;
+        } else if separator.0 == "," && is_pandas_header(&line, text)? {
+            let names = cells.iter().map(Cow::to_string).collect();
+            return Ok((Some(Header { line: line.number, names, ends_in_list: false }), line.number + 1));
         }
         let numbers = cells.iter().filter(|cell| is_number(cell)).count();
         let words = cells.iter().filter(|cell| !is_missing(cell)).count() - numbers;
-        // A title may hold numbers too, but not in the shape of a row.
-        let is_row = match cells.len() == width {
-            true => numbers >= 2 || (numbers == 1 && names_axes) || (numbers + words == 0 && cells[0] != "-"),
-            false => numbers >= 2 && (words == 0 || names_axes),
+        let is_row = if cells.iter().take(3).eq(["x", "y", "z"].iter()) {
+            // The other columns may have numbers as their names.
+            false
+        } else if cells.len() == width {
+            numbers >= 2 || (numbers == 1 && has_axes) || (numbers + words == 0 && cells[0] != "-")
+        } else {
+            // A title may hold numbers too, but it has words.
+            numbers >= 2 && (words == 0 || has_axes)
         };
         if is_row && !line.is_comment {
-            return Ok(Preamble { header, start: line.number });
+            return Ok((header, line.number));
         }
-        let names = names(&line, separator, width);
-        let has_axes = matches!(named_axes(&names), [Some(_), Some(_), _]);
-        let is_prose = line.is_comment || separator.0 == " ";
-        if has_axes && (names.len() == width || !is_prose) {
-            (header, names_axes) = (Some((line.number, names)), true);
-        } else if !names_axes && !is_prose && names.len() == width && words >= 2 {
-            header = Some((line.number, names));
+        let may_be_prose = line.is_comment || separator.0 == " ";
+        let names =
+            Header { line: line.number, names: cells.iter().map(Cow::to_string).collect(), ends_in_list: false };
+        if let Some(fitting) = with_axes(&line, separator, width) {
+            (header, has_axes) = (Some(fitting), true);
+        } else if !may_be_prose && named_axes(&names.names).is_some() {
+            // It does not fit the rows, which the first of them reports.
+            (header, has_axes) = (Some(names), true);
+        } else if !may_be_prose && !has_axes && cells.len() == width && words >= 2 {
+            header = Some(names);
         }
     }
-    Ok(Preamble { header, start: usize::MAX })
+    Ok((header, usize::MAX))
 }
 
-/// The names in a header, which need not use the rows' separator.
-fn names(line: &Line, separator: Separator, width: usize) -> Vec<String> {
-    let split = |separator: Separator| -> Vec<String> {
-        let is_unit = |name: &Cow<str>| separator.0 == " " && name.starts_with(['(', '[']);
-        separator.split(line.text).into_iter().filter(|name| !is_unit(name)).map(Cow::into_owned).collect()
-    };
-    let mut others = [",", ";", " "].into_iter().map(|other| split(Separator(other)));
-    match split(separator) {
-        names if names.len() > 1 => names,
-        names => others.find(|names| names.len() == width && named_axes(names)[0].is_some()).unwrap_or(names),
+/// The line as a header that names the axes and fits the rows. It need not use the rows' separator.
+fn with_axes(line: &Line, separator: Separator, width: usize) -> Option<Header> {
+    // A comment may introduce the names, as in "Columns: id x y z".
+    let text = line.text.split_once(": ").filter(|_| line.is_comment).map_or(line.text, |(_, names)| names);
+    let mut separators = [separator.0].into_iter().filter(|&own| own != " ").chain([",", ";", "\t", " "]);
+    separators.find_map(|separator| {
+        let mut names: Vec<String> = Separator(separator).split(text).into_iter().map(Cow::into_owned).collect();
+        if separator == " " {
+            names.retain(|name| !name.starts_with(['(', '[']));
+            if names.iter().any(|name| ["and", "are", "in", "is", "of", "the"].contains(&name.as_str())) {
+                return None;
+            }
+        }
+        let list = names.iter().position(|name| name.contains("[] as ("));
+        names.truncate(list.unwrap_or(usize::MAX));
+        let fits = names.len() == width || (list.is_some() && names.len() < width);
+        (fits && named_axes(&names).is_some()).then(|| Header {
+            line: line.number,
+            names,
+            ends_in_list: list.is_some(),
+        })
+    })
+}
+
+/// The other two files of a COLMAP model are tables of numbers too, but hold no points.
+fn refuse_colmap_cameras(comment: &Line) -> Parsed<()> {
+    if ["IMAGE_ID, QW,", "CAMERA_ID, MODEL,"].iter().any(|start| comment.text.starts_with(start)) {
+        return Err("this file of a COLMAP model describes its cameras; the points are in points3D.txt".into());
     }
+    Ok(())
 }
 
-/// pandas calls unnamed columns 0, 1, 2, behind an empty cell if it writes its index.
-fn is_pandas_header(cells: &[Cow<str>], number: usize, text: &str) -> Parsed<bool> {
+/// pandas calls unnamed columns 0, 1, 2, after an empty cell if it writes its index.
+fn is_pandas_header(line: &Line, text: &str) -> Parsed<bool> {
     let counts =
         |cells: &[Cow<str>]| cells.len() >= 3 && cells.iter().enumerate().all(|(at, cell)| *cell == at.to_string());
-    if number == 1 && counts(cells) {
-        let below: Vec<Line> = lines(text).skip(1).take(20).collect();
-        if below.len() >= 3 && below.iter().all(|line| line.text.split(',').all(|cell| cell.contains('.'))) {
+    if line.number == 1 && counts(&line.cells) {
+        let below: Vec<Line> = Separator(",").lines(text).skip(1).take(20).collect();
+        if below.len() >= 3 && below.iter().all(|line| line.cells.iter().all(|cell| cell.contains('.'))) {
             return Err("line 1 counts 0, 1, 2, and may be a point or the column names that pandas writes; \
                         replace it with x,y,z, or put that line above it"
                 .into());
         }
     }
-    Ok(number == 1 && cells[0].is_empty() && counts(&cells[1..]))
+    Ok(line.number == 1 && line.cells[0].is_empty() && counts(&line.cells[1..]))
 }

@@ -1,20 +1,23 @@
 //! XYZ, CSV and TXT tables as people save them.
 //!
-//! The separator, the header and the decimal mark are found from the content. What has two readings is refused.
+//! The separator, the header and the decimal mark are found from the content. An ambiguous table is refused.
 
 mod cells;
 mod header;
+mod names;
 mod number;
 
 use std::borrow::Cow;
 
-use cells::{Separator, lines};
-use number::{Evidence, is_missing, is_number};
+use cells::Separator;
+use number::{DecimalMarks, is_missing, is_number};
 
+use super::matrix::{self, Matrix};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
-use crate::options::Decimal;
+use crate::options::{Decimal, ReadOptions};
+use crate::text::FORMULA_STARTS;
 
 /// The cells below the header, column by column.
 struct Table<'a> {
@@ -25,17 +28,28 @@ struct Table<'a> {
     notes: Vec<String>,
 }
 
-pub(super) fn read(text: &str, decimal: Option<Decimal>) -> Parsed<Cloud> {
+pub(super) fn read(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
     let Some((separator, width)) = Separator::detect(text) else {
         return without_rows(text);
     };
-    let table = Table::split(text, separator, width)?;
-    let axes = table.axes()?;
-    let decimal = decimal.map_or_else(|| table.decimal(&axes, separator), Ok)?;
+    let mut table = Table::split(text, separator, width)?;
+    let named = table.named_axes()?;
+    let candidates = named.clone().map_or_else(|| table.numeric_columns(), Ok)?;
+    let mut axes = candidates[..candidates.len().min(3)].to_vec();
+    let decimal = options.decimal.map_or_else(|| table.decimal(&axes, separator), Ok)?;
+    if named.is_none() {
+        if matrix::is_transposed(table.lines.len(), candidates.len(), options.columns)? {
+            return table.transposed(&candidates, decimal);
+        }
+        axes = table.unnamed_axes(&candidates, decimal)?;
+    }
 
     let mut columns = Vec::new();
     for (at, cells) in table.columns.iter().enumerate() {
         let name = table.names.as_ref().map_or("", |names| &names[at]);
+        if at == axes[0] && names::is_longitude(name) {
+            table.notes.push("x and y are degrees, so distances are not in metres; project the points first".into());
+        }
         let name = if name.is_empty() { format!("column_{}", at + 1) } else { label(name) };
         columns.push(match axes.iter().position(|&axis| axis == at) {
             Some(axis) => Attribute::numbers(["x", "y", "z"][axis], table.coordinates(cells, decimal)?),
@@ -50,11 +64,11 @@ pub(super) fn read(text: &str, decimal: Option<Decimal>) -> Parsed<Cloud> {
 /// A header alone is an empty cloud.
 fn without_rows(text: &str) -> Parsed<Cloud> {
     let names = |line: &str| line.split([',', ';', '\t', ' ']).map(str::to_owned).collect::<Vec<_>>();
-    match lines(text).last() {
-        Some(last) if header::named_axes(&names(last.text)).iter().all(Option::is_some) => Ok(Cloud::default()),
+    match Separator(",").lines(text).last() {
+        Some(last) if names::named_axes(&names(last.text)).is_some_and(|axes| axes.len() == 3) => Ok(Cloud::default()),
         Some(last) => Err(format!(
-            "there are no rows of coordinates: line {} is {}; a row needs x, y and z, parted by commas, semicolons, \
-             tabs or spaces",
+            "there are no rows of coordinates: line {} is {}; a row needs x, y and z, separated by commas, \
+             semicolons, tabs or spaces",
             last.number,
             excerpt(last.text)
         )),
@@ -64,9 +78,10 @@ fn without_rows(text: &str) -> Parsed<Cloud> {
 
 impl<'a> Table<'a> {
     fn split(text: &'a str, separator: Separator, usual_width: usize) -> Parsed<Self> {
-        let header::Preamble { header, start } = header::preamble(text, separator, usual_width)?;
-        let (source, mut names) = header.map_or(("the other rows have".into(), None), |(line, names)| {
-            (format!("the header on line {line} has"), Some(names))
+        let (header, start) = header::find(text, separator, usual_width)?;
+        let ends_in_list = header.as_ref().is_some_and(|header| header.ends_in_list);
+        let (source, mut names) = header.map_or(("the other rows have".into(), None), |header| {
+            (format!("the header on line {} has", header.line), Some(header.names))
         });
         if let Some(names) = &mut names {
             while names.len() > usual_width && names.last().is_some_and(String::is_empty) {
@@ -76,8 +91,8 @@ impl<'a> Table<'a> {
         let width = names.as_ref().map_or(usual_width, Vec::len);
         let mut table = Self { names, columns: vec![Vec::new(); width], lines: Vec::new(), notes: Vec::new() };
         let mut footer: Option<cells::Line> = None;
-        for line in lines(text).filter(|line| line.number >= start && !line.is_comment) {
-            let mut cells = separator.split(line.text);
+        for mut line in separator.lines(text).filter(|line| line.number >= start && !line.is_comment) {
+            let mut cells = std::mem::take(&mut line.cells);
             if !cells.iter().any(|cell| is_number(cell)) && !cells.iter().all(|cell| is_missing(cell)) {
                 // Joined files repeat the header.
                 if table.names.as_ref().is_none_or(|names| *names != cells) {
@@ -92,7 +107,7 @@ impl<'a> Table<'a> {
                     excerpt(line.text)
                 ));
             }
-            while cells.len() > width && cells.last().is_some_and(|cell| cell.is_empty()) {
+            while cells.len() > width && (ends_in_list || cells.last().is_some_and(|cell| cell.is_empty())) {
                 cells.pop();
             }
             // A separator at the end of a line is optional.
@@ -144,46 +159,79 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// The columns of x, y and, if there is one, z.
-    fn axes(&self) -> Parsed<Vec<usize>> {
-        if let Some([Some(x), Some(y), z]) = self.names.as_deref().map(header::named_axes) {
-            let names = self.names.as_deref().unwrap_or_default();
-            let axes: Vec<usize> = [x, y].into_iter().chain(z).collect();
-            return match axes
-                .iter()
-                .find(|&&at| names.iter().filter(|name| name.eq_ignore_ascii_case(&names[at])).count() > 1)
-            {
-                Some(&at) => Err(format!("the header names two columns {}; rename one", excerpt(&names[at]))),
-                None => Ok(axes),
-            };
+    /// The columns that the header calls x, y and, if there is one, z.
+    fn named_axes(&self) -> Parsed<Option<Vec<usize>>> {
+        let names = self.names.as_deref().unwrap_or_default();
+        let axes = names::named_axes(names);
+        let is_repeated = |at: &&usize| names.iter().filter(|name| name.eq_ignore_ascii_case(&names[**at])).count() > 1;
+        match axes.iter().flatten().find(is_repeated) {
+            Some(&at) => Err(format!("the header names two columns {}; rename one", excerpt(&names[at]))),
+            None => Ok(axes),
         }
-        let is_counter = |at: usize| self.names.as_ref().is_some_and(|names| header::is_counter(&names[at]));
+    }
+
+    /// The columns of numbers, after any that the header calls an id or a time.
+    fn numeric_columns(&self) -> Parsed<Vec<usize>> {
+        let is_skipped = |at: usize| self.names.as_ref().is_some_and(|names| names::is_id_or_time(&names[at]));
         let has_numbers = |at: usize| self.columns[at].iter().any(|cell| is_number(cell));
         let numeric: Vec<usize> =
-            (0..self.columns.len()).skip_while(|&at| is_counter(at)).filter(|&at| has_numbers(at)).collect();
+            (0..self.columns.len()).skip_while(|&at| is_skipped(at)).filter(|&at| has_numbers(at)).collect();
         if numeric.len() < 2 {
             return Err(
                 "there are fewer than two columns of coordinates; add a header line that names x, y and z".into()
             );
         }
-        if numeric.len() > 3 && counts_rows(&self.columns[numeric[0]]) {
-            return Err(format!(
-                "column {} counts the rows, so it may be x or a point's number; add a header line such as \"id x y z\"",
-                numeric[0] + 1
-            ));
-        }
-        Ok(numeric.into_iter().take(3).collect())
+        Ok(numeric)
     }
 
-    /// The coordinates decide: another column may hold dates or labels that look like numbers.
-    fn decimal(&self, axes: &[usize], separator: Separator) -> Parsed<Decimal> {
-        let mut evidence = Evidence::default();
-        let has_marks = |at: &usize| self.columns[*at].iter().any(|cell| cell.contains(['.', ',']));
-        let witnesses = if axes.iter().any(has_marks) { axes.to_vec() } else { (0..self.columns.len()).collect() };
-        for at in witnesses {
-            self.lines.iter().zip(&self.columns[at]).for_each(|(&line, cell)| evidence.add(line, cell));
+    /// The coordinates among the `numeric` columns, when no header names them. A table of poses gets its names here.
+    fn unnamed_axes(&mut self, numeric: &[usize], decimal: Decimal) -> Parsed<Vec<usize>> {
+        if self.columns[0].iter().map(|cell| cell.to_lowercase()).take(3).eq(["x", "y", "z"]) {
+            return Err(
+                "the rows are called x, y and z, so the table is transposed; save it with a point in each row".into()
+            );
         }
-        evidence.verdict(separator.0 == ";")
+        let value = |row: usize, at: usize| value(&self.columns[numeric[at]][row], decimal).unwrap_or(f64::NAN);
+        let matrix = Matrix { rows: self.lines.len(), width: numeric.len(), value: &value };
+        if let Some((pose, note)) = matrix.pose_names() {
+            let names = self.names.get_or_insert_with(|| vec![String::new(); self.columns.len()]);
+            numeric.iter().zip(pose).for_each(|(&at, &name)| names[at] = name.into());
+            self.notes.push(note);
+            return Ok(names::named_axes(names).unwrap_or_default());
+        }
+        let is_integer = self.columns[numeric[0]].iter().all(|cell| cell.parse::<i64>().is_ok());
+        match matrix.first_column_doubt(is_integer) {
+            Some(other) => Err(format!(
+                "column {}, which starts with {}, may hold {other} or x; add a header line with a name for each of \
+                 the {} columns, among them x, y and z",
+                numeric[0] + 1,
+                excerpt(&self.columns[numeric[0]][0]),
+                self.columns.len()
+            )),
+            None => Ok(numeric[..numeric.len().min(3)].to_vec()),
+        }
+    }
+
+    /// The cloud that has a point in each of the `numeric` columns.
+    fn transposed(&self, numeric: &[usize], decimal: Decimal) -> Parsed<Cloud> {
+        let points: Vec<Column> =
+            numeric.iter().map(|&at| self.coordinates(&self.columns[at], decimal)).collect::<Parsed<_>>()?;
+        let column =
+            |row| Attribute::numbers("", Column::new(Scalar::F64, points.iter().map(|point| point.value(row))));
+        let mut cloud = Cloud::from_unnamed((0..self.lines.len()).map(column).collect())?;
+        cloud.notes.extend_from_slice(&self.notes);
+        Ok(cloud)
+    }
+
+    /// The decimal mark of the coordinates. Other columns may hold dates or labels that look like numbers.
+    fn decimal(&self, axes: &[usize], separator: Separator) -> Parsed<Decimal> {
+        let mut marks = DecimalMarks::default();
+        let has_marks = |at: &usize| self.columns[*at].iter().any(|cell| cell.contains(['.', ',']));
+        let examined = if axes.iter().any(has_marks) { axes.to_vec() } else { (0..self.columns.len()).collect() };
+        for at in examined {
+            self.lines.iter().zip(&self.columns[at]).for_each(|(&line, cell)| marks.add(line, cell));
+        }
+        marks.decide(separator.0 == ";")
     }
 
     fn coordinates(&self, cells: &[Cow<str>], decimal: Decimal) -> Parsed<Column> {
@@ -202,19 +250,13 @@ fn value(cell: &str, decimal: Decimal) -> Option<f64> {
     number::parse(cell, decimal).or_else(|| is_missing(cell).then_some(f64::NAN))
 }
 
-fn counts_rows(cells: &[Cow<str>]) -> bool {
-    let number = |cell: &Cow<str>| cell.parse::<u32>().ok().map(u64::from);
-    cells.len() >= 5
-        && cells.windows(2).all(|pair| number(&pair[0]).is_some_and(|above| number(&pair[1]) == Some(above + 1)))
-}
-
 /// A column in the narrowest of a few types that holds it.
 fn attribute(name: String, cells: &[Cow<str>], decimal: Decimal) -> Attribute {
     let integers = |scalar| {
         let mut column = Column::new(scalar, []);
         let is_integer = |text: &Cow<str>| text.parse::<i64>().is_ok();
         let mut push = |cell: &Cow<str>| {
-            number::plain(cell, decimal).filter(is_integer).is_some_and(|text| column.push_text(&text))
+            number::normalize(cell, decimal).filter(is_integer).is_some_and(|text| column.push_text(&text))
         };
         cells.iter().all(&mut push).then_some(column)
     };
@@ -228,5 +270,5 @@ fn attribute(name: String, cells: &[Cow<str>], decimal: Decimal) -> Attribute {
 
 /// A label without the apostrophe that keeps a spreadsheet from running it.
 fn label(cell: &str) -> String {
-    cell.strip_prefix('\'').filter(|rest| rest.starts_with(crate::write::FORMULA_STARTS)).unwrap_or(cell).into()
+    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell).into()
 }

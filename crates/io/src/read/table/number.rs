@@ -18,11 +18,11 @@ pub(super) fn is_number(cell: &str) -> bool {
 }
 
 pub(super) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
-    plain(cell, decimal)?.parse().ok()
+    normalize(cell, decimal)?.parse().ok()
 }
 
-/// The cell in Rust's spelling, unless its digit groups are malformed.
-pub(super) fn plain(cell: &str, decimal: Decimal) -> Option<Cow<'_, str>> {
+/// The cell in the form that `str::parse` takes, unless its digit groups are malformed.
+pub(super) fn normalize(cell: &str, decimal: Decimal) -> Option<Cow<'_, str>> {
     let (mark, other) = match decimal {
         Decimal::Point => ('.', ','),
         Decimal::Comma => (',', '.'),
@@ -49,7 +49,7 @@ pub(super) fn plain(cell: &str, decimal: Decimal) -> Option<Cow<'_, str>> {
 
 /// What a table's numbers show about its decimal mark.
 #[derive(Default)]
-pub(super) struct Evidence {
+pub(super) struct DecimalMarks {
     /// The mark of a number such as 1,234.5 or 1.234.567, which has only one reading.
     certain: Option<Decimal>,
     /// The line and text of the first number with one point, and with one comma.
@@ -59,7 +59,7 @@ pub(super) struct Evidence {
     decimal_comma: bool,
 }
 
-impl Evidence {
+impl DecimalMarks {
     pub fn add(&mut self, line: usize, cell: &str) {
         let count = |mark| cell.bytes().filter(|&byte| byte == mark).count();
         match (count(b'.'), count(b',')) {
@@ -78,8 +78,8 @@ impl Evidence {
         }
     }
 
-    /// Semicolons part the cells where the comma is the decimal mark, so they settle a doubt.
-    pub fn verdict(self, semicolons: bool) -> Parsed<Decimal> {
+    /// Locales with a decimal comma separate cells by semicolons, so those decide an otherwise ambiguous table.
+    pub fn decide(self, semicolons: bool) -> Parsed<Decimal> {
         match (self.certain, self.point, self.comma) {
             (Some(mark), ..) => Ok(mark),
             (_, _, None) => Ok(Decimal::Point),

@@ -1,0 +1,53 @@
+//! What people call the columns of a table.
+
+/// Names for each axis, in order of preference.
+const AXES: [&[&str]; 3] = [
+    &["x", "points0", "easting", "east", "longitude", "lon", "lng", "e"],
+    &["y", "points1", "northing", "north", "latitude", "lat", "n"],
+    &["z", "points2", "elevation", "elev", "altitude", "alt", "height", "h"],
+];
+const IDS: &[&str] = &["", "index", "idx", "no", "nr", "row", "number", "point", "pointid", "pt", "pid", "unnamed0"];
+const TIMES: &[&str] = &["t", "ts", "stamp", "sec", "secs", "seconds", "gpstime", "frame"];
+/// Words that make a name ending in x, y or z something other than a position.
+const OTHER_VECTORS: &[&str] =
+    &["n", "normal", "q", "quat", "orientation", "r", "rot", "rotation", "v", "vel", "velocity", "a", "acc", "w"];
+
+/// The words of a name in lower case, without its unit and without words such as "position".
+fn words(name: &str) -> Vec<String> {
+    let name = name.split(['(', '[']).next().unwrap_or_default().to_lowercase();
+    let is_filler = |word: &&str| ["", "m", "mm", "cm", "ft", "pos", "position", "coord", "coordinate"].contains(word);
+    name.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_filler(word)).map(str::to_owned).collect()
+}
+
+/// The columns whose names make them x, y and, if there is one, z.
+pub(super) fn named_axes(names: &[String]) -> Option<Vec<usize>> {
+    let keys: Vec<String> = names.iter().map(|name| words(name).concat()).collect();
+    let find = |wanted: &str| keys.iter().position(|key| key == wanted);
+    if let [Some(x), Some(y), z] = AXES.map(|aliases| aliases.iter().find_map(|alias| find(alias))) {
+        return Some([x, y].into_iter().chain(z).collect());
+    }
+    // Names with a common prefix, such as tx, ty and tz. An unknown prefix counts only if the columns before it
+    // cannot be the coordinates.
+    let first = names.iter().take_while(|name| is_id_or_time(name)).count();
+    keys.iter().enumerate().find_map(|(x, key)| {
+        let prefix = key.strip_suffix('x')?;
+        let is_position = ["t", "p", "translation"].contains(&prefix)
+            || prefix.ends_with("pose")
+            || (x < first + 3 && !OTHER_VECTORS.contains(&prefix));
+        is_position.then(|| Some(vec![x, find(&format!("{prefix}y"))?, find(&format!("{prefix}z"))?]))?
+    })
+}
+
+/// Whether a column numbers the rows or gives their times.
+pub(super) fn is_id_or_time(name: &str) -> bool {
+    let words = words(name);
+    let key = words.concat();
+    IDS.contains(&key.as_str())
+        || TIMES.contains(&key.as_str())
+        || words.iter().any(|word| ["id", "time", "timestamp"].contains(&word.as_str()))
+}
+
+/// Whether a column holds degrees of longitude.
+pub(super) fn is_longitude(name: &str) -> bool {
+    ["longitude", "lon", "lng"].contains(&words(name).concat().as_str())
+}
