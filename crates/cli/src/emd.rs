@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use polykern_viewer::compute::Device;
 use polykern_viewer::format::count;
 
-use crate::arguments::{Reading, check_output};
+use crate::files::{Reading, check_output};
 use crate::progress::Progress;
 use crate::report::Report;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use polykern_gpu::{Compiler, Device, Version, cache_folder, driver_version};
 
-use crate::arguments::Reading;
+use crate::files::Reading;
 use crate::progress::Progress;
 use crate::report::Report;
 

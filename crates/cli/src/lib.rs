@@ -3,6 +3,7 @@
 mod arguments;
 mod demo;
 mod emd;
+mod files;
 mod fps;
 mod info;
 mod progress;

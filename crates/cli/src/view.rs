@@ -7,7 +7,7 @@ use polykern_viewer::app::{self, Options, ViewName};
 use polykern_viewer::compute::Device;
 use polykern_viewer::{Scene, Theme};
 
-use crate::arguments::Reading;
+use crate::files::Reading;
 use crate::progress::Progress;
 use crate::report::Report;
 

@@ -10,7 +10,7 @@ use polykern::{emd, fps, matcher, raster, rows};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Outcome, timed};
+use super::timing::{Outcome, timed};
 
 type Family = fn(Option<&Stream>) -> Result<Outcome>;
 

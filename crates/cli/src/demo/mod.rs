@@ -1,8 +1,7 @@
 //! `polykern demo`
 
 mod families;
-
-use std::time::{Duration, Instant};
+mod timing;
 
 use anyhow::{Result, ensure};
 use polykern::cuda::Stream;
@@ -12,14 +11,7 @@ use serde_json::json;
 
 use crate::progress::Progress;
 use crate::report::Report;
-
-/// What one family did.
-struct Outcome {
-    task: &'static str,
-    time: Duration,
-    /// Whether the first item of the result is what the reference gives.
-    agrees: bool,
-}
+use timing::Outcome;
 
 pub fn run(device: Device) -> Result<Report> {
     let stream = match device {
@@ -36,17 +28,4 @@ pub fn run(device: Device) -> Result<Report> {
         report.fact(name, facts, format!("{:>9}  agrees with the reference  {task}", format::time(time)));
     }
     Ok(report)
-}
-
-/// A call's result, and the least time of a few calls after the first, which may compile kernels.
-fn timed<R>(stream: Option<&Stream>, call: impl Fn() -> polykern::Result<R>) -> Result<(R, Duration)> {
-    let once = || -> Result<_> {
-        let began = Instant::now();
-        let result = call()?;
-        stream.map(Stream::synchronize).transpose()?;
-        Ok((result, began.elapsed()))
-    };
-    let (result, _) = once()?;
-    let times = [once()?.1, once()?.1, once()?.1];
-    Ok((result, times.into_iter().min().unwrap_or_default()))
 }
