@@ -1,10 +1,11 @@
 //! `polykern emd`
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polykern_viewer::compute::Device;
+use polykern_viewer::compute::{Device, Transport};
 use polykern_viewer::format::count;
 
 use crate::files::{Reading, check_output};
@@ -37,19 +38,24 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
     let mut read = |path: &Path| {
         let cloud = reading.read(path, &progress, &mut report)?;
         ensure!(!cloud.points().is_empty(), "{} has no points to match", path.display());
+        Transport::check_size(&path.display().to_string(), &cloud)?;
         Ok(cloud)
     };
     let (x, y) = (read(first)?, read(second)?);
     let sizes = [x.points().len(), y.points().len()];
+    let names = [first, second].map(|path| path.display().to_string());
+    if let Some(note) = Transport::leftover_note([(&names[0], sizes[0]), (&names[1], sizes[1])]) {
+        report.note(note, &progress);
+    }
 
     progress.step(format!("Matching {} with {} points", count(sizes[0]), count(sizes[1])));
     let began = Instant::now();
-    let transport = device.emd(&x, &y, *tolerance, *squared)?;
+    let transport = device.emd(&x, &y, *tolerance, *squared, &AtomicBool::new(false))?;
     let time = began.elapsed();
 
     if let Some(output) = output {
         progress.step(format!("Writing {}", output.display()));
-        report.notes(output, &polykern_io::write_points(output, &transport.annotate(x, |partner| partner))?, &progress);
+        report.notes(output, &polykern_io::write_points(output, &transport.annotate(x))?, &progress);
     }
     let verdict = if transport.converged { "within" } else { "the work limit came before" };
     let gap = format!(

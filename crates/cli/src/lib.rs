@@ -17,6 +17,7 @@ use clap::Parser;
 
 use arguments::{Arguments, Command};
 pub use info::Installation;
+pub use view::NO_WINDOW;
 
 /// Runs the command on the arguments that follow its name. Call it on the main thread.
 ///
@@ -39,7 +40,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     match outcome {
         Ok(()) => 0,
-        // The reader has had enough, as `head` does.
+        // The reader closed the pipe early, as `head` does.
         Err(error)
             if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
         {

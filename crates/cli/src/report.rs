@@ -48,12 +48,15 @@ impl Report {
         self.data("seconds", time.as_secs_f64())
     }
 
-    /// Says them at once, since they may explain an error that follows.
+    /// Prints a note at once, since it may explain an error that follows, and keeps it for the JSON.
+    pub fn note(&mut self, note: String, progress: &Progress) {
+        progress.say(&format!("note: {note}"));
+        self.notes.push(note);
+    }
+
+    /// Adds the notes on reading or writing a file.
     pub fn notes(&mut self, file: &Path, notes: &[String], progress: &Progress) {
-        for note in notes.iter().map(|note| format!("{}: {note}", file.display())) {
-            progress.say(&format!("note: {note}"));
-            self.notes.push(note);
-        }
+        notes.iter().for_each(|note| self.note(format!("{}: {note}", file.display()), progress));
     }
 
     pub fn print(mut self, json: bool) -> anyhow::Result<()> {

@@ -11,6 +11,10 @@ use crate::files::Reading;
 use crate::progress::Progress;
 use crate::report::Report;
 
+/// What a build without the feature `window` says when it is asked for one.
+pub const NO_WINDOW: &str = "this build of polykern has no window; install it again with the cargo feature `window`, \
+                             which is on unless --no-default-features is given";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A point file, two to match, or a COCO .json file
@@ -42,15 +46,17 @@ fn size(text: &str) -> Result<[usize; 2], &'static str> {
 }
 
 pub fn run(arguments: Arguments, device: Device) -> Result<Report> {
-    let mut options = Options::default();
-    (options.files, options.read) = (arguments.files, arguments.reading.options());
-    (options.view, options.size, options.theme, options.device) =
-        (arguments.view, arguments.size, arguments.theme, device);
+    let mut options =
+        Options::default().files(arguments.files).read(arguments.reading.options()).size(arguments.size).device(device);
+    (options.view, options.theme) = (arguments.view, arguments.theme);
     options.scene = arguments.scene.then(|| Scene::receive(std::io::stdin())).transpose()?;
 
     let mut report = Report::default();
     match arguments.screenshot {
+        #[cfg(feature = "window")]
         None => app::run(&options)?,
+        #[cfg(not(feature = "window"))]
+        None => anyhow::bail!("{NO_WINDOW}; or add --screenshot OUT.png to get a picture"),
         Some(path) => {
             let progress = Progress::new(1);
             progress.step(format!("Drawing {}", path.display()));

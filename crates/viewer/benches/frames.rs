@@ -118,8 +118,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let hills = |[x, y]: [f32; 2]| [x, y, 0.08 * (9.0 * x).sin() * (7.0 * y).cos()];
         let points: Vec<[f32; 3]> = (0..count).map(|_| hills(random.random())).collect();
         let folder = tempfile::tempdir()?;
-        let mut options = Options::default();
-        (options.files, options.device) = (vec![folder.path().join("hills.ply")], Device::Cpu);
+        let options = Options::default().files(vec![folder.path().join("hills.ply")]).device(Device::Cpu);
         polykern_io::write_points(&options.files[0], &polykern_io::Cloud::from_f32(&points))?;
         for (name, adapter) in [("as the window would", Some(state.clone())), ("CPU draft", None)] {
             let mut viewer = Viewer::new(&options)?;

@@ -2,7 +2,7 @@
 //!
 //! The functions of [`plot`] turn inputs and results into a [`Scene`]. A scene becomes a [`Picture`] with no
 //! display or GPU, shows itself in an evcxr notebook, and opens in the desktop viewer with [`Scene::show`].
-//! The viewer itself is the module `app`, behind the feature of that name.
+//! The viewer itself is the module `app`. The feature `screenshot` draws it off screen, and `app` adds its window.
 //!
 //! ```
 //! use ndarray::array;
@@ -13,12 +13,12 @@
 //! # Ok::<(), polykern_viewer::Error>(())
 //! ```
 
-// Picking, orbiting and the scenes' settings have their callers in the app.
+// Only the viewer picks, orbits and draws on a GPU.
 #![cfg_attr(not(feature = "app"), allow(dead_code))]
 
-#[cfg(feature = "app")]
+#[cfg(feature = "screenshot")]
 pub mod app;
-#[cfg(feature = "app")]
+#[cfg(feature = "screenshot")]
 pub mod compute;
 mod draw;
 mod error;

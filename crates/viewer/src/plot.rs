@@ -41,7 +41,7 @@ where
     let (x, y) = (cloud("x", x)?, cloud("y", y)?);
     let assignment = checked("assignment", assignment, -1, y.positions.len(), Some((x.positions.len(), "point of x")))?;
     let partners: Vec<Option<usize>> = assignment.into_iter().map(|index| index.try_into().ok()).collect();
-    Ok(Pairs::new([&x, &y], &partners, |_, at| at).scene(usize::MAX, 0.0))
+    Ok(Pairs::new([&x, &y], &partners).scene(usize::MAX, usize::MAX, 0.0))
 }
 
 /// An image of shape `[height, width]`. [`Scene::polygon`] draws outlines over it.

@@ -21,6 +21,12 @@ impl<T> FromIterator<T> for Buffer<T> {
     }
 }
 
+impl<T: Copy> Buffer<T> {
+    pub fn select(&self, indices: &[usize]) -> Self {
+        indices.iter().map(|&at| self[at]).collect()
+    }
+}
+
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

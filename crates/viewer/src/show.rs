@@ -7,11 +7,10 @@ use crate::{Error, Result, Scene};
 
 /// Fails, with `remedy`, where there is no display to open a window on.
 pub(crate) fn check_display(remedy: &str) -> Result<()> {
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    if cfg!(any(windows, target_os = "macos")) || ["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET"].iter().any(is_set) {
+    if cfg!(any(windows, target_os = "macos")) || std::env::var_os("DISPLAY").is_some_and(|name| !name.is_empty()) {
         return Ok(());
     }
-    Err(Error::Window(format!("there is no display (neither DISPLAY nor WAYLAND_DISPLAY is set); {remedy}")))
+    Err(Error::Window(format!("there is no display (DISPLAY is not set; Wayland needs Xwayland); {remedy}")))
 }
 
 impl Scene {

@@ -10,7 +10,10 @@ use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
 use polykern_io::{Cloud, ReadOptions};
 use polykern_viewer::app::{Options, ViewName, Viewer};
-use polykern_viewer::compute::Device;
+use polykern_viewer::compute::{Device, Transport};
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 struct Window {
@@ -42,9 +45,7 @@ const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 200, 
     {"image_id": 1, "category_id": 2, "segmentation": [[150, 150, 158, 150, 158, 154]]}]}"#;
 
 fn viewer(device: Device, view: ViewName, files: Vec<PathBuf>) -> Viewer {
-    let mut options = Options::default();
-    (options.device, options.view, options.files) = (device, Some(view), files);
-    Viewer::new(&options).unwrap()
+    Viewer::new(&Options::default().device(device).view(view).files(files)).unwrap()
 }
 
 impl Window {
@@ -52,12 +53,35 @@ impl Window {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
         let files = files.iter().map(|(name, _)| folder.path().join(name)).collect();
-        let viewer = viewer(device, view, files);
-        let builder = Harness::builder().with_size([1200.0, 860.0]).with_step_dt(0.02);
-        let mut window =
-            Self { harness: builder.build_ui_state(|ui, viewer: &mut Viewer| viewer.show(ui), viewer), folder };
+        let mut window = Self::start(viewer(device, view, files), folder);
         window.settle();
         window
+    }
+
+    /// Opens two clouds in Matching, and does not wait for the result.
+    fn start_matching(clouds: [&[[f32; 3]]; 2]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["a.ply", "b.ply"].map(|name| folder.path().join(name));
+        for (file, points) in files.iter().zip(clouds) {
+            polykern_io::write_points(file, &Cloud::from_f32(points)).unwrap();
+        }
+        Self::start(viewer(Device::Cpu, ViewName::Matching, files.into()), folder)
+    }
+
+    fn start(viewer: Viewer, folder: TempDir) -> Self {
+        let builder = Harness::builder().with_size([1200.0, 860.0]).with_step_dt(0.02);
+        Self { harness: builder.build_ui_state(|ui, viewer: &mut Viewer| viewer.show(ui), viewer), folder }
+    }
+
+    /// Draws frames until the window shows `text`.
+    #[track_caller]
+    fn wait_for(&mut self, text: &str) {
+        let start = Instant::now();
+        while !self.says(text) {
+            assert!(start.elapsed() < Duration::from_secs(60), "the window never says {text:?}");
+            self.harness.step();
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     fn settle(&mut self) {
@@ -244,6 +268,61 @@ fn samples_follow_the_slider_and_the_clicked_start() {
 #[test]
 fn a_matching_shows_its_cost_and_morphs() {
     matching(Device::Cpu);
+}
+
+fn random_points(count: usize, seed: u64) -> Vec<[f32; 3]> {
+    SmallRng::seed_from_u64(seed).random_iter().take(count).collect()
+}
+
+#[test]
+fn a_cloud_and_its_shuffled_copy_cost_nothing() {
+    let points = random_points(8192, 0);
+    let mut shuffled = points.clone();
+    shuffled.shuffle(&mut SmallRng::seed_from_u64(1));
+    let mut window = Window::start_matching([&points, &shuffled]);
+    window.settle();
+    assert!(window.says("8,192 pairs (2,048 drawn)"));
+    window.slide("Lines drawn", 100.0);
+    assert!(window.says("8,192 pairs (100 drawn)"));
+    assert_eq!(window.fact("Cost"), 0.0);
+    let pairs = window.export_points("Pairs…");
+    let partners = pairs.attributes()[1].column().unwrap().iter();
+    assert_eq!(partners.map(|partner| shuffled[partner as usize]).collect::<Vec<_>>(), points);
+}
+
+#[test]
+fn points_without_a_partner_are_counted() {
+    let points = random_points(50, 0);
+    let mut window = Window::start_matching([&points[..20], &points]);
+    window.settle();
+    assert!(window.says("30 of the 50 points of b.ply have no partner"));
+}
+
+#[test]
+fn a_long_matching_is_cancelled_and_started_again() {
+    let (x, y) = (random_points(200_000, 0), random_points(200_000, 1));
+    let far: Vec<[f32; 3]> = y.iter().map(|&[x, y, z]| [3.0 * x * x, y + 2.0, 0.1 * z]).collect();
+    let mut window = Window::start_matching([&x, &far]);
+    window.wait_for("Matching for");
+    assert!(window.says("200,000 and 200,000 points"));
+    window.click("Cancel");
+    assert!(window.says("Cancelled") && !window.says("Cost"));
+    window.harness.get_by_label("Match again").click();
+    window.wait_for("Matching for");
+}
+
+#[test]
+fn a_cloud_beyond_the_limit_is_named() {
+    let large = random_points(Transport::MAX_POINTS + 1, 0);
+    let mut window = Window::start_matching([&large[..1], &large]);
+    window.wait_for("b.ply has 1,000,001 points, and the earth mover's distance takes at most 1,000,000");
+
+    // The viewer's limit is the library's.
+    let accepts = |count: usize| {
+        let (x, y) = (ndarray::aview2(&large[..1]), ndarray::aview2(&large[..count]));
+        polykern::emd(&x, &y, &Default::default()).is_ok()
+    };
+    assert!(accepts(Transport::MAX_POINTS) && !accepts(Transport::MAX_POINTS + 1));
 }
 
 #[test]

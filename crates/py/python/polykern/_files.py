@@ -18,6 +18,8 @@ HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 _Decimal: TypeAlias = Literal["point", "comma"] | None
 Column: TypeAlias = list[str] | tuple[str, int, bytes]
 
+_MAX_COLUMNS = 1 << 16
+
 
 @overload
 def read_points(
@@ -32,16 +34,17 @@ def read_points(
 ) -> HostArray | tuple[HostArray, dict[str, HostArray]]:
     """Read the `[N, 3]` coordinates of a PLY, PCD, LAS, LAZ, OBJ, OFF, NPY, `.bin` or text file.
 
-    They are float32 if the file stores binary float32, and else float64. Rows with a missing, NaN or infinite
+    They are float32 if the file stores binary float32, and float64 otherwise. Rows with a missing, NaN or infinite
     coordinate are dropped, with a warning that counts them. A damaged or ambiguous file raises `ValueError`.
 
     Args:
-        columns: the float32 values in a row of a `.bin` file; by default 4, and 5 for `.pcd.bin`.
+        columns: the number of values in a point. A `.bin` file needs it unless it is a KITTI or nuScenes sweep, and
+            so does an array or a table without a header that may be transposed.
         decimal: the decimal mark of a text table; by default it is detected.
         return_attributes: also return the other columns, such as `red` or `intensity`, by name.
     """
-    if columns is not None and not 3 <= operator.index(columns) <= 1024:
-        raise ValueError(f"columns must be from 3 to 1024, not {columns}")
+    if columns is not None and not 2 <= operator.index(columns) <= _MAX_COLUMNS:
+        raise ValueError(f"columns is {columns}; give the number of values in a point, from 2 to {_MAX_COLUMNS}")
     values, single, attributes, notes = _native.read_points(path, columns, decimal, bool(return_attributes))
     _warn(path, notes)
     points: HostArray = values.reshape(-1, 3).astype(np.float32 if single else np.float64, copy=False)
@@ -52,7 +55,7 @@ def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | No
     """Write `[N, 3]` points as binary PLY, NPY or CSV, by the extension. A failed write leaves an old file whole.
 
     `attributes` gives further columns by name, each with one number or string for each point. NPY gets one matrix,
-    with the attributes behind x, y and z. Only CSV holds strings; the others leave them out, with a warning.
+    with the attributes after x, y and z. Only CSV holds strings; the others leave them out, with a warning.
     """
     host = on_host("points", points)
     if host.ndim != 2 or host.shape[1] != 3:

@@ -82,6 +82,9 @@ impl Scene {
     }
 
     fn show(&self, py: Python<'_>, program: OsString, arguments: Vec<OsString>) -> PyResult<()> {
+        if cfg!(not(feature = "window")) {
+            return Err(PyRuntimeError::new_err(polykern_cli::NO_WINDOW));
+        }
         let mut command = Command::new(program);
         command.args(arguments);
         py.detach(|| self.0.show_with(command)).map_err(exception)

@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::source::Scan;
-use crate::scene::{Axis, Colormap};
+use crate::scene::Axis;
 
 /// The surface that `point` makes of the unit square, at evenly scattered places.
 fn surface(name: &str, count: usize, mut point: impl FnMut(f64, f64) -> DVec3) -> Scan {
@@ -28,13 +28,6 @@ pub(super) fn knot() -> Scan {
     surface("Example: a trefoil knot", 150_000, |along, around| tube(curve, 0.5, along, around))
 }
 
-pub(super) fn sphere(center: DVec3, radius: f64, count: usize) -> Scan {
-    let points = (0..count)
-        .map(|at| (center + radius * direction((at as f64 + 0.5) / count as f64, at as f64 * 0.618_033_988_75)).into())
-        .collect();
-    Scan::new("a sphere", Cloud::new(points), Axis::Z)
-}
-
 fn direction(u: f64, v: f64) -> DVec3 {
     let height = 2.0 * u - 1.0;
     (DVec2::from_angle(TAU * v) * (1.0 - height * height).sqrt()).extend(height)
@@ -44,8 +37,8 @@ pub(super) fn rings() -> [Scan; 2] {
     let ring = |t: f64| (DVec2::from_angle(t) * 1.5).extend(0.0);
     let wave = |t: f64| (DVec2::from_angle(t) * (2.4 + 0.4 * (5.0 * t).cos())).extend(0.45 + 0.4 * (5.0 * t).cos());
     [
-        surface("Example: a ring", 8000, |along, around| tube(ring, 0.28, along, around)),
-        surface("a wavy ring", 8000, |along, around| tube(wave, 0.2, along, around)),
+        surface("Example: a ring", 2048, |along, around| tube(ring, 0.28, along, around)),
+        surface("a wavy ring", 2048, |along, around| tube(wave, 0.2, along, around)),
     ]
 }
 
@@ -105,16 +98,4 @@ pub(super) fn street() -> ([f64; 2], [(&'static str, [f64; 4]); 4]) {
         ("kite", [408.0, 62.0, 436.0, 72.0]),
     ];
     ([640.0, 400.0], objects)
-}
-
-/// The window's icon: a sunflower of dots.
-pub(super) fn icon() -> egui::IconData {
-    const SIDE: u32 = 64;
-    let pixel = |at: u32| {
-        let place = dvec2((at % SIDE).into(), (at / SIDE).into()) - 31.5;
-        let seed = |seed: f64| DVec2::from_angle(2.4 * seed) * 7.0 * (seed + 0.4).sqrt();
-        let hit = (0..14).map(f64::from).find(|&at| place.distance(seed(at)) < 5.2);
-        hit.map_or([0; 4], |at| Colormap::Plasma.at(1.0 - at / 16.0))
-    };
-    egui::IconData { rgba: (0..SIDE * SIDE).flat_map(pixel).collect(), width: SIDE, height: SIDE }
 }

@@ -2,20 +2,27 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
 
 use egui::{Context, Ui};
-use polykern_io::{Decimal, POINT_EXTENSIONS, ReadOptions};
+use polykern_io::{Decimal, ReadOptions};
 
 use super::source::Source;
 use super::widgets;
 use crate::Result;
 
-/// A dialog that comes back empty sooner than this was never on the screen.
-const QUICKEST_CANCEL: Duration = Duration::from_millis(500);
-
 /// Writes a file, and returns notes on what it could not hold.
 type Writer = Box<dyn FnOnce(&Path) -> Result<Vec<String>> + Send>;
+
+/// What came of a file dialog.
+pub(super) enum Answer {
+    Paths(Vec<PathBuf>),
+    Cancelled,
+    /// The system has no dialog.
+    Unavailable,
+}
+
+/// Asks for a path to save a file of this name to or, without a name, for files to open.
+pub(super) type Dialog = fn(Option<&str>) -> Answer;
 
 /// Something that can be saved.
 pub(super) struct Export {
@@ -56,7 +63,8 @@ pub(super) struct Notice {
 }
 
 pub(super) struct Files {
-    pub has_dialogs: bool,
+    /// The system's file dialog, once there is a window.
+    pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
     prompt: Option<Prompt>,
     pending: usize,
@@ -65,7 +73,7 @@ pub(super) struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        Self { has_dialogs: false, notice: None, prompt: None, pending: 0, events: channel() }
+        Self { dialog: None, notice: None, prompt: None, pending: 0, events: channel() }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -94,25 +102,14 @@ impl Files {
     pub fn choose(&mut self, context: &Context, export: Option<Export>) {
         let path = export.as_ref().map_or("", |export| export.file_name);
         let prompt = Prompt { export, path: path.into(), options: ReadOptions::default() };
-        if !self.has_dialogs {
+        let Some(dialog) = self.dialog else {
             self.prompt = Some(prompt);
             return;
-        }
-        self.start(context, move || {
-            let (dialog, start) = (rfd::FileDialog::new(), Instant::now());
-            let known = [POINT_EXTENSIONS, &["json"]].concat();
-            let paths = match prompt.export {
-                Some(_) => dialog.set_file_name(path).save_file().map(|path| vec![path]),
-                None => dialog
-                    .add_filter("Points and COCO annotations", &known)
-                    .add_filter("All files", &["*"])
-                    .pick_files(),
-            };
-            match paths {
-                Some(paths) => prompt.carry_out(&paths),
-                None if start.elapsed() < QUICKEST_CANCEL => Event::Ask(prompt),
-                None => Event::Cancelled,
-            }
+        };
+        self.start(context, move || match dialog(prompt.export.as_ref().map(|export| export.file_name)) {
+            Answer::Paths(paths) => prompt.submit(&paths),
+            Answer::Unavailable => Event::Ask(prompt),
+            Answer::Cancelled => Event::Cancelled,
         });
     }
 
@@ -122,7 +119,7 @@ impl Files {
             let modal = egui::Modal::new(egui::Id::unique("path")).show(context, |ui| prompt.show(ui));
             let path = PathBuf::from(prompt.path.trim().trim_matches('"'));
             match modal.inner {
-                Some(true) => self.start(context, move || prompt.carry_out(&[path])),
+                Some(true) => self.start(context, move || prompt.submit(&[path])),
                 None if !modal.should_close() => self.prompt = Some(prompt),
                 _ => {}
             }
@@ -153,7 +150,7 @@ fn read(paths: &[PathBuf], options: &ReadOptions) -> Event {
 }
 
 impl Prompt {
-    fn carry_out(self, paths: &[PathBuf]) -> Event {
+    fn submit(self, paths: &[PathBuf]) -> Event {
         let Some(export) = self.export else { return read(paths, &self.options) };
         let (text, is_error) = match (export.write)(&paths[0]) {
             Ok(notes) => ([vec![format!("Saved {}", paths[0].display())], notes].concat().join("; "), false),
@@ -176,9 +173,12 @@ impl Prompt {
             Some(_) if Path::new(self.path.trim().trim_matches('"')).exists() => "Replace",
             Some(_) => "Save",
             None => {
-                ui.label("Columns of a .bin file");
+                let label = ui.label("Values in a point, for a .bin file or an array that may be transposed");
                 let widths = (3..=9).map(|width| (Some(width), width.to_string()));
-                widgets::choice(ui, &mut self.options.columns, [(None, "Usual".into())].into_iter().chain(widths));
+                widgets::choice(ui, &mut self.options.columns, [(None, "Detect".into())].into_iter().chain(widths));
+                if let Some(columns) = &mut self.options.columns {
+                    ui.add(egui::DragValue::new(columns).range(2..=1 << 16)).labelled_by(label.id);
+                }
                 ui.label("Decimal mark of a table");
                 let marks = [(None, "Detect"), (Some(Decimal::Point), "Point"), (Some(Decimal::Comma), "Comma")];
                 widgets::choice(ui, &mut self.options.decimal, marks);

@@ -1,5 +1,7 @@
-//! Work off the UI thread. One run at a time; when it ends, the newest input is next.
+//! Work off the UI thread. A job has one run at a time. A new input asks that run to stop, and starts when it has.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
@@ -7,14 +9,16 @@ use crate::Result;
 use crate::compute::Device;
 
 /// Where jobs run, and the window to wake when one ends.
-pub(super) struct Workplace<'a> {
+pub(super) struct JobContext<'a> {
     pub context: &'a egui::Context,
     pub device: Device,
 }
 
-/// Times the operation of a job, apart from the work around it.
+/// One run of a job. It times the operation, apart from the work around it.
 pub(super) struct Run {
     pub device: Device,
+    /// Set once the result is no longer wanted. A short operation may ignore it.
+    pub cancel: Arc<AtomicBool>,
     time: Duration,
 }
 
@@ -36,56 +40,107 @@ pub(super) struct Status {
 }
 
 impl Status {
-    /// With the state of a job that only adds detail.
+    /// Combines this with the status of a secondary job, whose time is not shown.
     pub fn and(self, other: Self) -> Self {
         Self { busy: self.busy || other.busy, error: self.error.or(other.error), ..self }
     }
 }
 
+/// A run in progress. Dropping it, as opening another file does, asks the run to stop.
+struct Running<I, O> {
+    result: Receiver<Result<(I, O, Run)>>,
+    cancel: Arc<AtomicBool>,
+    start: Instant,
+}
+
+impl<I, O> Running<I, O> {
+    fn stop(&self) {
+        self.cancel.store(true, Ordering::Relaxed);
+    }
+}
+
+impl<I, O> Drop for Running<I, O> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
 pub(super) struct Job<I, O> {
     operation: &'static str,
-    asked: Option<(I, Device)>,
-    running: Option<Receiver<Result<(I, O, Run)>>>,
+    requested: Option<(I, Device)>,
+    running: Option<Running<I, O>>,
     done: Option<(I, O, Run)>,
     error: Option<String>,
+    /// Whether the user has cancelled the request, which is then not started again.
+    is_cancelled: bool,
 }
 
 impl<I: Clone + PartialEq + Send + 'static, O: Send + 'static> Job<I, O> {
     pub fn new(operation: &'static str) -> Self {
-        Self { operation, asked: None, running: None, done: None, error: None }
+        Self { operation, requested: None, running: None, done: None, error: None, is_cancelled: false }
     }
 
-    /// Takes a finished result, and returns whether there was one.
-    pub fn poll(&mut self) -> bool {
-        let Some(running) = &self.running else { return false };
-        match running.try_recv() {
-            Err(TryRecvError::Empty) => return false,
+    /// Takes the result of a run that has ended.
+    pub fn poll(&mut self) {
+        let Some(running) = &self.running else { return };
+        match running.result.try_recv() {
+            Err(TryRecvError::Empty) => return,
             Err(TryRecvError::Disconnected) => {
                 self.error = Some(format!("{} crashed; the terminal has details", self.operation))
             }
+            Ok(Ok(done)) => (self.done, self.error, self.is_cancelled) = (Some(done), None, false),
+            Ok(Err(_)) if self.is_cancelled => {}
+            // The controls may have gone back to this run's input since it was stopped.
+            Ok(Err(_)) if running.cancel.load(Ordering::Relaxed) => self.requested = None,
             Ok(Err(error)) => self.error = Some(error.to_string()),
-            Ok(Ok(done)) => (self.done, self.error) = (Some(done), None),
         }
         self.running = None;
-        self.error.is_none()
     }
 
-    /// Starts `work` if the input is new and the last run has ended.
-    pub fn ask(&mut self, place: &Workplace, input: I, work: impl FnOnce(&I, &mut Run) -> Result<O> + Send + 'static) {
+    /// Starts `work` if the input is new and the last run has ended. Call it in every frame.
+    pub fn request(
+        &mut self,
+        jobs: &JobContext,
+        input: I,
+        work: impl FnOnce(&I, &mut Run) -> Result<O> + Send + 'static,
+    ) {
         self.poll();
-        let request = Some((input.clone(), place.device));
-        if self.running.is_some() || self.asked == request {
+        let request = Some((input.clone(), jobs.device));
+        if self.requested == request {
             return;
         }
-        let (sender, receiver) = channel();
-        (self.asked, self.running) = (request, Some(receiver));
-        let mut run = Run { device: place.device, time: Duration::ZERO };
-        let context = place.context.clone();
+        self.is_cancelled = false;
+        if let Some(running) = &self.running {
+            return running.stop();
+        }
+        let (sender, result) = channel();
+        let mut run = Run { device: jobs.device, cancel: Arc::default(), time: Duration::ZERO };
+        self.requested = request;
+        self.running = Some(Running { result, cancel: run.cancel.clone(), start: Instant::now() });
+        let context = jobs.context.clone();
         std::thread::spawn(move || {
-            // Nobody listens if another file has been opened since.
+            // The receiver is gone if another file has been opened since.
             sender.send(work(&input, &mut run).map(|output| (input, output, run))).ok();
             context.request_repaint();
         });
+    }
+
+    /// Stops the run. It starts again only for a new input, or after [`restart`](Self::restart).
+    pub fn cancel(&mut self) {
+        self.is_cancelled = self.running.as_ref().inspect(|running| running.stop()).is_some();
+    }
+
+    pub fn restart(&mut self) {
+        self.requested = None;
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled
+    }
+
+    /// How long the awaited run has taken so far.
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.running.as_ref().filter(|_| !self.is_cancelled).map(|running| running.start.elapsed())
     }
 
     /// The last result and its input, which the controls may have moved on from.
@@ -99,6 +154,49 @@ impl<I: Clone + PartialEq + Send + 'static, O: Send + 'static> Job<I, O> {
 
     pub fn status(&self) -> Status {
         let timing = self.done.as_ref().map(|(.., run)| (self.operation, run.device, run.time));
-        Status { busy: self.running.is_some(), error: self.error.clone(), timing }
+        Status { busy: self.elapsed().is_some(), error: self.error.clone(), timing }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+
+    /// Input 0 runs until it is stopped. Any other is its own result.
+    fn request(job: &mut Job<u32, u32>, input: u32) {
+        job.request(&JobContext { context: &egui::Context::default(), device: Device::Cpu }, input, |&input, run| {
+            while input == 0 && !run.cancel.load(Ordering::Relaxed) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            if input == 0 { Err(Error::Invalid("stopped".into())) } else { Ok(input) }
+        });
+    }
+
+    fn request_until(job: &mut Job<u32, u32>, input: u32, is_done: fn(&Job<u32, u32>) -> bool) {
+        let start = Instant::now();
+        while !is_done(job) {
+            assert!(start.elapsed() < Duration::from_secs(30), "the run does not stop");
+            request(job, input);
+        }
+    }
+
+    #[test]
+    fn a_run_stops_when_it_is_cancelled_replaced_or_dropped() {
+        let mut job = Job::new("Waiting");
+        request(&mut job, 0);
+        job.cancel();
+        request_until(&mut job, 0, |job| job.running.is_none());
+        assert!(job.is_cancelled() && job.status().error.is_none());
+
+        job.restart();
+        request(&mut job, 0);
+        assert!(job.status().busy);
+        request_until(&mut job, 7, |job| job.output() == Some(&7));
+
+        request(&mut job, 0);
+        let cancel = job.running.as_ref().unwrap().cancel.clone();
+        drop(job);
+        assert!(cancel.load(Ordering::Relaxed));
     }
 }

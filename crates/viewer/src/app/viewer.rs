@@ -1,15 +1,18 @@
 //! The window: its bars, its panel, and which view shows what.
 
+#[cfg(feature = "app")]
 use eframe::egui_wgpu::RenderState;
 use egui::{Align, Frame, Key, Layout, Margin, Panel, RichText, Ui};
 
 use super::files::{Export, Files, Notice};
-use super::job::Workplace;
+use super::job::JobContext;
+use super::options::Options;
 use super::source::{Scan, Source};
 use super::stage::Stage;
 use super::views::{self, View, ViewName};
-use super::{Options, widgets};
+use super::widgets;
 use crate::compute::Device;
+#[cfg(feature = "app")]
 use crate::draw::gpu::Renderer;
 use crate::draw::{Canvas, theme};
 use crate::scene::{Axis, Scene, color};
@@ -33,7 +36,8 @@ pub struct Viewer {
     devices: Vec<Device>,
     canvas: Canvas,
     /// The GPU's renderer while the CPU draws the points.
-    resting: Option<Renderer>,
+    #[cfg(feature = "app")]
+    idle_renderer: Option<Renderer>,
     files: Files,
     /// The theme to install in the first frame.
     theme: Option<Theme>,
@@ -53,9 +57,10 @@ impl Viewer {
             device: options.device,
             devices: Device::all(),
             canvas: Canvas::default(),
-            resting: None,
+            #[cfg(feature = "app")]
+            idle_renderer: None,
             files: Files::new(),
-            theme: Some(options.theme()),
+            theme: Some(options.initial_theme()),
         };
         viewer.open(options.files.iter().map(|path| Source::read(path, &options.read)).collect::<Result<_>>()?);
         if let Some(scene) = &options.scene {
@@ -67,11 +72,12 @@ impl Viewer {
     }
 
     /// Gives the viewer a window's GPU. A software adapter is slower at points than the CPU's own renderer.
+    #[cfg(feature = "app")]
     pub fn attach(&mut self, state: Option<RenderState>) {
-        self.files.has_dialogs = true;
+        self.files.dialog = Some(super::dialog::show);
         let is_software =
             state.as_ref().is_some_and(|state| state.adapter.get_info().device_type == wgpu::DeviceType::Cpu);
-        *if is_software { &mut self.resting } else { &mut self.canvas.gpu } = state.map(Renderer::new);
+        *if is_software { &mut self.idle_renderer } else { &mut self.canvas.gpu } = state.map(Renderer::new);
     }
 
     /// Whether a result or a file is still awaited.
@@ -114,8 +120,8 @@ impl Viewer {
                     self.replace(Samples, views::Samples::new(scan.clone()));
                     self.replace(Voxels, views::Voxels::new(scan.clone()));
                     let matching = match self.last_scan.replace(scan.clone()) {
-                        Some(earlier) => views::Matching::new([earlier, scan]),
-                        None => views::Matching::with_sphere(scan),
+                        Some(earlier) => views::Matching::new(earlier, Some(scan)),
+                        None => views::Matching::new(scan, None),
                     };
                     self.replace(Matching, matching);
                     scans += 1;
@@ -150,12 +156,12 @@ impl Viewer {
         Panel::top("top").frame(frame(16, 8)).show(ui, |ui| ui.horizontal(|ui| self.top_bar(ui)));
         Panel::bottom("status").frame(frame(16, 3)).show(ui, |ui| ui.horizontal(|ui| self.status_bar(ui)));
 
-        let place = Workplace { context: &context, device: self.device };
+        let jobs = JobContext { context: &context, device: self.device };
         let view = self.tab().0;
         Panel::left("controls").frame(frame(16, 4)).resizable(false).exact_size(304.0).show(ui, |ui| {
             egui::ScrollArea::vertical().auto_shrink(false).show(ui, |ui| view.controls(ui));
         });
-        view.compute(&place);
+        view.compute(&jobs);
         self.notices(ui);
 
         let scene = self.scene();
@@ -250,11 +256,17 @@ impl Viewer {
             "Point size",
             egui::Slider::new(&mut self.canvas.look.point_size, 0.3..=4.0).logarithmic(true),
         );
+        #[cfg(feature = "app")]
+        self.renderer_choice(ui);
+    }
+
+    #[cfg(feature = "app")]
+    fn renderer_choice(&mut self, ui: &mut Ui) {
         let mut on_gpu = self.canvas.gpu.is_some();
-        if (on_gpu || self.resting.is_some())
+        if (on_gpu || self.idle_renderer.is_some())
             && ui.checkbox(&mut on_gpu, "Draw points with the graphics driver").changed()
         {
-            std::mem::swap(&mut self.canvas.gpu, &mut self.resting);
+            std::mem::swap(&mut self.canvas.gpu, &mut self.idle_renderer);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The operations on clouds. They compute in the precision of the file, as they would in Python.
 
+use std::sync::atomic::AtomicBool;
+
 use ndarray::{Array2, ArrayD, aview2};
 use polykern::fps::{self, Start};
 use polykern::neighbors::KnnOptions;
@@ -8,7 +10,8 @@ use polykern::{Real, cuda, emd};
 use polykern_io::{Attribute, Cloud, Column, Scalar};
 
 use super::Device;
-use crate::Result;
+use crate::format::count;
+use crate::{Error, Result};
 
 /// The result of [`Device::fps`].
 #[non_exhaustive]
@@ -35,14 +38,46 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// The most points of a cloud that the earth mover's distance takes.
+    pub const MAX_POINTS: usize = 1_000_000;
+
+    /// Checks that the cloud called `name` is small enough to be matched.
+    ///
+    /// # Errors
+    /// If it has more than [`MAX_POINTS`](Self::MAX_POINTS).
+    pub fn check_size(name: &str, cloud: &Cloud) -> Result<()> {
+        if cloud.points().len() <= Self::MAX_POINTS {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "{name} has {} points, and the earth mover's distance takes at most {} in a cloud; crop it or sample it \
+             down first",
+            count(cloud.points().len()),
+            count(Self::MAX_POINTS)
+        )))
+    }
+
+    /// What to tell the user if the clouds of these names and sizes differ in size.
+    pub fn leftover_note(mut clouds: [(&str, usize); 2]) -> Option<String> {
+        clouds.sort_by_key(|&(_, size)| size);
+        let [(_, pairs), (name, size)] = clouds;
+        (size > pairs).then(|| {
+            format!(
+                "{} of the {} points of {name} have no partner, and add nothing to the cost",
+                count(size - pairs),
+                count(size)
+            )
+        })
+    }
+
     /// The share by which the cost may lie above the optimum.
     pub fn gap(&self) -> f64 {
         if self.cost > self.lower_bound { self.cost / self.lower_bound - 1.0 } else { 0.0 }
     }
 
-    /// The first cloud with the attributes `partner` (−1 for none) and `distance`. `row` renumbers a partner.
-    pub fn annotate(&self, first: Cloud, row: impl Fn(usize) -> usize) -> Cloud {
-        let partners = self.partners.iter().map(|partner| partner.map_or(-1.0, |partner| row(partner) as f64));
+    /// The first cloud with the attributes `partner` (−1 for none) and `distance`.
+    pub fn annotate(&self, first: Cloud) -> Cloud {
+        let partners = self.partners.iter().map(|partner| partner.map_or(-1.0, |partner| partner as f64));
         let first = first.with(Attribute::numbers("partner", Column::new(Scalar::I32, partners)));
         first.with(Attribute::numbers("distance", Column::new(Scalar::F64, self.distances.iter().copied())))
     }
@@ -115,12 +150,12 @@ impl Device {
         Ok(widened(&distances))
     }
 
-    /// The earth mover's distance between two clouds.
+    /// The earth mover's distance between two clouds. Another thread may set `cancel` to end a CPU call.
     ///
     /// # Errors
-    /// If the tolerance is negative, or the device fails.
-    pub fn emd(self, x: &Cloud, y: &Cloud, tolerance: f64, squared: bool) -> Result<Transport> {
-        let options = emd::Options::default().tolerance(tolerance).squared(squared);
+    /// If the tolerance is negative, the call is cancelled, or the device fails.
+    pub fn emd(self, x: &Cloud, y: &Cloud, tolerance: f64, squared: bool, cancel: &AtomicBool) -> Result<Transport> {
+        let options = emd::Options::default().tolerance(tolerance).squared(squared).cancel(cancel);
         let single = x.is_single_precision() && y.is_single_precision();
         if single { self.emd_in::<f32>(x, y, &options) } else { self.emd_in::<f64>(x, y, &options) }
     }

@@ -76,5 +76,5 @@ impl Canvas {
     }
 }
 
-#[cfg(feature = "app")]
+#[cfg(feature = "screenshot")]
 pub(crate) use plane::{hint, rect};

@@ -97,7 +97,7 @@ impl Texture {
             return texel(at);
         }
         let corner = (at - 0.5).max(Vec2::ZERO);
-        let share = corner - corner.as_uvec2().as_vec2();
+        let share = corner - corner.floor();
         let row = |start: Vec2| texel(start).lerp(texel(start + Vec2::X), share.x);
         row(corner).lerp(row(corner + Vec2::Y), share.y)
     }

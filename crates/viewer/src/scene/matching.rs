@@ -3,9 +3,27 @@
 use glam::DVec3;
 
 use super::color::{BLUE, GREY};
-use super::{Axis, Bounds, Colormap, Colors, Layer, Points, Scale, Scene, Shape};
+use super::{Axis, Bounds, Color, Colormap, Colors, Layer, Points, Scale, Scene, Shape};
 use crate::format::{count, number};
 use crate::shared::Buffer;
+
+const CLOUDS: [(Color, &str); 2] = [(GREY, "first cloud"), (BLUE, "second cloud")];
+
+fn cloud_layer(side: usize, cloud: &Points) -> Layer {
+    let (color, name) = CLOUDS[side];
+    Layer::new(&format!("{name}, point"), Shape::Speck, cloud.positions.clone(), Colors::Solid(color))
+}
+
+/// One or two clouds that are not matched yet.
+pub(crate) fn unmatched(clouds: &[&Points]) -> Scene {
+    let sizes: Vec<String> = clouds.iter().map(|cloud| count(cloud.positions.len())).collect();
+    Scene {
+        title: format!("{} points", sizes.join(" and ")),
+        key: CLOUDS[..clouds.len()].iter().map(|&(color, name)| (color, name.into())).collect(),
+        layers: clouds.iter().enumerate().map(|(side, cloud)| cloud_layer(side, cloud)).collect(),
+        ..Scene::default()
+    }
+}
 
 /// The pairs of a matching, the longest first.
 pub(crate) struct Pairs {
@@ -17,9 +35,8 @@ pub(crate) struct Pairs {
 }
 
 impl Pairs {
-    /// `partners` has a point of `y`, or none, for each point of `x`. `row` takes a side (0 or 1) and a point to
-    /// the index that the user knows it by.
-    pub fn new([x, y]: [&Points; 2], partners: &[Option<usize>], row: impl Fn(usize, usize) -> usize) -> Self {
+    /// `partners` has a point of `y`, or none, for each point of `x`.
+    pub fn new([x, y]: [&Points; 2], partners: &[Option<usize>]) -> Self {
         let length = |from: usize, to: usize| DVec3::distance(x.positions[from].into(), y.positions[to].into());
         let pair = |(from, to): (usize, &Option<usize>)| to.map(|to| (from, to, length(from, to)));
         let mut pairs: Vec<(usize, usize, f64)> = partners.iter().enumerate().filter_map(pair).collect();
@@ -29,48 +46,44 @@ impl Pairs {
         let starts = pairs.iter().map(|pair| x.positions[pair.0]).collect();
         let lines = Layer {
             ends: Some(pairs.iter().map(|pair| y.positions[pair.1]).collect()),
-            rows: Some(pairs.iter().map(|pair| row(0, pair.0)).collect()),
+            rows: Some(pairs.iter().map(|pair| pair.0).collect()),
             ..Layer::new("first cloud, point", Shape::Line, starts, Colors::Each(scale.colors(&lengths)))
         };
         let lines = lines
-            .with_fact("partner", pairs.iter().map(|pair| row(1, pair.1) as f64).collect())
+            .with_fact("partner", pairs.iter().map(|pair| pair.1 as f64).collect())
             .with_fact("length", lengths.clone());
 
-        let cloud = |name, cloud: &Points, color, side: usize| {
-            let mut partners = vec![f64::NAN; cloud.positions.len()];
+        let cloud = |layer: Layer, side: usize| {
+            let mut partners = vec![f64::NAN; layer.len()];
             let mut lengths = partners.clone();
             for pair in &pairs {
                 let [own, other] = [side, 1 - side].map(|side| [pair.0, pair.1][side]);
-                (partners[own], lengths[own]) = (row(1 - side, other) as f64, pair.2);
+                (partners[own], lengths[own]) = (other as f64, pair.2);
             }
-            let rows = Some((0..partners.len()).map(|at| row(side, at)).collect());
-            let layer = Layer { rows, ..Layer::new(name, Shape::Speck, cloud.positions.clone(), Colors::Solid(color)) };
             layer.with_fact("partner", partners.into()).with_fact("length", lengths.into())
         };
-        let first = cloud("first cloud, point", x, GREY, 0);
-        let second = cloud("second cloud, point", y, BLUE, 1);
+        let (first, second) = (cloud(cloud_layer(0, x), 0), cloud(cloud_layer(1, y), 1));
         Self { lengths, scale, layers: [first, second, lines], bounds: x.bounds.join(y.bounds) }
     }
 
-    /// The `shown` longest pairs. With a `morph` above 0, points travel that share of their line instead.
-    pub fn scene(&self, shown: usize, morph: f64) -> Scene {
+    /// The `shown` longest pairs, of which at most `max_lines` are drawn. With a `morph` above 0, every one of their
+    /// points travels that share of its line instead.
+    pub fn scene(&self, shown: usize, max_lines: usize, morph: f64) -> Scene {
         let total = self.lengths.len();
+        let shown = shown.min(total);
         let [first, second, lines] = self.layers.clone();
         let lines = Layer { limit: shown, ..lines };
-        let mut key = vec![(GREY, "first cloud".into()), (BLUE, "second cloud".into())];
-        let layers = if morph > 0.0 {
-            key.clear();
-            vec![Layer { shape: Shape::Marker, progress: morph, ..lines }]
+        let (layers, key, drawn) = if morph > 0.0 {
+            (vec![Layer { shape: Shape::Marker, progress: morph, ..lines }], Vec::new(), shown)
         } else {
-            vec![first, second, lines]
+            let key = CLOUDS.map(|(color, name)| (color, name.into())).into();
+            (vec![first, second, lines.thinned(max_lines)], key, shown.min(max_lines))
         };
+        let longest = if shown < total { format!("The {} longest of ", count(shown)) } else { String::new() };
+        let part = if drawn < shown { format!(" ({} drawn)", count(drawn)) } else { String::new() };
         let mean = self.lengths.iter().sum::<f64>() / total.max(1) as f64;
         Scene {
-            title: if shown < total {
-                format!("The {} longest of {} pairs", count(shown), count(total))
-            } else {
-                format!("{} pairs", count(total))
-            },
+            title: format!("{longest}{} pairs{part}", count(total)),
             subtitle: format!("mean length {}, longest {}", number(mean), number(self.scale.range[1])),
             key,
             scale: Some(self.scale.clone()),

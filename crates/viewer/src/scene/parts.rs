@@ -126,6 +126,26 @@ impl Layer {
         self
     }
 
+    /// At most `count` of those shown, evenly spaced from the first on.
+    pub fn thinned(self, count: usize) -> Self {
+        if self.len() <= count {
+            return self;
+        }
+        let kept: Vec<usize> = (0..count).map(|at| at * self.len() / count).collect();
+        Self {
+            colors: match &self.colors {
+                Colors::Each(colors) => Colors::Each(colors.select(&kept)),
+                solid => solid.clone(),
+            },
+            points: self.points.select(&kept),
+            ends: self.ends.as_ref().map(|ends| ends.select(&kept)),
+            limit: count,
+            rows: Some(kept.iter().map(|&at| self.row(at)).collect()),
+            facts: self.facts.iter().map(|(name, values)| (name.clone(), values.select(&kept))).collect(),
+            ..self
+        }
+    }
+
     /// How many are shown.
     pub fn len(&self) -> usize {
         let colors = if let Colors::Each(colors) = &self.colors { colors.len() } else { usize::MAX };

@@ -6,7 +6,7 @@ use super::{View, floats};
 use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
-use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Album;
 use crate::app::stage::Pointer;
 use crate::app::widgets::{browser, fact, hint, section, slider};
@@ -176,8 +176,8 @@ impl View for Boxes {
         }
     }
 
-    fn compute(&mut self, place: &Workplace) {
-        self.job.ask(place, self.settings.clone(), solve);
+    fn compute(&mut self, jobs: &JobContext) {
+        self.job.request(jobs, self.settings.clone(), solve);
     }
 
     fn scene(&mut self) -> Scene {

@@ -9,11 +9,11 @@ use super::{View, floats, indices};
 use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
-use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Album;
 use crate::app::stage::Pointer;
 use crate::app::widgets::{browser, choice, fact, hint, section, slider};
-use crate::format::number;
+use crate::format::{count, number};
 use crate::scene::{Bounds, Figure, Scene, color, mask};
 use crate::shared::Buffer;
 
@@ -47,6 +47,8 @@ struct Outcome {
 pub(in crate::app) struct Masks {
     /// A COCO file, and the image and index of each of its annotations that has polygons.
     album: Option<(Album, Vec<(usize, usize)>)>,
+    /// How many of the file's annotations cannot be shown.
+    without_polygons: usize,
     annotation: usize,
     name: String,
     settings: Settings,
@@ -87,7 +89,9 @@ impl Masks {
                 all.filter(|&(image, at)| !album.images[image].annotations[at].polygons.is_empty()).collect();
             (album, places)
         };
+        let annotations = album.iter().flat_map(|album| album.images.iter()).flat_map(|image| &image.annotations);
         let mut view = Self {
+            without_polygons: annotations.filter(|annotation| annotation.polygons.is_empty()).count(),
             album: album.map(with_places),
             annotation: 0,
             name: "Example: a blossom as the target".into(),
@@ -146,6 +150,10 @@ impl View for Masks {
             } else if browser(ui, "Annotation", &mut self.annotation, places.len()) {
                 self.load_annotation();
             }
+            if self.without_polygons > 0 {
+                let skipped = count(self.without_polygons);
+                hint(ui, &format!("Annotations with only a box or a run-length mask are left out: {skipped}."));
+            }
         }
         section(ui, "Rasterization");
         choice(ui, &mut self.settings.mode, MODES);
@@ -179,7 +187,7 @@ impl View for Masks {
         );
     }
 
-    fn compute(&mut self, place: &Workplace) {
+    fn compute(&mut self, jobs: &JobContext) {
         self.job.poll();
         if let (Some(fitting), Some((settings, outcome))) = (&mut self.fitting, self.job.result())
             && *settings == self.settings
@@ -187,7 +195,7 @@ impl View for Masks {
         {
             self.fitting = None;
         }
-        self.job.ask(place, self.settings.clone(), render);
+        self.job.request(jobs, self.settings.clone(), render);
     }
 
     fn scene(&mut self) -> Scene {

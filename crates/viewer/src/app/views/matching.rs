@@ -1,109 +1,116 @@
 //! The earth mover's distance between two clouds.
 
+use std::time::Duration;
+
 use egui::{Slider, Ui};
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
+use polykern_io::Cloud;
 
 use super::{View, indices};
 use crate::Result;
+use crate::app::charts::Histogram;
 use crate::app::files::Export;
-use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::widgets::{fact, hint, section, slider};
-use crate::app::{charts, examples};
 use crate::compute::Transport;
-use crate::format::{count, number};
-use crate::scene::matching::Pairs;
-use crate::scene::{Points, Scene};
-use crate::shared::Shared;
+use crate::format::number;
+use crate::scene::matching::{self, Pairs};
+use crate::scene::{Bounds, Scene};
+use crate::shared::{Memo, Shared};
 
-/// Above this, a matching takes too long to follow a slider.
-const MOST_POINTS: usize = 1 << 15;
+/// More lines than this hide each other, and are slow to draw without a GPU.
+const DEFAULT_LINES: usize = 2048;
+const MAX_LINES: usize = 1 << 15;
 const MORPH_SECONDS: f64 = 2.5;
+/// A run gets a Cancel button after this long, so that the panel does not flicker while a slider moves.
+const SLOW_RUN: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, PartialEq)]
 struct Settings {
-    /// A larger cloud is thinned to this many points.
-    points: usize,
     tolerance: f64,
     squared: bool,
 }
 
 struct Outcome {
     transport: Transport,
-    /// The rows of each cloud that took part.
-    rows: [Vec<usize>; 2],
     pairs: Pairs,
+    histogram: Histogram,
 }
 
+/// The matching, if there is one yet; how many pairs are shown; how many lines are drawn; and the morph.
+type SceneInput = (Option<Shared<Outcome>>, usize, usize, f64);
+
 pub(in crate::app) struct Matching {
-    scans: [Scan; 2],
-    is_second_made_up: bool,
+    first: Scan,
+    second: Option<Scan>,
     settings: Settings,
     /// The longest pairs to show, in percent.
-    worst: f64,
+    longest: f64,
+    lines: usize,
     morph: f64,
     /// The phase of the morph's playback.
     playback: Option<f64>,
     job: Job<Settings, Shared<Outcome>>,
+    scene: Memo<SceneInput, Scene>,
 }
 
 impl Matching {
-    pub fn new(scans: [Scan; 2]) -> Self {
-        let settings =
-            Settings { points: scans[0].len().max(scans[1].len()).min(2048), tolerance: 0.05, squared: false };
+    pub fn new(first: Scan, second: Option<Scan>) -> Self {
         Self {
-            scans,
-            is_second_made_up: false,
-            settings,
-            worst: 100.0,
+            first,
+            second,
+            settings: Settings { tolerance: 0.05, squared: false },
+            longest: 100.0,
+            lines: DEFAULT_LINES,
             morph: 0.0,
             playback: None,
             job: Job::new("Matching"),
+            scene: Memo::default(),
         }
     }
 
-    /// Until there is a second cloud, the first is matched with a sphere of its size.
-    pub fn with_sphere(scan: Scan) -> Self {
-        let bounds = scan.points.bounds;
-        let sphere = examples::sphere(bounds.center(), bounds.size() / 4.0, scan.len().min(MOST_POINTS));
-        Self { is_second_made_up: true, ..Self::new([scan, sphere]) }
-    }
-
     fn shown(&self, pairs: &Pairs) -> usize {
-        (pairs.lengths.len() as f64 * self.worst / 100.0).ceil() as usize
+        (pairs.lengths.len() as f64 * self.longest / 100.0).ceil() as usize
+    }
+
+    /// Offers to cancel a slow run, or to start a cancelled one again.
+    fn progress(&mut self, ui: &mut Ui) {
+        let slow = self.job.elapsed().filter(|&elapsed| elapsed >= SLOW_RUN);
+        if slow.is_none() && !self.job.is_cancelled() {
+            return;
+        }
+        ui.horizontal(|ui| {
+            if let Some(elapsed) = slow {
+                ui.button("Cancel").clicked().then(|| self.job.cancel());
+                ui.label(format!("Matching for {} s", elapsed.as_secs()));
+            } else {
+                ui.button("Match again").clicked().then(|| self.job.restart());
+                ui.label("Cancelled");
+            }
+        });
+        if self.job.result().is_some_and(|(settings, _)| *settings != self.settings) {
+            hint(ui, "The picture and these figures are for the earlier settings.");
+        }
     }
 }
 
-/// A random subset keeps a cloud's density, which is what the distance measures.
-fn thin(scan: &Scan, points: usize) -> Vec<usize> {
-    let mut rows =
-        rand::seq::index::sample(&mut SmallRng::seed_from_u64(0), scan.len(), points.min(scan.len())).into_vec();
-    rows.sort_unstable();
-    rows
-}
-
-fn solve(scans: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Outcome> {
-    let rows = scans.each_ref().map(|scan| thin(scan, settings.points));
-    let [x, y] = [0, 1].map(|side| scans[side].cloud.select(&rows[side]));
-    let transport = run.timed(|device| device.emd(&x, &y, settings.tolerance, settings.squared))?;
-    let [x, y] = [x, y].map(|cloud| Points::from(cloud.points().to_vec()));
-    let pairs = Pairs::new([&x, &y], &transport.partners, |side, at| rows[side][at]);
-    Ok(Outcome { transport, rows, pairs })
+fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
+    Transport::check_size(&x.name, &x.cloud)?;
+    Transport::check_size(&y.name, &y.cloud)?;
+    let cancel = run.cancel.clone();
+    let transport =
+        run.timed(|device| device.emd(&x.cloud, &y.cloud, settings.tolerance, settings.squared, &cancel))?;
+    let pairs = Pairs::new([&x.points, &y.points], &transport.partners);
+    Ok(Outcome { transport, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }.into())
 }
 
 impl View for Matching {
     fn controls(&mut self, ui: &mut Ui) {
         section(ui, "Earth mover's distance");
-        if self.is_second_made_up {
-            hint(ui, "Open a second cloud to match this one with it.");
-        }
-        let largest = self.scans[0].len().max(self.scans[1].len());
-        slider(
-            ui,
-            "Points of each cloud",
-            Slider::new(&mut self.settings.points, 1..=largest.min(MOST_POINTS)).logarithmic(true),
-        );
+        let Some(second) = &self.second else {
+            return hint(ui, "Open a second cloud to match this one with it.");
+        };
+        let pair_count = self.first.len().min(second.len());
         let tolerance = Slider::new(&mut self.settings.tolerance, 0.0..=1.0).logarithmic(true).smallest_positive(1e-3);
         slider(ui, "Tolerance", tolerance.max_decimals(3));
         ui.checkbox(&mut self.settings.squared, "Minimise squared distances");
@@ -112,8 +119,11 @@ impl View for Matching {
         slider(
             ui,
             "Longest pairs",
-            Slider::new(&mut self.worst, 0.1..=100.0).logarithmic(true).max_decimals(1).suffix("%"),
+            Slider::new(&mut self.longest, 0.1..=100.0).logarithmic(true).max_decimals(1).suffix("%"),
         );
+        if pair_count > DEFAULT_LINES {
+            slider(ui, "Lines drawn", Slider::new(&mut self.lines, 1..=pair_count.min(MAX_LINES)).logarithmic(true));
+        }
         if slider(ui, "Morph", Slider::new(&mut self.morph, 0.0..=1.0).max_decimals(2)) {
             self.playback = None;
         }
@@ -127,6 +137,7 @@ impl View for Matching {
         }
 
         section(ui, "Result");
+        self.progress(ui);
         let Some((settings, outcome)) = self.job.result() else { return };
         let (transport, pairs) = (&outcome.transport, &outcome.pairs);
         fact(ui, "Cost", number(transport.cost));
@@ -138,34 +149,37 @@ impl View for Matching {
             format!("{:.2}%{}", 100.0 * settings.tolerance, if transport.converged { "" } else { ", not reached" }),
         );
         let shortest_shown = pairs.lengths.get(self.shown(pairs).wrapping_sub(1)).copied().unwrap_or(0.0);
-        charts::histogram(ui, &pairs.lengths, &pairs.scale, shortest_shown);
-        if settings.points < largest {
-            hint(
-                ui,
-                &format!("These figures are for {} random points out of {}.", count(settings.points), count(largest)),
-            );
-        }
+        outcome.histogram.show(ui, shortest_shown);
     }
 
-    fn compute(&mut self, place: &Workplace) {
-        let scans = self.scans.clone();
-        self.job.ask(place, self.settings, move |settings, run| Ok(solve(&scans, settings, run)?.into()));
+    fn compute(&mut self, jobs: &JobContext) {
+        let Some(second) = self.second.clone() else { return };
+        let scans = [self.first.clone(), second];
+        self.job.request(jobs, self.settings, move |settings, run| solve(&scans, settings, run));
     }
 
     fn scene(&mut self) -> Scene {
-        let [first, second] = &self.scans;
-        let scene = self
-            .job
-            .output()
-            .map_or_else(Scene::default, |outcome| outcome.pairs.scene(self.shown(&outcome.pairs), self.morph));
-        let subtitle = format!("{} and {}", first.name, second.name);
-        Scene {
-            subtitle,
-            bounds: first.points.bounds.join(second.points.bounds),
-            up: Some(first.up),
-            angles: first.angles,
-            ..scene
-        }
+        let outcome = self.job.output().cloned();
+        let shown = outcome.as_ref().map_or(0, |outcome| self.shown(&outcome.pairs));
+        let scans: Vec<&Scan> = [&self.first].into_iter().chain(&self.second).collect();
+        let make = |(outcome, shown, lines, morph): &SceneInput| {
+            let scene = match outcome {
+                Some(outcome) => Scene {
+                    warning: Transport::leftover_note([0, 1].map(|side| (&*scans[side].name, scans[side].len())))
+                        .unwrap_or_default(),
+                    ..outcome.pairs.scene(*shown, *lines, *morph)
+                },
+                None => matching::unmatched(&scans.iter().map(|scan| &scan.points).collect::<Vec<_>>()),
+            };
+            Scene {
+                subtitle: scans.iter().map(|scan| &*scan.name).collect::<Vec<_>>().join(" and "),
+                bounds: scans.iter().map(|scan| scan.points.bounds).fold(scans[0].points.bounds, Bounds::join),
+                up: Some(scans[0].up),
+                angles: scans[0].angles,
+                ..scene
+            }
+        };
+        self.scene.get((outcome, shown, self.lines, self.morph), make).clone()
     }
 
     fn status(&self) -> Status {
@@ -174,11 +188,10 @@ impl View for Matching {
 
     fn exports(&self) -> Vec<Export> {
         let Some(outcome) = self.job.output().cloned() else { return Vec::new() };
-        let cloud = self.scans[0].cloud.clone();
+        let cloud = self.first.cloud.clone();
         vec![Export::new("Pairs…", "pairs.csv", move |path| {
-            let Outcome { transport, rows: [first, second], .. } = &*outcome;
-            let pairs = cloud.select(first).with(indices("source_index", first.iter().copied().map(Some)));
-            Ok(polykern_io::write_points(path, &transport.annotate(pairs, |at| second[at]))?)
+            let numbered = Cloud::clone(&cloud).with(indices("source_index", (0..cloud.points().len()).map(Some)));
+            Ok(polykern_io::write_points(path, &outcome.transport.annotate(numbered))?)
         })]
     }
 }

@@ -13,7 +13,7 @@ use polykern_io::{Attribute, Column, Scalar};
 pub(super) use {boxes::Boxes, masks::Masks, matching::Matching, samples::Samples, voxels::Voxels};
 
 use super::files::Export;
-use super::job::{Status, Workplace};
+use super::job::{JobContext, Status};
 use super::stage::Pointer;
 use super::{examples, widgets};
 use crate::Scene;
@@ -24,7 +24,7 @@ pub(super) trait View {
     /// Fills the side panel.
     fn controls(&mut self, ui: &mut Ui);
     /// Takes finished results, and starts the work that the controls ask for.
-    fn compute(&mut self, _place: &Workplace) {}
+    fn compute(&mut self, _jobs: &JobContext) {}
     fn scene(&mut self) -> Scene;
     fn react(&mut self, _pointer: &Pointer) {}
     /// Whether the view is dragging something, so that the camera must stay.
@@ -69,7 +69,10 @@ impl ViewName {
     pub(super) fn example(self) -> Box<dyn View> {
         match self {
             Self::Samples => Box::new(Samples::new(examples::knot())),
-            Self::Matching => Box::new(Matching::new(examples::rings())),
+            Self::Matching => {
+                let [first, second] = examples::rings();
+                Box::new(Matching::new(first, Some(second)))
+            }
             Self::Masks => Box::new(Masks::new(None)),
             Self::Boxes => Box::new(Boxes::new(None)),
             Self::Voxels => Box::new(Voxels::new(examples::village())),

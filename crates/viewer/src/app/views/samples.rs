@@ -8,7 +8,7 @@ use super::{View, floats, indices};
 use crate::Result;
 use crate::app::charts::{self, Curve};
 use crate::app::files::Export;
-use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::stage::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
@@ -152,16 +152,16 @@ impl View for Samples {
         hint(ui, "Every point lies within this radius of a sample.");
     }
 
-    fn compute(&mut self, place: &Workplace) {
+    fn compute(&mut self, jobs: &JobContext) {
         let (scan, length) = (self.scan.clone(), self.length());
-        self.sampling.ask(place, (self.start, length), move |&(start, length), run| {
+        self.sampling.request(jobs, (self.start, length), move |&(start, length), run| {
             Ok(run.timed(|device| device.fps(&scan.cloud, length, start))?.into())
         });
         let Some(shown) = self.shown() else { return };
         let scan = self.scan.clone();
-        self.random.ask(place, length, move |&length, run| random_coverage(&scan, length, run));
+        self.random.request(jobs, length, move |&length, run| random_coverage(&scan, length, run));
         let (scan, shown) = (self.scan.clone(), Some(shown).filter(|_| self.coloring == Coloring::Distance));
-        self.backdrop.ask(place, (self.coloring, shown), move |(coloring, shown), run| {
+        self.backdrop.request(jobs, (self.coloring, shown), move |(coloring, shown), run| {
             backdrop(&scan, *coloring, shown.as_ref().map_or(&[], |(sampling, k)| &sampling.indices[..*k]), run)
         });
     }

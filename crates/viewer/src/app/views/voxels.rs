@@ -7,7 +7,7 @@ use polykern_io::Cloud;
 use super::{View, indices};
 use crate::Result;
 use crate::app::files::Export;
-use crate::app::job::{Job, Run, Status, Workplace};
+use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::stage::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
@@ -184,9 +184,9 @@ impl View for Voxels {
         kernel_table(ui, &outcome, row);
     }
 
-    fn compute(&mut self, place: &Workplace) {
+    fn compute(&mut self, jobs: &JobContext) {
         let scan = self.scan.clone();
-        self.job.ask(place, self.settings, move |&settings, run| solve(&scan, settings, run));
+        self.job.request(jobs, self.settings, move |&settings, run| solve(&scan, settings, run));
     }
 
     fn scene(&mut self) -> Scene {
