@@ -57,14 +57,14 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
         progress.step(format!("Writing {}", output.display()));
         report.notes(output, &polykern_io::write_points(output, &transport.annotate(x))?, &progress);
     }
-    let verdict = if transport.converged { "within" } else { "the work limit came before" };
+    let verdict = if transport.converged { "within" } else { "the work limit stopped it short of" };
     let gap = format!(
         "at most {:.2}% above the optimum; {verdict} the tolerance of {}%",
         100.0 * transport.gap(),
         100.0 * *tolerance as f32
     );
-    report.fact("points", &sizes[..], sizes.map(count).join(" and ")).count("pairs", sizes[0].min(sizes[1]));
-    report.number("cost", transport.cost).number("lower_bound", transport.lower_bound).fact(
+    report.field("points", &sizes[..], sizes.map(count).join(" and ")).count("pairs", sizes[0].min(sizes[1]));
+    report.number("cost", transport.cost).number("lower_bound", transport.lower_bound).field(
         "gap",
         transport.gap(),
         gap,

@@ -73,7 +73,7 @@ fn installation(found: Installation) -> Report {
     let gpus = if found.gpus.is_empty() { "none".into() } else { found.gpus.join(", ") };
     let mut report = Report::default();
     report.text("version", Some(found.version)).text("instruction_set", Some(found.instruction_set));
-    report.count("threads", found.threads).fact("gpus", found.gpus, gpus).text("driver", found.driver);
+    report.count("threads", found.threads).field("gpus", found.gpus, gpus).text("driver", found.driver);
     report.text("nvrtc", found.compiler.map(Compiler::version));
     report.text("nvrtc_path", found.compiler.map(|compiler| compiler.path().display()));
     report.text("cache", found.cache.as_deref().map(Path::display)).text("gpu_problem", found.gpu_problem);
@@ -87,7 +87,7 @@ fn annotations(path: &Path) -> Result<Report> {
     let mut report = Report::default();
     report.count("images", images.len()).count("annotations", objects().count());
     report.count("polygons", objects().map(|object| object.polygons.len()).sum());
-    report.fact("categories", Vec::from_iter(categories.clone()), Vec::from_iter(categories).join(", "));
+    report.field("categories", Vec::from_iter(categories.clone()), Vec::from_iter(categories).join(", "));
     Ok(report)
 }
 
@@ -101,9 +101,9 @@ fn points(path: &Path, reading: &Reading) -> Result<Report> {
             (0..3).filter_map(|axis| cloud.points().iter().map(|point| point[axis]).reduce(extreme)).collect();
         let text =
             |&value: &f64| if cloud.is_single_precision() { (value as f32).to_string() } else { value.to_string() };
-        report.fact(key, corner.clone(), corner.iter().map(text).collect::<Vec<_>>().join(", "));
+        report.field(key, corner.clone(), corner.iter().map(text).collect::<Vec<_>>().join(", "));
     }
     let names: Vec<&str> = cloud.attributes().iter().map(|attribute| attribute.name.as_str()).collect();
-    report.fact("attributes", names.clone(), names.join(", "));
+    report.field("attributes", names.clone(), names.join(", "));
     Ok(report)
 }

@@ -18,33 +18,33 @@ pub struct Report {
 }
 
 impl Report {
-    /// A fact that only the JSON has.
+    /// A field that only the JSON has.
     pub fn data(&mut self, key: &'static str, value: impl Into<Value>) -> &mut Self {
         self.json.insert(key.into(), value.into());
         self
     }
 
-    /// A fact, and the way a person reads it. An empty text gives no line.
-    pub fn fact(&mut self, key: &'static str, value: impl Into<Value>, text: String) -> &mut Self {
+    /// A field of the JSON, and its line in the text. An empty text gives no line.
+    pub fn field(&mut self, key: &'static str, value: impl Into<Value>, text: String) -> &mut Self {
         self.lines.extend(Some((key, text)).filter(|(_, text)| !text.is_empty()));
         self.data(key, value)
     }
 
     pub fn text(&mut self, key: &'static str, text: Option<impl ToString>) -> &mut Self {
         let text = text.map(|text| text.to_string());
-        self.fact(key, text.clone(), text.unwrap_or_default())
+        self.field(key, text.clone(), text.unwrap_or_default())
     }
 
     pub fn count(&mut self, key: &'static str, count: usize) -> &mut Self {
-        self.fact(key, count, format::count(count))
+        self.field(key, count, format::count(count))
     }
 
     pub fn number(&mut self, key: &'static str, number: f64) -> &mut Self {
-        self.fact(key, number, format::number(number))
+        self.field(key, number, format::number(number))
     }
 
     pub fn timing(&mut self, device: Device, time: Duration) -> &mut Self {
-        self.fact("device", device.name(), device.to_string()).lines.push(("time", format::time(time)));
+        self.field("device", device.name(), device.to_string()).lines.push(("time", format::time(time)));
         self.data("seconds", time.as_secs_f64())
     }
 
@@ -66,7 +66,7 @@ impl Report {
             return Ok(writeln!(out, "{}", Value::from(self.json))?);
         }
         for (key, text) in self.lines {
-            // Names from a file must not steer the terminal.
+            // Names from a file must not send control codes to the terminal.
             writeln!(out, "{:17}{}", key.replace('_', " "), text.replace(char::is_control, " "))?;
         }
         Ok(())

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::draw::Canvas;
 use crate::draw::camera::Camera;
+use crate::draw::draw_list::PointStyle;
 use crate::draw::offscreen::Offscreen;
-use crate::draw::shot::Look;
 use crate::{Error, Result, Scene, Theme};
 
 /// A finished image.
@@ -25,10 +25,17 @@ impl Picture {
         Err(Error::Invalid(format!("size is {width} × {height}; each side must be from 64 to 4096 pixels")))
     }
 
-    pub(crate) fn of(scene: &Scene, camera: &Camera, look: Look, theme: Theme, size: [usize; 2], density: f32) -> Self {
+    pub(crate) fn of(
+        scene: &Scene,
+        camera: &Camera,
+        style: PointStyle,
+        theme: Theme,
+        size: [usize; 2],
+        density: f32,
+    ) -> Self {
         let mut screen = Offscreen::new(size, density, theme);
         let mut canvas = Canvas::default();
-        canvas.look = look;
+        canvas.style = style;
         screen.run(|ui| canvas.paint(ui, ui.max_rect(), scene, camera));
         Self(screen.finish())
     }
@@ -98,6 +105,6 @@ impl Scene {
     fn draw(&self, size: [usize; 2]) -> Picture {
         // In a large picture, text and points grow with it.
         let density = (size[0].min(size[1]) as f32 / 700.0).max(1.0);
-        Picture::of(self, &Camera::new(self), Look::default(), self.theme, size, density)
+        Picture::of(self, &Camera::new(self), PointStyle::default(), self.theme, size, density)
     }
 }

@@ -6,7 +6,7 @@ use ndarray::ArrayRef2;
 
 use crate::scene::boxes::Matches;
 use crate::scene::matching::Pairs;
-use crate::scene::samples::Backdrop;
+use crate::scene::samples::CloudColors;
 use crate::scene::{self, Colormap, Points, Scale, Scene, color};
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ where
     let cloud = cloud("points", points)?;
     let indices = checked("indices", indices, -1, cloud.positions.len(), None)?;
     let samples: Vec<usize> = indices.into_iter().filter_map(|index| index.try_into().ok()).collect();
-    Ok(scene::samples::scene(&cloud, &Backdrop::PLAIN, &samples))
+    Ok(scene::samples::scene(&cloud, &CloudColors::PLAIN, &samples))
 }
 
 /// Two clouds and a line from each point of `x` to its partner in `y`, coloured by length. −1 is no partner.
@@ -100,17 +100,17 @@ pub fn voxels<I: Copy + TryInto<i64>>(coords: &ArrayRef2<I>, values: Option<&[f6
 }
 
 impl Scene {
-    /// Draws a polygon of shape `[V, 2]` over a mask or boxes, and names it in the key.
+    /// Draws a polygon of shape `[V, 2]` over a mask or boxes, and names it in the legend.
     ///
     /// # Errors
-    /// If the shape is wrong, a coordinate is not finite, or the scene is one in space.
+    /// If the shape is wrong, a coordinate is not finite, or the scene is 3-D.
     pub fn polygon<T: Copy + Into<f64>>(mut self, name: &str, vertices: &ArrayRef2<T>) -> Result<Self> {
         if self.up.is_some() {
             return Err(Error::Invalid("a polygon goes on a scene from mask or boxes, not on one in space".into()));
         }
         let ring = rows("vertices", vertices, 2)?;
-        let colors = [color::ORANGE, color::INK, color::GREEN, color::PURPLE, color::RED];
-        self.add_rings(name, &[ring], colors[self.key.len() % colors.len()], true);
+        let colors = [color::ORANGE, color::FOREGROUND, color::GREEN, color::PURPLE, color::RED];
+        self.add_rings(name, &[ring], colors[self.legend.len() % colors.len()], true);
         Ok(self)
     }
 }
@@ -135,7 +135,7 @@ fn rows<T: Copy + Into<f64>, const N: usize>(name: &str, array: &ArrayRef2<T>, l
     array.outer_iter().enumerate().map(row).collect()
 }
 
-/// Indices from `lowest` up to below `end`, and perhaps one for each of something.
+/// Checks that the indices lie in `lowest..end` and, with `one_for_each`, that there are that many.
 fn checked<'a, I: Copy + TryInto<i64> + 'a>(
     name: &str,
     indices: impl IntoIterator<Item = &'a I>,

@@ -19,13 +19,13 @@ pub fn run(device: Device) -> Result<Report> {
         Device::Cuda(ordinal) => Some(Stream::new(ordinal)?),
     };
     let (progress, mut report) = (Progress::new(families::ALL.len()), Report::default());
-    report.fact("device", device.name(), device.to_string());
+    report.field("device", device.name(), device.to_string());
     for (name, family) in families::ALL {
         progress.step(format!("Running {name}"));
         let Outcome { task, time, agrees } = family(stream.as_ref())?;
         ensure!(agrees, "{name} on {device} differs from its reference; please report this with `polykern info`");
-        let facts = json!({ "task": task, "seconds": time.as_secs_f64(), "agrees_with_reference": agrees });
-        report.fact(name, facts, format!("{:>9}  agrees with the reference  {task}", format::time(time)));
+        let fields = json!({ "task": task, "seconds": time.as_secs_f64(), "agrees_with_reference": agrees });
+        report.field(name, fields, format!("{:>9}  agrees with the reference  {task}", format::time(time)));
     }
     Ok(report)
 }

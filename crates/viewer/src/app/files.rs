@@ -41,7 +41,7 @@ impl Export {
     }
 }
 
-/// A request for a path: to save to, or else to open.
+/// Asks for a typed path: to save `export` to or, without one, to open.
 struct Prompt {
     export: Option<Export>,
     path: String,
@@ -84,7 +84,7 @@ impl Files {
         let (sender, context) = (self.events.0.clone(), context.clone());
         (self.pending, self.notice) = (self.pending + 1, None);
         std::thread::spawn(move || {
-            // Nobody listens once the window is closed.
+            // The receiver is gone once the window is closed.
             sender.send(work()).ok();
             context.request_repaint();
         });
@@ -189,7 +189,7 @@ impl Prompt {
         let buttons =
             |ui: &mut Ui| (ui.add(egui::Button::new(verb).selected(true)).clicked(), ui.button("Cancel").clicked());
         let (confirmed, cancelled) = ui.horizontal(buttons).inner;
-        // Replacing a file takes a click.
+        // Enter must not replace a file by accident.
         let confirmed = confirmed || (entered && verb != "Replace");
         (confirmed || cancelled).then_some(confirmed)
     }

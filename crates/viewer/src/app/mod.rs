@@ -8,8 +8,8 @@ mod files;
 mod job;
 mod options;
 mod source;
-mod stage;
 mod viewer;
+mod viewport;
 mod views;
 mod widgets;
 #[cfg(feature = "app")]

@@ -30,14 +30,14 @@ impl Scan {
 
 /// The images of a COCO file that have annotations.
 #[derive(Clone)]
-pub(super) struct Album {
+pub(super) struct Dataset {
     pub name: String,
     pub images: Shared<Vec<CocoImage>>,
 }
 
 pub(super) enum Source {
     Scan(Scan),
-    Album(Album),
+    Dataset(Dataset),
 }
 
 impl Source {
@@ -51,7 +51,7 @@ impl Source {
             if images.is_empty() {
                 return Err(empty("annotations"));
             }
-            return Ok(Self::Album(Album { name: name.into(), images: images.into() }));
+            return Ok(Self::Dataset(Dataset { name: name.into(), images: images.into() }));
         }
         let cloud = polykern_io::read_points(path, options)?;
         if cloud.points().is_empty() {

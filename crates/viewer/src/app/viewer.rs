@@ -8,7 +8,7 @@ use super::files::{Export, Files, Notice};
 use super::job::JobContext;
 use super::options::Options;
 use super::source::{Scan, Source};
-use super::stage::Stage;
+use super::viewport::Viewport;
 use super::views::{self, View, ViewName};
 use super::widgets;
 use crate::compute::Device;
@@ -22,7 +22,7 @@ struct Tab {
     title: &'static str,
     /// Examples are made when they are first shown.
     view: Option<Box<dyn View>>,
-    stage: Stage,
+    viewport: Viewport,
     up: Option<Axis>,
 }
 
@@ -49,7 +49,7 @@ impl Viewer {
     /// # Errors
     /// If a file cannot be read.
     pub fn new(options: &Options) -> Result<Self> {
-        let tab = |title, view| Tab { title, view, stage: Stage::default(), up: None };
+        let tab = |title, view| Tab { title, view, viewport: Viewport::default(), up: None };
         let mut viewer = Self {
             tabs: ViewName::ALL.map(|name| tab(name.title(), None)).into(),
             current: 0,
@@ -85,12 +85,12 @@ impl Viewer {
         self.files.is_busy() || self.tabs[self.current].view.as_ref().is_none_or(|view| view.status().busy)
     }
 
-    /// Where a place of the scene was on the screen in the last frame.
+    /// Where a position in the scene was on the screen in the last frame.
     pub fn locate(&mut self, place: [f64; 3]) -> Option<egui::Pos2> {
         let scene = self.scene();
-        let stage = self.tab().1;
-        let screen = stage.screen?;
-        let seen = stage.camera(&scene).projection(screen).project(place.into());
+        let viewport = self.tab().1;
+        let screen = viewport.screen?;
+        let seen = viewport.camera(&scene).projection(screen).project(place.into());
         Some(egui::pos2(seen.x as f32, seen.y as f32))
     }
 
@@ -101,7 +101,7 @@ impl Viewer {
 
     fn replace(&mut self, name: ViewName, view: impl View + 'static) {
         self.tabs[name as usize] =
-            Tab { title: name.title(), view: Some(Box::new(view)), stage: Stage::default(), up: None };
+            Tab { title: name.title(), view: Some(Box::new(view)), viewport: Viewport::default(), up: None };
     }
 
     fn open(&mut self, sources: Vec<Source>) {
@@ -110,9 +110,9 @@ impl Viewer {
         let mut scans = 0;
         for source in sources {
             let suitable: &[ViewName] = match source {
-                Source::Album(album) => {
-                    self.replace(Masks, views::Masks::new(Some(album.clone())));
-                    self.replace(Boxes, views::Boxes::new(Some(album)));
+                Source::Dataset(dataset) => {
+                    self.replace(Masks, views::Masks::new(Some(dataset.clone())));
+                    self.replace(Boxes, views::Boxes::new(Some(dataset)));
                     &[Masks, Boxes]
                 }
                 Source::Scan(scan) => {
@@ -165,9 +165,9 @@ impl Viewer {
         self.notices(ui);
 
         let scene = self.scene();
-        let Tab { view: Some(view), stage, .. } = &mut self.tabs[self.current] else { return };
+        let Tab { view: Some(view), viewport, .. } = &mut self.tabs[self.current] else { return };
         egui::CentralPanel::no_frame().show(ui, |ui| {
-            let pointer = stage.show(ui, &mut self.canvas, &scene, view.is_grabbing());
+            let pointer = viewport.show(ui, &mut self.canvas, &scene, view.is_grabbing());
             view.react(&pointer);
             if ui.input(|input| !input.raw.hovered_files.is_empty()) {
                 let (area, visuals) = (pointer.response.rect, ui.visuals());
@@ -184,9 +184,9 @@ impl Viewer {
         });
     }
 
-    fn tab(&mut self) -> (&mut dyn View, &mut Stage) {
+    fn tab(&mut self) -> (&mut dyn View, &mut Viewport) {
         let tab = &mut self.tabs[self.current];
-        (tab.view.get_or_insert_with(|| ViewName::ALL[self.current].example()).as_mut(), &mut tab.stage)
+        (tab.view.get_or_insert_with(|| ViewName::ALL[self.current].example()).as_mut(), &mut tab.viewport)
     }
 
     fn scene(&mut self) -> Scene {
@@ -229,14 +229,14 @@ impl Viewer {
     }
 
     fn exports(&mut self, ui: &Ui) -> Vec<Export> {
-        let (scene, look) = (self.scene(), self.canvas.look);
+        let (scene, style) = (self.scene(), self.canvas.style);
         let theme = if ui.visuals().dark_mode { Theme::Dark } else { Theme::Light };
-        let (view, stage) = self.tab();
-        let camera = *stage.camera(&scene);
-        let size = stage.screen.map_or(egui::vec2(800.0, 600.0), |screen| screen.size());
+        let (view, viewport) = self.tab();
+        let camera = *viewport.camera(&scene);
+        let size = viewport.screen.map_or(egui::vec2(800.0, 600.0), |screen| screen.size());
         let picture = Export::new("Picture…", "picture.png", move |path| {
             let size = [size.x, size.y].map(|side| 2 * side as usize);
-            Picture::of(&scene, &camera, look, theme, size, 2.0).save(path).map(|()| Vec::new())
+            Picture::of(&scene, &camera, style, theme, size, 2.0).save(path).map(|()| Vec::new())
         });
         view.exports().into_iter().chain([picture]).collect()
     }
@@ -250,11 +250,11 @@ impl Viewer {
             widgets::choice(ui, &mut up, [(Axis::X, "x up"), (Axis::Y, "y up"), (Axis::Z, "z up")]);
             self.tabs[self.current].up = Some(up);
         }
-        ui.checkbox(&mut self.canvas.look.lighting, "Eye-dome lighting");
+        ui.checkbox(&mut self.canvas.style.lighting, "Eye-dome lighting");
         widgets::slider(
             ui,
             "Point size",
-            egui::Slider::new(&mut self.canvas.look.point_size, 0.3..=4.0).logarithmic(true),
+            egui::Slider::new(&mut self.canvas.style.point_size, 0.3..=4.0).logarithmic(true),
         );
         #[cfg(feature = "app")]
         self.renderer_choice(ui);

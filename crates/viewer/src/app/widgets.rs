@@ -19,7 +19,7 @@ pub(super) fn slider(ui: &mut Ui, label: &str, slider: Slider) -> bool {
     ui.vertical(with_label).inner
 }
 
-/// A row of buttons of which one is down.
+/// A row of buttons of which one is selected.
 pub(super) fn choice<T: PartialEq, S: AsRef<str>>(
     ui: &mut Ui,
     value: &mut T,
@@ -48,7 +48,7 @@ pub(super) fn hint(ui: &mut Ui, text: &str) {
 }
 
 /// Steps through `count` things. Returns whether `at` changed.
-pub(super) fn browser(ui: &mut Ui, thing: &str, at: &mut usize, count: usize) -> bool {
+pub(super) fn stepper(ui: &mut Ui, thing: &str, at: &mut usize, count: usize) -> bool {
     let before = *at;
     ui.horizontal(|ui| {
         if ui.button("Previous").clicked() {

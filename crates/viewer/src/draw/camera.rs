@@ -30,7 +30,7 @@ impl Camera {
         camera
     }
 
-    /// Rows: the screen's right, its down, and the way to the viewer.
+    /// Rows: the screen's right, its down, and the direction to the viewer.
     fn axes(&self) -> DMat3 {
         let Some(up) = self.up else { return DMat3::IDENTITY };
         let [up, east, north] = [0, 1, 2].map(|turn| DVec3::AXES[(up as usize + turn) % 3]);
@@ -62,8 +62,8 @@ impl Camera {
         let [x, y, z] = [0, 1, 2].map(|axis| {
             let mut values: Vec<f64> = seen.iter().map(|point| point[axis]).collect();
             values.sort_unstable_by(f64::total_cmp);
-            let (strays, last) = (if is_large { values.len() / 100 } else { 0 }, values.len() - 1);
-            let (low, high) = (values[strays], values[last - strays]);
+            let (outliers, last) = (if is_large { values.len() / 100 } else { 0 }, values.len() - 1);
+            let (low, high) = (values[outliers], values[last - outliers]);
             let reach = (high - low) / 10.0;
             [values[0].max(low - reach), values[last].min(high + reach)]
         });
@@ -74,8 +74,8 @@ impl Camera {
 
     pub fn projection(&self, screen: Rect) -> Projection {
         // The title and the legend need the top and the bottom.
-        let room = (screen.size() - Vec2::new(48.0, 140.0)).max(screen.size() / 2.0);
-        let scale = self.zoom * f64::min(f64::from(room.x) / self.span[0], f64::from(room.y) / self.span[1]);
+        let space = (screen.size() - Vec2::new(48.0, 140.0)).max(screen.size() / 2.0);
+        let scale = self.zoom * f64::min(f64::from(space.x) / self.span[0], f64::from(space.y) / self.span[1]);
         let center = DVec3::new(screen.center().x.into(), screen.center().y.into(), 0.0);
         Projection { axes: self.axes(), target: self.target, scale, center }
     }
@@ -104,7 +104,7 @@ impl Camera {
     }
 }
 
-/// Takes a position to x and y on the screen, and to its nearness in the same unit.
+/// Takes a position to x and y on the screen, and to a depth in the same unit that grows towards the viewer.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Projection {
     pub axes: DMat3,

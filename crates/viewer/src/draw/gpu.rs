@@ -1,14 +1,14 @@
-//! Draws a [`Shot`] on the GPU. Points are uploaded once, and a camera move sends only each layer's uniforms.
+//! Draws a [`DrawList`] on the GPU. Points are uploaded once, and a camera move sends only each layer's uniforms.
 
 use eframe::egui_wgpu::RenderState;
 use glam::DVec3;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
-use super::shot::{Pass, Shot};
+use super::draw_list::{DrawList, Pass};
 use crate::scene::{Color, Colors, Shape};
 use crate::shared::Buffer;
 
-/// Things in one vertex buffer, which keeps it within every GPU's limit.
+/// The most points in one vertex buffer, which keeps it within every GPU's limit.
 const CHUNK: usize = 1 << 22;
 const COLOR: wgpu::TextureFormat = wgpu::TextureFormat::Rgba8Unorm;
 const DEPTH: wgpu::TextureFormat = wgpu::TextureFormat::Depth32Float;
@@ -32,7 +32,7 @@ pub(crate) struct Renderer {
     uploads: Vec<(Source, Vec<wgpu::Buffer>)>,
     target: Target,
     texture: egui::TextureId,
-    last: Option<Shot>,
+    last: Option<DrawList>,
 }
 
 impl Renderer {
@@ -64,14 +64,14 @@ impl Renderer {
         Self { state, points, lighting, uploads: Vec::new(), target, texture, last: None }
     }
 
-    /// Draws the shot, unless it is the last one again, and returns the texture that holds it.
-    pub fn draw(&mut self, shot: &Shot) -> egui::TextureId {
-        if self.last.as_ref() == Some(shot) {
+    /// Draws the list, unless it equals the last one, and returns the texture that holds it.
+    pub fn draw(&mut self, draw_list: &DrawList) -> egui::TextureId {
+        if self.last.as_ref() == Some(draw_list) {
             return self.texture;
         }
         let device = self.state.device.clone();
-        if self.last.replace(shot.clone()).is_none_or(|last| last.size != shot.size) {
-            self.target = Target::new(&device, shot.size);
+        if self.last.replace(draw_list.clone()).is_none_or(|last| last.size != draw_list.size) {
+            self.target = Target::new(&device, draw_list.size);
             let mut egui = self.state.renderer.write();
             egui.update_egui_texture_from_wgpu_texture(
                 &device,
@@ -80,14 +80,15 @@ impl Renderer {
                 self.texture,
             );
         }
-        let sources: Vec<[Source; 3]> = shot.passes.iter().map(|pass| sources(pass, shot.bounds.center())).collect();
+        let sources: Vec<[Source; 3]> =
+            draw_list.passes.iter().map(|pass| sources(pass, draw_list.bounds.center())).collect();
         self.uploads.retain(|(source, _)| sources.as_flattened().contains(source));
         let buffers: Vec<_> = sources.into_iter().map(|sources| sources.map(|source| self.upload(source))).collect();
 
         let mut encoder = device.create_command_encoder(&Default::default());
-        self.draw_points(&mut encoder, shot, &buffers);
-        if shot.lighting > 0 {
-            let uniforms = self.uniforms(&[shot.lighting as f32, depth_range(shot) as f32, 0.0, 0.0]);
+        self.draw_points(&mut encoder, draw_list, &buffers);
+        if draw_list.lighting > 0 {
+            let uniforms = self.uniforms(&[draw_list.lighting as f32, depth_range(draw_list) as f32, 0.0, 0.0]);
             let resources = [wgpu::BindingResource::TextureView(&self.target.depth), uniforms.as_entire_binding()];
             let mut commands = self.target.begin(&mut encoder, false);
             commands.set_pipeline(&self.lighting);
@@ -98,11 +99,16 @@ impl Renderer {
         self.texture
     }
 
-    fn draw_points(&self, encoder: &mut wgpu::CommandEncoder, shot: &Shot, buffers: &[[Vec<wgpu::Buffer>; 3]]) {
+    fn draw_points(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        draw_list: &DrawList,
+        buffers: &[[Vec<wgpu::Buffer>; 3]],
+    ) {
         let mut commands = self.target.begin(encoder, true);
         commands.set_pipeline(&self.points);
-        for (pass, buffers) in shot.passes.iter().zip(buffers) {
-            let uniforms = self.uniforms(&pass_uniforms(shot, pass));
+        for (pass, buffers) in draw_list.passes.iter().zip(buffers) {
+            let uniforms = self.uniforms(&pass_uniforms(draw_list, pass));
             commands.set_bind_group(0, &self.bind(&self.points, [uniforms.as_entire_binding()]), &[]);
             for (chunk, first) in (0..pass.layer.len()).step_by(CHUNK).enumerate() {
                 (0..).zip(buffers).for_each(|(slot, chunks)| commands.set_vertex_buffer(slot, chunks[chunk].slice(..)));
@@ -166,15 +172,15 @@ fn sources(pass: &Pass, origin: DVec3) -> [Source; 3] {
     [starts, ends, colors]
 }
 
-/// The pixels of nearness that the depths from 0 to 1 span.
-fn depth_range(shot: &Shot) -> f64 {
-    shot.bounds.size() * shot.projection.scale + 400.0
+/// The range of depths, in pixels, that the depth buffer's 0 to 1 covers.
+fn depth_range(draw_list: &DrawList) -> f64 {
+    draw_list.bounds.size() * draw_list.projection.scale + 400.0
 }
 
 /// The shader's `Pass`.
-fn pass_uniforms(shot: &Shot, pass: &Pass) -> Vec<f32> {
-    let projection = &shot.projection;
-    let center = projection.project(shot.bounds.center());
+fn pass_uniforms(draw_list: &DrawList, pass: &Pass) -> Vec<f32> {
+    let projection = &draw_list.projection;
+    let center = projection.project(draw_list.bounds.center());
     let (to_pixels, to_scene) = (projection.axes * projection.scale, projection.axes.transpose());
     let columns = [0, 1, 2]
         .map(|axis| to_pixels.col(axis))
@@ -183,15 +189,20 @@ fn pass_uniforms(shot: &Shot, pass: &Pass) -> Vec<f32> {
         .chain([0, 1, 2].map(|axis| to_scene.col(axis)));
     let solid = if let Colors::Solid(color) = pass.layer.colors { color } else { [0; 4] };
     let shape = match pass.layer.shape {
-        Shape::Dot(_) | Shape::Speck => 0.0,
+        Shape::Dot(_) | Shape::SmallDot => 0.0,
         Shape::Marker => 1.0,
         Shape::Line => 2.0,
         Shape::Cube(_) => 3.0,
     };
     let rest = [
         solid.map(|channel| f64::from(channel) / 255.0),
-        shot.face_shades().extend(shape).into(),
-        [shot.size[0] as f64, shot.size[1] as f64, center.z - pass.lift, depth_range(shot).recip()],
+        draw_list.face_shades().extend(shape).into(),
+        [
+            draw_list.size[0] as f64,
+            draw_list.size[1] as f64,
+            center.z - pass.depth_bias,
+            depth_range(draw_list).recip(),
+        ],
         [pass.radius, pass.reach(), pass.layer.progress, 0.0],
     ];
     columns.map(|column| column.extend(0.0).into()).chain(rest).flatten().map(|value| value as f32).collect()

@@ -29,7 +29,7 @@ pub(super) fn draw(painter: &Painter, visuals: &Visuals, scene: &Scene, projecti
 
     let mut next = inside.left_bottom();
     let right = inside.right() - if scene.scale.is_some() { BAR.x + MARGIN } else { 0.0 };
-    for (color, name) in &scene.key {
+    for (color, name) in &scene.legend {
         if next.x > inside.left() && next.x + 7.0 * name.len() as f32 > right {
             next = pos2(inside.left(), next.y - 19.0);
         }

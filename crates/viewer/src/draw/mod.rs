@@ -1,12 +1,12 @@
 //! Paints scenes with egui, in a window or off screen.
 
 pub(crate) mod camera;
+pub(crate) mod draw_list;
 #[cfg(feature = "app")]
 pub(crate) mod gpu;
 mod legend;
 pub(crate) mod offscreen;
 mod plane;
-pub(crate) mod shot;
 mod splat;
 pub(crate) mod theme;
 
@@ -15,20 +15,20 @@ use egui::{Color32, Pos2, Rect, TextureHandle, TextureOptions, Ui};
 use crate::scene::{Raster, Scene};
 use crate::shared::Memo;
 use camera::Camera;
-use shot::{Look, Shot};
+use draw_list::{DrawList, PointStyle};
 
-/// What the CPU draws of each layer while the picture moves.
-const DRAFT_BUDGET: usize = 200_000;
+/// The most points of a layer that the CPU draws while the picture moves.
+const DRAFT_POINTS: usize = 200_000;
 
 /// Paints scenes, and keeps the textures of the last one.
 #[derive(Default)]
 pub(crate) struct Canvas {
-    pub look: Look,
+    pub style: PointStyle,
     /// Whether the picture is moving, so that speed counts for more than detail.
     pub draft: bool,
     #[cfg(feature = "app")]
     pub gpu: Option<gpu::Renderer>,
-    points: Memo<(Shot, usize, Color32), TextureHandle>,
+    points: Memo<(DrawList, usize, Color32), TextureHandle>,
     raster: Memo<Raster, TextureHandle>,
 }
 
@@ -57,20 +57,26 @@ impl Canvas {
     }
 
     fn draw_layers(&mut self, ui: &Ui, screen: Rect, scene: &Scene, camera: &Camera) -> egui::TextureId {
-        // At least two pixels to a point smooth the edges.
+        // Drawing at twice the screen's resolution or more smooths the edges.
         let largest = ui.input(|input| input.max_texture_side) as f32 / screen.size().max_elem();
-        let fine = ui.pixels_per_point().max(2.0).min(largest);
+        let full_density = ui.pixels_per_point().max(2.0).min(largest);
         #[cfg(feature = "app")]
         if let Some(gpu) = &mut self.gpu {
             ui.painter().rect_filled(screen, 0.0, ui.visuals().extreme_bg_color);
-            return gpu.draw(&Shot::new(scene, camera, self.look, screen, fine));
+            return gpu.draw(&DrawList::new(scene, camera, self.style, screen, full_density));
         }
-        let (density, budget) = if self.draft { (fine.min(1.0), DRAFT_BUDGET) } else { (fine, usize::MAX) };
-        // The image holds its own ground, which spares a software driver one pass over the screen.
-        let key = (Shot::new(scene, camera, self.look, screen, density), budget, ui.visuals().extreme_bg_color);
+        let (density, max_points) =
+            if self.draft { (full_density.min(1.0), DRAFT_POINTS) } else { (full_density, usize::MAX) };
+        // The image holds its own background, which spares a software driver one pass over the screen.
+        let key =
+            (DrawList::new(scene, camera, self.style, screen, density), max_points, ui.visuals().extreme_bg_color);
         self.points
-            .get(key, |(shot, budget, ground)| {
-                ui.ctx().load_texture("points", splat::draw(shot, *budget, *ground), TextureOptions::LINEAR)
+            .get(key, |(draw_list, max_points, background)| {
+                ui.ctx().load_texture(
+                    "points",
+                    splat::draw(draw_list, *max_points, *background),
+                    TextureOptions::LINEAR,
+                )
             })
             .id()
     }

@@ -23,7 +23,7 @@ pub(crate) struct Offscreen {
 }
 
 impl Offscreen {
-    /// A screen of `size` pixels, with `density` of them to a point.
+    /// A screen of `size` pixels, with `density` of them for each of egui's logical pixels.
     pub fn new(size: [usize; 2], density: f32, theme: Theme) -> Self {
         let context = egui::Context::default();
         theme::install(&context, theme);

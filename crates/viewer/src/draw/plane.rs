@@ -10,7 +10,7 @@ use crate::scene::{Figure, Raster};
 /// The side of the largest texture that every GPU takes. A larger image is shown with pixels left out.
 const LARGEST_TEXTURE: usize = 2048;
 /// From this size on the screen, a pixel has its value written in it.
-const LEGIBLE_PIXEL: f64 = 38.0;
+const MIN_LABELLED_PIXEL: f64 = 38.0;
 
 pub(super) fn image(raster: &Raster, visuals: &Visuals) -> ColorImage {
     let colors = raster.scale.colors(&raster.values);
@@ -25,24 +25,25 @@ pub(crate) fn rect(projection: &Projection, [left, top, right, bottom]: [f64; 4]
 }
 
 pub(super) fn pixel_values(painter: &Painter, visuals: &Visuals, raster: &Raster, projection: &Projection) {
-    if projection.scale < LEGIBLE_PIXEL {
+    if projection.scale < MIN_LABELLED_PIXEL {
         return;
     }
     let [first, last] = [painter.clip_rect().min, painter.clip_rect().max].map(|corner| projection.unproject(corner));
     for row in first.y as usize..raster.height().min(last.y.ceil() as usize) {
         for column in first.x as usize..raster.width.min(last.x.ceil() as usize) {
             let value = raster.values[row * raster.width + column];
-            let ground = visuals.extreme_bg_color.blend(paint(raster.scale.color(value), visuals));
-            let ink = if ground.intensity() > 0.55 { Color32::from_gray(30) } else { Color32::from_gray(215) };
+            let background = visuals.extreme_bg_color.blend(paint(raster.scale.color(value), visuals));
+            let text_color =
+                if background.intensity() > 0.55 { Color32::from_gray(30) } else { Color32::from_gray(215) };
             let center = projection.place([column as f64 + 0.5, row as f64 + 0.5]);
-            painter.text(center, Align2::CENTER_CENTER, format!("{value:.2}"), FontId::proportional(12.0), ink);
+            painter.text(center, Align2::CENTER_CENTER, format!("{value:.2}"), FontId::proportional(12.0), text_color);
         }
     }
 }
 
 pub(super) fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, projection: &Projection) {
     match figure {
-        Figure::Sheet([width, height]) => {
+        Figure::ImageBorder([width, height]) => {
             let edge = visuals.widgets.noninteractive.bg_stroke;
             painter.rect(
                 rect(projection, [0.0, 0.0, *width, *height]),
@@ -52,7 +53,7 @@ pub(super) fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, proj
                 StrokeKind::Outside,
             );
         }
-        Figure::Specks(places) => {
+        Figure::Dots(places) => {
             let mut mesh = egui::Mesh::default();
             let color = visuals.weak_text_color().gamma_multiply(0.3);
             for &place in places.iter() {

@@ -1,11 +1,11 @@
-//! Draws a [`Shot`] on the CPU. `points.wgsl` and `lighting.wgsl` do the same on the GPU.
+//! Draws a [`DrawList`] on the CPU. `points.wgsl` and `lighting.wgsl` do the same on the GPU.
 //!
 //! In a parallel projection every dot or cube of a layer looks the same, so one sprite is stamped many times.
 
 use egui::{Color32, ColorImage};
 use glam::{DVec2, DVec3};
 
-use super::shot::{Pass, Shot};
+use super::draw_list::{DrawList, Pass};
 use crate::scene::{Color, Colors, Shape};
 
 /// A covered pixel of a sprite: its offset, and its brightness out of 256.
@@ -17,43 +17,43 @@ struct Frame {
     nearness: Vec<f32>,
 }
 
-/// Draws at most `budget` things of each layer, evenly picked. Uncovered pixels are `ground`.
-pub(crate) fn draw(shot: &Shot, budget: usize, ground: Color32) -> ColorImage {
-    let pixels = shot.size[0] * shot.size[1];
-    let mut frame = Frame { size: shot.size, colors: vec![ground; pixels], nearness: vec![f32::MIN; pixels] };
-    for pass in &shot.passes {
+/// Draws at most `max_points` points of each layer, evenly spaced. Uncovered pixels are `background`.
+pub(crate) fn draw(draw_list: &DrawList, max_points: usize, background: Color32) -> ColorImage {
+    let pixels = draw_list.size[0] * draw_list.size[1];
+    let mut frame = Frame { size: draw_list.size, colors: vec![background; pixels], nearness: vec![f32::MIN; pixels] };
+    for pass in &draw_list.passes {
         let layer = &pass.layer;
-        let sprite = sprite(shot, pass);
+        let sprite = sprite(draw_list, pass);
         let reach = pass.reach();
-        for at in (0..layer.len()).step_by(layer.len().div_ceil(budget).max(1)) {
+        for at in (0..layer.len()).step_by(layer.len().div_ceil(max_points).max(1)) {
             let color = match &layer.colors {
                 Colors::Solid(color) => *color,
                 Colors::Each(colors) => colors[at],
             };
-            let seen = shot.projection.project(layer.position(at)) + DVec3::Z * pass.lift;
+            let seen = draw_list.projection.project(layer.position(at)) + DVec3::Z * pass.depth_bias;
             if layer.shape == Shape::Line {
-                frame.line(seen, shot.projection.project(layer.ends()[at].into()), &sprite, color);
+                frame.line(seen, draw_list.projection.project(layer.ends()[at].into()), &sprite, color);
             } else if seen.x > -reach
                 && seen.y > -reach
-                && seen.x < shot.size[0] as f64 + reach
-                && seen.y < shot.size[1] as f64 + reach
+                && seen.x < draw_list.size[0] as f64 + reach
+                && seen.y < draw_list.size[1] as f64 + reach
             {
                 frame.stamp(seen, &sprite, color);
             }
         }
     }
-    if shot.lighting > 0 {
-        frame.light(shot.lighting);
+    if draw_list.lighting > 0 {
+        frame.light(draw_list.lighting);
     }
-    ColorImage::new(shot.size, frame.colors)
+    ColorImage::new(draw_list.size, frame.colors)
 }
 
-fn sprite(shot: &Shot, pass: &Pass) -> Vec<Texel> {
+fn sprite(draw_list: &DrawList, pass: &Pass) -> Vec<Texel> {
     let reach = pass.reach().ceil() as i32;
     let texel = |offset: [i32; 2]| {
         let place = DVec2::from(offset.map(f64::from)) / pass.radius;
         let shade = match pass.layer.shape {
-            Shape::Cube(_) => cube_shade(shot, place)?,
+            Shape::Cube(_) => cube_shade(draw_list, place)?,
             _ if place.length_squared() > 1.0 => return None,
             Shape::Marker => 1.0 - 0.22 * (place + 0.35).length_squared(),
             _ => 1.0,
@@ -64,12 +64,12 @@ fn sprite(shot: &Shot, pass: &Pass) -> Vec<Texel> {
 }
 
 /// The face of the cube from −1 to 1 that the ray through `place` leaves by, on its way to the viewer.
-fn cube_shade(shot: &Shot, place: DVec2) -> Option<f64> {
-    let to_scene = shot.projection.axes.transpose();
+fn cube_shade(draw_list: &DrawList, place: DVec2) -> Option<f64> {
+    let to_scene = draw_list.projection.axes.transpose();
     let (origin, direction) = (to_scene * place.extend(0.0), to_scene.z_axis + 1e-6);
     let leaves = (direction.signum() - origin) / direction;
     let enters = (-direction.signum() - origin) / direction;
-    (enters.max_element() <= leaves.min_element()).then(|| shot.face_shades()[leaves.min_position()])
+    (enters.max_element() <= leaves.min_element()).then(|| draw_list.face_shades()[leaves.min_position()])
 }
 
 #[inline]
@@ -83,7 +83,7 @@ impl Frame {
     fn stamp(&mut self, seen: DVec3, sprite: &[Texel], color: Color) {
         let (center, nearness) = ([seen.x as i32, seen.y as i32], seen.z as f32);
         for &(offset, shade) in sprite {
-            // A negative place wraps around, and fails the same test as one that is too large.
+            // A negative coordinate wraps around, and fails the same test as one that is too large.
             let (x, y) = ((center[0] + offset[0]) as usize, (center[1] + offset[1]) as usize);
             if x < self.size[0] && y < self.size[1] {
                 let pixel = y * self.size[0] + x;

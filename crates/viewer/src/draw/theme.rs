@@ -1,4 +1,4 @@
-//! The light and the dark look.
+//! The light and the dark theme.
 
 use egui::{Color32, FontId, Stroke, TextStyle, Visuals};
 
@@ -7,9 +7,9 @@ use crate::scene::{Color, color};
 /// The colours around a scene.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Theme {
-    /// Light text on a dark ground.
+    /// Light text on a dark background.
     Dark,
-    /// Dark text on a white ground.
+    /// Dark text on a white background.
     #[default]
     Light,
 }
@@ -27,14 +27,14 @@ impl std::str::FromStr for Theme {
 }
 
 pub(crate) fn install(context: &egui::Context, theme: Theme) {
-    // The scene's ground, panels, lines, controls, active controls, weak text, text and strong text.
+    // The scene's background, panels, lines, controls, active controls, weak text, text and strong text.
     let dark = [0x11141a, 0x1a1e26, 0x2b313d, 0x2b313d, 0x3b4353, 0x939daf, 0xd0d6e0, 0xf4f6fa];
     let light = [0xffffff, 0xf3f5f8, 0xdadfe7, 0xe0e4eb, 0xccd3de, 0x566072, 0x232934, 0x0c0f14];
     for (kind, palette, selected) in [(egui::Theme::Dark, dark, 0x2b62a8), (egui::Theme::Light, light, 0xa9cffb)] {
-        let [ground, panel, line, control, active, weak, text, strong] = palette.map(hex);
+        let [background, panel, line, control, active, weak, text, strong] = palette.map(hex);
         context.style_mut_of(kind, |style| {
             let visuals = &mut style.visuals;
-            (visuals.extreme_bg_color, visuals.panel_fill, visuals.window_fill) = (ground, panel, panel);
+            (visuals.extreme_bg_color, visuals.panel_fill, visuals.window_fill) = (background, panel, panel);
             visuals.window_stroke = Stroke::new(1.0, line);
             visuals.weak_text_color = Some(weak);
             (visuals.selection.bg_fill, visuals.selection.stroke.color) = (hex(selected), strong);
@@ -46,8 +46,8 @@ pub(crate) fn install(context: &egui::Context, theme: Theme) {
                 (&mut widgets.hovered, active, strong),
                 (&mut widgets.active, active, strong),
             ];
-            for (widget, fill, ink) in states {
-                (widget.bg_fill, widget.weak_bg_fill, widget.fg_stroke.color) = (fill, fill, ink);
+            for (widget, fill, text_color) in states {
+                (widget.bg_fill, widget.weak_bg_fill, widget.fg_stroke.color) = (fill, fill, text_color);
                 widget.corner_radius = 5.into();
             }
             style.spacing.item_spacing = egui::vec2(8.0, 7.0);
@@ -70,7 +70,7 @@ fn hex(value: u32) -> Color32 {
 /// A scene's colour as egui paints it.
 pub(crate) fn paint(color: Color, visuals: &Visuals) -> Color32 {
     match color {
-        color::INK => visuals.strong_text_color(),
+        color::FOREGROUND => visuals.strong_text_color(),
         [r, g, b, a] => Color32::from_rgba_unmultiplied(r, g, b, a),
     }
 }

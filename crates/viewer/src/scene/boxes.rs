@@ -1,12 +1,12 @@
 //! Ground-truth boxes and the anchors matched to them.
 
-use super::color::{GREEN, INK, ORANGE, PURPLE, RED};
+use super::color::{FOREGROUND, GREEN, ORANGE, PURPLE, RED};
 use super::{Bounds, Color, Figure, Scene};
 use crate::format::count;
 
 /// More anchors of one kind than this would hide each other.
-const MOST_ANCHORS: usize = 3000;
-const MOST_CENTERS: usize = 40_000;
+const MAX_ANCHORS: usize = 3000;
+const MAX_CENTERS: usize = 40_000;
 const IGNORED: i64 = -2;
 
 /// A name, a colour, and anchors with their overlaps.
@@ -19,7 +19,7 @@ pub(crate) struct Matches<'a> {
     pub anchors: &'a [[f64; 4]],
     /// For each anchor: its box, −1 or −2.
     pub matches: &'a [i64],
-    /// An anchor that is matched with a lower overlap was rescued.
+    /// The IoU from which an anchor is positive. A matched anchor below it was rescued as a box's best one.
     pub high: f64,
 }
 
@@ -35,11 +35,11 @@ impl Matches<'_> {
     }
 
     /// For each box: the anchors that it got, and its best overlap with any anchor.
-    pub fn tally(&self) -> Vec<(usize, f64)> {
+    pub fn box_stats(&self) -> Vec<(usize, f64)> {
         let best = |&own: &[f64; 4]| self.anchors.iter().map(|&anchor| overlap(own, anchor)).fold(0.0, f64::max);
-        let mut tally: Vec<_> = self.boxes.iter().map(|own| (0, best(own))).collect();
-        self.matches.iter().filter_map(|&own| usize::try_from(own).ok()).for_each(|own| tally[own].0 += 1);
-        tally
+        let mut box_stats: Vec<_> = self.boxes.iter().map(|own| (0, best(own))).collect();
+        self.matches.iter().filter_map(|&own| usize::try_from(own).ok()).for_each(|own| box_stats[own].0 += 1);
+        box_stats
     }
 
     /// The ignored, the positive and the rescued anchors.
@@ -67,17 +67,17 @@ impl Matches<'_> {
         let mut scene = Scene {
             title: format!("{} boxes and {} anchors", count(self.boxes.len()), count(self.anchors.len())),
             bounds: Bounds::around(framed.into_iter().map(|[x, y]| [x, y, 0.0])),
-            figures: image.map(Figure::Sheet).into_iter().collect(),
+            figures: image.map(Figure::ImageBorder).into_iter().collect(),
             ..Scene::default()
         };
-        if centers.len() <= MOST_CENTERS {
-            scene.figures.push(Figure::Specks(centers.into()));
+        if centers.len() <= MAX_CENTERS {
+            scene.figures.push(Figure::Dots(centers.into()));
         }
         for (kind, color, anchors) in self.kinds() {
-            let shown = if kind == "ignored" && !show_ignored { 0 } else { anchors.len().min(MOST_ANCHORS) };
+            let shown = if kind == "ignored" && !show_ignored { 0 } else { anchors.len().min(MAX_ANCHORS) };
             let part = if shown < anchors.len() { format!(" ({} drawn)", count(shown)) } else { String::new() };
             if kind != "rescued" || self.high > 0.0 {
-                scene.key.push((color, format!("{} {kind}{part}", count(anchors.len()))));
+                scene.legend.push((color, format!("{} {kind}{part}", count(anchors.len()))));
             }
             let opacity = match kind {
                 "ignored" => 90,
@@ -92,10 +92,10 @@ impl Matches<'_> {
             }));
         }
         let mut unmatched = Vec::new();
-        for (at, (anchors, best)) in self.tally().into_iter().enumerate() {
+        for (at, (anchors, best)) in self.box_stats().into_iter().enumerate() {
             let name = self.name(at);
             let hint = format!("{name}\n{anchors} anchors\nbest IoU {best:.3}");
-            let color = if anchors == 0 { RED } else { INK };
+            let color = if anchors == 0 { RED } else { FOREGROUND };
             unmatched.extend((anchors == 0).then(|| format!("{name} (best IoU {best:.2})")));
             scene.figures.push(Figure::Box { corners: self.boxes[at], color, label: Some(name), hint });
         }

@@ -8,7 +8,7 @@ use crate::shared::Buffer;
 pub(crate) type Color = [u8; 4];
 
 /// Stands for the theme's text colour.
-pub(crate) const INK: Color = [0; 4];
+pub(crate) const FOREGROUND: Color = [0; 4];
 // These show on both themes, and differ for people with red-green colour blindness.
 pub(crate) const GREY: Color = [172, 181, 196, 255];
 pub(crate) const BLUE: Color = [66, 153, 245, 255];

@@ -4,7 +4,7 @@ use super::{Bounds, Color, Colormap, Figure, Raster, Scale, Scene};
 use crate::format::number;
 use crate::shared::Buffer;
 
-/// Values with both signs get a diverging map, and values from 0 to 1 that very range.
+/// Values with both signs get a diverging map, and values within 0 to 1 get a map over exactly that range.
 pub(crate) fn scene(label: &str, values: Buffer<f64>, width: usize) -> Scene {
     let mut scale = Scale::spanning(label, Colormap::Viridis, &values);
     match scale.range {
@@ -28,15 +28,15 @@ pub(crate) fn scene(label: &str, values: Buffer<f64>, width: usize) -> Scene {
         scale: Some(scale),
         bounds: Bounds([0.0; 3], [size[0], size[1], 0.0]),
         raster: Some(raster),
-        figures: vec![Figure::Sheet(size)],
+        figures: vec![Figure::ImageBorder(size)],
         ..Scene::default()
     }
 }
 
 impl Scene {
-    /// Draws `rings` over a flat scene, and names them in its key.
+    /// Draws `rings` over a flat scene, and names them in its legend.
     pub(crate) fn add_rings(&mut self, name: &str, rings: &[Vec<[f64; 2]>], color: Color, handles: bool) {
         self.figures.extend(rings.iter().map(|ring| Figure::Outline { ring: ring.clone(), color, handles }));
-        self.key.push((color, name.into()));
+        self.legend.push((color, name.into()));
     }
 }

@@ -11,7 +11,7 @@ const CLOUDS: [(Color, &str); 2] = [(GREY, "first cloud"), (BLUE, "second cloud"
 
 fn cloud_layer(side: usize, cloud: &Points) -> Layer {
     let (color, name) = CLOUDS[side];
-    Layer::new(&format!("{name}, point"), Shape::Speck, cloud.positions.clone(), Colors::Solid(color))
+    Layer::new(&format!("{name}, point"), Shape::SmallDot, cloud.positions.clone(), Colors::Solid(color))
 }
 
 /// One or two clouds that are not matched yet.
@@ -19,7 +19,7 @@ pub(crate) fn unmatched(clouds: &[&Points]) -> Scene {
     let sizes: Vec<String> = clouds.iter().map(|cloud| count(cloud.positions.len())).collect();
     Scene {
         title: format!("{} points", sizes.join(" and ")),
-        key: CLOUDS[..clouds.len()].iter().map(|&(color, name)| (color, name.into())).collect(),
+        legend: CLOUDS[..clouds.len()].iter().map(|&(color, name)| (color, name.into())).collect(),
         layers: clouds.iter().enumerate().map(|(side, cloud)| cloud_layer(side, cloud)).collect(),
         ..Scene::default()
     }
@@ -50,8 +50,8 @@ impl Pairs {
             ..Layer::new("first cloud, point", Shape::Line, starts, Colors::Each(scale.colors(&lengths)))
         };
         let lines = lines
-            .with_fact("partner", pairs.iter().map(|pair| pair.1 as f64).collect())
-            .with_fact("length", lengths.clone());
+            .with_tooltip("partner", pairs.iter().map(|pair| pair.1 as f64).collect())
+            .with_tooltip("length", lengths.clone());
 
         let cloud = |layer: Layer, side: usize| {
             let mut partners = vec![f64::NAN; layer.len()];
@@ -60,7 +60,7 @@ impl Pairs {
                 let [own, other] = [side, 1 - side].map(|side| [pair.0, pair.1][side]);
                 (partners[own], lengths[own]) = (other as f64, pair.2);
             }
-            layer.with_fact("partner", partners.into()).with_fact("length", lengths.into())
+            layer.with_tooltip("partner", partners.into()).with_tooltip("length", lengths.into())
         };
         let (first, second) = (cloud(cloud_layer(0, x), 0), cloud(cloud_layer(1, y), 1));
         Self { lengths, scale, layers: [first, second, lines], bounds: x.bounds.join(y.bounds) }
@@ -73,11 +73,11 @@ impl Pairs {
         let shown = shown.min(total);
         let [first, second, lines] = self.layers.clone();
         let lines = Layer { limit: shown, ..lines };
-        let (layers, key, drawn) = if morph > 0.0 {
+        let (layers, legend, drawn) = if morph > 0.0 {
             (vec![Layer { shape: Shape::Marker, progress: morph, ..lines }], Vec::new(), shown)
         } else {
-            let key = CLOUDS.map(|(color, name)| (color, name.into())).into();
-            (vec![first, second, lines.thinned(max_lines)], key, shown.min(max_lines))
+            let legend = CLOUDS.map(|(color, name)| (color, name.into())).into();
+            (vec![first, second, lines.thinned(max_lines)], legend, shown.min(max_lines))
         };
         let longest = if shown < total { format!("The {} longest of ", count(shown)) } else { String::new() };
         let part = if drawn < shown { format!(" ({} drawn)", count(drawn)) } else { String::new() };
@@ -85,7 +85,7 @@ impl Pairs {
         Scene {
             title: format!("{longest}{} pairs{part}", count(total)),
             subtitle: format!("mean length {}, longest {}", number(mean), number(self.scale.range[1])),
-            key,
+            legend,
             scale: Some(self.scale.clone()),
             bounds: self.bounds,
             up: Some(Axis::Z),

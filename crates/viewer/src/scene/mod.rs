@@ -21,7 +21,7 @@ pub struct Scene {
     pub(crate) title: String,
     pub(crate) subtitle: String,
     pub(crate) warning: String,
-    pub(crate) key: Vec<(Color, String)>,
+    pub(crate) legend: Vec<(Color, String)>,
     pub(crate) scale: Option<Scale>,
     pub(crate) bounds: Bounds,
     /// None for a flat scene, whose y points down.
@@ -47,13 +47,13 @@ impl Scene {
         Self { theme, ..self }
     }
 
-    /// Sets the axis that points up in a scene in space, which is z by default.
+    /// Sets the axis that points up in a 3-D scene, which is z by default.
     #[must_use]
     pub fn up(self, axis: Axis) -> Self {
         Self { up: self.up.and(Some(axis)), ..self }
     }
 
-    /// Looks at a scene in space from these angles, in degrees: around the up axis, and above the horizon.
+    /// Looks at a 3-D scene from these angles, in degrees: around the up axis, and above the horizon.
     #[must_use]
     pub fn view(self, azimuth: f64, elevation: f64) -> Self {
         Self {

@@ -44,7 +44,7 @@ impl Bounds {
 pub(crate) struct Points {
     pub positions: Buffer<[f64; 3]>,
     pub bounds: Bounds,
-    /// The usual distance from a point to its sixth nearest.
+    /// The typical distance from a point to its sixth nearest.
     pub spacing: f64,
 }
 
@@ -58,7 +58,7 @@ impl From<Vec<[f64; 3]>> for Points {
     }
 }
 
-/// The median over a few points, each compared with all.
+/// The median distance to the sixth nearest neighbour, over about twenty of the points.
 fn spacing(positions: &[[f64; 3]]) -> f64 {
     let sixth_nearest = |&probe: &[f64; 3]| {
         let mut nearest = [f64::MAX; 7];
@@ -81,7 +81,7 @@ pub(crate) enum Shape {
     /// Sized so that a cloud of this spacing looks like a surface.
     Dot(f64),
     /// A small dot that leaves room for lines.
-    Speck,
+    SmallDot,
     /// A ball that stands out of the cloud around it.
     Marker,
     /// From each point to its end.
@@ -96,10 +96,10 @@ pub(crate) enum Colors {
     Each(Buffer<Color>),
 }
 
-/// Many things of one shape in space.
+/// Dots, lines or cubes of one style in 3-D.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
-    /// What one of them is called.
+    /// What the tooltip calls one of them.
     pub name: String,
     pub shape: Shape,
     pub colors: Colors,
@@ -107,22 +107,32 @@ pub(crate) struct Layer {
     /// Where lines end, and where dots move to as `progress` goes from 0 to 1.
     pub ends: Option<Buffer<[f64; 3]>>,
     pub progress: f64,
-    /// Only this many of the first are shown.
+    /// Only the first `limit` are shown.
     pub limit: usize,
     /// The index that each has in the user's data, if not its index here.
     pub rows: Option<Buffer<usize>>,
     /// Values to show under the pointer.
-    pub facts: Vec<(String, Buffer<f64>)>,
+    pub tooltip_values: Vec<(String, Buffer<f64>)>,
 }
 
 impl Layer {
     pub fn new(name: &str, shape: Shape, points: Buffer<[f64; 3]>, colors: Colors) -> Self {
         let limit = points.len();
-        Self { name: name.into(), shape, colors, points, ends: None, progress: 0.0, limit, rows: None, facts: vec![] }
+        Self {
+            name: name.into(),
+            shape,
+            colors,
+            points,
+            ends: None,
+            progress: 0.0,
+            limit,
+            rows: None,
+            tooltip_values: vec![],
+        }
     }
 
-    pub fn with_fact(mut self, name: &str, values: Buffer<f64>) -> Self {
-        self.facts.push((name.into(), values));
+    pub fn with_tooltip(mut self, name: &str, values: Buffer<f64>) -> Self {
+        self.tooltip_values.push((name.into(), values));
         self
     }
 
@@ -141,7 +151,11 @@ impl Layer {
             ends: self.ends.as_ref().map(|ends| ends.select(&kept)),
             limit: count,
             rows: Some(kept.iter().map(|&at| self.row(at)).collect()),
-            facts: self.facts.iter().map(|(name, values)| (name.clone(), values.select(&kept))).collect(),
+            tooltip_values: self
+                .tooltip_values
+                .iter()
+                .map(|(name, values)| (name.clone(), values.select(&kept)))
+                .collect(),
             ..self
         }
     }
@@ -196,9 +210,9 @@ pub(crate) enum Figure {
         label: Option<String>,
         hint: String,
     },
-    /// The area of an image.
-    Sheet([f64; 2]),
-    Specks(Buffer<[f64; 2]>),
+    /// The outline of an image of this width and height.
+    ImageBorder([f64; 2]),
+    Dots(Buffer<[f64; 2]>),
     Arrow {
         from: [f64; 2],
         to: [f64; 2],

@@ -7,13 +7,13 @@ use crate::shared::Buffer;
 
 /// How the cloud behind the samples is coloured.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Backdrop {
+pub(crate) struct CloudColors {
     pub colors: Colors,
     /// The values that the colours stand for.
     pub values: Option<(Scale, Buffer<f64>)>,
 }
 
-impl Backdrop {
+impl CloudColors {
     pub const PLAIN: Self = Self { colors: Colors::Solid(GREY), values: None };
 
     pub fn of(scale: Scale, values: Vec<f64>) -> Self {
@@ -21,13 +21,14 @@ impl Backdrop {
     }
 }
 
-/// The samples are coloured by their order, unless the backdrop has a scale of its own.
-pub(crate) fn scene(cloud: &Points, backdrop: &Backdrop, samples: &[usize]) -> Scene {
+/// The samples are coloured by their order, unless the cloud has a colour scale of its own.
+pub(crate) fn scene(cloud: &Points, cloud_colors: &CloudColors, samples: &[usize]) -> Scene {
     let order: Buffer<f64> = (1..=samples.len()).map(|rank| rank as f64).collect();
-    let mut points = Layer::new("point", Shape::Dot(cloud.spacing), cloud.positions.clone(), backdrop.colors.clone());
-    let (scale, colors, key) = match &backdrop.values {
+    let mut points =
+        Layer::new("point", Shape::Dot(cloud.spacing), cloud.positions.clone(), cloud_colors.colors.clone());
+    let (scale, colors, legend) = match &cloud_colors.values {
         Some((scale, values)) => {
-            points = points.with_fact(&scale.label, values.clone());
+            points = points.with_tooltip(&scale.label, values.clone());
             (scale.clone(), Colors::Solid(RED), vec![(RED, "sample".into())])
         }
         None => {
@@ -40,11 +41,11 @@ pub(crate) fn scene(cloud: &Points, backdrop: &Backdrop, samples: &[usize]) -> S
         Layer { rows: Some(samples.to_vec().into()), ..Layer::new("point", Shape::Marker, positions, colors) };
     Scene {
         title: format!("{} samples of {} points", count(samples.len()), count(cloud.positions.len())),
-        scale: Some(scale).filter(|_| !samples.is_empty() || backdrop.values.is_some()),
-        key,
+        scale: Some(scale).filter(|_| !samples.is_empty() || cloud_colors.values.is_some()),
+        legend,
         bounds: cloud.bounds,
         up: Some(Axis::Z),
-        layers: vec![points, markers.with_fact("sample number", order)],
+        layers: vec![points, markers.with_tooltip("sample number", order)],
         ..Scene::default()
     }
 }

@@ -9,7 +9,7 @@ pub(crate) fn scene(centers: &Points, size: f64, scale: Scale, values: Buffer<f6
     let cubes = Layer::new("voxel", Shape::Cube(size), centers.positions.clone(), Colors::Each(scale.colors(&values)));
     Scene {
         title: format!("{} voxels", count(centers.positions.len())),
-        layers: vec![cubes.with_fact(&scale.label, values)],
+        layers: vec![cubes.with_tooltip(&scale.label, values)],
         scale: Some(scale),
         bounds: centers.bounds,
         up: Some(Axis::Z),

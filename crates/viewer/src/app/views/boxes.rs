@@ -7,9 +7,9 @@ use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
-use crate::app::source::Album;
-use crate::app::stage::Pointer;
-use crate::app::widgets::{browser, fact, hint, section, slider};
+use crate::app::source::Dataset;
+use crate::app::viewport::Pointer;
+use crate::app::widgets::{fact, hint, section, slider, stepper};
 use crate::draw::rect;
 use crate::scene::boxes::Matches;
 use crate::scene::{Figure, Scene};
@@ -21,8 +21,8 @@ const ANCHOR_SCALE: f64 = 4.0;
 const RATIOS: [f64; 3] = [0.5, 1.0, 2.0];
 /// A larger image is scaled down, as a detector's input would be.
 const LONGEST_SIDE: f64 = 1333.0;
-/// How near an edge the pointer must be to take it, in points.
-const REACH: f32 = 5.0;
+/// How near an edge the pointer must be to grab it, in logical pixels.
+const GRAB_DISTANCE: f32 = 5.0;
 
 #[derive(Clone, PartialEq)]
 struct Settings {
@@ -39,7 +39,7 @@ struct Settings {
 struct Outcome {
     anchors: Vec<[f64; 4]>,
     matches: Vec<i64>,
-    tally: Vec<(usize, f64)>,
+    box_stats: Vec<(usize, f64)>,
     scene: Scene,
 }
 
@@ -53,7 +53,7 @@ struct Grab {
 }
 
 pub(in crate::app) struct Boxes {
-    album: Option<Album>,
+    dataset: Option<Dataset>,
     image: usize,
     name: String,
     settings: Settings,
@@ -81,24 +81,30 @@ fn solve(settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
     let anchors = anchors(settings.image, settings.levels);
     let matches = run.timed(|device| device.match_boxes(boxes, &anchors, [*low, *high], *rescue))?;
     let found = Matches { boxes, names, anchors: &anchors, matches: &matches, high: *high };
-    let (tally, scene) = (found.tally(), found.scene(Some(settings.image), settings.show_ignored));
-    Ok(Outcome { anchors, matches, tally, scene }.into())
+    let (box_stats, scene) = (found.box_stats(), found.scene(Some(settings.image), settings.show_ignored));
+    Ok(Outcome { anchors, matches, box_stats, scene }.into())
 }
 
 impl Boxes {
-    pub fn new(album: Option<Album>) -> Self {
+    pub fn new(dataset: Option<Dataset>) -> Self {
         let (image, objects) = examples::street();
         let (names, boxes) = objects.into_iter().map(|(name, corners)| (name.to_owned(), corners)).unzip();
         let settings =
             Settings { image, boxes, names, levels: [true; 5], low: 0.4, high: 0.5, rescue: false, show_ignored: true };
-        let mut view =
-            Self { album, image: 0, name: "Example: a street".into(), settings, grab: None, job: Job::new("Matching") };
+        let mut view = Self {
+            dataset,
+            image: 0,
+            name: "Example: a street".into(),
+            settings,
+            grab: None,
+            job: Job::new("Matching"),
+        };
         view.load_image();
         view
     }
 
     fn load_image(&mut self) {
-        let Some(image) = self.album.as_ref().map(|album| &album.images[self.image]) else { return };
+        let Some(image) = self.dataset.as_ref().map(|dataset| &dataset.images[self.image]) else { return };
         let scale = (LONGEST_SIDE / image.width.max(image.height).max(1.0)).min(1.0);
         let objects = image.annotations.iter().filter(|annotation| !annotation.crowd);
         (self.settings.names, self.settings.boxes) =
@@ -111,9 +117,9 @@ impl Boxes {
     /// The smallest box at the pointer. Near an edge that edge moves, and elsewhere all four.
     fn grab_at(&self, pointer: &Pointer, on_screen: Pos2) -> Option<Grab> {
         let areas = self.settings.boxes.iter().map(|&corners| rect(&pointer.projection, corners)).enumerate();
-        let under = areas.filter(|(_, area)| area.expand(REACH).contains(on_screen));
+        let under = areas.filter(|(_, area)| area.expand(GRAB_DISTANCE).contains(on_screen));
         let (at, area) = under.min_by(|a, b| a.1.area().total_cmp(&b.1.area()))?;
-        let inner = area.shrink2((area.size() / 4.0).min(egui::Vec2::splat(REACH)));
+        let inner = area.shrink2((area.size() / 4.0).min(egui::Vec2::splat(GRAB_DISTANCE)));
         let edges = [
             on_screen.x < inner.left(),
             on_screen.y < inner.top(),
@@ -145,9 +151,9 @@ impl Grab {
 
 impl View for Boxes {
     fn controls(&mut self, ui: &mut Ui) {
-        if let Some(album) = &self.album {
+        if let Some(dataset) = &self.dataset {
             section(ui, "Image");
-            if browser(ui, "Image", &mut self.image, album.images.len()) {
+            if stepper(ui, "Image", &mut self.image, dataset.images.len()) {
                 self.load_image();
             }
         }
@@ -166,11 +172,11 @@ impl View for Boxes {
             }
         });
         ui.checkbox(&mut settings.show_ignored, "Draw ignored anchors");
-        hint(ui, "Three shapes stand at each dot, a quarter of their size apart.");
+        hint(ui, "Each dot is the centre of anchors in three aspect ratios. The stride is a quarter of their size.");
 
         section(ui, "Anchors and best IoU of each box");
         if let Some((settings, outcome)) = self.job.result() {
-            for (name, (anchors, best)) in settings.names.iter().zip(&outcome.tally) {
+            for (name, (anchors, best)) in settings.names.iter().zip(&outcome.box_stats) {
                 fact(ui, name, format!("{anchors}   ·   {best:.2}"));
             }
         }

@@ -6,7 +6,7 @@ use glam::DVec2;
 const RATE: f64 = 0.004;
 const MOMENTUM: f64 = 0.7;
 /// How far a vertex slides along the outline towards the middle of its neighbours, which prevents tangles.
-const EVENING: f64 = 0.08;
+const SMOOTHING: f64 = 0.08;
 /// The steps without a better loss after which the rate halves, and the halvings after which the fit ends.
 const PATIENCE: usize = 12;
 const HALVINGS: i32 = 4;
@@ -30,7 +30,7 @@ impl Fitting {
             (self.stalled, self.halvings) = (0, self.halvings + 1);
         }
         let steepest = gradient.iter().map(|&slope| DVec2::from(slope).length()).fold(f64::MIN_POSITIVE, f64::max);
-        let cooling = 0.5_f64.powi(self.halvings);
+        let decay = 0.5_f64.powi(self.halvings);
         self.velocity.resize(gradient.len(), DVec2::ZERO);
         let mut motions = self.velocity.iter_mut().zip(gradient);
         for ring in rings {
@@ -40,7 +40,7 @@ impl Fitting {
                 let (before, after) = (old[(at + old.len() - 1) % old.len()], old[(at + 1) % old.len()]);
                 let pull = (before.midpoint(after) - old[at]).clamp_length_max(2.0 * RATE);
                 let slide = pull.project_onto_normalized((after - before).normalize_or_zero()).lerp(pull, 0.15);
-                ring[at] = (old[at] + cooling * (RATE * *velocity + EVENING * slide)).into();
+                ring[at] = (old[at] + decay * (RATE * *velocity + SMOOTHING * slide)).into();
             }
         }
         self.halvings < HALVINGS

@@ -10,17 +10,17 @@ use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
-use crate::app::source::Album;
-use crate::app::stage::Pointer;
-use crate::app::widgets::{browser, choice, fact, hint, section, slider};
+use crate::app::source::Dataset;
+use crate::app::viewport::Pointer;
+use crate::app::widgets::{choice, fact, hint, section, slider, stepper};
 use crate::format::{count, number};
 use crate::scene::{Bounds, Figure, Scene, color, mask};
 use crate::shared::Buffer;
 
 type Rings = Vec<Vec<[f64; 2]>>;
 
-/// How near a vertex the pointer must be to take it, in points.
-const REACH: f32 = 9.0;
+/// How near a vertex the pointer must be to grab it, in logical pixels.
+const GRAB_DISTANCE: f32 = 9.0;
 const MODES: [(Mode, &str); 5] = [
     (Mode::Mask, "Mask"),
     (Mode::Boundary, "Boundary"),
@@ -46,7 +46,7 @@ struct Outcome {
 
 pub(in crate::app) struct Masks {
     /// A COCO file, and the image and index of each of its annotations that has polygons.
-    album: Option<(Album, Vec<(usize, usize)>)>,
+    dataset: Option<(Dataset, Vec<(usize, usize)>)>,
     /// How many of the file's annotations cannot be shown.
     without_polygons: usize,
     annotation: usize,
@@ -78,21 +78,21 @@ fn render(settings: &Settings, run: &mut Run) -> Result<Outcome> {
 }
 
 impl Masks {
-    pub fn new(album: Option<Album>) -> Self {
-        let with_places = |album: Album| {
-            let all = album
+    pub fn new(dataset: Option<Dataset>) -> Self {
+        let with_places = |dataset: Dataset| {
+            let all = dataset
                 .images
                 .iter()
                 .enumerate()
                 .flat_map(|(image, one)| (0..one.annotations.len()).map(move |at| (image, at)));
             let places: Vec<_> =
-                all.filter(|&(image, at)| !album.images[image].annotations[at].polygons.is_empty()).collect();
-            (album, places)
+                all.filter(|&(image, at)| !dataset.images[image].annotations[at].polygons.is_empty()).collect();
+            (dataset, places)
         };
-        let annotations = album.iter().flat_map(|album| album.images.iter()).flat_map(|image| &image.annotations);
+        let annotations = dataset.iter().flat_map(|dataset| dataset.images.iter()).flat_map(|image| &image.annotations);
         let mut view = Self {
             without_polygons: annotations.filter(|annotation| annotation.polygons.is_empty()).count(),
-            album: album.map(with_places),
+            dataset: dataset.map(with_places),
             annotation: 0,
             name: "Example: a blossom as the target".into(),
             settings: Settings {
@@ -113,9 +113,9 @@ impl Masks {
 
     /// Makes the current annotation both the polygon and the target, centred in the image.
     fn load_annotation(&mut self) {
-        let Some((album, places)) = &self.album else { return };
+        let Some((dataset, places)) = &self.dataset else { return };
         let Some(&(image, at)) = places.get(self.annotation) else { return };
-        let (image, annotation) = (&album.images[image], &album.images[image].annotations[at]);
+        let (image, annotation) = (&dataset.images[image], &dataset.images[image].annotations[at]);
         let bounds = Bounds::around(annotation.polygons.iter().flatten().map(|&[x, y]| [x, y, 0.0]));
         let side = 1.2 * (bounds.1[0] - bounds.0[0]).max(bounds.1[1] - bounds.0[1]).max(1e-9);
         let centered = |&vertex: &[f64; 2]| ((DVec2::from(vertex) - bounds.center().truncate()) / side + 0.5).into();
@@ -125,8 +125,8 @@ impl Masks {
         (self.fitting, self.grabbed) = (None, None);
     }
 
-    /// The ring and index of the least of `measure`, which takes each vertex and the next.
-    fn least(&self, measure: impl Fn(DVec2, DVec2) -> f64) -> Option<((usize, usize), f64)> {
+    /// The ring and index of the vertex that minimises `measure`, which takes a vertex and the next one.
+    fn min_vertex(&self, measure: impl Fn(DVec2, DVec2) -> f64) -> Option<((usize, usize), f64)> {
         let rings = &self.settings.rings;
         let places = (0..rings.len()).flat_map(|ring| (0..rings[ring].len()).map(move |at| (ring, at)));
         let score = |(ring, at): (usize, usize)| {
@@ -143,11 +143,11 @@ impl Masks {
 
 impl View for Masks {
     fn controls(&mut self, ui: &mut Ui) {
-        if let Some((album, places)) = &self.album {
+        if let Some((dataset, places)) = &self.dataset {
             section(ui, "Annotation");
             if places.is_empty() {
-                hint(ui, &format!("{} has no polygons, so this is the built-in example.", album.name));
-            } else if browser(ui, "Annotation", &mut self.annotation, places.len()) {
+                hint(ui, &format!("{} has no polygons, so this is the built-in example.", dataset.name));
+            } else if stepper(ui, "Annotation", &mut self.annotation, places.len()) {
                 self.load_annotation();
             }
             if self.without_polygons > 0 {
@@ -208,7 +208,7 @@ impl View for Masks {
         scene.add_rings("target", &scaled(&self.settings.target, side), color::GREEN, false);
         if self.arrows {
             let steepest = outcome.gradient.iter().map(|&slope| DVec2::from(slope).length()).fold(0.0, f64::max);
-            // Arrows shrink with the loss, so that a good fit looks calm.
+            // Arrows shrink with the loss, so that a good fit has short ones.
             let length = 0.085 * side * (5.0 * outcome.loss).clamp(0.25, 1.0) / steepest;
             let arrow = |(&from, &slope)| Figure::Arrow {
                 from,
@@ -216,9 +216,9 @@ impl View for Masks {
                 color: color::ORANGE,
             };
             scene.figures.extend(rings.iter().flatten().zip(&outcome.gradient).filter(|_| steepest > 0.0).map(arrow));
-            scene.key.push((color::ORANGE, "against the gradient".into()));
+            scene.legend.push((color::ORANGE, "against the gradient".into()));
         }
-        scene.add_rings("polygon", &rings, color::INK, true);
+        scene.add_rings("polygon", &rings, color::FOREGROUND, true);
         scene
     }
 
@@ -226,8 +226,9 @@ impl View for Masks {
         let side = self.shown_side() as f64;
         let unit = |on_screen: Pos2| DVec2::from(pointer.place(on_screen)) / side;
         let vertex_at = |on_screen: Pos2| {
-            let nearest = self.least(|vertex, _| vertex.distance(unit(on_screen)) * side * pointer.projection.scale);
-            nearest.filter(|&(_, distance)| distance < REACH.into()).map(|(place, _)| place)
+            let nearest =
+                self.min_vertex(|vertex, _| vertex.distance(unit(on_screen)) * side * pointer.projection.scale);
+            nearest.filter(|&(_, distance)| distance < GRAB_DISTANCE.into()).map(|(place, _)| place)
         };
         let (hovered, pressed) = (pointer.response.hover_pos().and_then(vertex_at), pointer.pressed().map(vertex_at));
         self.grabbed = pressed.unwrap_or(self.grabbed).filter(|_| pointer.held().is_some());
@@ -244,7 +245,7 @@ impl View for Masks {
             }
             (_, None, Some(place)) if pointer.response.double_clicked() => {
                 let detour = |from: DVec2, to: DVec2| from.distance(place) + place.distance(to) - from.distance(to);
-                if let Some(((ring, at), _)) = self.least(detour) {
+                if let Some(((ring, at), _)) = self.min_vertex(detour) {
                     self.settings.rings[ring].insert(at + 1, place.into());
                 }
             }

@@ -14,7 +14,7 @@ pub(super) use {boxes::Boxes, masks::Masks, matching::Matching, samples::Samples
 
 use super::files::Export;
 use super::job::{JobContext, Status};
-use super::stage::Pointer;
+use super::viewport::Pointer;
 use super::{examples, widgets};
 use crate::Scene;
 

@@ -10,15 +10,15 @@ use crate::app::charts::{self, Curve};
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
-use crate::app::stage::Pointer;
+use crate::app::viewport::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
 use crate::compute::Sampling;
 use crate::format::{count, number};
-use crate::scene::samples::{self, Backdrop};
+use crate::scene::samples::{self, CloudColors};
 use crate::scene::{Colormap, Colors, Scale, Scene, color};
 use crate::shared::{Memo, Shared};
 
-const MOST_SAMPLES: usize = 1 << 16;
+const MAX_SAMPLES: usize = 1 << 16;
 const PLAYBACK_SECONDS: f64 = 7.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ enum Coloring {
     File,
 }
 
-/// The samples at hand, and how many of them are shown.
+/// The computed samples, and how many of them are shown.
 type Shown = (Shared<Sampling>, usize);
 
 pub(in crate::app) struct Samples {
@@ -38,14 +38,14 @@ pub(in crate::app) struct Samples {
     k: usize,
     start: usize,
     coloring: Coloring,
-    /// The k that a playback ends at, and how far it is.
+    /// The k that a playback ends at, and its progress from 0 to 1.
     playback: Option<(usize, f64)>,
-    /// By start and length.
+    /// Its input is the first sample and the number of samples.
     sampling: Job<(usize, usize), Shared<Sampling>>,
     /// The coverage radius of random samples, up to a length.
     random: Job<usize, Vec<[f64; 2]>>,
-    backdrop: Job<(Coloring, Option<Shown>), Backdrop>,
-    scene: Memo<(Option<Shared<Sampling>>, usize, Backdrop), Scene>,
+    cloud_colors: Job<(Coloring, Option<Shown>), CloudColors>,
+    scene: Memo<(Option<Shared<Sampling>>, usize, CloudColors), Scene>,
 }
 
 impl Samples {
@@ -59,12 +59,13 @@ impl Samples {
             playback: None,
             sampling: Job::new("Sampling"),
             random: Job::new("Random sampling"),
-            backdrop: Job::new("Colouring"),
+            cloud_colors: Job::new("Colouring"),
             scene: Memo::default(),
         }
     }
 
-    /// The samples to compute: a round number above k, and one more, whose radius is the coverage of the rest.
+    /// The number of samples to compute: a power of two from k up, plus one, whose radius is the coverage radius of
+    /// those before it.
     fn length(&self) -> usize {
         let k = self.playback.map_or(self.k, |(end, _)| end);
         (k.next_power_of_two().max(1024) + 1).min(self.scan.len())
@@ -84,7 +85,7 @@ impl Samples {
     }
 }
 
-/// 1, and then steps of `ratio`, up to and with `last`.
+/// 1, and then steps of `ratio`, up to and including `last`.
 fn geometric(last: usize, ratio: f64) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(1), move |&k| (k < last).then(|| ((k as f64 * ratio).ceil() as usize).min(last)))
 }
@@ -99,24 +100,24 @@ fn random_coverage(scan: &Scan, length: usize, run: &Run) -> Result<Vec<[f64; 2]
     geometric((length - 1).max(1), 4.0).map(radius).collect()
 }
 
-fn backdrop(scan: &Scan, coloring: Coloring, samples: &[usize], run: &Run) -> Result<Backdrop> {
+fn cloud_colors(scan: &Scan, coloring: Coloring, samples: &[usize], run: &Run) -> Result<CloudColors> {
     let (label, values) = match coloring {
         Coloring::Distance if !samples.is_empty() => ("distance to the nearest sample", distances(scan, samples, run)?),
         Coloring::Height => ("height", scan.points.positions.iter().map(|point| point[scan.up as usize]).collect()),
         Coloring::File => {
             let colors = scan.cloud.colors().into_iter().flatten().map(|[r, g, b]| [r, g, b, 255]);
-            return Ok(Backdrop { colors: Colors::Each(colors.collect()), values: None });
+            return Ok(CloudColors { colors: Colors::Each(colors.collect()), values: None });
         }
-        _ => return Ok(Backdrop::PLAIN),
+        _ => return Ok(CloudColors::PLAIN),
     };
-    Ok(Backdrop::of(Scale::spanning(label, Colormap::Viridis, &values), values))
+    Ok(CloudColors::of(Scale::spanning(label, Colormap::Viridis, &values), values))
 }
 
 impl View for Samples {
     fn controls(&mut self, ui: &mut Ui) {
         self.play(ui);
         section(ui, "Farthest point sampling");
-        if slider(ui, "Samples", Slider::new(&mut self.k, 1..=self.scan.len().min(MOST_SAMPLES)).logarithmic(true)) {
+        if slider(ui, "Samples", Slider::new(&mut self.k, 1..=self.scan.len().min(MAX_SAMPLES)).logarithmic(true)) {
             self.playback = None;
         }
         ui.horizontal(|ui| {
@@ -161,20 +162,20 @@ impl View for Samples {
         let scan = self.scan.clone();
         self.random.request(jobs, length, move |&length, run| random_coverage(&scan, length, run));
         let (scan, shown) = (self.scan.clone(), Some(shown).filter(|_| self.coloring == Coloring::Distance));
-        self.backdrop.request(jobs, (self.coloring, shown), move |(coloring, shown), run| {
-            backdrop(&scan, *coloring, shown.as_ref().map_or(&[], |(sampling, k)| &sampling.indices[..*k]), run)
+        self.cloud_colors.request(jobs, (self.coloring, shown), move |(coloring, shown), run| {
+            cloud_colors(&scan, *coloring, shown.as_ref().map_or(&[], |(sampling, k)| &sampling.indices[..*k]), run)
         });
     }
 
     fn scene(&mut self) -> Scene {
         let (sampling, k) = self.shown().unzip();
-        let key = (sampling, k.unwrap_or(0), self.backdrop.output().cloned().unwrap_or(Backdrop::PLAIN));
-        let make = |(sampling, k, backdrop): &(Option<Shared<Sampling>>, usize, Backdrop)| {
+        let key = (sampling, k.unwrap_or(0), self.cloud_colors.output().cloned().unwrap_or(CloudColors::PLAIN));
+        let make = |(sampling, k, cloud_colors): &(Option<Shared<Sampling>>, usize, CloudColors)| {
             let samples = sampling.as_ref().map_or(&[][..], |sampling| &sampling.indices[..*k]);
             Scene {
                 subtitle: self.scan.name.clone(),
                 angles: self.scan.angles,
-                ..samples::scene(&self.scan.points, backdrop, samples).up(self.scan.up)
+                ..samples::scene(&self.scan.points, cloud_colors, samples).up(self.scan.up)
             }
         };
         self.scene.get(key, make).clone()
@@ -187,7 +188,7 @@ impl View for Samples {
     }
 
     fn status(&self) -> Status {
-        self.sampling.status().and(self.random.status()).and(self.backdrop.status())
+        self.sampling.status().and(self.random.status()).and(self.cloud_colors.status())
     }
 
     fn exports(&self) -> Vec<Export> {

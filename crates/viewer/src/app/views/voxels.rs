@@ -9,7 +9,7 @@ use crate::Result;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
-use crate::app::stage::Pointer;
+use crate::app::viewport::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
 use crate::compute::Grid;
 use crate::draw::theme::paint;
@@ -41,9 +41,9 @@ pub(in crate::app) struct Voxels {
     scan: Scan,
     settings: Settings,
     coloring: Coloring,
-    /// A place, so that the pick outlives a change of the voxel size.
+    /// The picked voxel's position rather than its row, so that it stays picked when the voxel size changes.
     picked: Option<DVec3>,
-    alone: bool,
+    hide_others: bool,
     job: Job<Settings, Shared<Outcome>>,
     row: Memo<(Shared<Outcome>, Option<DVec3>), Option<usize>>,
     scene: Memo<(Shared<Outcome>, Coloring), Scene>,
@@ -102,7 +102,7 @@ impl Voxels {
             settings: Settings { size: (rough / power).round() * power, kernel: 3, dilation: 1 },
             coloring: Coloring::Height,
             picked: None,
-            alone: false,
+            hide_others: false,
             job: Job::new("Building the voxels and the rulebook"),
             row: Memo::default(),
             scene: Memo::default(),
@@ -180,7 +180,7 @@ impl View for Voxels {
             return hint(ui, "Click a voxel to see the rows that a submanifold convolution gathers for it.");
         };
         fact(ui, &format!("Voxel {row} gathers"), format!("{} rows", outcome.gathered(row).flatten().count()));
-        ui.checkbox(&mut self.alone, "Hide the other voxels");
+        ui.checkbox(&mut self.hide_others, "Hide the other voxels");
         kernel_table(ui, &outcome, row);
     }
 
@@ -194,12 +194,12 @@ impl View for Voxels {
         let make = |(outcome, coloring): &(Shared<Outcome>, Coloring)| outcome.scene(*coloring, &self.scan);
         let mut scene = self.scene.get((outcome.clone(), self.coloring), make).clone();
         if let Some(row) = self.picked_row() {
-            if self.alone {
+            if self.hide_others {
                 (scene.layers, scene.scale) = (Vec::new(), None);
             }
             // A later layer wins where depths are equal.
             scene.layers.push(self.picked_scene.get((outcome, row), |(outcome, row)| outcome.highlight(*row)).clone());
-            scene.key = vec![(color::RED, "picked".into()), (color::ORANGE, "gathered".into())];
+            scene.legend = vec![(color::RED, "picked".into()), (color::ORANGE, "gathered".into())];
         }
         scene
     }

@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use super::*;
 use crate::draw::camera::Camera;
-use crate::draw::shot::Look;
+use crate::draw::draw_list::PointStyle;
 use crate::{Scene, plot};
 
 const SIDE: usize = 512;
@@ -17,8 +17,8 @@ fn renderer() -> Renderer {
     )
 }
 
-fn shot(scene: &Scene, camera: &Camera) -> Shot {
-    Shot::new(scene, camera, Look::default(), Rect::from_min_size(Pos2::ZERO, vec2(256.0, 256.0)), 2.0)
+fn draw_list(scene: &Scene, camera: &Camera) -> DrawList {
+    DrawList::new(scene, camera, PointStyle::default(), Rect::from_min_size(Pos2::ZERO, vec2(256.0, 256.0)), 2.0)
 }
 
 fn read_back(renderer: &Renderer) -> Vec<u8> {
@@ -72,11 +72,11 @@ fn the_shaders_draw_what_the_cpu_draws() {
     ];
     let mut renderer = renderer();
     for scene in scenes.map(Result::unwrap) {
-        let shot = shot(&scene, &Camera::new(&scene));
-        renderer.draw(&shot);
+        let draw_list = draw_list(&scene, &Camera::new(&scene));
+        renderer.draw(&draw_list);
         let [gpu, cpu] = [
             &read_back(&renderer)[..],
-            crate::draw::splat::draw(&shot, usize::MAX, egui::Color32::TRANSPARENT).as_raw(),
+            crate::draw::splat::draw(&draw_list, usize::MAX, egui::Color32::TRANSPARENT).as_raw(),
         ]
         .map(blocks);
         let difference: f64 = gpu.iter().zip(&cpu).map(|(gpu, cpu)| (gpu - cpu).abs()).sum();
@@ -90,9 +90,9 @@ fn the_shaders_draw_what_the_cpu_draws() {
 fn a_camera_move_uploads_no_points() {
     let scene = plot::samples(&spiral(0.0), &[0, 299]).unwrap();
     let (mut renderer, mut camera) = (renderer(), Camera::new(&scene));
-    renderer.draw(&shot(&scene, &camera));
+    renderer.draw(&draw_list(&scene, &camera));
     let (uploads, before) = (renderer.uploads.clone(), read_back(&renderer));
     camera.orbit(vec2(50.0, 20.0));
-    renderer.draw(&shot(&scene, &camera));
+    renderer.draw(&draw_list(&scene, &camera));
     assert!(renderer.uploads == uploads && read_back(&renderer) != before);
 }

@@ -11,13 +11,13 @@ const LARGEST_CUBE: f64 = 400.0;
 
 /// How points are drawn.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Look {
+pub(crate) struct PointStyle {
     /// Eye-dome lighting: a pixel darkens where its neighbours are nearer.
     pub lighting: bool,
     pub point_size: f64,
 }
 
-impl Default for Look {
+impl Default for PointStyle {
     fn default() -> Self {
         Self { lighting: true, point_size: 1.0 }
     }
@@ -29,25 +29,25 @@ pub(crate) struct Pass {
     pub layer: Layer,
     /// Half of a dot's or line's width, or of a cube's edge.
     pub radius: f64,
-    /// How much nearer it is drawn than it is.
-    pub lift: f64,
+    /// How far it is moved towards the viewer, so that it shows above the points around it.
+    pub depth_bias: f64,
 }
 
 impl Pass {
-    /// How far from its centre one of them covers pixels.
+    /// How far from its centre a dot or cube covers pixels.
     pub fn reach(&self) -> f64 {
         if matches!(self.layer.shape, Shape::Cube(_)) { self.radius * 3f64.sqrt() } else { self.radius }
     }
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Shot {
+pub(crate) struct DrawList {
     pub size: [usize; 2],
-    /// To pixels of the image.
+    /// From the scene to the image's pixels.
     pub projection: Projection,
     pub bounds: Bounds,
     pub passes: Vec<Pass>,
-    /// How far eye-dome lighting looks, in pixels. 0 turns it off.
+    /// The radius of eye-dome lighting, in pixels. 0 turns it off.
     pub lighting: usize,
 }
 
@@ -58,9 +58,9 @@ pub(crate) struct Hit {
     pub at: usize,
 }
 
-impl Shot {
-    /// The scene as it fills `screen`, at `density` pixels to a point.
-    pub fn new(scene: &Scene, camera: &Camera, look: Look, screen: Rect, density: f32) -> Self {
+impl DrawList {
+    /// The scene as it fills `screen`, at `density` physical pixels for each of egui's logical ones.
+    pub fn new(scene: &Scene, camera: &Camera, style: PointStyle, screen: Rect, density: f32) -> Self {
         let size = (screen.size() * density).round();
         let density = f64::from(density);
         let mut projection = camera.projection(screen);
@@ -72,23 +72,23 @@ impl Shot {
         };
         let dot = scene.layers.iter().find_map(dot);
         let pass = |layer: &Layer| {
-            let room = (f64::from(screen.area()) / layer.len().max(1) as f64).sqrt() * camera.zoom.powf(0.75);
-            let size = look.point_size * density;
-            let (radius, lift) = match layer.shape {
+            let space = (f64::from(screen.area()) / layer.len().max(1) as f64).sqrt() * camera.zoom.powf(0.75);
+            let size = style.point_size * density;
+            let (radius, depth_bias) = match layer.shape {
                 Shape::Dot(_) => (dot.unwrap_or(1.0) * size, 0.0),
-                Shape::Speck => ((0.11 * room).clamp(0.8, 3.5) * size, 2.0),
-                Shape::Marker => ((0.17 * room).clamp(1.5, 2.2 + 1.3 * dot.unwrap_or(2.0)) * size, 2.5),
-                Shape::Line => ((0.04 * room).clamp(0.5, 1.2) * density, 0.0),
+                Shape::SmallDot => ((0.11 * space).clamp(0.8, 3.5) * size, 2.0),
+                Shape::Marker => ((0.17 * space).clamp(1.5, 2.2 + 1.3 * dot.unwrap_or(2.0)) * size, 2.5),
+                Shape::Line => ((0.04 * space).clamp(0.5, 1.2) * density, 0.0),
                 Shape::Cube(edge) => ((edge * projection.scale).clamp(1.5, LARGEST_CUBE) * 0.49, 0.0),
             };
-            Pass { layer: layer.clone(), radius: radius.max(0.75), lift: lift * radius }
+            Pass { layer: layer.clone(), radius: radius.max(0.75), depth_bias: depth_bias * radius }
         };
         Self {
             size: [size.x, size.y].map(|side| side.max(1.0) as usize),
             projection,
             bounds: scene.bounds,
             passes: scene.layers.iter().map(pass).collect(),
-            lighting: if look.lighting { (density * dot.unwrap_or(1.0).clamp(1.0, 2.5)).ceil() as usize } else { 0 },
+            lighting: if style.lighting { (density * dot.unwrap_or(1.0).clamp(1.0, 2.5)).ceil() as usize } else { 0 },
         }
     }
 
@@ -98,9 +98,9 @@ impl Shot {
         0.58 + 0.44 * (self.projection.axes.transpose() * light).abs()
     }
 
-    /// The nearest dot or cube at a pixel, or else the one closest to it.
+    /// The frontmost dot or cube that covers a pixel or, if none does, the one closest to it.
     pub fn pick(&self, pixel: Pos2) -> Option<Hit> {
-        const SLACK: f64 = 5.0;
+        const TOLERANCE: f64 = 5.0;
         let pixel = glam::dvec2(pixel.x.into(), pixel.y.into());
         let mut best = (f64::INFINITY, 0.0, None);
         for (layer, pass) in self.passes.iter().enumerate().filter(|(_, pass)| pass.layer.shape != Shape::Line) {
@@ -108,8 +108,8 @@ impl Shot {
             for at in 0..pass.layer.len() {
                 let seen = self.projection.project(pass.layer.position(at));
                 let distance_squared = seen.truncate().distance_squared(pixel);
-                if distance_squared < (radius + SLACK) * (radius + SLACK) {
-                    let rank = ((distance_squared.sqrt() - radius).max(0.0), -seen.z - pass.lift);
+                if distance_squared < (radius + TOLERANCE) * (radius + TOLERANCE) {
+                    let rank = ((distance_squared.sqrt() - radius).max(0.0), -seen.z - pass.depth_bias);
                     if rank <= (best.0, best.1) {
                         best = (rank.0, rank.1, Some(Hit { layer, at }));
                     }

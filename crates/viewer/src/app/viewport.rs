@@ -3,20 +3,20 @@
 use egui::{PointerButton, Pos2, Rect, Response, Sense, StrokeKind, Ui};
 
 use crate::draw::camera::{Camera, Projection};
-use crate::draw::shot::{Hit, Shot};
+use crate::draw::draw_list::{DrawList, Hit};
 use crate::draw::{self, Canvas};
 use crate::format;
 use crate::scene::{Axis, Bounds, Layer, Scene};
 use crate::shared::Memo;
 
-/// The picture stays a draft for this long after it last moved, in seconds.
-const SETTLING: f64 = 0.2;
+/// The picture is drawn in less detail for this long after it last moved.
+const DRAFT_SECONDS: f64 = 0.2;
 
-/// What a view may react to.
+/// The pointer's state in one frame, for a view to react to.
 pub(super) struct Pointer {
     pub response: Response,
     pub projection: Projection,
-    /// The layer and the user's index of the thing that was clicked.
+    /// The layer and the user's index of the point or voxel that was clicked.
     pub clicked: Option<(usize, usize)>,
 }
 
@@ -39,25 +39,25 @@ impl Pointer {
     }
 }
 
-/// A scene's bounds, its up axis, and whether it has no layers yet.
-type Subject = (Bounds, Option<Axis>, bool);
+/// A scene's bounds, its up axis, and whether it has no layers yet. The camera is reset when these change.
+type Framing = (Bounds, Option<Axis>, bool);
 
 /// One view's camera.
 #[derive(Default)]
-pub(super) struct Stage {
+pub(super) struct Viewport {
     /// The camera, and the scene that it was set up for.
-    camera: Option<(Camera, Subject)>,
+    camera: Option<(Camera, Framing)>,
     pub screen: Option<Rect>,
-    hit: Memo<(Shot, Pos2), Option<Hit>>,
+    hit: Memo<(DrawList, Pos2), Option<Hit>>,
     /// When the layers or the camera last changed.
     moved: Memo<(Vec<Layer>, Camera), f64>,
 }
 
-impl Stage {
+impl Viewport {
     pub fn camera(&mut self, scene: &Scene) -> &mut Camera {
-        let subject = (scene.bounds, scene.up, scene.layers.is_empty());
-        self.camera.take_if(|(_, old)| *old != subject);
-        &mut self.camera.get_or_insert_with(|| (Camera::new(scene), subject)).0
+        let framing = (scene.bounds, scene.up, scene.layers.is_empty());
+        self.camera.take_if(|(_, old)| *old != framing);
+        &mut self.camera.get_or_insert_with(|| (Camera::new(scene), framing)).0
     }
 
     /// With `grabbed`, a view is using the drag, and the camera stays.
@@ -69,8 +69,10 @@ impl Stage {
         let mut camera = *self.camera(scene);
 
         let pointer = response.hover_pos().filter(|_| !response.dragged());
-        let shot = Shot::new(scene, &camera, canvas.look, screen, 1.0);
-        let hit = pointer.and_then(|at| *self.hit.get((shot, at - screen.min.to_vec2()), |(shot, at)| shot.pick(*at)));
+        let draw_list = DrawList::new(scene, &camera, canvas.style, screen, 1.0);
+        let hit = pointer.and_then(|at| {
+            *self.hit.get((draw_list, at - screen.min.to_vec2()), |(draw_list, at)| draw_list.pick(*at))
+        });
 
         let (scroll, pinch, shift) =
             ui.input(|input| (input.smooth_scroll_delta().y, input.zoom_delta(), input.modifiers.shift));
@@ -100,9 +102,9 @@ impl Stage {
     fn is_moving(&mut self, ui: &Ui, scene: &Scene, camera: Camera) -> bool {
         let now = ui.input(|input| input.time);
         let moved = *self.moved.get((scene.layers.clone(), camera), |_| now);
-        let moving = now - moved < SETTLING;
+        let moving = now - moved < DRAFT_SECONDS;
         if moving {
-            ui.ctx().request_repaint_after_secs(SETTLING as f32);
+            ui.ctx().request_repaint_after_secs(DRAFT_SECONDS as f32);
         }
         moving
     }
@@ -120,7 +122,7 @@ fn describe(ui: &Ui, response: &Response, scene: &Scene, projection: &Projection
             format!("{} {}", layer.name, layer.row(at)),
             format::position(layer.position(at).into(), scene.bounds.size()),
         ];
-        for (name, values) in &layer.facts {
+        for (name, values) in &layer.tooltip_values {
             lines.extend(
                 values
                     .get(at)
