@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::error::{Error, Parsed, Result};
@@ -49,8 +49,17 @@ struct File {
 struct Image {
     id: Value,
     file_name: Option<String>,
+    #[serde(deserialize_with = "image_side")]
     width: f64,
+    #[serde(deserialize_with = "image_side")]
     height: f64,
+}
+
+/// Converters from XML formats often leave a size as a string.
+fn image_side<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<f64, D::Error> {
+    let side = Value::deserialize(deserializer)?;
+    let number = side.as_f64().or_else(|| side.as_str()?.trim().parse().ok()).filter(|side| side.is_finite());
+    number.ok_or_else(|| serde::de::Error::custom(format!("an image's side is {side}, not a number of pixels")))
 }
 
 #[derive(Deserialize)]

@@ -18,17 +18,18 @@ pub(super) fn text_column(name: &str, declared: Scalar) -> Column {
 
 /// A note, if the file ends without a line break in a number that has fewer decimals than those in the lines above.
 pub(super) fn cut_last_number(file: &[u8]) -> Option<String> {
-    let decimals = |line: &[u8]| {
-        let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-        (digits < line.len() && b".,".contains(&line[line.len() - digits - 1])).then_some(digits)
-    };
     let mut lines = file.rsplit(|&byte| byte == b'\n');
     let last = lines.next().filter(|line| line.last().is_some_and(|byte| b"0123456789.".contains(byte)))?;
+    // A comma is a decimal mark only where something else separates the numbers.
+    let mark = if last.contains(&b'.') || !last.iter().any(|byte| b"; \t".contains(byte)) { b'.' } else { b',' };
+    let decimals = |line: &[u8]| {
+        let digits = line.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        line[..line.len() - digits].ends_with(&[mark]).then_some(digits)
+    };
     let above: Vec<usize> = lines.take(8).map_while(|line| decimals(line.trim_ascii_end())).collect();
     let usual = *above.first()?;
-    // In a list of integers, the comma before the last one is no decimal mark.
-    let has_decimals = last.contains(&b'.') || last.iter().any(|byte| b"; \t".contains(byte));
-    (has_decimals && above == [usual; 8] && decimals(last).unwrap_or(0) < usual).then(|| {
+    // A last line without any decimals is of another kind, such as a mesh's face.
+    (last.contains(&mark) && above == [usual; 8] && decimals(last).unwrap_or(0) < usual).then(|| {
         "the last number has fewer decimals than those above it, and no line break follows; the file may be cut off"
             .into()
     })

@@ -1,6 +1,6 @@
 use polykern_io::{CocoImage, read_coco};
 
-const FILE: &str = r#"{"images": [{"id": 7, "file_name": "a.jpg", "width": 64, "height": 48}],
+const FILE: &str = r#"{"images": [{"id": 7, "file_name": "a.jpg", "width": "64", "height": 48}],
 "categories": [{"id": 1, "name": "kite"}],
 "annotations": [
   {"image_id": "7", "category_id": 1, "bbox": [1, 2, 3, 4], "segmentation": [[1, 2, 4, 2, 4, 6]], "iscrowd": 0},

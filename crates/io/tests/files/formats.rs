@@ -76,6 +76,11 @@ fn a_file_that_is_cut_inside_its_last_number_gets_a_note() {
             assert_eq!(notes.contains("may be cut off"), cut > 1, "{name} without {cut} bytes");
         }
     }
+    let whole =
+        [("a.obj", "v 1.500 2.250 3.125\n".repeat(9) + "f 1 2 3"), ("a.csv", "1.5,2,3,255\n".repeat(9) + "1.5,2,3,7")];
+    for (name, file) in whole {
+        assert_eq!(read(name, file).unwrap().notes(), [""; 0]);
+    }
 }
 
 #[test]

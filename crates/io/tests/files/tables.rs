@@ -69,6 +69,7 @@ fn doubt_and_damage_are_named_with_their_line() {
         ("x,y,z,note\n1,2,3,\"a\nb\"\n4,oops,6,c\n", "line 4: \"oops\""),
         ("x,1,2,3,4\ny,5,6,7,8\nz,1,2,3,4\n", "transposed"),
         ("#   IMAGE_ID, QW, QX, QY, QZ, TX, TY, TZ, CAMERA_ID, NAME\n1 1 0 0 0 .5 .5 .5 1 a.jpg\n", "points3D.txt"),
+        ("1,2,3\n#DIV/0!,5,6\n7,8,9\n", "line 2: \"#DIV/0!\" is not a coordinate"),
         ("hello\nworld\n", "no rows of coordinates"),
     ];
     for (table, cause) in tables {
@@ -133,4 +134,17 @@ fn labels_in_a_legacy_encoding_are_decoded() {
     let text = format!("x;y;z;name\n1;2;3;{label}\n");
     let cloud = read("a.csv", encoding_rs::WINDOWS_1251.encode(&text).0).unwrap();
     assert_eq!(*values(&cloud, "name"), Values::Text(vec![label.into()]));
+}
+
+#[test]
+fn a_total_or_a_mean_is_not_a_point() {
+    let rows = "id,x,y,z\n1,1.5,2,3\n2,4.5,6,7\n";
+    for summary in ["Total,6,8,10\n", "Sum:,6,8,10\nAverage,3,4,5\n"] {
+        let cloud = read("a.csv", format!("{rows}{summary}")).unwrap();
+        assert_eq!(cloud.points(), [[1.5, 2.0, 3.0], [4.5, 6.0, 7.0]]);
+        assert!(cloud.notes()[0].contains("from line 4 on"));
+    }
+    for point in ["3,6,8,10\n", "total,9,9,9\n"] {
+        assert_eq!(read("a.csv", format!("{rows}{point}")).unwrap().points().len(), 3);
+    }
 }

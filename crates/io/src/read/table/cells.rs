@@ -54,7 +54,7 @@ impl Separator {
         let all = std::iter::from_fn(move || {
             let first = text.lines().next()?;
             let start = first.trim_start();
-            let is_comment = ["#", "//", "%"].iter().any(|mark| start.starts_with(mark)) && !start.starts_with("#N/A");
+            let is_comment = ["#", "//", "%"].iter().any(|mark| start.starts_with(mark)) && !is_error_value(start);
             let (content, cells, end) = if is_comment {
                 let content = start.trim_start_matches(['#', '/', '%']);
                 (content, splitter.split(content).0, first.len())
@@ -74,6 +74,11 @@ impl Separator {
     pub fn split(self, line: &str) -> Vec<Cow<'_, str>> {
         Splitter::new(self).split(line).0
     }
+}
+
+/// Whether `text` starts with one of a spreadsheet's error values, which look like comments.
+fn is_error_value(text: &str) -> bool {
+    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"].iter().any(|error| text.starts_with(error))
 }
 
 /// Splits lines into cells. A CSV parser reads the quoted ones; it knows neither padding nor trailing comments.

@@ -37,6 +37,7 @@ pub(super) fn read(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
     let candidates = named.clone().map_or_else(|| table.numeric_columns(), Ok)?;
     let mut axes = candidates[..candidates.len().min(3)].to_vec();
     let decimal = options.decimal.map_or_else(|| table.decimal(&axes, separator), Ok)?;
+    table.drop_summary_rows(axes[0], decimal);
     if named.is_none() {
         if matrix::is_transposed(table.lines.len(), candidates.len(), options.columns)? {
             return table.transposed(&candidates, decimal);
@@ -157,6 +158,34 @@ impl<'a> Table<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Removes the rows at the end that are labelled as a total or a mean, and whose column `x` bears that out.
+    fn drop_summary_rows(&mut self, x: usize, decimal: Decimal) {
+        const TOTALS: [&str; 5] = ["total", "totals", "grand total", "sum", "summe"];
+        const MEANS: [&str; 3] = ["mean", "average", "avg"];
+        let has_label = |row: usize, labels: &[&str]| {
+            let is_label =
+                |cell: &str| labels.iter().any(|label| cell.trim_end_matches(':').eq_ignore_ascii_case(label));
+            self.columns.iter().any(|cells| is_label(&cells[row]))
+        };
+        let rows = self.lines.len();
+        let labelled = (0..rows).rev().take_while(|&row| has_label(row, &TOTALS) || has_label(row, &MEANS)).count();
+        let kept = rows - labelled;
+        if labelled == 0 || kept < 2 {
+            return;
+        }
+        let number = |row: usize| number::parse(&self.columns[x][row], decimal);
+        let sum: f64 = (0..kept).filter_map(number).sum();
+        let is_summary = |row: usize| {
+            let expected = if has_label(row, &TOTALS) { sum } else { sum / kept as f64 };
+            number(row).is_some_and(|value| (value - expected).abs() <= 1e-3 * expected.abs())
+        };
+        if (kept..rows).all(is_summary) {
+            self.notes.push(format!("skipped the total or mean from line {} on", self.lines[kept]));
+            self.lines.truncate(kept);
+            self.columns.iter_mut().for_each(|cells| cells.truncate(kept));
+        }
     }
 
     /// The columns that the header calls x, y and, if there is one, z.
