@@ -25,7 +25,20 @@ fn log_marks(GridInput { bounds: (low, high), .. }: GridInput) -> Vec<GridMark> 
     let factors = if high - low < 2.2 { &[1.0_f64, 2.0, 5.0][..] } else { &[1.0] };
     let powers = (low.floor() as i32..=high.ceil() as i32).step_by((high - low) as usize / 6 + 1);
     let values = powers.flat_map(|power| factors.iter().map(move |factor| f64::from(power) + factor.log10()));
-    values.map(|value| GridMark { value, step_size: (high - low) / 2.0 }).collect()
+    marks(values, low, high)
+}
+
+/// Up to five labels, in steps of 1, 2 or 5 times a power of ten.
+fn round_marks(GridInput { bounds: (low, high), .. }: GridInput) -> Vec<GridMark> {
+    let power = 10_f64.powf(((high - low) / 5.0).log10().floor());
+    let step = [1.0, 2.0, 5.0].into_iter().find(|factor| 5.0 * factor * power >= high - low).unwrap_or(10.0) * power;
+    marks((0..6).map(|at| ((low / step).ceil() + f64::from(at)) * step), low, high)
+}
+
+fn marks(values: impl Iterator<Item = f64>, low: f64, high: f64) -> Vec<GridMark> {
+    // A large step size keeps egui_plot from fading or hiding a label.
+    let visible = values.filter(|value| (low..=high).contains(value));
+    visible.map(|value| GridMark { value, step_size: (high - low) / 2.0 }).collect()
 }
 
 /// Curves on logarithmic axes, with a line at x = `cursor`.
@@ -40,6 +53,7 @@ pub(super) fn log_curves(ui: &mut Ui, name: &str, curves: &[Curve], cursor: f64)
     let cursor = VLine::new("", cursor.log10()).color(ui.visuals().weak_text_color()).allow_hover(false);
     fixed_plot(name, 180.0)
         .legend(Legend::default().position(Corner::LeftBottom))
+        .grid_color(ui.visuals().widgets.noninteractive.bg_stroke.color)
         .x_grid_spacer(log_marks)
         .y_grid_spacer(log_marks)
         .x_axis_formatter(move |mark, _| label(mark.value))
@@ -82,7 +96,7 @@ impl Histogram {
         let bar = |(bin, &values): (usize, &usize)| {
             let center = low + (bin as f64 + 0.5) * width;
             let opacity = if center + width / 2.0 < faint_below { 0.25 } else { 1.0 };
-            let color = paint(self.scale.color(center), ui.visuals()).gamma_multiply(opacity);
+            let color = paint(self.scale.color(center.min(self.scale.range[1])), ui.visuals()).gamma_multiply(opacity);
             Bar::new(center, values as f64).width(0.7 * width).fill(color).stroke((1.0, color))
         };
         let bars = self.counts.iter().enumerate().filter(|&(_, &values)| values > 0).map(bar).collect();
@@ -94,6 +108,7 @@ impl Histogram {
         fixed_plot("Histogram", 140.0)
             .show_axes([true, false])
             .show_grid(false)
+            .x_grid_spacer(round_marks)
             .include_x(low)
             .include_x(low + width * Self::BINS as f64)
             .x_axis_label(&self.scale.label)
