@@ -110,13 +110,14 @@ impl Matrix<'_> {
         let median = steps[steps.len() / 2];
         let regular = steps.iter().filter(|&&step| (step - median).abs() < 0.1 * median).count();
         let is_regular = self.rows >= PATTERN_ROWS && 4 * regular >= 3 * steps.len();
-        median > 0.0 && (is_regular || self.ends_in_quaternion() || (self.is_smooth(1) && self.is_smooth(2)))
+        median > 0.0 && (is_regular || self.ends_in_quaternion() || (1..4).all(|at| self.is_smooth(at)))
     }
 
     /// Whether a value lies much nearer to the one above it than to the column's mean.
     fn is_smooth(&self, at: usize) -> bool {
         let mean = self.column(at).sum::<f64>() / self.rows as f64;
-        self.steps(at).map(f64::abs).sum::<f64>() < 0.3 * self.column(at).map(|value| (value - mean).abs()).sum::<f64>()
+        self.steps(at).map(f64::abs).sum::<f64>()
+            <= 0.3 * self.column(at).map(|value| (value - mean).abs()).sum::<f64>()
     }
 
     fn ends_in_quaternion(&self) -> bool {
