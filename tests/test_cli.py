@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +53,7 @@ def test_emd_measures_a_shift_of_millimetres(run, points, tmp_path, backend):
     result = run("emd", "in.ply", "moved.npy", "--tolerance", "0", "-o", "pairs.ply", "--json", *backend)
     assert result["cost"] == pytest.approx(0.005, rel=1e-5)
     assert (result["points"], result["pairs"], result["converged"]) == ([300, 200], 200, True)
+    assert result["notes"] == ["100 of the 300 points of in.ply have no partner, and add nothing to the cost"]
     partners = pk.read_points(tmp_path / "pairs.ply", return_attributes=True)[1]["partner"]
     assert partners.tolist() == [-1] * 100 + list(range(199, -1, -1))
 
@@ -103,3 +106,15 @@ def test_a_screenshot_needs_no_display(run, tmp_path):
     png = (tmp_path / "out.png").read_bytes()
     assert png.startswith(b"\x89PNG")
     assert np.frombuffer(png[16:24], ">u4").tolist() == [800, 500]
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs cargo")
+@pytest.mark.parametrize("package", ["polykern-cli", "polykern-py"])
+def test_the_window_is_a_default_feature_that_a_build_can_leave_out(package):
+    def window_crates(*flags):
+        command = ["cargo", "tree", "--locked", "--edges=normal", "--prefix=none", f"--package={package}", *flags]
+        tree = subprocess.check_output(command, cwd=Path(__file__).parent, encoding="utf-8")
+        return {"eframe", "rfd", "wgpu", "winit"} & set(tree.split())
+
+    assert window_crates() == {"eframe", "rfd", "wgpu", "winit"}
+    assert not window_crates("--no-default-features")

@@ -83,3 +83,33 @@ def test_bad_calls_raise_and_leave_the_old_file(tmp_path):
     with pytest.raises(TypeError, match="integers, floats or strings"):
         pk.write_points(path, POINTS, {"phase": [1j, 2j]})
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("count", [4, 12, 512, 2048, 10_000])
+@pytest.mark.parametrize("low", [-1, 0])
+def test_a_normalised_bin_file_asks_for_its_columns(tmp_path, count, low):
+    points = np.random.default_rng(count).uniform(low, 1, (count, 3)).astype("<f4")
+    points.tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match="columns=N"):
+        pk.read_points(tmp_path / "a.bin")
+    assert np.array_equal(pk.read_points(tmp_path / "a.bin", columns=3), points)
+
+
+@pytest.mark.parametrize("shape", [(2, 100), (3, 40), (6, 256), (1, 3, 100_000)])
+def test_a_channels_first_array_is_refused_until_columns_is_given(tmp_path, shape):
+    array = np.random.default_rng(0).random(shape)
+    np.save(tmp_path / "a.npy", array)
+    channels = array.reshape(shape[-2:])
+    with pytest.raises(ValueError, match=f"transposed; give columns={len(channels)} "):
+        pk.read_points(tmp_path / "a.npy")
+    points = pk.read_points(tmp_path / "a.npy", columns=len(channels))
+    assert np.array_equal(points[:, : len(channels)], channels[:3].T)
+
+
+@pytest.mark.parametrize("extension", ["ply", "npy", "csv"])
+def test_few_points_with_many_attributes_come_back_whole(tmp_path, extension):
+    points, features = np.split(np.random.default_rng(0).random((3, 67)), [3], axis=1)
+    pk.write_points(tmp_path / f"a.{extension}", points, {f"f{at}": column for at, column in enumerate(features.T)})
+    back, attributes = pk.read_points(tmp_path / f"a.{extension}", return_attributes=True)
+    assert np.array_equal(back, points)
+    assert np.array_equal(np.stack(list(attributes.values()), axis=1), features)
