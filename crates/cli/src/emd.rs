@@ -1,13 +1,14 @@
 //! `polykern emd`
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polykern_viewer::compute::Device;
+use polykern_viewer::compute::{Device, Transport};
 use polykern_viewer::format::count;
 
-use crate::arguments::{Reading, check_output};
+use crate::files::{Reading, check_output};
 use crate::progress::Progress;
 use crate::report::Report;
 
@@ -37,28 +38,33 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
     let mut read = |path: &Path| {
         let cloud = reading.read(path, &progress, &mut report)?;
         ensure!(!cloud.points().is_empty(), "{} has no points to match", path.display());
+        Transport::check_size(&path.display().to_string(), &cloud)?;
         Ok(cloud)
     };
     let (x, y) = (read(first)?, read(second)?);
     let sizes = [x.points().len(), y.points().len()];
+    let names = [first, second].map(|path| path.display().to_string());
+    if let Some(note) = Transport::leftover_note([(&names[0], sizes[0]), (&names[1], sizes[1])]) {
+        report.note(note, &progress);
+    }
 
     progress.step(format!("Matching {} with {} points", count(sizes[0]), count(sizes[1])));
     let began = Instant::now();
-    let transport = device.emd(&x, &y, *tolerance, *squared)?;
+    let transport = device.emd(&x, &y, *tolerance, *squared, &AtomicBool::new(false))?;
     let time = began.elapsed();
 
     if let Some(output) = output {
         progress.step(format!("Writing {}", output.display()));
-        report.notes(output, &polykern_io::write_points(output, &transport.annotate(x, |partner| partner))?, &progress);
+        report.notes(output, &polykern_io::write_points(output, &transport.annotate(x))?, &progress);
     }
-    let verdict = if transport.converged { "within" } else { "the work limit came before" };
+    let verdict = if transport.converged { "within" } else { "the work limit stopped it short of" };
     let gap = format!(
         "at most {:.2}% above the optimum; {verdict} the tolerance of {}%",
         100.0 * transport.gap(),
         100.0 * *tolerance as f32
     );
-    report.fact("points", &sizes[..], sizes.map(count).join(" and ")).count("pairs", sizes[0].min(sizes[1]));
-    report.number("cost", transport.cost).number("lower_bound", transport.lower_bound).fact(
+    report.field("points", &sizes[..], sizes.map(count).join(" and ")).count("pairs", sizes[0].min(sizes[1]));
+    report.number("cost", transport.cost).number("lower_bound", transport.lower_bound).field(
         "gap",
         transport.gap(),
         gap,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::error::{Error, Parsed, Result};
@@ -49,8 +49,17 @@ struct File {
 struct Image {
     id: Value,
     file_name: Option<String>,
+    #[serde(deserialize_with = "image_side")]
     width: f64,
+    #[serde(deserialize_with = "image_side")]
     height: f64,
+}
+
+/// Converters from XML formats often leave a size as a string.
+fn image_side<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<f64, D::Error> {
+    let side = Value::deserialize(deserializer)?;
+    let number = side.as_f64().or_else(|| side.as_str()?.trim().parse().ok()).filter(|side| side.is_finite());
+    number.ok_or_else(|| serde::de::Error::custom(format!("an image's side is {side}, not a number of pixels")))
 }
 
 #[derive(Deserialize)]
@@ -97,17 +106,17 @@ fn parse(text: &str) -> Parsed<Vec<CocoImage>> {
     let file: File =
         serde_json::from_str(text).map_err(|cause| format!("this is not a whole COCO annotation file: {cause}"))?;
     let categories: HashMap<String, String> = file.categories.into_iter().map(|one| (key(&one.id), one.name)).collect();
-    let mut places = HashMap::new();
+    let mut image_indices = HashMap::new();
     let mut images = Vec::new();
     for Image { id, file_name, width, height } in file.images {
-        if places.insert(key(&id), images.len()).is_some() {
+        if image_indices.insert(key(&id), images.len()).is_some() {
             return Err(format!("two images have the id {id}; give each its own"));
         }
         images.push(CocoImage { name: file_name.unwrap_or_else(|| key(&id)), width, height, annotations: Vec::new() });
     }
     for (at, object) in file.annotations.into_iter().enumerate() {
         let place = |message: String| format!("annotations[{at}] {message}");
-        let image = places.get(&key(&object.image_id));
+        let image = image_indices.get(&key(&object.image_id));
         let &image =
             image.ok_or_else(|| place(format!("is of image {}, which \"images\" does not list", object.image_id)))?;
         images[image].annotations.push(annotation(object, &categories).map_err(place)?);

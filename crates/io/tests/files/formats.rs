@@ -1,9 +1,5 @@
-use polykern_io::ReadOptions;
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-
 use crate::samples::{self, COLORS, POINTS};
-use crate::{assert_refused, numbers, read, read_with};
+use crate::{assert_refused, numbers, read};
 
 #[test]
 fn every_format_gives_the_same_points_and_colors() {
@@ -64,27 +60,30 @@ fn a_survey_longer_than_one_batch_is_read_whole() {
 }
 
 #[test]
-fn a_bin_file_of_another_width_is_not_misread() {
-    let mut random = SmallRng::seed_from_u64(1);
-    let mut scan = |width: usize| -> Vec<u8> {
-        let value = |at| if at % width < 3 { random.random_range(-5.0..5.0) } else { f32::from(random.random::<u8>()) };
-        (0..600 * width).map(value).flat_map(f32::to_le_bytes).collect()
-    };
-    let kitti = read("kitti.bin", scan(4)).unwrap();
-    assert_eq!((numbers(&kitti, "intensity").len(), kitti.is_single_precision()), (600, true));
-    assert_eq!(read("nuscenes.pcd.bin", scan(5)).unwrap().points().len(), 600);
-    assert_refused("room.bin", scan(6), "looks like 6");
-    assert_refused("cut.bin", &scan(4)[..9598], "inside row 600");
-    let mut options = ReadOptions::default();
-    options.columns = Some(6);
-    assert_eq!(read_with("room.bin", scan(6), &options).unwrap().colors().unwrap().len(), 600);
-}
-
-#[test]
 fn arrays_that_are_not_points_are_named() {
-    assert_refused("a.npy", samples::npy("'<f4'", false, "(3, 100)", &[0; 1200]), "transpose");
     assert_refused("a.npy", samples::npy("'<f4'", false, "(2, 5, 3)", &[0; 120]), "pick one cloud");
     assert_refused("a.npy", samples::npy("'|O'", false, "(1, 3)", &[0; 24]), "float or integer");
     assert_refused("a.zip", b"PK\x03\x04\0\0\0", "neither text nor");
     assert_refused("a.ply", "", "empty");
+}
+
+#[test]
+fn a_file_that_is_cut_inside_its_last_number_gets_a_note() {
+    for (name, prefix) in [("a.xyz", ""), ("a.obj", "v ")] {
+        let whole: String = (0..10).map(|at| format!("{prefix}{at}.500 2.250 17.125\n")).collect();
+        for cut in 0..7 {
+            let notes = read(name, &whole[..whole.len() - cut]).unwrap().notes().join("");
+            assert_eq!(notes.contains("may be cut off"), cut > 1, "{name} without {cut} bytes");
+        }
+    }
+    let whole =
+        [("a.obj", "v 1.500 2.250 3.125\n".repeat(9) + "f 1 2 3"), ("a.csv", "1.5,2,3,255\n".repeat(9) + "1.5,2,3,7")];
+    for (name, file) in whole {
+        assert_eq!(read(name, file).unwrap().notes(), [""; 0]);
+    }
+}
+
+#[test]
+fn colors_that_only_some_vertices_have_get_a_note() {
+    assert!(read("a.obj", "v 1 2 3 1 0 0\nv 4 5 6\n").unwrap().notes()[0].contains("only 1 of the 2 vertices"));
 }

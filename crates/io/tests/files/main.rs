@@ -3,7 +3,10 @@
 mod coco;
 mod damage;
 mod formats;
+mod matrices;
+mod raw;
 mod samples;
+mod surveys;
 mod tables;
 mod writing;
 

@@ -1,15 +1,18 @@
 //! The window: its bars, its panel, and which view shows what.
 
+#[cfg(feature = "app")]
 use eframe::egui_wgpu::RenderState;
 use egui::{Align, Frame, Key, Layout, Margin, Panel, RichText, Ui};
 
 use super::files::{Export, Files, Notice};
-use super::job::Workplace;
+use super::job::JobContext;
+use super::options::Options;
 use super::source::{Scan, Source};
-use super::stage::Stage;
+use super::viewport::Viewport;
 use super::views::{self, View, ViewName};
-use super::{Options, widgets};
+use super::widgets;
 use crate::compute::Device;
+#[cfg(feature = "app")]
 use crate::draw::gpu::Renderer;
 use crate::draw::{Canvas, theme};
 use crate::scene::{Axis, Scene, color};
@@ -19,7 +22,7 @@ struct Tab {
     title: &'static str,
     /// Examples are made when they are first shown.
     view: Option<Box<dyn View>>,
-    stage: Stage,
+    viewport: Viewport,
     up: Option<Axis>,
 }
 
@@ -33,7 +36,8 @@ pub struct Viewer {
     devices: Vec<Device>,
     canvas: Canvas,
     /// The GPU's renderer while the CPU draws the points.
-    resting: Option<Renderer>,
+    #[cfg(feature = "app")]
+    idle_renderer: Option<Renderer>,
     files: Files,
     /// The theme to install in the first frame.
     theme: Option<Theme>,
@@ -45,7 +49,7 @@ impl Viewer {
     /// # Errors
     /// If a file cannot be read.
     pub fn new(options: &Options) -> Result<Self> {
-        let tab = |title, view| Tab { title, view, stage: Stage::default(), up: None };
+        let tab = |title, view| Tab { title, view, viewport: Viewport::default(), up: None };
         let mut viewer = Self {
             tabs: ViewName::ALL.map(|name| tab(name.title(), None)).into(),
             current: 0,
@@ -53,9 +57,10 @@ impl Viewer {
             device: options.device,
             devices: Device::all(),
             canvas: Canvas::default(),
-            resting: None,
+            #[cfg(feature = "app")]
+            idle_renderer: None,
             files: Files::new(),
-            theme: Some(options.theme()),
+            theme: Some(options.initial_theme()),
         };
         viewer.open(options.files.iter().map(|path| Source::read(path, &options.read)).collect::<Result<_>>()?);
         if let Some(scene) = &options.scene {
@@ -67,11 +72,12 @@ impl Viewer {
     }
 
     /// Gives the viewer a window's GPU. A software adapter is slower at points than the CPU's own renderer.
+    #[cfg(feature = "app")]
     pub fn attach(&mut self, state: Option<RenderState>) {
-        self.files.has_dialogs = true;
+        self.files.dialog = Some(super::dialog::show);
         let is_software =
             state.as_ref().is_some_and(|state| state.adapter.get_info().device_type == wgpu::DeviceType::Cpu);
-        *if is_software { &mut self.resting } else { &mut self.canvas.gpu } = state.map(Renderer::new);
+        *if is_software { &mut self.idle_renderer } else { &mut self.canvas.gpu } = state.map(Renderer::new);
     }
 
     /// Whether a result or a file is still awaited.
@@ -79,12 +85,12 @@ impl Viewer {
         self.files.is_busy() || self.tabs[self.current].view.as_ref().is_none_or(|view| view.status().busy)
     }
 
-    /// Where a place of the scene was on the screen in the last frame.
+    /// Where a position in the scene was on the screen in the last frame.
     pub fn locate(&mut self, place: [f64; 3]) -> Option<egui::Pos2> {
         let scene = self.scene();
-        let stage = self.tab().1;
-        let screen = stage.screen?;
-        let seen = stage.camera(&scene).projection(screen).project(place.into());
+        let viewport = self.tab().1;
+        let screen = viewport.screen?;
+        let seen = viewport.camera(&scene).projection(screen).project(place.into());
         Some(egui::pos2(seen.x as f32, seen.y as f32))
     }
 
@@ -95,7 +101,7 @@ impl Viewer {
 
     fn replace(&mut self, name: ViewName, view: impl View + 'static) {
         self.tabs[name as usize] =
-            Tab { title: name.title(), view: Some(Box::new(view)), stage: Stage::default(), up: None };
+            Tab { title: name.title(), view: Some(Box::new(view)), viewport: Viewport::default(), up: None };
     }
 
     fn open(&mut self, sources: Vec<Source>) {
@@ -104,9 +110,9 @@ impl Viewer {
         let mut scans = 0;
         for source in sources {
             let suitable: &[ViewName] = match source {
-                Source::Album(album) => {
-                    self.replace(Masks, views::Masks::new(Some(album.clone())));
-                    self.replace(Boxes, views::Boxes::new(Some(album)));
+                Source::Dataset(dataset) => {
+                    self.replace(Masks, views::Masks::new(Some(dataset.clone())));
+                    self.replace(Boxes, views::Boxes::new(Some(dataset)));
                     &[Masks, Boxes]
                 }
                 Source::Scan(scan) => {
@@ -114,8 +120,8 @@ impl Viewer {
                     self.replace(Samples, views::Samples::new(scan.clone()));
                     self.replace(Voxels, views::Voxels::new(scan.clone()));
                     let matching = match self.last_scan.replace(scan.clone()) {
-                        Some(earlier) => views::Matching::new([earlier, scan]),
-                        None => views::Matching::with_sphere(scan),
+                        Some(earlier) => views::Matching::new(earlier, Some(scan)),
+                        None => views::Matching::new(scan, None),
                     };
                     self.replace(Matching, matching);
                     scans += 1;
@@ -150,18 +156,18 @@ impl Viewer {
         Panel::top("top").frame(frame(16, 8)).show(ui, |ui| ui.horizontal(|ui| self.top_bar(ui)));
         Panel::bottom("status").frame(frame(16, 3)).show(ui, |ui| ui.horizontal(|ui| self.status_bar(ui)));
 
-        let place = Workplace { context: &context, device: self.device };
+        let jobs = JobContext { context: &context, device: self.device };
         let view = self.tab().0;
         Panel::left("controls").frame(frame(16, 4)).resizable(false).exact_size(304.0).show(ui, |ui| {
             egui::ScrollArea::vertical().auto_shrink(false).show(ui, |ui| view.controls(ui));
         });
-        view.compute(&place);
+        view.compute(&jobs);
         self.notices(ui);
 
         let scene = self.scene();
-        let Tab { view: Some(view), stage, .. } = &mut self.tabs[self.current] else { return };
+        let Tab { view: Some(view), viewport, .. } = &mut self.tabs[self.current] else { return };
         egui::CentralPanel::no_frame().show(ui, |ui| {
-            let pointer = stage.show(ui, &mut self.canvas, &scene, view.is_grabbing());
+            let pointer = viewport.show(ui, &mut self.canvas, &scene, view.is_grabbing());
             view.react(&pointer);
             if ui.input(|input| !input.raw.hovered_files.is_empty()) {
                 let (area, visuals) = (pointer.response.rect, ui.visuals());
@@ -178,9 +184,9 @@ impl Viewer {
         });
     }
 
-    fn tab(&mut self) -> (&mut dyn View, &mut Stage) {
+    fn tab(&mut self) -> (&mut dyn View, &mut Viewport) {
         let tab = &mut self.tabs[self.current];
-        (tab.view.get_or_insert_with(|| ViewName::ALL[self.current].example()).as_mut(), &mut tab.stage)
+        (tab.view.get_or_insert_with(|| ViewName::ALL[self.current].example()).as_mut(), &mut tab.viewport)
     }
 
     fn scene(&mut self) -> Scene {
@@ -223,14 +229,14 @@ impl Viewer {
     }
 
     fn exports(&mut self, ui: &Ui) -> Vec<Export> {
-        let (scene, look) = (self.scene(), self.canvas.look);
+        let (scene, style) = (self.scene(), self.canvas.style);
         let theme = if ui.visuals().dark_mode { Theme::Dark } else { Theme::Light };
-        let (view, stage) = self.tab();
-        let camera = *stage.camera(&scene);
-        let size = stage.screen.map_or(egui::vec2(800.0, 600.0), |screen| screen.size());
+        let (view, viewport) = self.tab();
+        let camera = *viewport.camera(&scene);
+        let size = viewport.screen.map_or(egui::vec2(800.0, 600.0), |screen| screen.size());
         let picture = Export::new("Picture…", "picture.png", move |path| {
             let size = [size.x, size.y].map(|side| 2 * side as usize);
-            Picture::of(&scene, &camera, look, theme, size, 2.0).save(path).map(|()| Vec::new())
+            Picture::of(&scene, &camera, style, theme, size, 2.0).save(path).map(|()| Vec::new())
         });
         view.exports().into_iter().chain([picture]).collect()
     }
@@ -244,17 +250,23 @@ impl Viewer {
             widgets::choice(ui, &mut up, [(Axis::X, "x up"), (Axis::Y, "y up"), (Axis::Z, "z up")]);
             self.tabs[self.current].up = Some(up);
         }
-        ui.checkbox(&mut self.canvas.look.lighting, "Eye-dome lighting");
+        ui.checkbox(&mut self.canvas.style.lighting, "Eye-dome lighting");
         widgets::slider(
             ui,
             "Point size",
-            egui::Slider::new(&mut self.canvas.look.point_size, 0.3..=4.0).logarithmic(true),
+            egui::Slider::new(&mut self.canvas.style.point_size, 0.3..=4.0).logarithmic(true),
         );
+        #[cfg(feature = "app")]
+        self.renderer_choice(ui);
+    }
+
+    #[cfg(feature = "app")]
+    fn renderer_choice(&mut self, ui: &mut Ui) {
         let mut on_gpu = self.canvas.gpu.is_some();
-        if (on_gpu || self.resting.is_some())
+        if (on_gpu || self.idle_renderer.is_some())
             && ui.checkbox(&mut on_gpu, "Draw points with the graphics driver").changed()
         {
-            std::mem::swap(&mut self.canvas.gpu, &mut self.resting);
+            std::mem::swap(&mut self.canvas.gpu, &mut self.idle_renderer);
         }
     }
 
