@@ -23,8 +23,7 @@ use crate::emd::{self, DeviceMatching, Gradients};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, DeviceMatches};
 use crate::neighbors::{self, BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
-pub use crate::raster::cuda::{polygon_dice, polygon_dice_backward};
-use crate::raster::{self, Layout};
+use crate::raster::{self, Dice, Layout, Target, Targets};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction};
 use crate::{Feature, Index, Ints, Real, Result};
 
@@ -179,7 +178,37 @@ pub fn rasterize_backward<T: Real>(
     ))
 }
 
-/// [`coco_masks`](crate::coco_masks) on a GPU. A bad shape's mask is empty.
+/// [`polygon_dice`](crate::polygon_dice) on a GPU. The loss of a bad shape, or of a target outside [0, 1], is NaN.
+pub fn polygon_dice<T: Real, U: Target<T>>(
+    stream: &Stream,
+    vertices: impl AsView<T>,
+    target: impl AsView<U>,
+    options: &raster::Options,
+) -> Result<Dice<DeviceArray<T>>> {
+    let target = Targets::on_device(stream, target.as_view())?;
+    compiled!(raster::cuda::polygon_dice::<T: Real>(stream, vertices.as_view(), target, options))
+}
+
+/// [`polygon_dice_backward`](crate::polygon_dice_backward) on a GPU. A shape whose loss is NaN gets a gradient of NaN.
+pub fn polygon_dice_backward<T: Real, U: Target<T>>(
+    stream: &Stream,
+    vertices: impl AsView<T>,
+    target: impl AsView<U>,
+    dice: &Dice<impl AsView<T>>,
+    loss_gradient: impl AsView<T>,
+    options: &raster::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(raster::cuda::polygon_dice_backward::<T: Real>(
+        stream,
+        vertices.as_view(),
+        Targets::on_device(stream, target.as_view())?,
+        &dice.map(AsView::as_view),
+        loss_gradient.as_view(),
+        options
+    ))
+}
+
+/// [`coco_masks`](crate::coco_masks) on a GPU. A bad shape gives an empty mask, and a deferred error.
 pub fn coco_masks(
     stream: &Stream,
     vertices: impl AsView<f64>,
@@ -190,7 +219,8 @@ pub fn coco_masks(
     raster::cuda::coco_masks(stream, vertices.as_view(), height, width, layout)
 }
 
-/// [`coco_masks_in_boxes`](crate::coco_masks_in_boxes) on a GPU. The mask of a bad shape or box is empty.
+/// [`coco_masks_in_boxes`](crate::coco_masks_in_boxes) on a GPU. A bad shape or box gives an empty mask, and a
+/// deferred error.
 pub fn coco_masks_in_boxes<B: Real>(
     stream: &Stream,
     vertices: impl AsView<f64>,

@@ -3,84 +3,16 @@
 //! It rounds the vertices to a lattice of fifths of a pixel, walks along each edge one lattice step at a time, and
 //! flips the rest of a column wherever a step crosses the column's middle. A mask is the union of its rings.
 
-use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
-
-use super::layout::{MAX_COORDINATE, Shapes};
+use super::layout::{Layout, MAX_COORDINATE, Outlines, Shapes};
 use super::settings::check_size;
-use super::{Layout, Outlines, cpu};
-use crate::base::batch::dynamic;
-use crate::base::batch::flat;
-use crate::base::compiled::compiled;
-use crate::base::cpu::shaped;
+use crate::base::cpu::{Progress, reserve};
 use crate::base::error::ensure;
 use crate::{Real, Result};
 
-pub(super) const FIFTHS: i32 = 5;
+/// Lattice steps in a pixel.
+pub(super) const UPSAMPLING: i32 = 5;
 /// Differences of lattice positions must fit 32 bits. coco.cu has the same limit.
 const MAX_LATTICE: f64 = 1e9;
-
-/// Each shape's mask, equal to that of pycocotools: `[B, height, width]`. A shape's rings are parts, never holes.
-///
-/// ```
-/// use polykern::ndarray::array;
-/// use polykern::raster::Layout;
-///
-/// let square = array![[1.0, 0.0], [3.0, 0.0], [3.0, 1.0], [1.0, 1.0]];
-/// let mask = polykern::coco_masks(&square, 2, 3, Layout::Full)?;
-/// assert_eq!(mask, array![[false, true, true], [false, false, false]].into_dyn());
-/// # Ok::<(), polykern::Error>(())
-/// ```
-pub fn coco_masks(
-    vertices: &ArrayRef<f64, impl Dimension>,
-    height: usize,
-    width: usize,
-    layout: Layout,
-) -> Result<ArrayD<bool>> {
-    coco_masks_core(&dynamic(vertices), height, width, layout)
-}
-
-fn coco_masks_core(vertices: &ArrayViewD<f64>, height: usize, width: usize, layout: Layout) -> Result<ArrayD<bool>> {
-    let outlines = check(vertices.shape(), None, height, width, layout)?;
-    let shapes = outlines.read(vertices)?;
-    let frames = frames::<f64>(&shapes, None, height, width)?;
-    shaped(&outlines.shape(&[height, width]), cpu::coco::masks(&shapes, &frames, height, width)?)
-}
-
-/// As [`coco_masks`], with each shape's xyxy box, `[B, 4]`, stretched over the image. These are the targets of
-/// Mask R-CNN, as detectron2's `PolygonMasks.crop_and_resize` makes them.
-///
-/// ```
-/// use polykern::ndarray::array;
-/// use polykern::raster::Layout;
-///
-/// let square = array![[[10.0, 10.0], [20.0, 10.0], [20.0, 20.0], [10.0, 20.0]]];
-/// let boxes = array![[10.0_f32, 10.0, 30.0, 30.0]];
-/// let masks = polykern::coco_masks_in_boxes(&square, &boxes, 2, 2, Layout::Full)?;
-/// assert_eq!(masks, array![[[true, false], [false, false]]].into_dyn());
-/// # Ok::<(), polykern::Error>(())
-/// ```
-pub fn coco_masks_in_boxes<B: Real>(
-    vertices: &ArrayRef<f64, impl Dimension>,
-    boxes: &ArrayRef<B, impl Dimension>,
-    height: usize,
-    width: usize,
-    layout: Layout,
-) -> Result<ArrayD<bool>> {
-    compiled!(coco_masks_in_boxes_core::<B: Real>(&dynamic(vertices), &dynamic(boxes), height, width, layout))
-}
-
-fn coco_masks_in_boxes_core<B: Real>(
-    vertices: &ArrayViewD<f64>,
-    boxes: &ArrayViewD<B>,
-    height: usize,
-    width: usize,
-    layout: Layout,
-) -> Result<ArrayD<bool>> {
-    let outlines = check(vertices.shape(), Some(boxes.shape()), height, width, layout)?;
-    let shapes = outlines.read(vertices)?;
-    let frames = frames(&shapes, Some(&flat(boxes)?), height, width)?;
-    shaped(&outlines.shape(&[height, width]), cpu::coco::masks(&shapes, &frames, height, width)?)
-}
 
 pub(super) fn check<'a>(
     vertices: &[usize],
@@ -105,7 +37,9 @@ pub(super) fn frames<B: Real>(
     height: usize,
     width: usize,
 ) -> Result<Vec<Frame>> {
-    let frame_of = |(item, shape): (usize, super::shape::Shape<f64>)| {
+    let (mut frames, mut progress) = (reserve(&[shapes.len()])?, Progress::default());
+    for (item, shape) in shapes.iter().enumerate() {
+        progress.advance(20)?;
         let mut frame = Frame { origin: [0.0; 2], scale: [1.0; 2] };
         if let Some(bounds) = boxes.map(|boxes| &boxes[4 * item..][..4]) {
             ensure!(
@@ -119,19 +53,20 @@ pub(super) fn frames<B: Real>(
                 frame.origin[axis] = bounds[axis].as_f64();
             }
         }
-        for (row, &vertex) in shape.rings().flat_map(|ring| ring.vertices).enumerate() {
+        for (row, &vertex) in shape.vertices[shape.span()].iter().enumerate() {
+            progress.advance(2)?;
             ensure!(
-                frame.fifths(vertex).iter().all(|value| value.abs() <= MAX_LATTICE),
+                frame.upsample(vertex).iter().all(|value| value.abs() <= MAX_LATTICE),
                 "vertices holds {vertex:?} in item {item}, row {row}; clip it to within {:e} pixels of the mask",
-                MAX_LATTICE / f64::from(FIFTHS)
+                MAX_LATTICE / f64::from(UPSAMPLING)
             );
         }
-        Ok(frame)
-    };
-    shapes.iter().enumerate().map(frame_of).collect()
+        frames.push(frame);
+    }
+    Ok(frames)
 }
 
-/// The way from a shape's coordinates to its mask's.
+/// The transform from a shape's coordinates to its mask's.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Frame {
     origin: [f64; 2],
@@ -139,12 +74,12 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    fn fifths(&self, vertex: [f64; 2]) -> [f64; 2] {
-        [0, 1].map(|axis| f64::from(FIFTHS) * ((vertex[axis] - self.origin[axis]) * self.scale[axis]) + 0.5)
+    fn upsample(&self, vertex: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| f64::from(UPSAMPLING) * ((vertex[axis] - self.origin[axis]) * self.scale[axis]) + 0.5)
     }
 
     pub fn lattice(&self, vertex: [f64; 2]) -> [i32; 2] {
-        self.fifths(vertex).map(|value| value as i32)
+        self.upsample(vertex).map(|value| value as i32)
     }
 }
 

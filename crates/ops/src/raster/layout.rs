@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use ndarray::{ArrayRef, Dimension};
 
+use super::scratch::{first_bad, in_parts};
 use super::shape::Shape;
 use crate::base::batch::{Batch, Names, flat};
-use crate::base::cpu::reserve;
+use crate::base::cpu::{Progress, reserve};
 use crate::base::error::ensure;
 use crate::{Error, Ints, Real, Result, Sizes};
 
@@ -83,24 +84,26 @@ impl<'a> Outlines<'a> {
         }
         let ranges = |batch: &Batch| -> Result<Vec<Range<usize>>> {
             let mut ranges = reserve(&[batch.items])?;
-            ranges.extend((0..batch.items).map(|item| batch.range(item)));
+            in_parts(batch.items, |items| {
+                ranges.extend(items.map(|item| batch.range(item)));
+                Ok(())
+            })?;
             Ok(ranges)
         };
         let shapes =
             Shapes { coordinates: flat(vertices)?, rings: ranges(&self.rings)?, shapes: ranges(&self.shapes)? };
-        let is_usable = |value: &T| value.abs() <= T::of(MAX_COORDINATE.into());
+        let mut progress = Progress::default();
         for (item, shape) in shapes.iter().enumerate() {
-            let values = shape.rings().flat_map(|ring| ring.vertices.as_flattened());
-            // No early exit, so that the usual case is vectorised.
-            if !values.fold(true, |usable, value| usable & is_usable(value)) {
-                let values = shape.rings().flat_map(|ring| ring.vertices.as_flattened());
-                if let Some((at, value)) = values.enumerate().find(|(_, value)| !is_usable(value)) {
-                    return Err(Error::Value(format!(
-                        "vertices holds {value:?} in item {item}, row {}; give coordinates within ±{MAX_COORDINATE:e}, \
-                         and mark padding with lengths",
-                        at / 2
-                    )));
-                }
+            let values = shape.vertices[shape.span()].as_flattened();
+            progress.advance(10 + values.len())?;
+            if let Some(at) = first_bad(values, |value| value.is_nan() | (value.abs() > T::of(MAX_COORDINATE.into())))?
+            {
+                return Err(Error::Value(format!(
+                    "vertices holds {:?} in item {item}, row {}; give coordinates within ±{MAX_COORDINATE:e}, and \
+                     mark padding with lengths",
+                    values[at],
+                    at / 2
+                )));
             }
         }
         Ok(shapes)
@@ -115,8 +118,15 @@ pub(super) struct Shapes<'a, T: Real> {
 }
 
 impl<T: Real> Shapes<'_, T> {
+    pub fn len(&self) -> usize {
+        self.shapes.len()
+    }
+
+    pub fn get(&self, item: usize) -> Shape<'_, T> {
+        Shape { vertices: self.coordinates.as_chunks().0, rings: &self.rings[self.shapes[item].clone()] }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Shape<'_, T>> {
-        let vertices = self.coordinates.as_chunks().0;
-        self.shapes.iter().map(move |rings| Shape { vertices, rings: &self.rings[rings.clone()] })
+        (0..self.len()).map(|item| self.get(item))
     }
 }

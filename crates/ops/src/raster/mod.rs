@@ -6,32 +6,30 @@
 mod coco;
 mod cpu;
 pub(crate) mod cuda;
+mod host;
 mod layout;
 #[doc(hidden)]
 pub mod reference;
 mod results;
+mod scratch;
 mod settings;
 mod shape;
+mod target;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
-
 use derive_setters::Setters;
-use fearless_simd::Level;
-use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
-use polykern_gpu::Element;
+use ndarray::{ArrayD, ArrayRef, Dimension};
 
-pub use coco::{coco_masks, coco_masks_in_boxes};
 pub use layout::Layout;
 use layout::Outlines;
 pub use results::Dice;
 use settings::Settings;
+pub use target::Target;
+pub(crate) use target::Targets;
 
 use crate::base::batch::dynamic;
-use crate::base::batch::flat;
 use crate::base::compiled::compiled;
-use crate::base::cpu::shaped;
 use crate::{Error, Real, Result};
 
 /// What a pixel holds. `d` is the distance from its centre to the outline, `s` is +1 inside and −1 outside, and `τ` is
@@ -48,7 +46,7 @@ pub enum Mode {
     HardMask,
     /// `s·d`.
     SignedDistance,
-    /// The share of the pixel's area that is inside. It is exact in every pixel in which the outline does not cross.
+    /// The share of the pixel's area that is inside. It is exact wherever rings cross, overlap or touch too.
     Coverage,
 }
 
@@ -106,18 +104,7 @@ pub fn rasterize<T: Real>(
     width: usize,
     options: &Options,
 ) -> Result<ArrayD<T>> {
-    compiled!(rasterize_core::<T: Real>(&dynamic(vertices), height, width, options))
-}
-
-fn rasterize_core<T: Real>(
-    vertices: &ArrayViewD<T>,
-    height: usize,
-    width: usize,
-    options: &Options,
-) -> Result<ArrayD<T>> {
-    let (settings, outlines) = Settings::for_images(vertices.shape(), height, width, options)?;
-    let images = cpu::render(Level::new(), &outlines.read(vertices)?, &settings)?;
-    shaped(&outlines.shape(&[height, width]), images)
+    compiled!(host::rasterize::<T: Real>(&dynamic(vertices), height, width, options))
 }
 
 /// A loss's gradient for the vertices, given its gradient for the images of [`rasterize`]. Padding gets zeros.
@@ -138,36 +125,13 @@ pub fn rasterize_backward<T: Real>(
     image_gradient: &ArrayRef<T, impl Dimension>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
-    compiled!(rasterize_backward_core::<T: Real>(&dynamic(vertices), &dynamic(image_gradient), options))
-}
-
-fn rasterize_backward_core<T: Real>(
-    vertices: &ArrayViewD<T>,
-    image_gradient: &ArrayViewD<T>,
-    options: &Options,
-) -> Result<ArrayD<T>> {
-    let (settings, outlines) = Settings::like(vertices.shape(), "image_gradient", image_gradient.shape(), options)?;
-    let upstream = flat(image_gradient)?;
-    let gradient =
-        cpu::differentiate(Level::new(), &outlines.read(vertices)?, &settings, &|_, pixels| upstream[pixels].into())?;
-    shaped(vertices.shape(), gradient)
-}
-
-/// A pixel of a target mask for vertices of type `T`: `bool`, `u8` or `T` itself.
-pub trait Target<T>: Element + Into<f64> + sealed::Sealed<T> {}
-
-impl<T, U: Element + Into<f64> + sealed::Sealed<T>> Target<T> for U {}
-
-mod sealed {
-    pub trait Sealed<T> {}
-
-    impl<T> Sealed<T> for bool {}
-    impl<T> Sealed<T> for u8 {}
-    impl Sealed<f32> for f32 {}
-    impl Sealed<f64> for f64 {}
+    compiled!(host::rasterize_backward::<T: Real>(&dynamic(vertices), &dynamic(image_gradient), options))
 }
 
 /// The Dice loss of each shape's [`Mode::Mask`] against its target, `[B, height, width]`, with no mask in memory.
+///
+/// In a `bool` or `u8` target, any byte but 0 counts as 1. A float target outside [0, 1] is an error, and a NaN in it
+/// makes that shape's loss and gradient NaN.
 ///
 /// ```
 /// use polykern::ndarray::{Array2, array};
@@ -184,12 +148,7 @@ pub fn polygon_dice<T: Real, U: Target<T>, D: Dimension, E: Dimension>(
     target: &ArrayRef<U, E>,
     options: &Options,
 ) -> Result<Dice<ArrayD<T>>> {
-    let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], options)?;
-    let target = flat(target)?;
-    let widened = |_, pixels: Range<usize>| target[pixels].iter().map(|&pixel| T::of(pixel.into())).collect();
-    let Dice { loss, denominator } = cpu::dice(Level::new(), &outlines.read(vertices)?, &settings, &widened)?;
-    let shape = outlines.shape(&[]);
-    Ok(Dice { loss: shaped(&shape, loss)?, denominator: shaped(&shape, denominator)? })
+    compiled!(host::polygon_dice::<T: Real>(&dynamic(vertices), &Targets::on_host(target), options))
 }
 
 /// The gradient for the vertices of `Σ loss_gradient · loss`, where `dice` came from [`polygon_dice`].
@@ -213,14 +172,54 @@ pub fn polygon_dice_backward<T: Real, U: Target<T>, D: Dimension, E: Dimension, 
     loss_gradient: &ArrayRef<T, F>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
-    let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
-    let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
-    let (loss, denominator) = (flat(&dice.loss)?, flat(&dice.denominator)?);
-    let (target, loss_gradient) = (flat(target)?, flat(loss_gradient)?);
-    let upstream = |shape: usize, pixels: Range<usize>| {
-        let scale = loss_gradient[shape] / denominator[shape];
-        let (slope, offset) = (-(scale + scale), scale * (T::one() - loss[shape]));
-        target[pixels].iter().map(|&pixel| slope * T::of(pixel.into()) + offset).collect()
-    };
-    shaped(vertices.shape(), cpu::differentiate(Level::new(), &outlines.read(vertices)?, &settings, &upstream)?)
+    compiled!(host::polygon_dice_backward::<T: Real>(
+        &dynamic(vertices),
+        &Targets::on_host(target),
+        &dice.map(|array| array.view()),
+        &dynamic(loss_gradient),
+        options
+    ))
+}
+
+/// Each shape's mask, equal to that of pycocotools: `[B, height, width]`. A shape's rings are parts, never holes.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::raster::Layout;
+///
+/// let square = array![[1.0, 0.0], [3.0, 0.0], [3.0, 1.0], [1.0, 1.0]];
+/// let mask = polykern::coco_masks(&square, 2, 3, Layout::Full)?;
+/// assert_eq!(mask, array![[false, true, true], [false, false, false]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn coco_masks(
+    vertices: &ArrayRef<f64, impl Dimension>,
+    height: usize,
+    width: usize,
+    layout: Layout,
+) -> Result<ArrayD<bool>> {
+    host::coco_masks(&dynamic(vertices), height, width, layout)
+}
+
+/// As [`coco_masks`], with each shape's xyxy box, `[B, 4]`, stretched over the image. These are the targets of
+/// Mask R-CNN, as detectron2's `PolygonMasks.crop_and_resize` makes them.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::raster::Layout;
+///
+/// let square = array![[[10.0, 10.0], [20.0, 10.0], [20.0, 20.0], [10.0, 20.0]]];
+/// let boxes = array![[10.0_f32, 10.0, 30.0, 30.0]];
+/// let masks = polykern::coco_masks_in_boxes(&square, &boxes, 2, 2, Layout::Full)?;
+/// assert_eq!(masks, array![[[true, false], [false, false]]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn coco_masks_in_boxes<B: Real>(
+    vertices: &ArrayRef<f64, impl Dimension>,
+    boxes: &ArrayRef<B, impl Dimension>,
+    height: usize,
+    width: usize,
+    layout: Layout,
+) -> Result<ArrayD<bool>> {
+    compiled!(host::coco_masks_in_boxes::<B: Real>(&dynamic(vertices), &dynamic(boxes), height, width, layout))
 }

@@ -9,7 +9,7 @@ use crate::{Real, Result};
 /// In float32, pixel positions this large still have three bits of fraction.
 const MAX_SIDE: usize = 1 << 20;
 
-/// How a value falls off with distance. Its twin is in nearest.cuh.
+/// How a value falls off with distance. nearest.cuh has the same struct.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(super) struct Falloff<T> {

@@ -18,7 +18,7 @@ pub(super) struct Shape<'a, T> {
 #[derive(Clone, Copy)]
 pub(super) struct Ring<'a, T> {
     pub vertices: &'a [[T; 2]],
-    /// The place of its first vertex in the batch.
+    /// The index of its first vertex in the batch.
     first: usize,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct Ring<'a, T> {
 pub(super) struct Edge<T> {
     pub from: [T; 2],
     pub to: [T; 2],
-    /// The places of both in the batch.
+    /// The indices of both in the batch.
     pub ends: [u32; 2],
 }
 
@@ -37,9 +37,14 @@ impl<'a, T: Real> Shape<'a, T> {
         self.rings.iter().map(move |ring| Ring { vertices: &vertices[ring.clone()], first: ring.start })
     }
 
+    /// The indices of its vertices in the batch. Each ring starts where the one before it ends.
+    pub fn span(&self) -> Range<usize> {
+        self.rings.first().zip(self.rings.last()).map_or(0..0, |(first, last)| first.start..last.end)
+    }
+
     /// The number of vertices.
     pub fn len(&self) -> usize {
-        self.rings.iter().map(Range::len).sum()
+        self.span().len()
     }
 
     /// The edges, with `shift` taken off every coordinate.
@@ -122,7 +127,7 @@ impl<T: Real> Edge<T> {
         [dx * inverse, dy * inverse]
     }
 
-    /// The way to a point from the nearest point of the edge, given the edge's [`along`](Self::along).
+    /// The vector to a point from the nearest point of the edge, given the edge's [`along`](Self::along).
     #[inline(always)]
     pub fn offset_along(&self, along: [T; 2], point: [T; 2]) -> [T; 2] {
         let [dx, dy] = self.step();

@@ -4,10 +4,13 @@
 //! point, so pixels away from the outline are exactly 0 or 1, and overflow takes the winding number modulo 2, which is
 //! the even-odd rule. The gradient of an edge is the integral of the image's gradient along it, times its normal.
 
-use super::Pull;
-use super::band::Area;
-use crate::Real;
+use super::bands::{Band, Rasterizer};
+use super::gradient::EdgeGradient;
+use super::tiles::Region;
+use crate::raster::settings::Settings;
 use crate::raster::shape::{Edge, Shape};
+use crate::{Real, Result};
+use std::mem::MaybeUninit;
 
 const ONE: u64 = 1 << 63;
 /// How far rounding may push an area outside [0, 1].
@@ -19,7 +22,7 @@ fn to_fixed(share: f64) -> u64 {
 }
 
 /// The edges that touch a band, relative to its corner, each with its ring's sign.
-fn edges_of<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Area) -> Vec<(Edge<f64>, f64)> {
+fn edges_of<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Region) -> Vec<(Edge<f64>, f64)> {
     let within = |[x, y]: [T; 2]| [x.as_f64(), y.as_f64() - band.rows.start as f64];
     let mut edges = Vec::new();
     for (ring, &sign) in shape.rings().zip(signs) {
@@ -35,7 +38,7 @@ fn edges_of<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Area)
 }
 
 /// The signed area in each pixel of a band, less that of the pixel to its left.
-fn area_steps(edges: &[(Edge<f64>, f64)], band: &Area) -> Vec<u64> {
+fn area_steps(edges: &[(Edge<f64>, f64)], band: &Region) -> Vec<u64> {
     let (width, height) = (band.columns.len(), band.rows.len());
     let mut steps = vec![0u64; width * height];
     for (edge, sign) in edges.iter().filter(|(edge, _)| edge.from[1] != edge.to[1]) {
@@ -71,7 +74,7 @@ fn area_steps(edges: &[(Edge<f64>, f64)], band: &Area) -> Vec<u64> {
     steps
 }
 
-pub(super) fn render<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Area, pixels: &mut [T]) {
+fn render<T: Real>(shape: &Shape<'_, T>, signs: &[f64], shift: T, band: &Region, pixels: &mut [T]) {
     let edges = edges_of(shape, signs, shift, band);
     if edges.is_empty() {
         return;
@@ -121,13 +124,13 @@ impl Stretch {
 }
 
 /// `upstream` is the loss's gradient for the band's pixels.
-pub(super) fn differentiate<T: Real>(
+fn differentiate<T: Real>(
     shape: &Shape<'_, T>,
     signs: &[f64],
     shift: T,
-    band: &Area,
+    band: &Region,
     upstream: &[T],
-) -> Vec<Pull<T>> {
+) -> Vec<EdgeGradient<T>> {
     let (edges, width) = (edges_of(shape, signs, shift, band), band.columns.len());
     if edges.is_empty() {
         return Vec::new();
@@ -155,4 +158,30 @@ pub(super) fn differentiate<T: Real>(
         (edge.ends, [towards_start * dy, -towards_start * dx, towards_end * dy, -towards_end * dx].map(T::of))
     };
     edges.iter().map(pull_of).collect()
+}
+
+pub(super) struct Coverage<T> {
+    shift: T,
+    gradients: Vec<EdgeGradient<T>>,
+}
+
+impl<T: Real> Coverage<T> {
+    pub fn new(settings: &Settings<T>) -> Self {
+        Self { shift: settings.falloff.shift, gradients: Vec::new() }
+    }
+}
+
+impl<T: Real> Rasterizer<T> for Coverage<T> {
+    fn render<'p>(&mut self, band: &Band<T>, pixels: &'p mut [MaybeUninit<T>]) -> Result<&'p mut [T]> {
+        pixels.fill(MaybeUninit::new(T::zero()));
+        // SAFETY: they have just been written.
+        let pixels = unsafe { pixels.assume_init_mut() };
+        render(&band.shape, &band.shape.ring_signs(), self.shift, &band.region, pixels);
+        Ok(pixels)
+    }
+
+    fn differentiate(&mut self, band: &Band<T>, upstream: &[T]) -> Result<&[EdgeGradient<T>]> {
+        self.gradients = differentiate(&band.shape, &band.shape.ring_signs(), self.shift, &band.region, upstream);
+        Ok(&self.gradients)
+    }
 }

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::{BLOCK, TILE};
+use super::tiles::{BLOCK, TILE};
 use crate::Real;
 
 pub(super) type Vector<T, S> = <T as fearless_simd::SimdFloatElement>::Native<S>;
-/// A choice among a vector's lanes.
+/// A mask of a vector's lanes.
 pub(super) type Lanes<T, S> = <Vector<T, S> as SimdBase<S>>::Mask;
 
 pub(super) const MOST_LANES: usize = 16;
@@ -25,7 +25,7 @@ pub(super) fn ceil_within<T: Real, S: Simd>(coordinates: Vector<T, S>, pixels: &
     coordinates.max(position::<T>(pixels.start)).min(position::<T>(pixels.end)).ceil()
 }
 
-/// An index as the bits of a `T`, so that it can travel with coordinates. Tags are moved, and never computed with.
+/// An index stored in the bits of a `T`, so that it fits in a table of coordinates. Tags are only ever copied.
 #[inline(always)]
 pub(super) fn tag<T: Real>(index: usize) -> T {
     if size_of::<T>() == 4 { bytemuck::cast(index as u32) } else { bytemuck::cast(index as u64) }
@@ -124,7 +124,7 @@ pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: T) -> Vector<T, S> 
     Vector::<T, S>::from_bits(sum.to_bits() + (whole.to_bits() << fraction_bits))
 }
 
-/// The sum of each vector's lanes. Weaving them together first takes fewer steps than four separate sums.
+/// The sum of each vector's lanes. Interleaving them first takes fewer steps than four separate sums.
 #[inline(always)]
 pub(super) fn sum_each<T: Real, S: Simd>([a, b, c, d]: [Vector<T, S>; 4]) -> [T; 4] {
     let ((low, high), (other_low, other_high)) = (a.interleave(c), b.interleave(d));
@@ -139,10 +139,10 @@ pub(super) fn sum_each<T: Real, S: Simd>([a, b, c, d]: [Vector<T, S>; 4]) -> [T;
     sums
 }
 
-/// Σ mask · target and Σ mask + target.
+/// Adds Σ mask · target and Σ mask + target to `sums`.
 #[inline(always)]
-pub(super) fn dice_sums<T: Real, S: Simd>(simd: S, mask: &[T], target: &[T]) -> [f64; 2] {
-    let (lanes, mut sums) = (Vector::<T, S>::LEN, [0.0; 2]);
+pub(super) fn add_dice_sums<T: Real, S: Simd>(simd: S, mask: &[T], target: &[T], sums: &mut [f64; 2]) {
+    let lanes = Vector::<T, S>::LEN;
     // Short runs keep the rounding of float32 sums small.
     for (mask, target) in mask.chunks(8 * TILE).zip(target.chunks(8 * TILE)) {
         let [mut overlap, mut total] = [Vector::<T, S>::splat(simd, T::zero()); 2];
@@ -154,7 +154,6 @@ pub(super) fn dice_sums<T: Real, S: Simd>(simd: S, mask: &[T], target: &[T]) -> 
         for (&mask, &target) in mask.iter().zip(target).skip(mask.len() / lanes * lanes) {
             (overlap, total) = (overlap + mask * target, total + (mask + target));
         }
-        sums = [sums[0] + overlap.as_f64(), sums[1] + total.as_f64()];
+        *sums = [sums[0] + overlap.as_f64(), sums[1] + total.as_f64()];
     }
-    sums
 }

@@ -57,7 +57,7 @@ __device__ inline void add_edge(Pixels& pixels, Point from, Point to, bool rever
 __device__ inline bool measure_tile(Pixels& pixels, const Shape& shape, Corner corner, const double* ring_signs) {
   for (int i = threadIdx.x; i < TILE * TILE; i += THREADS) pixels[i / TILE][i % TILE].area = 0;
   __syncthreads();
-  bool good = shape.offsets_rise(threadIdx.x, THREADS);
+  bool good = shape.offsets_are_sorted(threadIdx.x, THREADS);
   for (int i = threadIdx.x; i < shape.size; i += THREADS) {
     const Ring ring = shape.ring_of(i);
     const Point from = shape.vertex(i), to = shape.vertex(ring.after(i));
@@ -139,7 +139,7 @@ backward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict_
   fill_gradient(sums, outlines, shape, 0);
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     const Corner corner(canvas, tile);
-    bool matters = !shape.offsets_rise(threadIdx.x, THREADS);
+    bool matters = !shape.offsets_are_sorted(threadIdx.x, THREADS);
     for (int i = threadIdx.x; i < shape.size; i += THREADS)
       matters |= !is_usable(shape.vertex(i)) ||
                  meets_tile(within(corner, shape.vertex(i)), within(corner, shape.vertex(shape.after(i))));

@@ -7,12 +7,13 @@
 #include "render.cuh"
 
 // A pixel's share of the gradient: for the point at `t` along the edge that begins at vertex `start`, or none if -1.
-struct Pull {
+struct PixelGradient {
   int start;
   Real x, y, t;
 };
 
-__device__ inline Pull pull_of(const Search& search, int start, Edge edge, Real x, Real y, bool inside, Real upstream) {
+__device__ inline PixelGradient gradient_of_pixel(const Search& search, int start, Edge edge, Real x, Real y,
+                                                  bool inside, Real upstream) {
   const Falloff& falloff = search.falloff;
   Offset offset = edge.offset_to(x, y);
   if (inside) upstream = -upstream;
@@ -34,44 +35,45 @@ __device__ inline Pull pull_of(const Search& search, int start, Edge edge, Real 
   return {start, weight * offset.x, weight * offset.y, offset.t};
 }
 
-// Finds the lane's pulls, given the loss's gradient for its pixels, of which `length` are in the image.
-__device__ inline void find_pulls(const Search& search, const Cell& cell, int length, Run<Real> gradient,
-                                  Pull (&pulls)[RUN]) {
+// Finds the lane's gradients, given the loss's gradient for its pixels, of which `length` are in the image.
+__device__ inline void find_gradients(const Search& search, const Cell& cell, int length, Run<Real> upstream,
+                                      PixelGradient (&gradients)[RUN]) {
   Real least[RUN];
   for (int i = 0; i < RUN; i++) least[i] = search.falloff.cutoff;
   search.for_each_candidate(cell, [&](int start, Edge edge) {
     for (int i = 0; i < RUN; i++) {
       const Real squared = edge.offset_to(cell.x + i, cell.y).squared();
-      if (squared <= least[i]) least[i] = squared, pulls[i].start = start;
+      if (squared <= least[i]) least[i] = squared, gradients[i].start = start;
     }
   });
   const u32 inside = search.inside(cell);
   const auto finish = [&](auto edge_at) {
     for (int i = 0; i < RUN; i++) {
-      const int start = i < length && least[i] < search.falloff.cutoff ? pulls[i].start : -1;
+      const int start = i < length && least[i] < search.falloff.cutoff ? gradients[i].start : -1;
       const Edge edge = edge_at(max(start, 0));
-      pulls[i] = pull_of(search, start, edge, cell.x + i, cell.y, inside >> i & 1, gradient.pixels[i]);
+      gradients[i] = gradient_of_pixel(search, start, edge, cell.x + i, cell.y, inside >> i & 1, upstream.pixels[i]);
     }
   };
   // One branch for all four pixels lets their loads overlap.
-  if (search.is_short) finish([&](int start) { return search.edges[start]; });
+  if (search.is_in_shared) finish([&](int start) { return search.edges[start]; });
   else finish([&](int start) { return Edge::of(search.shape, start); });
 }
 
-// Sums the warp's pulls by edge. Calls add(start, whether for the edge's end, axis, sum) from one lane for each sum.
+// Sums the warp's gradients by edge. One lane calls add(start, for_end, axis, sum) for each sum.
 template <typename Add>
-__device__ inline void sum_pulls(Pull (&pulls)[RUN], Add add) {
+__device__ inline void sum_by_edge(PixelGradient (&gradients)[RUN], Add add) {
   const int lane = lane_index();
   const bool for_end = lane & 16, along_y = lane & 8;
   while (true) {
-    const int start = warp_max(max(max(pulls[0].start, pulls[1].start), max(pulls[2].start, pulls[3].start)));
+    const int start =
+        warp_max(max(max(gradients[0].start, gradients[1].start), max(gradients[2].start, gradients[3].start)));
     if (start < 0) return;
     Point all = {0, 0}, end = {0, 0};
-    for (Pull& pull : pulls) {
-      if (pull.start != start) continue;
-      pull.start = -1;
-      all = {all.x + pull.x, all.y + pull.y};
-      end = {fma(pull.t, pull.x, end.x), fma(pull.t, pull.y, end.y)};
+    for (PixelGradient& gradient : gradients) {
+      if (gradient.start != start) continue;
+      gradient.start = -1;
+      all = {all.x + gradient.x, all.y + gradient.y};
+      end = {fma(gradient.t, gradient.x, end.x), fma(gradient.t, gradient.y, end.y)};
     }
     // Four sums in six shuffles: each of the first steps halves the numbers that a lane carries.
     const Point rest = {all.x - end.x, all.y - end.y}, kept = for_end ? end : rest, sent = for_end ? rest : end;
@@ -84,49 +86,50 @@ __device__ inline void sum_pulls(Pull (&pulls)[RUN], Add add) {
   }
 }
 
-// upstream(strip) gives the loss's gradient for a run of pixels.
+// upstream(address) gives the loss's gradient for a run of pixels.
 template <typename Upstream>
 __device__ inline void differentiate(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                                      Real* copies, Upstream upstream) {
-  __shared__ TileNotes notes;
+  __shared__ TileSummary summary;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
   const int warp = warp_index(), warps = blockDim.x / 32;
-  const Search search(notes, outlines, canvas, falloff, index);
+  const Search search(summary, outlines, canvas, falloff, index);
   const Shape& shape = search.shape;
-  // Each warp has its own copy of a short outline's gradient. Otherwise they take turns at the block's.
+  // Where the outline fits in shared memory, each warp sums into its own copy of the gradient there. Otherwise the
+  // warps add to the block's copy one after the other.
   Real* const sums = gradient_of(copies, outlines, shape, part);
   Real* const warp_sums = reinterpret_cast<Real*>(search.edges + shape.size);
-  if (search.is_short) for_each_in_block(2 * shape.size * warps, [&](int i) { warp_sums[i] = 0; });
+  if (search.is_in_shared) for_each_in_block(2 * shape.size * warps, [&](int i) { warp_sums[i] = 0; });
   else fill_gradient(sums, outlines, shape, 0);
 
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
-    if (!search.survey(corner)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
-    const u32 near = cells_in_image(canvas, corner) & notes.cells;
-    u32 own = deal(near);
-    for (int rest = search.is_short ? __popc(own) * warps : __popc(near); rest > 0; rest -= warps) {
-      Pull pulls[RUN] = {{-1}, {-1}, {-1}, {-1}};
+    if (!search.scan_edges(corner)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
+    const u32 near = cells_in_image(canvas, corner) & summary.cells;
+    u32 own = cells_of_warp(near);
+    for (int rest = search.is_in_shared ? __popc(own) * warps : __popc(near); rest > 0; rest -= warps) {
+      PixelGradient gradients[RUN] = {{-1}, {-1}, {-1}, {-1}};
       if (own) {
         const Cell cell(corner, take_highest(own));
-        const Strip strip(canvas, index, cell);
-        find_pulls(search, cell, strip.length, upstream(strip), pulls);
+        const RunAddress address(canvas, index, cell);
+        find_gradients(search, cell, address.length, upstream(address), gradients);
       }
-      if (search.is_short)
-        sum_pulls(pulls, [&](int start, bool for_end, int axis, Real sum) {
+      if (search.is_in_shared)
+        sum_by_edge(gradients, [&](int start, bool for_end, int axis, Real sum) {
           warp_sums[2 * (shape.size * warp + (for_end ? search.edges[start].end : start)) + axis] += sum;
         });
       else
         for (int next = 0; next < warps; next++) {
           if (next == warp)
-            sum_pulls(pulls, [&](int start, bool for_end, int axis, Real sum) {
+            sum_by_edge(gradients, [&](int start, bool for_end, int axis, Real sum) {
               atomicAdd(&sums[2 * (for_end ? shape.after(start) : start) + axis], sum);
             });
           __syncthreads();
         }
     }
   }
-  if (!search.is_short) return;
+  if (!search.is_in_shared) return;
   __syncthreads();
   for_each_in_block(2 * max(shape.size, outlines.padded_length()), [&](int i) {
     Real sum = 0;

@@ -4,12 +4,14 @@
 TILE_KERNEL forward(Outlines outlines, Canvas canvas, Falloff falloff, Real* __restrict__ images) {
   wait_for_previous_kernel();
   release_next_kernel();
-  render_tiles(outlines, canvas, falloff, [&](const Strip& strip, const Run<Real>& run) { strip.write(images, run); });
+  render_tiles(outlines, canvas, falloff,
+               [&](const RunAddress& address, const Run<Real>& run) { address.write(images, run); });
 }
 
 TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, const Real* image_gradients,
                      Real* __restrict__ copies) {
   wait_for_previous_kernel();
   release_next_kernel();
-  differentiate(outlines, canvas, falloff, copies, [&](const Strip& strip) { return strip.read(image_gradients); });
+  differentiate(outlines, canvas, falloff, copies,
+                [&](const RunAddress& address) { return address.read(image_gradients); });
 }

@@ -6,7 +6,7 @@
 // Fills a block's copy of one shape's gradient, padding included.
 __device__ inline void fill_gradient(Real* sums, const Outlines& outlines, const Shape& shape, Real value) {
   for_each_in_block(2 * max(shape.size, outlines.padded_length()),
-                    [&](int i) { sums[i] = i < 2 * shape.size || !shape.sound ? value : 0; });
+                    [&](int i) { sums[i] = i < 2 * shape.size || !shape.in_range ? value : 0; });
 }
 
 __device__ inline Real* gradient_of(Real* copies, const Outlines& outlines, const Shape& shape, int part) {

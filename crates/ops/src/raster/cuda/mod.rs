@@ -3,18 +3,24 @@
 mod plan;
 mod programs;
 
-use polykern_gpu::{Argument, AsView, DeviceArray, Kind, Launch, Program, Ptr, Stream, View};
+use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Stream, View};
 
 pub(super) use self::plan::Plan;
+use self::plan::shape_launch;
 #[cfg(test)]
 pub(super) use self::programs::all as programs;
-use super::{Dice, Layout, Mode, Options, Outlines, Settings, Target, coco};
+use super::target::{DeviceTargets, Targets, check_range};
+use super::{Dice, Layout, Mode, Options, Outlines, Settings, coco};
 use crate::base::batch::flat;
 use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking};
 use crate::{Ints, Real, Result};
 
 /// The warps of a block of coco.cu.
 const COCO_WARPS: usize = 4;
+const BAD_SHAPE: &str = "item {} of vertices holds a NaN or a coordinate out of range, or has an impossible length or \
+                         offset";
+const BAD_COCO_SHAPE: &str = "item {} of vertices or boxes holds a NaN or a coordinate out of range, or has an \
+                              impossible length or offset";
 
 /// `Outlines` in shapes.cuh.
 #[derive(Clone, Copy)]
@@ -31,19 +37,25 @@ unsafe impl<T: Real> Argument for OutlinesArgument<T> {}
 /// `Targets` in dice.cu.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Targets {
+struct TargetsArgument {
     pixels: Ptr<u8>,
-    are_bytes: bool,
-    are_flags: bool,
+    is_mask: bool,
 }
 
 // SAFETY: the layout is that of `Targets` in dice.cu.
-unsafe impl Argument for Targets {}
+unsafe impl Argument for TargetsArgument {}
 
-impl Targets {
-    fn new<T: Real, U: Target<T>>(stream: &Stream, target: View<U>) -> Result<Self> {
-        let pixels = target.ptr_on(stream, "target")?.cast();
-        Ok(Self { pixels, are_bytes: size_of::<U>() == 1, are_flags: U::KIND == Kind::Bool })
+impl TargetsArgument {
+    fn new<T: Real>(stream: &Stream, target: DeviceTargets<T>, settings: &Settings<T>) -> Result<Self> {
+        match target {
+            Targets::Mask(bytes) => Ok(Self { pixels: bytes.ptr_on(stream, "target")?, is_mask: true }),
+            Targets::Soft(floats) => {
+                if checking() {
+                    check_range(&flat(&floats.to_host()?)?, 0, settings)?;
+                }
+                Ok(Self { pixels: floats.ptr_on(stream, "target")?.cast(), is_mask: false })
+            }
+        }
     }
 }
 
@@ -84,6 +96,43 @@ impl<'a, T: Real> Input<'a, T> {
         let (rings, shapes) = (tables[0].argument, tables[1].argument);
         let argument = OutlinesArgument { vertices: vertices.ptr_on(stream, "vertices")?, rings, shapes };
         Ok(Self { stream, vertices, outlines, argument, _tables: tables })
+    }
+
+    /// Images with no pixels have no place for a NaN, so for them a bad shape is a deferred error.
+    fn check_if_empty(self, operation: &'static str, settings: &Settings<T>) -> Result<Self> {
+        if settings.height == 0 || settings.width == 0 {
+            let arguments = (self.argument, self.stream.error_slot(operation, BAD_SHAPE)?);
+            // SAFETY: the kernel only reads the batch.
+            unsafe {
+                self.stream.launch(
+                    &programs::check::<T>(),
+                    "report_bad_shapes",
+                    shape_launch(&self.outlines),
+                    arguments,
+                )
+            }?;
+        }
+        Ok(self)
+    }
+
+    /// An array for the vertices' gradient or for copies of it. Kernels then write each shape's part.
+    fn new_gradient(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
+        let gradient = self.stream.empty(shape)?;
+        if [self.outlines.rings, self.outlines.shapes].iter().any(|batch| batch.is_packed() && !batch.is_known()) {
+            // Bad offsets leave vertices in no shape. They get NaN.
+            // SAFETY: this is the array's length.
+            unsafe { self.stream.fill_bytes(gradient.ptr(), gradient.view().len(), 0xff) }?;
+        }
+        Ok(gradient)
+    }
+
+    /// The vertices' gradient from four numbers for each edge, or zeros if that pointer is null. A bad shape gets NaN.
+    fn sum_edges(&self, edge_gradients: Ptr<T>) -> Result<DeviceArray<T>> {
+        let (gradient, launch) = (self.new_gradient(self.vertices.shape())?, shape_launch(&self.outlines).early());
+        let arguments = (self.argument, edge_gradients, gradient.ptr());
+        // SAFETY: both arrays have a row for each vertex.
+        unsafe { self.stream.launch(&programs::sum_edges::<T>(), "sum_edges", launch, arguments) }?;
+        Ok(gradient)
     }
 
     /// A number for each ring, whose sign makes its area count up if it is an outer ring and down if it is a hole.
@@ -133,20 +182,16 @@ impl<'a, T: Real> Input<'a, T> {
         fill: impl FnOnce(Ptr<T>) -> Result<()>,
     ) -> Result<DeviceArray<T>> {
         let (stream, size) = (self.stream, self.vertices.len());
-        let gradient = stream.empty(self.vertices.shape())?;
-        let copies = (plan.parts > 1).then(|| stream.empty(&[plan.parts, size])).transpose()?;
-        let first = copies.as_ref().unwrap_or(&gradient).ptr();
-        if [self.outlines.rings, self.outlines.shapes].iter().any(|batch| batch.is_packed() && !batch.is_known()) {
-            // Bad offsets leave vertices in no shape. They get NaN.
-            // SAFETY: these are the copies.
-            unsafe { stream.fill_bytes(first, plan.parts * size, 0xff) }?;
+        if plan.parts == 1 {
+            let gradient = self.new_gradient(self.vertices.shape())?;
+            fill(gradient.ptr())?;
+            return Ok(gradient);
         }
-        fill(first)?;
-        if copies.is_some() {
-            let arguments = (first, plan.parts as i32, size as i32, gradient.ptr());
-            // SAFETY: the sizes are those of the two arrays.
-            unsafe { stream.launch(program, "sum_parts", Launch::new(size.div_ceil(32), 256).early(), arguments) }?;
-        }
+        let (gradient, copies) = (stream.empty(self.vertices.shape())?, self.new_gradient(&[plan.parts, size])?);
+        fill(copies.ptr())?;
+        let arguments = (copies.ptr(), plan.parts as i32, size as i32, gradient.ptr());
+        // SAFETY: the sizes are those of the two arrays.
+        unsafe { stream.launch(program, "sum_parts", Launch::new(size.div_ceil(32), 256).early(), arguments) }?;
         Ok(gradient)
     }
 
@@ -155,7 +200,7 @@ impl<'a, T: Real> Input<'a, T> {
         let Self { stream, argument, .. } = self;
         let (upstream, canvas) = (upstream.ptr_on(stream, "image_gradient")?, plan.canvas(settings));
         match settings.mode {
-            Mode::HardMask => Ok(stream.zeros(self.vertices.shape())?),
+            Mode::HardMask => self.sum_edges(Ptr::NULL),
             Mode::Coverage => {
                 let (program, signs) = (programs::coverage::<T>(), self.ring_signs()?);
                 let launch = plan.coverage_launch();
@@ -177,14 +222,9 @@ impl<'a, T: Real> Input<'a, T> {
     }
 
     /// `target` has an image for each shape.
-    pub fn dice<U: Target<T>>(
-        &self,
-        settings: &Settings<T>,
-        plan: Plan,
-        target: View<U>,
-    ) -> Result<Dice<DeviceArray<T>>> {
+    pub fn dice(&self, settings: &Settings<T>, plan: Plan, target: DeviceTargets<T>) -> Result<Dice<DeviceArray<T>>> {
         let Self { stream, outlines, argument, .. } = self;
-        let (program, target) = (programs::dice(settings), Targets::new::<T, U>(stream, target)?);
+        let (program, target) = (programs::dice(settings), TargetsArgument::new(stream, target, settings)?);
         let shape = outlines.shape(&[]);
         let (loss, denominator) = (stream.empty(&shape)?, stream.empty(&shape)?);
         let partial = (plan.parts > 1).then(|| stream.empty::<T>(&[outlines.count(), plan.parts, 2])).transpose()?;
@@ -202,16 +242,16 @@ impl<'a, T: Real> Input<'a, T> {
     }
 
     /// `target` has an image for each shape, and the other arrays a number.
-    pub fn differentiate_dice<U: Target<T>>(
+    pub fn differentiate_dice(
         &self,
         settings: &Settings<T>,
         plan: Plan,
-        target: View<U>,
+        target: DeviceTargets<T>,
         dice: &Dice<View<T>>,
         loss_gradient: View<T>,
     ) -> Result<DeviceArray<T>> {
         let Self { stream, argument, .. } = self;
-        let (program, target) = (programs::dice(settings), Targets::new::<T, U>(stream, target)?);
+        let (program, target) = (programs::dice(settings), TargetsArgument::new(stream, target, settings)?);
         let (loss, denominator) = (dice.loss.ptr_on(stream, "loss")?, dice.denominator.ptr_on(stream, "denominator")?);
         let (upstream, canvas) = (loss_gradient.ptr_on(stream, "loss_gradient")?, plan.canvas(settings));
         self.sum_copies(&program, plan, |copies| {
@@ -230,7 +270,8 @@ pub fn rasterize<T: Real>(
     options: &Options,
 ) -> Result<DeviceArray<T>> {
     let (settings, outlines) = Settings::for_images(vertices.shape(), height, width, options)?;
-    Input::new(stream, vertices, outlines)?.render(&settings, Plan::forward(&outlines, &settings, stream.properties()))
+    let plan = Plan::forward(&outlines, &settings, stream.properties());
+    Input::new(stream, vertices, outlines)?.check_if_empty("rasterize", &settings)?.render(&settings, plan)
 }
 
 pub fn rasterize_backward<T: Real>(
@@ -241,37 +282,42 @@ pub fn rasterize_backward<T: Real>(
 ) -> Result<DeviceArray<T>> {
     let (settings, outlines) = Settings::like(vertices.shape(), "image_gradient", image_gradient.shape(), options)?;
     let plan = Plan::backward(&outlines, &settings, stream.properties());
-    Input::new(stream, vertices, outlines)?.differentiate(&settings, plan, image_gradient)
+    Input::new(stream, vertices, outlines)?.check_if_empty("rasterize_backward", &settings)?.differentiate(
+        &settings,
+        plan,
+        image_gradient,
+    )
 }
 
-/// [`polygon_dice`](crate::polygon_dice) on a GPU. A bad shape's loss is NaN.
-pub fn polygon_dice<T: Real, U: Target<T>>(
+pub fn polygon_dice<T: Real>(
     stream: &Stream,
-    vertices: impl AsView<T>,
-    target: impl AsView<U>,
+    vertices: View<T>,
+    target: DeviceTargets<T>,
     options: &Options,
 ) -> Result<Dice<DeviceArray<T>>> {
-    let (vertices, target) = (vertices.as_view(), target.as_view());
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &[], options)?;
     let plan = Plan::forward(&outlines, &settings, stream.properties());
-    Input::new(stream, vertices, outlines)?.dice(&settings, plan, target)
+    Input::new(stream, vertices, outlines)?.check_if_empty("polygon_dice", &settings)?.dice(&settings, plan, target)
 }
 
-/// [`polygon_dice_backward`](crate::polygon_dice_backward) on a GPU.
-pub fn polygon_dice_backward<T: Real, U: Target<T>>(
+pub fn polygon_dice_backward<T: Real>(
     stream: &Stream,
-    vertices: impl AsView<T>,
-    target: impl AsView<U>,
-    dice: &Dice<impl AsView<T>>,
-    loss_gradient: impl AsView<T>,
+    vertices: View<T>,
+    target: DeviceTargets<T>,
+    dice: &Dice<View<T>>,
+    loss_gradient: View<T>,
     options: &Options,
 ) -> Result<DeviceArray<T>> {
-    let (vertices, target, loss_gradient) = (vertices.as_view(), target.as_view(), loss_gradient.as_view());
-    let dice = &dice.map(AsView::as_view);
     let per_shape = [dice.loss.shape(), dice.denominator.shape(), loss_gradient.shape()];
     let (settings, outlines) = Settings::<T>::for_dice(vertices.shape(), target.shape(), &per_shape, options)?;
     let plan = Plan::backward(&outlines, &settings, stream.properties());
-    Input::new(stream, vertices, outlines)?.differentiate_dice(&settings, plan, target, dice, loss_gradient)
+    Input::new(stream, vertices, outlines)?.check_if_empty("polygon_dice_backward", &settings)?.differentiate_dice(
+        &settings,
+        plan,
+        target,
+        dice,
+        loss_gradient,
+    )
 }
 
 pub fn coco_masks(
@@ -312,8 +358,10 @@ fn draw_coco<B: Real>(
     }
     let boxes = boxes.map_or(Ok(Ptr::NULL), |boxes| boxes.ptr_on(stream, "boxes"))?;
     let masks = stream.empty(&outlines.shape(&[height, width]))?;
-    let blocks = (outlines.count() * height.div_ceil(32) * width.div_ceil(32)).div_ceil(COCO_WARPS);
-    let arguments = (input.argument, boxes, height as i32, width as i32, masks.ptr());
+    // A mask with no pixels still has a warp, which checks its shape.
+    let blocks = (outlines.count() * height.div_ceil(32).max(1) * width.div_ceil(32).max(1)).div_ceil(COCO_WARPS);
+    let errors = stream.error_slot("coco_masks", BAD_COCO_SHAPE)?;
+    let arguments = (input.argument, boxes, height as i32, width as i32, masks.ptr(), errors);
     // SAFETY: each shape has a mask, and a box unless there are none.
     unsafe { stream.launch(&programs::coco::<B>(), "coco_masks", Launch::new(blocks, 32 * COCO_WARPS), arguments) }?;
     Ok(masks)

@@ -1,7 +1,7 @@
 // Finds each pixel's side of the outline, and its nearest edge.
 //
 // A block owns a 64 x 64 tile and reads the shape's edges once. Each edge flips the pixels to the left of where it
-// crosses a row, and notes which of the tile's 32 cells its chunk of 32 edges may matter to. Then a warp owns a
+// crosses a row, and records which of the tile's 32 cells its chunk of 32 edges may matter to. Then a warp owns a
 // 16 x 8 cell, and a lane four pixels of a row. The lanes test an edge each, and all measure the edges that pass.
 //
 // An edge is dropped only if it is beyond the distance at which the value saturates, or (with WIDE) if the edge
@@ -12,7 +12,7 @@
 constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH;
 constexpr int RUN = 4;
 constexpr int MAX_WARPS = 16;
-// Longer outlines share slots, which only makes the notes less sharp.
+// Longer outlines share slots, which only makes a cell look at more chunks.
 constexpr int CHUNK_SLOTS = 512;
 
 // Without SIGNED, which asks for signed distances, this describes a mask or a boundary. A hard mask has no reach.
@@ -64,19 +64,19 @@ __device__ inline Real crossing(Point top, Point bottom, Real y) {
 
 // The pixel centres of a tile or a cell.
 template <int WIDTH, int HEIGHT>
-struct Area {
+struct Region {
   static constexpr Real HALF_WIDTH = Real(WIDTH - 1) / 2, HALF_HEIGHT = Real(HEIGHT - 1) / 2;
   Real x, y;
   // The shortest offset from the outline to the centre.
   Offset closest = {MAX_COORDINATE * 4, 0, 0};
 
-  __device__ Area(int left, int top) : x(left + HALF_WIDTH), y(top + HALF_HEIGHT) {}
+  __device__ Region(int left, int top) : x(left + HALF_WIDTH), y(top + HALF_HEIGHT) {}
 
   __device__ void consider(Offset offset) {
     if (offset.squared() < closest.squared()) closest = offset;
   }
 
-  __device__ void agree_in_warp() {
+  __device__ void reduce_in_warp() {
     const Real squared = closest.squared();
     const int lane = __ffs(__ballot_sync(ALL_LANES, squared == warp_min(squared))) - 1;
     closest = {__shfl_sync(ALL_LANES, closest.x, lane), __shfl_sync(ALL_LANES, closest.y, lane), 0};
@@ -105,22 +105,22 @@ struct Area {
   }
 };
 
-struct TileNotes {
+struct TileSummary {
   u32 inside[TILE][2];
   u32 cells;
   u32 cells_of_chunk[CHUNK_SLOTS];
   Offset closest[MAX_WARPS];
 };
 
-__device__ inline void flip_rows(TileNotes& notes, Corner corner, Point from, Point to) {
+__device__ inline void flip_rows(TileSummary& summary, Corner corner, Point from, Point to) {
   const Point top = from.y < to.y ? from : to, bottom = from.y < to.y ? to : from;
   const int first = (int)ceil(clamp_to<Real>(top.y, corner.y, corner.y + TILE));
   const int end = (int)ceil(clamp_to<Real>(bottom.y, corner.y, corner.y + TILE));
 #pragma unroll 1
   for (int row = first; row < end; row++) {
     const int left = (int)ceil(clamp_to<Real>(crossing(top, bottom, row), corner.x, corner.x + TILE)) - corner.x;
-    if (left > 0) atomicXor(&notes.inside[row - corner.y][0], ~0u >> max(32 - left, 0));
-    if (left > 32) atomicXor(&notes.inside[row - corner.y][1], ~0u >> (64 - left));
+    if (left > 0) atomicXor(&summary.inside[row - corner.y][0], ~0u >> max(32 - left, 0));
+    if (left > 32) atomicXor(&summary.inside[row - corner.y][1], ~0u >> (64 - left));
   }
 }
 
@@ -151,102 +151,103 @@ __device__ inline u32 cells_in_image(const Canvas& canvas, Corner corner) {
   return __ballot_sync(ALL_LANES, cell.left < canvas.width && cell.top < canvas.height);
 }
 
-// The warp's share when the cells are dealt out in turn.
-__device__ inline u32 deal(u32 cells) {
+// This warp's cells, when the block's warps take them in turn.
+__device__ inline u32 cells_of_warp(u32 cells) {
   const bool is_own = (__popc(cells & lanes_below()) & (blockDim.x / 32 - 1)) == warp_index();
   return cells & __ballot_sync(ALL_LANES, is_own);
 }
 
-// Clears the highest bit and returns its place. Finding the lowest takes an instruction more.
+// Clears the highest bit and returns its index. Finding the lowest takes an instruction more.
 __device__ inline int take_highest(u32& bits) {
   const int place = 31 - __clz(bits);
   bits ^= 1u << place;
   return place;
 }
 
-// A block's search in one shape. Dynamic shared memory holds all the edges of a short outline. Of a longer one, it
-// holds the chunk that each warp is at.
+// A block's search in one shape. Dynamic shared memory holds all its edges if they fit, and otherwise each
+// warp's current chunk.
 struct Search {
-  TileNotes& notes;
+  TileSummary& summary;
   const Shape shape;
   const Falloff& falloff;
-  const bool is_short;
+  const bool is_in_shared;
   Edge* const edges = dynamic_shared<Edge>();
 
-  __device__ Search(TileNotes& notes, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff, int index)
-      : notes(notes), shape(outlines, index, falloff.shift), falloff(falloff),
-        is_short(shape.size <= canvas.short_size) {}
+  __device__ Search(TileSummary& summary, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
+                    int index)
+      : summary(summary), shape(outlines, index, falloff.shift), falloff(falloff),
+        is_in_shared(shape.size <= canvas.shared_vertices) {}
 
-  __device__ Edge edge(int start) const { return is_short ? edges[start] : Edge::of(shape, start); }
+  __device__ Edge edge(int start) const { return is_in_shared ? edges[start] : Edge::of(shape, start); }
 
-  // Fills in the notes, with the whole block. Returns false if the shape is bad.
-  __device__ bool survey(Corner corner) const {
-    Area<TILE, TILE> tile(corner.x, corner.y);
-    if (threadIdx.x < 2 * TILE) notes.inside[threadIdx.x / 2][threadIdx.x % 2] = 0;
-    if (threadIdx.x == 0) notes.cells = 0;
-    for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { notes.cells_of_chunk[slot] = 0; });
+  // Fills in the summary, with the whole block. Returns false if the shape is bad.
+  __device__ bool scan_edges(Corner corner) const {
+    Region<TILE, TILE> tile(corner.x, corner.y);
+    if (threadIdx.x < 2 * TILE) summary.inside[threadIdx.x / 2][threadIdx.x % 2] = 0;
+    if (threadIdx.x == 0) summary.cells = 0;
+    for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { summary.cells_of_chunk[slot] = 0; });
     if (WIDE) {
       for_each_in_block(shape.size, [&](int i) { tile.consider(Edge::of(shape, i).offset_to(tile.x, tile.y)); });
-      tile.agree_in_warp();
-      if (lane_index() == 0) notes.closest[warp_index()] = tile.closest;
+      tile.reduce_in_warp();
+      if (lane_index() == 0) summary.closest[warp_index()] = tile.closest;
     }
     __syncthreads();
     if (WIDE)
-      for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(notes.closest[warp]);
+      for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(summary.closest[warp]);
 
-    bool good = shape.offsets_rise(threadIdx.x, blockDim.x);
+    bool good = shape.offsets_are_sorted(threadIdx.x, blockDim.x);
     const Real top = corner.y - falloff.reach, bottom = corner.y + TILE + falloff.reach;
     for_each_in_block(shape.size, [&](int i) {
       const int end = shape.after(i);
       const Point from = shape.vertex(i), to = shape.vertex(end);
       good &= is_usable(from);
-      if (is_short) edges[i] = Edge::between(from, to, end);
+      if (is_in_shared) edges[i] = Edge::between(from, to, end);
       if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
       if (falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
         const u32 cells = cells_near(corner, from, to, falloff.reach);
-        atomicOr(&notes.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
-        atomicOr(&notes.cells, cells);
+        atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
+        atomicOr(&summary.cells, cells);
       }
-      if (!falloff.boundary) flip_rows(notes, corner, from, to);
+      if (!falloff.boundary) flip_rows(summary, corner, from, to);
     });
     return __syncthreads_and(good);
   }
 
   // A bit for each of the lane's pixels.
   __device__ u32 inside(const Cell& cell) const {
-    return notes.inside[cell.y & (TILE - 1)][cell.x >> 5 & 1] >> (cell.x & 31);
+    return summary.inside[cell.y & (TILE - 1)][cell.x >> 5 & 1] >> (cell.x & 31);
   }
 
-  // Calls visit(first edge) in falling order, for each chunk that the survey noted for the cell.
+  // Calls visit(first edge) in descending order, for each chunk that the scan marked for the cell.
   template <typename Visit>
   __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
     for (int base = (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
       const u32 chunk = base + lane_index();
-      const bool noted = chunk * 32 < shape.size && notes.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
-      for (u32 chunks = __ballot_sync(ALL_LANES, noted); chunks;) visit((base + take_highest(chunks)) * 32);
+      const bool marked = chunk * 32 < shape.size && summary.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
+      for (u32 chunks = __ballot_sync(ALL_LANES, marked); chunks;) visit((base + take_highest(chunks)) * 32);
     }
   }
 
-  // Calls visit(start, edge) in falling order, with the whole warp, for each edge that may be nearest in the cell.
+  // Calls visit(start, edge) in descending order, with the whole warp, for each edge that may be nearest in the cell.
   template <typename Visit>
   __device__ void for_each_candidate(const Cell& cell, Visit visit) const {
     const int lane = lane_index();
-    Area<CELL_WIDTH, CELL_HEIGHT> area(cell.left, cell.top);
+    Region<CELL_WIDTH, CELL_HEIGHT> region(cell.left, cell.top);
     if (WIDE) {
       for_each_chunk(cell, [&](int first) {
-        area.consider(edge(min(first + lane, shape.size - 1)).offset_to(area.x, area.y));
+        region.consider(edge(min(first + lane, shape.size - 1)).offset_to(region.x, region.y));
       });
-      area.agree_in_warp();
+      region.reduce_in_warp();
     }
     for_each_chunk(cell, [&](int first) {
-      Edge* const chunk = edges + (is_short ? first : 32 * warp_index());
+      Edge* const chunk = edges + (is_in_shared ? first : 32 * warp_index());
       const Edge own = edge(min(first + lane, shape.size - 1));
-      if (!is_short) {
+      if (!is_in_shared) {
         __syncwarp();
         chunk[lane] = own;
         __syncwarp();
       }
-      const bool needed = area.needs(own, falloff.reach) & (first + lane < shape.size);
+      const bool needed = region.needs(own, falloff.reach) & (first + lane < shape.size);
 #pragma unroll 1
       for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes;) {
         const int owner = take_highest(lanes);

@@ -5,7 +5,7 @@ use polykern_gpu::{Argument, Launch, Properties};
 use crate::raster::{Outlines, Settings};
 
 const TILE: usize = 64;
-/// The most room for the blocks' copies of a gradient.
+/// The most memory for the blocks' copies of a gradient.
 const COPIES_BYTES: usize = 32 << 20;
 
 /// `Canvas` in shapes.cuh.
@@ -17,7 +17,7 @@ pub(super) struct Canvas {
     tiles_across: i32,
     tiles: i32,
     parts: i32,
-    short_size: i32,
+    shared_vertices: i32,
 }
 
 // SAFETY: the layout is that of `Canvas` in shapes.cuh.
@@ -31,7 +31,7 @@ pub(in crate::raster) struct Plan {
     /// The warps that share a tile: 4, 8 or 16.
     warps: usize,
     /// The most vertices of an outline that is kept in shared memory.
-    short_size: usize,
+    shared_vertices: usize,
     shared_bytes: usize,
 }
 
@@ -42,6 +42,17 @@ fn tiles<T>(settings: &Settings<T>) -> usize {
 /// With few blocks, more warps in each fill the device.
 fn warps(blocks: usize, device: Properties) -> usize {
     (24 * device.multiprocessors).div_ceil(blocks.max(1)).next_power_of_two().clamp(4, 16)
+}
+
+/// The most vertices that a shape has, or may have.
+fn most_vertices(outlines: &Outlines) -> usize {
+    (outlines.rings.longest() * outlines.shapes.longest()).min(outlines.rings.rows())
+}
+
+/// A block for each shape, with about a thread for each of its vertices.
+pub(super) fn shape_launch(outlines: &Outlines) -> Launch {
+    let mean = outlines.rings.rows() / outlines.count().max(1);
+    Launch::new(outlines.count(), most_vertices(outlines).min(4 * mean).next_power_of_two().clamp(32, 1024))
 }
 
 /// An `Edge` of nearest.cuh.
@@ -57,14 +68,14 @@ fn vertex_bytes<T>(warps: usize, backward: bool) -> usize {
 impl Plan {
     /// The most vertices that a block keeps in shared memory. They are few enough that registers limit the blocks on
     /// a multiprocessor, and with the kernels' own 3 KiB they fit the 64 KiB of sm_75.
-    pub fn room<T>(warps: usize, backward: bool) -> usize {
+    pub fn shared_capacity<T>(warps: usize, backward: bool) -> usize {
         (if warps == 4 { 24 << 10 } else { 48 << 10 }) / vertex_bytes::<T>(warps, backward)
     }
 
     pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
-        let short_size = (outlines.rings.longest() * outlines.shapes.longest()).min(Self::room::<T>(warps, backward));
-        let shared_bytes = (short_size * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
-        Self { blocks: outlines.count() * parts, parts, warps, short_size, shared_bytes }
+        let shared_vertices = most_vertices(outlines).min(Self::shared_capacity::<T>(warps, backward));
+        let shared_bytes = (shared_vertices * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
+        Self { blocks: outlines.count() * parts, parts, warps, shared_vertices, shared_bytes }
     }
 
     pub fn forward<T>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
@@ -73,8 +84,8 @@ impl Plan {
     }
 
     pub fn backward<T>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
-        let room = COPIES_BYTES / (2 * size_of::<T>() * outlines.rings.rows()).max(1);
-        let most = room.min((16 * device.multiprocessors).div_ceil(outlines.count().max(1)));
+        let copies = COPIES_BYTES / (2 * size_of::<T>() * outlines.rings.rows()).max(1);
+        let most = copies.min((16 * device.multiprocessors).div_ceil(outlines.count().max(1)));
         // An odd stride does not give one block a whole column of tiles.
         let parts = if tiles(settings) <= most { tiles(settings).max(1) } else { most.saturating_sub(1) | 1 };
         Self::new::<T>(outlines, parts, warps(outlines.count() * parts, device), true)
@@ -82,10 +93,10 @@ impl Plan {
 
     pub(super) fn canvas<T>(&self, settings: &Settings<T>) -> Canvas {
         let Settings { height, width, .. } = *settings;
-        let [height, width, tiles_across, tiles, parts, short_size] =
-            [height, width, width.div_ceil(TILE), tiles(settings), self.parts, self.short_size]
+        let [height, width, tiles_across, tiles, parts, shared_vertices] =
+            [height, width, width.div_ceil(TILE), tiles(settings), self.parts, self.shared_vertices]
                 .map(|count| count as i32);
-        Canvas { height, width, tiles_across, tiles, parts, short_size }
+        Canvas { height, width, tiles_across, tiles, parts, shared_vertices }
     }
 
     pub(super) fn launch(&self) -> Launch {

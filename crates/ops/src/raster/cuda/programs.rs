@@ -11,6 +11,8 @@ static DISTANCE: Source =
 static DICE: Source =
     source!("dice.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
 static COVERAGE: Source = source!("coverage.cu", "shapes.cuh", "gradient.cuh");
+static SUM_EDGES: Source = source!("sum_edges.cu", "shapes.cuh");
+static CHECK: Source = source!("check.cu", "shapes.cuh");
 static COCO: Source = source!("coco.cu", "shapes.cuh");
 
 /// From this reach on, comparing edges with each other saves more than it costs.
@@ -34,6 +36,14 @@ pub(super) fn coverage<T: Real>() -> Program {
     if size_of::<T>() == 4 { program.with_type::<u32>("Fixed") } else { program.with_type::<u64>("Fixed") }
 }
 
+pub(super) fn sum_edges<T: Real>() -> Program {
+    Program::new(&SUM_EDGES).with_type::<T>("Real")
+}
+
+pub(super) fn check<T: Real>() -> Program {
+    Program::new(&CHECK).with_type::<T>("Real")
+}
+
 pub(super) fn coco<B: Real>() -> Program {
     Program::new(&COCO).with_type::<f64>("Real").with_type::<B>("Bound")
 }
@@ -53,6 +63,8 @@ pub(in crate::raster) fn all<T: Real>() -> Vec<Program> {
         dice(&narrow),
         dice(&wide),
         coverage::<T>(),
+        sum_edges::<T>(),
+        check::<T>(),
         coco::<T>(),
     ]
 }

@@ -3,7 +3,7 @@
 #include "decay.cuh"
 #include "nearest.cuh"
 
-// Of 64 registers a thread, 32 warps fit a multiprocessor.
+// With 64 registers a thread, 32 warps fit on a multiprocessor.
 #define TILE_KERNEL extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, sizeof(Real) == 4 ? 2 : 1)
 
 template <typename T>
@@ -12,11 +12,11 @@ struct alignas(sizeof(T) == 1 ? RUN : 16) Run {
 };
 
 // The part of an image that a lane's run of pixels covers.
-struct Strip {
+struct RunAddress {
   i64 start;
   int length;
 
-  __device__ Strip(const Canvas& canvas, int image, const Cell& cell)
+  __device__ RunAddress(const Canvas& canvas, int image, const Cell& cell)
       : start(((i64)image * canvas.height + cell.y) * canvas.width + cell.x),
         length(cell.y < canvas.height ? canvas.width - cell.x : 0) {}
 
@@ -46,8 +46,8 @@ struct Strip {
 __device__ inline Real shade(Real squared, bool inside, const Falloff& falloff) {
   if (SIGNED) return inside ? sqrt(squared) : -sqrt(squared);
   const Real near = squared < falloff.cutoff ? decay(squared, falloff.sharpness) : 0;
-  const Real spill = falloff.boundary ? near : near * reciprocal(1 + near);
-  return inside ? 1 - spill : spill;
+  const Real outside = falloff.boundary ? near : near * reciprocal(1 + near);
+  return inside ? 1 - outside : outside;
 }
 
 __device__ inline Run<Real> render(const Search& search, const Cell& cell) {
@@ -62,31 +62,31 @@ __device__ inline Run<Real> render(const Search& search, const Cell& cell) {
   return run;
 }
 
-// Calls visit(strip, run of values) for each of the lane's runs in the block's tiles.
+// Calls visit(address, run of values) for each of the lane's runs in the block's tiles.
 template <typename Visit>
 __device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                                     Visit visit) {
-  __shared__ TileNotes notes;
+  __shared__ TileSummary summary;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const Search search(notes, outlines, canvas, falloff, index);
+  const Search search(summary, outlines, canvas, falloff, index);
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
-    const bool good = search.survey(corner);
-    const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & notes.cells;
+    const bool good = search.scan_edges(corner);
+    const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & summary.cells;
     // These only write, and their stores drain while the others are measured.
-    for (u32 own = deal(cells & ~near); own;) {
+    for (u32 own = cells_of_warp(cells & ~near); own;) {
       const Cell cell(corner, take_highest(own));
       const Real one = good ? 1 : not_a_number<Real>(), zero = good ? 0 : one;
       const u32 inside = search.inside(cell);
       Run<Real> run;
       for (int i = 0; i < RUN; i++) run.pixels[i] = inside >> i & 1 ? one : zero;
-      visit(Strip(canvas, index, cell), run);
+      visit(RunAddress(canvas, index, cell), run);
     }
-    for (u32 own = deal(near); own;) {
+    for (u32 own = cells_of_warp(near); own;) {
       const Cell cell(corner, take_highest(own));
       const Run<Real> run = render(search, cell);
-      visit(Strip(canvas, index, cell), run);
+      visit(RunAddress(canvas, index, cell), run);
     }
   }
 }

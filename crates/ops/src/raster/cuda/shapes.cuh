@@ -23,12 +23,17 @@ struct Canvas {
   int tiles_across;
   int tiles;
   int parts;
-  // The most vertices for which a block has room in shared memory.
-  int short_size;
+  // The most vertices that fit in a block's shared memory.
+  int shared_vertices;
 };
 
 struct Point {
   Real x, y;
+};
+
+// An edge's share of the gradient of its two vertices.
+struct alignas(16) EdgeGradient {
+  Point start, end;
 };
 
 // A run of a shape's vertices. `index` counts the rings of the whole batch.
@@ -36,6 +41,7 @@ struct Ring {
   int index, begin, end;
 
   __device__ int after(int vertex) const { return vertex + 1 < end ? vertex + 1 : begin; }
+  __device__ int before(int vertex) const { return (vertex > begin ? vertex : end) - 1; }
 };
 
 template <typename T>
@@ -43,7 +49,7 @@ __device__ inline T clamp_to(T value, T low, T high) {
   return min(max(value, low), high);
 }
 
-// Calls visit(i) for each i below `count`, shared among the block. Unrolling would only lengthen the usual single round.
+// Calls visit(i) for each i below `count`, shared among the block. There is usually one round, so it is not unrolled.
 template <typename Visit>
 __device__ inline void for_each_in_block(int count, Visit visit) {
 #pragma unroll 1
@@ -57,32 +63,32 @@ struct Shape {
   int first_vertex, size;
   int first_ring, rings;
   // False if its length or offsets are out of range. It then has no vertices.
-  bool sound;
+  bool in_range;
 
   // `shift` is taken off every coordinate.
   __device__ Shape(const Outlines& outlines, int index, Real shift)
       : ring_offsets(outlines.rings.table), shift(shift) {
-    // The usual shape is one ring. The general way would be a tenth of a small tile's instructions.
+    // The usual shape is one ring. The general code would be a tenth of a small tile's instructions.
     if (!outlines.shapes.packed) {
       const Span ring = outlines.rings.span(index);
-      sound = !ring.bad, first_vertex = (int)ring.first, size = ring.count, first_ring = index, rings = sound;
+      in_range = !ring.bad, first_vertex = (int)ring.first, size = ring.count, first_ring = index, rings = in_range;
       vertices = outlines.vertices + 2 * ring.first;
       return;
     }
     const Span own = outlines.shapes.span(index);
     const Span first = own.count > 0 ? outlines.rings.span(own.first) : Span{0, 0, own.bad};
     const Span last = own.count > 1 ? outlines.rings.span(own.first + own.count - 1) : first;
-    sound = !first.bad && !last.bad && first.first <= last.first;
+    in_range = !first.bad && !last.bad && first.first <= last.first;
     first_vertex = (int)first.first;
-    size = sound ? (int)(last.first - first.first) + last.count : 0;
+    size = in_range ? (int)(last.first - first.first) + last.count : 0;
     first_ring = (int)own.first;
-    rings = sound ? own.count : 0;
+    rings = in_range ? own.count : 0;
     vertices = outlines.vertices + 2 * first.first;
   }
 
   __device__ Point vertex(int index) const { return {vertices[2 * index] - shift, vertices[2 * index + 1] - shift}; }
 
-  // Stays inside the shape even where the offsets fall.
+  // Stays inside the shape even if the offsets are not sorted.
   __device__ Ring ring(int index) const {
     if (rings == 1) return {index, 0, size};
     const i64 low = first_vertex, high = low + size;
@@ -103,18 +109,26 @@ struct Shape {
   __device__ int after(int vertex) const { return (rings == 1 ? Ring{0, 0, size} : ring_of(vertex)).after(vertex); }
 
   // Whether thread `thread` of `threads` finds its share of the offsets in order.
-  __device__ bool offsets_rise(int thread, int threads) const {
-    bool rise = sound;
+  __device__ bool offsets_are_sorted(int thread, int threads) const {
+    bool sorted = in_range;
     if (rings > 1)
 #pragma unroll 1
       for (int ring = first_ring + thread; ring < first_ring + rings; ring += threads)
-        rise = rise && ring_offsets[ring] <= ring_offsets[ring + 1];
-    return rise;
+        sorted = sorted && ring_offsets[ring] <= ring_offsets[ring + 1];
+    return sorted;
   }
 };
 
 __device__ inline bool is_usable(Point point) {
   return fabs(point.x) <= MAX_COORDINATE && fabs(point.y) <= MAX_COORDINATE;
+}
+
+// Whether a shape's offsets and coordinates are all good. The whole block calls it.
+__device__ inline bool is_valid(const Shape& shape) {
+  bool good = shape.offsets_are_sorted(threadIdx.x, blockDim.x);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < shape.size; i += blockDim.x) good &= is_usable(shape.vertex(i));
+  return __syncthreads_and(good);
 }
 
 // The top left pixel of a tile.

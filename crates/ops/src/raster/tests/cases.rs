@@ -22,7 +22,7 @@ pub struct Case {
     pub height: usize,
     pub width: usize,
     /// Whether edges lie on pixel borders or on each other.
-    pub is_awkward: bool,
+    pub is_degenerate: bool,
     vertices: Ring,
     ring_offsets: Vec<i64>,
     shape_offsets: Vec<i64>,
@@ -49,7 +49,7 @@ impl Case {
         let (name, rings) = (name.into(), shapes.concat());
         let ring_offsets = totals(rings.iter().map(Vec::len).collect());
         let shape_offsets = totals(shapes.iter().map(Vec::len).collect());
-        Self { name, height, width, is_awkward: false, vertices: rings.concat(), ring_offsets, shape_offsets }
+        Self { name, height, width, is_degenerate: false, vertices: rings.concat(), ring_offsets, shape_offsets }
     }
 
     /// Two shapes of rough rings of either winding, some of which cross themselves, each other and the image's border.
@@ -92,7 +92,7 @@ impl Case {
         Self::new(format!("{count} vertices"), height, width, &[vec![ring.collect()]])
     }
 
-    /// Awkward shapes, and sizes on both sides of every boundary of the CPU's and the GPU's code.
+    /// Degenerate shapes, and sizes on both sides of every boundary of the CPU's and the GPU's code.
     pub fn table() -> Vec<Self> {
         // Vectors and runs of pixels, cells, COCO tiles, tiles, and the CPU's groups of tiles.
         let sides = [(1, 1), (3, 5), (4, 4), (5, 3), (7, 17), (8, 16), (9, 15), (16, 8), (17, 7), (31, 33), (32, 32)];
@@ -102,7 +102,8 @@ impl Case {
         // Groups and chunks of edges, a block's threads, and a warp's chunks.
         let mut counts = vec![16, 32, 128, 256, 512, 1024];
         for (warps, backward) in WARPS.into_iter().flat_map(|warps| [(warps, false), (warps, true)]) {
-            counts.extend([Plan::room::<f32>(warps, backward), Plan::room::<f64>(warps, backward)]);
+            counts
+                .extend([Plan::shared_capacity::<f32>(warps, backward), Plan::shared_capacity::<f64>(warps, backward)]);
         }
         counts.sort_unstable();
         counts.dedup();
@@ -110,10 +111,10 @@ impl Case {
             counts.into_iter().flat_map(|count| [count, count + 1].map(|count| Self::dense_ring(count, 3, 18)));
         // Long outlines over several tiles, of which the second has more chunks than there are slots for them.
         let long = [Self::dense_ring(40, 9, 560), Self::dense_ring(400, 10, 70), Self::dense_ring(16_500, 1, 66)];
-        Self::awkward().into_iter().chain(images).chain(outlines).chain(long).collect()
+        Self::degenerate().into_iter().chain(images).chain(outlines).chain(long).collect()
     }
 
-    pub fn awkward() -> Vec<Self> {
+    pub fn degenerate() -> Vec<Self> {
         let square = |low: f64, high: f64| vec![[low, low], [high, low], [high, high], [low, high]];
         let degenerate = [
             vec![],
@@ -131,7 +132,7 @@ impl Case {
             Self::new("no pixels", 3, 0, &[vec![square(0.0, 1.0)]]),
             Self::new("no shapes", 3, 3, &[]),
         ];
-        cases.map(|case| Self { is_awkward: true, ..case }).into()
+        cases.map(|case| Self { is_degenerate: true, ..case }).into()
     }
 
     /// Both types get the same values.
@@ -147,10 +148,10 @@ impl Case {
         uniform(&mut rng(7), &[self.shape_offsets.len() - 1, self.height, self.width], -1.0, 1.0)
     }
 
-    /// [`upstream`](Self::upstream), but zero for the pixels whose gradient the rounding of `T` may decide.
-    pub fn decided_upstream<T: Real>(&self, options: &Options) -> ArrayD<T> {
+    /// [`upstream`](Self::upstream), but zero for the pixels whose gradient may jump with the rounding of `T`.
+    pub fn stable_upstream<T: Real>(&self, options: &Options) -> ArrayD<T> {
         let (vertices, mut upstream) = (self.vertices::<f64>(), self.upstream::<T>());
-        if options.mode == Mode::Coverage && !self.is_awkward {
+        if options.mode == Mode::Coverage && !self.is_degenerate {
             // Where an outline crosses itself, coverage has kinks at 0 and 1.
             let shares = crate::rasterize(&vertices, self.height, self.width, options).unwrap();
             upstream.zip_mut_with(&shares, |weight, share| *weight *= T::of((share.min(1.0 - share) > 1e-4).into()));

@@ -5,7 +5,7 @@ use polykern_gpu::Stream;
 use rayon::prelude::*;
 
 use super::{Case, all_cases};
-use crate::base::testing::{assert_error, cases, rng, stream, uniform};
+use crate::base::testing::{assert_deferred, assert_error, cases, rng, stream, uniform};
 use crate::raster::{Layout, Outlines, coco, coco_masks, coco_masks_in_boxes, reference};
 use crate::{Real, cuda};
 
@@ -69,4 +69,25 @@ fn gpu_masks_equal_the_cpus() {
         .par_iter()
         .enumerate()
         .for_each(|(number, case)| [compare::<f32>, compare::<f64>][number % 2](&stream(), case));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_reports_a_bad_shape_box_or_length() {
+    let stream = stream();
+    for (coordinate, bound, length) in
+        [(f64::NAN, 8.0, 3), (1e9, 8.0, 3), (6.0, f32::NAN, 3), (6.0, f32::INFINITY, 3), (6.0, 8.0, 4), (6.0, 8.0, -1)]
+    {
+        let vertices = array![[[1.0, 1.0], [7.0, 2.0], [3.0, 6.0]], [[1.0, 1.0], [7.0, 2.0], [3.0, coordinate]]];
+        let boxes = stream.upload(&array![[0.0, 0.0, 8.0, 8.0], [0.0, 0.0, 8.0, bound]]).unwrap();
+        let (vertices, lengths) = (stream.upload(&vertices).unwrap(), stream.upload(&array![3, length]).unwrap());
+        for width in [40, 0] {
+            let layout = Layout::Lengths(lengths.view().into());
+            let masks = cuda::coco_masks_in_boxes(&stream, &vertices, &boxes, 40, width, layout).unwrap();
+            assert_deferred(&stream, &["coco_masks", "item 1 of vertices or boxes"]);
+            let drawn =
+                masks.to_host().unwrap().outer_iter().map(|mask| mask.iter().any(|&set| set)).collect::<Vec<_>>();
+            assert_eq!(drawn, [width > 0, false]);
+        }
+    }
 }

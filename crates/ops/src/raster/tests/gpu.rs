@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::cases::WARPS;
 use super::{Case, MODES, coco};
-use crate::base::testing::{assert_compiles, devices, for_each_seed, rng, stream, uniform};
+use crate::base::testing::{assert_compiles, assert_deferred, devices, for_each_seed, rng, stream, uniform};
 use crate::raster::cuda::{Input, Plan, programs};
-use crate::raster::{Dice, Layout, Mode, Options, Outlines, Settings, Target};
+use crate::raster::{Dice, Layout, Mode, Options, Outlines, Settings, Target, Targets};
 use crate::{Real, Result, cuda};
 
 fn values<T: Element>(array: Result<DeviceArray<T>>) -> Vec<T> {
@@ -44,7 +44,7 @@ impl Variant {
 
 /// Returns each variant's gradient.
 fn compare<T: Real>(stream: &Stream, case: &Case, options: &Options, variants: &[Variant]) -> Vec<Vec<T>> {
-    let (vertices, upstream) = (case.vertices::<T>(), case.decided_upstream::<T>(options));
+    let (vertices, upstream) = (case.vertices::<T>(), case.stable_upstream::<T>(options));
     let images = crate::rasterize(&vertices, case.height, case.width, options).unwrap();
     let expected = crate::rasterize_backward(&vertices, &upstream, options).unwrap().mapv(T::as_f64);
     let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, options).unwrap();
@@ -84,12 +84,13 @@ fn compare_dice<T: Real, U: Target<T>>(
     let [vertices, weights] = [vertices, weights].map(|array| stream.upload(&array).unwrap());
     let (target, [forward, backward]) = (stream.upload(target).unwrap(), variant.plans(&outlines, &settings));
     let input = Input::new(stream, vertices.view(), outlines).unwrap();
-    let dice = input.dice(&settings, forward, target.view()).unwrap();
+    let target = Targets::on_device(stream, target.view()).unwrap();
+    let dice = input.dice(&settings, forward, target).unwrap();
     let parts = Dice::new(dice.loss.view(), dice.denominator.view());
-    let actual = values(input.differentiate_dice(&settings, backward, target.view(), &parts, weights.view()));
+    let actual = values(input.differentiate_dice(&settings, backward, target, &parts, weights.view()));
     case.assert_images(options, &values(Ok(dice.loss)), expected.loss.as_slice().unwrap());
-    // No pixel can be left out of this gradient. With an undecided one, the GPU's own two steps are the standard.
-    let expected = if case.decided_upstream::<T>(options).iter().all(|weight| !weight.is_zero()) {
+    // No pixel can be left out of this gradient. With an unstable one, the GPU's own two steps are the standard.
+    let expected = if case.stable_upstream::<T>(options).iter().all(|weight| !weight.is_zero()) {
         gradient.into_iter().collect()
     } else {
         let upstream = stream.upload(&upstream).unwrap();
@@ -113,7 +114,7 @@ fn compare_dice_in_turn<T: Real + Target<T>>(
     }
 }
 
-/// The usual mask runs with each number of warps, which set the room for an outline. The other options take turns.
+/// The usual mask runs with each number of warps, which sets how long an outline fits in shared memory. The other options take turns.
 fn compare_table<T: Real + Target<T>>() {
     Case::table().par_iter().enumerate().for_each(|(number, case)| {
         let stream = stream();
@@ -185,7 +186,7 @@ fn gpu_poisons_only_the_bad_item() {
             cuda::rasterize_backward(&stream, on_device.view(), upstream.view(), &options).unwrap().to_host().unwrap();
         for (item, bad) in [false, true, true, true, false].into_iter().enumerate() {
             assert!(images.index_axis(Axis(0), item).iter().all(|value| value.is_nan() == bad), "{mode:?} {item}");
-            assert_eq!(gradient[[item, 0, 0]].is_nan(), bad && mode != Mode::HardMask, "{mode:?} {item}");
+            assert_eq!(gradient[[item, 0, 0]].is_nan(), bad, "{mode:?} {item}");
             assert!(bad || gradient[[item, 3, 0]] == 0.0);
         }
     }
@@ -202,14 +203,16 @@ fn gpu_stays_in_bounds_with_bad_offsets() {
     {
         let [rings, shapes] = [&rings[..], &shapes].map(|table| stream.upload(&ndarray::aview1::<i64>(table)).unwrap());
         let layout = Layout::Shapes { ring_offsets: rings.view().into(), shape_offsets: shapes.view().into() };
-        for mode in [Mode::Mask, Mode::Coverage] {
+        for mode in [Mode::Mask, Mode::HardMask, Mode::Coverage] {
             let options = Options::default().mode(mode).layout(layout);
             let images = values(cuda::rasterize(&stream, vertices.view(), 8, 8, &options));
             let gradient = values(cuda::rasterize_backward(&stream, vertices.view(), upstream.view(), &options));
             assert!(images.iter().enumerate().all(|(at, value)| value.is_nan() == (at >= 64)));
             assert!(gradient.iter().enumerate().all(|(at, value)| value.is_nan() == (at >= 6)));
         }
-        assert!(!values(cuda::coco_masks(&stream, vertices.view(), 8, 8, layout))[64..].contains(&true));
+        let masks = cuda::coco_masks(&stream, vertices.view(), 8, 8, layout);
+        assert_deferred(&stream, &["coco_masks", "item 1 of vertices"]);
+        assert!(!values(masks)[64..].contains(&true));
     }
     // Rings, but no shape.
     let [rings, shapes] = [array![0_i64, 12], array![0]].map(|table| stream.upload(&table).unwrap());
@@ -217,4 +220,24 @@ fn gpu_stays_in_bounds_with_bad_offsets() {
     let (options, none) = (Options::default().mode(Mode::Coverage).layout(layout), stream.zeros(&[0, 8, 8]).unwrap());
     let refused = cuda::rasterize_backward(&stream, vertices.view(), none.view(), &options);
     crate::base::testing::assert_error(refused, &["shape_offsets has one entry"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_reports_a_bad_shape_whose_image_has_no_pixels() {
+    let (stream, options) = (stream(), Options::default());
+    let vertices = stream.upload(&array![[[1.0, 1.0]], [[2.0, f32::NAN]]]).unwrap();
+    let (images, each) = (stream.zeros::<f32>(&[2, 0, 5]).unwrap(), stream.upload(&array![1.0_f32, 1.0]).unwrap());
+    let assert_reported = |operation| assert_deferred(&stream, &[operation, "item 1 of vertices"]);
+    cuda::rasterize(&stream, &vertices, 0, 5, &options).unwrap();
+    assert_reported("rasterize");
+    cuda::rasterize_backward(&stream, &vertices, &images, &options).unwrap();
+    assert_reported("rasterize_backward");
+    cuda::polygon_dice(&stream, &vertices, &images, &options).unwrap();
+    assert_reported("polygon_dice");
+    cuda::polygon_dice_backward(&stream, &vertices, &images, &Dice::new(&each, &each), &each, &options).unwrap();
+    assert_reported("polygon_dice_backward");
+    let vertices = stream.upload(&array![[[1.0, 1.0]], [[2.0, f64::INFINITY]]]).unwrap();
+    cuda::rasterize(&stream, &vertices, 5, 0, &options).unwrap();
+    assert_reported("rasterize");
 }

@@ -1,7 +1,10 @@
 mod cases;
 mod coco;
+mod dice;
 mod gpu;
+mod interrupts;
 
+use fearless_simd::Level;
 use ndarray::{Array2, ArrayD, Axis, array};
 
 use self::cases::{Case, MODES, assert_close};
@@ -22,7 +25,7 @@ fn render_at<T: Real>(level: Level, case: &Case, options: &Options) -> Vec<T> {
 fn differentiate_at<T: Real>(level: Level, case: &Case, options: &Options, upstream: &ArrayD<f64>) -> Vec<T> {
     let (vertices, upstream) = (case.vertices::<T>(), upstream.mapv(T::of));
     let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, options).unwrap();
-    let upstream = |_, pixels| upstream.as_slice().map_or(&[][..], |all| &all[pixels]).into();
+    let upstream = |_, pixels| Ok(upstream.as_slice().map_or(&[][..], |all| &all[pixels]).into());
     cpu::differentiate(level, &outlines.read(&vertices).unwrap(), &settings, &upstream).unwrap()
 }
 
@@ -49,7 +52,7 @@ fn gradients_match_finite_differences() {
         let direction = uniform::<f64>(&mut rng(seed as u64), vertices.shape(), -1.0, 1.0);
         for options in case.options().filter(|options| options.mode != Mode::HardMask) {
             let [upstream, coarse] =
-                [case.decided_upstream::<f64>(&options), case.decided_upstream::<f32>(&options).mapv(f64::from)];
+                [case.stable_upstream::<f64>(&options), case.stable_upstream::<f32>(&options).mapv(f64::from)];
             let images = |step: f64| {
                 let moved = &vertices + &direction * step;
                 // A shape with no vertices is infinitely far away.
@@ -61,7 +64,7 @@ fn gradients_match_finite_differences() {
                 let gradient = differentiate_at::<f64>(level, &case, &options, &upstream);
                 let slope: f64 = gradient.iter().zip(&direction).map(|(gradient, step)| gradient * step).sum();
                 // Differences drown in the rounding of far vertices, and coverage has kinks on pixel borders.
-                if !case.is_awkward {
+                if !case.is_degenerate {
                     assert_close(&[slope], &[expected], 2e-5, &(&case.name, options));
                 }
                 case.assert_gradients(&options, &differentiate_at::<f32>(level, &case, &options, &coarse), &precise);
@@ -71,8 +74,8 @@ fn gradients_match_finite_differences() {
 }
 
 #[test]
-fn awkward_shapes_have_finite_gradients() {
-    for case in Case::awkward() {
+fn degenerate_shapes_have_finite_gradients() {
+    for case in Case::degenerate() {
         for options in case.options() {
             let gradient = differentiate_at::<f32>(Level::new(), &case, &options, &case.upstream());
             assert!(gradient.iter().all(|value| value.is_finite()), "{} {options:?}", case.name);
@@ -165,33 +168,6 @@ fn padding_is_never_read() {
         let gradient = rasterize_backward(&padded, &upstream, &options).unwrap();
         let expected = rasterize_backward(&triangle, &upstream.index_axis(Axis(0), 0), &alone).unwrap();
         assert!(gradient.into_iter().eq(expected.into_iter().chain([0.0; 10])));
-    }
-}
-
-#[test]
-fn dice_equals_its_two_steps() {
-    for case in all_cases() {
-        let (vertices, target) = (case.vertices::<f64>(), case.upstream::<f64>().mapv(|value| value > 0.0));
-        let (options, ones) = (Options::default().layout(case.layout()), target.mapv(f64::from));
-        let masks = rasterize(&vertices, case.height, case.width, &options).unwrap();
-        let sum = |images: ArrayD<f64>| images.sum_axis(Axis(2)).sum_axis(Axis(1));
-        let (overlap, total) = (sum(&masks * &ones) * 2.0 + 1.0, sum(&masks + &ones) + 1.0);
-        let dice = polygon_dice(&vertices, &target, &options).unwrap();
-        let (settings, outlines) = Settings::for_dice(vertices.shape(), target.shape(), &[], &options).unwrap();
-        let (shapes, pixels) = (outlines.read(&vertices).unwrap(), ones.as_slice().unwrap());
-        let at_level = |level| cpu::dice(level, &shapes, &settings, &|_, run| pixels[run].into()).unwrap().loss;
-        for loss in levels().into_iter().map(at_level).chain([dice.loss.iter().copied().collect()]) {
-            assert_close(&loss, (1.0 - &overlap / &total).as_slice().unwrap(), 1e-12, &case.name);
-        }
-
-        let weights = uniform::<f64>(&mut rng(1), total.shape(), 1.0, 2.0);
-        let upstream = ArrayD::from_shape_fn(masks.shape(), |at| {
-            weights[at[0]] * (overlap[at[0]] / total[at[0]] - 2.0 * ones[&at]) / total[at[0]]
-        });
-        let dice = Dice::new(dice.loss.view(), dice.denominator.view());
-        let gradient = polygon_dice_backward(&vertices, &target, &dice, &weights, &options).unwrap();
-        let expected = rasterize_backward(&vertices, &upstream, &options).unwrap();
-        assert_close(gradient.as_slice().unwrap(), expected.as_slice().unwrap(), 1e-12, &case.name);
     }
 }
 

@@ -112,10 +112,10 @@ fn shapes() -> Vec<(Call, Run)> {
         call!("rasterize_backward", "BN2", [vertices, images, lengths], |g| {
             read!(run!(g, api::rasterize_backward, g.real(0), g.real(1), &polygons(g, 2).mode(Mode::Coverage))?)
         }),
-        call!("polygon_dice", "B", [vertices, images, lengths], |g| {
+        call!("polygon_dice", "B", [vertices, Fractions("BHW"), lengths], |g| {
             read!(run!(g, api::polygon_dice, g.real(0), g.real(1), &polygons(g, 2))?.loss)
         }),
-        call!("polygon_dice_backward", "BN2", [vertices, images, each, each, each, lengths], |g| {
+        call!("polygon_dice_backward", "BN2", [vertices, Fractions("BHW"), each, each, each, lengths], |g| {
             let dice = Dice::new(g.real_view(2), g.real_view(3));
             read!(run!(g, api::polygon_dice_backward, g.real(0), g.real(1), &dice, g.real(4), &polygons(g, 5))?)
         }),

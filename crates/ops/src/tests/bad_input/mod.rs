@@ -141,6 +141,7 @@ impl Trial<'_> {
         let (argument, far) = (self.call.arguments[at], [2_f64.powi(31), 2_f64.powi(32), 1e30, -1e30, -3.0]);
         let bad = match argument {
             Points(_) | Boxes(_) | Values(_) => vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30],
+            Fractions(_) => vec![f64::NAN, f64::INFINITY, -0.5, 255.0],
             Indices(_, axis) => [&far[..], &[USUAL.length(axis) as f64]].concat(),
             Lengths(axis) | Offsets(axis) => [&far[..], &[USUAL.length(axis) as f64 + 1.0]].concat(),
             Sites | Trace(_) => far.to_vec(),
@@ -154,10 +155,12 @@ impl Trial<'_> {
                 let wanted = wanted.as_ref().unwrap_or(outcome);
                 match argument {
                     Points(_) | Boxes(_) if value == 1e30 && wanted.is_ok() => has_no_nan(outcome),
-                    Values(_) if wanted.is_ok() => outcome.is_ok(),
+                    Values(_) | Fractions(_) if wanted.is_ok() => outcome.is_ok(),
                     // A quality matrix is the one array of values that may not hold NaN.
                     Values(_) => value.is_nan() && trial.is_poisoned(argument, outcome),
-                    Points(_) | Boxes(_) | Lengths(_) | Offsets(_) => trial.is_poisoned(argument, outcome),
+                    Points(_) | Boxes(_) | Fractions(_) | Lengths(_) | Offsets(_) => {
+                        trial.is_poisoned(argument, outcome)
+                    }
                     Indices(..) => matches!(outcome, Err(Error::Index(_))),
                     Sites => is_wrong(outcome),
                     Trace(_) => has_no_nan(outcome),

@@ -41,6 +41,8 @@ pub enum Argument {
     Boxes(&'static str),
     /// Features and gradients, in which NaN is data.
     Values(&'static str),
+    /// The Dice loss's targets, from 0 to 1, in which NaN is data too.
+    Fractions(&'static str),
     /// They name a place along the second axis.
     Indices(&'static str, char),
     /// What a forward call left for its gradient, which is never checked but must do no harm.
@@ -72,6 +74,7 @@ impl Argument {
             Self::Points(axes)
             | Self::Boxes(axes)
             | Self::Values(axes)
+            | Self::Fractions(axes)
             | Self::Indices(axes, _)
             | Self::Trace(axes) => axes,
             Self::Sites => "N3",
@@ -103,6 +106,7 @@ impl Argument {
             place += 1;
             match self {
                 Self::Points(_) | Self::Values(_) => random,
+                Self::Fractions(_) => random / 8.0,
                 Self::Boxes(_) => random / 2.0 + (at[at.len() - 1] / 2 * 5) as f64,
                 Self::Indices(_, axis) => {
                     ((place - 1) * 4_usize).checked_rem(axes.length(axis)).map_or(-1.0, |at| at as f64)

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::TILE;
-use super::band::Area;
 use super::columns::Columns;
-use super::lanes::{
+use crate::base::cpu::Progress;
+use crate::raster::cpu::lanes::{
     MOST_LANES, Vector, ceil_within, lanes_below, position, tag, tags_from, to_tags, untag, vector_starts,
 };
+use crate::raster::cpu::tiles::{Region, TILE};
 use crate::raster::settings::Falloff;
 use crate::raster::shape::{Edge, Shape};
 use crate::{Real, Result};
@@ -24,11 +24,11 @@ pub(super) struct Segments<V> {
     pub step: [V; 2],
     /// [`Edge::along`].
     pub along: [V; 2],
-    /// The tag of its place among the band's edges.
-    pub place: V,
+    /// Its index among the band's edges, as a [`tag`].
+    pub index: V,
 }
 
-/// The way to a point from the nearest point of an edge, which is at `t` along it.
+/// The vector to a point from the nearest point of an edge, which is at `t` along the edge.
 pub(super) struct Offset<V> {
     pub x: V,
     pub y: V,
@@ -38,8 +38,8 @@ pub(super) struct Offset<V> {
 
 impl<V: Copy> Segments<V> {
     #[inline(always)]
-    pub fn new([from_x, from_y, step_x, step_y, along_x, along_y, place]: [V; 7]) -> Self {
-        Self { from: [from_x, from_y], step: [step_x, step_y], along: [along_x, along_y], place }
+    pub fn new([from_x, from_y, step_x, step_y, along_x, along_y, index]: [V; 7]) -> Self {
+        Self { from: [from_x, from_y], step: [step_x, step_y], along: [along_x, along_y], index }
     }
 
     #[inline(always)]
@@ -56,11 +56,11 @@ impl<V: Copy> Segments<V> {
 
 #[derive(Default)]
 pub(super) struct Edges<T> {
-    /// Where each starts and ends, and the tags of those vertices' places in the batch.
+    /// Where each starts and ends, and the indices of those vertices in the batch, as tags.
     outline: Columns<T, 6>,
-    /// The same edges as [`Segments`], and after them a stack of ever shorter lists.
+    /// The same edges as [`Segments`], followed by the culled lists of ever smaller regions.
     pub segments: Columns<T, 7>,
-    /// The tags of a word of bits, and of the column from which it flips.
+    /// For each crossing of a row, as tags: the index of a word of `inside` bits, and the first column to flip.
     crossings: Columns<T, 2>,
 }
 
@@ -81,6 +81,7 @@ impl<T: Real> Edges<T> {
         shape: &Shape<'_, T>,
         rows: &Range<usize>,
         falloff: &Falloff<T>,
+        progress: &mut Progress,
     ) -> Result<()> {
         let (top, bottom) = (position::<T>(rows.start) - falloff.reach, position::<T>(rows.end) + falloff.reach);
         let (zero, mut closed) = (Vector::<T, S>::splat(simd, T::zero()), [[T::zero(); 2]; MOST_LANES + 1]);
@@ -88,6 +89,7 @@ impl<T: Real> Edges<T> {
         self.segments.truncate(0);
         for ring in shape.rings {
             for start in vector_starts::<T, S>(ring.clone()) {
+                progress.advance(50)?;
                 let (mut vertices, left) = (&shape.vertices[start..ring.end], ring.end - start);
                 if left <= Vector::<T, S>::LEN {
                     closed[..left].copy_from_slice(vertices);
@@ -105,13 +107,13 @@ impl<T: Real> Edges<T> {
                 self.segments.reserve(MOST_LANES)?;
                 let first = Vector::<T, S>::splat(simd, tag(ring.start));
                 let ends = lanes_below::<T, S>(simd, left - 1).select(tags_from::<T, S>(simd, start + 1), first);
-                // The kept lanes get consecutive places.
-                let places = tags_from::<T, S>(simd, self.outline.len()).expand(kept);
+                // The kept lanes get consecutive indices.
+                let indices = tags_from::<T, S>(simd, self.outline.len()).expand(kept);
                 self.outline.push::<S>(kept, [from[0], from[1], to[0], to[1], tags_from::<T, S>(simd, start), ends]);
                 let (dx, dy) = (to[0] - from[0], to[1] - from[1]);
                 let squared = dx.mul_add(dx, dy * dy);
                 let inverse = squared.simd_gt(T::of(1e-30)).select(squared.recip(), zero);
-                self.segments.push::<S>(kept, [from[0], from[1], dx, dy, dx * inverse, dy * inverse, places]);
+                self.segments.push::<S>(kept, [from[0], from[1], dx, dy, dx * inverse, dy * inverse, indices]);
             }
         }
         Ok(())
@@ -121,26 +123,33 @@ impl<T: Real> Edges<T> {
         self.outline.len()
     }
 
-    /// The places of each edge's ends in the batch.
+    /// The indices of these edges' vertices in the batch.
     #[inline(always)]
-    pub fn ends(&self) -> impl Iterator<Item = [u32; 2]> {
+    pub fn ends(&self, edges: Range<usize>) -> impl Iterator<Item = [u32; 2]> {
         let [.., starts, ends] = self.outline.slices();
-        starts.iter().zip(ends).map(|(&start, &end)| [untag(start) as u32, untag(end) as u32])
+        starts[edges.clone()].iter().zip(&ends[edges]).map(|(&start, &end)| [untag(start) as u32, untag(end) as u32])
     }
 
     #[inline(always)]
-    pub fn get(&self, place: usize) -> Edge<T> {
+    pub fn get(&self, index: usize) -> Edge<T> {
         let [from_x, from_y, to_x, to_y, starts, ends] = self.outline.slices();
-        let ends = [untag(starts[place]) as u32, untag(ends[place]) as u32];
-        Edge { from: [from_x[place], from_y[place]], to: [to_x[place], to_y[place]], ends }
+        let ends = [untag(starts[index]) as u32, untag(ends[index]) as u32];
+        Edge { from: [from_x[index], from_y[index]], to: [to_x[index], to_y[index]], ends }
     }
 
     /// Flips the pixels to the right of each edge, as far as the end of the tile in which it crosses their row.
     /// The arithmetic is that of [`Edge::crossing`].
     #[inline(always)]
-    pub fn flip_rows<S: Simd>(&mut self, simd: S, band: &Area, inside: &mut [[u64; TILE]]) -> Result<()> {
+    pub fn flip_rows<S: Simd>(
+        &mut self,
+        simd: S,
+        band: &Region,
+        inside: &mut [[u64; TILE]],
+        progress: &mut Progress,
+    ) -> Result<()> {
         let (count, words, tile) = (self.len(), inside.as_flattened_mut(), position::<T>(TILE));
         for start in vector_starts::<T, S>(0..count) {
+            progress.advance(200)?;
             let (present, [from_x, from_y, to_x, to_y, ..]) = self.outline.load(simd, start..count);
             let (down, top, bottom) = (from_y.simd_lt(to_y), from_y.min(to_y), from_y.max(to_y));
             let (top_x, bottom_x) = (down.select(from_x, to_x), down.select(to_x, from_x));
@@ -155,8 +164,8 @@ impl<T: Real> Edges<T> {
                 rows += T::one();
             }
             if self.crossings.len() >= MOST_CROSSINGS || start + Vector::<T, S>::LEN >= count {
-                let [places, columns] = self.crossings.slices();
-                for (&word, &column) in places.iter().zip(columns) {
+                let [indices, columns] = self.crossings.slices();
+                for (&word, &column) in indices.iter().zip(columns) {
                     words[untag(word)] ^= u64::MAX << (untag(column) % TILE);
                 }
                 self.crossings.truncate(0);

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::lanes::{Lanes, MOST_LANES, Vector, lanes_below};
-use crate::base::cpu::reserve;
+use crate::raster::cpu::lanes::{Lanes, MOST_LANES, Vector, lanes_below};
+use crate::raster::scratch::extend;
 use crate::{Real, Result};
 
 /// Rows of `N` numbers, column by column. It keeps its memory when it is shortened.
 pub(super) struct Columns<T, const N: usize> {
-    /// Each has room for a vector beyond the last row.
+    /// Each is at least a vector longer than the table, so that whole vectors can be loaded and stored.
     columns: [Vec<T>; N],
     len: usize,
 }
@@ -32,7 +32,7 @@ impl<T: Real, const N: usize> Columns<T, N> {
         self.len = self.len.min(len);
     }
 
-    /// Makes room for so many more rows.
+    /// Makes sure that this many more rows fit.
     #[inline(always)]
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         let needed = self.len + rows + MOST_LANES;
@@ -42,15 +42,12 @@ impl<T: Real, const N: usize> Columns<T, N> {
     #[cold]
     fn grow(&mut self, rows: usize) -> Result<()> {
         for column in &mut self.columns {
-            let mut longer = reserve(&[rows])?;
-            longer.extend_from_slice(&column[..self.len]);
-            longer.resize(rows, T::zero());
-            *column = longer;
+            extend(column, rows - column.len(), |part| part.map(|_| T::zero()))?;
         }
         Ok(())
     }
 
-    /// Appends a row for each of the `kept` lanes, with no branch on them. They have been reserved.
+    /// Appends a row for each of the `kept` lanes, without branching. The caller has reserved the rows.
     #[inline(always)]
     pub fn push<S: Simd>(&mut self, kept: Lanes<T, S>, vectors: [Vector<T, S>; N]) {
         let len = self.len;

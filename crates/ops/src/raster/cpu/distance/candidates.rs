@@ -1,19 +1,19 @@
-//! Chooses where each edge is measured. A piece is an edge and a patch of 2 × 2 blocks, so all pieces take the same
-//! steps, and the processor has no branch to guess.
+//! Chooses where each edge is measured. A candidate is an edge together with a patch of 2 × 2 blocks in which it may
+//! be the nearest. All candidates take the same instructions, so the loop over them has no branch to mispredict.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::band::Area;
 use super::columns::Columns;
 use super::edges::{Offset, Segments};
-use super::lanes::{Vector, ceil_within, position, tag, to_tags, vector_starts};
-use super::{BLOCK, BLOCKS, PATCH, TILE};
+use crate::base::cpu::Progress;
+use crate::raster::cpu::lanes::{Vector, ceil_within, position, tag, to_tags, vector_starts};
+use crate::raster::cpu::tiles::{BLOCK, BLOCKS, PATCH, Region, TILE};
 use crate::{Real, Result};
 
-/// The tags of an edge's place, and of the patch's first block in its tile.
-pub(super) type Pieces<T> = Columns<T, 2>;
+/// An edge's index in the band and the patch's first block in its tile, both as tags.
+pub(super) type Candidates<T> = Columns<T, 2>;
 
 /// From this reach on, comparing edges with each other saves more than it costs.
 pub(super) fn is_wide<T: Real>(reach: T) -> bool {
@@ -22,13 +22,14 @@ pub(super) fn is_wide<T: Real>(reach: T) -> bool {
 
 /// Covers what is within reach of each of the `listed` edges with patches.
 #[inline(always)]
-pub(super) fn surround<T: Real, S: Simd>(
+pub(super) fn cover_with_patches<T: Real, S: Simd>(
     simd: S,
     segments: &Columns<T, 7>,
     listed: Range<usize>,
-    tile: &Area,
+    tile: &Region,
     reach: T,
-    pieces: &mut Pieces<T>,
+    candidates: &mut Candidates<T>,
+    progress: &mut Progress,
 ) -> Result<()> {
     let [block, patch, half] = [BLOCK as f64, PATCH as f64, (PATCH - 1) as f64 / 2.0].map(T::of);
     let [left, top] = [tile.columns.start, tile.rows.start].map(position::<T>);
@@ -36,9 +37,10 @@ pub(super) fn surround<T: Real, S: Simd>(
     let [last_x, last_y] =
         [tile.columns.end, tile.rows.end].map(|end| position::<T>(end.next_multiple_of(PATCH) - PATCH));
     for start in vector_starts::<T, S>(listed.clone()) {
-        pieces.reserve(Vector::<T, S>::LEN * (TILE / PATCH).pow(2))?;
+        progress.advance(50)?;
+        candidates.reserve(Vector::<T, S>::LEN * (TILE / PATCH).pow(2))?;
         let (present, columns) = segments.load(simd, start..listed.end);
-        let Segments { from, step: [dx, dy], place, .. } = Segments::new(columns);
+        let Segments { from, step: [dx, dy], index, .. } = Segments::new(columns);
         let [first_x, end_x] = reached::<T, S>(from[0], dx, reach, &tile.columns);
         let [first_y, end_y] = reached::<T, S>(from[1], dy, reach, &tile.rows);
         let mut open = present & first_x.simd_lt(end_x) & first_y.simd_lt(end_y);
@@ -50,7 +52,7 @@ pub(super) fn surround<T: Real, S: Simd>(
             let (column, row) = (x.min(last_x), y.min(last_y));
             let aside = (column + half - from[0]).mul_sub(dy, (row + half - from[1]) * dx);
             let first = (row - top).mul_add(position::<T>(BLOCKS), column - left) * block.recip();
-            pieces.push::<S>(open & aside.abs().simd_le(limit), [place, to_tags::<T, S>(first)]);
+            candidates.push::<S>(open & aside.abs().simd_le(limit), [index, to_tags::<T, S>(first)]);
             let goes_on = (x + patch).simd_lt(end_x);
             (x, y) = (goes_on.select(x + patch, first_x), goes_on.select(y, y + patch));
             open &= y.simd_lt(end_y);
@@ -77,9 +79,10 @@ pub(super) fn subdivide<T: Real, S: Simd>(
     simd: S,
     segments: &mut Columns<T, 7>,
     listed: Range<usize>,
-    tile: &Area,
+    tile: &Region,
     reach: T,
-    pieces: &mut Pieces<T>,
+    candidates: &mut Candidates<T>,
+    progress: &mut Progress,
 ) -> Result<()> {
     const LEVELS: usize = (TILE / PATCH).ilog2() as usize + 1;
     // Level by level, the parts' corners and lists.
@@ -93,12 +96,12 @@ pub(super) fn subdivide<T: Real, S: Simd>(
             for [x, y] in [[x, y], [x + side, y], [x, y + side], [x + side, y + side]] {
                 let (left, top) = (tile.columns.start + x, tile.rows.start + y);
                 if left < tile.columns.end && top < tile.rows.end {
-                    let area = Area {
+                    let region = Region {
                         columns: left..tile.columns.end.min(left + side),
                         rows: top..tile.rows.end.min(top + side),
                     };
                     let near = if listed.len() > 1 {
-                        cull(simd, segments, listed.clone(), &area, reach)?
+                        cull(simd, segments, listed.clone(), &region, reach, progress)?
                     } else {
                         listed.clone()
                     };
@@ -110,18 +113,19 @@ pub(super) fn subdivide<T: Real, S: Simd>(
         parents = parents.end..count;
     }
     for ([x, y], listed) in &parts[parents] {
-        pieces.reserve(listed.len())?;
+        progress.advance(listed.len())?;
+        candidates.reserve(listed.len())?;
         let first = Vector::<T, S>::splat(simd, tag((y * BLOCKS + x) / BLOCK));
         for start in vector_starts::<T, S>(listed.clone()) {
-            let (present, [.., place]) = segments.load(simd, start..listed.end);
-            pieces.push::<S>(present, [place, first]);
+            let (present, [.., index]) = segments.load(simd, start..listed.end);
+            candidates.push::<S>(present, [index, first]);
         }
     }
     segments.truncate(stacked);
     Ok(())
 }
 
-/// Appends those of the `listed` edges that may be nearest to a pixel of the area, and returns their rows.
+/// Appends those of the `listed` edges that may be nearest to a pixel of the region, and returns their rows.
 ///
 /// Distance to an edge is convex, so it stays above its tangent plane at the centre. Distance to the point that is
 /// closest to the centre stays within r² / 2d of its own.
@@ -130,16 +134,18 @@ pub(super) fn cull<T: Real, S: Simd>(
     simd: S,
     segments: &mut Columns<T, 7>,
     listed: Range<usize>,
-    area: &Area,
+    region: &Region,
     reach: T,
+    progress: &mut Progress,
 ) -> Result<Range<usize>> {
-    let half = [&area.columns, &area.rows].map(|pixels| position::<T>(pixels.len() - 1) / T::of(2.0));
+    let half = [&region.columns, &region.rows].map(|pixels| position::<T>(pixels.len() - 1) / T::of(2.0));
     let centre = [
-        Vector::<T, S>::splat(simd, position::<T>(area.columns.start) + half[0]),
-        Vector::<T, S>::splat(simd, position::<T>(area.rows.start) + half[1]),
+        Vector::<T, S>::splat(simd, position::<T>(region.columns.start) + half[0]),
+        Vector::<T, S>::splat(simd, position::<T>(region.rows.start) + half[1]),
     ];
     let [mut least, mut x, mut y] = [Vector::<T, S>::splat(simd, T::infinity()); 3];
     for start in vector_starts::<T, S>(listed.clone()) {
+        progress.advance(10)?;
         let (present, columns) = segments.load(simd, start..listed.end);
         let offset = Segments::new(columns).offset_to(centre);
         let closer = present & offset.squared.simd_lt(least);
@@ -153,6 +159,7 @@ pub(super) fn cull<T: Real, S: Simd>(
     let first = segments.len();
     segments.reserve(listed.len())?;
     for start in vector_starts::<T, S>(listed.clone()) {
+        progress.advance(20)?;
         let (present, columns) = segments.load(simd, start..listed.end);
         let Offset { x, y, squared, .. } = Segments::new(columns).offset_to(centre);
         let own = squared.sqrt() + tiny;

@@ -1,27 +1,26 @@
-//! The way between blocks of pixels and images in memory.
+//! Moves pixels between blocks and the rows of an image.
 
 use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
-use super::band::Area;
-use super::lanes::{Vector, lanes_of, position};
-use super::{BLOCK, BLOCKS, TILE};
-use crate::Real;
-use crate::base::cpu::{prefetch, prefetch_far};
+use crate::base::cpu::{Progress, prefetch, prefetch_far};
+use crate::raster::cpu::lanes::{Vector, lanes_of};
+use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region, TILE};
+use crate::{Real, Result};
 
 const CACHE_LINE: usize = 64;
-/// How many bytes ahead of its stores `fill` asks for memory.
+/// How many bytes ahead of its stores `fill` prefetches.
 const FILL_AHEAD: usize = 2048;
 
-/// The next band's pixels. Moving them takes about as long as measuring does, so they are asked for all through the
-/// work on this band.
-pub(super) struct Next {
+/// Prefetches the next band's pixels a little at a time. Loading them takes about as long as the arithmetic on this
+/// band, and so the two overlap.
+pub(super) struct Prefetcher {
     line: *const u8,
     end: *const u8,
 }
 
-impl Next {
+impl Prefetcher {
     #[inline(always)]
     pub fn after<T>(band: &[T]) -> Self {
         let line = band.as_ptr_range().end.cast::<u8>();
@@ -37,7 +36,7 @@ impl Next {
     }
 }
 
-/// A tile's place in a slice of pixels that starts at its top left corner.
+/// A tile's extent in a slice of pixels that starts at its top left corner.
 pub(super) struct Window {
     width: usize,
     height: usize,
@@ -46,8 +45,8 @@ pub(super) struct Window {
 
 impl Window {
     #[inline(always)]
-    pub fn new(area: &Area, pixels: usize, stride: usize) -> Self {
-        let (width, height) = (area.columns.len(), area.rows.len());
+    pub fn new(region: &Region, pixels: usize, stride: usize) -> Self {
+        let (width, height) = (region.columns.len(), region.rows.len());
         assert!((height - 1) * stride + width <= pixels);
         Self { width, height, stride }
     }
@@ -58,7 +57,7 @@ impl Window {
         (left + BLOCK <= self.width) & (top + BLOCK <= self.height)
     }
 
-    /// Calls `visit(first pixel in the block, its place in the slice, length)` for what of a block is in the image.
+    /// Calls `visit(first pixel in the block, its index in the slice, length)` for a block's pixels in the image.
     #[inline(always)]
     pub fn for_each_run(&self, block: usize, mut visit: impl FnMut(usize, usize, usize)) {
         let [left, top] = corner_of(block);
@@ -80,24 +79,29 @@ impl Window {
     }
 }
 
-/// Writes 1 to the pixels of a band that are inside and 0 to the others, given each tile's bits.
+/// Writes 1 to the pixels of a band that are inside and `outside` to the others, given each tile's bits.
 #[inline(always)]
 pub(super) fn fill<'a, T: Real, S: Simd>(
     simd: S,
     inside: &[[u64; TILE]],
+    outside: T,
     pixels: &'a mut [MaybeUninit<T>],
     width: usize,
-) -> &'a mut [T] {
-    let (zero, one) = (Vector::<T, S>::splat(simd, T::zero()), Vector::<T, S>::splat(simd, T::one()));
+    progress: &mut Progress,
+) -> Result<&'a mut [T]> {
+    let (outside, one) = (Vector::<T, S>::splat(simd, outside), Vector::<T, S>::splat(simd, T::one()));
     let lanes = Vector::<T, S>::LEN;
     for (row, pixels) in pixels.chunks_mut(width).enumerate() {
+        if width > TILE {
+            progress.advance(width)?;
+        }
         let (whole, rest) = pixels.as_chunks_mut::<TILE>();
         for (pixels, tile) in whole.iter_mut().zip(&inside[..width / TILE]) {
             for line in 0..size_of_val(pixels) / CACHE_LINE {
                 prefetch(pixels.as_ptr().wrapping_byte_add(FILL_AHEAD + line * CACHE_LINE));
             }
             for vector in 0..TILE / lanes {
-                let values = lanes_of::<T, S>(simd, tile[row % TILE] >> (vector * lanes)).select(one, zero);
+                let values = lanes_of::<T, S>(simd, tile[row % TILE] >> (vector * lanes)).select(one, outside);
                 pixels[vector * lanes..][..lanes].write_copy_of_slice(values.as_slice());
             }
         }
@@ -105,17 +109,17 @@ pub(super) fn fill<'a, T: Real, S: Simd>(
             // The last vector may overlap the one before it.
             for vector in 0..rest.len().div_ceil(lanes) {
                 let start = (vector * lanes).min(rest.len() - lanes);
-                let values = lanes_of::<T, S>(simd, inside[width / TILE][row % TILE] >> start).select(one, zero);
+                let values = lanes_of::<T, S>(simd, inside[width / TILE][row % TILE] >> start).select(one, outside);
                 rest[start..][..lanes].write_copy_of_slice(values.as_slice());
             }
         } else {
             for (column, pixel) in rest.iter_mut().enumerate() {
-                pixel.write(position((inside[width / TILE][row % TILE] >> column & 1) as usize));
+                pixel.write(if inside[width / TILE][row % TILE] >> column & 1 == 1 { one[0] } else { outside[0] });
             }
         }
     }
     // SAFETY: each row has just been written.
-    unsafe { pixels.assume_init_mut() }
+    Ok(unsafe { pixels.assume_init_mut() })
 }
 
 #[inline(always)]

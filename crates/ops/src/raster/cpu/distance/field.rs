@@ -2,20 +2,22 @@
 
 use fearless_simd::prelude::*;
 
-use super::band::{Area, Tile};
+use super::band::Tile;
 use super::edges::{Offset, Segments};
-use super::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
-use super::pixels::{Next, Window, bits_of, by_blocks, corner_of};
-use super::{BLOCK, BLOCKS, Pull};
-use crate::Real;
+use super::pixels::{Prefetcher, Window, bits_of, by_blocks, corner_of};
 use crate::raster::Mode;
+use crate::raster::cpu::gradient::EdgeGradient;
+use crate::raster::cpu::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
+use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region};
+use crate::raster::scratch::in_parts;
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Edge;
+use crate::{Real, Result};
 
-/// A piece's number is one of the positive float32 values, which are about twice as many.
-pub(super) const MOST_PIECES: usize = 1 << 30;
+/// Candidates are numbered with positive float32 values, of which there are about twice this many.
+pub(super) const MOST_CANDIDATES: usize = 1 << 30;
 
-/// With room for a patch at any block that a byte can name, which spares the checks.
+/// Padded so that a patch may start at any block index below 256, which lets the compiler drop bounds checks.
 type Blocks<T> = [Block<T>; BLOCKS * BLOCKS + BLOCKS + 1];
 
 /// The coordinates of a tile's pixels, for each column and each row of blocks.
@@ -23,9 +25,9 @@ struct Grid<T>([[Block<T>; BLOCKS + 1]; 2]);
 
 impl<T: Real> Grid<T> {
     #[inline(always)]
-    fn place(&mut self, area: &Area) {
-        let across = Block::from_fn(|pixel| position::<T>(area.columns.start + pixel % BLOCK));
-        let down = Block::from_fn(|pixel| position::<T>(area.rows.start + pixel / BLOCK));
+    fn move_to(&mut self, region: &Region) {
+        let across = Block::from_fn(|pixel| position::<T>(region.columns.start + pixel % BLOCK));
+        let down = Block::from_fn(|pixel| position::<T>(region.rows.start + pixel / BLOCK));
         for (blocks, first) in self.0.iter_mut().zip([across, down]) {
             // A batch of small images has the same tile over and over.
             if blocks[0].0[0] != first.0[0] {
@@ -40,10 +42,10 @@ impl<T: Real> Grid<T> {
     #[inline(always)]
     fn for_each_vector<S: Simd>(
         &self,
-        &Piece { edge, first, .. }: &Piece<Vector<T, S>>,
+        &Candidate { edge, first, .. }: &Candidate<Vector<T, S>>,
         mut visit: impl FnMut(usize, usize, [Vector<T, S>; 2], Offset<Vector<T, S>>),
     ) {
-        let (simd, lanes) = (edge.place.token(), Vector::<T, S>::LEN);
+        let (simd, lanes) = (edge.index.token(), Vector::<T, S>::LEN);
         // The vectors of a block have the same columns, unless they are shorter than its rows.
         for part in 0..BLOCK.div_ceil(lanes) {
             let columns = &self.0[0][first % BLOCKS..];
@@ -60,34 +62,45 @@ impl<T: Real> Grid<T> {
     }
 }
 
-struct Piece<V> {
-    /// In all lanes, the least normal number for the first piece, and the next higher one for each after it.
+struct Candidate<V> {
+    /// In all lanes, the least normal number for the first candidate, and the next higher one for each after it.
     number: V,
-    /// The edge in all lanes, and its place.
+    /// The edge in all lanes, and its index in the band.
     edge: Segments<V>,
-    place: usize,
+    index: usize,
     /// The patch's first block.
     first: usize,
 }
 
 #[inline(always)]
-fn for_each_piece<T: Real, S: Simd>(simd: S, tile: &Tile<'_, T>, mut visit: impl FnMut(Piece<Vector<T, S>>)) {
-    let ([places, patches], columns) = (tile.pieces.slices(), tile.edges.segments.slices());
+fn for_each_candidate<T: Real, S: Simd>(
+    simd: S,
+    tile: &Tile<'_, T>,
+    mut visit: impl FnMut(Candidate<Vector<T, S>>),
+) -> Result<()> {
+    let ([indices, patches], columns) = (tile.candidates.slices(), tile.edges.segments.slices());
     let (mut number, one) = (Vector::<T, S>::splat(simd, T::min_positive_value()), Vector::<T, S>::splat(simd, tag(1)));
-    for (&place, &first) in places.iter().zip(patches) {
-        let (place, first, mut edge) = (untag(place), untag(first) % (BLOCKS * BLOCKS), [one; 7]);
-        for (vector, column) in edge.iter_mut().zip(columns) {
-            *vector = Vector::<T, S>::splat(simd, column[place]);
-        }
-        visit(Piece { number, edge: Segments::new(edge), place, first });
-        number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
-    }
+    in_parts(
+        indices.len(),
+        #[inline(always)]
+        |part| {
+            for (&index, &first) in indices[part.clone()].iter().zip(&patches[part]) {
+                let (index, first, mut edge) = (untag(index), untag(first) % (BLOCKS * BLOCKS), [one; 7]);
+                for (vector, column) in edge.iter_mut().zip(columns) {
+                    *vector = Vector::<T, S>::splat(simd, column[index]);
+                }
+                visit(Candidate { number, edge: Segments::new(edge), index, first });
+                number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
+            }
+            Ok(())
+        },
+    )
 }
 
-pub(super) struct Field<T> {
-    /// The cutoff, but in the near blocks.
+pub(super) struct DistanceField<T> {
+    /// The squared distances. Outside the near blocks they equal the cutoff.
     squared: Blocks<T>,
-    /// For a backward pass, the number of the piece that is nearest to each pixel, or zero.
+    /// For a backward pass, the number of the candidate that is nearest to each pixel, or zero.
     owners: Blocks<T>,
     /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
@@ -100,10 +113,10 @@ pub(super) struct Field<T> {
     mode: Mode,
 }
 
-impl<T: Real> Field<T> {
+impl<T: Real> DistanceField<T> {
     pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
-        let [far, zero, nowhere] = [falloff.cutoff, T::zero(), T::nan()].map(Block::splat);
-        let grid = Grid([[nowhere; _]; _]);
+        let [far, zero, unset] = [falloff.cutoff, T::zero(), T::nan()].map(Block::splat);
+        let grid = Grid([[unset; _]; _]);
         Self {
             squared: [far; _],
             owners: [zero; _],
@@ -116,14 +129,14 @@ impl<T: Real> Field<T> {
         }
     }
 
-    /// Forgets the tile before, and measures this one's pieces. `announce` hears early of each patch's corner.
+    /// Finds a tile's distances. `on_patch` is called with each patch's corner, so that the caller can prefetch.
     #[inline(always)]
     pub fn measure<S: Simd, const OWNERS: bool>(
         &mut self,
         simd: S,
         tile: &Tile<'_, T>,
-        mut announce: impl FnMut([usize; 2]),
-    ) {
+        mut on_patch: impl FnMut([usize; 2]),
+    ) -> Result<()> {
         let (cutoff, Self { squared, owners, near: (near, count), grid, .. }) = (self.falloff.cutoff, &mut *self);
         for &block in &near[..*count] {
             squared[usize::from(block)] = Block::splat(cutoff);
@@ -131,30 +144,30 @@ impl<T: Real> Field<T> {
                 owners[usize::from(block)] = Block::splat(T::zero());
             }
         }
-        grid.place(&tile.area);
-        let (nobody, mut firsts) = (Vector::<T, S>::splat(simd, T::zero()), [0; BLOCKS * BLOCKS / 64]);
-        for_each_piece(
+        grid.move_to(&tile.region);
+        let (no_owner, mut firsts) = (Vector::<T, S>::splat(simd, T::zero()), [0; BLOCKS * BLOCKS / 64]);
+        for_each_candidate(
             simd,
             tile,
             #[inline(always)]
-            |piece| {
-                announce(corner_of(piece.first));
-                firsts[piece.first / 64] |= 1 << (piece.first % 64);
+            |candidate| {
+                on_patch(corner_of(candidate.first));
+                firsts[candidate.first / 64] |= 1 << (candidate.first % 64);
                 grid.for_each_vector::<S>(
-                    &piece,
+                    &candidate,
                     #[inline(always)]
                     |block, start, _, offset| {
                         let least = squared[block].load(simd, start);
                         squared[block].store::<S>(start, offset.squared.min(least));
                         if OWNERS {
-                            // The numbers rise. A plain choice would become a masked store, which is slow on AMD processors.
-                            let claim = offset.squared.simd_lt(least).select(piece.number, nobody);
+                            // Later numbers are larger. A select would become a masked store, which is slow on AMD.
+                            let claim = offset.squared.simd_lt(least).select(candidate.number, no_owner);
                             owners[block].store::<S>(start, claim.max(owners[block].load(simd, start)));
                         }
                     },
                 );
             },
-        );
+        )?;
         let mut found = 0;
         for block in patch_blocks(firsts) {
             let mut least = squared[block].load(simd, 0);
@@ -168,15 +181,23 @@ impl<T: Real> Field<T> {
         for (blocks, &rows) in self.inside.iter_mut().zip(tile.inside.as_chunks().0) {
             *blocks = by_blocks(rows);
         }
+        Ok(())
     }
 
     /// Writes the near blocks to `pixels`, which start at the tile's top left corner and have `stride` to a row.
     #[inline(always)]
-    pub fn render<S: Simd>(&self, simd: S, tile: &Tile<'_, T>, pixels: &mut [T], stride: usize, next: &mut Next) {
+    pub fn render<S: Simd>(
+        &self,
+        simd: S,
+        tile: &Tile<'_, T>,
+        pixels: &mut [T],
+        stride: usize,
+        prefetcher: &mut Prefetcher,
+    ) {
         let (falloff, mode, one) = (self.falloff, self.mode, Vector::<T, S>::splat(simd, T::one()));
-        let window = Window::new(&tile.area, pixels.len(), stride);
+        let window = Window::new(&tile.region, pixels.len(), stride);
         for &block in &self.near.0[..self.near.1] {
-            next.fetch::<1>();
+            prefetcher.fetch::<1>();
             let (block, mut values) = (usize::from(block), Block::splat(T::zero()));
             for start in Block::<T>::starts::<S>() {
                 let squared = self.squared[block].load(simd, start);
@@ -184,7 +205,7 @@ impl<T: Real> Field<T> {
                 let value = if mode == Mode::SignedDistance {
                     inside.select(squared.sqrt(), -squared.sqrt())
                 } else {
-                    let near = nearness::<T, S>(squared, &falloff);
+                    let near = gaussian::<T, S>(squared, &falloff);
                     if mode == Mode::Boundary { near } else { inside.select(one, near) / (one + near) }
                 };
                 values.store::<S>(start, value);
@@ -204,9 +225,16 @@ impl<T: Real> Field<T> {
 
     /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
     #[inline(always)]
-    pub fn weigh<S: Simd>(&mut self, simd: S, tile: &Tile<'_, T>, upstream: &[T], stride: usize, next: &mut Next) {
+    pub fn set_weights<S: Simd>(
+        &mut self,
+        simd: S,
+        tile: &Tile<'_, T>,
+        upstream: &[T],
+        stride: usize,
+        prefetcher: &mut Prefetcher,
+    ) {
         let (falloff, mode) = (self.falloff, self.mode);
-        let (window, near) = (Window::new(&tile.area, upstream.len(), stride), &self.near.0[..self.near.1]);
+        let (window, near) = (Window::new(&tile.region, upstream.len(), stride), &self.near.0[..self.near.1]);
         // A pass of its own, as loading a vector right after storing its parts stalls.
         for &block in near {
             let weights = &mut self.weights[usize::from(block)].0;
@@ -225,7 +253,7 @@ impl<T: Real> Field<T> {
             );
         }
         for &block in near {
-            next.fetch::<1>();
+            prefetcher.fetch::<1>();
             let (block, inside) = (usize::from(block), bits_of(&self.inside, block.into()));
             for start in Block::<T>::starts::<S>() {
                 let (squared, upstream) =
@@ -241,29 +269,29 @@ impl<T: Real> Field<T> {
         }
     }
 
-    /// Adds to each edge's pull the shares of the pixels that it is nearest to.
+    /// Adds to each edge's gradient that of the pixels that it is nearest to.
     #[inline(always)]
-    pub fn gather<S: Simd, const SIGNED: bool>(
+    pub fn add_gradients<S: Simd, const SIGNED: bool>(
         &mut self,
         simd: S,
         tile: &Tile<'_, T>,
-        pulls: &mut [Pull<T>],
-        next: &mut Next,
-    ) {
+        gradients: &mut [EdgeGradient<T>],
+        prefetcher: &mut Prefetcher,
+    ) -> Result<()> {
         let (Self { owners, weights, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
-        for_each_piece(
+        for_each_candidate(
             simd,
             tile,
             #[inline(always)]
-            |piece| {
-                next.fetch::<1>();
-                let (pull, mut sums) = (&mut pulls[piece.place].1, [-zero; 4]);
+            |candidate| {
+                prefetcher.fetch::<1>();
+                let (gradient, mut sums) = (&mut gradients[candidate.index].1, [-zero; 4]);
                 let mut owns_any = lanes_of::<T, S>(simd, 0);
                 grid.for_each_vector::<S>(
-                    &piece,
+                    &candidate,
                     #[inline(always)]
                     |block, start, _, _| {
-                        owns_any |= owners[block].load(simd, start).simd_eq(piece.number);
+                        owns_any |= owners[block].load(simd, start).simd_eq(candidate.number);
                     },
                 );
                 if owns_any.all_false() {
@@ -271,13 +299,13 @@ impl<T: Real> Field<T> {
                 }
                 let edge = SIGNED.then(
                     #[inline(always)]
-                    || tile.edges.get(piece.place),
+                    || tile.edges.get(candidate.index),
                 );
                 grid.for_each_vector::<S>(
-                    &piece,
+                    &candidate,
                     #[inline(always)]
                     |block, start, pixel, offset| {
-                        let owns = owners[block].load(simd, start).simd_eq(piece.number);
+                        let owns = owners[block].load(simd, start).simd_eq(candidate.number);
                         let [x, y] = match &edge {
                             Some(edge) => direction::<T, S>(edge, pixel, &offset),
                             None => [offset.x, offset.y],
@@ -293,9 +321,14 @@ impl<T: Real> Field<T> {
                     },
                 );
                 let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
-                *pull = [pull[0] + shares[0], pull[1] + shares[1], pull[2] + shares[2], pull[3] + shares[3]];
+                *gradient = [
+                    gradient[0] + shares[0],
+                    gradient[1] + shares[1],
+                    gradient[2] + shares[2],
+                    gradient[3] + shares[3],
+                ];
             },
-        );
+        )
     }
 }
 
@@ -319,9 +352,9 @@ fn patch_blocks(firsts: [u64; BLOCKS * BLOCKS / 64]) -> impl Iterator<Item = usi
     })
 }
 
-/// exp(−d²/τ), and zero from where it no longer shows.
+/// exp(−d²/τ), and zero beyond the cutoff.
 #[inline(always)]
-fn nearness<T: Real, S: Simd>(squared: Vector<T, S>, falloff: &Falloff<T>) -> Vector<T, S> {
+fn gaussian<T: Real, S: Simd>(squared: Vector<T, S>, falloff: &Falloff<T>) -> Vector<T, S> {
     let zero = Vector::<T, S>::splat(squared.token(), T::zero());
     squared.simd_lt(falloff.cutoff).select(decay::<T, S>(squared, falloff.sharpness), zero)
 }
