@@ -341,7 +341,7 @@ def test_a_changed_rulebook_reads_nothing_out_of_bounds(library):
     coords, features = library.array(np.array([[0, 0], [0, 1]])), library.array(np.ones((2, 8), np.float32))
     for value in (2, 2**31 - 1, -(2**31)):
         rules = pk.sparse.rulebook(coords, [2], 3, submanifold=True)
-        rules.neighbors[...] = rules._links[0][...] = value
+        rules.neighbors[...] = rules._links["forward"][...] = value
         assert library.host(pk.sparse.max_pool(features, rules)).shape == (2, 8)
         assert pk.sparse.conv(features, library.array(np.ones((8, 3, 8), np.float32)), rules).shape == (2, 8)
         assert pk.sparse.conv_weight_gradient(features, features, rules).shape == (8, 3, 8)

@@ -160,3 +160,12 @@ def test_agrees_with_the_real_torch_cluster():
     assert torch.equal(*(library.knn_graph(x, 4, batch_x) for library in (torch_cluster, real)))
     ours, theirs = (library.radius(x, y, 0.2, batch_x, batch_y, 99).T.tolist() for library in (torch_cluster, real))
     assert ours == sorted(theirs)
+
+
+@pytest.mark.parametrize("loop", [False, True])
+def test_graphs_keep_to_their_cap_among_close_and_equal_points(device, loop):
+    close = torch.arange(5.0, device=device)[:, None] / 100
+    within = torch_cluster.radius_graph(close, 1, loop=loop, max_num_neighbors=2)
+    for sources, targets in (within, torch_cluster.knn_graph(0 * close, 2, loop=loop)):
+        assert targets.bincount().tolist() == [2] * 5
+        assert loop or (sources != targets).all()

@@ -1,7 +1,3 @@
-import _thread
-import threading
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +5,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import polykern as pk
-from polykern._torch import emd as operators
 
 
 def cloud(seed, *shape, dtype=np.float32):
@@ -153,10 +148,9 @@ def test_half_precision_computes_in_float32(device):
     assert cost == pk.emd(x.float(), y.float()).cost
 
 
-def test_operators_are_registered_and_compile(device):
-    x, y, lengths = tensors(device, cloud(0, 2, 9, 3), cloud(1, 2, 8, 3), [4, 9])
-    torch.library.opcheck(operators.emd_matrix.registered, (x, y, lengths, None, 0.05, False))
-    torch.library.opcheck(operators.emd.registered, (x.requires_grad_(), y, lengths, None, 0.05, False))
+def test_compiles_as_one_graph(device):
+    x, y = tensors(device, cloud(0, 2, 9, 3), cloud(1, 2, 8, 3))
+    x.requires_grad_()
 
     def loss(x, y):
         return pk.emd(x, y).cost.sum() + pk.emd_matrix(x, y).sum()
@@ -177,19 +171,13 @@ def test_the_matrix_holds_every_pair_and_reports_progress(device, monkeypatch):
 
 
 def test_the_bar_appears_only_in_a_long_call(capsys, monkeypatch):
+    monkeypatch.setattr(pk._emd, "_POINTS_A_STEP_ON_CPU", 1)
     a = cloud(0, 2, 5, 3)
     assert not pk.emd_matrix(a, a).diagonal().any()
     assert not capsys.readouterr().err
-    monkeypatch.setattr(time, "monotonic", iter(range(0, 100, 5)).__next__)
+    monkeypatch.setattr("tqdm.std.time", iter(range(0, 1000, 5)).__next__)
     pk.emd_matrix(a, a)
-    assert "4 of 4 pairs" in capsys.readouterr().err
-
-
-def test_ctrl_c_ends_a_long_solve():
-    x, y = cloud(0, 400_000, 8), cloud(1, 400_000, 8)
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        pk.emd(x, y, tolerance=0)
+    assert "4/4" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The rules of PyTorch, CuPy, DLPack and CUDA graphs, where arrays and streams pass from one to another."""
 
 import ctypes
+import time
 import weakref
 
 import numpy as np
@@ -56,16 +57,20 @@ def agree_with_numpy(device):
 
 
 ANOTHER_RELEASE = """
-import sys, torch, test_exchange
-del torch.Tensor.__dlpack_c_exchange_api__, torch._C._dynamo.guards._empty_strided_cuda, torch._C.__file__
+import sys, torch
+torch.__version__ = torch.torch_version.TorchVersion("2.99.0")
+del torch.Tensor.__dlpack_c_exchange_api__, torch._C._dynamo.guards._empty_strided_cuda
+import test_exchange, test_operators
 test_exchange.agree_with_numpy(sys.argv[1])
-from polykern._torch import operator
-operator._in_trace = operator._probe("_a_removed_function")
-test_exchange.agree_with_numpy(sys.argv[1])
+for name in test_operators.DIFFERENTIABLE:
+    test_operators.test_func_grad_is_autograds_gradient(sys.argv[1], name)
+with torch.profiler.profile() as profile:
+    test_exchange.agree_with_numpy(sys.argv[1])
+assert "polykern::fps" in {event.name for event in profile.events()}
 """
 
 
-def test_a_pytorch_without_the_private_shortcuts(device):
+def test_an_untested_pytorch_goes_through_the_dispatcher(device):
     run_python("-c", ANOTHER_RELEASE, device)
 
 
@@ -177,7 +182,44 @@ def test_foreign_gpu_arrays_stay_on_the_gpu_in_order_and_are_released(cupy, monk
             assert isinstance(found, cupy.ndarray if has_cupy else torch.Tensor)
             assert found.tolist() == pk.fps(points()[0, 5:], 9).tolist()
             del given
-            assert held() is None
+            # Another thread lets the array go, when the kernel has run.
+            deadline = time.monotonic() + 30
+            while held() is not None:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+
+
+@pytest.fixture
+def jax_numpy(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return pytest.importorskip("jax.numpy")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("has_cupy", [True, False])
+def test_a_dropped_jax_array_outlives_the_kernel(cupy, jax_numpy, monkeypatch, has_cupy):
+    host = np.random.default_rng(0).random((200_000, 3), np.float32)
+    expected = pk.fps(host, 64).tolist()
+    assert pk.fps(jax_numpy.asarray(host), 64).tolist() == expected
+    jax_numpy.zeros_like(host).block_until_ready()
+    if not has_cupy:
+        monkeypatch.setattr("importlib.import_module", lambda name: torch if name == "torch" else __import__("absent"))
+    for _ in range(3):
+        x = jax_numpy.asarray(host).block_until_ready()
+        torch.cuda._sleep(LONG_SLEEP)
+        found = pk.fps(x, 64)
+        del x
+        reusers = [jax_numpy.zeros(host.shape, host.dtype).block_until_ready() for _ in range(4)]
+        assert found.tolist() == expected
+        del reusers
+
+
+@pytest.mark.gpu
+def test_a_jax_array_is_refused_as_out(jax_numpy):
+    out = jax_numpy.zeros((2, 1))
+    with pytest.raises(ValueError, match="out is read-only"):
+        pk.scatter_add(jax_numpy.ones((1, 1)), jax_numpy.zeros(1, "int32"), out=out)
+    assert not out.any()
 
 
 class Exported(Foreign):

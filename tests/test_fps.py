@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import polykern as pk
-from polykern._torch.fps import fps as operator
 
 
 def textbook(points, k, start=0):
@@ -150,15 +149,8 @@ def test_threads_do_not_change_the_result():
     assert results[0] == results[1] == results[2]
 
 
-def test_operator(device):
+def test_radii_carry_no_gradient(device):
     points = torch.from_numpy(cloud(2, 30, 3)).to(device).requires_grad_()
-    lengths, offsets = torch.tensor([30, 4], device=device), torch.tensor([0, 11, 30], device=device)
-    for arguments in [
-        (points, [5], None, False, lengths, None, 1, None, None, True),
-        (points.half(), None, [0.1, 0.5], True, None, None, 0, None, torch.tensor(4), True),
-        (points[0], None, [0.3], False, None, offsets, 0, None, None, False),
-    ]:
-        torch.library.opcheck(operator.registered, arguments)
     assert not pk.fps(points, 3, return_radii=True)[1].requires_grad
 
 
@@ -205,6 +197,8 @@ def test_bad_tables_on_the_gpu_poison_their_cloud(shape):
     indices, radii = pk.fps(points, 20, lengths=torch.tensor([shape[1], -4, shape[1]]).cuda(), return_radii=True)
     assert torch.equal(indices, expected)
     assert torch.equal(radii.isnan(), expected < 0)
+    with pytest.raises(ValueError, match=r"earlier fps .* item 1"):
+        pk.fps(points, 20)
     assert torch.equal(pk.fps(points, 20, start=torch.tensor([0, shape[1], 0]).cuda()), expected)
     with pytest.raises(IndexError, match=f"index {shape[1]}"):
         pk.fps(points, 20)

@@ -9,7 +9,6 @@ from torchvision.models.detection._utils import Matcher, SSDMatcher
 from torchvision.ops import box_iou
 
 import polykern as pk
-from polykern._torch import matcher as operators
 
 RPN = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
 ANCHORS = np.float32([[0, 0, 10, 10], [10, 0, 20, 10], [5, 5, 5, 5]])
@@ -160,12 +159,8 @@ def test_bad_input(boxes, options, error, message):
         pk.match_boxes(boxes, ANCHORS, **options)
 
 
-def test_operators_pass_opcheck_and_compile(device):
+def test_compiles_as_one_graph(device):
     (anchors, sizes), boxes = pyramid(device, 64), random_boxes(device, [3, 5], 64)
-    rule, scene = ([0.3, 0.7], [0, -1, 1], "keep", None, False, True, True), (None, None, [], None, 0.5)
-    torch.library.opcheck(operators.match_quality.registered, (box_iou(boxes[0], anchors), None, *rule))
-    torch.library.opcheck(operators.match_boxes.registered, (anchors, None, boxes, *scene, *rule))
-    torch.library.opcheck(operators.match_atss.registered, (anchors, boxes[0], [], *scene, sizes, 9, True))
 
     def everything(boxes, anchors):
         from_matrix = pk.match(box_iou(boxes[0], anchors)[None], lengths=[2], **RPN)

@@ -4,7 +4,6 @@ import torch
 from scipy.spatial import cKDTree
 
 import polykern as pk
-from polykern._torch import neighbors as operators
 
 
 def clouds(*shapes, dtype=torch.float32, device="cpu"):
@@ -88,14 +87,6 @@ def test_coinciding_points_have_zero_gradient_and_none_has_a_second(device):
     assert not gradient.any()
     with pytest.raises(RuntimeError, match="second derivative"):
         gradient.sum().backward()
-
-
-def test_operators_are_well_formed(device):
-    x, y = (cloud.requires_grad_() for cloud in clouds((9, 3), (5, 3), device=device))
-    tables = None, torch.tensor([0, 4, 9]), None, torch.tensor([0, 2, 5])
-    torch.library.opcheck(operators.knn.registered, (x, y, 2, False, *tables))
-    torch.library.opcheck(operators.ball_query.registered, (x, y, 0.5, 2, *tables))
-    torch.library.opcheck(operators.chamfer.registered, (x, y, True, *tables))
 
 
 def step(x, y):

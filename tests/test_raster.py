@@ -7,7 +7,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polykern as pk
-from polykern._torch import raster
 
 SMOOTH_MODES = ["mask", "boundary", "signed_distance", "coverage"]
 MODES = [*SMOOTH_MODES, "hard_mask"]
@@ -150,14 +149,10 @@ def test_same_bits_for_any_thread_count():
     assert all(map(np.array_equal, *results))
 
 
-def test_operators(device):
+def test_compiles_as_one_graph(device):
     vertices, layout = packed(shapes_with_holes(9))
     vertices = torch.tensor(vertices, dtype=torch.float32, device=device, requires_grad=True)
     offsets = [torch.tensor(table, device=device) for table in layout.values()]
-    target = torch.rand(3, 7, 9, device=device)
-    torch.library.opcheck(raster.rasterize.registered, (vertices, None, *offsets, 7, 9, "mask", 1.0, 0.5))
-    torch.library.opcheck(raster.polygon_dice.registered, (vertices, None, *offsets, target, 1.0, 0.5))
-    torch.library.opcheck(raster.coco_masks.registered, (vertices.detach(), *offsets, None, 7, 9))
 
     def loss(points):
         layout = {"ring_offsets": offsets[0], "shape_offsets": offsets[1]}

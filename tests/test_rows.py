@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import polykern as pk
-from polykern._torch import rows as operators
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 REDUCTIONS = ["sum", "mean", "max"]
@@ -126,22 +125,6 @@ def test_autograd_notices_a_changed_out():
         out.sum().backward()
 
 
-def test_operators_are_well_formed(device):
-    features, rows, indices = values(device, 6, 2, grad=True), values(device, 7, 5, 2, grad=True), table(device)
-    tables = operators.invert_indices(indices, 6)
-    counts = operators.scatter_reduce(rows, indices, *tables, 6, "mean")[1]
-    for operator, arguments in [
-        (operators.gather, (features, indices)),
-        (operators.gather_inverted, (features, indices, *tables)),
-        (operators.scatter_add, (rows, indices, 6, False)),
-        (operators.scatter_add_in_place, (features.detach().clone(), rows.detach(), indices, False, None, None, None)),
-        (operators.invert_indices, (indices, 6)),
-        (operators.scatter_reduce, (rows, indices, *tables, 6, "max")),
-        (operators.scatter_reduce_backward, (features.detach(), indices, counts, "mean")),
-    ]:
-        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
-
-
 def network(features, indices):
     inverted = pk.invert_indices(indices, len(features))
     rows = pk.gather(features, inverted).sin() + pk.gather(features, indices)
@@ -257,3 +240,41 @@ def test_a_tensor_that_outlives_a_function_transform_keeps_its_gradient():
     torch.func.grad(loss)(torch.tensor([[2.0], [3.0]]))
     pk.gather(kept[0], [1, 1]).sum().backward()
     assert weight.grad.tolist() == [[0], [6]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_long_sums_and_means_are_accurate(device, dtype):
+    rows, zeros = torch.full((10**7, 1), 0.1, dtype=dtype, device=device), torch.zeros(10**7, device=device).int()
+    tenth = rows[0].item()
+    assert pk.scatter_reduce(rows, zeros, "mean", size=1).item() == tenth
+    for sums in (pk.scatter_add(rows, zeros, size=1), pk.scatter_add(rows, zeros, out=rows.new_zeros(1, 1))):
+        assert sums.item() == pytest.approx(tenth * 10**7, rel=2 * torch.finfo(dtype).eps)
+
+
+def test_a_batch_reads_and_adds_to_its_own_rows(device):
+    points = values(device, 3, 40, 2, grad=True)
+    samples = pk.fps(points, 5, lengths=[40, 2, 0])
+    groups = pk.ball_query(points, pk.gather(points, samples), 0.4, 6)
+    for indices in (samples, groups, groups.int(), samples[:, 0]):
+        assert (indices == -1).any()
+        rows = pk.gather(points, indices)
+        assert torch.equal(rows, torch.stack([pk.gather(*item) for item in zip(points, indices, strict=True)]))
+        assert not rows[indices == -1].any()
+        sums = torch.stack([pk.scatter_add(*item, size=40) for item in zip(rows, indices, strict=True)])
+        assert torch.equal(pk.scatter_add(rows, indices, size=40, batched=True), sums)
+        assert torch.equal(pk.scatter_add(rows.detach(), indices, out=torch.zeros_like(sums), batched=True), sums)
+        assert torch.equal(torch.autograd.grad(rows, points, rows)[0], sums)
+
+
+def test_an_index_may_not_reach_into_the_next_item():
+    with pytest.raises(IndexError, match="4"):
+        pk.gather(np.ones((2, 4, 1)), [[4], [0]])
+    with pytest.raises(ValueError, match="batch"):
+        pk.gather(np.ones((2, 4, 1)), [[0], [0], [0]])
+
+
+def test_an_inverted_index_keeps_its_own_indices(device):
+    indices, rows = torch.tensor([0, 1], device=device), torch.tensor([[1.0], [2.0]], device=device)
+    inverted = pk.invert_indices(indices, 2)
+    indices.zero_()
+    assert pk.gather(rows, inverted).tolist() == pk.scatter_add(rows, inverted).tolist() == [[1], [2]]

@@ -121,6 +121,38 @@ def test_data_loader_workers_after_the_parent_has_run(start):
         assert torch.equal(found, expected)
 
 
+THREADS = """
+import sys, polykern as pk
+if sys.argv[1] != "none":
+    import torch
+    torch.set_num_threads(int(sys.argv[1]))
+print(pk.info().threads)
+"""
+
+
+@pytest.mark.parametrize(
+    ("own", "of_torch", "of_openmp", "expected"), [("", "none", "3", 3), ("", "5", "3", 5), ("7", "5", "3", 7)]
+)
+def test_the_thread_count_follows_pytorch_and_openmp(own, of_torch, of_openmp, expected):
+    assert int(run_python("-c", THREADS, of_torch, POLYKERN_THREADS=own, OMP_NUM_THREADS=of_openmp)) == expected
+
+
+WORKER = """
+import os, torch, polykern as pk, test_runtime
+def threads_started(_):
+    before = len(os.listdir("/proc/self/task"))
+    test_runtime.sample_many()
+    return pk.info().threads, len(os.listdir("/proc/self/task")) - before
+torch.set_num_threads(4)
+print(*threads_started(0)[:1], *next(iter(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=threads_started))))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
+def test_a_data_loader_worker_starts_no_threads():
+    assert run_python("-c", WORKER, POLYKERN_THREADS="").split() == ["4", "1", "0"]
+
+
 def test_several_threads_at_once(device):
     x = torch.tensor(points(), device=device)
     expected = [call(tensor_on(device), x) for call in CALLS.values()]

@@ -8,7 +8,6 @@ import torch
 from torch.nn import functional
 
 import polykern as pk
-from polykern._torch import sparse as operators
 
 KERNELS = [
     ((6, 7, 8), 3, {"submanifold": True}),
@@ -216,19 +215,6 @@ def test_first_and_second_derivatives(device, options):
 
     assert torch.autograd.gradcheck(layer, operands(rules, 2, 3), fast_mode=True)
     assert torch.autograd.gradgradcheck(layer, operands(rules, 2, 3), fast_mode=True)
-
-
-def test_operators_are_well_registered(device):
-    coords = random_sites((5, 5)).to(device)
-    for submanifold in (True, False):
-        arguments = (coords, [5, 5], [3, 3], [1, 1], [0, 0], [1, 1], [0, 0], submanifold, False)
-        # A GPU's tiles have unwritten parts, which the check through AOT dispatch would compare.
-        checks = {"test_utils": ("test_schema", "test_faketensor")} if coords.is_cuda else {}
-        torch.library.opcheck(operators.rulebook.registered, arguments, **checks)
-    arrays, rules = operators.rulebook(*arguments), pk.sparse.rulebook(coords, (5, 5), 3)
-    features, weight, bias = operands(rules, 2, 3)
-    links = (arrays[len(arrays) // 2 - 1], arrays[-1], [3, 3], len(coords), len(arrays[0]), False)
-    torch.library.opcheck(operators.conv.registered, (features, weight, None, bias, *links))
 
 
 @pytest.mark.gpu

@@ -126,3 +126,37 @@ def test_the_example_learns(device, tmp_path):
     np.save(tmp_path / "scan.npy", example["room"](4000))
     losses = example["main"]([str(tmp_path / "scan.npy"), "--steps", "25", "--voxel", "0.2", "--device", device])
     assert max(losses[-5:]) < 0.6 * losses[0]
+
+
+def three_sites(device):
+    coords = torch.tensor([[0, 1, 1], [0, 1, 2], [0, 3, 3]], device=device)
+    return nn.SparseTensor(torch.arange(1.0, 4, device=device)[:, None], coords, (6, 6), 1)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", [nn.SubmanifoldConv2d, nn.SparseConv2d])
+def test_sites_that_are_changed_in_place_get_a_new_rulebook(device, kind, mode):
+    layer = kind(1, 1, 3).to(device)
+    with mode():
+        tensor = three_sites(device)
+        before = layer(tensor).dense()
+        tensor.coords[1, 2] = 5
+        expected = layer(nn.SparseTensor(tensor.features, tensor.coords.clone(), (6, 6), 1)).dense()
+        assert torch.equal(layer(tensor).dense(), expected)
+        assert not torch.equal(before, expected)
+
+
+def test_an_inverse_layer_refuses_sites_that_were_changed(device):
+    coarse = nn.SparseConv2d(1, 1, 2, stride=2).to(device)(three_sites(device))
+    coarse.coords[0, 1] = 2
+    with pytest.raises(ValueError, match="coords was changed in place"):
+        nn.SparseInverseConv2d(1, 1, 2).to(device)(coarse)
+
+
+def test_a_tensor_first_used_for_inference_can_be_trained_on(device):
+    layers = nn.SubmanifoldConv2d(1, 2, 3), nn.SparseConv2d(2, 2, 2, stride=2), nn.SparseMaxPool2d(2, stride=1)
+    model, used = nn.SparseSequential(*layers).to(device), three_sites(device)
+    with torch.inference_mode():
+        model(used)
+    found = [torch.autograd.grad(model(x).dense().sum(), [*model.parameters()]) for x in (used, three_sites(device))]
+    torch.testing.assert_close(*found)

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 
 import polykern as pk
-from polykern._torch import voxels as operators
 
 
 def cloud(device, *shape, grad=False):
@@ -45,8 +44,30 @@ def test_padded_and_packed_batches_agree(device):
     assert (one.batch_size, other.batch_size, one.coords[:, 0].unique().tolist()) == (3, 3, [0, 2])
 
 
+def test_a_centroid_far_from_the_origin_is_accurate(device):
+    points = torch.tensor([500020.5, 0.5, 0.5], device=device).repeat(3000, 1)
+    assert torch.equal(pk.sparse.voxelize(points, 1.0).features, points[:1])
+
+
+@pytest.mark.parametrize("levels", [1, 5])
+def test_strided_layers_lose_no_voxel_and_ignore_the_rest_of_the_batch(device, levels):
+    def groups(points):
+        """For each point of the first scene, the lowest point that shares its output, after so many strides of 2."""
+        voxels = pk.sparse.voxelize(points, 0.1)
+        coords, shape, sites = voxels.coords, voxels.spatial_shape, voxels.indices[0]
+        for _ in range(levels):
+            rules = pk.sparse.rulebook(coords, shape, 2, stride=2)
+            coords, shape, sites = rules.out_coords, rules.out_shape, rules.readers.amax(1).long()[sites]
+            assert (sites >= 0).all()
+        return (sites[:, None] == sites).int().argmax(1)
+
+    scene = cloud(device, 1, 900, 3)
+    for shift in (-0.1, -0.7, -3.3):
+        assert torch.equal(groups(torch.cat([scene, scene + shift])), groups(scene))
+
+
 def test_numpy_arrays_and_lists():
-    voxels = pk.sparse.voxelize([[-3, 0], [4, 1], [5, 0]], 2)
+    voxels = pk.sparse.voxelize([[-3, 0], [4, 1], [5, 0]], 2, align=1)
     assert (voxels.coords.tolist(), voxels.features.tolist()) == ([[0, 0, 0], [0, 0, 4]], [[-3, 0], [4.5, 0.5]])
     assert (repr(voxels), voxels.origin) == ("Voxels(2 in 1 x (1, 5), 2 channels)", (-4, 0))
     features, coords = pk.sparse.from_dense(pk.sparse.to_dense(voxels.features, voxels.coords, (1, 5), 1))
@@ -86,20 +107,7 @@ def test_no_points(device):
     rules = pk.sparse.rulebook(voxels.coords, voxels.spatial_shape, 3, submanifold=True)
     dense = pk.sparse.to_dense(pk.sparse.max_pool(voxels.features, rules), voxels.coords, voxels.spatial_shape, 1)
     dense.sum().backward()
-    assert (voxels.coords.shape, points.grad.shape, dense.flatten().tolist()) == ((0, 4), (0, 3), [0, 0, 0])
-
-
-def test_operators_are_well_formed(device):
-    dense = sparse_grid(device, 2, 3, 4, 5).requires_grad_()
-    features, coords = pk.sparse.from_dense(dense.detach())
-    rules = pk.sparse.rulebook(coords, (4, 5), 2)
-    for operator, arguments in [
-        (operators.voxelize, (cloud(device, 2, 9, 3), [0.5], None, torch.tensor([9, 4]), None)),
-        (operators.to_dense, (features.requires_grad_(), coords, [4, 5], 2)),
-        (operators.from_dense, (dense,)),
-        (operators.max_pool, (features, rules.neighbors, rules.readers)),
-    ]:
-        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
+    assert (voxels.coords.shape, points.grad.shape, dense.count_nonzero()) == ((0, 4), (0, 3), 0)
 
 
 def test_bad_calls_are_named(device):

@@ -103,7 +103,7 @@ def emd_matrix(
     """The cost of `emd` between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`, no gradient.
 
     A call that takes more than a second draws a bar on stderr. `progress` may instead be a function of the pairs done
-    and all pairs. Either way the call waits for the GPU as it goes; with `progress=False` it does not.
+    and all pairs. Either way the call synchronises with the GPU as it goes; with `progress=False` it does not.
     """
     if not progress or (has_tensor(a, b) and sys.modules["torch"].compiler.is_compiling()):
         return _emd_matrix(a, b, tolerance, squared, a_lengths, b_lengths)

@@ -59,8 +59,8 @@ def fps(
         seed: For `start="random"`. Without it, PyTorch's CPU generator is used for tensors and NumPy's otherwise.
         return_radii: Also return each sample's distance to the earlier ones, which is infinite for the first.
 
-    A GPU call waits only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`, or
-    `lengths` with a `ratio`.
+    A GPU call synchronises only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`,
+    or `lengths` with a `ratio`.
     """
     size = points.shape[-2]
     width: Any = 0

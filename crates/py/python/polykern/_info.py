@@ -31,5 +31,9 @@ def info() -> Info:
 
 
 def set_threads(count: int) -> None:
-    """Set the number of threads for later CPU calls. Results do not depend on it."""
+    """Set the number of threads for later CPU calls. Results do not depend on it.
+
+    Until then it is the first of these that is set: `POLYKERN_THREADS`, PyTorch's thread count, `OMP_NUM_THREADS`, and
+    the number of cores.
+    """
     _native.set_threads(count)

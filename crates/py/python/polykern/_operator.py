@@ -4,8 +4,8 @@
     def rasterize(vertices: Array, height: int, width: int, *, mode: str = "mask") -> Array:
         return empty(vertices, (*vertices.shape[:-2], height, width))
 
-A call passes all arguments, by name, to the native operation of the same name. The function's body does not run then: it
-states the shapes and types of the results, for `torch.compile` and for meta tensors. Nothing here imports PyTorch.
+A call passes all arguments, by name, to the native operation of the same name. The function's body does not run then:
+it states the shapes and types of the results, for `torch.compile` and for meta tensors. Nothing here imports PyTorch.
 """
 
 from __future__ import annotations
@@ -101,7 +101,7 @@ def operator(
     """
 
     def decorate(declaration: Declaration) -> Declaration:
-        signatures = [declaration, *([extends] if extends else [])]
+        signatures: list[Callable[..., Any]] = [declaration, *([extends] if extends else [])]
         names = results if results or writes else None
         declared = Operator(declaration.__name__.lstrip("_"), declaration, signatures, names, batches, writes)
         if is_gradient:

@@ -43,8 +43,8 @@ class InvertedIndex:
 def gather(features: Array, indices: Array | InvertedIndex) -> Array:
     """The rows of `features`, `[N, C]`, at `indices` of any shape: `[*shape, C]`. An index of -1 gives zeros.
 
-    With a batch, `features` is `[B, N, C]` and `indices` is `[B, ...]`, and each item reads its own rows. That is how to
-    pick rows by the results of `fps`, `knn` and `ball_query`, whose -1 would be the last row to plain indexing.
+    With a batch, `features` is `[B, N, C]` and `indices` is `[B, ...]`, and each item reads its own rows. That is how
+    to pick rows by the results of `fps`, `knn` and `ball_query`, whose -1 would be the last row to plain indexing.
 
     Its gradient is `scatter_add`, which an `InvertedIndex` spares the sort.
     """
@@ -69,8 +69,8 @@ def scatter_add(
 
     An index of -1 is skipped. Repeated indices are summed in a fixed order, and half precision in float32.
     `unique=True` is a promise that none repeats. With `batched`, the first axis of `indices` is a batch axis, and each
-    item adds to its own rows: `[B, size, C]`. With neither `size` nor `out`, the size is the highest index plus one, and
-    reading that waits for the GPU.
+    item adds to its own rows: `[B, size, C]`. With neither `size` nor `out`, the size is the highest index plus one,
+    and reading that synchronises with the GPU.
     """
     arguments = {"rows": rows, "indices": indices, "size": size, "unique": unique, "batched": batched}
     if out is not None:

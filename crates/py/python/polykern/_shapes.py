@@ -29,5 +29,11 @@ def items_between(offsets: Counts) -> Any:
 
 
 def unknown_size() -> Any:
-    """A size that depends on the data."""
-    return sys.modules["torch"].library.get_ctx().new_dynamic_size()
+    """A size that depends on the data. A tracer has a symbol for it, but a meta tensor needs a number."""
+    try:
+        context = sys.modules["torch"].library.get_ctx()
+    except RuntimeError:
+        raise ValueError(
+            "the size of this result depends on the values, and a meta tensor has none; use a CPU or CUDA tensor"
+        ) from None
+    return context.new_dynamic_size()

@@ -13,7 +13,7 @@ from .._operator import Arguments, Gradient, Operator, Results, SavedCall
 
 
 class _Call:
-    """A call's arguments. PyTorch follows the tensors among them, which it is given apart, and leaves the rest alone."""
+    """A call's arguments. PyTorch is given the tensors among them separately, and leaves this object alone."""
 
     __slots__ = ("arguments", "inputs")
 

@@ -35,7 +35,7 @@ class Registered:
             _LIBRARY.impl(name, self._kernel, device)
         torch.library.register_fake(self.overload, self._fake, lib=_LIBRARY)
         if operator.writes is None:
-            torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)  # type: ignore[no-untyped-call]
+            torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
         self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema.arrays, self.dispatch)
         if self.autograd:
             backward = self.autograd.backward

@@ -64,7 +64,8 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 def _pick(features: Tensor, idx: Tensor) -> Tensor:
     expect_axes("features", features, "B", "C", "N")
-    return gather(features.transpose(1, 2), idx)
+    rows: Tensor = gather(features.transpose(1, 2), idx)
+    return rows
 
 
 def _channels_first(values: Tensor) -> Tensor:

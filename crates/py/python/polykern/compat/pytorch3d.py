@@ -60,7 +60,8 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     expect_axes("x", x, "B", "M", "U")
     expect_axes("idx", idx, "B", "L", "K")
     rank = torch.arange(idx.shape[2], device=idx.device)
-    return gather(x, idx.masked_fill(rank >= (x.shape[1] if lengths is None else lengths.view(-1, 1, 1)), -1))
+    rows: Tensor = gather(x, idx.masked_fill(rank >= (x.shape[1] if lengths is None else lengths.view(-1, 1, 1)), -1))
+    return rows
 
 
 def ball_query(

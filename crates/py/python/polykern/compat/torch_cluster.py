@@ -167,4 +167,5 @@ def _graph(neighbors: Tensor, loop: bool, flow: str) -> Tensor:
         # Others can crowd a point out of its own list, and then the last of them is one too many.
         is_dropped[:, -1:] |= ~is_dropped.any(1, keepdim=True) & (neighbors[:, -1:] >= 0)
         neighbors = neighbors.masked_fill(is_dropped, -1)
-    return _edges(neighbors).flip(0) if flow == "source_to_target" else _edges(neighbors)
+    edges = _edges(neighbors)
+    return edges.flip(0) if flow == "source_to_target" else edges

@@ -36,7 +36,7 @@ class SparseTensor:
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> SparseTensor:
-        """The sites of `dense`, `[B, C, *spatial_shape]`, at which a channel is not zero. This waits for the GPU."""
+        """The sites of `dense`, `[B, C, *spatial_shape]`, at which a channel is not zero. It synchronises."""
         features, coords = sparse.from_dense(dense)
         return cls(features, coords, dense.shape[2:], dense.shape[0])
 
@@ -93,7 +93,7 @@ class SparseTensor:
     def _aligned(self, other: SparseTensor) -> Tensor:
         if not isinstance(other, SparseTensor):
             raise TypeError(f"the other operand is a {type(other).__name__}; give a SparseTensor, or use with_features")
-        # Comparing values waits for the GPU, but tensors of one network share their array.
+        # Comparing values synchronises with the GPU, but tensors of one network share their array.
         same = other.coords is self.coords or torch.equal(other.coords, self.coords)
         if not same or other.spatial_shape != self.spatial_shape:
             raise ValueError(f"{self} and {other} have different sites; return to the same ones by an inverse layer")

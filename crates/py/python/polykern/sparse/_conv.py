@@ -64,7 +64,7 @@ def _conv_weight_gradient(features: Array, gradient: Array, **layer: Any) -> Arr
 
 
 # Each operator is the derivative of one form, which is linear in each of three factors, by the factor that it lacks.
-_DERIVATIVE_BY = {"gradient": _conv, "features": _conv_input_gradient, "weight": _conv_weight_gradient}
+_DERIVATIVE_BY: dict[str, Any] = {"gradient": _conv, "features": _conv_input_gradient, "weight": _conv_weight_gradient}
 
 
 def _derivatives(call: SavedCall, lacking: str, incoming: Array) -> dict[str, Array]:

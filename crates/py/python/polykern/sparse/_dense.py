@@ -27,7 +27,7 @@ def to_dense(features: Array, coords: Array, spatial_shape: Sequence[int], batch
 def from_dense(dense: Array) -> tuple[Array, Array]:
     """The features and sorted coordinates of the sites of `dense`, `[B, C, *shape]`, at which a channel is not zero.
 
-    On a GPU the call waits.
+    The call synchronises with the GPU, to learn the number of sites.
     """
     count = unknown_size()
     return empty(dense, (count, dense.shape[1])), empty(dense, (count, dense.ndim - 1), "int32")

@@ -135,7 +135,8 @@ def rulebook(
     A submanifold convolution centres its kernel, and keeps the sites and their order. Otherwise the outputs are the
     sites that an input reaches, sorted. The other options are those of PyTorch's `conv3d` and `conv_transpose3d`.
 
-    A repeated, negative or out-of-grid site raises `ValueError` and names its row. On a GPU the call waits once.
+    A repeated, negative or out-of-grid site raises `ValueError` and names its row. The call synchronises with the
+    GPU once.
     """
     sizes = zip(_GEOMETRY, (spatial_shape, kernel_size, stride, padding, dilation, output_padding), strict=True)
     (kernel, _, _), is_symmetric = _native.rulebook_geometry(

@@ -86,7 +86,7 @@ def voxelize(
     `bounds` is the lowest and the highest corner, as a pair or one flat list; points outside are dropped. Without it,
     the voxels' faces lie at multiples of `voxel_size`, and the grid holds all points. Its origin and size are then
     multiples of `align` cells, so that strided layers lose no voxel and do not depend on the batch. `features`, by
-    default the points, are pooled by `reduce`, with a gradient. On a GPU the call waits.
+    default the points, are pooled by `reduce`, with a gradient. The call synchronises with the GPU.
     """
     count, (*leading, dims) = unknown_size(), points.shape
     grid = sys.modules["torch"].empty((2, dims), dtype=sys.modules["torch"].float64, device="cpu")

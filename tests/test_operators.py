@@ -1,0 +1,225 @@
+"""Every operator under PyTorch's checks and transforms: opcheck, `torch.func`, meta tensors, compile and export."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+import polykern as pk
+from polykern import sparse
+from test_runtime import SITES, run_python
+
+BANDS = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
+
+
+def ints(x, values):
+    return torch.tensor(values, device=x.device)
+
+
+def rules(x, **options):
+    return sparse.rulebook(ints(x, SITES), (4, 4), 3, **options)
+
+
+def boxes(x):
+    return x[:, :2].repeat(1, 2) + torch.cat([0 * x[:, :2], x[:, 1:]], 1)
+
+
+def add_in_place(x):
+    return pk.scatter_add(x[:3], ints(x, [1, 1, -1]), out=x[3:5].clone())
+
+
+def through_inverted(x):
+    inverted = pk.invert_indices(ints(x, [1, 1, -1, 0]), 2)
+    return pk.gather(pk.scatter_add(x[:4], inverted), inverted)
+
+
+# Each takes a cloud of [12, 3] between 0 and 1.
+DIFFERENTIABLE = {
+    "knn": lambda x: pk.knn(x[:8], x[8:], 2).distances,
+    "knn, packed": lambda x: pk.knn(x[:8], x[8:], 2, offsets=[0, 3, 8], query_offsets=ints(x, [0, 1, 4])).distances,
+    "chamfer": lambda x: pk.chamfer(x[:8], x[8:]),
+    "chamfer, padded": lambda x: pk.chamfer(x.view(2, 6, 3), x.view(2, 6, 3) * 2, x_lengths=[6, 2]),
+    "emd": lambda x: pk.emd(x[:6], x[6:], tolerance=0).distances,
+    "rasterize": lambda x: pk.rasterize(x[:5, :2] * 4, 4, 3),
+    "polygon_dice": lambda x: pk.polygon_dice(x[:5, :2] * 3, x[5:8]),
+    "gather": lambda x: pk.gather(x, ints(x, [[2, -1], [2, 0]])),
+    "gather, batched": lambda x: pk.gather(x.view(2, 6, 3), ints(x, [[2, -1], [2, 0]])),
+    "scatter_add": lambda x: pk.scatter_add(x[:3], ints(x, [1, 1, -1]), size=2),
+    "scatter_add, in place": add_in_place,
+    "scatter_reduce, max": lambda x: pk.scatter_reduce(x[:3], ints(x, [1, 1, -1]), "max", size=2),
+    "scatter_reduce, mean": lambda x: pk.scatter_reduce(x[:3], ints(x, [1, 1, -1]), "mean", size=2),
+    "invert_indices": through_inverted,
+    "conv": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, submanifold=True), bias=x[0, :1]),
+    "conv, strided": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, stride=2, padding=1)),
+    "max_pool": lambda x: sparse.max_pool(x[:3], rules(x, submanifold=True)),
+    "to_dense": lambda x: sparse.to_dense(x[:3], ints(x, SITES), (4, 4), 1),
+    "from_dense": lambda x: sparse.from_dense(x.view(1, 3, 3, 4))[0],
+    "voxelize": lambda x: sparse.voxelize(x, 2.0).features,
+}
+CALLS = DIFFERENTIABLE | {
+    "fps": lambda x: pk.fps(x, 4, return_radii=True),
+    "fps, padded": lambda x: pk.fps(x.view(2, 6, 3), 3, lengths=ints(x, [6, 2]), start=[1, 0]),
+    "fps, packed": lambda x: pk.fps(x, ratio=0.5, offsets=[0, 4, 12], start="random", seed=4),
+    "ball_query": lambda x: pk.ball_query(x[:8], x[8:], 0.6, 3),
+    "emd_matrix": lambda x: pk.emd_matrix(x.view(2, 6, 3), x.view(3, 4, 3), tolerance=0),
+    "coco_masks": lambda x: pk.coco_masks(x[:5, :2] * 4, 4, 3, ring_offsets=[0, 5]),
+    "match": lambda x: pk.match(x, **BANDS, return_quality=True, return_best=True),
+    "match_boxes": lambda x: pk.match_boxes([boxes(x[:2]), boxes(x[2:5])], boxes(x[5:]), **BANDS),
+    "match_atss": lambda x: pk.match_atss(boxes(x[:2]), boxes(x[2:]), [6, 4], topk=3),
+}
+# The sizes of their results depend on values, which a meta tensor lacks.
+DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed"}
+
+
+def cloud(device, *batch):
+    return torch.rand(*batch, 12, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+class Recorder(TorchDispatchMode):
+    """Notes each of polykern's operators that is called, with a copy of its arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "polykern":
+            self.calls.append((operator, tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, arguments)))
+        return operator(*arguments, **keywords or {})
+
+
+def operator_calls(name, device):
+    with Recorder() as recorder:
+        CALLS[name](x := cloud(device))
+        if name in DIFFERENTIABLE:
+            CALLS[name](x.requires_grad_()).sum().backward()
+    return recorder.calls
+
+
+def test_importing_nn_registers_all_operators_and_the_table_reaches_them():
+    code = "import polykern.nn, torch; print(*torch._C._dispatch_get_all_op_names())"
+    registered = {name for name in run_python("-c", code).split() if name.startswith("polykern::")}
+    assert registered == {operator.name() for name in CALLS for operator, _ in operator_calls(name, "cpu")}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_opcheck(device, name):
+    for operator, arguments in dict(operator_calls(name, device)).items():
+        # A GPU's tiles and inverted tables have unwritten parts, which the check through AOT dispatch would compare.
+        has_gaps = device == "cuda" and operator.name().endswith(("rulebook", "invert_indices", "voxelize"))
+        has_gradient = not operator.name().endswith(("_backward", "_"))
+        arguments = [
+            x.detach().requires_grad_(has_gradient and x.is_floating_point()) if torch.is_tensor(x) else x
+            for x in arguments
+        ]
+        checks = {"test_utils": ("test_schema", "test_faketensor")} if has_gaps else {}
+        assert set(torch.library.opcheck(operator, tuple(arguments), **checks).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_func_grad_is_autograds_gradient(device, name):
+    def loss(x):
+        return CALLS[name](x).sin().sum()
+
+    x = cloud(device).requires_grad_()
+    (expected,) = torch.autograd.grad(loss(x), x)
+    assert expected.any()
+    assert_close(torch.func.grad(loss)(x.detach()), expected)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_vmap_is_the_loop(device, name):
+    x = cloud(device, 3)
+    expected = tree_map(lambda *items: torch.stack(items), *map(CALLS[name], x))
+    assert_close(torch.vmap(CALLS[name])(x), expected)
+    assert_close(torch.vmap(CALLS[name], in_dims=2)(x.movedim(0, 2)), expected)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_jacobians_and_gradients_for_each_sample(device, name):
+    call, x = CALLS[name], cloud(device, 3)
+    expected = torch.autograd.functional.jacobian(call, x[0])
+    assert_close(torch.autograd.functional.jacobian(call, x[0], vectorize=True), expected)
+    assert_close(torch.func.jacrev(call)(x[0]), expected)
+    gradient = torch.func.grad(lambda x: call(x).sin().sum())
+    assert_close(torch.vmap(gradient)(x), torch.stack([gradient(item) for item in x]))
+
+
+def test_vmap_refuses_results_of_different_sizes():
+    with pytest.raises(ValueError, match="results of different sizes"):
+        torch.vmap(lambda x: sparse.from_dense(x)[0])(torch.tensor([[[[1.0, 0]]], [[[1.0, 1]]]]))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_meta_tensors_give_shapes_and_types(name):
+    x = cloud("meta").requires_grad_()
+    if name in DATA_DEPENDENT:
+        with pytest.raises(ValueError, match="depends on the values, and a meta tensor has none"):
+            CALLS[name](x)
+        return
+    for found, expected in zip(tree_leaves(CALLS[name](x)), tree_leaves(CALLS[name](cloud("cpu"))), strict=True):
+        assert (found.device.type, found.shape, found.dtype) == ("meta", expected.shape, expected.dtype)
+    if name in DIFFERENTIABLE:
+        assert torch.autograd.grad(CALLS[name](x).sum(), x)[0].shape == x.shape
+
+
+def compile_counting(function):
+    graphs = []
+    return torch.compile(function, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph), graphs
+
+
+def test_a_list_keeps_its_precision_when_compiled():
+    def nearest(points):
+        return pk.knn(points, [[5400000.1, 0]], 1)
+
+    points = torch.tensor([[5400000.0, 0], [5400000.125, 0]], dtype=torch.float64)
+    assert nearest(points).indices.item() == 1
+    assert_close(compile_counting(nearest)[0](points), nearest(points), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, lengths: pk.fps(x, 3, lengths=lengths),
+        lambda x, lengths: pk.knn(x, x, 2, lengths=lengths).indices,
+        lambda x, lengths: pk.chamfer(x, x + 1, y_lengths=lengths),
+        lambda x, lengths: pk.emd(x, x + 1, x_lengths=lengths).cost,
+        lambda x, lengths: pk.rasterize(x[..., :2] * 4, 4, 4, lengths=lengths),
+        lambda x, lengths: pk.match(x, lengths=lengths, **BANDS),
+    ],
+)
+def test_new_lengths_do_not_compile_again(device, call):
+    torch.compiler.reset()
+    (compiled, graphs), x = compile_counting(call), cloud(device, 2)
+    for first in range(2, 12):
+        assert_close(compiled(x, [first, 14 - first]), call(x, [first, 14 - first]))
+    assert len(graphs) <= 2
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.loss, self.layer = pk.nn.ChamferLoss(), pk.nn.SubmanifoldConv2d(3, 2, 3)
+
+    def forward(self, x, coords):
+        features = self.layer(pk.nn.SparseTensor(x[:3], coords, (4, 4))).features
+        return self.loss(pk.gather(x, pk.fps(x, 4)), x) + features.sum()
+
+
+def test_an_exported_model_loads_in_a_new_process(tmp_path):
+    model, inputs = Model(), (cloud("cpu").float(), torch.tensor(SITES))
+    torch.export.save(torch.export.export(model, inputs), tmp_path / "model.pt2")
+    code = "import sys, torch, polykern.nn; program = torch.export.load(sys.argv[1])\n"
+    code += "print(program.module()(*program.example_inputs[0]).item())"
+    assert float(run_python("-c", code, str(tmp_path / "model.pt2"))) == pytest.approx(model(*inputs).item())
+
+
+def test_the_stub_describes_the_native_module(tmp_path):
+    pytest.importorskip("mypy")
+    command = [sys.executable, "-m", "mypy.stubtest", "--concise", "polykern._native"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
