@@ -13,7 +13,9 @@ from bad_input.arguments import (
     GRID,
     SIZES,
     Array,
+    Costs,
     Count,
+    Fractions,
     Indices,
     Lengths,
     Number,
@@ -156,6 +158,12 @@ def unreached(*pair):
     return [[array[finite]] for array in pair]
 
 
+def is_refused(kind, value):
+    if np.isnan(value):
+        return isinstance(kind, (Points, Qualities, Costs))
+    return isinstance(kind, (Points, Fractions)) or (isinstance(kind, Costs) and value < 0)
+
+
 def not_finite(trial):
     for name, kind in trial.call.each(Values):
         for value in (np.nan, np.inf, -np.inf):
@@ -163,11 +171,13 @@ def not_finite(trial):
             outcome = trial.run(**change)
             if trial.call.host:
                 trial.expect(isinstance(outcome, (list, ValueError)), case, outcome)
-            elif isinstance(kind, Points) or (isinstance(kind, Qualities) and np.isnan(value)):
+            elif is_refused(kind, value):
                 trial.expect_poison((ValueError,), case, outcome, name)
             else:
                 # It shows, and what it does not reach is as in float64.
-                is_seen = isinstance(outcome, list) and (isinstance(kind, Qualities) or not same(outcome, trial.clean))
+                is_seen = isinstance(outcome, list) and (
+                    isinstance(kind, (Qualities, Costs)) or not same(outcome, trial.clean)
+                )
                 wanted = trial.in_float64(trial.values | change)[0]
                 holds = is_seen and same(*unreached(outcome[0], wanted), 1e-4)
                 trial.expect(holds, case, outcome)

@@ -47,6 +47,11 @@ CASES = {
     "match": lambda: pk.match(clouds(), **BANDS),
     "match_boxes": lambda: pk.match_boxes(*scenes(), **BANDS),
     "match_atss": lambda: pk.match_atss(*scenes(), [1]),
+    "box_iou": lambda: pk.box_iou(scenes()[0][:, 0], scenes()[1]),
+    "nms": lambda: pk.nms(scenes()[0], torch.ones(2, 1, device="cuda"), 0.5),
+    "points_in_boxes": lambda: pk.points_in_boxes(clouds()[1, 39:], torch.ones(1, 7, device="cuda")),
+    "assign": lambda: pk.assign(clouds()),
+    "assign, with no solution": lambda: pk.assign(torch.tensor([[[1.0]], [[torch.inf]]], device="cuda")),
     "coco_masks": lambda: pk.coco_masks(clouds().flatten(0, 1)[:, :2], 4, 4, ring_offsets=[0, 100, 200]),
 }
 
@@ -58,7 +63,7 @@ def test_the_error_names_the_operation_and_the_item(name):
     assert good_call() == 1
 
 
-@pytest.mark.parametrize("name", ["fps", "ball_query", "match", "match_boxes", "match_atss"])
+@pytest.mark.parametrize("name", ["fps", "ball_query", "match", "match_boxes", "match_atss", "nms", "assign"])
 def test_a_call_that_can_report_an_error_does_not_wait(name):
     points, (boxes, anchors) = clouds()[:1], scenes()
     call = {
@@ -67,6 +72,8 @@ def test_a_call_that_can_report_an_error_does_not_wait(name):
         "match": lambda: pk.match(points, **BANDS),
         "match_boxes": lambda: pk.match_boxes(boxes[:1], anchors, **BANDS),
         "match_atss": lambda: pk.match_atss(boxes[:1], anchors, [1]),
+        "nms": lambda: pk.nms(boxes[:1], anchors[:, :1], 0.5, lengths=[1]),
+        "assign": lambda: pk.assign(points, column_lengths=[2]),
     }[name]
     call()
     torch.cuda._sleep(2_000_000_000)

@@ -33,6 +33,8 @@ LONG_CALLS = {
     "emd_matrix": (pk.emd_matrix, lambda: cloud(2, 200, 4000, 3)),
     "rasterize": (lambda x: pk.rasterize(x, 2000, 2000, inv_smoothness=1e7), lambda: [cloud(100_000, 2) * 2000]),
     "match_boxes": (lambda *x: pk.match_boxes(*x, low=0.3, high=0.7), lambda: (boxes(100_000), boxes(2_000_000))),
+    "nms": (pk.nms, lambda: (boxes(3_000_000), cloud(3_000_000), 0.999)),
+    "assign": (pk.assign, lambda: [np.outer(np.arange(6000.0), np.arange(6001.0))]),
     "conv": (pk.sparse.conv, convolution),
 }
 

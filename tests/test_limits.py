@@ -54,7 +54,7 @@ def test_a_huge_image_is_refused_and_the_next_one_drawn(device):
     assert pk.rasterize(square, 4, 4, mode="coverage").sum() == 4
 
 
-# In each, the inputs fit, and so would any one array that the call needs. Zeros cost nothing until they are written.
+# The address space is too small for each call, which must say so or get by with less. Zeros cost nothing until they are written.
 IN_A_GIGABYTE = """
 import resource
 import numpy as np

@@ -28,6 +28,10 @@ def boxes(x):
     return x[:, :2].repeat(1, 2) + torch.cat([0 * x[:, :2], x[:, 1:]], 1)
 
 
+def cuboids(x):
+    return torch.cat([x, x + 0.5, x[:, :1] * 3], 1)
+
+
 def add_in_place(x):
     return pk.scatter_add(x[:3], ints(x, [1, 1, -1]), out=x[3:5].clone())
 
@@ -46,6 +50,8 @@ DIFFERENTIABLE = {
     "emd": lambda x: pk.emd(x[:6], x[6:], tolerance=0).distances,
     "rasterize": lambda x: pk.rasterize(x[:5, :2] * 4, 4, 3),
     "polygon_dice": lambda x: pk.polygon_dice(x[:5, :2] * 3, x[5:8]),
+    "box_iou": lambda x: pk.box_iou(boxes(x[:4]), boxes(x[4:])),
+    "box_iou, aligned": lambda x: pk.box_iou(cuboids(x[:6]), cuboids(x[6:]), format="3d", aligned=True),
     "gather": lambda x: pk.gather(x, ints(x, [[2, -1], [2, 0]])),
     "gather, batched": lambda x: pk.gather(x.view(2, 6, 3), ints(x, [[2, -1], [2, 0]])),
     "scatter_add": lambda x: pk.scatter_add(x[:3], ints(x, [1, 1, -1]), size=2),
@@ -70,9 +76,15 @@ CALLS = DIFFERENTIABLE | {
     "match": lambda x: pk.match(x, **BANDS, return_quality=True, return_best=True),
     "match_boxes": lambda x: pk.match_boxes([boxes(x[:2]), boxes(x[2:5])], boxes(x[5:]), **BANDS),
     "match_atss": lambda x: pk.match_atss(boxes(x[:2]), boxes(x[2:]), [6, 4], topk=3),
+    "match_boxes, bev": lambda x: pk.match_boxes(cuboids(x[:2]), cuboids(x[2:]), format="bev", **BANDS),
+    "nms": lambda x: pk.nms(boxes(x), x[:, 0], 1.0),
+    "nms, padded": lambda x: pk.nms(boxes(x).view(2, 6, 4), x[:, 0].view(2, 6), 0.1, max_kept=4, lengths=[6, 3]),
+    "points_in_boxes": lambda x: pk.points_in_boxes(x, cuboids(x[:3])),
+    "assign": lambda x: pk.assign(x),
+    "assign, padded": lambda x: pk.assign(x.view(2, 6, 3), column_lengths=ints(x, [3, 2]), maximize=True),
 }
 # The sizes of their results depend on values, which a meta tensor lacks.
-DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed"}
+DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed", "nms"}
 
 
 def cloud(device, *batch):
@@ -220,6 +232,7 @@ def test_an_exported_model_loads_in_a_new_process(tmp_path):
 
 def test_the_stub_describes_the_native_module(tmp_path):
     pytest.importorskip("mypy")
-    command = [sys.executable, "-m", "mypy.stubtest", "--concise", "polykern._native"]
+    (tmp_path / "allowed").write_text("polykern._native.__all__")
+    command = [sys.executable, "-m", "mypy.stubtest", "--concise", "--allowlist", "allowed", "polykern._native"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -37,7 +37,7 @@ def test_results_summarise_themselves():
     assert repr(pk.knn(line, [[2.5]], 5)) == "Neighbors(indices [1, 5] with 1 missing, distances from 0.5 to 4.5)"
     assert repr(pk.knn(line, line[:0], 2)) == "Neighbors(indices [0, 2])"
     assert repr(pk.emd([[0.0]], [[2.0]], tolerance=0)) == "Matching(cost 2, lower bound 2, converged)"
-    assert repr(voxels).startswith("Voxels(3 in 1 x (4,)")
+    assert repr(voxels).startswith("Voxels(3 in 1 x (32,)")
     assert "3 sites in (4,) -> 2 sites in (2,)" in repr(pk.sparse.rulebook(voxels.coords, (4,), 2, stride=2))
 
 

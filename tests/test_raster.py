@@ -92,7 +92,7 @@ def test_dice_equals_its_two_steps(device, dtype):
 
 def test_dice_has_gradients_for_vertices_and_target(device):
     vertices, target = (
-        torch.tensor(array, device=device).requires_grad_() for array in (stars(2, 5, 6), stars(2, 6, 1))
+        torch.tensor(array, device=device).requires_grad_() for array in (stars(2, 5, 6), stars(2, 6, 1) / 2 + 0.25)
     )
     assert torch.autograd.gradcheck(pk.polygon_dice, (vertices, target))
 

@@ -169,6 +169,12 @@ OPERATIONS = {
         pk.match_boxes, given.boxes(3, 50), given.boxes(20_000), rescue="force", **RPN
     ),
     "match_atss": lambda given: calling(pk.match_atss, given.boxes(2, 200), given.boxes(5000), [4000, 1000]),
+    "box_iou": lambda given: with_gradients(
+        lambda a, b: pk.box_iou(a, b, format="rotated"), given.ties(300, 5), given.ties(200, 5)
+    ),
+    "nms": lambda given: calling(pk.nms, given.boxes(3, 5000), given.ties(3, 5000), 0.5),
+    "points_in_boxes": lambda given: calling(pk.points_in_boxes, given.ties(5000, 3), given.ties(300, 7)),
+    "assign": lambda given: calling(pk.assign, given.ties(4, 100, 100) + given.ties(4, 100, 1) * given.ties(4, 1, 100)),
     "gather": gathering,
     "scatter_add-unique": lambda given: calling(
         pk.scatter_add, given.values(9000, 8), given.distinct(10_000, 9000), size=10_000, unique=True

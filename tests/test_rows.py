@@ -89,11 +89,19 @@ def test_nothing_to_do(device):
     assert pk.scatter_add(rows, none).shape == rows.grad.shape == pk.gather(rows, none).shape == (0, 4)
 
 
-def test_the_sum_is_numpys_for_any_thread_count():
+@pytest.mark.parametrize("targets", [3000, 500])
+def test_the_sum_is_the_same_for_any_thread_count(targets):
+    """Short sums have NumPy's bits. Long ones are compensated, and so are nearer to float64."""
     rng, before = np.random.default_rng(0), pk.info().threads
-    rows, indices = rng.standard_normal((60_000, 9), np.float32), rng.integers(0, 500, 60_000)
-    expected = np.zeros((500, 9), np.float32)
-    np.add.at(expected, indices, rows)
+    rows, indices = rng.standard_normal((60_000, 9), np.float32), rng.integers(0, targets, 60_000)
+    plain, exact = np.zeros((targets, 9), np.float32), np.zeros((targets, 9))
+    np.add.at(plain, indices, rows)
+    np.add.at(exact, indices, rows)
+    expected = pk.scatter_add(rows, indices)
+    if targets == 3000:
+        assert np.array_equal(expected, plain)
+    else:
+        assert np.abs(expected - exact).mean() < np.abs(plain - exact).mean()
     try:
         for threads in (1, 3):
             pk.set_threads(threads)

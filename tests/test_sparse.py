@@ -161,7 +161,7 @@ def test_bad_arguments(device):
         (ValueError, r"kernel_size \[3, 3\]", lambda: pk.sparse.conv(features, weight.view(5, 1, 9, 3), rules)),
         (ValueError, "features has shape", lambda: pk.sparse.conv(features[1:], weight, rules)),
         (ValueError, "bias has shape", lambda: pk.sparse.conv(features, weight, rules, bias=bias[1:])),
-        (TypeError, "weight has type float32", lambda: pk.sparse.conv(features, weight.float(), rules)),
+        (TypeError, "weight has type torch.float32", lambda: pk.sparse.conv(features, weight.float(), rules)),
         (TypeError, "features has type", lambda: pk.sparse.conv(features.long(), weight, rules)),
         (TypeError, "is None", lambda: pk.sparse.conv(features, None, rules)),
         (TypeError, "rules is a Tensor", lambda: pk.sparse.conv(features, weight, coords)),

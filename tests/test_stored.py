@@ -52,6 +52,9 @@ def test_a_sparse_tensor_is_pickled_with_its_way_back(device):
         coarse = down(nn.SparseTensor(torch.rand(3, 3, device=device), torch.tensor(SITES, device=device), (5, 5)))
     for stored in (pickle.loads(pickle.dumps(coarse)), copy.deepcopy(coarse)):
         assert torch.equal(up(stored).features, up(coarse).features)
+    coarse.coords[0, 1] += 1
+    with pytest.raises(ValueError, match="no way back"):
+        up(copy.deepcopy(coarse))
 
 
 def modules():

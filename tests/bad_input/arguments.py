@@ -42,6 +42,17 @@ class Boxes(Points):
         return boxes
 
 
+class Fractions(Values):
+    """Values from 0 to 1. NaN is data, and any other number is an error."""
+
+    def values(self, shape, sizes, rng):
+        return super().values(shape, sizes, rng) / 8
+
+
+class Costs(Values):
+    """NaN and minus infinity are errors."""
+
+
 class Qualities(Values):
     """NaN is an error, and infinity is not."""
 

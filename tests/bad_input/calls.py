@@ -12,7 +12,9 @@ from bad_input.arguments import (
     GRID,
     Boxes,
     Call,
+    Costs,
     Count,
+    Fractions,
     Indices,
     Lengths,
     Number,
@@ -160,7 +162,7 @@ def operations():
     coverage = partial(pk.rasterize, mode="coverage")
     yield Call("rasterize", coverage, "B H W", needs="B", vertices=Points("N 2"), **rings, **IMAGE)
     yield Call("rasterize_backward", pk.rasterize_backward, "B N 2", image_gradient=Values("B H W"), **shapes)
-    yield Call("polygon_dice", pk.polygon_dice, "B", target=Values("B H W"), **shapes)
+    yield Call("polygon_dice", pk.polygon_dice, "B", target=Fractions("B H W"), **shapes)
     masks = {"segmentations": Points("N 2"), "boxes": Boxes("B 4"), **rings, **IMAGE}
     yield Call("coco_masks", pk.coco_masks, "B H W", needs="B", **masks)
 
@@ -169,6 +171,17 @@ def operations():
     crowds = {"crowds": Boxes("B K 4"), "crowd_lengths": Lengths("B", "K"), "crowd_threshold": Number(0.9)}
     yield Call("match_boxes", partial(pk.match_boxes, allow_low_quality=True), "B M", **SCENE, **crowds, **BANDS)
     yield Call("match_atss", atss, "B M", topk=Count(3), **SCENE)
+    cuboids = {"boxes": Points("B N 7"), "anchors": Points("M 7"), "lengths": LENGTHS}
+    yield Call("match_boxes", partial(pk.match_boxes, format="3d", rescue="claim"), "B M", **cuboids, **BANDS)
+
+    yield Call("box_iou", pk.box_iou, "B N M", a=Boxes("B N 4"), b=Boxes("B M 4"))
+    yield Call(
+        "box_iou", partial(pk.box_iou, format="rotated", aligned=True), "B N", a=Points("B N 5"), b=Points("B N 5")
+    )
+    detections = {"boxes": Boxes("B N 4"), "scores": Qualities("B N"), "threshold": Number(0.5), "lengths": LENGTHS}
+    yield Call("nms", pk.nms, "B K", max_kept=Count("K"), **detections)
+    yield Call("points_in_boxes", pk.points_in_boxes, "B N", points=XYZ, boxes=Points("B M 7"))
+    yield Call("assign", pk.assign, "B N", cost=Costs("B N M"), row_lengths=LENGTHS, column_lengths=OTHER_LENGTHS)
 
     yield Call("gather", pk.gather, "M K C", loose="indices", features=Values("N C"), indices=Indices("M K", "N"))
     yield Call("scatter_add", pk.scatter_add, "N C", size=Count("N"), **SCATTER)
@@ -206,7 +219,7 @@ def modules():
     for name, arguments in {
         "EMDLoss": PAIRS,
         "ChamferLoss": PAIRS,
-        "PolygonDiceLoss": {"vertices": POLYGONS, "target": Values("B H W"), "lengths": LENGTHS},
+        "PolygonDiceLoss": {"vertices": POLYGONS, "target": Fractions("B H W"), "lengths": LENGTHS},
     }.items():
         options = {"tolerance": 0} if name == "EMDLoss" else {}
         yield row(f"nn.{name}", getattr(nn, name)(reduction="none", **options), "B", needs="D", **arguments)

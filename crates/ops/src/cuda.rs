@@ -19,13 +19,14 @@
 pub use polykern_gpu::{AsView, Device, DeviceArray, Stream, View, ViewMut};
 
 use crate::base::compiled::compiled;
+use crate::boxes::{self, IouOptions, NmsOptions};
 use crate::emd::{self, DeviceMatching, Gradients};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, DeviceMatches};
 use crate::neighbors::{self, BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
 use crate::raster::{self, Dice, Layout, Target, Targets};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction};
-use crate::{Feature, Index, Ints, Real, Result};
+use crate::{Feature, Index, Ints, Real, Result, assignment};
 
 /// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
 ///
@@ -270,6 +271,66 @@ pub fn match_atss<T: Real>(
     options: &AtssOptions,
 ) -> Result<DeviceMatches<T>> {
     compiled!(matcher::cuda::match_atss::<T: Real>(stream, &boxes.map(AsView::as_view), anchors.as_view(), options))
+}
+
+/// [`box_iou`](crate::box_iou) on a GPU, with the same bits as on the CPU. A pair with a bad box gets NaN, and a
+/// deferred error. Only aligned boxes that are not finite give no error, so that a loss can carry an overflow.
+pub fn box_iou<T: Real>(
+    stream: &Stream,
+    a: impl AsView<T>,
+    b: impl AsView<T>,
+    options: &IouOptions,
+) -> Result<DeviceArray<T>> {
+    compiled!(boxes::iou::cuda::box_iou::<T: Real>(stream, a.as_view(), b.as_view(), options))
+}
+
+/// [`box_iou_backward`](crate::box_iou_backward) on a GPU. Both boxes of a pair with a bad one get NaN.
+pub fn box_iou_backward<T: Real>(
+    stream: &Stream,
+    a: impl AsView<T>,
+    b: impl AsView<T>,
+    gradient: impl AsView<T>,
+    options: &IouOptions,
+) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
+    compiled!(boxes::iou::cuda::box_iou_backward::<T: Real>(
+        stream,
+        a.as_view(),
+        b.as_view(),
+        gradient.as_view(),
+        options
+    ))
+}
+
+/// [`nms`](fn@crate::nms) on a GPU. It waits for the GPU only if `boxes` has no batch axis, to learn the result's size.
+/// A bad box, score or length is a deferred error.
+pub fn nms<T: Real>(
+    stream: &Stream,
+    boxes: impl AsView<T>,
+    scores: impl AsView<T>,
+    classes: Option<View<i64>>,
+    threshold: f64,
+    options: &NmsOptions,
+) -> Result<DeviceArray<i64>> {
+    compiled!(boxes::nms::cuda::nms::<T: Real>(stream, boxes.as_view(), scores.as_view(), classes, threshold, options))
+}
+
+/// [`points_in_boxes`](crate::points_in_boxes) on a GPU. A bad point or box is a deferred error.
+pub fn points_in_boxes<T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    boxes: impl AsView<T>,
+) -> Result<DeviceArray<i64>> {
+    compiled!(boxes::points::cuda::points_in_boxes::<T: Real>(stream, points.as_view(), boxes.as_view()))
+}
+
+/// [`assign`](crate::assign) on a GPU, with the CPU's assignment. An item that is bad input or has no assignment is all
+/// −1, and a deferred error.
+pub fn assign<T: Real>(
+    stream: &Stream,
+    cost: impl AsView<T>,
+    options: &assignment::Options,
+) -> Result<DeviceArray<i64>> {
+    compiled!(assignment::cuda::assign::<T: Real>(stream, cost.as_view(), options))
 }
 
 /// [`gather`](crate::gather) on a GPU. An index out of range gives zeros, and a deferred error.

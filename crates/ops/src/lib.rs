@@ -14,6 +14,8 @@ mod device;
 #[cfg(test)]
 mod tests;
 
+pub mod assignment;
+pub mod boxes;
 pub mod emd;
 pub mod fps;
 pub mod matcher;
@@ -31,6 +33,8 @@ pub use device::Device;
 pub use device::backend;
 pub use {half, ndarray};
 
+pub use assignment::assign;
+pub use boxes::{box_iou, box_iou_backward, nms, points_in_boxes};
 pub use emd::{emd, emd_backward, emd_matrix};
 pub use fps::fps;
 pub use matcher::{match_atss, match_boxes, match_quality};

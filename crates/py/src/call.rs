@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use elsa::FrozenVec;
 use polykern::backend::Cpu;
+use polykern::boxes::Format;
 use polykern::{Device, Ints, Sizes};
 use polykern_gpu::{Element, Kind, Stream};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -85,6 +86,22 @@ impl<'py> Call<'py> {
 
     pub fn flag(&self, name: &str) -> PyResult<bool> {
         self.given(name).map_or(Ok(false), |value| value.is_truthy())
+    }
+
+    /// The value that a string stands for.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+        let given: PyBackedStr = self.get(name)?;
+        choices.iter().find(|choice| given == choice.0).map(|choice| choice.1).ok_or_else(|| {
+            let known = Vec::from_iter(choices.iter().map(|choice| format!("'{}'", choice.0)));
+            let (last, others) = known.split_last().expect("there are choices");
+            PyValueError::new_err(format!("{name} is '{given}'; use {} or {last}", others.join(", ")))
+        })
+    }
+
+    pub fn box_format(&self) -> PyResult<Format> {
+        let formats =
+            [("xyxy", Format::Xyxy), ("rotated", Format::Rotated), ("3d", Format::Cuboid), ("bev", Format::Bev)];
+        self.choice("format", &formats)
     }
 
     pub fn count(&self, name: &str) -> PyResult<usize> {

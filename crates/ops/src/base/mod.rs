@@ -1,6 +1,7 @@
 //! What the families of operations share. Nothing here knows a family.
 
 pub mod batch;
+pub mod boxes;
 pub mod compiled;
 pub mod cpu;
 pub mod error;

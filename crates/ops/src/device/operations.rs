@@ -5,6 +5,7 @@ use polykern_gpu::{DeviceArray, Element};
 
 use super::Device;
 use super::backend::{Backend, Placed};
+use crate::boxes::{IouOptions, NmsOptions};
 use crate::emd::{self, Gradients, HostMatching};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, HostMatches};
@@ -12,7 +13,7 @@ use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbo
 use crate::raster::{self, Dice, Layout, Target};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction};
 use crate::sparse::{Rulebook, RulebookOptions, VoxelOptions, Voxels, matrix};
-use crate::{Feature, Index, Ints, Real, Result, on_device};
+use crate::{Feature, Index, Ints, Real, Result, assignment, on_device};
 
 /// `on_device!`, with the result in host arrays.
 macro_rules! run {
@@ -255,6 +256,63 @@ impl Device {
         options: &AtssOptions,
     ) -> Result<HostMatches<T>> {
         run!(self, |on| match_atss(&boxes.try_map(|array| on.load(array))?, &on.load(anchors)?, options))
+    }
+
+    /// [`box_iou`](crate::box_iou()) on this device.
+    pub fn box_iou<T: Real>(
+        &self,
+        a: &ArrayRef<T, impl Dimension>,
+        b: &ArrayRef<T, impl Dimension>,
+        options: &IouOptions,
+    ) -> Result<ArrayD<T>> {
+        run!(self, |on| box_iou(&on.load(a)?, &on.load(b)?, options))
+    }
+
+    /// [`box_iou_backward`](crate::box_iou_backward()) on this device.
+    pub fn box_iou_backward<T: Real>(
+        &self,
+        a: &ArrayRef<T, impl Dimension>,
+        b: &ArrayRef<T, impl Dimension>,
+        gradient: &ArrayRef<T, impl Dimension>,
+        options: &IouOptions,
+    ) -> Result<(ArrayD<T>, ArrayD<T>)> {
+        run!(self, |on| box_iou_backward(&on.load(a)?, &on.load(b)?, &on.load(gradient)?, options))
+    }
+
+    /// [`nms`](crate::nms()) on this device.
+    pub fn nms<T: Real, D: Dimension>(
+        &self,
+        boxes: &ArrayRef<T, impl Dimension>,
+        scores: &ArrayRef<T, D>,
+        classes: Option<ArrayView<i64, D>>,
+        threshold: f64,
+        options: &NmsOptions,
+    ) -> Result<ArrayD<i64>> {
+        run!(self, |on| nms(
+            &on.load(boxes)?,
+            &on.load(scores)?,
+            classes.as_ref().map(|array| on.load(array)).transpose()?.as_ref().map(|array| array.view()),
+            threshold,
+            options,
+        ))
+    }
+
+    /// [`points_in_boxes`](crate::points_in_boxes()) on this device.
+    pub fn points_in_boxes<T: Real>(
+        &self,
+        points: &ArrayRef<T, impl Dimension>,
+        boxes: &ArrayRef<T, impl Dimension>,
+    ) -> Result<ArrayD<i64>> {
+        run!(self, |on| points_in_boxes(&on.load(points)?, &on.load(boxes)?))
+    }
+
+    /// [`assign`](crate::assign()) on this device.
+    pub fn assign<T: Real>(
+        &self,
+        cost: &ArrayRef<T, impl Dimension>,
+        options: &assignment::Options,
+    ) -> Result<ArrayD<i64>> {
+        run!(self, |on| assign(&on.load(cost)?, options))
     }
 
     /// [`gather`](crate::gather()) on this device.

@@ -4,20 +4,22 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::result::Result as StdResult;
 
-use super::geometry::{MAX_COORDINATE, Xyxy, is_valid};
 use crate::base::batch::{Batch, Names};
+use crate::base::boxes::Format;
 use crate::base::error::ensure;
-use crate::{Error, Ints, Real, Result, Sizes};
+use crate::{Error, Ints, Result, Sizes};
 
 /// The most ground truths or proposals in an image, so that kernels can count in 32 bits.
 const MOST: usize = 1 << 30;
 
-/// A batch's ground truths as x1, y1, x2, y2, in `ndarray` views or device views `A`.
+/// A batch's ground truths, in `ndarray` views or device views `A`. They are xyxy unless given another
+/// [`format`](Self::format), whose number of columns then stands for the 4 in these shapes.
 #[derive(Clone, Debug)]
 pub struct Boxes<'a, A> {
     pub(super) truths: Form<'a, A>,
     pub(super) crowds: Option<Form<'a, A>>,
     pub(super) crowd_threshold: f64,
+    pub(super) format: Format,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +50,11 @@ impl<'a, A> Boxes<'a, A> {
         Self { crowds: Some(crowds.truths), crowd_threshold: threshold, ..self }
     }
 
+    /// Says how the ground truths, the crowd regions and the anchors are written.
+    pub fn format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
     /// The arrays of the ground truths.
     #[doc(hidden)]
     pub fn arrays(&self) -> &[A] {
@@ -68,11 +75,11 @@ impl<'a, A> Boxes<'a, A> {
             Form::List(arrays) => arrays.iter().map(&convert).collect::<StdResult<_, E>>().map(Form::List),
         };
         let (truths, crowds) = (form(&self.truths)?, self.crowds.as_ref().map(form).transpose()?);
-        Ok(Boxes { truths, crowds, crowd_threshold: self.crowd_threshold })
+        Ok(Boxes { truths, crowds, crowd_threshold: self.crowd_threshold, format: self.format })
     }
 
     fn of(truths: Form<'a, A>) -> Self {
-        Self { truths, crowds: None, crowd_threshold: 1.0 }
+        Self { truths, crowds: None, crowd_threshold: 1.0, format: Format::Xyxy }
     }
 }
 
@@ -94,22 +101,28 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    fn new<A>(names: Names, form: &Form<'a, A>, shape_of: impl Fn(&A) -> &[usize]) -> Result<Self> {
-        let name = names.array;
+    /// An image with no annotations often comes as an array of shape `[0]`.
+    fn new<A>(names: Names, form: &Form<'a, A>, columns: usize, shape_of: impl Fn(&A) -> &[usize]) -> Result<Self> {
+        let (name, formats) = (names.array, Format::columns_by_format());
         let rows = match form {
             Form::Array(array, lengths) => {
-                let shape = with_columns(shape_of(array));
+                let shape = shape_of(array);
+                let shape = if shape == [0] { &[0, columns] } else { shape };
                 ensure!(
-                    matches!(shape, [_, 4] | [_, _, 4]),
-                    "{name} has shape {shape:?}; give [G, 4], [B, G, 4] or a list of [G, 4]"
+                    matches!(shape.len(), 2 | 3) && shape.ends_with(&[columns]),
+                    "{name} has shape {shape:?}; give [G, {columns}], [B, G, {columns}] or a list of [G, {columns}] \
+                     ({formats})"
                 );
                 let batch = Batch::new(names, shape, lengths.map_or(Sizes::Full, Sizes::Lengths))?;
                 Self { names, batch: Some(batch), listed: Vec::new() }
             }
             Form::List(arrays) => {
-                let count = |(image, array)| match with_columns(shape_of(array)) {
-                    &[rows, 4] => Ok(rows),
-                    shape => Err(Error::Value(format!("{name}[{image}] has shape {shape:?}; give [G, 4]"))),
+                let count = |(image, array)| match shape_of(array) {
+                    &[0] => Ok(0),
+                    &[rows, given] if given == columns => Ok(rows),
+                    shape => Err(Error::Value(format!(
+                        "{name}[{image}] has shape {shape:?}; give [G, {columns}] ({formats})"
+                    ))),
                 };
                 Self { names, batch: None, listed: arrays.iter().enumerate().map(count).collect::<Result<_>>()? }
             }
@@ -137,11 +150,6 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// An image with no annotations often comes as an array of shape `[0]`.
-fn with_columns(shape: &[usize]) -> &[usize] {
-    if shape == [0] { &[0, 4] } else { shape }
-}
-
 /// The checked shapes of a call on boxes.
 pub(super) struct Shapes<'a> {
     pub truths: Rows<'a>,
@@ -155,15 +163,22 @@ pub(super) struct Shapes<'a> {
 
 impl<'a> Shapes<'a> {
     pub fn new<A>(boxes: &Boxes<'a, A>, shape_of: impl Fn(&A) -> &[usize], anchors: &[usize]) -> Result<Self> {
-        let (sets, count) = match *with_columns(anchors) {
-            [count, 4] => (None, count),
-            [sets, count, 4] => (Some(sets), count),
-            _ => return Err(Error::Value(format!("anchors has shape {anchors:?}; give [P, 4] or [B, P, 4]"))),
+        let columns = boxes.format.columns();
+        let (sets, count) = match *anchors {
+            [0] => (None, 0),
+            [count, given] if given == columns => (None, count),
+            [sets, count, given] if given == columns => (Some(sets), count),
+            _ => {
+                return Err(Error::Value(format!(
+                    "anchors has shape {anchors:?}; give [P, {columns}] or [B, P, {columns}] ({})",
+                    Format::columns_by_format()
+                )));
+            }
         };
         ensure!(count <= MOST, "anchors has shape {anchors:?}; give at most {MOST} for an image");
         let crowd_names = Names { lengths: "crowd_lengths", ..Names::plain("crowds") };
-        let truths = Rows::new(Names::plain("boxes"), &boxes.truths, &shape_of)?;
-        let crowds = boxes.crowds.as_ref().map(|form| Rows::new(crowd_names, form, &shape_of)).transpose()?;
+        let truths = Rows::new(Names::plain("boxes"), &boxes.truths, columns, &shape_of)?;
+        let crowds = boxes.crowds.as_ref().map(|form| Rows::new(crowd_names, form, columns, &shape_of)).transpose()?;
 
         let batch = truths.images().or(sets);
         let images = batch.unwrap_or(1);
@@ -175,7 +190,7 @@ impl<'a> Shapes<'a> {
             let Names { array, lengths, .. } = batch.names;
             ensure!(
                 batch.table().is_none() || batch.items == images,
-                "{lengths} is given, but {array} has no batch axis; give [{images}, G, 4]"
+                "{lengths} is given, but {array} has no batch axis; give [{images}, G, {columns}]"
             );
         }
         let result = batch.into_iter().chain([count]).collect();
@@ -189,16 +204,4 @@ pub(super) fn matrix_batch<'a>(shape: &[usize], lengths: Option<Ints<'a>>) -> Re
     let batch = Batch::new(Names::plain("quality"), shape, lengths.map_or(Sizes::Full, Sizes::Lengths))?;
     ensure!(batch.room.max(batch.width) <= MOST, "quality has shape {shape:?}; give at most {MOST} rows and columns");
     Ok(batch)
-}
-
-/// Names the first box of an image that is bad input.
-pub(super) fn check_boxes<T: Real>(name: &str, image: usize, boxes: &[Xyxy<T>]) -> Result<()> {
-    let Some(row) = boxes.iter().position(|&corners| !is_valid(corners)) else { return Ok(()) };
-    let corners = boxes[row];
-    let remedy = if corners.iter().all(|value| value.abs() <= T::of(MAX_COORDINATE)) {
-        "give x1, y1, x2, y2 with x1 <= x2 and y1 <= y2. Are the boxes xywh?".into()
-    } else {
-        format!("give finite coordinates within {MAX_COORDINATE:e} of zero")
-    };
-    Err(Error::Value(format!("{name} holds {corners:?} in item {image}, row {row}; {remedy}")))
 }

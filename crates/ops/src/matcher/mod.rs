@@ -57,7 +57,7 @@ fn match_quality_core<T: Real>(
 
 /// As [`match_quality`] on the IoUs of `boxes` with `anchors`, `[P, 4]` or `[B, P, 4]`, but with no matrix.
 ///
-/// An IoU has the bits of torchvision's `box_iou`, except that 0/0 is 0.
+/// An IoU has the bits of [`box_iou`](crate::box_iou), in any [format](Boxes::format).
 ///
 /// ```
 /// use polykern::matcher::{Boxes, Options};

@@ -2,6 +2,7 @@
 
 use derive_setters::Setters;
 
+use crate::base::boxes::Format;
 use crate::base::error::ensure;
 use crate::{Real, Result};
 
@@ -203,7 +204,8 @@ pub(super) struct Levels {
 }
 
 impl Levels {
-    pub fn new(options: &AtssOptions, anchors: usize) -> Result<Self> {
+    pub fn new(options: &AtssOptions, format: Format, anchors: usize) -> Result<Self> {
+        ensure!(format == Format::Xyxy, "the format is {format:?}; ATSS takes only xyxy boxes");
         let AtssOptions { level_sizes, topk, .. } = options;
         let (count, total) = (level_sizes.len(), level_sizes.iter().fold(0, |sum, size| size.saturating_add(sum)));
         ensure!((1..=MAX_TOPK).contains(topk), "topk is {topk}; it must be from 1 to {MAX_TOPK}");

@@ -2,9 +2,10 @@
 
 use ndarray::{Array2, ArrayRef2};
 
-use super::geometry::{center, covers, iou, positives, squared_gap};
+use super::geometry::{center, iou, positives, squared_gap};
 use super::{AtssOptions, BACKGROUND, IGNORED, Label, Options, Rescue};
 use crate::Real;
+use crate::base::boxes::{Format, Mode};
 
 /// One proposal's results.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,8 +16,9 @@ pub struct Verdict<T> {
 }
 
 /// Which anchors the crowd regions cover.
-pub fn ignored<T: Real>(crowds: &[[T; 4]], anchors: &[[T; 4]], threshold: f64) -> Vec<bool> {
-    anchors.iter().map(|&anchor| crowds.iter().any(|&crowd| covers(crowd, anchor, T::of(threshold)))).collect()
+pub fn ignored<T: Real, R: AsRef<[T]>>(format: Format, crowds: &[R], anchors: &[R], threshold: f64) -> Vec<bool> {
+    let covers = |crowd: &R, anchor: &R| format.measure(Mode::Iof, anchor.as_ref(), crowd.as_ref()) > T::of(threshold);
+    anchors.iter().map(|anchor| crowds.iter().any(|crowd| covers(crowd, anchor))).collect()
 }
 
 pub fn iou_matrix<T: Real>(boxes: &[[T; 4]], anchors: &[[T; 4]]) -> Array2<T> {

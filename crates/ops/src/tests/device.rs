@@ -62,6 +62,7 @@ fn shapes(device: &Device) -> Result<()> {
     assert_eq!((&found.matches, &found.quality), (&array![0, -2].into_dyn(), &Some(array![1.0, 0.5].into_dyn())));
     assert_eq!(device.match_quality(&array![[1.0, 0.5]], None, &rule)?, found);
     assert_eq!(device.match_atss(&boxes, &anchors, &AtssOptions::new([2]).topk(1))?.matches, array![0, -1].into_dyn());
+    assert_eq!(device.assign(&array![[1.0, 2.0], [1.0, 3.0]], &Default::default())?, array![1, 0].into_dyn());
     Ok(())
 }
 

@@ -37,6 +37,12 @@ fn searches_and_matchings_stop() {
     let (truths, options) = (Boxes::new(boxes.slice(s![..500, ..])), matcher::Options::new(0.3, 0.7));
     assert_stops(|| crate::match_boxes(&truths, &boxes, &options));
     assert_stops(|| crate::match_quality(&wide.t(), None, &options));
+    let few = boxes.slice(s![..2000, ..]);
+    assert_stops(|| crate::box_iou(&few, &few, &Default::default()));
+    assert_stops(|| crate::box_iou_backward(&few, &few, &Array2::ones((2000, 2000)), &Default::default()));
+    assert_stops(|| crate::nms(&boxes, &narrow.column(0), None, 0.5, &Default::default()));
+    assert_stops(|| crate::points_in_boxes(&narrow, &wide.slice(s![..500, ..7])));
+    assert_stops(|| crate::assign(&cloud(2000, 2000), &Default::default()));
 }
 
 #[test]

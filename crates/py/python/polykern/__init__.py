@@ -7,6 +7,10 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import sparse as sparse
+from ._assignment import assign as assign
+from ._boxes import box_iou as box_iou
+from ._boxes import nms as nms
+from ._boxes import points_in_boxes as points_in_boxes
 from ._emd import Matching as Matching
 from ._emd import emd as emd
 from ._emd import emd_matrix as emd_matrix

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from ._arrays import Array, Counts, adopt
+from ._arrays import Array, BoxFormat, Counts, adopt
 from ._operator import Arguments, has_no_batch_axis, one_or_all, operator
 from ._shapes import empty, real_type
 
@@ -87,6 +87,7 @@ def match_boxes(
     boxes: Boxes,
     anchors: Array,
     *,
+    format: BoxFormat = "xyxy",
     low: float | None = None,
     high: float | None = None,
     allow_low_quality: bool = False,
@@ -102,13 +103,14 @@ def match_boxes(
     return_quality: bool = False,
     return_best: bool = False,
 ) -> Array:
-    """As `match` on the IoUs of xyxy boxes with anchors, but with no matrix.
+    """As `match` on the IoUs of boxes with anchors, but with no matrix.
 
-    An IoU has the bits of torchvision's `box_iou`, except that 0/0 is 0.
+    An IoU has the bits of `box_iou`.
 
     Args:
         boxes: `[G, 4]`, a list of those, or `[B, G, 4]` with or without `lengths`.
         anchors: `[P, 4]` or `[B, P, 4]`.
+        format: How all boxes are written, as in `box_iou`. A "rotated" box has 5 columns, and a "3d" or "bev" one 7.
         crowds, crowd_lengths: Crowd regions, in any form that `boxes` takes.
         crowd_threshold: An anchor with more than this share of its area in one crowd region gets -2, and is no ground
             truth's best.
@@ -136,7 +138,7 @@ def match_atss(
     whose centre is more than 0.01 inside it. An anchor that is positive for several goes to the highest IoU.
 
     `level_sizes` is the number of anchors of each pyramid level. `return_quality` adds each positive's IoU, with 0
-    elsewhere. The other arguments are those of `match_boxes`; an anchor in a crowd is no candidate.
+    elsewhere. The other arguments are those of `match_boxes` for xyxy boxes; an anchor in a crowd is no candidate.
     """
     return _results_of_boxes(boxes, anchors, crowds, return_quality, False)
 

@@ -134,9 +134,9 @@ def gradient_of(
     return decorate
 
 
-def has_no_batch_axis(name: str) -> Callable[[Arguments], bool]:
-    """The usual `batches`: the array of this name is `[N, D]`."""
-    return lambda arguments: bool(arguments[name].ndim == 2)
+def has_no_batch_axis(*names: str) -> Callable[[Arguments], bool]:
+    """The usual `batches`: the arrays of these names are `[N, D]`."""
+    return lambda arguments: all(arguments[name].ndim == 2 for name in names)
 
 
 def _no_second_derivative(_call: SavedCall, *_gradients: Array) -> dict[str, Array]:

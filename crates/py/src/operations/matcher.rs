@@ -21,14 +21,10 @@ fn options(call: &Call) -> PyResult<Options> {
     };
     let labels = call.get::<Vec<i64>>("labels")?.into_iter().map(label).collect::<PyResult<Vec<_>>>()?;
     let mut options = Options::with_labels(call.get::<Vec<f64>>("thresholds")?, labels);
-    options.rescue = match call.optional::<String>("rescue")?.as_deref() {
+    let rescues = [("keep", Rescue::Keep), ("claim", Rescue::Claim), ("force", Rescue::Force)];
+    options.rescue = match call.given("rescue") {
+        Some(_) => Some(call.choice("rescue", &rescues)?),
         None => call.flag("allow_low_quality")?.then_some(Rescue::Keep),
-        Some("keep") => Some(Rescue::Keep),
-        Some("claim") => Some(Rescue::Claim),
-        Some("force") => Some(Rescue::Force),
-        Some(other) => {
-            return Err(PyValueError::new_err(format!("rescue is '{other}'; use 'keep', 'claim' or 'force'")));
-        }
     };
     options.rescue_floor = call.optional("rescue_floor")?.unwrap_or(options.rescue_floor);
     let options = options.rescue_zero_overlap(call.flag("rescue_zero_overlap")?);
@@ -82,6 +78,7 @@ fn match_quality<'py>(call: &Call<'py>) -> Answer<'py> {
 
 fn match_boxes<'py>(call: &Call<'py>) -> Answer<'py> {
     let (options, (anchors, boxes, kind)) = (options(call)?, start(call)?);
+    let boxes = boxes.format(call.box_format()?);
     with_type!(T: Real = kind => {
         let (anchors, boxes) = (anchors.typed::<T>()?, boxes.try_map(|array| array.typed())?);
         run!(call, |on| match_boxes(&views(&boxes, on), &anchors.on(on), &options))

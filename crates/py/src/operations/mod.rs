@@ -29,6 +29,8 @@ macro_rules! run {
     ($call:ident, $($operation:tt)+) => { $call.run(|device| polykern::on_device!(device, $($operation)+)) };
 }
 
+mod assignment;
+mod boxes;
 mod emd;
 mod fps;
 mod matcher;
@@ -40,8 +42,17 @@ pub mod sparse;
 type Function = for<'py> fn(&Call<'py>) -> Answer<'py>;
 type Table = &'static [(&'static str, Function)];
 
-const FAMILIES: [Table; 7] =
-    [emd::TABLE, fps::TABLE, matcher::TABLE, neighbors::TABLE, raster::TABLE, rows::TABLE, sparse::TABLE];
+const FAMILIES: [Table; 9] = [
+    assignment::TABLE,
+    boxes::TABLE,
+    emd::TABLE,
+    fps::TABLE,
+    matcher::TABLE,
+    neighbors::TABLE,
+    raster::TABLE,
+    rows::TABLE,
+    sparse::TABLE,
+];
 
 /// An operation, which Python calls with a dictionary of all its arguments.
 #[pyclass(frozen, module = "polykern._native")]

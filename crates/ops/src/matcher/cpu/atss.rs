@@ -7,8 +7,9 @@ use super::boxes::assign;
 use super::outputs::Outputs;
 use super::tiles::{TILE, Tile, best_first};
 use super::{Image, Scene};
+use crate::base::boxes::upright::Xyxy;
 use crate::base::cpu::dispatch;
-use crate::matcher::geometry::{Xyxy, center, iou, positives, squared_gap};
+use crate::matcher::geometry::{center, iou, positives, squared_gap};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::{Levels, Rule};
 use crate::matcher::{AtssOptions, Boxes, HostMatches};
@@ -21,20 +22,21 @@ pub fn match_atss<T: Real, D: Dimension, E: Dimension>(
     options: &AtssOptions,
 ) -> Result<HostMatches<T>> {
     let shapes = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
-    let (levels, rule) = (Levels::new(options, shapes.anchors)?, Rule::background(boxes.crowd_threshold)?);
+    let (levels, rule) =
+        (Levels::new(options, boxes.format, shapes.anchors)?, Rule::background(boxes.crowd_threshold)?);
     let mut outputs = Outputs::new(&shapes.result, options.return_quality, false)?;
     let scene = Scene::new(level, boxes, anchors, &shapes)?;
     assign(level, &scene, &rule, &mut outputs)?;
 
     let chosen = scene.map_truths(|image, truth| {
-        let candidates = dispatch!(level, simd => candidates(simd, image, &levels, rule.crowd_threshold, truth));
-        positives(truth, image.anchors, &candidates)
+        let candidates = dispatch!(level, simd => candidates(simd, image, &levels, rule.crowd_threshold, truth.hull));
+        positives(truth.hull, image.anchors.hulls, &candidates)
     })?;
     for (image, (chosen, mut part)) in chosen.iter().zip(outputs.images()).enumerate() {
         let Image { truths, anchors, .. } = scene.image(image);
         for (truth, chosen) in chosen.iter().enumerate() {
             for &anchor in chosen {
-                let overlap = |truth: usize| iou(truths[truth], anchors[anchor]);
+                let overlap = |truth: usize| iou(truths.hulls[truth], anchors.hulls[anchor]);
                 if usize::try_from(part.matches[anchor]).ok().is_none_or(|rival| overlap(truth) > overlap(rival)) {
                     part.assign(anchor, truth, overlap(truth));
                 }

@@ -7,9 +7,10 @@ use ndarray::{ArrayRef, ArrayView, Dimension};
 use super::outputs::{Outputs, Part};
 use super::tiles::{GROUP, Summary, TILE, Tile, best_first};
 use super::{Image, Scene, compete, maximum};
+use crate::base::boxes::Region;
+use crate::base::boxes::upright::smaller;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
-use crate::matcher::geometry::{Xyxy, smaller};
 use crate::matcher::inputs::Shapes;
 use crate::matcher::options::Rule;
 use crate::matcher::{BACKGROUND, Boxes, HostMatches, IGNORED, Options, Rescue};
@@ -52,7 +53,7 @@ pub(super) fn assign<T: Real>(level: Level, scene: &Scene<T>, rule: &Rule<T>, ou
 
 /// `None` if the ground truth rescues nobody.
 #[inline(always)]
-fn find_claim<S: Simd, T: Real>(simd: S, image: &Image<T>, rule: &Rule<T>, truth: Xyxy<T>) -> Option<Claim<T>> {
+fn find_claim<S: Simd, T: Real>(simd: S, image: &Image<T>, rule: &Rule<T>, truth: Region<T>) -> Option<Claim<T>> {
     let (mut best, mut anchors) = (Claim { quality: -T::one(), anchor: usize::MAX }, Tile::new());
     let beats =
         |quality, anchor, best: Claim<T>| quality > best.quality || (quality == best.quality && anchor < best.anchor);
@@ -61,7 +62,7 @@ fn find_claim<S: Simd, T: Real>(simd: S, image: &Image<T>, rule: &Rule<T>, truth
             break;
         }
         anchors.load(simd, image.anchors, tile);
-        let overlaps = anchors.overlaps(truth);
+        let overlaps = anchors.overlaps(truth, best.quality);
         if maximum(simd, &overlaps).is_some_and(|highest| !beats(highest, tile * TILE, best)) {
             continue;
         }
@@ -81,7 +82,8 @@ fn reachable<T: Real>(claims: &[Option<Claim<T>>], truth: usize, bound: T) -> Op
     claims.get(truth).copied().flatten().filter(|claim| bound >= claim.quality)
 }
 
-/// Lists, with their bounds, those of the `candidates` that matter to the anchors of `summary`.
+/// Lists, with their bounds, those of the `candidates` that matter to the anchors of `summary`. Gives the IoU below
+/// which none does.
 #[inline(always)]
 fn select<T: Real>(
     image: &Image<T>,
@@ -90,11 +92,11 @@ fn select<T: Real>(
     summary: &Summary<T>,
     candidates: impl Iterator<Item = usize>,
     selected: &mut Vec<(usize, T)>,
-) {
+) -> T {
     let mut cutoff = rule.cutoff;
     selected.clear();
     for truth in candidates {
-        let bound = summary.iou_bound(image.truths[truth]);
+        let bound = summary.iou_bound(image.truths.get(truth));
         if let Some(claim) = reachable(claims, truth, bound) {
             // A rescued anchor may keep a best match that is far below the thresholds.
             cutoff = smaller(cutoff, claim.quality);
@@ -104,6 +106,7 @@ fn select<T: Real>(
         selected.push((truth, bound));
     }
     selected.retain(|&(_, bound)| bound >= cutoff);
+    cutoff
 }
 
 #[inline(always)]
@@ -130,15 +133,15 @@ fn assign_group<S: Simd, T: Real>(
     let mut anchors = Tile::new();
     for (tile, mut part) in (group * GROUP..).zip(part.chunks(TILE)) {
         let summary = image.summary(tile);
-        select(image, rule, claims, summary, in_group.iter().map(|&(truth, _)| truth), &mut in_tile);
-        if in_tile.is_empty() && !image.crowds.iter().any(|&crowd| summary.touches(crowd)) {
+        let cutoff = select(image, rule, claims, summary, in_group.iter().map(|&(truth, _)| truth), &mut in_tile);
+        if in_tile.is_empty() && !image.crowds.iter().any(|crowd| summary.touches(crowd.hull)) {
             continue;
         }
 
         anchors.load(simd, image.anchors, tile);
         let (mut quality, mut best) = ([T::zero(); TILE], [0; TILE]);
         for &(truth, _) in &in_tile {
-            compete(&mut quality, &mut best, &anchors.overlaps(image.truths[truth]), truth);
+            compete(&mut quality, &mut best, &anchors.overlaps(image.truths.get(truth), cutoff), truth);
         }
         if !in_tile.is_empty() {
             part.label(rule, &quality, &best);
@@ -147,7 +150,8 @@ fn assign_group<S: Simd, T: Real>(
         let crowded = anchors.crowded(summary, image.crowds, rule.crowd_threshold);
         for &(truth, bound) in &in_tile {
             let Some((rescue, claim)) = rule.rescue().zip(reachable(claims, truth, bound)) else { continue };
-            for (i, &overlap) in anchors.overlaps(image.truths[truth])[..part.matches.len()].iter().enumerate() {
+            let overlaps = anchors.overlaps(image.truths.get(truth), claim.quality);
+            for (i, &overlap) in overlaps[..part.matches.len()].iter().enumerate() {
                 let is_chosen = rescue != Rescue::Force || tile * TILE + i == claim.anchor;
                 if overlap == claim.quality && is_chosen && crowded >> i & 1 == 0 {
                     part.rescue(rescue, i, best[i], truth, overlap);

@@ -7,25 +7,27 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::Real;
-use crate::matcher::geometry::{Xyxy, area, covers, iou, is_valid, larger, shared_area, shared_size, smaller};
+use crate::base::boxes::upright::{Xyxy, is_valid, larger, shared_area, shared_size, smaller};
+use crate::base::boxes::{BOUND_SLACK, Format, Mode, Region, Regions};
 
 /// Anchors in a tile.
 pub(super) const TILE: usize = 64;
 /// Tiles in a group.
 pub(super) const GROUP: usize = 32;
 
-/// A tile's anchors, one array a coordinate.
-pub(super) struct Tile<T>([[T; TILE]; 4]);
+/// A tile's anchors, with their hulls as one array a coordinate.
+pub(super) struct Tile<'a, T>([[T; TILE]; 4], Regions<'a, T>);
 
-impl<T: Real> Tile<T> {
+impl<'a, T: Real> Tile<'a, T> {
     pub(super) fn new() -> Self {
-        Self([[T::zero(); TILE]; 4])
+        Self([[T::zero(); TILE]; 4], Regions::default())
     }
 
     #[inline(always)]
-    pub(super) fn load<S: Simd>(&mut self, simd: S, anchors: &[Xyxy<T>], tile: usize) {
+    pub(super) fn load<S: Simd>(&mut self, simd: S, anchors: Regions<'a, T>, tile: usize) {
         let (lanes, mut padded) = (T::Native::<S>::LEN, None);
-        for (step, chunk) in whole_tile(anchors, tile, &mut padded).chunks_exact(lanes).enumerate() {
+        self.1 = anchors.slice(tile * TILE..(tile + 1) * TILE);
+        for (step, chunk) in whole_tile(anchors.hulls, tile, &mut padded).chunks_exact(lanes).enumerate() {
             for (column, vector) in self.0.iter_mut().zip(coordinates(simd, chunk)) {
                 vector.store_slice(&mut column[step * lanes..][..lanes]);
             }
@@ -42,17 +44,32 @@ impl<T: Real> Tile<T> {
         values
     }
 
+    /// The IoUs with `truth`. One that is below `least` may come as 0.
     #[inline(always)]
-    pub(super) fn overlaps(&self, truth: Xyxy<T>) -> [T; TILE] {
-        self.map(|anchor| iou(truth, anchor))
+    pub(super) fn overlaps(&self, truth: Region<T>, least: T) -> [T; TILE] {
+        if self.1.format == Format::Xyxy {
+            return self.map(|anchor| Mode::Iou.of_upright(truth.hull, anchor));
+        }
+        self.map_meeting(truth, &|at| self.1.iou_above(truth, at, least))
     }
 
-    /// Bit i is set if a crowd region covers anchor i.
+    /// `measure` of each rotated anchor whose hull meets that of `region`, and 0 for the others.
+    #[inline(never)]
+    fn map_meeting(&self, region: Region<T>, measure: &dyn Fn(usize) -> T) -> [T; TILE] {
+        let shared = self.map(|hull| shared_area(region.hull, hull));
+        std::array::from_fn(|i| if shared[i] > T::zero() { measure(i.min(self.1.len() - 1)) } else { T::zero() })
+    }
+
+    /// Bit i is set if more than the share `threshold` of anchor i lies in a crowd region.
     #[inline(always)]
-    pub(super) fn crowded(&self, summary: &Summary<T>, crowds: &[Xyxy<T>], threshold: T) -> u64 {
+    pub(super) fn crowded(&self, summary: &Summary<T>, crowds: Regions<T>, threshold: T) -> u64 {
         let mut bits = 0;
-        for &crowd in crowds.iter().filter(|&&crowd| summary.touches(crowd)) {
-            let covered = self.map(|anchor| covers(crowd, anchor, threshold));
+        for crowd in crowds.iter().filter(|crowd| summary.touches(crowd.hull)) {
+            let shares = match self.1.format {
+                Format::Xyxy => self.map(|anchor| Mode::Iof.of_upright(anchor, crowd.hull)),
+                format => self.map_meeting(crowd, &|at| format.measure(Mode::Iof, self.1.get(at).row, crowd.row)),
+            };
+            let covered = shares.map(|share| share > threshold);
             bits |= covered.iter().rev().fold(0, |bits, &covered| bits << 1 | u64::from(covered));
         }
         bits
@@ -92,6 +109,8 @@ pub(super) struct Summary<T> {
     height: T,
     least_area: T,
     greatest_area: T,
+    /// The factor by which an IoU may exceed its bound.
+    slack: T,
     /// Around the anchors' centres.
     pub(super) centers: Xyxy<T>,
 }
@@ -99,7 +118,20 @@ pub(super) struct Summary<T> {
 impl<T: Real> Summary<T> {
     /// `None` if an anchor is bad input.
     #[inline(always)]
-    fn new<S: Simd>(simd: S, anchors: &[Xyxy<T>; TILE]) -> Option<Self> {
+    fn new<S: Simd>(simd: S, anchors: Regions<T>) -> Option<Self> {
+        let (of_hulls, is_good) = Self::of_hulls(simd, whole_tile(anchors.hulls, 0, &mut None));
+        if anchors.format == Format::Xyxy {
+            return is_good.then_some(of_hulls);
+        }
+        let [least_area, greatest_area] =
+            [smaller, larger].map(|pick: fn(T, T) -> T| anchors.areas.iter().copied().fold(anchors.areas[0], pick));
+        let summary = Self { least_area, greatest_area, slack: T::of(BOUND_SLACK), ..of_hulls };
+        anchors.format.check("anchors", 0, anchors.rows).is_ok().then_some(summary)
+    }
+
+    /// The summary of xyxy boxes, and whether all are valid.
+    #[inline(always)]
+    fn of_hulls<S: Simd>(simd: S, anchors: &[Xyxy<T>; TILE]) -> (Self, bool) {
         let (above, below) =
             (T::Native::<S>::splat(simd, T::infinity()), T::Native::<S>::splat(simd, T::neg_infinity()));
         let (mut least, mut greatest, mut in_order) = ([above; 5], [below; 7], below.simd_le(above));
@@ -120,10 +152,11 @@ impl<T: Real> Summary<T> {
             height: greatest[6].reduce_max(),
             least_area: least[2].reduce_min(),
             greatest_area: greatest[2].reduce_max(),
+            slack: T::one(),
             centers: [least[3].reduce_min(), least[4].reduce_min(), greatest[3].reduce_max(), greatest[4].reduce_max()]
                 .map(|twice| twice * T::of(0.5)),
         };
-        (in_order.all_true() && is_valid(summary.extent)).then_some(summary)
+        (summary, in_order.all_true() && is_valid(summary.extent))
     }
 
     #[inline(always)]
@@ -136,6 +169,7 @@ impl<T: Real> Summary<T> {
             height: larger(self.height, other.height),
             least_area: smaller(self.least_area, other.least_area),
             greatest_area: larger(self.greatest_area, other.greatest_area),
+            slack: self.slack,
             centers: enclose(self.centers, other.centers),
         }
     }
@@ -145,20 +179,17 @@ impl<T: Real> Summary<T> {
         shared_area(region, self.extent) > T::zero()
     }
 
-    /// No anchor here has a higher IoU with `truth`. These are the steps of `iou` on the extremes,
-    /// and rounding is monotonic, so the bound holds to the last bit.
+    /// No anchor here has a higher IoU with `truth`. For xyxy boxes these are the steps of an IoU on the extremes, and
+    /// rounding is monotonic, so the bound holds to the last bit.
     #[inline(always)]
-    pub(super) fn iou_bound(&self, truth: Xyxy<T>) -> T {
-        let (width, height) = shared_size(truth, self.extent);
+    pub(super) fn iou_bound(&self, truth: Region<T>) -> T {
+        let (width, height) = shared_size(truth.hull, self.extent);
         if width <= T::zero() || height <= T::zero() {
             return T::zero();
         }
-        let shared = smaller(smaller(width, self.width) * smaller(height, self.height), self.greatest_area);
-        if shared > T::zero() {
-            smaller(shared / (area(truth) + self.least_area - shared), T::one())
-        } else {
-            T::zero()
-        }
+        let of_hulls = smaller(width, self.width) * smaller(height, self.height);
+        let shared = smaller(of_hulls, smaller(self.greatest_area, truth.area));
+        smaller(Mode::Iou.of(shared, truth.area, self.least_area) * self.slack, T::one())
     }
 }
 
@@ -171,10 +202,10 @@ pub(super) struct Group<T> {
 impl<T: Real> Group<T> {
     /// `None` if an anchor is bad input.
     #[inline(always)]
-    pub(super) fn new<S: Simd>(simd: S, anchors: &[Xyxy<T>]) -> Option<Self> {
+    pub(super) fn new<S: Simd>(simd: S, anchors: Regions<T>) -> Option<Self> {
         let mut tiles = Vec::with_capacity(GROUP);
         for tile in 0..anchors.len().div_ceil(TILE) {
-            tiles.push(Summary::new(simd, whole_tile(anchors, tile, &mut None))?);
+            tiles.push(Summary::new(simd, anchors.slice(tile * TILE..(tile + 1) * TILE))?);
         }
         Some(Self { summary: tiles.iter().copied().reduce(Summary::merge)?, tiles })
     }

@@ -7,15 +7,17 @@
 // anchor here, meet the anchors.
 //
 // It is exact because `overlap_bound` is a true bound in floating point, and because `survey` and
-// `assign` get the same bits from `Overlap::iou`.
+// `assign` get the same bits from `iou`.
 #include "tiles.cuh"
 
 constexpr int WARPS = THREADS / 32;
 constexpr bool SINGLE = sizeof(Real) == 4;
+// Whether the kernels get by with few registers.
+constexpr bool LIGHT = SINGLE && FORMAT == XYXY;
 
 // The boxes of `images` images from `first_image` on, laid out as `Given` is in Rust.
 struct Given {
-  const Real* padded;  // [images, slots, 4], unless the images are listed
+  const Real* padded;  // [images, slots, COLUMNS], unless the images are listed
   Ints lengths;        // absent if every slot is used
   const Real* listed[LISTED];
   int listed_lengths[LISTED];
@@ -26,14 +28,14 @@ struct Given {
 __device__ inline void stage_boxes(const Scene& scene, const Given& given, int item) {
   const int image = given.first_image + item;
   const int slots = given.are_crowds ? scene.crowd_slots : scene.box_slots;
-  Box* staged = (given.are_crowds ? scene.crowds : scene.boxes) + (i64)image * slots;
-  const Real* rows = given.are_listed ? given.listed[item] : given.padded + (i64)image * slots * 4;
+  Region* staged = (given.are_crowds ? scene.crowds : scene.boxes) + (i64)image * slots;
+  const Real* rows = given.are_listed ? given.listed[item] : given.padded + (i64)image * slots * COLUMNS;
   i64 length = given.are_listed ? given.listed_lengths[item] : slots;
   if (given.lengths.present()) length = given.lengths[image];
 
   bool bad = length < 0 || length > slots;
   for (int row = threadIdx.x; row < length && !bad; row += blockDim.x) {
-    const Box box = load_box(rows, row);
+    const Region box = load_region(rows, row);
     staged[row] = box;
     bad = !is_valid(box);
   }
@@ -45,7 +47,8 @@ __device__ inline void stage_boxes(const Scene& scene, const Given& given, int i
     scene.staged[image] = {count, 0};
 }
 
-__device__ inline Box enclose(const Box (&boxes)[PER_LANE]) {
+template <typename Hull>
+__device__ inline Box enclose(const Hull (&boxes)[PER_LANE]) {
   Box all = boxes[0];
 #pragma unroll
   for (int i = 1; i < PER_LANE; i++)
@@ -54,12 +57,12 @@ __device__ inline Box enclose(const Box (&boxes)[PER_LANE]) {
 }
 
 __device__ inline void summarise_tile(const Scene& scene, int set, int tile) {
-  Box anchors[PER_LANE];
+  Region anchors[PER_LANE];
   load_tile(scene, set, tile, anchors);
   Shape shape = {0, 0, infinity<Real>(), 0};
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) {
-    const Box& anchor = anchors[i];
+    const Region& anchor = anchors[i];
     shape.width = fmax(shape.width, anchor.x2 - anchor.x1);
     shape.height = fmax(shape.height, anchor.y2 - anchor.y1);
     shape.least_area = fmin(shape.least_area, is_valid(anchor) ? area(anchor) : -1);
@@ -70,9 +73,10 @@ __device__ inline void summarise_tile(const Scene& scene, int set, int tile) {
   const i64 at = (i64)set * scene.tiles + tile;
   if (lane_index() == 0) scene.extents[at] = extent, scene.shapes[at] = shape;
   if (!scene.centers) return;
+  Box points[PER_LANE];
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++) anchors[i] = center(anchors[i]);
-  const Box centers = enclose(anchors);
+  for (int i = 0; i < PER_LANE; i++) points[i] = center(anchors[i]);
+  const Box centers = enclose(points);
   if (lane_index() == 0) scene.centers[at] = centers;
 }
 
@@ -86,10 +90,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void prepare(const Scene scene,
 
 // Bit i is set if a crowd region covers this lane's anchor i.
 __device__ inline u32 crowded(const Scene& scene, const Rule& rule, int image, int count, const Box& extent,
-                              const Box (&anchors)[PER_LANE]) {
+                              const Region (&anchors)[PER_LANE]) {
   u32 covered = 0;
   for (int c = 0; c < count; c++) {
-    const Box crowd = scene.crowds_of(image)[c];
+    const Region crowd = scene.crowds_of(image)[c];
     if (!(shared_area(crowd, extent) > 0)) continue;
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) covered |= u32(covers(rule, crowd, anchors[i])) << i;
@@ -135,26 +139,25 @@ __device__ inline void find_claim(const Scene& scene, const Rule& rule, int imag
   const Counts counts = scene.staged[image];
   if (slot >= counts.boxes) return;
   const int lane = lane_index(), warp = warp_index(), threads = blockDim.x, warps = threads / 32;
-  const Box box = scene.boxes_of(image)[slot];
+  const Region box = scene.boxes_of(image)[slot];
   const Box* extents = scene.extents + scene.set_of(image) * scene.tiles;
   const Shape* shapes = scene.shapes + scene.set_of(image) * scene.tiles;
   if (threadIdx.x == 0) reached = 0;
 
-  auto skipped = [&](int tile, const Box (&anchors)[PER_LANE]) {
+  auto skipped = [&](int tile, const Region (&anchors)[PER_LANE]) {
     return counts.crowds > 0 ? crowded(scene, rule, image, counts.crowds, extents[tile], anchors) : 0;
   };
   Claim own = {0, NO_INDEX};
   // The bits of a float that is at most the highest IoU that the block has found.
   int bar = 0;
   auto visit = [&](int tile) {
-    Box anchors[PER_LANE];
+    Region anchors[PER_LANE];
     load_tile(scene, image, tile, anchors);
     const u32 ignored = skipped(tile, anchors);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      const Overlap pair = overlap(box, anchors[i]);
-      if (!pair.may_reach(__int_as_float(bar)) || ignored >> i & 1) continue;
-      const Claim found = {pair.iou(), anchor_index(tile, i)};
+      if (!overlap(box, anchors[i]).may_reach(__int_as_float(bar)) || ignored >> i & 1) continue;
+      const Claim found = {iou(box, anchors[i]), anchor_index(tile, i)};
       if (beats(found, own)) own = found;
     }
     bar = warp_max(__float_as_int((float)own.quality) - 1);
@@ -199,7 +202,7 @@ __device__ inline void find_claim(const Scene& scene, const Rule& rule, int imag
     // Nothing overlaps, so all anchors tie: the first outside the crowds is the one.
     claim.anchor = NO_INDEX;
     for (int tile = 0; tile < scene.tiles && claim.anchor == NO_INDEX; tile++) {
-      Box anchors[PER_LANE];
+      Region anchors[PER_LANE];
       load_tile(scene, image, tile, anchors);
       const int place = __ffs(~skipped(tile, anchors)) - 1;
       claim.anchor = warp_min(place < PER_LANE ? anchor_index(tile, place) : NO_INDEX);
@@ -211,7 +214,7 @@ __device__ inline void find_claim(const Scene& scene, const Rule& rule, int imag
 
 // One block for each image, then, if the rule rescues, one for each slot of each image.
 // Two blocks would leave double precision's division too few registers; see `arithmetic_routines` in testing.rs.
-extern "C" __global__ __launch_bounds__(512, SINGLE ? 2 : 1) void survey(const Scene scene, const Rule rule) {
+extern "C" __global__ __launch_bounds__(512, LIGHT ? 2 : 1) void survey(const Scene scene, const Rule rule) {
   take_turn();
   if (blockIdx.x < scene.images) return check_image(scene, blockIdx.x);
   const u32 task = blockIdx.x - scene.images;
@@ -233,7 +236,7 @@ extern "C" __global__ __launch_bounds__(512, 1) void prepare_and_survey(const Sc
 }
 
 // One warp for each tile of each image. More blocks at once would spill registers, which costs more.
-extern "C" __global__ __launch_bounds__(THREADS, SINGLE ? 5 : 3) void assign(const Scene scene, const Rule rule,
+extern "C" __global__ __launch_bounds__(THREADS, LIGHT ? 5 : 3) void assign(const Scene scene, const Rule rule,
                                                                             const Outputs out) {
   take_turn();
   // A pyramid ends with its largest anchors, which meet the most boxes, so the last tiles start first.
@@ -243,7 +246,7 @@ extern "C" __global__ __launch_bounds__(THREADS, SINGLE ? 5 : 3) void assign(con
   const Counts counts = scene.checked[image];
   const Box extent = scene.extents[scene.set_of(image) * scene.tiles + tile];
   const Shape shape = scene.shapes[scene.set_of(image) * scene.tiles + tile];
-  const Box* boxes = scene.boxes_of(image);
+  const Region* boxes = scene.boxes_of(image);
   const Claim* claims = scene.claims + (i64)image * scene.box_slots;
   const int remaining = scene.anchor_count - anchor_index(tile, 0);
   const i64 first_output = (i64)image * scene.anchor_count + anchor_index(tile, 0);
@@ -267,7 +270,7 @@ extern "C" __global__ __launch_bounds__(THREADS, SINGLE ? 5 : 3) void assign(con
     return;
   }
 
-  Box anchors[PER_LANE];
+  Region anchors[PER_LANE];
   load_tile(scene, image, tile, anchors);
   Real quality[PER_LANE];
   int best[PER_LANE], rescuer[PER_LANE];
@@ -277,22 +280,19 @@ extern "C" __global__ __launch_bounds__(THREADS, SINGLE ? 5 : 3) void assign(con
     while (first < counts.boxes) {
       for (; pending; pending &= pending - 1) {
         const int slot = first + __ffs(pending) - 1;
-        const Box box = boxes[slot];
+        const Region box = boxes[slot];
         const Claim claim = rule.rescue ? claims[slot] : Claim{infinity<Real>(), NO_INDEX};
-        Overlap pairs[PER_LANE];
         bool matters[PER_LANE];
 #pragma unroll
-        for (int i = 0; i < PER_LANE; i++) {
-          pairs[i] = overlap(box, anchors[i]);
-          matters[i] = pairs[i].may_reach(fmin(cutoff, claim.quality)) | (claim.quality == 0);
-        }
+        for (int i = 0; i < PER_LANE; i++)
+          matters[i] = overlap(box, anchors[i]).may_reach(fmin(cutoff, claim.quality)) | (claim.quality == 0);
 #pragma unroll
         for (int i = 0; i < PER_LANE; i++) {
           if (!matters[i]) continue;
-          const Real iou = pairs[i].iou();
-          if (iou > quality[i]) quality[i] = iou, best[i] = slot;
+          const Real found = iou(box, anchors[i]);
+          if (found > quality[i]) quality[i] = found, best[i] = slot;
           const bool is_chosen = rule.rescue != FORCE || anchor_index(tile, i) == claim.anchor;
-          if (iou == claim.quality && is_chosen) rescuer[i] = slot;
+          if (found == claim.quality && is_chosen) rescuer[i] = slot;
         }
       }
       first += 32;

@@ -4,6 +4,7 @@ use ndarray::ArrayD;
 use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::{Outputs, allocate};
+use crate::base::boxes::Format;
 use crate::base::error::ensure;
 use crate::base::gpu::{DeviceInts, IntsArgument, begin, checking, source};
 use crate::matcher::inputs::{Form, Rows, Shapes};
@@ -11,11 +12,13 @@ use crate::matcher::options::{Levels, MAX_LEVELS, Rule};
 use crate::matcher::{AtssOptions, Boxes, DeviceMatches, Options};
 use crate::{Real, Result};
 
-static BOXES: Source = source!("boxes.cu", "tiles.cuh", "rule.cuh");
-static ATSS: Source = source!("atss.cu", "tiles.cuh", "rule.cuh");
+static BOXES: Source =
+    source!("boxes.cu", "tiles.cuh", "rule.cuh", "../../base/boxes/boxes.cuh", "../../base/boxes/rotated.cuh");
+static ATSS: Source =
+    source!("atss.cu", "tiles.cuh", "rule.cuh", "../../base/boxes/boxes.cuh", "../../base/boxes/rotated.cuh");
 
-const BAD_IMAGE: &str = "item {} has a box or anchor with x2 < x1, y2 < y1, a NaN or a coordinate beyond 1e18, or has \
-                         an impossible length";
+const BAD_IMAGE: &str = "item {} has a box or anchor with a negative size, a NaN, a number beyond 1e18 or an angle beyond \
+                         1e8, or has an impossible length";
 
 /// Anchors that a warp holds.
 const TILE: usize = 128;
@@ -26,12 +29,12 @@ const LISTED: usize = 64;
 /// Up to this many tiles, summarising them again in each block is quicker than a launch.
 const FEW_TILES: usize = 32;
 
-pub(super) fn program<T: Real>() -> Program {
-    Program::new(&BOXES).with_type::<T>("Real").with("TILE", TILE).with("THREADS", THREADS).with("LISTED", LISTED)
+pub(super) fn program<T: Real>(format: Format) -> Program {
+    format.specialise::<T>(Program::new(&BOXES)).with("TILE", TILE).with("THREADS", THREADS).with("LISTED", LISTED)
 }
 
 pub(super) fn atss_program<T: Real>() -> Program {
-    Program::new(&ATSS).with_type::<T>("Real").with("TILE", TILE).with("MAX_LEVELS", MAX_LEVELS)
+    Format::Xyxy.specialise::<T>(Program::new(&ATSS)).with("TILE", TILE).with("MAX_LEVELS", MAX_LEVELS)
 }
 
 #[derive(Clone, Copy)]
@@ -96,7 +99,8 @@ pub fn match_atss<T: Real>(
     options: &AtssOptions,
 ) -> Result<DeviceMatches<T>> {
     let shapes = check(stream, boxes, anchors)?;
-    let (levels, rule) = (Levels::new(options, shapes.anchors)?, Rule::background(boxes.crowd_threshold)?);
+    let (levels, rule) =
+        (Levels::new(options, boxes.format, shapes.anchors)?, Rule::background(boxes.crowd_threshold)?);
     let (result, outputs) = allocate(stream, &shapes.result, options.return_quality, false)?;
     if result.matches.view().is_empty() {
         return Ok(result);
@@ -121,7 +125,8 @@ fn check<'a, T: Real>(stream: &Stream, boxes: &Boxes<'a, View<T>>, anchors: View
     let shapes = Shapes::new(boxes, |array| array.shape(), anchors.shape())?;
     if checking() {
         let (truths, crowds) = (HostCopy::new(&boxes.truths)?, boxes.crowds.as_ref().map(HostCopy::new).transpose()?);
-        let copy = Boxes { truths: truths.form(), crowds: crowds.as_ref().map(HostCopy::form), crowd_threshold: 1.0 };
+        let (truths, crowds) = (truths.form(), crowds.as_ref().map(HostCopy::form));
+        let copy = Boxes { truths, crowds, crowd_threshold: 1.0, format: boxes.format };
         crate::match_boxes(&copy, &anchors.to_host()?, &Options::new(1.0, 1.0))?;
     }
     Ok(shapes)
@@ -168,8 +173,9 @@ fn assign<T: Real>(
     ensure!(images * tiles < 1 << 30, "the result would have shape {:?}; use a smaller batch", shapes.result);
     let (box_slots, crowd_slots) = (shapes.truths.longest(), shapes.crowds.as_ref().map_or(0, Rows::longest));
     let (mut layout, summaries) = (Layout::default(), shapes.anchor_sets * tiles);
+    let regions = images * boxes.format.region_values() / 4;
     let counts =
-        [images * box_slots, images * crowd_slots, summaries, summaries, summaries * usize::from(with_centers)];
+        [regions * box_slots, regions * crowd_slots, summaries, summaries, summaries * usize::from(with_centers)];
     let quadruples = counts.map(|count| layout.add(count));
     let (claims, staged, checked) = (layout.add(images * box_slots), layout.add(images), layout.add(images));
     let scratch = Scratch::new(stream, &layout)?;
@@ -193,10 +199,11 @@ fn assign<T: Real>(
         tiles: tiles as i32,
     };
 
-    let (program, searched) = (program::<T>(), if rule.rescue().is_some() { box_slots } else { 0 });
+    let (program, searched) = (program::<T>(boxes.format), if rule.rescue().is_some() { box_slots } else { 0 });
     let (blocks, multiprocessors) = (images * (1 + searched), stream.properties().multiprocessors);
     let survey = Launch::new(blocks, survey_threads(images * searched, multiprocessors)).early();
     let assign = Launch::new((images * tiles).div_ceil(WARPS), THREADS).early();
+    let columns = boxes.format.columns();
     let prepare = |given: Given<T>| {
         let tiles = if given.first_image == 0 && given.are_crowds == 0 { summaries } else { 0 };
         let launch = Launch::new(given.images as usize + tiles.div_ceil(WARPS), THREADS).early();
@@ -204,14 +211,14 @@ fn assign<T: Real>(
         Ok(unsafe { stream.launch(&program, "prepare", launch, (scene, given)) }?)
     };
     if shapes.crowds.is_none() && images <= LISTED && tiles <= FEW_TILES && blocks <= multiprocessors {
-        for_each_given(stream, images, &boxes.truths, &shapes.truths, false, |given| {
+        for_each_given(stream, images, columns, &boxes.truths, &shapes.truths, false, |given| {
             // SAFETY: as for `prepare`, and `given` holds every image.
             Ok(unsafe { stream.launch(&program, "prepare_and_survey", survey, (scene, rule, given)) }?)
         })?;
     } else {
-        for_each_given(stream, images, &boxes.truths, &shapes.truths, false, prepare)?;
+        for_each_given(stream, images, columns, &boxes.truths, &shapes.truths, false, prepare)?;
         if let Some((form, rows)) = boxes.crowds.as_ref().zip(shapes.crowds.as_ref()) {
-            for_each_given(stream, images, form, rows, true, prepare)?;
+            for_each_given(stream, images, columns, form, rows, true, prepare)?;
         }
         // SAFETY: the scratch is prepared.
         unsafe { stream.launch(&program, "survey", survey, (scene, rule)) }?;
@@ -225,6 +232,7 @@ fn assign<T: Real>(
 fn for_each_given<T: Real>(
     stream: &Stream,
     images: usize,
+    columns: usize,
     form: &Form<View<T>>,
     rows: &Rows,
     are_crowds: bool,
@@ -250,7 +258,7 @@ fn for_each_given<T: Real>(
         if padded.is_none() {
             for item in 0..count {
                 let (array, range) = rows.locate(first + item);
-                given.listed[item] = form.arrays()[array].ptr_on(stream, name)?.offset(4 * range.start);
+                given.listed[item] = form.arrays()[array].ptr_on(stream, name)?.offset(columns * range.start);
                 given.listed_lengths[item] = range.len() as i32;
             }
         }

@@ -47,6 +47,11 @@ fn allocate<T: Real>(
 }
 
 #[cfg(test)]
-pub(super) fn programs<T: Real>() -> [polykern_gpu::Program; 3] {
-    [boxes::program::<T>(), boxes::atss_program::<T>(), matrix::program::<T>()]
+pub(super) fn programs<T: Real>(rotated: crate::boxes::Format) -> [polykern_gpu::Program; 4] {
+    [
+        boxes::program::<T>(Default::default()),
+        boxes::program::<T>(rotated),
+        boxes::atss_program::<T>(),
+        matrix::program::<T>(),
+    ]
 }

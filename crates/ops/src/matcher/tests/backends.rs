@@ -4,6 +4,7 @@ use fearless_simd::Level;
 use ndarray::{Array2, Array3, ArrayD, Axis, s};
 use polykern_gpu::Stream;
 
+use crate::boxes::Format;
 use crate::matcher::reference::{self, Verdict};
 use crate::matcher::{AtssOptions, Boxes, HostMatches, Matches, Options, cpu};
 use crate::{Ints, Real, Result, cuda};
@@ -61,7 +62,7 @@ impl<T: Real> Case<T> {
         let images = self.boxes.iter().enumerate().map(|(image, boxes)| {
             let anchors = &self.anchors[image % self.anchors.len()];
             let crowds = self.crowds.as_ref().map_or(&[][..], |crowds| &crowds[image]);
-            let ignored = reference::ignored(crowds, anchors, CROWD_THRESHOLD);
+            let ignored = reference::ignored(Format::Xyxy, crowds, anchors, CROWD_THRESHOLD);
             match rule {
                 Rule::Bands(options) => {
                     reference::match_quality(&reference::iou_matrix(boxes, anchors), &ignored, options)

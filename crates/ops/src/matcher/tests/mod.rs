@@ -1,6 +1,7 @@
 //! One table of cases, run on each CPU instruction set and on the GPU, against the reference.
 
 mod backends;
+mod formats;
 mod random;
 
 use backends::{Backend, Case, Layout, Rule, cpus, gpu};
@@ -9,6 +10,7 @@ use random::Size;
 use rayon::prelude::*;
 
 use super::*;
+use crate::base::boxes::Format;
 use crate::base::testing::{assert_compiles, assert_error, for_each_seed, rng};
 
 const FAR: [f32; 4] = [900.0, 900.0, 910.0, 910.0];
@@ -118,7 +120,7 @@ fn cpu_is_exact_on_random_cases() {
 
 #[test]
 fn kernels_compile() {
-    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+    assert_compiles(|_| [cuda::programs::<f32>(Format::Cuboid), cuda::programs::<f64>(Format::Rotated)].concat());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Every public call. This file is a module of both `host` and `device`, which say what its names mean.
 
 use super::{Given, Read, api, sparse_api, writable};
+use crate::boxes::{IouOptions, NmsOptions};
 use crate::matcher::{self, AtssOptions, Rescue};
 use crate::neighbors::{BallOptions, ChamferOptions, KnnOptions};
 use crate::raster::{self, Dice, Layout, Mode};
@@ -9,7 +10,7 @@ use crate::sparse::{RulebookOptions, VoxelOptions};
 use crate::tests::bad_input::Call;
 use crate::tests::bad_input::values::Argument::*;
 use crate::tests::bad_input::values::GRID;
-use crate::{Result, Sizes, emd, fps};
+use crate::{Result, Sizes, assignment, emd, fps};
 
 /// `run` takes the arguments by their place, and gives the results. The first has the axes `result`.
 macro_rules! call {
@@ -41,7 +42,7 @@ fn rules(given: &Given, at: usize) -> Result<sparse_api::Rulebook> {
 }
 
 pub fn all() -> impl Iterator<Item = (Call, Run)> {
-    [points(), shapes(), rows()].into_iter().flatten()
+    [points(), shapes(), boxes(), rows()].into_iter().flatten()
 }
 
 fn points() -> Vec<(Call, Run)> {
@@ -139,6 +140,30 @@ fn shapes() -> Vec<(Call, Run)> {
             let mut options = AtssOptions::new([g.count(2)]);
             options.topk = g.count(3);
             read!(run!(g, api::match_atss, &matcher::Boxes::new(g.real_view(0)), g.real(1), &options)?.matches)
+        }),
+    ]
+}
+
+fn boxes() -> Vec<(Call, Run)> {
+    let (boxes, others, lengths) = (Boxes("BN4"), Boxes("BM4"), Lengths('N'));
+    vec![
+        call!("box_iou", "BNM", [boxes, others], |g| {
+            read!(run!(g, api::box_iou, g.real(0), g.real(1), &IouOptions::default())?)
+        }),
+        call!("box_iou_backward", "BN4", [boxes, others, Values("BNM")], |g| {
+            let found = run!(g, api::box_iou_backward, g.real(0), g.real(1), g.real(2), &IouOptions::default())?;
+            read!(found.0, found.1)
+        }),
+        call!("nms", "BK", [boxes, Values("BN"), Number(0.5), Count('K'), lengths], |g| {
+            let options = NmsOptions { lengths: g.table(4), ..NmsOptions::default().max_kept(g.count(3)) };
+            read!(run!(g, api::nms, g.real(0), g.real(1), None, g.number(2), &options)?)
+        }),
+        call!("points_in_boxes", "BN", [Points("BN3"), Points("BM7")], |g| {
+            read!(run!(g, api::points_in_boxes, g.real(0), g.real(1))?)
+        }),
+        call!("assign", "BN", [Costs("BNM"), lengths, Lengths('M')], |g| {
+            let options = assignment::Options { row_lengths: g.table(1), column_lengths: g.table(2), maximize: false };
+            read!(run!(g, api::assign, g.real(0), &options)?)
         }),
     ]
 }

@@ -142,6 +142,7 @@ impl Trial<'_> {
         let bad = match argument {
             Points(_) | Boxes(_) | Values(_) => vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30],
             Fractions(_) => vec![f64::NAN, f64::INFINITY, -0.5, 255.0],
+            Costs(_) => vec![f64::NAN, f64::NEG_INFINITY],
             Indices(_, axis) => [&far[..], &[USUAL.length(axis) as f64]].concat(),
             Lengths(axis) | Offsets(axis) => [&far[..], &[USUAL.length(axis) as f64 + 1.0]].concat(),
             Sites | Trace(_) => far.to_vec(),
@@ -156,9 +157,9 @@ impl Trial<'_> {
                 match argument {
                     Points(_) | Boxes(_) if value == 1e30 && wanted.is_ok() => has_no_nan(outcome),
                     Values(_) | Fractions(_) if wanted.is_ok() => outcome.is_ok(),
-                    // A quality matrix is the one array of values that may not hold NaN.
+                    // Qualities and scores are the only values that may not be NaN.
                     Values(_) => value.is_nan() && trial.is_poisoned(argument, outcome),
-                    Points(_) | Boxes(_) | Fractions(_) | Lengths(_) | Offsets(_) => {
+                    Points(_) | Boxes(_) | Fractions(_) | Costs(_) | Lengths(_) | Offsets(_) => {
                         trial.is_poisoned(argument, outcome)
                     }
                     Indices(..) => matches!(outcome, Err(Error::Index(_))),

@@ -2,10 +2,11 @@
 
 from .copies import check_copy_fits, check_writable, convert, copy
 from .foreign import adopt, adopt_writable
-from .libraries import Array, Counts, cupy_empty, cupy_stream, has_tensor, is_cupy, torch_stream
+from .libraries import Array, BoxFormat, Counts, cupy_empty, cupy_stream, has_tensor, is_cupy, torch_stream
 
 __all__ = [
     "Array",
+    "BoxFormat",
     "Counts",
     "adopt",
     "adopt_writable",

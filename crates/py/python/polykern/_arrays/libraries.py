@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, a CuPy or other DLPack array, or a list."""
 Counts: TypeAlias = Sequence[int] | Array
 """Integers such as lengths or offsets, as a list or an array. They may stay on the host in a GPU call."""
+BoxFormat: TypeAlias = Literal["xyxy", "rotated", "3d", "bev"]
+"""What the numbers of a box mean; see `box_iou`."""
 
 
 def has_tensor(*values: object) -> bool:

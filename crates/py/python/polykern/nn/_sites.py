@@ -84,10 +84,21 @@ class Sites(NamedTuple):
                 "put it after a strided layer, and pass features on by with_features"
             )
         step, earlier = self.origin
-        now = versions(earlier.coords, self.coords)
-        if now is not None and step.versions is not None and now != step.versions:
+        if self._has_left(step, earlier):
             raise ValueError(f"{_CHANGED}, so {layer} has no way back; run the strided layer again")
         return step.rules.inverse(), earlier
+
+    def _has_left(self, step: Step, earlier: Sites) -> bool:
+        """Whether either side of the step that led here has been changed since."""
+        now = versions(earlier.coords, self.coords)
+        return now is not None and step.versions is not None and now != step.versions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy's tensors count their changes anew, so it keeps only the way back, and whether that still holds."""
+        if self.origin is None:
+            return _copied_sites, (self.coords, self.shape)
+        step, earlier = self.origin
+        return _copied_sites, (self.coords, self.shape, step.rules, earlier, self._has_left(step, earlier))
 
     def _build(self, kernel: Kernel) -> Rulebook:
         if is_compiling() or not torch.is_inference_mode_enabled():
@@ -95,3 +106,12 @@ class Sites(NamedTuple):
         # The rulebook is kept, and must serve a later training step too.
         with torch.inference_mode(False):
             return sparse.rulebook(self.coords, self.shape, **kernel._asdict())
+
+
+def _copied_sites(
+    coords: Tensor, shape: tuple[int, ...], rules: Rulebook | None = None, earlier: Any = None, is_stale: bool = False
+) -> Sites:
+    coords = with_version(coords)
+    if rules is None:
+        return Sites(coords, shape, {}, None)
+    return Sites(coords, shape, {}, (Step(rules, {}, () if is_stale else versions(earlier.coords, coords)), earlier))

@@ -1,0 +1,108 @@
+//! Plans and launches `assign.cu`.
+
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Scratch, Source, Stream, View};
+
+use super::request::{Options, batches};
+use super::schedule::*;
+use crate::base::batch::Batch;
+use crate::base::gpu::{DeviceBatch, begin, checking, source};
+use crate::{Ints, Real, Result};
+
+static ASSIGN: Source = source!("assign.cu", "solver.cuh", "../base/sort/keys.cuh");
+
+const BAD_COST: &str = "item {} of cost has a NaN, an infinity of the wrong sign, a number beyond 1e290, or an \
+                        impossible length";
+const NO_ASSIGNMENT: &str = "item {} of cost has no assignment that avoids its infinite costs";
+
+const MOST_THREADS: usize = 1024;
+/// More than the kernel's own shared variables take.
+const STATIC_SHARED_BYTES: usize = 2048;
+
+/// `shared_parts` of the solver's two parts are in shared memory. In a `wide` problem, a thread has several columns.
+pub(super) fn program<T: Real>(shared_parts: usize, wide: bool) -> Program {
+    let schedule = [
+        ("FIRST_ROUNDS", FIRST_ROUNDS),
+        ("LAST_ROUNDS", LAST_ROUNDS),
+        ("FEW_ROWS", FEW_ROWS),
+        ("LEAST_AUCTION_ROWS", LEAST_AUCTION_ROWS),
+        ("STALLED_SHARE", STALLED_SHARE),
+        ("PHASE_ROUNDS", PHASE_ROUNDS),
+        ("SETTLED_SHARE", SETTLED_SHARE),
+        ("BID_DIVISOR", BID_DIVISOR),
+        ("BASE_PHASES", BASE_PHASES),
+    ];
+    let program = Program::new(&ASSIGN).with_type::<T>("Real").with("SHARED_PARTS", shared_parts).with("WIDE", wide);
+    schedule.into_iter().fold(program, |program, (name, value)| program.with(name, value))
+}
+
+/// The bytes of the arrays that each step of a search reads, and of the other arrays.
+fn part_bytes(shorter: usize, longer: usize) -> [usize; 2] {
+    let [shorter, longer] = [shorter, longer].map(|count| count.next_multiple_of(2));
+    [20 * longer, 4 * longer + 20 * shorter]
+}
+
+/// A thread for each column, unless the batch alone fills the device.
+fn threads(items: usize, longer: usize, device: Properties) -> usize {
+    let fair_share = (MOST_THREADS * device.multiprocessors / items).clamp(64, MOST_THREADS);
+    longer.next_multiple_of(32).clamp(32, fair_share / 32 * 32)
+}
+
+/// Whether some item may have more rows than columns.
+fn may_be_tall(rows: &Batch, columns: &Batch) -> bool {
+    match (rows.table(), columns.table()) {
+        (None, None) => rows.room > columns.room,
+        _ => !columns.is_known() || (0..rows.items).any(|item| rows.range(item).len() > columns.range(item).len()),
+    }
+}
+
+pub fn assign<T: Real>(stream: &Stream, cost: View<T>, options: &Options) -> Result<DeviceArray<i64>> {
+    assign_on(stream, stream.properties(), cost, options)
+}
+
+pub(super) fn assign_on<T: Real>(
+    stream: &Stream,
+    device: Properties,
+    cost: View<T>,
+    options: &Options,
+) -> Result<DeviceArray<i64>> {
+    begin(stream)?;
+    let [rows, columns] = batches(cost.shape(), options)?;
+    if checking() {
+        let read = |lengths: Option<Ints>| lengths.map(|lengths| lengths.read()).transpose();
+        let (row_lengths, column_lengths) = (read(options.row_lengths)?, read(options.column_lengths)?);
+        let [row_lengths, column_lengths] = [&row_lengths, &column_lengths].map(|of| of.as_ref().map(Ints::from));
+        crate::assign(&cost.to_host()?, &Options { row_lengths, column_lengths, ..*options })?;
+    }
+    let result = stream.empty(&rows.shape(&[rows.room]))?;
+    if result.view().is_empty() {
+        return Ok(result);
+    }
+
+    let (shorter, longer) = (rows.longest().min(columns.longest()), rows.longest().max(columns.longest()));
+    let (parts, budget) = (part_bytes(shorter, longer), device.shared_memory - STATIC_SHARED_BYTES);
+    let shared_parts = [parts[0], parts[0] + parts[1]].iter().filter(|&&bytes| bytes <= budget).count();
+    let [shared, spilled_bytes] = [&parts[..shared_parts], &parts[shared_parts..]].map(|of| of.iter().sum::<usize>());
+    let mut layout = Layout::default();
+    let transposes = layout.add::<T>(if may_be_tall(&rows, &columns) { cost.len() } else { 0 });
+    let spilled = layout.add::<u8>(rows.items * spilled_bytes);
+    let scratch = Scratch::new(stream, &layout)?;
+    let tables = [DeviceBatch::new(stream, &rows)?, DeviceBatch::new(stream, &columns)?];
+
+    let arguments = (
+        cost.ptr_on(stream, "cost")?,
+        tables[0].argument,
+        tables[1].argument,
+        if options.maximize { -T::one() } else { T::one() },
+        scratch.ptr(transposes),
+        scratch.ptr(spilled),
+        spilled_bytes as i64,
+        result.ptr(),
+        stream.error_slot("assign", BAD_COST)?,
+        stream.error_slot("assign", NO_ASSIGNMENT)?,
+    );
+    let threads = threads(rows.items, longer, device);
+    let (program, launch) = (program::<T>(shared_parts, longer > threads), Launch::new(rows.items, threads));
+    // SAFETY: no item is larger than the memory was sized for, and the kernel checks each length.
+    unsafe { stream.launch(&program, "assign", launch.shared(shared), arguments) }?;
+    Ok(result)
+}

@@ -1,0 +1,98 @@
+//! The greedy loop on the CPU, with a task for each class of each image. A box meets only the boxes that were kept.
+
+use std::cmp::Reverse;
+
+use fearless_simd::Level;
+use ndarray::{ArrayD, ArrayViewD};
+
+use super::request::{NmsOptions, Request};
+use crate::base::batch::{Batch, flat};
+use crate::base::boxes::Region;
+use crate::base::cpu::{self, Progress, dispatch};
+use crate::base::error::ensure;
+use crate::boxes::hulls::Hulls;
+use crate::boxes::inputs::check_boxes;
+use crate::boxes::{Format, Mode};
+use crate::{Real, Result};
+
+/// Orders boxes by falling score, and then by their row.
+type Turn = (Reverse<i64>, usize);
+
+fn turn<T: Real>(score: T, row: usize) -> Turn {
+    // Adding zero gives both zeros one key.
+    let bits = (score.as_f64() + 0.0).to_bits() as i64;
+    (Reverse(if bits < 0 { bits ^ i64::MAX } else { bits }), row)
+}
+
+pub fn nms<T: Real>(
+    level: Level,
+    boxes: &ArrayViewD<T>,
+    scores: &ArrayViewD<T>,
+    classes: Option<ArrayViewD<i64>>,
+    threshold: f64,
+    options: &NmsOptions,
+) -> Result<ArrayD<i64>> {
+    let shapes = [boxes.shape(), scores.shape()];
+    let Request { batch, limit, width } =
+        Request::new(shapes, classes.as_ref().map(|of| of.shape()), threshold, options)?;
+    Batch::on_host(batch.names, &[batch.items, batch.room, batch.width], batch.sizes)?;
+    let (boxes, scores, classes) = (flat(boxes)?, flat(scores)?, classes.as_deref().map(flat).transpose()?);
+    check_boxes(&batch, options.format, &boxes)?;
+    let mut result = cpu::filled(&[batch.items, width], -1)?;
+
+    let nanoseconds = |count: usize| count.saturating_mul(50 + count.min(limit) / 32);
+    let images = result.chunks_mut(width.max(1)).enumerate();
+    cpu::for_each(images, batch.items.saturating_mul(nanoseconds(batch.room)), |(image, result)| {
+        let (rows, boxes) = (batch.range(image), batch.item(&boxes, image));
+        let (scores, classes) = (&scores[rows.clone()], classes.as_ref().map(|classes| &classes[rows]));
+        let nan = scores.iter().position(|score| score.is_nan());
+        ensure!(nan.is_none(), "scores holds NaN in item {image}, row {}; remove the box", nan.unwrap_or(0));
+        let queued = |(row, &score)| (classes.map_or(0, |classes: &[i64]| classes[row]), turn(score, row));
+        let mut queue = cpu::collect(scores.iter().enumerate().map(queued))?;
+        cpu::sort(&mut queue)?;
+        let by_class = cpu::map(
+            queue.chunk_by(|a, b| a.0 == b.0),
+            nanoseconds(queue.len()),
+            |class| dispatch!(level, _ => suppress(options.format, boxes, class, T::of(threshold), limit)),
+        )?;
+        let mut kept = cpu::collect(by_class.into_iter().flatten())?;
+        cpu::sort(&mut kept)?;
+        result.iter_mut().zip(kept).for_each(|(to, (_, row))| *to = row as i64);
+        Ok(())
+    })?;
+    if batch.batched {
+        return cpu::shaped(&[batch.items, width], result);
+    }
+    result.truncate(result.partition_point(|&row| row >= 0));
+    cpu::shaped(&[result.len()], result)
+}
+
+/// The first `limit` boxes that one class keeps.
+#[inline(always)]
+fn suppress<T: Real>(
+    format: Format,
+    boxes: &[T],
+    queue: &[(i64, Turn)],
+    threshold: T,
+    limit: usize,
+) -> Result<Vec<Turn>> {
+    let (limit, mut progress) = (limit.min(queue.len()), Progress::default());
+    let (mut kept, mut hulls) = (cpu::reserve::<Turn>(&[limit])?, Hulls::with_capacity(limit)?);
+    let row_of = |(_, row): Turn| &boxes[row * format.columns()..][..format.columns()];
+    for &(_, turn) in queue {
+        if kept.len() == limit {
+            break;
+        }
+        let (own, mut measured) = (Region::new(format, row_of(turn)), 0);
+        let suppresses = |at: usize| {
+            measured += 1;
+            format.measure(Mode::Iou, row_of(kept[at]), own.row) > threshold
+        };
+        if hulls.find(|hull, area| own.may_reach(hull, area, threshold), suppresses).is_none() {
+            kept.push(turn);
+            hulls.push(own);
+        }
+        progress.advance(20 + kept.len() / 8 + 50 * measured)?;
+    }
+    Ok(kept)
+}
