@@ -1,52 +1,14 @@
-//! Arrays in device memory: owned, borrowed, and as bare addresses for kernels. All are in C order.
+//! Arrays in device memory: owned and borrowed. All are in C order.
 
 use std::any::Any;
 use std::fmt;
-use std::marker::PhantomData;
 
 use cudarc::driver::sys;
 use ndarray::ArrayD;
 use smallvec::SmallVec;
 
 use crate::driver::call;
-use crate::{Element, Error, Kind, Result, Stream};
-
-/// A device address, as a kernel receives it.
-#[repr(transparent)]
-#[derive(Debug)]
-pub struct Ptr<T>(u64, PhantomData<T>);
-
-impl<T> Clone for Ptr<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Ptr<T> {}
-
-impl<T> Ptr<T> {
-    /// What a kernel sees as `nullptr`.
-    pub const NULL: Self = Self::new(0);
-
-    pub(crate) const fn new(address: u64) -> Self {
-        Self(address, PhantomData)
-    }
-
-    /// The address in bytes.
-    pub fn address(self) -> u64 {
-        self.0
-    }
-
-    /// The address `count` elements further on.
-    pub fn offset(self, count: usize) -> Self {
-        Self::new(self.0 + (count * size_of::<T>()) as u64)
-    }
-
-    /// The same address with another element type.
-    pub fn cast<U>(self) -> Ptr<U> {
-        Ptr::new(self.0)
-    }
-}
+use crate::{Element, Error, Kind, Ptr, Result, Stream};
 
 /// An array that owns its device memory. It belongs to the stream that made it.
 pub struct DeviceArray<T> {
@@ -104,7 +66,7 @@ impl<T> Drop for DeviceArray<T> {
             && let Ok(_current) = self.stream.device().enter()
         {
             // SAFETY: only this stream has used the memory, and the driver frees it in that order.
-            unsafe { sys::cuMemFreeAsync(self.ptr.0, self.stream.raw()) };
+            unsafe { sys::cuMemFreeAsync(self.ptr.address(), self.stream.raw()) };
         }
     }
 }
@@ -168,7 +130,7 @@ impl<'a, T: Element> View<'a, T> {
         if bytes > 0 {
             let _current = self.stream.device().enter()?;
             // SAFETY: both sides hold `bytes`, and the wait keeps `values` alive for the whole copy.
-            unsafe { call!(cuMemcpyDtoHAsync_v2(host.cast(), self.ptr.0, bytes, self.stream.raw())) }?;
+            unsafe { call!(cuMemcpyDtoHAsync_v2(host.cast(), self.ptr.address(), bytes, self.stream.raw())) }?;
         }
         self.stream.synchronize()?;
         if T::KIND == Kind::Bool {

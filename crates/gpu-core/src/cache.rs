@@ -7,8 +7,8 @@ use std::fs;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::locate::variable;
-use crate::{Compiler, Program, Result, Version};
+use crate::environment::variable;
+use crate::{Program, Result, Version};
 
 /// The kernel cache: `POLYKERN_CACHE`, or else `polykern` in the user's cache folder.
 pub fn cache_folder() -> Option<PathBuf> {
@@ -18,9 +18,14 @@ pub fn cache_folder() -> Option<PathBuf> {
     })
 }
 
-pub(crate) fn cubin(compiler: &Compiler, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-    let name = entry_name(compiler.version(), program, architecture);
-    read_or_make(cache_folder().as_deref(), &name, || compiler.compile(program, architecture))
+/// The cached cubin from this version of the compiler, or else the result of `compile`, which is then stored.
+pub(crate) fn cubin(
+    compiler: Version,
+    program: &Program,
+    architecture: u32,
+    compile: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
+    read_or_make(cache_folder().as_deref(), &entry_name(compiler, program, architecture), compile)
 }
 
 fn entry_name(compiler: Version, program: &Program, architecture: u32) -> String {

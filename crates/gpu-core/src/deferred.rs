@@ -2,32 +2,17 @@
 //!
 //! Each stream has a note in mapped host memory. A kernel writes it, and the stream's next call reads it.
 
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread::{self, ThreadId};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use rustc_hash::FxHashMap;
 
-use crate::driver::{RelaxedCapture, call};
+use crate::error_buffer::operation_tag;
 use crate::{Argument, Device, Error, Ptr, Result, Stream};
 
-/// Mapping host memory is slow, so notes are made this many at a time.
-const NOTES_PER_PAGE: usize = 256;
-/// `CU_STREAM_LEGACY`, which is the null stream, and `CU_STREAM_PER_THREAD`, which is another stream in each thread.
-const LEGACY_STREAM: usize = 1;
-const PER_THREAD_STREAM: usize = 2;
 /// A kernel that never ends, such as a collective whose peer has died, must not keep a program from exiting.
 const LONGEST_FINAL_WAIT: Duration = Duration::from_secs(10);
-
-/// Every operation that has asked for a slot, with its description of bad input. A tag counts through this list.
-static OPERATIONS: Mutex<Vec<(&'static str, &'static str)>> = Mutex::new(Vec::new());
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Where a kernel reports bad input. Its twin, which describes the note's two words, is in `errors.cuh`.
 #[derive(Clone, Copy, Debug)]
@@ -45,114 +30,12 @@ impl ErrorSlot {
     pub const NONE: Self = Self { note: Ptr::NULL, tag: 0 };
 }
 
-/// Two words of host memory that kernels can write. The second is zero while there is no error.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Note {
-    words: &'static [AtomicI64; 2],
-    address: u64,
-}
-
-impl Note {
-    /// Clears the note, and returns the error that it held.
-    #[inline]
-    pub fn take(&self, ordinal: usize) -> Result<()> {
-        if self.words[1].load(Ordering::Acquire) == 0 {
-            return Ok(());
-        }
-        match (self.words[0].load(Ordering::Relaxed), self.words[1].swap(0, Ordering::AcqRel)) {
-            (_, 0) => Ok(()),
-            (value, code) => Err(describe(ordinal, value, code)),
-        }
-    }
-}
-
-#[cold]
-fn describe(ordinal: usize, value: i64, code: i64) -> Error {
-    let (is_index, tag, rows) = (code & 1 == 1, (code & 0xffff) as usize >> 1, code >> 16);
-    let (operation, problem) = lock(&OPERATIONS).get(tag.wrapping_sub(1)).copied().unwrap_or_default();
-    let message = |problem| {
-        format!("an earlier {operation} on cuda:{ordinal} got bad input: {problem}; set POLYKERN_CHECK=1 to stop there")
-    };
-    if is_index {
-        Error::BadIndex(message(format!("the index {value} is out of range for {rows} rows, and was skipped")))
-    } else {
-        Error::BadValue(message(problem.replace("{}", &value.to_string())))
-    }
-}
-
-/// A device's notes.
-#[derive(Debug, Default)]
-pub(crate) struct Notes(Mutex<NoteTables>);
-
-#[derive(Debug, Default)]
-struct NoteTables {
-    unused: Vec<Note>,
-    /// A framework's stream is wrapped anew for each call, so its note is found by its handle.
-    borrowed: FxHashMap<(usize, Option<ThreadId>), Note>,
-}
-
-impl NoteTables {
-    /// The device's context must be current.
-    fn fresh(&mut self) -> Result<Note> {
-        if self.unused.is_empty() {
-            let (_relaxed, mut host, mut address) = (RelaxedCapture::begin()?, null_mut(), 0);
-            // SAFETY: the context is current, and the page is zeroed before it is borrowed and is never freed.
-            let page: &[[AtomicI64; 2]; NOTES_PER_PAGE] = unsafe {
-                call!(cuMemHostAlloc(&mut host, 16 * NOTES_PER_PAGE, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-                call!(cuMemHostGetDevicePointer_v2(&mut address, host, 0))?;
-                host.write_bytes(0, 16 * NOTES_PER_PAGE);
-                &*host.cast()
-            };
-            self.unused.extend(page.iter().zip(0..).map(|(words, at)| Note { words, address: address + 16 * at }));
-        }
-        Ok(self.unused.swap_remove(0))
-    }
-}
-
-impl Notes {
-    /// A note that nothing else uses. The device's context must be current.
-    pub fn fresh(&self) -> Result<Note> {
-        lock(&self.0).fresh()
-    }
-
-    /// Takes back a note that no kernel can write any more.
-    pub fn release(&self, note: Note) {
-        lock(&self.0).unused.push(note);
-    }
-
-    /// The note of a framework's stream.
-    pub fn of_handle(&self, device: &Device, handle: usize) -> Result<Note> {
-        let thread = (handle == PER_THREAD_STREAM).then(|| thread::current().id());
-        let (key, mut tables) = ((if handle == LEGACY_STREAM { 0 } else { handle }, thread), lock(&self.0));
-        if let Some(&note) = tables.borrowed.get(&key) {
-            return Ok(note);
-        }
-        let _current = device.enter()?;
-        let note = tables.fresh()?;
-        tables.borrowed.insert(key, note);
-        Ok(note)
-    }
-}
-
 impl Stream {
     /// Where the kernels of `operation` report bad input. `problem` describes a bad item, with `{}` for its number.
     pub fn error_slot(&self, operation: &'static str, problem: &'static str) -> Result<ErrorSlot> {
         // A CUDA graph can be replayed on any stream, so all of them read the note of captured kernels.
         let note = if self.is_captured()? { self.device().graph_note() } else { self.note() };
-        let mut known = lock(&OPERATIONS);
-        let place = known.iter().position(|&entry| entry == (operation, problem)).unwrap_or_else(|| {
-            known.push((operation, problem));
-            known.len() - 1
-        });
-        Ok(ErrorSlot { note: Ptr::new(note.address), tag: place as i64 + 1 })
-    }
-
-    /// Returns the first error that this stream's kernels have reported since the last check. It does not wait.
-    #[inline]
-    pub fn check_deferred(&self) -> Result<()> {
-        let ordinal = self.device().ordinal();
-        self.note().take(ordinal)?;
-        self.device().graph_note().take(ordinal)
+        Ok(ErrorSlot { note: Ptr::new(note.address), tag: operation_tag(operation, problem) })
     }
 }
 
@@ -170,8 +53,8 @@ pub fn unreported_errors() -> Vec<Error> {
         };
         _ = thread::Builder::new().spawn(wait);
         _ = ended.recv_timeout(LONGEST_FINAL_WAIT);
-        let notes: Vec<_> = lock(&device.notes().0).borrowed.values().copied().chain([device.graph_note()]).collect();
-        errors.extend(notes.iter().filter_map(|note| note.take(device.ordinal()).err()));
+        let notes = device.notes().borrowed();
+        errors.extend(notes.iter().chain([&device.graph_note()]).filter_map(|note| note.take(device.ordinal()).err()));
     }
     errors
 }

@@ -7,49 +7,20 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rustc_hash::FxHashMap;
 
-use crate::deferred::{Note, Notes};
+use crate::context::{Context, Current, OLDEST_ARCHITECTURE};
 use crate::driver::{RelaxedCapture, call};
-use crate::{Compiler, Error, Kernel, Program, Result, Version, driver_version};
-
-const OLDEST_ARCHITECTURE: u32 = 75;
+use crate::environment::as_oldest;
+use crate::error_buffer::{Note, Notes};
+use crate::{Compiler, Error, Kernel, Program, Properties, Result, driver_version};
 
 static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
-
-/// Whether a debug build is to treat every GPU as the oldest, under `POLYKERN_AS_OLDEST`. Kernels are then
-/// compiled to PTX, which the driver finishes for the real GPU, so that tests run the code for sm_75.
-pub(crate) fn as_oldest() -> bool {
-    cfg!(debug_assertions) && std::env::var_os("POLYKERN_AS_OLDEST").is_some()
-}
-
-/// What a plan needs to know about a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Properties {
-    /// The compute capability times ten: 90 for an H100.
-    pub architecture: u32,
-    /// The number of streaming multiprocessors.
-    pub multiprocessors: usize,
-    /// The most shared memory that a block can have, in bytes.
-    pub shared_memory: usize,
-    /// Whether blocks can be launched in clusters.
-    pub clusters: bool,
-}
-
-impl Properties {
-    /// The same device restricted to what every supported GPU has, to test the portable kernels.
-    pub fn oldest(self) -> Self {
-        Self { architecture: OLDEST_ARCHITECTURE, shared_memory: 64 << 10, clusters: false, ..self }
-    }
-}
 
 /// A GPU. It uses the primary context, which it shares with PyTorch and CuPy.
 #[derive(Debug)]
 pub struct Device {
     ordinal: usize,
     name: String,
-    properties: Properties,
-    launches_early: bool,
-    context: sys::CUcontext,
+    context: Context,
     notes: Notes,
     graph_note: Note,
     modules: Mutex<FxHashMap<Program, &'static Mutex<Option<sys::CUmodule>>>>,
@@ -60,20 +31,6 @@ pub struct Device {
 unsafe impl Send for Device {}
 // SAFETY: as above, and the tables are behind locks.
 unsafe impl Sync for Device {}
-
-/// Keeps a device's context current, and then gives the thread its own back.
-pub(crate) struct Current {
-    pushed: bool,
-}
-
-impl Drop for Current {
-    fn drop(&mut self) {
-        if self.pushed {
-            // SAFETY: this pops what `Device::enter` pushed.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
-        }
-    }
-}
 
 impl Device {
     /// The number of GPUs, or why none can be used.
@@ -141,18 +98,11 @@ impl Device {
                 properties.architecture
             )));
         }
-        let (mut context, notes) = (null_mut(), Notes::default());
-        // SAFETY: the context is retained for good.
-        let _current = unsafe {
-            call!(cuDevicePrimaryCtxRetain(&mut context, Self::handle(ordinal)?))?;
-            call!(cuCtxPushCurrent_v2(context))?;
-            Current { pushed: true }
-        };
+        let (context, notes) = (Context::retain(Self::handle(ordinal)?, properties)?, Notes::default());
+        let _current = context.enter()?;
         let graph_note = notes.fresh()?;
         let (modules, kernels) = Default::default();
-        // Older drivers' graphs cannot describe an early launch.
-        let launches_early = properties.architecture >= 90 && driver_version()? >= Version { major: 12, minor: 3 };
-        Ok(Device { ordinal, name, properties, launches_early, context, notes, graph_note, modules, kernels })
+        Ok(Device { ordinal, name, context, notes, graph_note, modules, kernels })
     }
 
     /// The device's number, as in `cuda:0`.
@@ -167,11 +117,11 @@ impl Device {
 
     /// Its size and abilities.
     pub fn properties(&self) -> Properties {
-        self.properties
+        self.context.properties
     }
 
-    pub(crate) fn launches_early(&self) -> bool {
-        self.launches_early
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
     }
 
     pub(crate) fn notes(&self) -> &Notes {
@@ -196,7 +146,7 @@ impl Device {
         }
         let _current = self.enter()?;
         let _relaxed = RelaxedCapture::begin()?;
-        let kernel = Kernel::new(self, self.module(program)?, name)?;
+        let kernel = Kernel::new(self.context, self.module(program)?, name)?;
         let mut kernels = self.kernels.write().unwrap_or_else(PoisonError::into_inner);
         Ok(kernels.entry(key).or_insert_with(|| Box::leak(Box::new(kernel))))
     }
@@ -210,7 +160,7 @@ impl Device {
         if let Some(module) = *slot {
             return Ok(module);
         }
-        let architecture = self.properties.architecture;
+        let architecture = self.properties().architecture;
         let compiler = Compiler::find(Some(driver_version()?), architecture)?;
         let cubin = compiler.cubin(program, architecture)?;
         let mut module = null_mut();
@@ -221,14 +171,6 @@ impl Device {
 
     #[inline]
     pub(crate) fn enter(&self) -> Result<Current> {
-        let mut current = null_mut();
-        // SAFETY: the driver has started, and the context lives as long as the process.
-        unsafe {
-            call!(cuCtxGetCurrent(&mut current))?;
-            if current != self.context {
-                call!(cuCtxPushCurrent_v2(self.context))?;
-            }
-        }
-        Ok(Current { pushed: current != self.context })
+        self.context.enter()
     }
 }

@@ -3,33 +3,42 @@
 //! The driver and NVRTC are loaded when first needed, so this crate builds and links on a machine
 //! with no CUDA. It knows no operation.
 
+mod allocate;
 mod array;
 mod cache;
+mod context;
 mod deferred;
 mod device;
 mod driver;
 mod element;
+mod environment;
 mod error;
+mod error_buffer;
 mod flag;
 mod hold;
+mod kernel;
 mod launch;
 mod locate;
 mod nvrtc;
 mod program;
+mod ptr;
 mod scratch;
 mod stream;
 
-pub use array::{AsView, DeviceArray, Ptr, View, ViewMut};
+pub use array::{AsView, DeviceArray, View, ViewMut};
 pub use cache::cache_folder;
+pub use context::Properties;
 pub use deferred::{ErrorSlot, unreported_errors};
-pub use device::{Device, Properties};
+pub use device::Device;
 pub use driver::{Version, driver_version};
 pub use element::{Element, Kind};
 pub use error::{Error, Result};
 pub use flag::ErrorFlag;
-pub use launch::{Argument, Arguments, Kernel, Launch};
+pub use kernel::{Kernel, Launch};
+pub use launch::{Argument, Arguments};
 pub use locate::add_package_folders;
 pub use nvrtc::Compiler;
 pub use program::{File, Program, Source};
+pub use ptr::Ptr;
 pub use scratch::{Layout, Scratch, Slot};
 pub use stream::{Allocation, Allocator, Stream};

@@ -4,6 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use crate::environment::variable;
+
 const NAMES: [&str; 2] =
     if cfg!(windows) { ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"] } else { ["libnvrtc.so.13", "libnvrtc.so.12"] };
 
@@ -34,10 +36,6 @@ pub(crate) fn candidates() -> Vec<PathBuf> {
     let mut found = installed(packages, &prefixes);
     found.extend(NAMES.map(PathBuf::from));
     found
-}
-
-pub(crate) fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 /// The installation of the first `python3` on the path, so that a Rust program finds pip's NVRTC.

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
 
-use crate::device::as_oldest;
+use crate::environment::as_oldest;
 use crate::{Error, Program, Result, Version, locate};
 
 const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_*.dll" } else { "libnvrtc-builtins.so.*" };
@@ -112,10 +112,10 @@ impl Compiler {
 
     /// Compiles a program to a cubin, through the disk cache.
     pub fn cubin(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-        crate::cache::cubin(self, program, architecture)
+        crate::cache::cubin(self.version, program, architecture, || self.compile(program, architecture))
     }
 
-    pub(crate) fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
+    fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
         let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
         let source = program.source;
         let main = CTexts::new([source.main.text, source.main.name()]);

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use crate::Element;
-use crate::device::as_oldest;
+use crate::environment::as_oldest;
 
 /// A file embedded in the library.
 #[derive(Debug)]

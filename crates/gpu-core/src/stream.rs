@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use ndarray::{ArrayRef, Dimension};
 
-use crate::deferred::Note;
-use crate::driver::{call, check};
-use crate::{Device, DeviceArray, Element, Error, Kind, Properties, Ptr, Result};
+use crate::driver::call;
+use crate::error_buffer::Note;
+use crate::{Device, Kind, Properties, Ptr, Result};
 
 /// Device memory from a caller's [`Allocator`].
 pub struct Allocation {
@@ -99,7 +98,7 @@ impl Stream {
     /// `raw` is a `CUstream` of the device's primary context that outlives the result. The allocator
     /// returns unshared memory of that device, and reuses it only in this stream's order.
     pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Result<Self> {
-        let note = device.notes().of_handle(device, raw)?;
+        let note = device.notes().of_handle(device.context(), raw)?;
         Ok(Self(Arc::new(Shared { device, raw: raw as sys::CUstream, note, allocator: Some(allocator) })))
     }
 
@@ -117,6 +116,10 @@ impl Stream {
         self.0.raw
     }
 
+    pub(crate) fn allocator(&self) -> Option<&dyn Allocator> {
+        self.0.allocator.as_deref()
+    }
+
     pub(crate) fn note(&self) -> Note {
         self.0.note
     }
@@ -127,6 +130,14 @@ impl Stream {
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamSynchronize(self.raw())) }?;
         self.check_deferred()
+    }
+
+    /// Returns the first error that this stream's kernels have reported since the last check. It does not wait.
+    #[inline]
+    pub fn check_deferred(&self) -> Result<()> {
+        let ordinal = self.device().ordinal();
+        self.note().take(ordinal)?;
+        self.device().graph_note().take(ordinal)
     }
 
     /// Makes later work on this stream wait for what `other` has queued so far. The host does not wait.
@@ -148,66 +159,6 @@ impl Stream {
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamIsCapturing(self.raw(), &mut status)) }?;
         Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-    }
-
-    /// An array whose contents are arbitrary. Debug builds fill it with ones bits (NaN, −1), so that
-    /// tests notice what a kernel fails to write.
-    pub fn empty<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
-        self.allocate(shape, &|allocator| allocator.allocate(T::KIND, shape))
-    }
-
-    /// A borrowed stream gets the memory by `borrow`.
-    pub(crate) fn allocate<T: Element>(
-        &self,
-        shape: &[usize],
-        borrow: &dyn Fn(&dyn Allocator) -> Result<Allocation>,
-    ) -> Result<DeviceArray<T>> {
-        let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
-        // Zero axes aside, the size must fit what `ndarray` can describe.
-        let extent = shape.iter().try_fold(size_of::<T>(), |bytes, &axis| bytes.checked_mul(axis.max(1)));
-        extent.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(too_large)?;
-        let count: usize = shape.iter().product();
-        let array = if let Some(allocator) = &self.0.allocator {
-            let Allocation { address, owner } = borrow(allocator.as_ref())?;
-            DeviceArray::new(self.clone(), address, shape, Some(owner))
-        } else {
-            let _current = self.device().enter()?;
-            let (mut address, bytes) = (0, (count * size_of::<T>()).max(1));
-            // SAFETY: the context is current and the stream alive.
-            match unsafe { sys::cuMemAllocAsync(&mut address, bytes, self.raw()) } {
-                sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(too_large()),
-                status => check("cuMemAllocAsync", status)?,
-            }
-            DeviceArray::new(self.clone(), address, shape, None)
-        };
-        // A check for uninitialised reads must find the memory untouched.
-        if cfg!(debug_assertions) && std::env::var_os("POLYKERN_NO_POISON").is_none() {
-            // SAFETY: the array holds `count` elements.
-            unsafe { self.fill_bytes(array.ptr(), count, 0xff) }?;
-        }
-        Ok(array)
-    }
-
-    /// An array of zeros.
-    pub fn zeros<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
-        let array = self.empty(shape)?;
-        // SAFETY: the whole array is ours.
-        unsafe { self.fill_bytes(array.ptr(), array.view().len(), 0) }?;
-        Ok(array)
-    }
-
-    /// Copies a host array of any layout to the device.
-    pub fn upload<T: Element, D: Dimension>(&self, host: &ArrayRef<T, D>) -> Result<DeviceArray<T>> {
-        let array = self.empty(host.shape())?;
-        if !host.is_empty() {
-            let host = host.as_standard_layout();
-            let (address, bytes) = (array.ptr().address(), host.len() * size_of::<T>());
-            let _current = self.device().enter()?;
-            // SAFETY: both sides hold `bytes`, and the wait keeps `host` alive for the whole copy.
-            unsafe { call!(cuMemcpyHtoDAsync_v2(address, host.as_ptr().cast(), bytes, self.raw())) }?;
-            self.synchronize()?;
-        }
-        Ok(array)
     }
 
     /// Sets every byte of `count` elements.

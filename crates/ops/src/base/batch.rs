@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayRef, ArrayViewD, Dimension};
+use ndarray::{Array2, ArrayD, ArrayRef, ArrayViewD, Dimension};
 use polykern_gpu::{DeviceArray, View};
 
 use crate::base::error::ensure;
@@ -308,6 +308,11 @@ pub(crate) fn flat<T: polykern_gpu::Element, D: Dimension>(
 /// An array as a view with any number of axes, which is how the compiled cores take it.
 pub(crate) fn dynamic<T>(array: &ArrayRef<T, impl Dimension>) -> ArrayViewD<'_, T> {
     array.view().into_dyn()
+}
+
+/// An array that is known to have two axes, with that in its type.
+pub(crate) fn matrix<T>(array: ArrayD<T>) -> Array2<T> {
+    array.into_dimensionality().expect("the array has two axes")
 }
 
 #[cfg(test)]

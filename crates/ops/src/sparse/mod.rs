@@ -23,4 +23,4 @@ pub use self::{
     pool::{max_pool_backward_on, max_pool_on},
     rulebook::{Side, rulebook_geometry, tiles::tile_layout},
 };
-pub(crate) use conv::matrix;
+pub(crate) use crate::base::batch::matrix;

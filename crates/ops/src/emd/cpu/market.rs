@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use ndarray::Array2;
 
+use super::costs::{Cloud, Costs, TILE, lesser, rounding};
 use super::scan::{LISTED, List, Scanner};
-use super::tiles::TILE;
 use crate::base::cpu::checkpoint;
-use crate::base::spatial::{Bounds, kd_buckets};
+use crate::base::spatial::Bounds;
 use crate::emd::Options;
 use crate::{Real, Result};
 
@@ -19,68 +19,6 @@ const FAR: f64 = 0.45;
 const LEAST_FAR: usize = 512;
 /// Tiles are tilted again when one in this many rows has got a new list.
 const TILTING_SHARE: usize = 4;
-
-/// A cloud in kd order.
-pub(super) struct Cloud<W> {
-    /// The original row of each point.
-    pub order: Vec<u32>,
-    /// The first three axes, padded to whole tiles.
-    pub axes: [Vec<W>; 3],
-    /// Any further axes, likewise.
-    pub extra: Vec<Vec<W>>,
-    pub tiles: Vec<Bounds<W>>,
-}
-
-impl<W: Real> Cloud<W> {
-    fn new(level: Level, points: &Array2<W>) -> Result<Self> {
-        let buckets = kd_buckets(level, points.view(), TILE)?;
-        let further = |axis| {
-            let mut values: Vec<W> = buckets.order.iter().map(|&row| points[[row as usize, axis]]).collect();
-            values.resize(buckets.axes[0].len(), W::zero());
-            values
-        };
-        let extra = (3..points.ncols()).map(further).collect();
-        Ok(Self { order: buckets.order, axes: buckets.axes, extra, tiles: buckets.bounds })
-    }
-
-    pub fn len(&self) -> usize {
-        self.order.len()
-    }
-
-    pub fn point(&self, at: usize) -> [W; 3] {
-        [self.axes[0][at], self.axes[1][at], self.axes[2][at]]
-    }
-}
-
-/// Who pays what for which target.
-pub(super) struct Costs<W> {
-    pub bidders: Cloud<W>,
-    pub targets: Cloud<W>,
-    pub squared: bool,
-}
-
-impl<W: Real> Costs<W> {
-    pub fn of_squared<T: Real>(&self, sum: T) -> T {
-        if self.squared { sum } else { sum.sqrt() }
-    }
-
-    /// The same bits as a scan finds.
-    #[inline]
-    pub fn between(&self, row: usize, target: usize) -> W {
-        self.between_as(row, target)
-    }
-
-    #[inline]
-    pub fn between_as<T: Real>(&self, row: usize, target: usize) -> T {
-        if row >= self.bidders.len() {
-            return T::zero();
-        }
-        let side = |from: &[W], to: &[W]| T::of(to[target].as_f64()) - T::of(from[row].as_f64());
-        let [x, y, z] = [0, 1, 2].map(|axis| side(&self.bidders.axes[axis], &self.targets.axes[axis]));
-        let further = self.bidders.extra.iter().zip(&self.targets.extra).map(|(from, to)| side(from, to));
-        self.of_squared(further.fold(x * x + y * y + z * z, |sum, side| sum + side * side))
-    }
-}
 
 pub(super) struct Market<'a, W> {
     pub options: &'a Options<'a>,
@@ -197,14 +135,4 @@ impl<'a, W: Real> Market<'a, W> {
         }
         checkpoint().map(|()| bids)
     }
-}
-
-pub(super) fn rounding<W: Real>() -> f64 {
-    <W as num_traits::Float>::epsilon().as_f64()
-}
-
-/// One instruction, as there is no NaN to care for.
-#[inline(always)]
-pub(super) fn lesser<W: Real>(a: W, b: W) -> W {
-    if a < b { a } else { b }
 }

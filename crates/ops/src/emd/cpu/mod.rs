@@ -4,6 +4,7 @@
 //! fillers that cost nothing anywhere, and make the problem square. For any prices p, the sum over rows
 //! of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
 
+mod costs;
 mod market;
 mod openings;
 mod paths;

@@ -5,7 +5,8 @@ use ndarray::Array2;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::market::{Cloud, Market, NOBODY, rounding};
+use super::costs::{Cloud, rounding};
+use super::market::{Market, NOBODY};
 use crate::Real;
 
 /// Smaller clouds are quick to solve whatever their shape.

@@ -7,7 +7,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::market::{Market, NOBODY, rounding};
+use super::costs::rounding;
+use super::market::{Market, NOBODY};
 use crate::{Real, Result};
 
 const MOST_SINKS: usize = 32;

@@ -1,7 +1,8 @@
 //! Lowers ε phase by phase, until the prices prove the best matching good enough.
 //! The GPU's schedule, in `cuda/phases.cuh`, adds what its parallel bids need.
 
-use super::market::{Market, NOBODY, rounding};
+use super::costs::rounding;
+use super::market::{Market, NOBODY};
 use super::scan::List;
 use crate::emd::host::Solution;
 use crate::{Real, Result};

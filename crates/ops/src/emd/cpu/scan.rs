@@ -9,8 +9,8 @@ use fearless_simd::prelude::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::market::{Cloud, Costs, lesser};
-use super::tiles::{TILE, Tiles};
+use super::costs::{Bidder, Cloud, Costs, TILE, lesser, load};
+use super::tiles::Tiles;
 use crate::Real;
 use crate::base::cpu::dispatch;
 
@@ -120,11 +120,6 @@ pub(super) struct Scanner<W> {
     candidates: Candidates<W>,
 }
 
-#[inline(always)]
-pub(super) fn load<S: Simd, W: Real>(simd: S, values: &[W], at: usize) -> W::Native<S> {
-    W::Native::<S>::from_slice(simd, &values[at..at + W::Native::<S>::LEN])
-}
-
 impl<W: Real> Scanner<W> {
     pub fn new(level: Level, targets: &Cloud<W>) -> Self {
         let (tiles, mut rng) = (Tiles::new(targets), SmallRng::seed_from_u64(0));
@@ -143,10 +138,8 @@ impl<W: Real> Scanner<W> {
 
     /// Fills `list`, and returns the row's least cost plus price.
     pub fn scan(&mut self, costs: &Costs<W>, prices: &[W], epsilon: W, row: usize, list: &mut List<W>) -> W {
-        let real = row < costs.bidders.len();
-        let (point, weight) = (costs.bidders.point(if real { row } else { 0 }), W::of(f64::from(u8::from(real))));
         let shift = self.rng.random_range(0..=self.noise.len() - prices.len());
-        let row = Row { costs, prices, epsilon, index: if real { row } else { 0 }, point, weight, shift };
+        let row = Row { bidder: Bidder::new(costs, row), prices, epsilon, shift };
         let least = dispatch!(self.level, simd => self.gather(simd, &row));
         let found = &self.candidates;
         // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
@@ -211,7 +204,7 @@ impl<W: Real> Scanner<W> {
     fn bound_tiles<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
         let mut promise = W::Native::<S>::splat(simd, W::infinity());
         let mut openers = promise;
-        self.tiles.bound(simd, row, &mut self.bounds);
+        self.tiles.bound(simd, &row.bidder, &mut self.bounds);
         for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
             let keys = load(simd, &self.bounds, at) + load(simd, &self.noise, row.shift + at) * row.epsilon;
             openers = keys.simd_lt(promise).select(load(simd, &self.numbers, at), openers);
@@ -224,19 +217,19 @@ impl<W: Real> Scanner<W> {
     /// Offers a tile's targets, and returns each lane's least cost plus price.
     #[inline(always)]
     fn visit<S: Simd>(&mut self, simd: S, row: &Row<W>, tile: usize) -> W::Native<S> {
-        let (bidders, targets) = (&row.costs.bidders, &row.costs.targets);
+        let (bidders, targets) = (&row.bidder.costs.bidders, &row.bidder.costs.targets);
         let mut least = W::Native::<S>::splat(simd, W::infinity());
         for part in 0..TILE / W::Native::<S>::LEN {
             let at = tile * TILE + part * W::Native::<S>::LEN;
-            let x = load(simd, &targets.axes[0], at) - row.point[0];
-            let y = load(simd, &targets.axes[1], at) - row.point[1];
-            let z = load(simd, &targets.axes[2], at) - row.point[2];
+            let x = load(simd, &targets.axes[0], at) - row.bidder.point[0];
+            let y = load(simd, &targets.axes[1], at) - row.bidder.point[1];
+            let z = load(simd, &targets.axes[2], at) - row.bidder.point[2];
             let mut sum = x * x + y * y + z * z;
             for (from, to) in bidders.extra.iter().zip(&targets.extra) {
-                let side = load(simd, to, at) - from[row.index];
+                let side = load(simd, to, at) - from[row.bidder.index];
                 sum += side * side;
             }
-            let costs = row.cost::<S>(sum);
+            let costs = row.bidder.cost::<S>(sum);
             let values = costs + load(simd, row.prices, at);
             least = least.min(values);
             let keys = values + load(simd, &self.noise, row.shift + at) * row.epsilon;
@@ -246,20 +239,11 @@ impl<W: Real> Scanner<W> {
     }
 }
 
-/// The row being scanned. A filler has no weight.
-pub(super) struct Row<'a, W> {
-    pub costs: &'a Costs<W>,
+/// The row being scanned.
+struct Row<'a, W> {
+    bidder: Bidder<'a, W>,
     prices: &'a [W],
     epsilon: W,
-    index: usize,
-    pub point: [W; 3],
-    pub weight: W,
+    /// Where this scan starts to read the noise.
     shift: usize,
-}
-
-impl<W: Real> Row<'_, W> {
-    #[inline(always)]
-    pub fn cost<S: Simd>(&self, squares: W::Native<S>) -> W::Native<S> {
-        (if self.costs.squared { squares } else { squares.sqrt() }) * self.weight
-    }
 }

@@ -2,12 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::market::{Cloud, Costs, lesser, rounding};
-use super::scan::{Row, load};
+use super::costs::{Bidder, Cloud, Costs, TILE, lesser, load, rounding};
 use crate::Real;
 
-/// A multiple of every vector's length.
-pub(super) const TILE: usize = 16;
 /// A tile with fewer owners keeps its tilt.
 const LEAST_OWNERS: usize = 3;
 
@@ -101,38 +98,38 @@ impl<W: Real> Tiles<W> {
 
     /// Sets each tile's bound for a row.
     #[inline(always)]
-    pub fn bound<S: Simd>(&self, simd: S, row: &Row<W>, bounds: &mut [W]) {
+    pub fn bound<S: Simd>(&self, simd: S, bidder: &Bidder<W>, bounds: &mut [W]) {
         let lanes = W::Native::<S>::LEN;
         for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
             let mut sum = W::Native::<S>::splat(simd, W::zero());
             for axis in 0..3 {
                 let (low, high) = (load(simd, &self.lows[axis], at), load(simd, &self.highs[axis], at));
-                let side = low.max(row.point[axis]).min(high) - row.point[axis];
+                let side = low.max(bidder.point[axis]).min(high) - bidder.point[axis];
                 sum += side * side;
             }
-            (row.cost::<S>(sum) + load(simd, &self.floors, at)).store_slice(bounds);
+            (bidder.cost::<S>(sum) + load(simd, &self.floors, at)).store_slice(bounds);
         }
         let Some(tilts) = &self.tilts else { return };
         for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
-            load(simd, bounds, 0).max(self.tilted_bounds(simd, tilts, row, at)).store_slice(bounds);
+            load(simd, bounds, 0).max(self.tilted_bounds(simd, tilts, bidder, at)).store_slice(bounds);
         }
     }
 
     #[inline(always)]
-    fn tilted_bounds<S: Simd>(&self, simd: S, tilts: &Tilts<W>, row: &Row<W>, at: usize) -> W::Native<S> {
+    fn tilted_bounds<S: Simd>(&self, simd: S, tilts: &Tilts<W>, bidder: &Bidder<W>, at: usize) -> W::Native<S> {
         let zero = W::Native::<S>::splat(simd, W::zero());
         let (mut reaches, mut sides, mut sum) = ([zero; 3], [zero; 3], zero);
         for axis in 0..3 {
             let low = load(simd, &self.lows[axis], at);
             reaches[axis] = (load(simd, &self.highs[axis], at) - low) * W::of(0.5);
-            sides[axis] = low - row.point[axis] + reaches[axis];
+            sides[axis] = low - bidder.point[axis] + reaches[axis];
             sum += sides[axis] * sides[axis];
         }
-        let (scale, steepness) = if row.costs.squared {
-            (zero + row.weight, zero + row.weight * W::of(2.0))
+        let (scale, steepness) = if bidder.costs.squared {
+            (zero + bidder.weight, zero + bidder.weight * W::of(2.0))
         } else {
             // Smaller squares have lost digits.
-            let scale = (zero + row.weight) / sum.max(W::min_positive_value() / margin::<W>()).sqrt();
+            let scale = (zero + bidder.weight) / sum.max(W::min_positive_value() / margin::<W>()).sqrt();
             (scale, scale)
         };
         let mut least = sum * scale * (W::one() - margin::<W>());

@@ -1,5 +1,6 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
+mod key;
 mod rounds;
 mod scan;
 mod tree;
@@ -13,6 +14,7 @@ use crate::base::batch::{Batch, flat};
 use crate::base::cpu::dispatch;
 use crate::base::{cpu, spatial};
 use crate::{Real, Result};
+use key::Key;
 use tree::{LEAF, Tree};
 
 /// How one cloud is sampled.
@@ -43,35 +45,6 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
         Method::Rounds((8 * threads).min(size / 2048))
     } else {
         Method::Tree
-    }
-}
-
-/// A point's place in the order of picking. Its gap is its squared distance to the picked points.
-#[derive(Clone, Copy, Debug)]
-struct Key<T> {
-    gap: T,
-    index: u32,
-}
-
-impl<T: Real> Key<T> {
-    /// Below every point. Picked points and padding have this gap.
-    #[inline(always)]
-    fn none() -> Self {
-        Self { gap: -T::one(), index: u32::MAX }
-    }
-
-    fn first(index: usize) -> Self {
-        Self { gap: T::infinity(), index: index as u32 }
-    }
-
-    #[inline(always)]
-    fn above(self, other: Self) -> bool {
-        self.gap > other.gap || (self.gap == other.gap && self.index < other.index)
-    }
-
-    #[inline(always)]
-    fn or_higher(self, other: Self) -> Self {
-        if other.above(self) { other } else { self }
     }
 }
 

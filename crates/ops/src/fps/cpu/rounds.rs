@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use fearless_simd::{Level, Simd};
 use rayon::prelude::*;
 
-use super::Key;
+use super::key::Key;
 use super::tree::{Candidate, Tree};
 use crate::base::cpu;
 use crate::base::cpu::dispatch;

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, Simd, prelude::*};
 
-use super::Key;
+use super::key::Key;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
 use crate::{Real, Result};

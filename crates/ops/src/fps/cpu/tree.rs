@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Simd, prelude::*};
 
-use super::Key;
+use super::key::Key;
 use crate::base::cpu;
 use crate::base::spatial::Buckets;
 use crate::{Real, Result};

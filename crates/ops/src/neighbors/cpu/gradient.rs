@@ -1,6 +1,6 @@
 //! The gradients of neighbours' distances. A thread owns a pair of clouds, and sums in `f64`.
 
-use super::split_items;
+use super::items::split_items;
 use crate::base::batch::Batch;
 use crate::base::cpu;
 use crate::neighbors::request::{Links, Pair};

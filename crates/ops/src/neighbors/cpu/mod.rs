@@ -3,26 +3,21 @@
 mod collect;
 mod gradient;
 mod index;
+mod items;
 
 use fearless_simd::Level;
 
 use self::collect::{Ball, Collector, Nearest};
 pub(super) use self::gradient::gradients;
 use self::index::Index;
+use self::items::split_items;
 use super::Chamfer;
-use crate::base::batch::Batch;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
 use crate::neighbors::request::{Pair, Wanted};
 use crate::{Real, Result};
 
 const QUERIES_PER_TASK: usize = 256;
-
-/// Cuts an array with `per_row` values for each row of a batch into its items, padding included.
-fn split_items<'v, T>(batch: &Batch, mut values: &'v mut [T], per_row: usize) -> impl Iterator<Item = &'v mut [T]> {
-    let rows = |item| if batch.is_packed() { batch.range(item).len() } else { batch.room };
-    (0..batch.items).map(move |item| values.split_off_mut(..rows(item) * per_row).unwrap_or_default())
-}
 
 /// The indices and, unless it is a ball query, the distances.
 pub(super) fn search<T: Real>(

@@ -4,7 +4,8 @@ use fearless_simd::{Level, Simd};
 use ndarray::ArrayViewD;
 
 use super::group::Groups;
-use super::{AHEAD, even_ranges, lanes, nanoseconds};
+use super::lanes;
+use super::tasks::{AHEAD, even_ranges, nanoseconds};
 use crate::base::cpu::dispatch;
 use crate::base::cpu::{Progress, for_each, threads, zeros};
 use crate::rows::{InvertedIndex, Reduction, sums};

@@ -3,7 +3,10 @@
 use fearless_simd::{Level, Simd};
 use num_traits::Zero;
 
-use super::{AHEAD, STEP, even_ranges, has_repeat, invert, lanes, nanoseconds, reduce, targets};
+use super::indices::{has_repeat, invert, targets};
+use super::lanes;
+use super::reduce::reduce;
+use super::tasks::{AHEAD, STEP, even_ranges, nanoseconds};
 use crate::base::cpu::{Progress, dispatch, for_each, threads, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;

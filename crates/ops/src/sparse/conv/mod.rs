@@ -16,7 +16,7 @@ use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef1, ArrayViewD, Dimension};
 use self::cuda::ConvOptions;
 use super::Rulebook;
 use super::rulebook::{MOST_OFFSETS, MOST_SITES};
-use crate::base::batch::dynamic;
+use crate::base::batch::{dynamic, matrix};
 use crate::base::compiled::compiled;
 use crate::base::cpu::shaped;
 use crate::base::error::ensure;
@@ -164,11 +164,6 @@ pub fn conv_weight_gradient_on<T: Feature>(
     let pass = links.weight_pass(features.shape(), gradient.shape())?;
     let values = compiled!(cpu::weight_gradient::<T: Feature>(pass, &links.forward, features, gradient))?;
     shaped(&links.weight_shape(pass), values)
-}
-
-/// A convolution's result, which has two axes.
-pub(crate) fn matrix<T>(rows: ArrayD<T>) -> Array2<T> {
-    rows.into_dimensionality().expect("the result has rows and channels")
 }
 
 impl Rulebook {

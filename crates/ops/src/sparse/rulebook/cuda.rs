@@ -5,11 +5,10 @@ use polykern_gpu::{Argument, DeviceArray, ErrorFlag, Launch, Layout, Program, Pt
 
 use super::geometry::{Geometry, Walk};
 use super::{RulebookOptions, Side, cpu, tiles};
-use crate::base::batch::flat;
+use crate::base::batch::{flat, matrix};
 use crate::base::cpu::collect;
 use crate::base::gpu::{begin, source};
 use crate::base::sort::{Sorter, sort_pairs};
-use crate::sparse::matrix;
 use crate::{Error, Index, Result};
 
 static SITES: Source = source!("sites.cu", "sites.cuh", "walk.cuh");

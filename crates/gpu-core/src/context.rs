@@ -1,0 +1,78 @@
+//! A GPU's properties, and making its primary context current.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
+
+use crate::driver::call;
+use crate::{Result, Version, driver_version};
+
+pub(crate) const OLDEST_ARCHITECTURE: u32 = 75;
+
+/// What a plan needs to know about a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Properties {
+    /// The compute capability times ten: 90 for an H100.
+    pub architecture: u32,
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that a block can have, in bytes.
+    pub shared_memory: usize,
+    /// Whether blocks can be launched in clusters.
+    pub clusters: bool,
+}
+
+impl Properties {
+    /// The same device restricted to what every supported GPU has, to test the portable kernels.
+    pub fn oldest(self) -> Self {
+        Self { architecture: OLDEST_ARCHITECTURE, shared_memory: 64 << 10, clusters: false, ..self }
+    }
+}
+
+/// A GPU's primary context, which is retained for the life of the process.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Context {
+    raw: sys::CUcontext,
+    pub properties: Properties,
+    /// Whether a kernel may start before its predecessor has ended (programmatic dependent launch).
+    pub launches_early: bool,
+}
+
+impl Context {
+    pub fn retain(device: sys::CUdevice, properties: Properties) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the driver has started, and it checks the handle.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
+        // Older drivers' graphs cannot describe an early launch.
+        let launches_early = properties.architecture >= 90 && driver_version()? >= Version { major: 12, minor: 3 };
+        Ok(Self { raw, properties, launches_early })
+    }
+
+    #[inline]
+    pub fn enter(&self) -> Result<Current> {
+        let mut current = null_mut();
+        // SAFETY: the driver has started, and the context lives as long as the process.
+        unsafe {
+            call!(cuCtxGetCurrent(&mut current))?;
+            if current != self.raw {
+                call!(cuCtxPushCurrent_v2(self.raw))?;
+            }
+        }
+        Ok(Current { pushed: current != self.raw })
+    }
+}
+
+/// Keeps a device's context current, and then gives the thread its own back.
+pub(crate) struct Current {
+    pushed: bool,
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: this pops what `Context::enter` pushed.
+            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        }
+    }
+}

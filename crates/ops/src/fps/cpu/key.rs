@@ -1,0 +1,32 @@
+//! The order in which points are picked.
+
+use crate::Real;
+
+/// A point's place in the order of picking. Its gap is its squared distance to the picked points.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Key<T> {
+    pub gap: T,
+    pub index: u32,
+}
+
+impl<T: Real> Key<T> {
+    /// Below every point. Picked points and padding have this gap.
+    #[inline(always)]
+    pub fn none() -> Self {
+        Self { gap: -T::one(), index: u32::MAX }
+    }
+
+    pub fn first(index: usize) -> Self {
+        Self { gap: T::infinity(), index: index as u32 }
+    }
+
+    #[inline(always)]
+    pub fn above(self, other: Self) -> bool {
+        self.gap > other.gap || (self.gap == other.gap && self.index < other.index)
+    }
+
+    #[inline(always)]
+    pub fn or_higher(self, other: Self) -> Self {
+        if other.above(self) { other } else { self }
+    }
+}

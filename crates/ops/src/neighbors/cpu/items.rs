@@ -1,0 +1,13 @@
+//! Gives each item of a batch its own part of an output.
+
+use crate::base::batch::Batch;
+
+/// Cuts an array with `per_row` values for each row of a batch into its items, padding included.
+pub(super) fn split_items<'v, T>(
+    batch: &Batch,
+    mut values: &'v mut [T],
+    per_row: usize,
+) -> impl Iterator<Item = &'v mut [T]> {
+    let rows = |item| if batch.is_packed() { batch.range(item).len() } else { batch.room };
+    (0..batch.items).map(move |item| values.split_off_mut(..rows(item) * per_row).unwrap_or_default())
+}
