@@ -92,86 +92,200 @@ struct Proof {
   bool converged;
 };
 
-// Leaves the best matching in `kept`.
-__device__ inline Proof solve(Market& market, Team& team, double tolerance, u32 effort) {
-  const u32 bidders = market.bidders, targets = market.targets;
-  double upper = infinity<double>(), lower = 0, cost = upper;
-  const double tile_cost = find_boxes(market);
-  auto is_far = [&](double share) { return !WIDE && targets >= LEAST_FAR && lower > share * tile_cost * bidders; };
-  bool lined = bidders == targets && is_line(market), tied = false;
+enum class Strategy {
+  // The clouds lie on one line, so their matching in sorted order is tried first.
+  SORTED,
+  // There are targets to spare. One phase from zero prices then needs no dummy rows, and mostly succeeds.
+  ONE_PHASE,
+  // The general method, to which the other two fall back.
+  SCALING,
+};
 
-  // With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
-  bool direct = 16 * targets >= 17 * bidders, fresh = true, whole = false;
-  i64 work_left = (i64)effort * (targets + 256);
-  for (u32 phase = 0; phase < MOST_PHASES; phase++) {
-    if (fresh) {
-      lower = max(lower, open_by_box(market, !direct));
-      if (lined) open_along_line(market);
-      if ((cost = owned_cost(market)) < upper) upper = cost, keep_matching(market);
-      cost = upper;
-      for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
-      tied = is_tied(market, upper / bidders);
-      market.rows = direct ? bidders : targets;
-      market.epsilon = direct ? 0 : upper / ((lined ? 12.0 : tied ? 10.0 : 4.0) * targets);
+// What the last phase has left in the market.
+enum class Assignment {
+  // Nothing of use: the next phase starts from new prices.
+  NONE,
+  // Some rows own no target.
+  PARTIAL,
+  // Every row owns a target.
+  COMPLETE,
+};
+
+// The leading block's progress on one pair. Every thread holds the same values, so every branch on them is uniform
+// and may contain barriers. The methods are always inlined, which keeps the state in registers.
+struct Schedule {
+  Market& market;
+  Team& team;
+  const double tolerance;
+  const u32 effort;
+  const u32 bidders = market.bidders, targets = market.targets;
+  // The mean cost across a tile.
+  const double tile_cost = find_boxes(market);
+
+  Strategy strategy = first_strategy();
+  Assignment assignment = Assignment::NONE;
+  // Whether many points nearly coincide.
+  bool tied = false;
+  // Sums over all rows: the cost of the best matching, the best lower bound, and the cost that was measured last.
+  double upper = infinity<double>(), lower = 0, cost = upper;
+  // The least epsilon that the current prices resolve.
+  double finest = 0;
+  i64 work_left = work_limit();
+
+  // Leaves the best matching in `kept`.
+  __device__ __forceinline__ Proof solve() {
+    for (u32 phase = 0; phase < MOST_PHASES; phase++) {
+      if (assignment == Assignment::NONE) restart();
+      if (is_proven(0)) return {lower, true};
+      const bool out_of_digits = raise_lower_bound();
+      if (is_proven(out_of_digits ? NEGLIGIBLE : 0)) return {lower, true};
+      if (work_left <= 0) break;
+
+      if (strategy == Strategy::SORTED) strategy = Strategy::SCALING;
+      const bool one_phase_failed = strategy == Strategy::ONE_PHASE && assignment == Assignment::COMPLETE;
+      // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
+      if (out_of_digits || one_phase_failed) fall_back();
+      else run_phase();
     }
-    if (upper <= (1 + tolerance) * lower) return {lower, true};
-    const u32 rows = market.rows;
-    if (fresh) market.far = is_far(FAR_AT_FIRST);
-    const Certificate proof = certify(market, team, fresh);
+    return {lower, false};
+  }
+
+  __device__ __forceinline__ Strategy first_strategy() const {
+    if (bidders == targets && is_line(market)) return Strategy::SORTED;
+    return 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
+  }
+
+  // Work is counted in bids. Its limits are multiples of this, which gives small clouds some more.
+  __device__ __forceinline__ u32 work_unit() const { return targets + 256; }
+  __device__ __forceinline__ i64 work_limit() const { return (i64)effort * work_unit(); }
+
+  __device__ __forceinline__ bool is_proven(double allowance) const {
+    return upper <= (1 + tolerance + allowance) * lower;
+  }
+
+  __device__ __forceinline__ bool is_far(double share) const {
+    return !WIDE && targets >= LEAST_FAR && lower > share * tile_cost * bidders;
+  }
+
+  // The epsilon at which a phase is expected to meet the tolerance.
+  __device__ __forceinline__ double goal() const { return max(LAST_EPSILON * tolerance * cost / market.rows, finest); }
+
+  // Measures the current matching, which is complete, and keeps it if it is the best so far.
+  __device__ __forceinline__ void keep_if_better() {
+    cost = owned_cost(market);
+    if (cost < upper) upper = cost, keep_matching(market);
+  }
+
+  __device__ __forceinline__ void fall_back() { strategy = Strategy::SCALING, assignment = Assignment::NONE; }
+
+  // Takes the prices and the scale of epsilon from an initial matching, and then frees every target.
+  __device__ __forceinline__ void restart() {
+    const bool one_phase = strategy == Strategy::ONE_PHASE, sorted = strategy == Strategy::SORTED;
+    lower = max(lower, open_by_box(market, !one_phase));
+    if (sorted) open_along_line(market);
+    keep_if_better();
+    cost = upper;
+    for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
+    tied = is_tied(market, upper / bidders);
+    market.rows = one_phase ? bidders : targets;
+    market.epsilon = one_phase ? 0 : upper / ((sorted ? 12.0 : tied ? 10.0 : 4.0) * targets);
+  }
+
+  // Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
+  // complete matching, and only rounding separates its cost from their bound.
+  __device__ __forceinline__ bool raise_lower_bound() {
+    const bool restarted = assignment == Assignment::NONE;
+    if (restarted) market.far = is_far(FAR_AT_FIRST);
+    const Certificate proof = certify(market, team, restarted);
     lower = max(lower, proof.dual - proof.error);
-    market.far = is_far(fresh ? FAR_AT_FIRST : FAR);
-    const double finest = max(8 * ROUNDING * proof.largest, 1e-36);
-    const bool settled = (fresh ? lined : whole) && cost - proof.dual <= 4 * finest * rows;
-    if (upper <= (1 + tolerance + (settled ? NEGLIGIBLE : 0)) * lower) return {lower, true};
-    if (work_left <= 0) break;
-    lined = false;
-    // Settled prices are left from a far worse matching, and have too few digits for this one.
-    if (settled || (direct && !fresh)) {
-      direct = false, fresh = true;
-      continue;
-    }
-    market.epsilon = max(direct ? tolerance * lower / rows : market.epsilon, finest);
+    market.far = is_far(restarted ? FAR_AT_FIRST : FAR);
+    finest = max(8 * ROUNDING * proof.largest, 1e-36);
+    const bool has_matching = strategy == Strategy::SORTED || assignment == Assignment::COMPLETE;
+    return has_matching && cost - proof.dual <= 4 * finest * market.rows;
+  }
+
+  // Assigns the rows at the current epsilon, and decides how the next phase starts.
+  __device__ __forceinline__ void run_phase() {
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+    market.epsilon = max(one_phase ? tolerance * lower / market.rows : market.epsilon, finest);
     const double epsilon = market.epsilon;
+    release_loose_rows();
+    const bool complete = one_phase ? assign_by_bidding() : assign_rows(epsilon);
+    if (complete) keep_if_better();
+
+    assignment = complete ? Assignment::COMPLETE : Assignment::PARTIAL;
+    if (one_phase ? !complete : is_too_coarse(epsilon, upper)) fall_back();
+    market.epsilon = next_epsilon(epsilon, goal(), cost / market.rows);
+  }
+
+  // Whether a matching of this cost shows that the initial matching has set the scale of epsilon far too high.
+  __device__ __forceinline__ bool is_too_coarse(double epsilon, double total_cost) const {
+    return 8 * total_cost < epsilon * market.rows;
+  }
+
+  // Frees each target whose owner pays more than 1.5 epsilons above its best choice.
+  __device__ __forceinline__ void release_loose_rows() const {
     for_each(targets, [&](u32 target) {
       const Id row = market.owners()[target];
       if (row == NOBODY) return;
       const Work slack = market.cost(row, target) + market.prices()[target] - market.least()[row];
       if (slack > (Work)1.5 * market.epsilon) market.owners()[target] = NOBODY;
     });
+  }
 
-    auto goal = [&] { return max(LAST_EPSILON * tolerance * cost / rows, finest); };
-    // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
-    // have missed. Large clouds have longer tails, and gain from more of both.
-    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
-    // Far apart, a list spans a fraction of epsilon, so it is soon outdated and rows need more bids.
-    const u32 tail_trust = !tied && !market.far && bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
-    u32 open, before = ~0u, budget = (direct || market.far ? 24 : 12) * (targets + 256);
-    for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
-      const bool stalled = open > 0.6f * before;
-      if (direct && before != ~0u) break;
+  // Lets the `open` queued rows bid, for at most `units` of work.
+  __device__ __forceinline__ void run_bids(u32 open, u32 leftover, u32 units, u32 tail_trust) {
+    work_left -= bid(market, team, open, {leftover, units * work_unit(), (Work)(16 * upper / bidders), tail_trust});
+  }
+
+  // The one phase of that strategy. Returns whether every row owns a target.
+  __device__ __forceinline__ bool assign_by_bidding() {
+    const u32 open = queue_open_rows(market);
+    if (open == 0) return true;
+    run_bids(open, 0, 24, TRUST);
+    return queue_open_rows(market) == 0;
+  }
+
+  // A phase of scaling: bids while that makes progress, and otherwise searches for augmenting paths.
+  // Returns whether every row owns a target.
+  __device__ __forceinline__ bool assign_rows(double epsilon) {
+    // Bidding leaves a few rows to the path search or to the next phase, which also corrects what stale candidate
+    // lists have missed. Large clouds have longer tails, so they leave more rows and use their lists for longer.
+    const u32 size_class = min(targets / 1500, 16u), leftover = 16 + size_class;
+    // If the clouds are far apart, a list spans a fraction of epsilon, so it is soon stale and rows need more bids.
+    const bool lists_last = !tied && !market.far && bidders == targets && epsilon > 1.2 * goal();
+    const u32 tail_trust = lists_last ? 7 + size_class : TRUST;
+    constexpr u32 NO_BIDS_YET = ~0u;
+    u32 open_before_bids = NO_BIDS_YET, units = market.far ? 24 : 12;
+    bool finishing = false;
+    for (;;) {
+      const u32 open = queue_open_rows(market);
+      if (open == 0 || work_left <= 0) return open == 0;
+      const bool stalled = open > 0.6f * open_before_bids;
       if (open > leftover && !stalled) {
-        work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
-        before = open, budget = (market.far ? 6 : 3) * (targets + 256);
+        run_bids(open, leftover, units, tail_trust);
+        open_before_bids = open, units = market.far ? 6 : 3;
         continue;
       }
-      if (open <= leftover && !whole) {
-        // Only a phase that may be the last, or that shows the scale to be wrong, is finished.
-        cost = owned_cost(market);
-        whole = epsilon <= 1.2 * goal() || 8 * cost < epsilon * rows;
-        if (!whole) break;
+      if (open <= leftover && !finishing) {
+        if (!is_worth_finishing(epsilon)) return false;
+        finishing = true;
       }
-      // A slow pair spends some of its tolerance on pairing the last rows as they come.
-      const bool impatient = tied || (i64)effort * (targets + 256) - work_left > 150 * (targets + 256);
-      if (impatient && 4 * open <= HASTE * rows && place_by_rank(market, open, HASTE * epsilon * rows)) continue;
+      if (try_pairing_in_order(open, epsilon)) continue;
       work_left -= place_by_paths(market, team, open);
-      before = ~0u;
+      open_before_bids = NO_BIDS_YET;
     }
-
-    whole = open == 0;
-    if (whole && (cost = owned_cost(market)) < upper) upper = cost, keep_matching(market);
-    fresh = direct ? !whole : 8 * upper < epsilon * rows;
-    direct = direct && whole;
-    market.epsilon = next_epsilon(epsilon, goal(), cost / rows);
   }
-  return {lower, false};
-}
+
+  // Measures the cost so far. The last rows are placed only if the phase may be the last, or is far too coarse.
+  __device__ __forceinline__ bool is_worth_finishing(double epsilon) {
+    cost = owned_cost(market);
+    return epsilon <= 1.2 * goal() || is_too_coarse(epsilon, cost);
+  }
+
+  // A pair that is slow to solve spends some of its tolerance on pairing the last rows in curve order.
+  __device__ __forceinline__ bool try_pairing_in_order(u32 open, double epsilon) const {
+    const bool slow = tied || work_limit() - work_left > 150 * work_unit();
+    return slow && 4 * open <= HASTE * market.rows && place_by_rank(market, open, HASTE * epsilon * market.rows);
+  }
+};

@@ -145,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       double sum = 0;
       if (bidders.span.count > 0) {
         for_each(LISTED, [&](u32 at) { market.costs(market.bidders)[at] = 0; });
-        proof = solve(market, team, tolerance, effort);
+        proof = Schedule{market, team, tolerance, effort}.solve();
         for_each(market.targets, [&](u32 target) {
           const u32 row = market.kept()[target];
           if (row >= market.bidders) return;
