@@ -18,8 +18,10 @@ const LONGEST_FINAL_WAIT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct ErrorSlot {
-    note: Ptr<i64>,
-    tag: i64,
+    /// The two words to which a kernel writes the error.
+    pub note: Ptr<i64>,
+    /// The operation's number, which the kernel writes with it.
+    pub tag: i64,
 }
 
 // SAFETY: the layout is that of its twin.

@@ -63,6 +63,16 @@ impl Program {
         self
     }
 
+    /// Its files.
+    pub fn source(&self) -> &'static Source {
+        self.source
+    }
+
+    /// The same macros applied to other files.
+    pub fn with_source(self, source: &'static Source) -> Self {
+        Self { source, ..self }
+    }
+
     fn definitions(&self) -> impl Iterator<Item = String> {
         self.macros.iter().map(|(name, value)| match value {
             Value::Number(number) => format!("-D{name}={number}"),

@@ -12,6 +12,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
+use crate::base::gpu::layouts::with_layout_checks;
 use crate::{Real, Result};
 
 pub fn rng(seed: u64) -> SmallRng {
@@ -56,12 +57,15 @@ pub fn assert_deferred(stream: &Stream, phrases: &[&str]) {
     assert_error(stream.synchronize().map_err(Into::into), phrases);
 }
 
-/// Compiles every variant that `programs` lists for an architecture. It needs NVRTC but no GPU.
+/// Compiles every variant that `programs` lists for an architecture, and checks the layouts of the structs that they
+/// share with Rust. It needs NVRTC but no GPU.
 pub fn assert_compiles(programs: impl Fn(u32) -> Vec<Program>) {
     let version = Compiler::find(None, 75).unwrap_or_else(|error| panic!("{error}")).version();
     let architectures: &[u32] = if (version.major, version.minor) < (12, 8) { &[75, 90] } else { &[75, 90, 120] };
-    let variants: Vec<_> =
-        architectures.iter().flat_map(|&sm| programs(sm).into_iter().map(move |program| (program, sm))).collect();
+    let variants: Vec<_> = architectures
+        .iter()
+        .flat_map(|&sm| programs(sm).into_iter().map(move |program| (with_layout_checks(program), sm)))
+        .collect();
     assert!(!variants.is_empty());
     variants.par_iter().for_each(|(program, sm)| {
         let cubin = Compiler::find(None, *sm).and_then(|compiler| compiler.cubin(program, *sm));

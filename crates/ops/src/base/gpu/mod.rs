@@ -1,11 +1,15 @@
 //! What the families' GPU code shares: the kernel headers, integer tables, and the reporting of bad input.
 
 mod errors;
+#[cfg(test)]
+pub(crate) mod layouts;
+mod mirror;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use errors::{begin, check_finite, checking, index_errors};
+pub(crate) use mirror::mirror;
 pub(crate) use tables::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument};
 
 /// A kernel file beside the caller, with the headers of this folder and the further headers named.

@@ -1,8 +1,8 @@
 //! Integer tables and batch layouts as kernel arguments. Their twins are in `batch.cuh`.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use super::source;
+use super::{mirror, source};
 use crate::base::batch::{Batch, Ints};
 use crate::{Index, Result};
 
@@ -24,8 +24,7 @@ pub(crate) struct IntsArgument {
     wide: i64,
 }
 
-// SAFETY: the layout is that of `Ints` in batch.cuh.
-unsafe impl Argument for IntsArgument {}
+mirror!(IntsArgument as "Ints" in "batch.cuh" { data, wide });
 
 impl IntsArgument {
     /// No table.
@@ -97,8 +96,7 @@ pub(crate) struct BatchArgument {
     packed: i64,
 }
 
-// SAFETY: the layout is that of `Batch` in batch.cuh.
-unsafe impl Argument for BatchArgument {}
+mirror!(BatchArgument as "Batch" in "batch.cuh" { table, items, room, packed });
 
 /// A batch whose table is on the device for as long as this lives.
 pub(crate) struct DeviceBatch {

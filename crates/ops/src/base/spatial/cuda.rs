@@ -1,11 +1,9 @@
 //! The order of each cloud of a batch along a Hilbert curve. See `curve.cuh`.
 
-use polykern_gpu::{
-    Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View,
-};
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
 use crate::base::batch::Batch;
-use crate::base::gpu::{DeviceBatch, source};
+use crate::base::gpu::{DeviceBatch, mirror, source};
 use crate::base::sort::{LONE_BLOCK_ROWS, Post, Teams, countable, share};
 use crate::{Real, Result};
 
@@ -17,14 +15,18 @@ static ORDER: Source =
 #[repr(C)]
 pub(crate) struct CurveWork {
     order: Ptr<u32>,
-    spares: [Ptr<u32>; 3],
+    spare_order: Ptr<u32>,
+    keys: Ptr<u32>,
+    spare_keys: Ptr<u32>,
     arrivals: Ptr<u32>,
     posts: Ptr<Post>,
-    share: [u32; 2],
+    share: u32,
+    unused: u32,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl Argument for CurveWork {}
+mirror!(CurveWork as "CurveWork" in "curve.cuh" {
+    order, spare_order, keys, spare_keys, arrivals, posts, share, unused,
+});
 
 /// How a kernel that includes curve.cuh divides a batch among its blocks, and the scratch that it needs.
 pub(crate) struct CurvePlan {
@@ -48,8 +50,9 @@ impl CurvePlan {
     /// Readies the scratch for a launch that writes `order`, which has an entry for each row.
     pub fn prepare(&self, stream: &Stream, scratch: &Scratch, order: Ptr<u32>) -> Result<(Launch, CurveWork)> {
         let (arrivals, posts) = self.teams.pointers(scratch);
-        let spares = self.spares.map(|slot| scratch.ptr(slot));
-        let work = CurveWork { order, spares, arrivals, posts, share: [self.share as u32, 0] };
+        let [spare_order, keys, spare_keys] = self.spares.map(|slot| scratch.ptr(slot));
+        let work =
+            CurveWork { order, spare_order, keys, spare_keys, arrivals, posts, share: self.share as u32, unused: 0 };
         Ok((self.teams.prepare(stream, scratch)?, work))
     }
 }

@@ -1,11 +1,11 @@
 //! The GPU path. `solve.cu` describes the algorithm.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use super::{DeviceMatching, Gradients, Matching, Options, Pairs};
 use crate::base::batch::{Batch, flat};
 use crate::base::error::ensure;
-use crate::base::gpu::{self, BatchArgument, DeviceBatch, source};
+use crate::base::gpu::{self, BatchArgument, DeviceBatch, mirror, source};
 use crate::base::spatial::cuda::{CurveOrder, curve_order};
 use crate::{Ints, Real, Result};
 
@@ -106,8 +106,7 @@ struct SideArgument<T> {
     batch: BatchArgument,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl<T: Real> Argument for SideArgument<T> {}
+mirror!(SideArgument<T> as "Side" in "solve.cu" { points, order, batch });
 
 /// `Results` in solve.cu.
 #[derive(Clone, Copy)]
@@ -120,8 +119,7 @@ struct Results<T> {
     distances: Ptr<T>,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl<T: Real> Argument for Results<T> {}
+mirror!(Results<T> as "Results" in "solve.cu" { cost, lower_bound, converged, assignment, distances });
 
 /// One side's clouds and their order, on the device for as long as this lives.
 struct Side<T> {

@@ -1,11 +1,9 @@
-//! Each kernel's scratch and launch. The `repr(C)` structs have twins in the CUDA files.
+//! Each kernel's scratch and launch.
 
-use polykern_gpu::{
-    Argument, DeviceArray, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View,
-};
+use polykern_gpu::{DeviceArray, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use super::plan::{Plan, Solo, THREADS, Teamwork, Tile};
-use crate::base::gpu::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::curve_order;
 use crate::fps::request::Request;
@@ -58,12 +56,18 @@ struct Job<T> {
     most: u32,
 }
 
+mirror!(Job<T> as "Job" in "task.cuh" {
+    points, batch, totals, starts, indices, radii, errors, width, start, random, dims, least, most,
+});
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Teams {
     arrivals: Ptr<Line>,
     share: u64,
 }
+
+mirror!(Teams as "Teams" in "teams.cuh" { arrivals, share });
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -77,17 +81,24 @@ struct Ground<T> {
     room: u32,
 }
 
+mirror!(Ground<T> as "Ground" in "patches.cuh" { order, spilled, cells, patches, regions, most_turns, room });
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct RoundsWork<T> {
     teams: Teams,
     ground: Ground<T>,
     boxes: Ptr<T>,
-    keys: [Ptr<Key<T>>; 2],
+    keys: Ptr<Key<T>>,
+    spare_keys: Ptr<Key<T>>,
     boards: Ptr<Line>,
     proposed_points: Ptr<Point<T>>,
     proposed_indices: Ptr<u32>,
 }
+
+mirror!(RoundsWork<T> as "Work" in "rounds.cu" {
+    teams, ground, boxes, keys, spare_keys, boards, proposed_points, proposed_indices,
+});
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -99,12 +110,7 @@ struct ShortlistWork<T> {
     tables: Ptr<T>,
 }
 
-// SAFETY: the layout is that of `Job` in task.cuh.
-unsafe impl<T: Real> Argument for Job<T> {}
-// SAFETY: the layout is that of `Work` in rounds.cu.
-unsafe impl<T: Real> Argument for RoundsWork<T> {}
-// SAFETY: the layout is that of `Work` in shortlist.cu.
-unsafe impl<T: Real> Argument for ShortlistWork<T> {}
+mirror!(ShortlistWork<T> as "Work" in "shortlist.cu" { teams, columns, gaps, offers, tables });
 
 fn program<T: Real>(source: &'static Source) -> Program {
     Program::new(source).with_type::<T>("Real")
@@ -214,7 +220,7 @@ fn rounds<T: Real>(
     let mut layout = Layout::default();
     let lines = layout.add::<Line>(3 * blocks);
     let spilled = layout.add(if room < largest_cell { rows } else { 0 });
-    let keys = [layout.add(rows), layout.add(rows)];
+    let (keys, spare_keys) = (layout.add(rows), layout.add(rows));
     let cells = layout.add(if room < largest_cell { threads } else { 0 });
     let (patches, regions) = (layout.add(threads / 32), layout.add(turns));
     let (proposed_points, proposed_indices) = (layout.add(2 * threads), layout.add(2 * threads));
@@ -231,7 +237,8 @@ fn rounds<T: Real>(
             room: room as u32,
         },
         boxes: curve.bounds.ptr(),
-        keys: keys.map(|slot| scratch.ptr(slot)),
+        keys: scratch.ptr(keys),
+        spare_keys: scratch.ptr(spare_keys),
         boards: scratch.ptr(lines).offset(blocks),
         proposed_points: scratch.ptr(proposed_points),
         proposed_indices: scratch.ptr(proposed_indices),

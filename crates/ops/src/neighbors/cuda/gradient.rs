@@ -1,9 +1,9 @@
 //! The launches of gradient.cu.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
 
 use super::search::Cloud;
-use crate::base::gpu::{BatchArgument, checking, index_errors, source};
+use crate::base::gpu::{BatchArgument, checking, index_errors, mirror, source};
 use crate::base::sort::{countable, sort_pairs};
 use crate::neighbors::request::Links;
 use crate::{Real, Result};
@@ -24,6 +24,8 @@ struct Side<T> {
     k: u32,
 }
 
+mirror!(Side<T> as "Side" in "gradient.cu" { values, neighbors, gradient, clouds, first_row, first_link, k });
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Graph<T> {
@@ -36,8 +38,7 @@ struct Graph<T> {
     squared: u32,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl<T: Copy> Argument for Graph<T> {}
+mirror!(Graph<T> as "Graph" in "gradient.cu" { sides, targets, scales, rows, links, dims, squared });
 
 pub(super) fn program<T: Real>() -> Program {
     Program::new(&GRADIENT).with_type::<T>("Real")

@@ -1,9 +1,9 @@
 //! Which kernel searches, and its launch.
 
-use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use crate::base::batch::Batch;
-use crate::base::gpu::{BatchArgument, DeviceBatch, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::CurvePlan;
 use crate::neighbors::request::{Pair, Wanted};
@@ -75,10 +75,12 @@ impl<'a, T: Real> Cloud<'a, T> {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Search<T> {
-    values: [Ptr<T>; 2],
+    points: Ptr<T>,
+    queries: Ptr<T>,
     indices: Ptr<i64>,
     distances: Ptr<T>,
-    clouds: [BatchArgument; 2],
+    point_clouds: BatchArgument,
+    query_clouds: BatchArgument,
     errors: ErrorSlot,
     squared_radius: f64,
     dims: u32,
@@ -87,16 +89,19 @@ struct Search<T> {
     poison: i32,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl<T: Copy> Argument for Search<T> {}
+mirror!(Search<T> as "Search" in "best.cuh" {
+    points, queries, indices, distances, point_clouds, query_clouds, errors, squared_radius, dims, k, squared, poison,
+});
 
 impl<T: Real> Search<T> {
     fn new([points, queries]: [&Cloud<T>; 2], wanted: Wanted<T>, (indices, distances): (Ptr<i64>, Ptr<T>)) -> Self {
         Self {
-            values: [points.values, queries.values],
+            points: points.values,
+            queries: queries.values,
             indices,
             distances,
-            clouds: [points.table.argument, queries.table.argument],
+            point_clouds: points.table.argument,
+            query_clouds: queries.table.argument,
             errors: ErrorSlot::NONE,
             squared_radius: wanted.ball.unwrap_or_default().as_f64(),
             dims: points.batch.width as u32,
@@ -116,8 +121,7 @@ struct Tree<T> {
     finite: Ptr<u32>,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl<T: Copy> Argument for Tree<T> {}
+mirror!(Tree<T> as "Tree" in "tree.cuh" { entries, levels, finite });
 
 pub(super) fn build_program<T: Real>() -> Program {
     Program::new(&BUILD).with_type::<T>("Real")

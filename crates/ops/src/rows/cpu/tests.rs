@@ -2,7 +2,9 @@
 
 use rand::Rng;
 
-use super::*;
+use super::group::group;
+use super::indices::has_repeat;
+use super::tasks::even_ranges;
 use crate::base::testing::rng;
 
 #[test]

@@ -1,8 +1,9 @@
 //! The host's side of `group.cuh`.
 
-use polykern_gpu::{Argument, Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
+use polykern_gpu::{Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
 
 use crate::Result;
+use crate::base::gpu::mirror;
 use crate::base::sort::{Post, Teams};
 
 /// `Grouping` in a kernel.
@@ -21,8 +22,9 @@ pub(crate) struct Grouping<K> {
     most_runs: u32,
 }
 
-// SAFETY: the layout is that of `Grouping` in group.cuh.
-unsafe impl<K: Copy> Argument for Grouping<K> {}
+mirror!(Grouping<K> as "Grouping<u32>" in "group.cuh" {
+    keys, positions, starts, spare_keys, spare_positions, arrivals, posts, skipped, count, most_runs,
+});
 
 /// The scratch for grouping `count` positions, fewer than 2³¹, by keys from 0 to `skipped`.
 pub(crate) struct Grouper<K> {

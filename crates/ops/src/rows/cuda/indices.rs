@@ -1,9 +1,9 @@
 //! The indices of a gather or scatter, as a kernel's argument.
 
-use polykern_gpu::{Argument, ErrorSlot, Stream, View};
+use polykern_gpu::{ErrorSlot, Stream, View};
 
 use crate::base::batch::flat;
-use crate::base::gpu::{IntsArgument, begin, checking, index_errors};
+use crate::base::gpu::{IntsArgument, begin, checking, index_errors, mirror};
 use crate::rows::checks::{self, Targets};
 use crate::{Index, Result};
 
@@ -18,8 +18,7 @@ pub(super) struct RowIndices {
     per_item: usize,
 }
 
-// SAFETY: the layout is that of its twin.
-unsafe impl Argument for RowIndices {}
+mirror!(RowIndices as "RowIndices" in "indices.cuh" { values, errors, count, size, per_item });
 
 impl RowIndices {
     /// Starts a call of `operation` with these indices.

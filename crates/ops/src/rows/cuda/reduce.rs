@@ -1,11 +1,11 @@
 //! Building the inverted index, and reducing rows over it.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
+use polykern_gpu::{Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
 use super::group::Grouper;
 use super::indices::RowIndices;
 use super::tiling::{self, Tiling, pack_width, phase};
-use crate::base::gpu::source;
+use crate::base::gpu::{mirror, source};
 use crate::base::sort::TEAM_THREADS;
 use crate::rows::{InvertedIndex, Reduction};
 use crate::{Feature, Result};
@@ -34,8 +34,7 @@ pub(super) struct Runs {
     unused: u32,
 }
 
-// SAFETY: the layout is that of `Runs` in reduce.cu.
-unsafe impl Argument for Runs {}
+mirror!(Runs as "Runs" in "reduce.cu" { targets, positions, starts, count, most_runs, size, unused });
 
 impl Runs {
     pub fn new([targets, positions, starts]: [Ptr<u32>; 3], count: usize, size: usize) -> Self {

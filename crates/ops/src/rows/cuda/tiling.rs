@@ -1,8 +1,9 @@
 //! How rows are cut into packs and shared among threads. The kernels' side is in `packs.cuh`.
 
-use polykern_gpu::{Argument, Launch, Program, Ptr, Source};
+use polykern_gpu::{Launch, Program, Ptr, Source};
 
 use crate::Feature;
+use crate::base::gpu::mirror;
 
 const THREADS: usize = 256;
 const WIDEST_PACK: usize = 16;
@@ -40,8 +41,7 @@ pub(crate) struct Tiling {
     height: u32,
 }
 
-// SAFETY: the layout is that of `Tiling` in packs.cuh.
-unsafe impl Argument for Tiling {}
+mirror!(Tiling as "Tiling" in "packs.cuh" { packs, lanes, height });
 
 impl Tiling {
     /// Blocks that take whole rows where they can.

@@ -1,13 +1,13 @@
 //! Convolution on a GPU.
 
 use derive_setters::Setters;
-use polykern_gpu::{Argument, DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
 
 use super::plan::{self, Convolve, Means, VECTOR_BYTES, WeightGradient, vectors};
 use super::{Links, Pass};
 use crate::base::compiled::compiled;
 use crate::base::error::ensure;
-use crate::base::gpu::begin;
+use crate::base::gpu::{begin, mirror};
 use crate::sparse::rulebook::Side;
 use crate::sparse::rulebook::cuda::Rulebook;
 use crate::sparse::rulebook::tiles::{TILE_ROWS, Tiles};
@@ -89,8 +89,7 @@ struct Rows {
     vectors: u32,
 }
 
-// SAFETY: its twin in rows.cuh has the same fields.
-unsafe impl Argument for Rows {}
+mirror!(Rows as "Rows" in "rows.cuh" { data, count, vectors });
 
 /// A checked pass over a rulebook's tiles.
 struct Run<'a> {

@@ -1,6 +1,6 @@
 //! Conversion to and from dense on a GPU.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Program, Source, Stream, View};
 
 use super::Volume;
 use crate::base::batch::flat;
@@ -14,9 +14,6 @@ const BAD_SITE: &str = "coords row {} is repeated or outside the grid, and was s
 const THREADS: usize = 256;
 const CHANNELS_PER_BLOCK: usize = 32;
 const MOST_CHANNEL_BLOCKS: usize = 65_535;
-
-// SAFETY: every field is made of `u64`, as in its twin.
-unsafe impl Argument for Volume {}
 
 pub(super) fn program<T: Feature>() -> Program {
     Program::new(&DENSE).with_type::<T>("Feature")

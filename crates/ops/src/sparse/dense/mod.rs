@@ -12,6 +12,7 @@ use crate::base::batch::flat;
 use crate::base::compiled::compiled;
 use crate::base::cpu::{Progress, reserve, shaped, zeros};
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::rows::checks;
 use crate::{Error, Feature, Index, Result};
 
@@ -29,6 +30,8 @@ struct Volume {
     /// The cells of one item.
     cells: u64,
 }
+
+mirror!(Volume as "Volume" in "dense.cu" { lengths, columns, channels, cells });
 
 impl Volume {
     fn new(name: &str, shape: &[usize]) -> Result<Self> {

@@ -1,13 +1,13 @@
 //! Rulebooks on a GPU.
 
 use ndarray::{Array1, ArrayView1};
-use polykern_gpu::{Argument, DeviceArray, ErrorFlag, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{DeviceArray, ErrorFlag, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::geometry::{Geometry, Walk};
 use super::{RulebookOptions, Side, cpu, tiles};
 use crate::base::batch::{flat, matrix};
 use crate::base::cpu::collect;
-use crate::base::gpu::{begin, source};
+use crate::base::gpu::{begin, mirror, source};
 use crate::base::sort::{Sorter, sort_pairs};
 use crate::{Error, Index, Result};
 
@@ -89,8 +89,7 @@ struct Sites {
     filter_mask: u32,
 }
 
-// SAFETY: its twin in sites.cuh has the same fields.
-unsafe impl Argument for Sites {}
+mirror!(Sites as "Sites" in "sites.cuh" { coords, slots, filter, slot_mask, filter_mask });
 
 /// A side of a rulebook in the making: its set of sites, and the scratch for ordering its rows.
 struct Draft {

@@ -1,10 +1,9 @@
 //! How a kernel links the positions of two grids, and the checks on its options.
 
-use polykern_gpu::Argument;
-
 use super::RulebookOptions;
 use crate::Result;
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 
 /// The most taps in a kernel, such as 16 × 16 × 16.
 pub(crate) const MOST_OFFSETS: usize = 4096;
@@ -25,6 +24,8 @@ pub(super) struct Axis {
     pub size: i32,
 }
 
+mirror!(Axis as "Axis" in "walk.cuh" { kernel, stride, padding, dilation, size });
+
 /// The way from one grid into the other.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -34,8 +35,7 @@ pub(super) struct Walk {
     divides: i32,
 }
 
-// SAFETY: its twin in walk.cuh has the same sixteen `int`s.
-unsafe impl Argument for Walk {}
+mirror!(Walk as "Walk" in "walk.cuh" { axes, divides });
 
 impl Walk {
     /// Where a tap leads from a position, if it leads to a cell of the grid.

@@ -1,9 +1,9 @@
 //! The form of a neighbour table that the GPU's convolution kernels read. See tiles.cuh.
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Source, Stream};
+use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream};
 
 use crate::Result;
-use crate::base::gpu::source;
+use crate::base::gpu::{mirror, source};
 
 static TILES: Source = source!("tiles.cu", "tiles.cuh");
 
@@ -17,8 +17,7 @@ pub(crate) struct Tiles {
     offsets: i32,
 }
 
-// SAFETY: its twin in tiles.cuh has the same fields.
-unsafe impl Argument for Tiles {}
+mirror!(Tiles as "Tiles" in "tiles.cuh" { data, count, offsets });
 
 impl Tiles {
     pub fn new(data: Ptr<i32>, rows: usize, offsets: usize) -> Self {

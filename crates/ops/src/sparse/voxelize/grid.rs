@@ -1,10 +1,9 @@
 //! The grid that points fall into, and the checks on its options.
 
-use polykern_gpu::Argument;
-
 use super::VoxelOptions;
 use crate::base::batch::Batch;
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::rows::checks;
 use crate::{Real, Result};
 
@@ -29,8 +28,7 @@ pub(super) struct Grid {
     pub skipped: u64,
 }
 
-// SAFETY: every field is made of 8-byte scalars, as in its twin.
-unsafe impl Argument for Grid {}
+mirror!(Grid as "Grid" in "voxelize.cu" { low, high, anchor, size, first, cells, dims, skipped });
 
 impl Grid {
     /// `extent` gives the lowest and highest corner of the points, and is called if there are no bounds.
