@@ -3,6 +3,7 @@
 use derive_setters::Setters;
 
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::{Real, Result};
 
 /// The match of a proposal that is background.
@@ -116,6 +117,10 @@ pub(super) struct Rule<T> {
     rescue_zero_overlap: i32,
 }
 
+mirror!(Rule<T> as "Rule" in "cuda/rule.cuh" {
+    thresholds, cutoff, floor, crowd_threshold, outcomes, outcome_of_zero, threshold_count, rescue, rescue_zero_overlap,
+});
+
 impl<T: Real> Rule<T> {
     pub fn new(options: &Options, crowd_threshold: f64) -> Result<Self> {
         let Options { thresholds, labels, .. } = options;
@@ -201,6 +206,8 @@ pub(super) struct Levels {
     pub count: i32,
     pub topk: i32,
 }
+
+mirror!(Levels as "Levels" in "cuda/atss.cu" { starts, count, topk });
 
 impl Levels {
     pub fn new(options: &AtssOptions, anchors: usize) -> Result<Self> {

@@ -1,9 +1,8 @@
 //! A call's options and image size, checked.
 
-use polykern_gpu::Argument;
-
 use super::{Mode, Options, Outlines};
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::{Real, Result};
 
 /// In float32, pixel positions this large still have three bits of fraction.
@@ -24,8 +23,7 @@ pub(super) struct Falloff<T> {
     pub boundary: bool,
 }
 
-// SAFETY: the layout is that of `Falloff` in nearest.cuh.
-unsafe impl<T: Real> Argument for Falloff<T> {}
+mirror!(Falloff<T> as "Falloff" in "cuda/nearest.cuh" { shift, sharpness, reach, cutoff, boundary });
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings<T> {

@@ -1,11 +1,11 @@
 //! Launches `boxes.cu` and `atss.cu`.
 
 use ndarray::ArrayD;
-use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::{Outputs, allocate};
 use crate::base::error::ensure;
-use crate::base::gpu::{DeviceInts, IntsArgument, begin, checking, source};
+use crate::base::gpu::{DeviceInts, IntsArgument, begin, checking, mirror, source};
 use crate::matcher::inputs::{Form, Rows, Shapes};
 use crate::matcher::options::{Levels, MAX_LEVELS, Rule};
 use crate::matcher::{AtssOptions, Boxes, DeviceMatches, Options};
@@ -55,8 +55,10 @@ struct Scene<T> {
     tiles: i32,
 }
 
-// SAFETY: the layout is that of `Scene` in tiles.cuh.
-unsafe impl<T: Real> Argument for Scene<T> {}
+mirror!(Scene<T> as "Scene" in "tiles.cuh" {
+    anchors, boxes, crowds, extents, shapes, centers, claims, staged, checked, errors, images, box_slots, crowd_slots,
+    anchor_sets, anchor_count, tiles,
+});
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -71,8 +73,9 @@ struct Given<T> {
     are_crowds: i32,
 }
 
-// SAFETY: the layout is that of `Given` in boxes.cu.
-unsafe impl<T: Real> Argument for Given<T> {}
+mirror!(Given<T> as "Given" in "boxes.cu" {
+    padded, lengths, listed, listed_lengths, first_image, images, are_listed, are_crowds,
+});
 
 pub fn match_boxes<T: Real>(
     stream: &Stream,

@@ -1,9 +1,9 @@
 //! Launches `matrix.cu`.
 
-use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::allocate;
-use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, mirror, source};
 use crate::matcher::inputs::matrix_batch;
 use crate::matcher::options::Rule;
 use crate::matcher::{DeviceMatches, Options, Rescue};
@@ -38,8 +38,9 @@ struct Matrix<T> {
     tiles: i32,
 }
 
-// SAFETY: the layout is that of `Matrix` in matrix.cu.
-unsafe impl<T: Real> Argument for Matrix<T> {}
+mirror!(Matrix<T> as "Matrix" in "matrix.cu" {
+    values, batch, tile_maxima, rescued_to, bad_tiles, errors, images, rows, columns, tiles,
+});
 
 /// How many warps share a tile's rows: enough to fill the device, while each has some rows to read.
 fn plan(blocks: usize, rows: usize, multiprocessors: usize) -> usize {

@@ -5,16 +5,11 @@ mod matrix;
 
 pub use boxes::{match_atss, match_boxes};
 pub use matrix::match_quality;
-use polykern_gpu::{Argument, DeviceArray, Ptr, Stream};
+use polykern_gpu::{DeviceArray, Ptr, Stream};
 
-use super::options::{Levels, Rule};
 use super::{DeviceMatches, Matches};
+use crate::base::gpu::mirror;
 use crate::{Real, Result};
-
-// SAFETY: the layout is that of `Rule` in rule.cuh.
-unsafe impl<T: Real> Argument for Rule<T> {}
-// SAFETY: the layout is that of `Levels` in atss.cu.
-unsafe impl Argument for Levels {}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -24,8 +19,7 @@ struct Outputs<T> {
     best: Ptr<i64>,
 }
 
-// SAFETY: the layout is that of `Outputs` in rule.cuh.
-unsafe impl<T: Real> Argument for Outputs<T> {}
+mirror!(Outputs<T> as "Outputs" in "rule.cuh" { matches, quality, best });
 
 fn allocate<T: Real>(
     stream: &Stream,

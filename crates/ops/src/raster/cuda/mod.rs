@@ -3,7 +3,7 @@
 mod plan;
 mod programs;
 
-use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Stream, View};
 
 pub(super) use self::plan::Plan;
 use self::plan::shape_launch;
@@ -12,7 +12,7 @@ pub(super) use self::programs::all as programs;
 use super::target::{DeviceTargets, Targets, check_range};
 use super::{Dice, Layout, Mode, Options, Outlines, Settings, coco};
 use crate::base::batch::flat;
-use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking};
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, mirror};
 use crate::{Ints, Real, Result};
 
 /// The warps of a block of coco.cu.
@@ -31,8 +31,7 @@ struct OutlinesArgument<T> {
     shapes: BatchArgument,
 }
 
-// SAFETY: the layout is that of `Outlines` in shapes.cuh.
-unsafe impl<T: Real> Argument for OutlinesArgument<T> {}
+mirror!(OutlinesArgument<T> as "Outlines" in "shapes.cuh" { vertices, rings, shapes });
 
 /// `Targets` in dice.cu.
 #[derive(Clone, Copy)]
@@ -42,8 +41,7 @@ struct TargetsArgument {
     is_mask: bool,
 }
 
-// SAFETY: the layout is that of `Targets` in dice.cu.
-unsafe impl Argument for TargetsArgument {}
+mirror!(TargetsArgument as "Targets" in "dice.cu" { pixels, is_mask });
 
 impl TargetsArgument {
     fn new<T: Real>(stream: &Stream, target: DeviceTargets<T>, settings: &Settings<T>) -> Result<Self> {

@@ -1,7 +1,8 @@
 //! How many blocks and warps share the tiles of a batch.
 
-use polykern_gpu::{Argument, Launch, Properties};
+use polykern_gpu::{Launch, Properties};
 
+use crate::base::gpu::mirror;
 use crate::raster::{Outlines, Settings};
 
 const TILE: usize = 64;
@@ -20,8 +21,7 @@ pub(super) struct Canvas {
     shared_vertices: i32,
 }
 
-// SAFETY: the layout is that of `Canvas` in shapes.cuh.
-unsafe impl Argument for Canvas {}
+mirror!(Canvas as "Canvas" in "shapes.cuh" { height, width, tiles_across, tiles, parts, shared_vertices });
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::raster) struct Plan {
