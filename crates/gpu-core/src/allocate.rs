@@ -13,7 +13,7 @@ impl Stream {
         self.allocate(shape, &|allocator| allocator.allocate(T::KIND, shape))
     }
 
-    /// A borrowed stream gets the memory by `borrow`.
+    /// Allocates from the driver's pool or, on a borrowed stream, by calling `borrow` with the framework's allocator.
     pub(crate) fn allocate<T: Element>(
         &self,
         shape: &[usize],

@@ -63,7 +63,7 @@ impl Context {
     }
 }
 
-/// Keeps a device's context current, and then gives the thread its own back.
+/// Keeps a device's context current, and restores the thread's previous context when dropped.
 pub(crate) struct Current {
     pushed: bool,
 }

@@ -1,6 +1,6 @@
 //! Errors that a kernel finds in its input, and that the host raises later, so that no call has to wait.
 //!
-//! Each stream has a note in mapped host memory. A kernel writes it, and the stream's next call reads it.
+//! Each stream has an error buffer in mapped host memory. A kernel writes to it, and the stream's next call reads it.
 
 use std::sync::mpsc;
 use std::thread;
@@ -14,7 +14,7 @@ use crate::{Argument, Device, Error, Ptr, Result, Stream};
 /// A kernel that never ends, such as a collective whose peer has died, must not keep a program from exiting.
 const LONGEST_FINAL_WAIT: Duration = Duration::from_secs(10);
 
-/// Where a kernel reports bad input. Its twin, which describes the note's two words, is in `errors.cuh`.
+/// Where a kernel reports bad input. It mirrors `ErrorSlot` in `errors.cuh`, which describes the buffer's two words.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct ErrorSlot {
@@ -24,7 +24,7 @@ pub struct ErrorSlot {
     pub tag: i64,
 }
 
-// SAFETY: the layout is that of its twin.
+// SAFETY: the tests of the `polykern` crate compare its layout with that of the CUDA struct.
 unsafe impl Argument for ErrorSlot {}
 
 impl ErrorSlot {
@@ -35,7 +35,7 @@ impl ErrorSlot {
 impl Stream {
     /// Where the kernels of `operation` report bad input. `problem` describes a bad item, with `{}` for its number.
     pub fn error_slot(&self, operation: &'static str, problem: &'static str) -> Result<ErrorSlot> {
-        // A CUDA graph can be replayed on any stream, so all of them read the note of captured kernels.
+        // A CUDA graph can be replayed on any stream, so captured kernels write to a buffer that all streams read.
         let note = if self.is_captured()? { self.device().graph_note() } else { self.note() };
         Ok(ErrorSlot { note: Ptr::new(note.address), tag: operation_tag(operation, problem) })
     }

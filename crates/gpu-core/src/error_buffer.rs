@@ -12,13 +12,14 @@ use crate::context::Context;
 use crate::driver::{RelaxedCapture, call};
 use crate::{Error, Result};
 
-/// Mapping host memory is slow, so notes are made this many at a time.
+/// Mapping host memory is slow, so error buffers are made this many at a time.
 const NOTES_PER_PAGE: usize = 256;
 /// `CU_STREAM_LEGACY`, which is the null stream, and `CU_STREAM_PER_THREAD`, which is another stream in each thread.
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
 
-/// Every operation that has asked for a slot, with its description of bad input. A tag counts through this list.
+/// Every operation that has asked for a slot, with its description of bad input. A tag is a position in this list, plus
+/// one.
 static OPERATIONS: Mutex<Vec<(&'static str, &'static str)>> = Mutex::new(Vec::new());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -43,7 +44,7 @@ pub(crate) struct Note {
 }
 
 impl Note {
-    /// Clears the note, and returns the error that it held.
+    /// Clears the buffer, and returns the error that it held.
     #[inline]
     pub fn take(&self, ordinal: usize) -> Result<()> {
         if self.words[1].load(Ordering::Acquire) == 0 {
@@ -70,14 +71,14 @@ fn describe(ordinal: usize, value: i64, code: i64) -> Error {
     }
 }
 
-/// A device's notes.
+/// A device's error buffers.
 #[derive(Debug, Default)]
 pub(crate) struct Notes(Mutex<NoteTables>);
 
 #[derive(Debug, Default)]
 struct NoteTables {
     unused: Vec<Note>,
-    /// A framework's stream is wrapped anew for each call, so its note is found by its handle.
+    /// A framework's stream is wrapped anew for each call, so its buffer is found by its handle.
     borrowed: FxHashMap<(usize, Option<ThreadId>), Note>,
 }
 
@@ -100,22 +101,22 @@ impl NoteTables {
 }
 
 impl Notes {
-    /// A note that nothing else uses. The device's context must be current.
+    /// A buffer that nothing else uses. The device's context must be current.
     pub fn fresh(&self) -> Result<Note> {
         lock(&self.0).fresh()
     }
 
-    /// Takes back a note that no kernel can write any more.
+    /// Takes back a buffer that no kernel can write any more.
     pub fn release(&self, note: Note) {
         lock(&self.0).unused.push(note);
     }
 
-    /// Those of all frameworks' streams so far.
+    /// The buffers of all framework streams that have been used so far.
     pub fn borrowed(&self) -> Vec<Note> {
         lock(&self.0).borrowed.values().copied().collect()
     }
 
-    /// The note of a framework's stream.
+    /// The buffer of a framework's stream.
     pub fn of_handle(&self, context: &Context, handle: usize) -> Result<Note> {
         let thread = (handle == PER_THREAD_STREAM).then(|| thread::current().id());
         let (key, mut tables) = ((if handle == LEGACY_STREAM { 0 } else { handle }, thread), lock(&self.0));

@@ -71,7 +71,7 @@ impl<'a> ErrorFlag<'a> {
 
 impl Drop for ErrorFlag<'_> {
     fn drop(&mut self) {
-        // The next user must not hear from this one's kernels.
+        // Waiting first keeps this flag's kernels from setting the word after it has been reused.
         if self.is_set().is_ok() {
             UNUSED.lock().unwrap_or_else(PoisonError::into_inner).push(self.parts);
         }

@@ -1,4 +1,4 @@
-//! Keeping memory alive whose owner does not free it in a stream's order.
+//! Keeps borrowed memory alive until a stream has finished with it, for owners that would free it at once.
 
 use std::any::Any;
 use std::sync::{LazyLock, mpsc};

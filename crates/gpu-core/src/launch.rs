@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use crate::{Error, Launch, Program, Ptr, Result, Stream};
 
-/// A value that a kernel takes as a parameter. `usize` and `bool` are left out, so that widths are
-/// written down on both sides.
+/// A value that a kernel takes as a parameter. `usize` and `bool` are left out, so that Rust and CUDA both state each
+/// parameter's width.
 ///
 /// # Safety
-/// The type is a scalar, or `#[repr(C)]` with the layout of its CUDA twin.
+/// The type is a scalar, or `#[repr(C)]` with the layout of the CUDA struct that the kernel takes.
 pub unsafe trait Argument: Copy {}
 
 macro_rules! scalar_arguments {
@@ -23,7 +23,7 @@ scalar_arguments!(i32 u32 i64 u64 f32 f64);
 
 // SAFETY: it is a 64-bit address.
 unsafe impl<T> Argument for Ptr<T> {}
-// SAFETY: its twin is a struct that holds one array.
+// SAFETY: the kernel takes a struct that holds one array.
 unsafe impl<T: Argument, const N: usize> Argument for [T; N] {}
 
 /// A tuple of [`Argument`]s.

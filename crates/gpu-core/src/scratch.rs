@@ -6,7 +6,7 @@ use crate::{DeviceArray, Ptr, Result, Stream};
 
 const ALIGNMENT: usize = 256;
 
-/// The arrays that a [`Scratch`] is to hold.
+/// The sizes and offsets of the arrays in a [`Scratch`].
 #[derive(Debug, Default)]
 pub struct Layout {
     bytes: usize,

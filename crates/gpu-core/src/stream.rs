@@ -22,10 +22,10 @@ pub struct Allocation {
 
 /// A framework's allocator, from which a borrowed stream takes outputs and scratch.
 pub trait Allocator: Send + Sync {
-    /// Returns room for a C-ordered array.
+    /// Allocates a C-ordered array.
     fn allocate(&self, kind: Kind, shape: &[usize]) -> Result<Allocation>;
 
-    /// Returns room for bytes that the framework's user never sees, which may be had more cheaply.
+    /// Allocates temporary bytes. The framework's user never sees them, so they need not be a full array object.
     fn allocate_scratch(&self, bytes: usize) -> Result<Allocation> {
         self.allocate(Kind::U8, &[bytes])
     }
@@ -41,7 +41,7 @@ struct Shared {
     device: &'static Device,
     raw: sys::CUstream,
     note: Note,
-    /// A borrowed stream has one. An owned stream uses the driver's pool.
+    /// The framework's allocator, for a borrowed stream. An owned stream uses the driver's pool.
     allocator: Option<Box<dyn Allocator>>,
 }
 
@@ -60,7 +60,7 @@ impl Drop for Shared {
                 sys::cuStreamSynchronize(self.raw);
                 sys::cuStreamDestroy_v2(self.raw);
             }
-            // No later call is left to return it.
+            // The stream has no later call that could return a deferred error, so it is printed.
             if let Err(error) = self.note.take(self.device.ordinal()) {
                 eprintln!("polykern: {error}");
             }

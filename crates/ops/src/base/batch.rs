@@ -11,7 +11,7 @@ use crate::{Real, Result};
 /// The most items in a batch and the most rows in an item, so that kernels can count in 32 bits.
 const MOST: usize = i32::MAX as usize;
 
-/// A list of integers. A GPU call takes it from either side with no wait; a CPU call needs `Host`.
+/// A list of integers. A GPU call takes it from host or device memory without synchronising; a CPU call needs `Host`.
 #[derive(Clone, Copy, Debug)]
 pub enum Ints<'a> {
     /// In host memory.
@@ -73,12 +73,12 @@ impl<'a> Ints<'a> {
         }
     }
 
-    /// The values, if reading them needs no wait.
+    /// The values, if they are in host memory.
     pub(crate) fn host(&self) -> Option<&'a [i64]> {
         if let Self::Host(values) = self { Some(values) } else { None }
     }
 
-    /// The values. This waits for the GPU if they are there.
+    /// The values. If they are on the GPU, this synchronises with it.
     pub(crate) fn read(&self) -> Result<Vec<i64>> {
         Ok(match self {
             Self::Host(values) => values.to_vec(),
@@ -100,7 +100,7 @@ pub enum Sizes<'a> {
     Offsets(Ints<'a>),
 }
 
-/// What an operation calls an array, its lengths and its offsets.
+/// The names that error messages give to an array, its lengths and its offsets.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Names {
     pub array: &'static str,
@@ -123,7 +123,8 @@ pub(crate) struct Batch<'a> {
     pub items: usize,
     /// Whether the array has a batch axis.
     pub batched: bool,
-    /// The length of the array's row axis: one item's room, or all rows when packed.
+    /// The length of the array's row axis, and so the most rows that an item can have: the padded length of an item, or
+    /// all rows when packed.
     pub room: usize,
     /// The length of its last axis.
     pub width: usize,
@@ -263,7 +264,7 @@ impl<'a> Batch<'a> {
         if self.is_packed() { self.room } else { self.items * self.room }
     }
 
-    /// An item's used rows among all rows. Where the host does not know, every row that it may use.
+    /// An item's used rows among all rows. If the sizes are on the device, this is every row that the item could use.
     pub fn range(&self, item: usize) -> Range<usize> {
         match self.sizes {
             Sizes::Offsets(Ints::Host(offsets)) => offsets[item] as usize..offsets[item + 1] as usize,
@@ -287,13 +288,13 @@ impl<'a> Batch<'a> {
         &values[rows.start * self.width..rows.end * self.width]
     }
 
-    /// `tail` behind the batch axis, if the array has one.
+    /// The shape `tail`, preceded by the batch axis if the array has one.
     pub fn shape(&self, tail: &[usize]) -> Vec<usize> {
         self.batched.then_some(self.items).into_iter().chain(tail.iter().copied()).collect()
     }
 }
 
-/// An array's values in C order, copied only if they lie otherwise.
+/// An array's values in C order, copied only if the array has another layout.
 pub(crate) fn flat<T: polykern_gpu::Element, D: Dimension>(
     array: &ArrayRef<T, D>,
 ) -> Result<std::borrow::Cow<'_, [T]>> {

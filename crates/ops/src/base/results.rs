@@ -1,4 +1,4 @@
-//! What the families' results share: coming back from a GPU, and describing themselves in a line.
+//! Helpers for the families' results: copying them from a GPU, and formatting their one-line summaries.
 
 use std::fmt::Display;
 
@@ -16,12 +16,12 @@ pub(crate) fn mean<T: Real>(values: &ArrayD<T>) -> T {
     T::of(values.iter().map(|value| value.as_f64()).sum::<f64>() / values.len().max(1) as f64)
 }
 
-/// Four significant digits.
+/// Rounds to four significant digits.
 fn figure(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
 
-/// A value for each item of a batch, or for one item alone.
+/// Formats a single value, or the mean of a batch's values.
 pub(crate) fn per_item<T: Real>(values: &ArrayD<T>) -> String {
     match values.len() {
         0 => "none".into(),
@@ -30,7 +30,7 @@ pub(crate) fn per_item<T: Real>(values: &ArrayD<T>) -> String {
     }
 }
 
-/// The least and the greatest distance. Padding and poison are no distances.
+/// Formats the range of the distances, ignoring padding and values that are not finite.
 pub(crate) fn span<T: Real>(name: &str, distances: &ArrayD<T>, indices: &ArrayD<i64>) -> String {
     let used = distances.iter().zip(indices).filter(|&(_, &index)| index >= 0).map(|(value, _)| value.as_f64());
     let ends = used.filter(|value| value.is_finite()).map(|value| [value; 2]);

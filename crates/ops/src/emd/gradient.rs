@@ -127,7 +127,8 @@ fn emd_backward_core<T: Real>(
     Ok(Gradients { x: cpu::shaped(x.shape(), to_x)?, y: cpu::shaped(y.shape(), to_y)? })
 }
 
-/// The longest side, and `weight` over the distance in that unit, which keeps the squares in range.
+/// The largest difference along an axis, and `weight` divided by the distance in units of that difference. The scaling
+/// keeps the squares from overflowing or underflowing.
 fn slope<T: Real>(sides: impl Iterator<Item = T> + Clone, weight: T) -> (T, T) {
     let longest = sides.clone().fold(T::zero(), |longest, side| longest.max(side.abs()));
     if longest == T::zero() {

@@ -16,7 +16,7 @@ const POINT_COST: usize = 3000;
 pub(super) struct Solution {
     /// Each bidder's target.
     pub partners: Vec<usize>,
-    /// On the sum of the distances.
+    /// A lower bound on the sum of the distances.
     pub lower_bound: f64,
     pub converged: bool,
 }
@@ -58,7 +58,7 @@ impl<'a, T: Real> Clouds<'a, T> {
         let (shape, room) = (self.pairs.x.shape(&[self.pairs.x.room]), self.pairs.x.room);
         let (mut assignment, mut distances) = (cpu::zeros::<i64>(&shape)?, cpu::zeros::<T>(&shape)?);
         assignment.fill(-1);
-        // With no room there are no chunks, but still a result for each item.
+        // Clouds of no rows give no chunks, but each item still needs a result.
         let rows = assignment.chunks_mut(room.max(1)).zip(distances.chunks_mut(room.max(1)));
         let rows = rows.chain(std::iter::repeat_with(Default::default));
         let summaries = cpu::map((0..self.pairs.count()).zip(rows), self.work(), |(item, (partners, lengths))| {
@@ -124,7 +124,8 @@ impl<'a, T: Real> Clouds<'a, T> {
     }
 }
 
-/// A power of two that brings the largest value near 2⁴⁰, where squares have the most room on both sides.
+/// A power of two that brings the largest value near 2⁴⁰, where squared distances are farthest from both overflow and
+/// underflow.
 fn scale_for<'a, T: Real>(values: impl Iterator<Item = &'a T>) -> f64 {
     let magnitude = values.fold(T::zero(), |largest, value| largest.max(value.abs())).as_f64();
     let exponent = (magnitude.to_bits() >> 52) as i32 - 1023;

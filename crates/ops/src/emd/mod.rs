@@ -27,8 +27,8 @@ pub use results::{DeviceMatching, HostMatching, Matching};
 
 /// The most points in a cloud. A GPU bid holds its row in 20 bits.
 const MOST_POINTS: usize = 1_000_000;
-/// The work limit, in bids for each point. Most pairs take 20 to 100, and exact answers amid ties under 1,000.
-/// A GPU counts most bids that lose as a quarter.
+/// The work limit, in bids for each point. Most pairs take 20 to 100, and exact answers amid ties under 1,000. On a
+/// GPU, most losing bids count as a quarter of a bid.
 const EFFORT: u32 = 16_384;
 
 const X: Names = Names { array: "x", lengths: "x_lengths", offsets: "offsets" };
@@ -76,7 +76,8 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// One price can grow to the cost of a whole matching, and must still resolve the tolerance.
+    /// Whether prices need `f64`. One price can grow to the cost of a whole matching, and must still resolve the
+    /// tolerance.
     fn needs_f64<T: Real>(&self, points: usize) -> bool {
         size_of::<T>() == 8 || self.tolerance < 4.0 * points as f64 * f64::from(f32::EPSILON)
     }
@@ -87,7 +88,7 @@ impl<'a> Options<'a> {
 struct Pairs<'a> {
     x: Batch<'a>,
     y: Batch<'a>,
-    /// Each with each, rather than item by item.
+    /// Whether every cloud of `x` is paired with every cloud of `y`, rather than item by item.
     crossed: bool,
 }
 

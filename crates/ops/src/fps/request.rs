@@ -120,7 +120,7 @@ fn one_each(name: &str, given: usize, batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-/// What `k` comes to for one cloud, or for all clouds of an array that is not packed.
+/// The number of samples that `k` asks of one cloud, or of each cloud of an array that is not packed.
 fn checked_count(batch: &Batch, cloud: Option<usize>, k: i128) -> Result<usize> {
     ensure!((0..=MOST_SAMPLES as i128).contains(&k), "k is {k}; it must be from 0 to {MOST_SAMPLES}");
     let (k, size) = (k as usize, cloud.map_or(batch.room, |cloud| batch.range(cloud).len()));
@@ -135,14 +135,14 @@ fn checked_count(batch: &Batch, cloud: Option<usize>, k: i128) -> Result<usize> 
     Ok(k.min(size))
 }
 
-/// The least k for which `k / size` reaches the ratio. The ceiling of their product can be rounded to one off.
+/// The least k for which `k / size` reaches the ratio. The ceiling of their product can be off by one through rounding.
 fn share(ratio: f64, size: usize) -> Result<usize> {
     ensure!((0.0..=1.0).contains(&ratio), "ratio is {ratio}; it must be from 0 to 1");
     let nearly = (ratio * size as f64) as usize;
     Ok((nearly.saturating_sub(1)..size).find(|&k| k as f64 / size as f64 >= ratio).unwrap_or(size))
 }
 
-/// SplitMix64, which gives any cloud its draw without the draws before it. Its twin is in task.cuh.
+/// SplitMix64, which gives any cloud its draw without the draws before it. task.cuh has the same function.
 fn random_start(seed: u64, cloud: usize, size: usize) -> i64 {
     let mut mixed = seed.wrapping_add((cloud as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -35,7 +35,7 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    /// Those of an array, `[N, C]` or `[B, N, C]`.
+    /// The targets in an array, `[N, C]` or `[B, N, C]`.
     pub fn of_array(name: &str, shape: &[usize], indices: &[usize]) -> Result<Self> {
         match *shape {
             [size, channels] => Ok(Self { items: None, size, channels }),
@@ -50,13 +50,13 @@ impl Targets {
         }
     }
 
-    /// Those of a scatter's new result.
+    /// The targets in a scatter's new result.
     pub fn of_result(rows: &[usize], indices: &[usize], size: usize, batched: bool) -> Result<Self> {
         ensure!(!batched || !indices.is_empty(), "batched is set, but indices has no axes; give [B, ...]");
         Ok(Self { items: batched.then(|| indices[0]), size, channels: row_for_each_index(rows, indices)? })
     }
 
-    /// Those of a scatter's `out`.
+    /// The targets in a scatter's `out`.
     pub fn of_destination(out: &[usize], rows: &[usize], indices: &[usize], batched: bool) -> Result<Self> {
         ensure!(out.len() == 2 + usize::from(batched), "out has shape {out:?}; give [N, C], or [B, N, C] with batched");
         let (targets, channels) = (Self::of_array("out", out, indices)?, row_for_each_index(rows, indices)?);

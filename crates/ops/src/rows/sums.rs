@@ -11,7 +11,7 @@ use crate::{Feature, Real};
 pub(super) const LONG_RUN: usize = 64;
 
 /// Whether so many rows need an accurate sum. A mean always does, or the centroid of points far from the origin could
-/// lie outside their voxel; but `f32` has bits to spare for half precision.
+/// lie outside their voxel; but `f32` already has enough extra precision for half-precision rows.
 #[inline(always)]
 pub(super) fn needs_accuracy<T: Feature>(reduction: Reduction, rows: usize) -> bool {
     rows >= LONG_RUN || (reduction == Reduction::Mean && size_of::<T>() == size_of::<T::Sum>())

@@ -14,14 +14,15 @@ use crate::{Feature, Index, Real, Result};
 
 /// [`voxelize`](crate::sparse::voxelize) on a GPU, with the same result and the same errors.
 ///
-/// It waits for the stream to count the voxels, and before that to measure the points if there are no bounds.
+/// The call synchronises with the GPU once, to count the voxels. Without `bounds` it synchronises twice, because it
+/// first reads the points' extent.
 pub fn voxelize<T: Real>(stream: &Stream, points: impl AsView<T>, options: &VoxelOptions) -> Result<Voxels> {
     compiled!(super::voxelize::cuda::voxelize::<T: Real>(stream, points.as_view(), options))
 }
 
 /// [`rulebook`](crate::sparse::rulebook()) on a GPU, with the same result.
 ///
-/// It waits for the stream once, to count the outputs and to report bad coordinates.
+/// The call synchronises with the GPU once, to count the outputs and to report bad coordinates.
 pub fn rulebook<I: Index>(
     stream: &Stream,
     coords: impl AsView<I>,
@@ -58,7 +59,7 @@ pub fn to_dense_backward<T: Feature, I: Index>(
     compiled!(dense::cuda::to_dense_backward::<T: Feature, I: Index>(stream, gradient.as_view(), coords.as_view()))
 }
 
-/// [`from_dense`](crate::sparse::from_dense) on a GPU. It waits for the stream to count the sites.
+/// [`from_dense`](crate::sparse::from_dense) on a GPU. The call synchronises with the GPU once, to count the sites.
 pub fn from_dense<T: Feature>(stream: &Stream, dense: impl AsView<T>) -> Result<(DeviceArray<T>, DeviceArray<i32>)> {
     compiled!(dense::cuda::from_dense::<T: Feature>(stream, dense.as_view()))
 }

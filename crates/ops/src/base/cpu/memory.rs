@@ -7,7 +7,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Error, Result};
 
-/// Asking the system takes a fraction of a millisecond, which is nothing beside touching this much.
+/// Asking the system takes a fraction of a millisecond, which is negligible only beside writing this many bytes.
 const UNCHECKED_BYTES: usize = 256 << 20;
 /// The smallest page of any system.
 const PAGE_BYTES: usize = 4096;
@@ -21,7 +21,7 @@ pub(crate) fn zeros<T: bytemuck::Zeroable>(shape: &[usize]) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// An empty vector with room for an array of this shape, for threads to write without a pass of zeros.
+/// An empty vector with capacity for an array of this shape, for threads to write without a pass of zeros.
 pub(crate) fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
     let ((count, share), mut values) = (checked_count::<T>(shape)?, Vec::new());
     values.try_reserve_exact(count).map_err(|_| too_large(shape))?;
@@ -60,7 +60,8 @@ fn checked_count<T>(shape: &[usize]) -> Result<(usize, f64)> {
 
 /// Refuses `what` unless so many bytes are free, and returns their share of the free memory, or 0 if they are few.
 ///
-/// Linux grants more memory than it has and ends the process when the pages are touched, so asking for it is no check.
+/// Linux grants more memory than it has and ends the process when the pages are touched, so a successful allocation
+/// proves nothing.
 #[inline]
 pub fn check_memory(what: Arguments, bytes: usize) -> Result<f64> {
     if bytes < UNCHECKED_BYTES { Ok(0.0) } else { check_large(what, bytes as f64) }
@@ -78,7 +79,8 @@ fn check_large(what: Arguments, bytes: f64) -> Result<f64> {
     )))
 }
 
-/// What the machine and the process's control group leave, if the system tells. Caches and swap count as free.
+/// The memory that is free on the machine and in the process's control group, if the system reports it. Caches and swap
+/// count as free.
 fn free_memory() -> Option<u64> {
     let (mut system, process) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
     system.refresh_memory();
@@ -129,7 +131,7 @@ fn too_large(shape: &[usize]) -> Error {
 #[inline]
 unsafe fn prepare_pages<T>(values: &mut [T], share: f64) {
     let (start, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(values));
-    // First touching small pages costs more than most operations do.
+    // The page faults of small pages would take longer than most operations do, so ask for huge pages.
     #[cfg(target_os = "linux")]
     if bytes >= 4 << 20 {
         let skipped = start.align_offset(1 << 16);

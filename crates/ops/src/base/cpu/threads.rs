@@ -102,7 +102,7 @@ fn run_in_pool(work: &mut (dyn FnMut() + Send)) -> Result<()> {
                 with_signal(signal, work);
                 drop(running);
             });
-            // The workers see the same signal, and it is their error that counts.
+            // The result is ignored here, because the workers see the same signal and return the error themselves.
             while signal.is_some() && ended.recv_timeout(WAITING_STEP) == Err(RecvTimeoutError::Timeout) {
                 _ = checkpoint();
             }
@@ -123,9 +123,9 @@ fn run_tasks(count: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Resul
     })
 }
 
-/// `work` on each task, with the results in order. Given the `nanoseconds` that all tasks take
-/// together, very roughly, it keeps small jobs on this thread; so `work` may not call rayon itself
-/// but through this module. A job that is not small passes a checkpoint before each task.
+/// Runs `work` on each task, and returns the results in order. `nanoseconds` is a rough estimate for all tasks
+/// together. A small job stays on this thread, so `work` may use rayon only through this module. A larger job passes a
+/// checkpoint before each task.
 pub(crate) fn map<T: Send, R: Send>(
     tasks: impl IntoIterator<Item = T>,
     nanoseconds: usize,

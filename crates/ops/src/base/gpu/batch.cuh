@@ -1,4 +1,4 @@
-// Integer tables and batch layouts. Their twins are in tables.rs.
+// Integer tables and batch layouts. tables.rs mirrors them.
 #pragma once
 #include "common.cuh"
 #include "errors.cuh"
@@ -12,7 +12,8 @@ struct Ints {
   __device__ i64 operator[](i64 at) const { return wide ? ((const i64*)data)[at] : ((const int*)data)[at]; }
 };
 
-// One item's used rows among all rows of the array. A bad size gives no rows, and the item is to be poisoned.
+// One item's used rows among all rows of the array. A bad size gives no rows, and the kernel then marks the item's
+// results as invalid (NaN or -1).
 struct Span {
   i64 first;
   int count;
@@ -25,8 +26,8 @@ struct Batch {
   int room;  // one item's rows with padding, or all rows when packed
   i64 packed;
 
-  // A span is always within the array. Offsets that fall can make two good spans overlap, so a
-  // kernel must stay in bounds and end even if another item writes to its rows of scratch.
+  // A span is always within the array. Decreasing offsets can make two good spans overlap, so a kernel must stay in
+  // bounds and end even if another item writes to its rows of scratch.
   __device__ Span span(int item) const {
     if (packed) {
       i64 first = table[item], end = table[item + 1];

@@ -14,7 +14,7 @@ struct BFloat16 {
   u16 bits;
 };
 
-// A feature in the type in which it is summed, and back.
+// Converts a feature to the type in which it is summed. `narrow` converts back.
 __device__ inline float widen(Half value) { return half_to_float(value.bits); }
 __device__ inline float widen(BFloat16 value) { return __uint_as_float((u32)value.bits << 16); }
 __device__ inline float widen(float value) { return value; }

@@ -2,8 +2,8 @@
 #pragma once
 #include "ptx.cuh"
 
-// The note has two words: the bad index or item, and a code that is zero while there is no error. From its lowest bit,
-// the code holds whether it is an index, the 15 bits of the tag that names the operation, and the number of rows.
+// The buffer has two words: the bad index or item, and a code that is zero while there is no error. From its lowest
+// bit, the code holds whether it is an index, the 15 bits of the tag that names the operation, and the number of rows.
 struct ErrorSlot {
   longlong2* note;
   i64 tag;
@@ -13,7 +13,8 @@ struct ErrorSlot {
   // An item or row with a value that the operation cannot take.
   __device__ void report_item(i64 item) const { write(item, 0); }
 
-  // An earlier error stays, as it is likely the cause of this one. One 16-byte store keeps two notes from mixing.
+  // An earlier error stays, as it is likely the cause of this one. One 16-byte store keeps two threads' errors from
+  // mixing.
   __device__ void write(i64 value, i64 code) const {
     if (((volatile i64*)note)[1] == 0) *note = longlong2{value, code | tag << 1};
   }

@@ -1,4 +1,4 @@
-//! Integer tables and batch layouts as kernel arguments. Their twins are in `batch.cuh`.
+//! Integer tables and batch layouts as kernel arguments. They mirror the structs of `batch.cuh`.
 
 use polykern_gpu::{Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
@@ -69,7 +69,7 @@ impl DeviceInts {
 /// graph keeps the values.
 ///
 /// # Safety
-/// `to` has room for them.
+/// `to` is large enough for the values.
 unsafe fn store<const N: usize>(stream: &Stream, values: &[i64], to: Ptr<i64>) -> Result<()> {
     for (index, chunk) in values.chunks(N).enumerate() {
         let mut block = [0; N];

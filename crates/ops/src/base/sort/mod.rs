@@ -1,4 +1,5 @@
-//! A radix sort and a prefix sum on the GPU. Each is one launch, never waits, and repeats exactly.
+//! A radix sort and a prefix sum on the GPU. Each is one launch, does not synchronise with the host, and is
+//! deterministic.
 
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,7 +20,7 @@ pub(crate) const TEAM_THREADS: usize = 1024;
 /// Up to this many rows, one block is quicker than several that wait for each other.
 pub(crate) const LONE_BLOCK_ROWS: usize = 4096;
 
-/// Room for `Post` in team.cuh.
+/// Has the size of `Partial` in team.cuh.
 pub(crate) type Post = [u64; 272];
 
 /// How many of `rows` each block takes, if one team works on at most `longest` of them.
@@ -29,7 +30,7 @@ pub(crate) fn share(rows: usize, longest: usize, device: Properties) -> usize {
     rows.div_ceil(device.multiprocessors).next_multiple_of(TEAM_THREADS).max(least)
 }
 
-/// What the blocks of a launch need to work as teams.
+/// The scratch through which the blocks of a team cooperate: a barrier counter and a partial result for each block.
 #[derive(Clone, Copy)]
 pub(crate) struct Teams {
     blocks: usize,
@@ -68,7 +69,7 @@ impl Teams {
         if self.blocks > 1 {
             let (arrivals, posts) = self.pointers(scratch);
             let bytes = posts.offset(self.blocks).address() - arrivals.address();
-            // SAFETY: the posts follow the arrivals in one allocation.
+            // SAFETY: the partial results follow the arrivals in one allocation.
             unsafe { stream.fill_bytes(arrivals.cast::<u8>(), bytes as usize, 0) }?;
         }
         Ok(self.launch())
@@ -91,7 +92,7 @@ fn sort_program<K: Key>() -> Program {
     Program::new(&SORT).with_type::<K>("SortKey")
 }
 
-/// The number of rows as a kernel counts them.
+/// The number of rows as a `u32`, or an error if it is too large for a kernel's 32-bit indices.
 pub(crate) fn countable(rows: usize) -> Result<u32> {
     const MOST: usize = i32::MAX as usize;
     ensure!(rows <= MOST, "this call works on {rows} rows at once, and a GPU takes at most {MOST}; split the input");
@@ -110,7 +111,7 @@ pub(crate) struct Sorter<K> {
 impl<K: Key> Sorter<K> {
     pub fn new(layout: &mut Layout, count: usize, bits: u32, device: Properties) -> Self {
         assert!(bits as usize <= 8 * size_of::<K>());
-        // A sort of one pass leaves them alone.
+        // A sort of one pass needs no spare arrays.
         let spare = if bits > 8 { count } else { 0 };
         let spares = (layout.add(spare), layout.add(spare));
         Self { count, bits, spares, teams: Teams::for_rows(layout, count, device) }
@@ -135,7 +136,7 @@ impl<K: Key> Sorter<K> {
     }
 }
 
-/// A stable sort by the low `bits` bits of the keys. Without `values`, the result's are the permutation.
+/// A stable sort by the low `bits` bits of the keys. Without `values`, the result's values are the sorting permutation.
 pub(crate) fn sort_pairs<K: Key>(
     stream: &Stream,
     keys: View<K>,

@@ -2,7 +2,8 @@
 //
 // A block owns a contiguous part of the input and a warp a contiguous part of each tile. A key's place is the number of
 // keys with a lower digit, plus those with its digit in earlier blocks, tiles, warps and lanes. Nothing depends on
-// timing, so the pass is stable and repeats. Tiles go through shared memory so that equal digits are written together.
+// timing, so the pass is stable and deterministic. Tiles go through shared memory so that equal digits are written
+// together.
 #pragma once
 #include "team.cuh"
 
@@ -12,7 +13,7 @@ constexpr u32 QUAD = TEAM_THREADS / DIGITS;
 // A thread takes up to ITEMS keys of a tile. The default fits in static shared memory.
 template <class Key, u32 ITEMS = sizeof(Key) == 4 ? 4 : 3>
 struct RadixSpace {
-  // Lanes with equal digits find each other sooner through masks than by voting, if there is room for those.
+  // Finding the lanes with the same digit is faster through shared-memory masks than by ballots, if the masks fit.
   static constexpr bool HAS_MASKS = ITEMS >= 8;
   union {
     struct {
@@ -24,7 +25,8 @@ struct RadixSpace {
       u32 values[ITEMS * TEAM_THREADS];
     } tile;
   };
-  // For each digit, the way from a place in the tile to one in the output. Before that, the block's counts.
+  // For each digit, the offset from a key's position in the tile to its position in the output. Before that, the
+  // block's counts.
   u32 digits[DIGITS];
 
   __device__ void clear_warp() {
@@ -67,17 +69,17 @@ __device__ inline u32 quad_sum(u32 value) {
   return value + __shfl_xor_sync(ALL_LANES, value, 2);
 }
 
-// Blocks also add up their counts in squads, so that none has to read every post.
+// Blocks also add up their counts in subteams of this size, so that no block has to read every other block's counts.
 constexpr u32 SQUAD = 8;
 
-// Shows the team how often the block holds each quad's digit.
+// Publishes the block's count of each quad's digit to the team.
 __device__ inline void post_digits(Team& team, u32 count) {
   if (team.size == 1 || threadIdx.x % QUAD) return;
   team.posts[team.rank].digit_counts[threadIdx.x / QUAD] = count;
   atomicAdd(&team.posts[team.rank / SQUAD].squad_counts[threadIdx.x / QUAD], count);
 }
 
-// Waits for the posts. The first thread of a quad gets the place of the block's first key with its digit.
+// Waits for all blocks' counts. The first thread of a quad gets the place of the block's first key with its digit.
 __device__ inline u32 place_digits(Team& team, u32 count) {
   const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_squad = team.rank / SQUAD;
   u32 all = part ? 0 : count, earlier = 0, total;
@@ -98,7 +100,7 @@ __device__ inline u32 place_digits(Team& team, u32 count) {
         earlier_squads += squad < own_squad ? held : 0;
       }
     }
-    // The squads' counts are never cleared, so those of past passes are taken off.
+    // The subteams' counts are never cleared, so those of past passes are taken off.
     all = all_squads - team.past_all;
     earlier += earlier_squads - team.past_earlier;
     team.past_all = all_squads;
@@ -120,7 +122,7 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
   u32 begin, end, next = 0;
   team.share(count, begin, end);
 
-  // A lone tile's counts fall out of ranking it, which saves reading it twice.
+  // If the block has a single tile, ranking it also counts its digits, which saves reading it twice.
   const bool lone_tile = end - begin <= TILE;
   if (!lone_tile) {
     if (thread < DIGITS) space.digits[thread] = 0;

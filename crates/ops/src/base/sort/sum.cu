@@ -1,5 +1,5 @@
-// An exclusive prefix sum in one launch. A block owns a contiguous part: it posts that part's sum, waits for the grid,
-// and then scans the part from the sum of the earlier ones. Integer addition is exact in any order.
+// An exclusive prefix sum in one launch. A block owns a contiguous part: it publishes that part's sum, waits for the
+// grid, and then scans the part from the sum of the earlier ones. Integer addition is exact in any order.
 #include "team.cuh"
 
 constexpr u32 ITEMS = 4;

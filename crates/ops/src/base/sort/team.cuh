@@ -7,7 +7,7 @@ constexpr u32 TEAM_THREADS = 1024;
 constexpr u32 TEAM_WARPS = TEAM_THREADS / 32;
 constexpr u32 DIGITS = 256;
 
-// What one block shows to the rest of its team. Its twin is in mod.rs.
+// The partial results that one block publishes to the rest of its team. mod.rs reserves its size.
 struct alignas(16) Post {
   u32 digit_counts[DIGITS];
   u32 squad_counts[DIGITS];  // zero at the launch

@@ -1,4 +1,4 @@
-// A batch of fewer than 2^31 rows in all, seen from the side of its rows.
+// A batch of fewer than 2^31 rows in all, with look-ups from a row to its cloud.
 #pragma once
 #include "batch.cuh"
 
@@ -9,7 +9,8 @@ struct Rows {
 struct Clouds : Batch {
   __device__ u32 all_rows() const { return packed ? room : items * room; }
 
-  // Where a cloud's room starts, or ends for `items`. It lies within the array even if the offsets do not.
+  // A cloud's first row, or for `cloud == items` the end of the array. It lies within the array even if the offsets do
+  // not.
   __device__ u32 start(u32 cloud) const { return packed ? min(max(table[cloud], i64(0)), i64(room)) : cloud * room; }
 
   __device__ Rows rows(u32 cloud) const {

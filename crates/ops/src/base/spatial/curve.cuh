@@ -12,7 +12,7 @@
 constexpr u32 WORD_LEVELS = 10;  // the levels of the curve that fit in one key
 constexpr u32 CROWD = 128;       // this many points in one cell make its neighbourhood slow to search
 
-// Its twin is in cuda.rs. The arrays have one entry a row; `arrivals` and `posts` one a block.
+// Mirrored in cuda.rs. The arrays have one entry a row; `arrivals` and `partials` one a block.
 struct CurveWork {
   u32 *order, *spare_order, *keys, *spare_keys, *arrivals;
   Post* posts;
@@ -81,7 +81,7 @@ __device__ inline Real warp_median(Real value) {
   return warp_max(lower <= 16 ? value : -infinity<Real>());
 }
 
-// Cuts `bounds` down to a generous multiple of the distance within which half of a sample lies from its median.
+// Shrinks `bounds` to a large multiple of a sample's median absolute deviation, around the sample's median.
 __device__ inline Bounds without_outliers(Bounds bounds, const Real* points, u32 dims, u32 size) {
   const Position sample = position_of(points, dims, u64(size) * (lane_index()) / 32);
   Real centre[3], away = 0;

@@ -1,7 +1,7 @@
 //! Splits a cloud into equal buckets of nearby points.
 //!
-//! The splits only steer the order, so they work on `f32` copies of the coordinates whatever the
-//! cloud's type. The boxes come from the true coordinates.
+//! The splits only decide the order, so they work on `f32` copies of the coordinates whatever the cloud's type. The
+//! boxes come from the true coordinates.
 
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
@@ -104,7 +104,7 @@ fn range<S: Simd, T: Real>(simd: S, values: &[T]) -> (T, T) {
     rest.iter().fold((low.reduce_min(), high.reduce_max()), |(low, high), &value| (low.min(value), high.max(value)))
 }
 
-/// A run of points: x, y, z and the bits of their rows, with working room of the same length.
+/// A run of points: x, y, z and the bits of their rows, with scratch of the same length.
 struct Cell<'a> {
     columns: [&'a mut [f32]; 4],
     spare: &'a mut [f32],

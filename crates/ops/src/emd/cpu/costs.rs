@@ -42,7 +42,7 @@ impl<W: Real> Cloud<W> {
     }
 }
 
-/// Who pays what for which target.
+/// The cost of matching each bidder with each target, computed on demand.
 pub(super) struct Costs<W> {
     pub bidders: Cloud<W>,
     pub targets: Cloud<W>,
@@ -54,7 +54,7 @@ impl<W: Real> Costs<W> {
         if self.squared { sum } else { sum.sqrt() }
     }
 
-    /// The same bits as a scan finds.
+    /// The cost of one pair, rounded exactly as a scan rounds it.
     #[inline]
     pub fn between(&self, row: usize, target: usize) -> W {
         self.between_as(row, target)
@@ -102,7 +102,7 @@ pub(super) fn rounding<W: Real>() -> f64 {
     <W as num_traits::Float>::epsilon().as_f64()
 }
 
-/// One instruction, as there is no NaN to care for.
+/// The minimum in one instruction. It does not handle NaN, which cannot occur here.
 #[inline(always)]
 pub(super) fn lesser<W: Real>(a: W, b: W) -> W {
     if a < b { a } else { b }

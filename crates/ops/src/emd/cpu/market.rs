@@ -17,7 +17,7 @@ pub(super) const NOBODY: u32 = u32::MAX;
 const FAR: f64 = 0.45;
 /// Fewer targets have too few tiles to skip.
 const LEAST_FAR: usize = 512;
-/// Tiles are tilted again when one in this many rows has got a new list.
+/// The tiles' tilts are recomputed whenever one in this many rows has got a new candidate list.
 const TILTING_SHARE: usize = 4;
 
 pub(super) struct Market<'a, W> {
@@ -27,11 +27,11 @@ pub(super) struct Market<'a, W> {
     pub prices: Vec<W>,
     /// Each target's row.
     pub owners: Vec<u32>,
-    /// One for each row in play.
+    /// A candidate list for each row that takes part in the auction.
     pub lists: Vec<List<W>>,
-    /// The costs of each bidder's list. A last row of zeros serves all fillers.
+    /// The costs of each bidder's list. A last row of zeros serves all dummy rows.
     list_costs: Vec<[W; LISTED]>,
-    /// The rows that own nothing.
+    /// The open rows, which own no target.
     pub open: VecDeque<u32>,
     pub epsilon: W,
     pub scanner: Scanner<W>,
@@ -110,9 +110,9 @@ impl<'a, W: Real> Market<'a, W> {
         (choice as usize, best, second)
     }
 
-    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were.
-    /// Every owner ends within three epsilons of its best choice. No raise exceeds `reach`: a price far
-    /// above the costs would swallow their digits.
+    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were. Every owner
+    /// ends within three epsilons of its best choice. No price rises by more than `max_raise`, since adding a price far
+    /// above the costs would round the costs away.
     pub fn bid(&mut self, leftover: usize, budget: usize, reach: W) -> Result<usize> {
         let mut bids = 0;
         while self.open.len() > leftover && bids < budget {

@@ -1,8 +1,8 @@
 //! One pair on one thread: an auction with ε-scaling, finished along shortest paths.
 //!
-//! The smaller cloud bids for the points of the larger one, the targets. Rows beyond the real bidders are
-//! fillers that cost nothing anywhere, and make the problem square. For any prices p, the sum over rows
-//! of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
+//! The smaller cloud bids for the points of the larger one, the targets. Rows beyond the real bidders are dummy rows,
+//! which have zero cost for every target, and make the problem square. For any prices p, the sum over rows of min(cost
+//! + p), less the sum of p, is at most the optimum: that is the lower bound.
 
 mod costs;
 mod market;
@@ -43,7 +43,7 @@ fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options
         return market.solve();
     }
     drop(market);
-    // Under plain distances some best matching pairs the points that coincide.
+    // For distances that are not squared, some optimal matching pairs the points that coincide.
     let EqualPoints { pairs, remaining } = EqualPoints::new(&clouds);
     let mut partners = vec![0; clouds[0].nrows()];
     pairs.into_iter().for_each(|[bidder, target]| partners[bidder] = target);

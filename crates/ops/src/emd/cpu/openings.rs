@@ -1,5 +1,5 @@
-//! First matchings and first prices. For degenerate clouds, which an auction is slow on, they are often the answer.
-//! The GPU's are in `cuda/openings.cuh`.
+//! Initial matchings and prices. For degenerate clouds, on which an auction is slow, they are often already optimal.
+//! The GPU's are in `cuda/initial.cuh`.
 
 use ndarray::Array2;
 use rand::rngs::SmallRng;
@@ -65,8 +65,9 @@ impl<W: Real> Market<'_, W> {
         8 * (repeats[0] + repeats[1]) > clouds[0].len() + clouds[1].len()
     }
 
-    /// The bidders must at least reach the targets nearest to their box. Pairs them with those in kd order, and
-    /// returns that lower bound. With `priced`, nearer targets start dearer by what they save.
+    /// No bidder is nearer to a target than the bidders' bounding box is, so the targets nearest to that box give a
+    /// lower bound. Pairs the bidders with those targets in kd order, and returns the bound. With `priced`, a nearer
+    /// target starts with a price that is higher by the cost that it saves.
     pub fn open_by_box(&mut self, priced: bool) -> f64 {
         let (bidders, targets) = (self.costs.bidders.len(), &self.costs.targets);
         let [low, high] = self.costs.bidders.corners();
@@ -87,7 +88,8 @@ impl<W: Real> Market<'_, W> {
         ranked[..bidders].iter().map(|cost| cost.as_f64()).sum::<f64>() * (1.0 - 4.0 * rounding::<W>())
     }
 
-    /// Whether the clouds have one size, and nearly all triangles of a sample from both are flat.
+    /// Whether the clouds have equal sizes and lie on one line: nearly all triangles of a sample from both are
+    /// degenerate.
     pub fn is_line(&self) -> bool {
         let (bidders, targets, mut rng) = (&self.costs.bidders, &self.costs.targets, SmallRng::seed_from_u64(0));
         let flat = |_: &usize| {
@@ -101,8 +103,8 @@ impl<W: Real> Market<'_, W> {
             && 10 * (0..LEAST_LINE).filter(flat).count() > 9 * LEAST_LINE
     }
 
-    /// On a line, equally many points are best paired in order. Prices at which neither of two neighbouring
-    /// bidders wants the other's target prove it.
+    /// On a line, clouds of equal size are optimally matched in sorted order. The proof is a set of prices at which no
+    /// bidder prefers its neighbour's target.
     pub fn open_along_line(&mut self) {
         let [low, high] = self.costs.bidders.corners();
         let axis = (0..3).max_by_key(|&axis| (high[axis] - low[axis]).abs().as_f64().to_bits()).unwrap_or(0);

@@ -1,8 +1,9 @@
 //! Places the last open rows along shortest augmenting paths, which bidding would take long to find.
 //!
-//! Paths grow from all open rows at once, over the lists and over direct edges to a few free targets, the
-//! sinks. Prices then rise by what each label lacks to the last sink's. A row for which that may make an
-//! unlisted target attractive gets a new list, and if it does the search goes on.
+//! Paths grow from all open rows at once, over the lists and over direct edges to a few free targets, the sinks. Each
+//! price then rises by the difference between its label and the farthest sink's. If that could make a row prefer a
+//! target outside its candidate list, the row gets a new list, and if that list holds a shorter path the search
+//! continues.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -64,7 +65,7 @@ impl<W: Real> Search<W> {
                 continue;
             }
             let row = self.rows[node] as usize;
-            // A small toll for each edge favours short paths.
+            // A small penalty for each edge favours short paths.
             let paid = self.paid[node] - W::of(0.1) * market.epsilon;
             let mut relax = |search: &mut Self, target: usize, cost: W| {
                 let length = ((cost + market.prices[target] - paid) * per_epsilon).as_f64() as f32;

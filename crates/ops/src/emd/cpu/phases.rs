@@ -12,7 +12,7 @@ const MOST_PHASES: usize = 96;
 const LEFTOVER: usize = 4;
 /// The last ε, as a multiple of the tolerated excess for each row.
 const LAST_EPSILON: f64 = 1.7;
-/// A share of the cost that may stay unproven once the prices have no digits left.
+/// The share of the cost that may stay unproven once the prices have run out of floating-point precision.
 const NEGLIGIBLE: f64 = 1e-8;
 
 /// The best matching and bound so far, as sums over all rows.
@@ -58,13 +58,14 @@ impl<W: Real> Market<'_, W> {
         self.proves(cost, record)
     }
 
-    /// Whether the prices at hand prove the record, when they came with a whole matching of this cost.
+    /// Whether the current prices prove the incumbent good enough, given that they came with a complete matching of
+    /// this cost.
     fn proves(&mut self, cost: f64, record: &mut Record) -> Result<bool> {
         let proof = self.certify(record)?;
         Ok(self.is_proven(record, if proof.settles(cost, self.lists.len()) { NEGLIGIBLE } else { 0.0 }))
     }
 
-    /// With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
+    /// With targets to spare, one phase from zero prices needs no dummy rows and mostly succeeds.
     fn try_directly(&mut self, record: &mut Record) -> Result<bool> {
         let rows = self.costs.bidders.len();
         self.restart(rows, record);
@@ -100,7 +101,7 @@ impl<W: Real> Market<'_, W> {
             if record.work_left <= 0 {
                 break;
             }
-            // Prices left from a far worse matching have too few digits for this one.
+            // Prices left from a far worse matching are too large to resolve the costs of this one.
             fresh = settled;
             if fresh {
                 continue;
@@ -122,7 +123,8 @@ impl<W: Real> Market<'_, W> {
         Ok(false)
     }
 
-    /// Bids, with a path search whenever bidding stalls: it ends a price war in one step.
+    /// Bids, with a path search whenever bidding stalls: it ends a price war, in which a few rows outbid each other by
+    /// small steps, at once.
     fn place_all_but(&mut self, leftover: usize, record: &mut Record) -> Result<()> {
         let mut budget = 12;
         while self.open.len() > leftover && record.work_left > 0 {
@@ -136,7 +138,8 @@ impl<W: Real> Market<'_, W> {
         Ok(())
     }
 
-    /// Starts from the opening by box, whose cost sets the scale. With fewer rows than targets, prices start at zero.
+    /// Starts from the bounding-box matching, whose cost sets the scale. With fewer rows than targets, prices start at
+    /// zero.
     fn restart(&mut self, rows: usize, record: &mut Record) {
         let square = rows == self.owners.len();
         record.lower = record.lower.max(self.open_by_box(square));
@@ -153,7 +156,8 @@ impl<W: Real> Market<'_, W> {
         (self.open, self.epsilon) = ((0..rows as u32).collect(), W::of(epsilon));
     }
 
-    /// Raises the lower bound by what the prices prove, and reopens the rows that are not content at this ε.
+    /// Raises the lower bound by what the prices prove, and reopens the rows that pay more than 1.5 ε above their best
+    /// choice.
     fn certify(&mut self, record: &mut Record) -> Result<Certificate> {
         let mut least = Vec::with_capacity(self.lists.len());
         for row in 0..self.lists.len() {
@@ -192,7 +196,7 @@ impl<W: Real> Market<'_, W> {
         self.owned().map(|(target, row)| self.costs.between(row, target).as_f64()).sum()
     }
 
-    /// Returns the cost of the matching at hand, which is whole.
+    /// Keeps the current matching, which is complete, if it is the best so far. Returns its cost.
     fn keep_if_better(&self, record: &mut Record) -> f64 {
         let cost = self.owned_cost();
         if cost < record.upper {
@@ -210,7 +214,7 @@ impl Certificate {
     }
 }
 
-/// Equal steps down to the goal, of at most 4, or 16 once little changes any more.
+/// Divides ε by equal factors down to the goal. A factor is at most 4, or 16 once ε is small beside the mean cost.
 fn next_epsilon(epsilon: f64, goal: f64, mean: f64) -> f64 {
     if epsilon <= 1.2 * goal {
         return epsilon / 2.0;

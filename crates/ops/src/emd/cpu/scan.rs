@@ -1,8 +1,8 @@
 //! Lists the best targets of a row.
 //!
-//! A tile is skipped only when its bound shows that it cannot matter, so the row's least value and
-//! the bound on what is not listed are exact. Candidates are ranked with a random extra of up to ε, so that
-//! rows with equal tastes list different targets.
+//! A tile is skipped only when its bound shows that it cannot matter, so the row's least value and the bound on what is
+//! not listed are exact. Candidates are ranked with random noise of up to ε, so that nearby points do not all choose
+//! the same candidates.
 
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
@@ -17,7 +17,7 @@ use crate::base::cpu::dispatch;
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.
 const LEAST_LISTED: usize = 8;
-/// Candidates are thinned out when there are more than this.
+/// Candidates are pruned when there are more than this.
 const CROWD: usize = 96;
 const NOISE_SHIFTS: usize = 1024;
 
@@ -108,7 +108,7 @@ impl<W: Real> Candidates<W> {
 pub(super) struct Scanner<W> {
     level: Level,
     pub tiles: Tiles<W>,
-    /// The least that each tile can offer the row at hand.
+    /// For each tile, a lower bound on the current row's cost plus price.
     bounds: Vec<W>,
     /// 0, 1, 2 and so on.
     numbers: Vec<W>,
@@ -173,7 +173,8 @@ impl<W: Real> Scanner<W> {
                 for (at, bounds) in self.bounds[word * 64..].chunks_exact(lanes).take(64 / lanes).enumerate() {
                     tiles |= W::Native::<S>::from_slice(simd, bounds).simd_lt(cutoff).to_bitmask() << (at * lanes);
                 }
-                // Starting at the opener tightens the limit soonest, and spreads rows over equally good tiles.
+                // Starting at the most promising tile tightens the limit soonest, and spreads rows over equally good
+                // tiles.
                 tiles = tiles.rotate_right(opener as u32 % 64) & !u64::from(word == opener / 64);
                 while tiles != 0 {
                     let tile = word * 64 + (tiles.trailing_zeros() as usize + opener) % 64;

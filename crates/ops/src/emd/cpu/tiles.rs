@@ -1,4 +1,4 @@
-//! The least that each tile of targets can offer a row. `cuda/tiles.cuh` explains floors and tilts.
+//! Lower bounds on a row's cost plus price in each tile of targets. `cuda/tiles.cuh` explains floors and tilts.
 
 use fearless_simd::prelude::*;
 

@@ -1,7 +1,7 @@
 // Rounds of bidding, within one block. Eight threads own a bid.
 //
-// All bids of a round see the same prices, and a target goes to the largest raise, then the highest row,
-// so the order of the queue does not matter. A row whose list has gone stale waits for a new one.
+// All bids of a round see the same prices, and a target goes to the largest raise, then the highest row, so the order
+// of the queue does not matter. A row whose candidate list is stale is parked until the next refill gives it a new one.
 // Every owner is therefore within a few epsilons of its best choice.
 #pragma once
 #include "team.cuh"
@@ -10,14 +10,15 @@ constexpr u32 ROW_BITS = 20;
 constexpr u32 STALE = ~0u;
 // What a round costs besides its bids, in bids.
 constexpr u32 ROUND_WORK = 32;
-// The tail of a phase begins at this multiple of its leftover.
+// The tail of a phase begins when the open rows are fewer than this multiple of those that bidding may leave open.
 constexpr u32 TAIL = 5;
 // A list is used until its best is this many epsilons above its bound.
 constexpr u32 TRUST = 2;
 // A refill takes at most this many rows for each one placed since the last, but may always take
 // a share of all rows, or a least number.
 constexpr u32 WINDOW_GROWTH = 3, WINDOW_SHARE = 40, LEAST_WINDOW = 512;
-// This many lost bids count as the work of one. A price war shows in bids that win and place nobody.
+// This many losing bids count as the work of one. Winning bids count in full, since a price war consists of bids that
+// win and only evict another row.
 constexpr u32 LOST_BIDS = 4;
 
 // Queues the rows that own nothing, and clears the marks.
@@ -37,7 +38,7 @@ __device__ __noinline__ u32 queue_open_rows(Market market) {
 }
 
 // Moves about `wanted` of the waiting rows to the front, and returns how many. Their copies in `waiting_nodes` are
-// followed by the other rows. `desk.parked` must be `parked`, and is used up.
+// followed by the other rows. `desk.parked` must be `parked`, and is overwritten.
 __device__ __noinline__ u32 draw_waiting(Market market, u32 parked, u32 wanted, u32 salt) {
   const u32 drawn = count_slots([&] {
     for_each(parked, [&](u32 slot) {
@@ -50,10 +51,10 @@ __device__ __noinline__ u32 draw_waiting(Market market, u32 parked, u32 wanted, 
   return drawn;
 }
 
-// How one call of `bid` goes about it.
+// The limits of one call of `bid`. It stops when `leftover` rows are open, or when it has done `budget` work.
 struct Terms {
   u32 leftover, budget;
-  // No raise exceeds this: a price far above the costs would swallow their digits.
+  // No price rises by more than this, since adding a price far above the costs would round the costs away.
   Work reach;
   // Takes the place of TRUST in the tail, where a refill holds up the whole block.
   u32 tail_trust;
@@ -67,7 +68,8 @@ struct Bidding {
 
   __device__ bool goes_on() const { return active + parked > terms.leftover && work < terms.budget; }
 
-  // Rows with like tastes all list the same cheapest targets, and most of those lists are wasted.
+  // The most rows that one refill takes. Nearby points choose the same candidates, so most lists of a larger refill
+  // would be stale before their rows could bid.
   __device__ u32 window() const { return max(WINDOW_GROWTH * (open_at_refill - active - parked), least_window); }
   __device__ bool wants_refill() const { return min(parked, window()) > 2 * active; }
 
@@ -119,7 +121,8 @@ struct Bidding {
     if (offer.node != STALE) atomicMax(market.marks() + offer.node, offer.key);
   }
 
-  // Once all bids are placed: returns the row that this one leaves to bid next, if any.
+  // Once all bids are placed: returns the row that is open after this bid, if any, which is the losing bidder or the
+  // evicted owner.
   __device__ Id resolve(Entry offer) const {
     const Id row = bidder_of(offer);
     if (offer.node == STALE) {
@@ -154,8 +157,8 @@ struct Bidding {
     work += desk.won - won_before + (bids - (desk.won - won_before)) / LOST_BIDS;
   }
 
-  // The same rounds for when each bid has a group to itself, which then follows its chain of evictions
-  // in registers. They end when enough chains have, to pack the rest into fewer warps.
+  // The same rounds for when each bid has a group to itself, which then follows its chain of evictions in registers.
+  // They stop when a third of the chains have ended, to pack the rest into fewer warps.
   __device__ void run_chains() {
     const u32 slot = threadIdx.x / GROUP, repack = active * 2 / 3;
     Id row = slot < active ? market.queue().get(slot) : NOBODY;

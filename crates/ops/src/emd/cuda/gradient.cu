@@ -1,5 +1,5 @@
-// The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of
-// `to_y`, which starts at zero. In a matching no two threads meet there, so the result repeats.
+// The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of `to_y`, which
+// starts at zero. In a matching no two rows have the same partner, so the result is deterministic.
 #include "batch.cuh"
 
 // `of_cost` and `of_distances` may be null.

@@ -1,8 +1,8 @@
-// The state of one auction. The smaller cloud bids for the larger one's points, the targets. Rows beyond
-// the real bidders are fillers that cost nothing anywhere, and make the problem square.
+// The state of one auction. The smaller cloud bids for the larger one's points, the targets. Rows beyond the real
+// bidders are dummy rows, which have zero cost for every target, and make the problem square.
 //
-// Each stage is a function that is not inlined and takes the market by value, so that the stages compile in parallel.
-// A barrier at a function's start, or after a call, shows the compiler that its warps are whole.
+// Each stage is a function that is not inlined and takes the market by value, so that the stages compile in parallel. A
+// barrier at a function's start, or after a call, shows the compiler that its warps have not diverged.
 //
 // Macros: `Work`, the type of prices; SHARED, whether prices, owners and marks fit shared memory;
 // WIDE, whether points have more than three axes.
@@ -39,7 +39,7 @@ struct __align__(16) Entry {
   Work price;
 };
 
-// What the leading block tells its helpers. A count of zero sends them home.
+// The leading block's request to its helpers for new candidate lists. A count of zero tells them to exit.
 struct __align__(16) Order {
   u32 count, targets, salt, far;
   Work epsilon;
@@ -89,7 +89,7 @@ using Words = Column<u32, 8 * WARP, Numbers::END>;
 using Tilts = Column<Four<float>, 1, Words::END>;
 using Leans = Column<float, WARP, Tilts::END>;
 using Districts = Column<Four<Work>, 1, Leans::END>;
-// There are at least four tiles, and one order.
+// There are at least four tiles, and one request.
 using Orders = Column<u8, sizeof(Order) / 4, Districts::END>;
 static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
 
@@ -120,8 +120,8 @@ struct Market {
     return (Work*)(base + (u64)TILE_BYTES * (capacity / WARP)) + (u64)(2 * axis + of_targets) * capacity;
   }
 
-  // A row's list, and a bound below which no other target's cost plus price lies.
-  // The costs end the scratch, and all fillers read theirs from one row of zeros.
+  // A row's list, and a bound below which no other target's cost plus price lies. The costs end the scratch, and all
+  // dummy rows read theirs from one row of zeros.
   __device__ Work* costs(u32 row) const { return extra(WIDE ? extra_axes : 0, false) + row * LISTED; }
   __device__ Id* candidates(u32 row) const { return column<Candidates>() + row * LISTED; }
   __device__ Work* bounds() const { return column<Numbers>(); }
@@ -205,8 +205,8 @@ struct Share {
   }
 };
 
-// These change nothing, for values that all lanes share. They show the compiler that a warp stays together, which
-// spares it a check at every shuffle.
+// For a value that all lanes share, these return it unchanged. They show the compiler that the warp does not diverge,
+// which spares it a convergence check at every shuffle.
 template <typename T>
 __device__ inline T uniform(T value) {
   return __shfl_sync(ALL_LANES, value, 0);
@@ -227,7 +227,7 @@ __device__ inline void for_each_warp(u32 count, Visit visit) {
   for (u32 at = own_warp(); agreed(at < count); at += blockDim.x / WARP) visit(at);
 }
 
-// Gives each slot to a group of threads. Warps stay whole: a spare group repeats a slot and is not `live`.
+// Gives each slot to a group of threads. Warps do not diverge: a spare group repeats a slot and is not `live`.
 template <typename Visit>
 __device__ inline void for_each_group(u32 count, Visit visit) {
 #pragma unroll 1
@@ -277,7 +277,7 @@ struct Run {
   u32 first, end;
 
   __device__ Run(u32 count) {
-    const u32 length = (count + blockDim.x - 1) / blockDim.x | 1;  // an odd one spares the banks
+    const u32 length = (count + blockDim.x - 1) / blockDim.x | 1;  // an odd length avoids bank conflicts
     first = min(threadIdx.x * length, count), end = min(first + length, count);
   }
 };

@@ -26,7 +26,7 @@ static GRADIENT: Source = source!("gradient.cu");
 const DESK_BYTES: usize = 6 << 10;
 /// A scan never skips any of this many targets, so their order is not worth two launches.
 const ALWAYS_SCANNED: usize = 128;
-/// A helping block needs this many rows of a full scan to be worth its place at the barriers.
+/// A further block of a team needs this many rows of a full scan to make up for the cost of the barriers.
 const ROWS_A_BLOCK: usize = 256;
 
 /// A compiled form of the solver.
@@ -62,7 +62,7 @@ impl Variant {
         32 * (32 * candidate + 13 * self.price_bytes() + 64)
     }
 
-    /// The columns, both clouds' further axes, and the costs of a list for each bidder and one for all fillers.
+    /// The columns, both clouds' further axes, and the costs of a list for each bidder and one for all dummy rows.
     fn team_bytes(self, pairs: &Pairs, capacity: usize) -> usize {
         let bidders = pairs.x.longest().min(pairs.y.longest());
         let numbers = 2 * capacity * pairs.x.width.saturating_sub(3) + 32 * (bidders + 1);
@@ -80,7 +80,7 @@ pub(super) struct Plan {
     pub threads: usize,
     /// The blocks that work on one pair.
     pub team: usize,
-    /// Room for this many targets.
+    /// The most targets that the scratch holds.
     capacity: usize,
 }
 
@@ -90,7 +90,7 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
         Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
     variant.shared = !variant.wide && variant.shared_bytes(capacity) + DESK_BYTES <= device.shared_memory;
-    // With pairs to spare, several small blocks hide each other's waits.
+    // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
     let team = (device.multiprocessors / pairs.count().max(1)).min(capacity / ROWS_A_BLOCK).max(1);
@@ -193,7 +193,7 @@ fn solve<T: Real>(
         scratch.ptr(counters),
         results,
     );
-    // SAFETY: each team has scratch for the longest cloud, and the results have room for every pair.
+    // SAFETY: each team has scratch for the longest cloud, and the results have an entry for every pair.
     unsafe {
         if team > 1 || teams < pairs.count() {
             stream.fill_bytes(scratch.ptr(counters), 1 + teams, 0)?;

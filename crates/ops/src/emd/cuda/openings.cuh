@@ -1,5 +1,5 @@
-// First matchings and first prices. For degenerate clouds, which an auction is slow on, they are often the answer.
-// The CPU's are in cpu/openings.rs.
+// Initial matchings and prices. For degenerate clouds, on which an auction is slow, they are often already optimal. The
+// CPU's are in cpu/initial.rs.
 #pragma once
 #include "market.cuh"
 
@@ -31,8 +31,9 @@ __device__ inline u32 mark_of_rank(const Market& market, u32 rank, u32 highest) 
   return high;
 }
 
-// The bidders must at least reach the targets nearest to their box. Pairs them with those in curve order, and
-// returns that lower bound. With `priced`, nearer targets start dearer by what they save; otherwise all are free.
+// No bidder is nearer to a target than the bidders' bounding box is, so the targets nearest to that box give a lower
+// bound. Pairs the bidders with those targets in curve order, and returns the bound. With `priced`, a nearer target
+// starts with a price that is higher by the cost that it saves; otherwise all prices start at zero.
 __device__ __noinline__ double open_by_box(Market market, bool priced) {
   const u32 bidders = market.bidders, targets = market.targets;
   const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
@@ -60,7 +61,7 @@ __device__ __noinline__ double open_by_box(Market market, bool priced) {
   return lower * (1 - 4.0 * ROUNDING);
 }
 
-// Whether many points of either cloud are as good as equal.
+// Whether many points of either cloud nearly coincide.
 __device__ __noinline__ bool is_tied(Market market, double mean_cost) {
   u32 ties = 0;
   for_each(2 * market.targets, [&](u32 at) {
@@ -71,7 +72,7 @@ __device__ __noinline__ bool is_tied(Market market, double mean_cost) {
   return 8 * block_sum(ties) > market.bidders + market.targets;
 }
 
-// Whether nearly all triangles of a sample from both clouds are flat.
+// Whether both clouds lie on one line: nearly all triangles of a sample from both are degenerate.
 __device__ __noinline__ bool is_line(Market market) {
   if (market.targets < LEAST_LINE) return false;
   u32 flat = 0;
@@ -104,8 +105,8 @@ __device__ __noinline__ void sort_along(const Point* points, u32 count, u32 axis
   __syncthreads();
 }
 
-// On a line, equally many points are best paired in order. Prices at which neither of two neighbouring bidders
-// wants the other's target prove it.
+// On a line, clouds of equal size are optimally matched in sorted order. The proof is a set of prices at which no
+// bidder prefers its neighbour's target.
 __device__ __noinline__ void open_along_line(Market market) {
   const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
   const Work x = high.x - low.x, y = high.y - low.y, z = high.z - low.z;

@@ -5,8 +5,9 @@
 // the sinks. Labels are lowered in bands until the sinks are settled. The labels that count are the one fixed
 // point of that process, so the timing of threads does not show in the result.
 //
-// Prices then rise by what each label lacks to the last sink's. A row for which that may make an unlisted
-// target attractive gets a new list, and if it does the search goes on.
+// Each price then rises by the difference between its label and the farthest sink's. If that could make a row prefer a
+// target outside its candidate list, the row gets a new list, and if that list holds a shorter path the search
+// continues.
 #pragma once
 #include "bids.cuh"
 
@@ -18,7 +19,7 @@ constexpr u32 MOST_REVISIONS = 64;
 constexpr u32 ROUGH_LISTS = 2, MANY_ROWS = 1024;
 // The band widens and narrows to keep the steps of a round between these.
 constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
-// A small toll for each edge favours short paths, and no edge is shorter than the second, in epsilons.
+// A small penalty on each edge favours paths of few edges, and every edge has a least length. Both are in epsilons.
 constexpr float TOLL = 0.2f, SHORTEST = 0.03f;
 
 // A node is a target, standing for its owner, or `capacity` plus an open row.
@@ -164,7 +165,8 @@ struct Search {
     return paid > value + fma(paid, 8 * ROUNDING, (4 + 1e-6f * from_bits(stop)) * market.epsilon);
   }
 
-  // Raises the prices, and returns how many rows wait because their lists no longer vouch for them.
+  // Raises the prices, and returns how many rows wait for new lists, because an unlisted target could now be their
+  // best.
   __device__ u32 raise_prices(u32 open) {
     return count_slots([&] {
       for_each(market.targets + open, [&](u32 at) {

@@ -7,9 +7,9 @@
 constexpr u32 MOST_PHASES = 96;
 // The last epsilon, as a multiple of the tolerated excess for each row.
 constexpr double LAST_EPSILON = 1.7;
-// What pairing by rank may add to the gap, in epsilons for each row.
+// How much pairing the last rows in curve order may add to the duality gap, in epsilons for each row.
 constexpr float HASTE = 0.15f;
-// A share of the cost that may stay unproven once the prices have no digits left.
+// The share of the cost that may stay unproven once the prices have run out of floating-point precision.
 constexpr double NEGLIGIBLE = 1e-8;
 // Clouds are far apart once a row's proven cost is this share of the cost across a tile. The first proof is weak.
 constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
@@ -79,7 +79,8 @@ __device__ __noinline__ bool place_by_rank(Market market, u32 open, double allow
   return true;
 }
 
-// Equal steps down to the goal, of at most 4, or 16 once little changes any more.
+// Divides epsilon by equal factors down to the goal. A factor is at most 4, or 16 once epsilon is small beside the mean
+// cost.
 __device__ inline double next_epsilon(double epsilon, double goal, double mean) {
   if (epsilon <= 1.2 * goal) return epsilon / 2;
   const float octaves = __log2f((float)min(epsilon / goal, 1e30));

@@ -1,8 +1,8 @@
 // Lists the best targets of a row. A warp owns a row, and a lane one target of each tile of 32.
 //
-// A tile is skipped only when its bound shows that it cannot matter, so the row's least value
-// and the bound on what is not listed are exact. Candidates are ranked with a random extra of up to
-// epsilon, so that rows with equal tastes list different targets.
+// A tile is skipped only when its bound shows that it cannot matter, so the row's least value and the bound on what is
+// not listed are exact. Candidates are ranked with random noise of up to epsilon, so that nearby points do not all
+// choose the same candidates.
 #pragma once
 #include "tiles.cuh"
 
@@ -75,15 +75,15 @@ struct Scan {
     limit = min(limit, best + max((Work)0.7 * spread - market.epsilon, (Work)0));
   }
 
-  // Offers `look` a lane's tile of each district that may hold a value below `ceiling()`, which can fall meanwhile.
-  // Returns a bound on the other districts.
+  // Calls `look` with this lane's tile of each supertile that may hold a value below `ceiling()`, which can fall
+  // meanwhile. Returns a bound on the other supertiles.
   template <typename Ceiling, typename Look>
   __device__ Work for_each_district(Ceiling ceiling, Look look) const {
     Work skipped = infinity<Work>();
 #if SHARED
     for (u32 first = 0; first < market.tiles(); first += WARP) look(first + lane_index());
 #else
-    // Starting near the best district lowers the ceiling soonest.
+    // Starting near the best supertile lowers the ceiling soonest.
     for (u32 done = 0; done < market.districts(); done += WARP) {
       const u32 turn = done + lane_index(), district = min(nearest + turn, nearest + turn - market.districts());
       Work bound = turn < market.districts() ? district_bound(market, bidder, district) : infinity<Work>();
@@ -145,7 +145,8 @@ struct Scan {
     skipped = min(skipped, beyond);
 
     leaders.settle();
-    // Only under 32 targets leave spare entries. They name padding, whose infinite price keeps even fillers away.
+    // With fewer than 32 targets, a list has spare entries. They name a padding target, whose infinite price keeps even
+    // dummy rows from choosing it.
     const bool filled = leaders.first < infinity<Work>();
     const u32 target = filled ? leaders.first_target : market.padded() - 1;
     market.candidates(row)[lane_index()] = target;

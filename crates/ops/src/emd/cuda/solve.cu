@@ -6,14 +6,14 @@
 #include "batch.cuh"
 #include "phases.cuh"
 
-// One side of the problem. Small clouds come with no `order`. Its twin is in mod.rs.
+// One side of the problem. Small clouds come with no `order`. Mirrored in mod.rs.
 struct Side {
   const Real* points;
   const u32* order;
   Batch batch;
 };
 
-// All but `cost` are null together. Its twin is in mod.rs.
+// All but `cost` are null together. Mirrored in mod.rs.
 struct Results {
   Real *cost, *lower_bound;
   bool* converged;
@@ -50,7 +50,7 @@ struct Cloud {
   }
 };
 
-// Copies a cloud in curve order. Its last point stands in for fillers and padding.
+// Copies a cloud in curve order. Its last point stands in for dummy rows and padding.
 __device__ inline void load(const Market& market, const Cloud& cloud, bool as_targets, u32 axes, double scale) {
   for_each(market.padded(), [&](u32 at) {
     const u32 count = cloud.span.count;
@@ -62,11 +62,12 @@ __device__ inline void load(const Market& market, const Cloud& cloud, bool as_ta
   });
 }
 
-// Under plain distances some best matching pairs points that coincide. Tells `pair` their positions, and
-// leaves the clouds only the rest.
+// For distances that are not squared, some optimal matching pairs the points that coincide. Calls `pair` with the
+// positions of each such pair, and removes them from the clouds.
 template <typename Pair>
 __device__ inline void pair_equal_points(const Market& market, Cloud& bidders, Cloud& targets, Pair pair) {
-  // Equal points mostly follow each other, so the k-th after the first of a hash is tried with the k-th.
+  // Equal points are mostly consecutive, so the k-th bidder after the first with some hash is compared with the k-th
+  // target after the first with that hash.
   const u32 slots = 4 * market.targets;
   u32* firsts = (u32*)market.candidates(0);
   auto first = [&](Point point, bool of_targets) {
@@ -93,7 +94,8 @@ __device__ inline void pair_equal_points(const Market& market, Cloud& bidders, C
   targets.keep_unmarked(market.marks(), market.remaining(true));
 }
 
-// A power of two that brings `magnitude` near 2^40, where squares have the most room on both sides.
+// A power of two that brings `magnitude` near 2^40, where squared distances are farthest from both overflow and
+// underflow.
 __device__ inline double scale_for(double magnitude) {
   const int exponent = (int)(to_bits(magnitude) >> 52) - 1023;
   return from_bits((u64)(1023 + min(40 - exponent, 1000)) << 52);

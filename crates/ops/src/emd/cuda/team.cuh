@@ -46,7 +46,7 @@ __device__ inline void refill(Market market, Team& team, u32 count) {
   __syncthreads();
 }
 
-// The life of a block that does not lead its team. Such a team has one pair only.
+// The main loop of a block that does not lead its team. A team with helpers works on one pair only.
 __device__ inline void help(Market market, Team& team, u32 rank) {
   for ([[maybe_unused]] bool first = true;; first = false) {
     team.sync();

@@ -1,10 +1,11 @@
-// The least that a tile of 32 targets can offer a row: the cost to its box, plus its least price, the floor.
+// Lower bounds on a row's cost plus price in a tile of 32 targets. The plain bound is the cost to the tile's bounding
+// box plus the tile's least price, which is called its floor.
 //
-// When targets lie far from their bidders, prices slope across a tile by as much as costs do, the other way, and that
-// bound says little. Such a tile also has a tilt: the slope of its owners' costs. A second floor is taken under the
-// prices plus that slope, so that only the difference between the tilt and a row's own slope is lost.
+// When the targets lie far from their bidders, prices fall across a tile by as much as costs rise, and that bound is
+// weak. Such a tile also has a tilt: the mean gradient of its owners' costs. A second floor is the least of the prices
+// plus that linear function. A bound from it loses only the difference between the tilt and the row's own gradient.
 //
-// Where prices are not in shared memory, 32 tiles form a district, with a box and a floor of its own.
+// Where prices are not in shared memory, 32 tiles form a supertile, with a box and a floor of its own.
 #pragma once
 #include "market.cuh"
 
@@ -92,7 +93,7 @@ __device__ __noinline__ double find_boxes(Market market) {
   return sum * approximate_reciprocal(market.tiles());
 }
 
-// Also sets each target's lean: what the tilt adds to its price. With `known` there are earlier tilts.
+// Also sets each target's tilt offset: what the tilt adds to its price. With `known` there are earlier tilts.
 __device__ __noinline__ void find_tilts(Market market, bool known) {
   __syncthreads();
   for_each_warp(market.padded() / WARP, [&](u32 tile) {
@@ -159,7 +160,7 @@ __device__ inline void find_floors(const Market& market, const Work* prices, Wor
   }
 }
 #else
-// Finds the floors of all tiles and districts. A warp has several loads in flight, and spare ones repeat the last.
+// Finds the floors of all tiles and supertiles. A warp has several loads in flight, and spare ones repeat the last.
 __device__ __noinline__ void find_floors(Market market) {
   __syncthreads();
   for_each_warp(market.districts(), [&](u32 district) {

@@ -14,7 +14,7 @@ use crate::base::cpu::dispatch;
 use crate::base::spatial::Buckets;
 use crate::{Real, Result};
 
-/// A round's proposals have at least this share of the last round's widest gap. Less makes more vetoes.
+/// A round's proposals have at least this share of the last round's widest gap. A lower share gives more vetoes.
 const THRESHOLD: f64 = 0.6;
 
 pub(super) fn sample<T: Real>(

@@ -160,8 +160,8 @@ impl<'a, T: Real> Tree<'a, T> {
         false
     }
 
-    /// Points whose gap reaches `threshold`, but for those that a proposal from their leaf or the best of their node
-    /// vetoes.
+    /// The points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by an
+    /// earlier proposal from their leaf.
     #[inline(always)]
     pub fn proposals<S: Simd>(&self, simd: S, threshold: T) -> Vec<Candidate<T>> {
         let mut proposals = Vec::new();

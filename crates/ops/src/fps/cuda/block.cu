@@ -21,7 +21,8 @@ struct Own {
   u32 indices[POINTS];
 };
 
-// Each run of WARPS points is dealt to the warps from an irregular start, so that all hold alike samples of the cloud.
+// Each run of WARPS points is spread over the warps from a hashed start, so that every warp holds a similar sample of
+// the cloud.
 __device__ inline u32 index_of(u32 slot) {
   const u32 run = slot * 32 + lane_index();
   u32 mixed = run * 0x9e3779b9u;
@@ -29,7 +30,7 @@ __device__ inline u32 index_of(u32 slot) {
   return run * WARPS + (warp_index() + (mixed >> 24)) % WARPS;
 }
 
-// Lists the points that reach the threshold, and returns their number, which may exceed the list's room.
+// Lists the points that reach the threshold, and returns their number, which may exceed the list's capacity.
 __device__ inline u32 propose(const Own& own, const Key& threshold, Space& space) {
   u32 slots = 0;
 #pragma unroll
@@ -127,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     const u32 last = warp_max(best.gap == narrowest ? best.index : 0);
     const Key threshold = narrowest > 0 ? Key{narrowest, last} : Key{1, ~0u};
     u32 count = propose(own, threshold, space);
-    if (count > MOST_PROPOSALS) {  // then the highest point goes alone
+    if (count > MOST_PROPOSALS) {  // then only the highest point is proposed
       __syncthreads();
       if (threadIdx.x == 0) space.proposed = 0;
       __syncthreads();

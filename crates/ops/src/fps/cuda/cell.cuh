@@ -1,5 +1,5 @@
-// A cell is a short run of points along the curve, owned by one thread. A patch is the 32 cells of a warp.
-// Both keep their box and their highest key, so that most proposals are dismissed without a look at a point.
+// A cell is a short run of points along the curve, owned by one thread. A patch is the 32 cells of a warp. Both keep
+// their box and their highest key, so that most proposals are ruled out without reading a point.
 #pragma once
 #include "proposals.cuh"
 
@@ -93,7 +93,8 @@ struct Patch {
     return point;
   }
 
-  // Takes every `step`-th point of a cell, and meets it with the inbox's proposals whose bits are set in `hits`.
+  // Applies the queued proposals whose bits are set in `hits` to every `step`-th point of a cell: with VETO it tests
+  // them, and without it lowers the gaps. Returns the highest of those points.
   template <bool VETO>
   __device__ Best meet(const Inbox& inbox, u32 lane, u32 slot, u32 size, u32 step, u32 hits, u32& vetoes) const {
     Best highest = {Key::none(), 0};
@@ -129,7 +130,7 @@ struct Patch {
     return highest;
   }
 
-  // Works through the inbox's first `count` proposals, and returns the bits of those that this lane vetoes.
+  // Works through the queue's first `count` proposals, and returns the bits of those that this lane vetoes.
   template <bool VETO>
   __device__ u32 serve(const Inbox& inbox, u32 count) {
     const u32 lane = lane_index();
@@ -192,8 +193,8 @@ struct Patch {
     return vetoes;
   }
 
-  // With VETO, strikes out each proposal that lies within the gap of a higher point of this patch.
-  // Without, lowers the patch's gaps by the proposals that are left.
+  // With VETO, marks as vetoed each proposal that lies within the gap of a higher point of this patch. Without, lowers
+  // the patch's gaps by the proposals that are left.
   template <bool VETO>
   __device__ void sweep(Inbox& inbox, const Proposals& proposals) {
     const u32 lane = lane_index();

@@ -2,7 +2,7 @@
 #pragma once
 #include "box.cuh"
 
-// A gap is held as the bits of its number, which order as the numbers do. Negative ones mark points out of play.
+// A gap is held as the bits of its number, which order as the numbers do. Negative ones mark picked points and padding.
 __device__ inline int gap_of(float squared) { return __float_as_int(squared); }
 __device__ inline i64 gap_of(double squared) { return __double_as_longlong(squared); }
 __device__ inline float squared_of(int gap) { return __int_as_float(gap); }

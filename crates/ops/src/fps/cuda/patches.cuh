@@ -2,7 +2,7 @@
 //
 // A warp keeps its one patch in registers, and the points in shared memory if they fit. Larger cells would make both
 // the rounds and each round's work grow with the cloud, so beyond LARGEST_CELL a warp serves several patches in turn,
-// and parks them in global memory.
+// and saves them in global memory.
 //
 // Macro: LARGE. Without it there is one turn and one region, which spares every round their bookkeeping.
 #pragma once
@@ -27,7 +27,8 @@ struct ParkedPatch {
 static_assert(sizeof(ParkedCell) <= 10 * sizeof(Real) && sizeof(ParkedPatch) <= 36 * sizeof(Real) &&
               sizeof(Region) <= 9 * sizeof(Real), "launch.rs reserves this much");
 
-// Its twin is in launch.rs. A block has `most_turns` of each thing that is counted for each turn.
+// Where the cells and patches are kept in global memory. A turn is one of the patches that a warp handles one after
+// another, and each block has storage for `most_turns` of them. Mirrored in launch.rs.
 struct Ground {
   u32* order;            // for each row
   Point* spilled;        // for each row, unless every cell fits in shared memory
@@ -83,7 +84,7 @@ struct Patches {
     return own_first;
   }
 
-  // Fills a patch with the gaps that the start leaves.
+  // Loads a patch, with each point's gap to the first sample.
   __device__ void build(u32 number, u32 dims, Patch& patch, Inbox& inbox) const {
     const u32* order = ground.order + task.first + locate(number, patch);
     const bool fits = !LARGE || (turns == 1 && capacity <= ground.room);

@@ -27,7 +27,7 @@ __device__ inline Gap gap_between(const Bounds& a, const Bounds& b) {
 
 struct Region {
   Bounds box;
-  u32 proposals[3];  // taking turns, as the tallies do
+  u32 proposals[3];  // used in rotation, like the counters in rounds.cu
 };
 
 struct Proposals {
@@ -44,7 +44,7 @@ struct Nearby {
   u32 tried = 0;          // regions, in steps of one a lane
   u32 pending = 0;        // those of the last step that are near and not begun
   u32 listed = 0;         // the proposals of this lane's region
-  u32 next = 0, end = 0;  // what is left of the region in hand
+  u32 next = 0, end = 0;  // what is left of the current region
 
   __device__ bool remain(const Proposals& proposals, const Bounds& box, Gap gap) {
     if (proposals.region_count == 1 && tried == 0) tried = 32, end = proposals.count;

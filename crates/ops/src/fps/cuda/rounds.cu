@@ -10,17 +10,18 @@
 #include "merge.cuh"
 #include "patches.cuh"
 
-// A proposal's gap is at least this share of the last round's widest. Less makes fewer rounds, but more vetoes.
+// A proposal's gap is at least this share of the last round's widest. A lower share gives fewer rounds, but more
+// vetoes.
 constexpr Real THRESHOLD = 0.6;
 
 // What a team counts in one round.
 struct Tally {
-  u64 counts;   // the proposals, above the picks of the round before
+  u64 counts;   // the proposals in the high word, and the last round's picks in the low one
   u32 settled;  // picks whose gap is wider than any that is left
   u64 widest;   // one more than the widest gap that is left
 };
 
-// Three tallies take turns, so that one can be cleared while the others are in use.
+// Three sets of counters are used in rotation, so that one can be cleared while the others are in use.
 struct alignas(128) Board {
   Tally tallies[3];
 };
@@ -65,7 +66,8 @@ __device__ inline u32 advance(const Task& task, Patch& patch, Inbox& inbox, u32 
     if (key.index == offered.key.index) patch.rescan_cell();
   }
 
-  // Repeated points go by index, so those with a high one are never needed.
+  // Points that coincide with a pick are taken in the order of their indices, so those with a high index are never
+  // needed.
   if (key.gap < 0 || (key.gap == 0 && key.index >= task.count)) key = Key::none();
   const Point point = patch.elect();
   const bool shaded = key.index != patch.best.index && gap_between(patch.leader, point.position) < patch.best.gap;
@@ -100,7 +102,8 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
 
   Gap threshold = BEYOND_INFINITY;
   for (u32 count = 0, picked = 1, proposed = 0;; ++count) {
-    // The rounds' arrays take turns in twos and threes, so the last round's are those of five rounds on.
+    // The rounds' arrays rotate with periods of two and three. Adding five therefore gives the previous round's, with
+    // no negative number.
     Round last(work, patches, board, count + 5, threshold), round(work, patches, board, count, threshold);
     last.proposals.count = proposed;
     u32 own_proposals = 0;

@@ -1,7 +1,8 @@
 // Up to 32 picks a round, in any dimension, with no spatial index.
 //
-// A team of blocks owns a cloud, and a thread owns every so many points. In a round the team finds a shortlist of the
-// highest keys, and a bound that no other key exceeds. Each block then runs the textbook loop on the shortlist alone.
+// A team of blocks owns a cloud, and a thread owns a strided subset of its points. In a round the team finds a
+// shortlist of the highest keys, and a bound that no other key exceeds. Each block then runs the textbook loop on the
+// shortlist alone.
 //
 // This is exact. Keys only fall, so as long as the highest key on the shortlist is above the bound it is the highest of
 // the cloud. That holds at least once a round, and a round has one barrier across the team.
@@ -22,7 +23,7 @@ struct Work {
   Teams teams;
   Real* columns;  // each cloud, transposed
   Gap* gaps;      // for each row
-  Offer* offers;  // three for each block: two that take turns within a team, and one for work alone
+  Offer* offers;  // three for each block: two that alternate within a team, and one for clouds that it samples alone
   Real* tables;   // for each block, unless a table fits in shared memory
 };
 

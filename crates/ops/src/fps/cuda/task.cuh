@@ -1,4 +1,4 @@
-// What a call asks for, and what that comes to for one cloud.
+// A call's arguments, and the task that they give for one cloud.
 #pragma once
 #include "batch.cuh"
 #include "key.cuh"
@@ -25,7 +25,7 @@ struct Task {
   }
 };
 
-// The twin of `random_start` in request.rs.
+// The same function as `random_start` in request.rs.
 __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
   u64 mixed = seed + (cloud + u64(1)) * 0x9e3779b97f4a7c15;
   mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
@@ -33,7 +33,7 @@ __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
   return (mixed >> 32) * size >> 32;
 }
 
-// Its twin is in launch.rs.
+// Mirrored in launch.rs.
 struct Job {
   const Real* points;
   Batch batch;

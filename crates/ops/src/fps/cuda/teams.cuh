@@ -1,7 +1,8 @@
 // Gives each cloud a team of blocks in proportion to its rows, in one cooperative launch.
 //
 // The rows are cut into equal shares, one a block. The blocks whose first row lies in a cloud are its team, and a cloud
-// that holds no such row goes to the block whose share it lies in. A block's work with others thus comes first.
+// that holds no such row goes to the block whose share it lies in. A block thus works in its team first, and then alone
+// on any smaller clouds.
 #pragma once
 #include "task.cuh"
 
@@ -20,7 +21,7 @@ struct alignas(128) Arrivals {
   u32 count;
 };
 
-// Its twin is in launch.rs. Offsets have been checked by the host.
+// Mirrored in launch.rs. Offsets have been checked by the host.
 struct Teams {
   Arrivals* arrivals;  // for each block, zero at the launch
   u64 share;

@@ -1,7 +1,7 @@
-//! What one query keeps of the points that it is shown, a bucket at a time.
+//! Collects the best neighbours of one query, from a bucket of points at a time.
 //!
-//! Keeping a list sorted costs a mispredicted branch for each point. Instead, candidates pile up
-//! unsorted, and now and then the pile is cut down to the best k.
+//! Keeping a list sorted costs a mispredicted branch for each point. Instead, candidates are appended unsorted, and now
+//! and then the list is cut down to the best k.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{i32x16, mask32x16};
@@ -11,7 +11,7 @@ use crate::neighbors::request::Wanted;
 
 pub const BUCKET: usize = 32;
 
-/// The longest pile that is sorted by counting. A place in it fits the low bits of a key.
+/// The longest list of candidates that is sorted by counting. A place in it fits the low bits of a key.
 const SHORT_PILE: usize = 128;
 
 /// The result's rows for a run of queries, filled with "missing" to begin with.
@@ -55,14 +55,14 @@ pub struct Nearest<T> {
     k: usize,
     pile: Vec<(T, u32)>,
     spare: Vec<(T, u32)>,
-    /// The k-th best when the pile was last cut.
+    /// The k-th best when the list was last cut.
     worst: (T, u32),
     /// The length at which it is cut next.
     full: usize,
 }
 
 impl<T: Real> Nearest<T> {
-    /// Sorts a short pile with no branch on the data: a key's place is the number of lower keys.
+    /// Sorts a short list with no branch on the data: a key's place is the number of lower keys.
     #[inline(always)]
     fn sort_short<S: Simd>(&mut self, simd: S) {
         let count = self.pile.len();
@@ -163,7 +163,7 @@ pub struct Ball<T> {
     k: usize,
     squared_radius: T,
     pile: Vec<u32>,
-    /// The k-th lowest index when the pile was last cut.
+    /// The k-th lowest index when the list was last cut.
     worst: u32,
 }
 

@@ -15,7 +15,7 @@ use crate::{Real, Result};
 const FAN_OUT: usize = 16;
 /// Enough levels for 2³¹ points.
 const DEPTH: usize = 7;
-/// The queries that look at a plain bucket while it is in the nearest cache.
+/// The queries that are compared with a brute-force bucket while it is in the first-level cache.
 const GROUP: usize = 8;
 
 pub enum Index<T> {

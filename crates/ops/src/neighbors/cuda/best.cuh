@@ -10,7 +10,7 @@ constexpr u32 CAPACITY = 32 * SLOTS;  // a larger k takes several passes, each b
 constexpr bool SEVERAL_PASSES = SLOTS == 4;
 constexpr int NETWORK_UNROLL = SLOTS == 4 ? 1 : 5;  // unrolled for the longest list, it takes seconds to compile
 
-// Its twin is in search.rs.
+// Mirrored in search.rs.
 struct Search {
   const Real *points, *queries;
   i64* indices;

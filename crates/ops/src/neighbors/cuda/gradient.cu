@@ -8,7 +8,7 @@
 
 constexpr u32 THREADS = 256;
 
-// The twins of these two are in gradient.rs.
+// Both structs are mirrored in gradient.rs.
 struct Side {
   const Real* values;
   const i64* neighbors;  // k for each row
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const bool used = u64(row - from.first) < u64(from.count);
   u32 target = graph.rows;
   double scale = 0;
-  // A search leaves a query with no nearest point in a cloud that has points only as a poison.
+  // If a query has no nearest point although its cloud has points, the search met bad input, and the gradient is NaN.
   if (from.bad || to.bad || (used && index == -1 && to.count > 0 && (link - own.first_link) % own.k == 0)) {
     scale = not_a_number<double>();
   } else if (used && u64(index) - u64(base) < u64(to.count)) {

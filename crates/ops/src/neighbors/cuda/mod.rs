@@ -1,4 +1,4 @@
-//! Neighbour search on a GPU. No call waits.
+//! Neighbour search on a GPU. No call synchronises with the GPU.
 //!
 //! A NaN or infinite point, or an impossible size, gives −1 and NaN to all of its item's queries. A
 //! query that is not finite gets them in its own row. A ball query has no distances, so it reports a deferred error.

@@ -108,7 +108,7 @@ __device__ inline void answer_directly(const Search& search) {
     for (u32 index = lane_index(); index < size + lane_index(); index += 32) {
       const Position point = position_of(search.points, search.dims, task.points.start + min(index, size - 1));
       const Real distance = squared_distance(point, centre);
-      // Finite coordinates can overflow too, so look before blaming them.
+      // Finite coordinates can overflow too, so check the coordinates themselves.
       if (!isfinite(distance)) finite &= Bounds::of(point).is_finite() && Bounds::of(centre).is_finite();
       best.offer(index < size ? Key::of(search, distance, index) : Key::last());
     }

@@ -149,7 +149,7 @@ fn build_tree<T: Real>(stream: &Stream, points: &Cloud<T>) -> Result<(Tree<T>, S
     };
     let (launch, work) = curve.prepare(stream, &scratch, scratch.ptr(order))?;
     let arguments = (points.values, points.batch.width as u32, points.table.argument, work, tree);
-    // SAFETY: the scratch has room for every row, and for the nodes as `Tree::nodes` places them.
+    // SAFETY: the scratch holds every row, and the nodes as `Tree::nodes` places them.
     unsafe { stream.launch(&build_program::<T>(), "build_trees", launch, arguments) }?;
     Ok((tree, scratch))
 }

@@ -107,7 +107,7 @@ __device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, 
   } while (SEVERAL_PASSES && done < search.k);
 }
 
-// Each run of `room` rows is cut into tiles: a run is a cloud, or all rows when they are packed.
+// Each run of `max_rows` rows is cut into tiles: a run is a cloud, or all rows when they are packed.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_tiled(Search search) {
   const Clouds& clouds = search.query_clouds;
   const u32 tiles = (clouds.room + TILE_QUERIES - 1) / TILE_QUERIES, run = blockIdx.x / tiles * clouds.room;
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_ti
   }
 }
 
-// Each part has `search`'s shape, squared distances, and a poison below -1.
+// Each part has `search`'s shape, squared distances, and an index below -1 for bad input.
 extern "C" __global__ void merge_parts(Search search, const i64* indices, const Real* distances, u32 parts) {
   answer_query(search, [&](const Task& task, const Real*, Best& best) {
     const u32 base = search.point_clouds.packed ? task.points.start : 0, count = parts * search.k;

@@ -17,7 +17,7 @@ struct alignas(16) Node {
 
 __device__ inline u32 nodes_in_level(u32 points, u32 level) { return ((points - 1) >> 5 * (level + 1)) + 1; }
 
-// Its twin is in search.rs.
+// Mirrored in search.rs.
 struct Tree {
   Entry* entries;  // one a row
   Node* levels[LEVELS];

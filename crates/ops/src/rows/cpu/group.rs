@@ -10,7 +10,7 @@ use crate::Result;
 use crate::base::cpu::{for_each, map, threads, zeros};
 use crate::rows::InvertedIndex;
 
-/// The counters of a pass stay in the first-level cache, and its write fronts in the second.
+/// The counters of a pass stay in the first-level cache, and the cache lines that it writes to in the second.
 const MOST_DIGIT_BITS: u32 = 12;
 /// With fewer keys to a thread, its counters would cost more than its keys.
 const LEAST_SHARE: usize = 8 << MOST_DIGIT_BITS;
@@ -44,7 +44,8 @@ pub(crate) trait Key: bytemuck::Pod + Into<u64> + Send + Sync {}
 impl Key for u32 {}
 impl Key for u64 {}
 
-/// Sorts the keys, and returns where each came from. The first pass pairs them with that, and the last parts them.
+/// Sorts the keys, and returns where each came from. The first pass pairs each key with its position, and the last pass
+/// writes the two to separate arrays.
 fn radix_sort<K: Key>(keys: &mut [K], bits: u32) -> Result<Vec<u32>> {
     let count = keys.len();
     let passes = bits.div_ceil(count.max(16).ilog2().min(MOST_DIGIT_BITS)).max(2);

@@ -10,7 +10,7 @@ pub(super) fn targets<'a, I: Index>(indices: impl Iterator<Item = &'a I>) -> imp
     indices.filter_map(|&index| usize::try_from(index.into()).ok())
 }
 
-/// Sets a bit for each of `values`, all below `size`, until one has come before. Returns the bits, or its position.
+/// Sets a bit for each of `values`, all below `size`. Returns the bits, or the position of the first repeated value.
 fn mark(mut values: impl Iterator<Item = usize>, size: usize) -> Result<std::result::Result<Vec<u64>, usize>> {
     let mut seen: Vec<u64> = zeros(&[size.div_ceil(64)])?;
     let repeat = values.position(|value| {
@@ -27,7 +27,7 @@ pub(crate) fn first_repeat(values: impl Iterator<Item = usize>, size: usize) -> 
 
 /// Whether an index other than −1 comes twice. Up to `parts` threads mark a share each.
 pub(super) fn has_repeat<I: Index>(indices: &[I], size: usize, parts: usize) -> Result<bool> {
-    // A thread's bits are to cost less than its indices.
+    // Each thread has a bit set of all rows, so its share must be large enough to outweigh clearing and merging that.
     let share = indices.len().div_ceil(parts).max(size / 16).max(1);
     let marks = map(indices.chunks(share), 2 * indices.len(), |indices| mark(targets(indices.iter()), size))?;
     let merge = |mut seen: Vec<u64>, more: Vec<u64>| {

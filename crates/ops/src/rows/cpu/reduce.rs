@@ -11,7 +11,7 @@ use crate::base::cpu::{Progress, for_each, threads, zeros};
 use crate::rows::{InvertedIndex, Reduction, sums};
 use crate::{Error, Feature, Real, Result};
 
-/// Several for each thread even out ranges of unequal work.
+/// Several tasks for each thread balance the load when ranges have unequal work.
 const TASKS_PER_THREAD: usize = 8;
 
 /// The tables of an inverted index.
@@ -85,7 +85,7 @@ struct Task<'a, T> {
 }
 
 impl<T: Feature> Task<'_, T> {
-    /// `buffer` has room for two rows.
+    /// `buffer` holds two rows.
     #[inline(always)]
     fn run(self, simd: impl Simd, runs: Runs, buffer: &mut [T::Sum]) -> Result<()> {
         let mut progress = Progress::default();

@@ -12,7 +12,7 @@ use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
 use crate::{Feature, Index, Result};
 
-/// About so many indices tell how the targets are spread.
+/// About this many indices are sampled to estimate how the targets are distributed.
 const SAMPLE: usize = 4096;
 
 pub(crate) fn scatter_add<T: Feature, I: Index>(

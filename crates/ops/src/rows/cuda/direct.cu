@@ -1,5 +1,5 @@
-// The kernels in which each index is one row's own business: gather, and scatter-add where no index repeats.
-// A thread owns one pack in each of DEPTH rows, and starts all their loads before it uses any.
+// The kernels that handle each index independently: gather, and scatter-add where no index repeats. A thread owns one
+// pack in each of DEPTH rows, and starts all their loads before it uses any.
 #include "cache.cuh"
 #include "indices.cuh"
 #include "packs.cuh"
@@ -59,7 +59,8 @@ extern "C" __global__ void add_unique(const Values* __restrict__ rows, RowIndice
 }
 
 #if __CUDA_ARCH__ >= 900 && WIDTH == 8
-// The same for short rows of half precision, with no round trip. Each value is added to once, so the result repeats.
+// The same for short rows of half precision, with no round trip. Each value is added to once, so the result is
+// deterministic.
 extern "C" __global__ void add_unique_in_cache(const Word* __restrict__ rows, RowIndices indices,
                                                Tiling tiling, Values* out) {
   const i64 column = tiling.column(), position = tiling.row();

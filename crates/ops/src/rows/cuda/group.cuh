@@ -3,10 +3,11 @@
 #pragma once
 #include "radix.cuh"
 
-// Loads that a thread starts together. They are clamped rather than skipped, since a branch would part them.
+// Loads that a thread starts together. They are clamped rather than skipped, since a branch would keep them from being
+// issued together.
 constexpr u32 LOADS = 8;
 
-// Its twin is in group.rs.
+// Mirrored in group.rs.
 template <typename Key>
 struct Grouping {
   Key* keys;       // [count], ascending

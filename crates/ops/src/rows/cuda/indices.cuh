@@ -1,4 +1,4 @@
-// The indices of a gather or scatter, and the rows that they name. Its twin is in indices.rs.
+// The indices of a gather or scatter, and the rows that they name. Mirrored in indices.rs.
 #pragma once
 #include "batch.cuh"
 
@@ -18,6 +18,6 @@ struct RowIndices {
 
   __device__ i64 row(i64 position) const { return row(position, values[position]); }
 
-  // A narrow division takes a fraction of the time.
+  // A 32-bit division takes a fraction of the time.
   __device__ i64 item(i64 position) const { return count >> 32 ? position / per_item : (u32)position / (u32)per_item; }
 };

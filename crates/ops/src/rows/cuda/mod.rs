@@ -186,7 +186,7 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
 
 type Pooled<T> = Reduced<DeviceArray<T>, DeviceArray<i32>>;
 
-/// A result that is yet to be written, and the way to it.
+/// Allocates a reduction's result, and returns it with the kernels' pointers to it.
 fn unwritten<T: Feature>(
     stream: &Stream,
     shape: [usize; 2],

@@ -95,7 +95,7 @@ struct Maxima {
   __device__ void merge(const Maxima& later) { FOR_EACH_VALUE(i) offer(i, later.values.at[i], later.winners.at[i]); }
 };
 
-// A block covers `lanes` packs of `height` rows, and the grid's second axis the rest. Its twin is in tiling.rs.
+// A block covers `lanes` packs of `height` rows, and the grid's second axis the rest. Mirrored in tiling.rs.
 struct Tiling {
   i64 packs;
   u32 lanes, height;

@@ -13,7 +13,7 @@ constexpr int IN_FLIGHT = 4;
 using Total = Maxima;
 #else
 struct Total : AccurateSums {
-  // float32 has bits to spare for half precision, so there only the merging of chunks keeps errors.
+  // float32 has enough extra precision for half-precision rows, so for those only the merging of chunks keeps errors.
   template <bool ACCURATE>
   __device__ void take(Values row, int) {
     if constexpr (ACCURATE && sizeof(Feature) > 2) {
@@ -33,7 +33,7 @@ struct Head {
   u32 target, position;
 };
 
-// Its twin is in reduce.rs. What is read from the tables is clamped, so wrong ones cannot lead out of bounds.
+// Mirrored in reduce.rs. What is read from the tables is clamped, so wrong ones cannot lead out of bounds.
 struct Runs {
   const u32 *targets, *positions, *starts;
   u32 count, most_runs, size, unused;

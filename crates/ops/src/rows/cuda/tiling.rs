@@ -13,7 +13,7 @@ pub(crate) fn phase<T>(address: Ptr<T>) -> usize {
     address.address() as usize / size_of::<T>()
 }
 
-/// The most values that one instruction can move in rows of `channels`, in arrays at these [`phase`]s.
+/// The most values that one instruction can move in rows of `channels`, in arrays at these [`element_address`]es.
 pub(crate) fn pack_width<T>(channels: usize, phases: &[usize]) -> usize {
     1 << phases.iter().fold(channels | (WIDEST_PACK / size_of::<T>()), |bits, phase| bits | phase).trailing_zeros()
 }

@@ -1,9 +1,9 @@
 // A sparse convolution as one matrix product for each block of output rows, with no scatter.
 //
-// A block owns a few tiles of outputs and COLUMNS of their channels, and keeps the sums in registers.
-// It visits only the offsets that its tiles have. In each step it gathers VECTORS vectors of every
-// neighbour and of the offset's matrix into shared memory, DEPTH - 1 steps ahead of their use. A warp
-// owns two bands of 16 rows. Every sum runs over offsets and channels in order, so results repeat.
+// A block owns a few tiles of outputs and COLUMNS of their channels, and keeps the sums in registers. It visits only
+// the offsets that its tiles have. In each step it gathers VECTORS vectors of every neighbour and of the offset's
+// matrix into shared memory, DEPTH - 1 steps ahead of their use. A warp owns two bands of 16 rows. Every sum runs over
+// offsets and channels in order, so results are deterministic.
 //
 // Further macros: Feature, TENSOR_CORES and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
 #include "rows.cuh"
@@ -166,7 +166,7 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
     await_copy_groups<DEPTH - 2>();
     publish_copies();
     __syncthreads();
-    // Whichever works in the background starts first.
+    // The asynchronous step is issued first: the product with a warpgroup, and otherwise the copy.
     if (WARPGROUP) multiply(sums, stages[stage]);
     fetch(freed);
     if (!WARPGROUP && wanted_stages >> stage & 1) multiply(sums, stages[stage]);

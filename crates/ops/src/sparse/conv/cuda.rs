@@ -177,7 +177,8 @@ impl<'a> Run<'a> {
             (plan.program::<T>(), |grid| Launch::grid(grid, 32 * plan.warps).shared(plan.shared::<T>()));
         let resident = self.stream.device().kernel(&program, "sum_parts")?.resident_blocks(launch([1; 3]))?;
         let (down, across) = (columns.div_ceil(plan.block[0]), channels.div_ceil(plan.block[1]));
-        // One wave of blocks, unless that leaves too few to even out the offsets, or too little for each.
+        // Use one wave of blocks, but at least two for each offset to balance the load, and no more than have enough
+        // tiles to work on.
         let wave = resident.min(plan.blocks * self.means.multiprocessors) / (down * across);
         let parts = wave.max(2 * offsets).min(offsets + targets * offsets / (32 * TILE_ROWS));
         let size = down * plan.block[0] * across * plan.block[1];

@@ -25,7 +25,7 @@ pub(super) fn repack<T: Feature>() -> Program {
     Program::new(&REPACK).with_type::<T>("Feature")
 }
 
-/// What a plan may use.
+/// The device's limits, and whether TF32 is allowed.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Means {
     pub architecture: u32,
@@ -52,7 +52,8 @@ impl Means {
     }
 }
 
-/// Who multiplies: each thread by itself, or a warp or four on tensor cores.
+/// What performs a matrix product: each thread with scalar arithmetic, or a warp or a group of four warps on tensor
+/// cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Unit {
     Thread,

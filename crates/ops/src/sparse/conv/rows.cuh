@@ -8,7 +8,7 @@ struct alignas(16) Vector {
   Feature values[VECTOR_VALUES];
 };
 
-// Its twin is in cuda.rs.
+// Mirrored in cuda.rs.
 struct Rows {
   Vector* data;
   u32 count, vectors;

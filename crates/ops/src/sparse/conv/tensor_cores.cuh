@@ -74,7 +74,7 @@ __device__ inline void multiply_fragments(float, float (&sums)[4], const u32 (&a
 }
 #endif
 
-// Tensor cores would cut a float short; this rounds it. Other types are ready as they are.
+// Tensor cores would truncate a float to TF32, so this rounds it first. Other types are ready as they are.
 template <typename T>
 __device__ inline void round_factors(T, u32 (&fragment)[4]) {
 #if __CUDA_ARCH__ >= 800

@@ -1,9 +1,9 @@
 // The gradient of the weight: for each offset, the outputs' gradients (transposed) times their inputs.
 //
-// Each offset gets blocks in proportion to its tiles, and they take those tiles in turn. A block sums
-// a COLUMNS x CHANNELS part of the offset's matrix in registers, a warp WARP_COLUMNS x WARP_CHANNELS
-// of it, gathering both factors into shared memory DEPTH - 1 tiles ahead. A second kernel adds the
-// blocks' sums in a fixed order, so there are no atomics and results repeat.
+// Each offset gets blocks in proportion to its tiles, and they take those tiles in turn. A block sums a COLUMNS x
+// CHANNELS part of the offset's matrix in registers, a warp WARP_COLUMNS x WARP_CHANNELS of it, gathering both factors
+// into shared memory DEPTH - 1 tiles ahead. A second kernel adds the blocks' sums in a fixed order, so there are no
+// atomics and results are deterministic.
 //
 // Further macros: Feature, TENSOR_CORES and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
 #include "rows.cuh"
@@ -47,7 +47,7 @@ struct Share {
   Span span;
 };
 
-// Every warp deals the grid's blocks out in the same way. Those left over get an empty span.
+// Every warp computes the same assignment of the grid's blocks to offsets. Blocks that are left over get an empty span.
 __device__ inline Share share_of_block(Tiles tiles) {
   auto length = [&](u32 offset) { return offset < tiles.offsets ? min(tiles.list_lengths()[offset], tiles.count) : 0; };
   u64 total = 0;
@@ -170,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     await_copy_groups<DEPTH - 2>();
     publish_copies();
     __syncthreads();
-    // Whichever works in the background starts first.
+    // The asynchronous step is issued first: the product with a warpgroup, and otherwise the copy.
     if (WARPGROUP && turn >= 2 * AHEAD) multiply(sums, stages[(turn + 2) % DEPTH]);
     if (warp == 0 && turn < steps) {
       const u32 tile = __shfl_sync(ALL_LANES, next_tiles, turn % WARP);

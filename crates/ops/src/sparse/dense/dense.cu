@@ -4,7 +4,7 @@
 
 constexpr u32 NO_ROW = ~0u;
 
-// Its twin is in mod.rs.
+// Mirrored in mod.rs.
 struct Volume {
   u64 lengths[4], columns, channels, cells;
 

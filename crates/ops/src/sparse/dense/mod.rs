@@ -19,7 +19,7 @@ use crate::{Error, Feature, Index, Result};
 /// Roughly the nanoseconds to reach a value that is far from the last one, on a page that may be new.
 const SCATTERED_COST: usize = 100;
 
-/// The shape of a dense array. Its twin is in dense.cu.
+/// The shape of a dense array.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 struct Volume {

@@ -81,7 +81,7 @@ impl Sites {
         if self.keys.get(*at) == Some(&wanted) { self.rows[*at] } else { -1 }
     }
 
-    /// These sites, with the rows of `others` that the walk leads to.
+    /// These sites, with the rows of `others` that the mapping leads to.
     fn side(&self, shape: &[usize], walk: &Walk, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
         let (count, dims) = (self.keys.len(), shape.len());
         let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);

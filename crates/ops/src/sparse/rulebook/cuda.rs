@@ -91,7 +91,7 @@ struct Sites {
 
 mirror!(Sites as "Sites" in "sites.cuh" { coords, slots, filter, slot_mask, filter_mask });
 
-/// A side of a rulebook in the making: its set of sites, and the scratch for ordering its rows.
+/// A side of a rulebook under construction: its set of sites, and the scratch for ordering its rows.
 struct Draft {
     coords: DeviceArray<i32>,
     sites: Sites,
@@ -166,7 +166,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// An empty set with room for `rows` sites. A filter serves only a walk that does not divide.
+    /// An empty set with capacity for `rows` sites. A filter helps only a mapping that does not divide by the stride.
     fn draft(&self, rows: usize, filtered: bool) -> Result<Draft> {
         let (stream, mut layout) = (self.stream, Layout::default());
         let keys = [(); 3].map(|()| layout.add(rows));
@@ -190,7 +190,8 @@ impl Builder<'_> {
         Ok(Draft { coords, sites, keys: keys.map(|slot| scratch.ptr(slot)), sorter, scratch })
     }
 
-    /// Has the inputs entered, and waits for the sites that they reach. There are none if an input is faulty.
+    /// Inserts the inputs with `enter`, and synchronises to count the output sites that they reach. Returns `None` if
+    /// an input site is invalid.
     fn reached(
         &self,
         inputs: &Draft,

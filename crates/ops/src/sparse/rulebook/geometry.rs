@@ -20,13 +20,13 @@ pub(super) struct Axis {
     stride: i32,
     padding: i32,
     dilation: i32,
-    /// The length of the grid that the walk leads into.
+    /// The length of the grid that the mapping leads into.
     pub size: i32,
 }
 
 mirror!(Axis as "Axis" in "walk.cuh" { kernel, stride, padding, dilation, size });
 
-/// The way from one grid into the other.
+/// Maps a position in one grid and a tap of the kernel to a position in the other grid.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(super) struct Walk {
@@ -80,7 +80,7 @@ impl Walk {
     }
 }
 
-/// Checked options. No position that a walk computes overflows 32 bits.
+/// Checked options. No position that a mapping computes overflows 32 bits.
 #[derive(Debug)]
 pub(super) struct Geometry {
     pub dims: usize,

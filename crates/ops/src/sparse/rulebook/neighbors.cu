@@ -17,7 +17,7 @@ __device__ inline u32 gray_rank(u32 code) {
 
 // Rows with near keys have nearly the same offsets: the bits are read as a Gray code, in which successive keys differ
 // by one. The fullest rows come first, so that the longest tiles start first. The first and last third of a kernel are
-// its rarest offsets, so they weigh most, and an empty third takes no room.
+// its rarest offsets, so they weigh most, and an empty third takes no bits.
 __device__ inline u32 sort_key(u32 bits, u32 offsets) {
   if (offsets <= KEY_BITS) return ~gray_rank(bits);
   const u32 first = bits & 511, last = bits >> 18, middle = bits >> 9 & 15 | bits >> 10 & 240;

@@ -4,8 +4,8 @@
 // row's coordinates, so the result is exact and the same whichever thread wins a slot. Sites that are
 // adjacent in x start from adjacent slots, which lets a warp's probes share memory sectors.
 //
-// The filter cuts the grid into tubes along x, 4 by 4 cells across. A tube starts at a hashed place, and
-// has 16 bits for each x. Tubes overlap, so a set bit means no more than "perhaps".
+// The filter cuts the grid into tubes along x, 4 by 4 cells across. A tube starts at a hashed place, and has 16 bits
+// for each x. Tubes overlap, so, as in a Bloom filter, a set bit may be a false positive.
 //
 // Macro: DIMS (1 to 3).
 #pragma once
@@ -66,7 +66,8 @@ constexpr u32 NO_ROW = ~0u;
 // Odd, so that probes visit every slot, and large, so that runs of sites do not pile up.
 constexpr u32 PROBE_STEP = 0x9E3779B1u;
 
-// Its twin is in cuda.rs. The slots and the filter start as zeros. The filter is null if the walk into the set divides.
+// Mirrored in cuda.rs. The slots and the filter start as zeros. The filter is null if the mapping into the set divides
+// by the stride.
 struct Sites {
   int* coords;
   u32* slots;

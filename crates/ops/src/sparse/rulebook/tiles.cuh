@@ -5,7 +5,7 @@
 
 constexpr u32 TILE_ROWS = 32;
 
-// One array in four parts. Its twin is `Tiles` in tiles.rs.
+// One array in four parts. Mirrored in tiles.rs.
 struct Tiles {
   u32* data;
   u32 count, offsets;

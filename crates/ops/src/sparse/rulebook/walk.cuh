@@ -1,4 +1,4 @@
-// The way from one grid into the other. Its twin is in geometry.rs.
+// Maps a position in one grid and a tap of the kernel to a position in the other grid. Mirrored in geometry.rs.
 #pragma once
 #include "common.cuh"
 

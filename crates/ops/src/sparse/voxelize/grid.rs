@@ -11,7 +11,7 @@ use crate::{Real, Result};
 const SLACK: f64 = 0.01;
 const MOST_ALIGN: usize = 1 << 16;
 
-/// Axes are in the points' order (x, y, z), and those from `dims` on are unused. Its twin is in voxelize.cu.
+/// Axes are in the points' order (x, y, z), and those from `dims` on are unused.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(super) struct Grid {

@@ -4,7 +4,7 @@
 #include "batch.cuh"
 #include "group.cuh"
 
-// Its twin, with the fields' meanings, is in grid.rs.
+// Mirrored in grid.rs, which explains the fields.
 struct Grid {
   double low[3], high[3], anchor[3], size[3], first[3];
   u64 cells[3], dims, skipped;
