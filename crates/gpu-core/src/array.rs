@@ -124,7 +124,7 @@ impl<'a, T: Element> View<'a, T> {
 
     /// Waits for the stream and copies the array to the host. It fails if a kernel on the stream has found bad input.
     pub fn to_host(&self) -> Result<ArrayD<T>> {
-        let refused = || Error::Usage(format!("the host has no room for an array of shape {:?}", self.shape));
+        let refused = || Error::Usage(format!("the host has too little memory for an array of shape {:?}", self.shape));
         let mut values: Vec<T> = bytemuck::allocation::try_zeroed_vec(self.len()).map_err(|()| refused())?;
         let (host, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
         if bytes > 0 {

@@ -7,13 +7,13 @@ use std::fs;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::environment::variable;
+use crate::environment::path_variable;
 use crate::{Program, Result, Version};
 
 /// The kernel cache: `POLYKERN_CACHE`, or else `polykern` in the user's cache folder.
 pub fn cache_folder() -> Option<PathBuf> {
-    variable("POLYKERN_CACHE").or_else(|| {
-        let base = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
+    path_variable("POLYKERN_CACHE").or_else(|| {
+        let base = path_variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
         Some(base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("polykern"))
     })
 }

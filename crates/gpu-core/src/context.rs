@@ -50,7 +50,7 @@ impl Context {
     }
 
     #[inline]
-    pub fn enter(&self) -> Result<Current> {
+    pub fn enter(&self) -> Result<ContextGuard> {
         let mut current = null_mut();
         // SAFETY: the driver has started, and the context lives as long as the process.
         unsafe {
@@ -59,16 +59,16 @@ impl Context {
                 call!(cuCtxPushCurrent_v2(self.raw))?;
             }
         }
-        Ok(Current { pushed: current != self.raw })
+        Ok(ContextGuard { pushed: current != self.raw })
     }
 }
 
 /// Keeps a device's context current, and restores the thread's previous context when dropped.
-pub(crate) struct Current {
+pub(crate) struct ContextGuard {
     pushed: bool,
 }
 
-impl Drop for Current {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
         if self.pushed {
             // SAFETY: this pops what `Context::enter` pushed.

@@ -19,7 +19,7 @@ const LONGEST_FINAL_WAIT: Duration = Duration::from_secs(10);
 #[repr(C)]
 pub struct ErrorSlot {
     /// The two words to which a kernel writes the error.
-    pub note: Ptr<i64>,
+    pub buffer: Ptr<i64>,
     /// The operation's number, which the kernel writes with it.
     pub tag: i64,
 }
@@ -29,15 +29,15 @@ unsafe impl Argument for ErrorSlot {}
 
 impl ErrorSlot {
     /// For a variant of a kernel that reports nothing.
-    pub const NONE: Self = Self { note: Ptr::NULL, tag: 0 };
+    pub const NONE: Self = Self { buffer: Ptr::NULL, tag: 0 };
 }
 
 impl Stream {
     /// Where the kernels of `operation` report bad input. `problem` describes a bad item, with `{}` for its number.
     pub fn error_slot(&self, operation: &'static str, problem: &'static str) -> Result<ErrorSlot> {
         // A CUDA graph can be replayed on any stream, so captured kernels write to a buffer that all streams read.
-        let note = if self.is_captured()? { self.device().graph_note() } else { self.note() };
-        Ok(ErrorSlot { note: Ptr::new(note.address), tag: operation_tag(operation, problem) })
+        let buffer = if self.is_captured()? { self.device().graph_error_buffer() } else { self.error_buffer() };
+        Ok(ErrorSlot { buffer: Ptr::new(buffer.address), tag: operation_tag(operation, problem) })
     }
 }
 
@@ -55,8 +55,13 @@ pub fn unreported_errors() -> Vec<Error> {
         };
         _ = thread::Builder::new().spawn(wait);
         _ = ended.recv_timeout(LONGEST_FINAL_WAIT);
-        let notes = device.notes().borrowed();
-        errors.extend(notes.iter().chain([&device.graph_note()]).filter_map(|note| note.take(device.ordinal()).err()));
+        let buffers = device.error_buffers().borrowed();
+        errors.extend(
+            buffers
+                .iter()
+                .chain([&device.graph_error_buffer()])
+                .filter_map(|buffer| buffer.take(device.ordinal()).err()),
+        );
     }
     errors
 }

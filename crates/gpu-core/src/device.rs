@@ -7,10 +7,10 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rustc_hash::FxHashMap;
 
-use crate::context::{Context, Current, OLDEST_ARCHITECTURE};
+use crate::context::{Context, ContextGuard, OLDEST_ARCHITECTURE};
 use crate::driver::{RelaxedCapture, call};
-use crate::environment::as_oldest;
-use crate::error_buffer::{Note, Notes};
+use crate::environment::emulates_oldest_gpu;
+use crate::error_buffer::{ErrorBuffer, ErrorBuffers};
 use crate::{Compiler, Error, Kernel, Program, Properties, Result, driver_version};
 
 static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
@@ -21,8 +21,8 @@ pub struct Device {
     ordinal: usize,
     name: String,
     context: Context,
-    notes: Notes,
-    graph_note: Note,
+    error_buffers: ErrorBuffers,
+    graph_error_buffer: ErrorBuffer,
     modules: Mutex<FxHashMap<Program, &'static Mutex<Option<sys::CUmodule>>>>,
     kernels: RwLock<FxHashMap<(Program, &'static str), &'static Kernel>>,
 }
@@ -64,7 +64,7 @@ impl Device {
             call!(cuDeviceGetName(name.as_mut_ptr(), 255, handle))?;
             CStr::from_ptr(name.as_ptr())
         };
-        Ok((name.to_string_lossy().into_owned(), if as_oldest() { properties.oldest() } else { properties }))
+        Ok((name.to_string_lossy().into_owned(), if emulates_oldest_gpu() { properties.oldest() } else { properties }))
     }
 
     /// The GPU with this number. It stays open for the life of the process.
@@ -98,11 +98,11 @@ impl Device {
                 properties.architecture
             )));
         }
-        let (context, notes) = (Context::retain(Self::handle(ordinal)?, properties)?, Notes::default());
+        let (context, error_buffers) = (Context::retain(Self::handle(ordinal)?, properties)?, ErrorBuffers::default());
         let _current = context.enter()?;
-        let graph_note = notes.fresh()?;
+        let graph_error_buffer = error_buffers.fresh()?;
         let (modules, kernels) = Default::default();
-        Ok(Device { ordinal, name, context, notes, graph_note, modules, kernels })
+        Ok(Device { ordinal, name, context, error_buffers, graph_error_buffer, modules, kernels })
     }
 
     /// The device's number, as in `cuda:0`.
@@ -124,13 +124,13 @@ impl Device {
         &self.context
     }
 
-    pub(crate) fn notes(&self) -> &Notes {
-        &self.notes
+    pub(crate) fn error_buffers(&self) -> &ErrorBuffers {
+        &self.error_buffers
     }
 
     /// Where the kernels in CUDA graphs report bad input.
-    pub(crate) fn graph_note(&self) -> Note {
-        self.graph_note
+    pub(crate) fn graph_error_buffer(&self) -> ErrorBuffer {
+        self.graph_error_buffer
     }
 
     /// The GPUs that this process has opened.
@@ -170,7 +170,7 @@ impl Device {
     }
 
     #[inline]
-    pub(crate) fn enter(&self) -> Result<Current> {
+    pub(crate) fn enter(&self) -> Result<ContextGuard> {
         self.context.enter()
     }
 }

@@ -18,7 +18,7 @@ pub enum Error {
     #[error("{0}")]
     BadValue(String),
     /// The device cannot hold an array.
-    #[error("the GPU has no room for an array of shape {shape:?}; use a smaller input or batch")]
+    #[error("the GPU has too little memory for an array of shape {shape:?}; use a smaller input or batch")]
     OutOfMemory {
         /// The shape asked for.
         shape: Vec<usize>,

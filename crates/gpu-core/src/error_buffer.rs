@@ -13,7 +13,7 @@ use crate::driver::{RelaxedCapture, call};
 use crate::{Error, Result};
 
 /// Mapping host memory is slow, so error buffers are made this many at a time.
-const NOTES_PER_PAGE: usize = 256;
+const BUFFERS_PER_PAGE: usize = 256;
 /// `CU_STREAM_LEGACY`, which is the null stream, and `CU_STREAM_PER_THREAD`, which is another stream in each thread.
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
@@ -38,12 +38,12 @@ pub(crate) fn operation_tag(operation: &'static str, problem: &'static str) -> i
 
 /// Two words of host memory that kernels can write. The second is zero while there is no error.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Note {
+pub(crate) struct ErrorBuffer {
     words: &'static [AtomicI64; 2],
     pub address: u64,
 }
 
-impl Note {
+impl ErrorBuffer {
     /// Clears the buffer, and returns the error that it held.
     #[inline]
     pub fn take(&self, ordinal: usize) -> Result<()> {
@@ -73,59 +73,60 @@ fn describe(ordinal: usize, value: i64, code: i64) -> Error {
 
 /// A device's error buffers.
 #[derive(Debug, Default)]
-pub(crate) struct Notes(Mutex<NoteTables>);
+pub(crate) struct ErrorBuffers(Mutex<BufferTables>);
 
 #[derive(Debug, Default)]
-struct NoteTables {
-    unused: Vec<Note>,
+struct BufferTables {
+    unused: Vec<ErrorBuffer>,
     /// A framework's stream is wrapped anew for each call, so its buffer is found by its handle.
-    borrowed: FxHashMap<(usize, Option<ThreadId>), Note>,
+    borrowed: FxHashMap<(usize, Option<ThreadId>), ErrorBuffer>,
 }
 
-impl NoteTables {
+impl BufferTables {
     /// The device's context must be current.
-    fn fresh(&mut self) -> Result<Note> {
+    fn fresh(&mut self) -> Result<ErrorBuffer> {
         if self.unused.is_empty() {
             let (_relaxed, mut host, mut address) = (RelaxedCapture::begin()?, null_mut(), 0);
             // SAFETY: the context is current, and the page is zeroed before it is borrowed and is never freed.
-            let page: &[[AtomicI64; 2]; NOTES_PER_PAGE] = unsafe {
-                call!(cuMemHostAlloc(&mut host, 16 * NOTES_PER_PAGE, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            let page: &[[AtomicI64; 2]; BUFFERS_PER_PAGE] = unsafe {
+                call!(cuMemHostAlloc(&mut host, 16 * BUFFERS_PER_PAGE, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
                 call!(cuMemHostGetDevicePointer_v2(&mut address, host, 0))?;
-                host.write_bytes(0, 16 * NOTES_PER_PAGE);
+                host.write_bytes(0, 16 * BUFFERS_PER_PAGE);
                 &*host.cast()
             };
-            self.unused.extend(page.iter().zip(0..).map(|(words, at)| Note { words, address: address + 16 * at }));
+            self.unused
+                .extend(page.iter().zip(0..).map(|(words, at)| ErrorBuffer { words, address: address + 16 * at }));
         }
         Ok(self.unused.swap_remove(0))
     }
 }
 
-impl Notes {
+impl ErrorBuffers {
     /// A buffer that nothing else uses. The device's context must be current.
-    pub fn fresh(&self) -> Result<Note> {
+    pub fn fresh(&self) -> Result<ErrorBuffer> {
         lock(&self.0).fresh()
     }
 
     /// Takes back a buffer that no kernel can write any more.
-    pub fn release(&self, note: Note) {
-        lock(&self.0).unused.push(note);
+    pub fn release(&self, buffer: ErrorBuffer) {
+        lock(&self.0).unused.push(buffer);
     }
 
     /// The buffers of all framework streams that have been used so far.
-    pub fn borrowed(&self) -> Vec<Note> {
+    pub fn borrowed(&self) -> Vec<ErrorBuffer> {
         lock(&self.0).borrowed.values().copied().collect()
     }
 
     /// The buffer of a framework's stream.
-    pub fn of_handle(&self, context: &Context, handle: usize) -> Result<Note> {
+    pub fn of_handle(&self, context: &Context, handle: usize) -> Result<ErrorBuffer> {
         let thread = (handle == PER_THREAD_STREAM).then(|| thread::current().id());
         let (key, mut tables) = ((if handle == LEGACY_STREAM { 0 } else { handle }, thread), lock(&self.0));
-        if let Some(&note) = tables.borrowed.get(&key) {
-            return Ok(note);
+        if let Some(&buffer) = tables.borrowed.get(&key) {
+            return Ok(buffer);
         }
         let _current = context.enter()?;
-        let note = tables.fresh()?;
-        tables.borrowed.insert(key, note);
-        Ok(note)
+        let buffer = tables.fresh()?;
+        tables.borrowed.insert(key, buffer);
+        Ok(buffer)
     }
 }

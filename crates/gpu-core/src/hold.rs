@@ -9,26 +9,26 @@ use crate::driver::RelaxedCapture;
 use crate::stream::Event;
 use crate::{Device, Result, Stream};
 
-struct Held {
+struct PendingDrop {
     device: &'static Device,
     event: Event,
     _owner: Box<dyn Any + Send>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Held {}
+unsafe impl Send for PendingDrop {}
 
 /// A thread that waits for each event in turn, and then drops its owner.
-static WAITER: LazyLock<mpsc::Sender<Held>> = LazyLock::new(|| {
-    let (sender, queue) = mpsc::channel::<Held>();
+static WAITER: LazyLock<mpsc::Sender<PendingDrop>> = LazyLock::new(|| {
+    let (sender, queue) = mpsc::channel::<PendingDrop>();
     let wait = move || {
         // A wait on this thread would otherwise ruin a CUDA graph that another thread is capturing.
         let _relaxed = RelaxedCapture::begin();
-        for held in queue {
-            let _current = held.device.enter();
+        for pending in queue {
+            let _current = pending.device.enter();
             // SAFETY: the event is alive.
-            unsafe { sys::cuEventSynchronize(held.event.0) };
-            drop(held);
+            unsafe { sys::cuEventSynchronize(pending.event.0) };
+            drop(pending);
         }
     };
     _ = std::thread::Builder::new().name("polykern-hold".into()).spawn(wait);
@@ -46,6 +46,6 @@ impl Stream {
         }
         let event = Event::record(self, Flags::CU_EVENT_DISABLE_TIMING as u32 | Flags::CU_EVENT_BLOCKING_SYNC as u32)?;
         // If the thread could not start, this one waits.
-        WAITER.send(Held { device: self.device(), event, _owner: owner }).or_else(|_unsent| self.synchronize())
+        WAITER.send(PendingDrop { device: self.device(), event, _owner: owner }).or_else(|_unsent| self.synchronize())
     }
 }

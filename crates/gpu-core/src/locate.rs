@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use crate::environment::variable;
+use crate::environment::path_variable;
 
 const NAMES: [&str; 2] =
     if cfg!(windows) { ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"] } else { ["libnvrtc.so.13", "libnvrtc.so.12"] };
@@ -25,12 +25,12 @@ pub fn add_package_folders(folders: impl IntoIterator<Item = PathBuf>) {
 
 /// The libraries to try, best first. Bare names go to the system's loader.
 pub(crate) fn candidates() -> Vec<PathBuf> {
-    if let Some(chosen) = variable("POLYKERN_NVRTC") {
+    if let Some(chosen) = path_variable("POLYKERN_NVRTC") {
         return vec![chosen];
     }
     let packages = PACKAGE_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let mut prefixes: Vec<_> =
-        ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).collect();
+        ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_variable).collect();
     prefixes.extend(python_prefix());
     prefixes.push("/usr/local/cuda".into());
     let mut found = installed(packages, &prefixes);

@@ -7,13 +7,13 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
 
-use crate::environment::as_oldest;
+use crate::environment::emulates_oldest_gpu;
 use crate::{Error, Program, Result, Version, locate};
 
 const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_*.dll" } else { "libnvrtc-builtins.so.*" };
 
 type Handle = *mut c_void;
-type Texts = *const *const c_char;
+type CStrings = *const *const c_char;
 type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
 type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
 
@@ -23,8 +23,8 @@ pub struct Compiler {
     path: PathBuf,
     version: Version,
     architectures: Vec<c_int>,
-    create: unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
-    compile: unsafe extern "C" fn(Handle, c_int, Texts) -> c_int,
+    create: unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, CStrings, CStrings) -> c_int,
+    compile: unsafe extern "C" fn(Handle, c_int, CStrings) -> c_int,
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
     log: (GetSize, GetBytes),
     cubin: (GetSize, GetBytes),
@@ -36,15 +36,15 @@ impl Compiler {
     pub fn find(driver: Option<Version>, architecture: u32) -> Result<&'static Compiler> {
         static LOADED: Mutex<Vec<&'static Compiler>> = Mutex::new(Vec::new());
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-        let objection =
-            |compiler: &Compiler| objection(compiler.version, &compiler.architectures, driver, architecture);
-        if let Some(compiler) = loaded.iter().find(|compiler| objection(compiler).is_none()) {
+        let incompatibility =
+            |compiler: &Compiler| incompatibility(compiler.version, &compiler.architectures, driver, architecture);
+        if let Some(compiler) = loaded.iter().find(|compiler| incompatibility(compiler).is_none()) {
             return Ok(compiler);
         }
         let mut reasons = String::new();
         for path in locate::candidates() {
             let reason = match Self::load(&path) {
-                Ok(compiler) => match objection(&compiler) {
+                Ok(compiler) => match incompatibility(&compiler) {
                     Some(reason) => reason,
                     None => {
                         let compiler = &*Box::leak(Box::new(compiler));
@@ -82,7 +82,7 @@ impl Compiler {
             fill("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(0) as usize];
             fill("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-            let getter = if as_oldest() { "nvrtcGetPTX" } else { "nvrtcGetCUBIN" };
+            let getter = if emulates_oldest_gpu() { "nvrtcGetPTX" } else { "nvrtcGetCUBIN" };
             Ok(Self {
                 path: path.to_path_buf(),
                 version: Version { major: major as u32, minor: minor as u32 },
@@ -118,10 +118,10 @@ impl Compiler {
     fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
         let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
         let source = program.source;
-        let main = CTexts::new([source.main.text, source.main.name()]);
-        let headers = CTexts::new(source.headers.iter().map(|header| header.text));
-        let names = CTexts::new(source.headers.iter().map(|header| header.name()));
-        let options = CTexts::new(program.options(architecture));
+        let main = CStringArray::new([source.main.text, source.main.name()]);
+        let headers = CStringArray::new(source.headers.iter().map(|header| header.text));
+        let names = CStringArray::new(source.headers.iter().map(|header| header.name()));
+        let options = CStringArray::new(program.options(architecture));
         let mut handle = null_mut();
         // SAFETY: every text outlives the calls, each buffer has the size that NVRTC asks for, and the
         // handle is destroyed once.
@@ -149,7 +149,12 @@ impl Compiler {
 }
 
 /// Why a compiler cannot serve this driver and GPU.
-fn objection(version: Version, architectures: &[c_int], driver: Option<Version>, architecture: u32) -> Option<String> {
+fn incompatibility(
+    version: Version,
+    architectures: &[c_int],
+    driver: Option<Version>,
+    architecture: u32,
+) -> Option<String> {
     if version.major < 12 {
         Some(format!("NVRTC {version} is older than CUDA 12"))
     } else if let Some(driver) = driver.filter(|driver| driver.major < version.major) {
@@ -162,12 +167,12 @@ fn objection(version: Version, architectures: &[c_int], driver: Option<Version>,
 }
 
 /// A C array of C strings.
-struct CTexts {
+struct CStringArray {
     pointers: Vec<*const c_char>,
     _texts: Vec<CString>,
 }
 
-impl CTexts {
+impl CStringArray {
     fn new(texts: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Self {
         let texts: Vec<_> = texts.into_iter().map(|text| CString::new(text).unwrap_or_default()).collect();
         Self { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
@@ -177,7 +182,7 @@ impl CTexts {
         self.pointers.len() as c_int
     }
 
-    fn list(&self) -> Texts {
+    fn list(&self) -> CStrings {
         if self.pointers.is_empty() { std::ptr::null() } else { self.pointers.as_ptr() }
     }
 }
@@ -190,9 +195,11 @@ mod tests {
     fn a_compiler_must_suit_the_driver_and_the_gpu() {
         let version = |major, minor| Version { major, minor };
         let driver = Some(version(12, 4));
-        assert_eq!(objection(version(12, 9), &[75, 90], driver, 90), None);
-        assert!(objection(version(13, 0), &[75, 90], driver, 90).unwrap().contains("too new for this driver"));
-        assert!(objection(version(12, 1), &[75, 90], driver, 120).unwrap().contains("too old for this GPU (sm_120)"));
-        assert!(objection(version(11, 8), &[75, 90], driver, 90).unwrap().contains("older than CUDA 12"));
+        assert_eq!(incompatibility(version(12, 9), &[75, 90], driver, 90), None);
+        assert!(incompatibility(version(13, 0), &[75, 90], driver, 90).unwrap().contains("too new for this driver"));
+        assert!(
+            incompatibility(version(12, 1), &[75, 90], driver, 120).unwrap().contains("too old for this GPU (sm_120)")
+        );
+        assert!(incompatibility(version(11, 8), &[75, 90], driver, 90).unwrap().contains("older than CUDA 12"));
     }
 }

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use crate::Element;
-use crate::environment::as_oldest;
+use crate::environment::emulates_oldest_gpu;
 
 /// A file embedded in the library.
 #[derive(Debug)]
@@ -85,7 +85,7 @@ impl Program {
         let fixed = ["--std=c++17", "--fmad=false", "--device-as-default-execution-space"].map(String::from);
         // Hopper's warpgroup instructions need its own target, which allows all that the plain one does.
         let suffix = if architecture == 90 { "a" } else { "" };
-        let family = if as_oldest() { "compute" } else { "sm" };
+        let family = if emulates_oldest_gpu() { "compute" } else { "sm" };
         let target = format!("--gpu-architecture={family}_{architecture}{suffix}");
         [target].into_iter().chain(fixed).chain(self.definitions()).collect()
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cudarc::driver::sys;
 
 use crate::driver::call;
-use crate::error_buffer::Note;
+use crate::error_buffer::ErrorBuffer;
 use crate::{Device, Kind, Properties, Ptr, Result};
 
 /// Device memory from a caller's [`Allocator`].
@@ -35,22 +35,22 @@ pub trait Allocator: Send + Sync {
 ///
 /// Clones share the stream.
 #[derive(Clone)]
-pub struct Stream(Arc<Shared>);
+pub struct Stream(Arc<StreamState>);
 
-struct Shared {
+struct StreamState {
     device: &'static Device,
     raw: sys::CUstream,
-    note: Note,
+    error_buffer: ErrorBuffer,
     /// The framework's allocator, for a borrowed stream. An owned stream uses the driver's pool.
     allocator: Option<Box<dyn Allocator>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Shared {}
+unsafe impl Send for StreamState {}
 // SAFETY: as above.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for StreamState {}
 
-impl Drop for Shared {
+impl Drop for StreamState {
     fn drop(&mut self) {
         if self.allocator.is_none()
             && let Ok(_current) = self.device.enter()
@@ -61,10 +61,10 @@ impl Drop for Shared {
                 sys::cuStreamDestroy_v2(self.raw);
             }
             // The stream has no later call that could return a deferred error, so it is printed.
-            if let Err(error) = self.note.take(self.device.ordinal()) {
+            if let Err(error) = self.error_buffer.take(self.device.ordinal()) {
                 eprintln!("polykern: {error}");
             }
-            self.device.notes().release(self.note);
+            self.device.error_buffers().release(self.error_buffer);
         }
     }
 }
@@ -86,10 +86,10 @@ impl Stream {
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
         let _current = device.enter()?;
-        let (mut raw, note) = (null_mut(), device.notes().fresh()?);
+        let (mut raw, error_buffer) = (null_mut(), device.error_buffers().fresh()?);
         // SAFETY: the context is current.
         unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self(Arc::new(Shared { device, raw, note, allocator: None })))
+        Ok(Self(Arc::new(StreamState { device, raw, error_buffer, allocator: None })))
     }
 
     /// Wraps a framework's stream and allocator.
@@ -98,8 +98,8 @@ impl Stream {
     /// `raw` is a `CUstream` of the device's primary context that outlives the result. The allocator
     /// returns unshared memory of that device, and reuses it only in this stream's order.
     pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Result<Self> {
-        let note = device.notes().of_handle(device.context(), raw)?;
-        Ok(Self(Arc::new(Shared { device, raw: raw as sys::CUstream, note, allocator: Some(allocator) })))
+        let error_buffer = device.error_buffers().of_handle(device.context(), raw)?;
+        Ok(Self(Arc::new(StreamState { device, raw: raw as sys::CUstream, error_buffer, allocator: Some(allocator) })))
     }
 
     /// The GPU that runs this stream.
@@ -120,8 +120,8 @@ impl Stream {
         self.0.allocator.as_deref()
     }
 
-    pub(crate) fn note(&self) -> Note {
-        self.0.note
+    pub(crate) fn error_buffer(&self) -> ErrorBuffer {
+        self.0.error_buffer
     }
 
     /// Waits for all work queued so far, and returns the error if a kernel has found bad input.
@@ -136,8 +136,8 @@ impl Stream {
     #[inline]
     pub fn check_deferred(&self) -> Result<()> {
         let ordinal = self.device().ordinal();
-        self.note().take(ordinal)?;
-        self.device().graph_note().take(ordinal)
+        self.error_buffer().take(ordinal)?;
+        self.device().graph_error_buffer().take(ordinal)
     }
 
     /// Makes later work on this stream wait for what `other` has queued so far. The host does not wait.

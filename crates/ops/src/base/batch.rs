@@ -9,7 +9,7 @@ use crate::base::error::ensure;
 use crate::{Real, Result};
 
 /// The most items in a batch and the most rows in an item, so that kernels can count in 32 bits.
-const MOST: usize = i32::MAX as usize;
+const MAX_COUNT: usize = i32::MAX as usize;
 
 /// A list of integers. A GPU call takes it from host or device memory without synchronising; a CPU call needs `Host`.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +125,7 @@ pub(crate) struct Batch<'a> {
     pub batched: bool,
     /// The length of the array's row axis, and so the most rows that an item can have: the padded length of an item, or
     /// all rows when packed.
-    pub room: usize,
+    pub max_rows: usize,
     /// The length of its last axis.
     pub width: usize,
 }
@@ -133,7 +133,7 @@ pub(crate) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn new(names: Names, shape: &[usize], sizes: Sizes<'a>) -> Result<Self> {
         let Names { array, lengths, offsets } = names;
-        let (items, room, width) = match (shape, sizes) {
+        let (items, max_rows, width) = match (shape, sizes) {
             (&[rows, width], Sizes::Offsets(table)) => {
                 ensure!(table.len() > 0, "{offsets} is empty; give B + 1 entries that start at 0");
                 ensure!(
@@ -151,12 +151,15 @@ impl<'a> Batch<'a> {
             (&[items, rows, width], _) => (items, rows, width),
             _ => return Err(crate::Error::Value(format!("{array} has shape {shape:?}; give [N, D] or [B, N, D]"))),
         };
-        ensure!(items.max(room) <= MOST, "{array} has shape {shape:?}; split it into at most {MOST} items and rows");
+        ensure!(
+            items.max(max_rows) <= MAX_COUNT,
+            "{array} has shape {shape:?}; split it into at most {MAX_COUNT} items and rows"
+        );
         if let Sizes::Lengths(table) = sizes {
             let given = table.len();
             ensure!(given == items, "{lengths} has {given} entries; give one for each of the {items} items of {array}");
         }
-        let batch = Self { names, sizes, items, batched: shape.len() == 3, room, width };
+        let batch = Self { names, sizes, items, batched: shape.len() == 3, max_rows, width };
         batch.check_sizes()?;
         Ok(batch)
     }
@@ -184,21 +187,21 @@ impl<'a> Batch<'a> {
     }
 
     fn check_sizes(&self) -> Result<()> {
-        let (name, array, room) = (self.table_name(), self.names.array, self.room as i64);
+        let (name, array, max_rows) = (self.table_name(), self.names.array, self.max_rows as i64);
         match self.sizes {
             Sizes::Lengths(Ints::Host(lengths)) => {
                 for (item, length) in lengths.iter().enumerate() {
                     ensure!(
-                        (0..=room).contains(length),
-                        "{name}[{item}] is {length}; it must be from 0 to {room}, the rows of {array}"
+                        (0..=max_rows).contains(length),
+                        "{name}[{item}] is {length}; it must be from 0 to {max_rows}, the rows of {array}"
                     );
                 }
             }
             Sizes::Offsets(Ints::Host(offsets)) => {
                 let (first, last) = (offsets[0], offsets[self.items]);
                 ensure!(
-                    (first, last) == (0, room),
-                    "{name} runs from {first} to {last}; it must run from 0 to {room}, the rows of {array}"
+                    (first, last) == (0, max_rows),
+                    "{name} runs from {first} to {last}; it must run from 0 to {max_rows}, the rows of {array}"
                 );
                 for (item, pair) in offsets.windows(2).enumerate() {
                     ensure!(
@@ -261,16 +264,16 @@ impl<'a> Batch<'a> {
 
     /// All rows of the array, padding included.
     pub fn rows(&self) -> usize {
-        if self.is_packed() { self.room } else { self.items * self.room }
+        if self.is_packed() { self.max_rows } else { self.items * self.max_rows }
     }
 
     /// An item's used rows among all rows. If the sizes are on the device, this is every row that the item could use.
     pub fn range(&self, item: usize) -> Range<usize> {
         match self.sizes {
             Sizes::Offsets(Ints::Host(offsets)) => offsets[item] as usize..offsets[item + 1] as usize,
-            Sizes::Offsets(_) => 0..self.room,
-            Sizes::Lengths(Ints::Host(lengths)) => item * self.room..item * self.room + lengths[item] as usize,
-            _ => item * self.room..(item + 1) * self.room,
+            Sizes::Offsets(_) => 0..self.max_rows,
+            Sizes::Lengths(Ints::Host(lengths)) => item * self.max_rows..item * self.max_rows + lengths[item] as usize,
+            _ => item * self.max_rows..(item + 1) * self.max_rows,
         }
     }
 
@@ -278,7 +281,7 @@ impl<'a> Batch<'a> {
     pub fn longest(&self) -> usize {
         match self.table().and_then(|table| table.host()) {
             Some(_) => (0..self.items).map(|item| self.range(item).len()).max().unwrap_or(0),
-            None => self.room,
+            None => self.max_rows,
         }
     }
 

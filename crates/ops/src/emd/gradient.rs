@@ -32,7 +32,7 @@ impl<T: Real> Gradients<DeviceArray<T>> {
 impl Pairs<'_> {
     /// Checks the shapes of an assignment, and of the gradients of its cost and its distances.
     pub(super) fn check_results(&self, shapes: [Option<&[usize]>; 3]) -> Result<()> {
-        let (each, rows) = (self.shape(), self.x.shape(&[self.x.room]));
+        let (each, rows) = (self.shape(), self.x.shape(&[self.x.max_rows]));
         let wanted = [("assignment", &rows), ("cost_gradient", &each), ("distances_gradient", &rows)];
         for ((name, wanted), given) in wanted.into_iter().zip(shapes) {
             let given = given.unwrap_or(wanted);

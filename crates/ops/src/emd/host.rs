@@ -55,11 +55,11 @@ impl<'a, T: Real> Clouds<'a, T> {
     }
 
     pub fn matching(&self, solver: impl Solver<T>) -> Result<HostMatching<T>> {
-        let (shape, room) = (self.pairs.x.shape(&[self.pairs.x.room]), self.pairs.x.room);
+        let (shape, max_rows) = (self.pairs.x.shape(&[self.pairs.x.max_rows]), self.pairs.x.max_rows);
         let (mut assignment, mut distances) = (cpu::zeros::<i64>(&shape)?, cpu::zeros::<T>(&shape)?);
         assignment.fill(-1);
         // Clouds of no rows give no chunks, but each item still needs a result.
-        let rows = assignment.chunks_mut(room.max(1)).zip(distances.chunks_mut(room.max(1)));
+        let rows = assignment.chunks_mut(max_rows.max(1)).zip(distances.chunks_mut(max_rows.max(1)));
         let rows = rows.chain(std::iter::repeat_with(Default::default));
         let summaries = cpu::map((0..self.pairs.count()).zip(rows), self.work(), |(item, (partners, lengths))| {
             self.solve([item, item], &solver, |row, partner, length| (partners[row], lengths[row]) = (partner, length))

@@ -26,7 +26,7 @@ pub use gradient::{Gradients, emd_backward};
 pub use results::{DeviceMatching, HostMatching, Matching};
 
 /// The most points in a cloud. A GPU bid holds its row in 20 bits.
-const MOST_POINTS: usize = 1_000_000;
+const MAX_POINTS: usize = 1_000_000;
 /// The work limit, in bids for each point. Most pairs take 20 to 100, and exact answers amid ties under 1,000. On a
 /// GPU, most losing bids count as a quarter of a bid.
 const EFFORT: u32 = 16_384;
@@ -102,7 +102,11 @@ impl<'a> Pairs<'a> {
         let shapes =
             || format!("{} has shape {x_shape:?} and {} has shape {y_shape:?}", names[0].array, names[1].array);
         ensure!(x.width == y.width && x.width > 0, "{}; give both the same last axis, of 1 or more", shapes());
-        ensure!(x.room.max(y.room) <= MOST_POINTS, "{}; sample the clouds down to {MOST_POINTS} points", shapes());
+        ensure!(
+            x.max_rows.max(y.max_rows) <= MAX_POINTS,
+            "{}; sample the clouds down to {MAX_POINTS} points",
+            shapes()
+        );
         if crossed {
             ensure!(x.batched && y.batched, "{}; give two sets of clouds, [A, n, D] and [B, m, D]", shapes());
             ensure!(x.items * y.items <= i32::MAX as usize, "{}; ask for at most 2^31 pairs at a time", shapes());

@@ -6,7 +6,7 @@ use crate::base::error::ensure;
 use crate::{Error, Result, Sizes};
 
 pub(super) const NAMES: Names = Names::plain("points");
-const MOST_SAMPLES: usize = i32::MAX as usize;
+const MAX_SAMPLES: usize = i32::MAX as usize;
 
 /// A checked call.
 pub(super) struct Request<'a> {
@@ -29,7 +29,7 @@ impl<'a> Request<'a> {
         ensure!(batch.width > 0, "points has rows of no coordinates; give at least one axis");
         let (width, totals) = match (count, batch.sizes) {
             (Count::Fixed(k), Sizes::Full | Sizes::Lengths(_)) => (checked_count(&batch, None, k as i128)?, None),
-            (Count::Ratio(ratio), Sizes::Full) => (share(ratio, batch.room)?, None),
+            (Count::Ratio(ratio), Sizes::Full) => (share(ratio, batch.max_rows)?, None),
             _ => tabulate(&batch, count)?,
         };
         let request = Self { batch, start: options.start, radii: options.radii, width, totals };
@@ -122,8 +122,8 @@ fn one_each(name: &str, given: usize, batch: &Batch) -> Result<()> {
 
 /// The number of samples that `k` asks of one cloud, or of each cloud of an array that is not packed.
 fn checked_count(batch: &Batch, cloud: Option<usize>, k: i128) -> Result<usize> {
-    ensure!((0..=MOST_SAMPLES as i128).contains(&k), "k is {k}; it must be from 0 to {MOST_SAMPLES}");
-    let (k, size) = (k as usize, cloud.map_or(batch.room, |cloud| batch.range(cloud).len()));
+    ensure!((0..=MAX_SAMPLES as i128).contains(&k), "k is {k}; it must be from 0 to {MAX_SAMPLES}");
+    let (k, size) = (k as usize, cloud.map_or(batch.max_rows, |cloud| batch.range(cloud).len()));
     if matches!(batch.sizes, Sizes::Lengths(_)) {
         return Ok(k);
     }

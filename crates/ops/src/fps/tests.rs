@@ -7,7 +7,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 
 use super::cpu::Method;
-use super::cuda::plan::{Plan, TILES, Teamwork, plan};
+use super::cuda::plan::{Plan, TILES, TeamKernel, plan};
 use super::request::{NAMES, Request};
 use super::*;
 use crate::base::batch::{Batch, flat};
@@ -36,14 +36,14 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     // With few multiprocessors and little shared memory, small clouds already make large cells and spill.
     let mut small = oldest;
     small.multiprocessors = 2;
-    let teams = |teamwork| Plan { solo: None, teams: Some(teamwork) };
+    let teams = |teamwork| Plan { single_block: None, teams: Some(teamwork) };
     let mut plans = vec![(device, plan::<T>(&request, device)), (small, plan::<T>(&request, small))];
-    plans.extend([device, small].map(|device| (device, teams(Teamwork::Shortlist))));
+    plans.extend([device, small].map(|device| (device, teams(TeamKernel::Shortlist))));
     if request.batch.width <= 3 {
-        plans.extend([device, small].map(|device| (device, teams(Teamwork::Rounds))));
+        plans.extend([device, small].map(|device| (device, teams(TeamKernel::Rounds))));
         let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device.shared_memory));
         let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(3);
-        plans.extend(holding.map(|tile| (device, Plan { solo: Some(tile), teams: None })));
+        plans.extend(holding.map(|tile| (device, Plan { single_block: Some(tile), teams: None })));
     }
     // All are queued before any is read, since each wait is long on a GPU that others use too.
     let run = |&(device, plan)| {

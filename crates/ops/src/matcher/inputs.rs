@@ -183,11 +183,14 @@ impl<'a> Shapes<'a> {
     }
 }
 
-/// The checked shape of a quality matrix: `room` rows of `width` proposals.
+/// The checked shape of a quality matrix: `max_rows` rows of `width` proposals.
 pub(super) fn matrix_batch<'a>(shape: &[usize], lengths: Option<Ints<'a>>) -> Result<Batch<'a>> {
     ensure!(matches!(shape.len(), 2 | 3), "quality has shape {shape:?}; give [G, P] or [B, G, P]");
     let batch = Batch::new(Names::plain("quality"), shape, lengths.map_or(Sizes::Full, Sizes::Lengths))?;
-    ensure!(batch.room.max(batch.width) <= MOST, "quality has shape {shape:?}; give at most {MOST} rows and columns");
+    ensure!(
+        batch.max_rows.max(batch.width) <= MOST,
+        "quality has shape {shape:?}; give at most {MOST} rows and columns"
+    );
     Ok(batch)
 }
 

@@ -3,7 +3,7 @@
 use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayViewD};
 
-use super::request::{Links, Pair, Wanted};
+use super::request::{Links, Pair, SearchSpec};
 use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors, cpu};
 use crate::base::batch::flat;
 use crate::base::cpu::shaped;
@@ -16,8 +16,8 @@ pub(super) fn knn<T: Real>(
     options: &KnnOptions,
 ) -> Result<Neighbors<ArrayD<i64>, ArrayD<T>>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
-    let wanted = Wanted::nearest(k, options.squared)?;
-    let (indices, distances) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, wanted)?;
+    let spec = SearchSpec::nearest(k, options.squared)?;
+    let (indices, distances) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, spec)?;
     let shape = pair.result_shape(&[k]);
     Ok(Neighbors { indices: shaped(&shape, indices)?, distances: shaped(&shape, distances)? })
 }
@@ -30,8 +30,8 @@ pub(super) fn ball_query<T: Real>(
     options: &BallOptions,
 ) -> Result<ArrayD<i64>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
-    let wanted = Wanted::ball(k, radius)?;
-    let (indices, _) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, wanted)?;
+    let spec = SearchSpec::ball(k, radius)?;
+    let (indices, _) = cpu::search(Level::new(), &pair, pair.finite(&flat(points)?, &flat(queries)?)?, spec)?;
     shaped(&pair.result_shape(&[k]), indices)
 }
 

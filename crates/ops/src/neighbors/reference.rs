@@ -1,10 +1,10 @@
 //! The definitions, slow and obvious.
 
 use crate::Real;
-use crate::neighbors::request::{Pair, Wanted};
+use crate::neighbors::request::{Pair, SearchSpec};
 
-pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], wanted: Wanted<T>) -> (Vec<i64>, Vec<T>) {
-    let (k, width) = (wanted.k, pair.points.width);
+pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], spec: SearchSpec<T>) -> (Vec<i64>, Vec<T>) {
+    let (k, width) = (spec.k, pair.points.width);
     let mut indices = vec![-1; pair.queries.rows() * k];
     let mut distances = vec![T::infinity(); indices.len()];
     for item in 0..pair.points.items {
@@ -14,23 +14,23 @@ pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], wanted: Wanted
             let squared =
                 |point: &[T]| point.iter().zip(query).fold(T::zero(), |sum, (&a, &b)| sum + (a - b) * (a - b));
             let mut found: Vec<_> = pair.points.item(points, item).chunks(width).map(squared).zip(base..).collect();
-            match wanted.ball {
+            match spec.ball {
                 Some(limit) => found.retain(|&(distance, _)| distance < limit),
                 None => found.sort_by(|a, b| a.partial_cmp(b).unwrap()),
             }
             for (rank, &(distance, index)) in found.iter().take(k).enumerate() {
                 indices[row * k + rank] = index as i64;
-                distances[row * k + rank] = if wanted.squared { distance } else { distance.sqrt() };
+                distances[row * k + rank] = if spec.squared { distance } else { distance.sqrt() };
             }
         }
     }
-    (indices, if wanted.ball.is_some() { Vec::new() } else { distances })
+    (indices, if spec.ball.is_some() { Vec::new() } else { distances })
 }
 
 pub fn chamfer<T: Real>(pair: &Pair, [x, y]: [&[T]; 2], squared: bool) -> Vec<f64> {
     let mut cost = vec![0.0; pair.points.items];
     for (pair, values) in [(*pair, [x, y]), (pair.swapped(), [y, x])] {
-        let (_, distances) = search(&pair, values, Wanted { k: 1, ball: None, squared });
+        let (_, distances) = search(&pair, values, SearchSpec { k: 1, ball: None, squared });
         for item in (0..cost.len()).filter(|&item| !pair.points.range(item).is_empty()) {
             let rows = pair.queries.range(item);
             cost[item] += rows.clone().map(|row| distances[row].as_f64() / rows.len() as f64).sum::<f64>();

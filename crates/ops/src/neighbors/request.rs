@@ -7,14 +7,14 @@ use crate::{Real, Result, Sizes};
 
 /// What each query is to find.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Wanted<T> {
+pub(super) struct SearchSpec<T> {
     pub k: usize,
     /// The squared radius of a ball query.
     pub ball: Option<T>,
     pub squared: bool,
 }
 
-impl<T: Real> Wanted<T> {
+impl<T: Real> SearchSpec<T> {
     pub fn nearest(k: usize, squared: bool) -> Result<Self> {
         ensure!(k <= i32::MAX as usize, "k is {k}; it must be from 0 to {}", i32::MAX);
         Ok(Self { k, ball: None, squared })
@@ -67,7 +67,7 @@ impl<'a> Pair<'a> {
         );
         let (a, b) = (a.array, b.array);
         let shapes = || {
-            let [first, second] = [points, queries].map(|batch| batch.shape(&[batch.room, batch.width]));
+            let [first, second] = [points, queries].map(|batch| batch.shape(&[batch.max_rows, batch.width]));
             format!("{a} has shape {first:?} and {b} has shape {second:?}")
         };
         ensure!(points.batched == queries.batched, "{}; give both a batch axis, or neither", shapes());
@@ -88,7 +88,7 @@ impl<'a> Pair<'a> {
     /// Passes on both sides' values for a CPU call, whose sizes must be on the host.
     pub fn on_host<'v, T>(&self, points: &'v [T], queries: &'v [T]) -> Result<[&'v [T]; 2]> {
         for batch in [self.points, self.queries] {
-            Batch::on_host(batch.names, &batch.shape(&[batch.room, batch.width]), batch.sizes)?;
+            Batch::on_host(batch.names, &batch.shape(&[batch.max_rows, batch.width]), batch.sizes)?;
         }
         Ok([points, queries])
     }
@@ -96,14 +96,14 @@ impl<'a> Pair<'a> {
     /// As `on_host`, and the used rows must be finite.
     pub fn finite<'v, T: Real>(&self, points: &'v [T], queries: &'v [T]) -> Result<[&'v [T]; 2]> {
         for (batch, values) in [(self.points, points), (self.queries, queries)] {
-            Batch::finite(batch.names, &batch.shape(&[batch.room, batch.width]), batch.sizes, values)?;
+            Batch::finite(batch.names, &batch.shape(&[batch.max_rows, batch.width]), batch.sizes, values)?;
         }
         Ok([points, queries])
     }
 
     /// The shape of a result with `tail` for each query.
     pub fn result_shape(&self, tail: &[usize]) -> Vec<usize> {
-        let mut shape = self.queries.shape(&[self.queries.room]);
+        let mut shape = self.queries.shape(&[self.queries.max_rows]);
         shape.extend(tail);
         shape
     }

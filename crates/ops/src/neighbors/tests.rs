@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 
 use super::cuda::search::{Cloud, Method, search};
-use super::request::{Pair, Wanted};
+use super::request::{Pair, SearchSpec};
 use super::*;
 use crate::Sizes;
 use crate::base::testing::{assert_compiles, assert_error, for_each_seed, rng, stream, uniform};
@@ -86,9 +86,9 @@ impl Case {
             .map(|(seed, sizes)| Side::new(seed, sizes, self.width, self.data, self.form))
     }
 
-    fn searches<T: Real>(&self) -> [Wanted<T>; 2] {
+    fn searches<T: Real>(&self) -> [SearchSpec<T>; 2] {
         let radius = if self.width > 3 { 0.75 * (self.width as f64).sqrt() } else { 0.5 };
-        [Wanted::nearest(self.k, self.k.is_multiple_of(3)).unwrap(), Wanted::ball(self.k, radius).unwrap()]
+        [SearchSpec::nearest(self.k, self.k.is_multiple_of(3)).unwrap(), SearchSpec::ball(self.k, radius).unwrap()]
     }
 }
 
@@ -148,10 +148,10 @@ fn pair_of<T: Real>([points, queries]: &[Side<T>; 2]) -> Pair<'_> {
 fn check_cpu<T: Real>(case: &Case) {
     let sides = case.sides::<T>();
     let (pair, values) = (pair_of(&sides), sides.each_ref().map(Side::flat));
-    for wanted in case.searches() {
-        let expected = reference::search(&pair, values, wanted);
+    for spec in case.searches() {
+        let expected = reference::search(&pair, values, spec);
         for level in crate::base::cpu::levels() {
-            assert!(cpu::search(level, &pair, values, wanted).unwrap() == expected, "{case:?} {wanted:?} {level:?}");
+            assert!(cpu::search(level, &pair, values, spec).unwrap() == expected, "{case:?} {spec:?} {level:?}");
         }
     }
 }
@@ -252,7 +252,7 @@ fn gpu_searches<T: Real>(
     stream: &Stream,
     pair: &Pair,
     values: [&ArrayD<T>; 2],
-    wanted: Wanted<T>,
+    spec: SearchSpec<T>,
 ) -> Vec<(Vec<i64>, Vec<T>)> {
     let values = values.map(|values| stream.upload(values).unwrap());
     let points = Cloud::new(stream, pair.points, values[0].view()).unwrap();
@@ -260,14 +260,14 @@ fn gpu_searches<T: Real>(
     let methods = [Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }, Method::Direct, Method::Tree];
     let methods = &methods[..if pair.points.width > 3 { 2 } else { 4 }];
     let run = |&method| {
-        let shape = pair.result_shape(&[wanted.k]);
+        let shape = pair.result_shape(&[spec.k]);
         let indices = stream.empty(&shape).unwrap();
-        let distances = wanted.ball.is_none().then(|| stream.empty(&shape).unwrap());
+        let distances = spec.ball.is_none().then(|| stream.empty(&shape).unwrap());
         search(
             stream,
             method,
             [&points, &queries],
-            wanted,
+            spec,
             indices.ptr(),
             distances.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
         )
@@ -284,10 +284,10 @@ fn gpu_searches<T: Real>(
 fn check_gpu<T: Real>(case: &Case) {
     let (stream, sides) = (stream(), case.sides::<T>());
     let pair = pair_of(&sides);
-    for wanted in case.searches() {
-        let expected = reference::search(&pair, sides.each_ref().map(Side::flat), wanted);
-        let found = gpu_searches(&stream, &pair, sides.each_ref().map(|side| &side.values), wanted);
-        assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {wanted:?}");
+    for spec in case.searches() {
+        let expected = reference::search(&pair, sides.each_ref().map(Side::flat), spec);
+        let found = gpu_searches(&stream, &pair, sides.each_ref().map(|side| &side.values), spec);
+        assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {spec:?}");
     }
     // An outlier's distance overflows, and has no gradient to compare.
     if !matches!(case.data, Data::Outlier) {
@@ -310,14 +310,14 @@ fn gpu_is_exact_on_random_cases() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_bad_items_alone_are_poisoned() {
-    let (stream, wanted) = (stream(), Wanted::nearest(2, false).unwrap());
+    let (stream, spec) = (stream(), SearchSpec::nearest(2, false).unwrap());
     let mut sides =
         [(0, 200), (1, 2)].map(|(seed, size)| Side::<f32>::new(seed, &[size; 4], 3, Data::Uniform, Form::Dense));
-    let expected = reference::search(&pair_of(&sides), sides.each_ref().map(Side::flat), wanted);
+    let expected = reference::search(&pair_of(&sides), sides.each_ref().map(Side::flat), spec);
     (sides[0].values[[0, 150, 1]], sides[1].values[[1, 1, 2]]) = (f32::NAN, f32::INFINITY);
     let [points, queries] = sides.map(|side| side.values);
     let check = |pair: Pair, poisoned: &[usize]| {
-        for (indices, distances) in gpu_searches(&stream, &pair, [&points, &queries], wanted) {
+        for (indices, distances) in gpu_searches(&stream, &pair, [&points, &queries], spec) {
             for at in 0..indices.len() {
                 let is_poison = indices[at] == -1 && distances[at].is_nan();
                 assert!(

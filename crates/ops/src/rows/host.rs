@@ -14,7 +14,7 @@ pub(super) fn gather<T: Feature, I: Index>(features: &ArrayViewD<T>, indices: &A
     let shape = checks::with_channels(indices.shape(), channels);
     let (features, table, mut out) = (flat(features)?, flat(indices)?, reserve::<T>(&shape)?);
     let width = channels * size_of::<T>();
-    // SAFETY: `out` has room for a row for each index, all of which get written, and any bytes are a `T`.
+    // SAFETY: `out` has capacity for a row for each index, all of which get written, and any bytes are a `T`.
     unsafe {
         let bytes = std::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), table.len() * width);
         if !cpu::gather(bytemuck::cast_slice(&features), width, &table, targets.per_item(table.len()), bytes)? {
@@ -94,10 +94,10 @@ pub(super) fn scatter_reduce_backward<T: Feature, I: Index>(
     trace: &ArrayViewD<i32>,
     reduction: Reduction,
 ) -> Result<ArrayD<T>> {
-    let [_, channels] = checks::traced(gradient.shape(), trace.shape(), reduction)?;
+    let [_, channels] = checks::gradient_shape(gradient.shape(), trace.shape(), reduction)?;
     let mut out = gather(gradient, indices)?;
     let (indices, trace) = (flat(indices)?, flat(trace)?);
-    in_c_order(&mut out.view_mut(), |out| cpu::apportion(out, channels, &indices, &trace, reduction))?;
+    in_c_order(&mut out.view_mut(), |out| cpu::distribute_gradient(out, channels, &indices, &trace, reduction))?;
     Ok(out)
 }
 

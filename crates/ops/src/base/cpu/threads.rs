@@ -15,8 +15,8 @@ use crate::Result;
 use crate::base::error::ensure;
 
 /// Below about this many nanoseconds of work, waking threads costs more than it gains.
-const LEAST_PARALLEL_WORK: usize = 100_000;
-const MOST_THREADS: usize = 1024;
+const MIN_PARALLEL_WORK: usize = 100_000;
+const MAX_THREADS: usize = 1024;
 const LONGEST_PLAIN_SORT: usize = 1 << 18;
 /// How often a caller that waits for the pool passes a checkpoint. Python sees Ctrl-C on the calling thread only.
 const WAITING_STEP: Duration = Duration::from_millis(20);
@@ -49,7 +49,7 @@ pub fn threads() -> usize {
         DEFAULT.store(default.map_or(1, NonZero::get), Ordering::Release);
     }
     let counts = [&CHOSEN, &SUGGESTED, &DEFAULT].map(|count| count.load(Ordering::Relaxed));
-    counts.into_iter().find(|&count| count > 0).unwrap_or(1).min(MOST_THREADS)
+    counts.into_iter().find(|&count| count > 0).unwrap_or(1).min(MAX_THREADS)
 }
 
 /// Passes on a framework's thread count, which comes after the user's own and before `OMP_NUM_THREADS`.
@@ -59,7 +59,7 @@ pub fn suggest_threads(count: usize) {
 
 /// Sets the number of threads for later CPU calls. Results do not depend on it.
 pub fn set_threads(count: usize) -> Result<()> {
-    ensure!((1..=MOST_THREADS).contains(&count), "the thread count is {count}; it must be from 1 to {MOST_THREADS}");
+    ensure!((1..=MAX_THREADS).contains(&count), "the thread count is {count}; it must be from 1 to {MAX_THREADS}");
     CHOSEN.store(count, Ordering::Relaxed);
     Ok(())
 }
@@ -131,7 +131,7 @@ pub(crate) fn map<T: Send, R: Send>(
     nanoseconds: usize,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let (tasks, is_small) = (tasks.into_iter(), nanoseconds < LEAST_PARALLEL_WORK);
+    let (tasks, is_small) = (tasks.into_iter(), nanoseconds < MIN_PARALLEL_WORK);
     if is_small || threads() == 1 || tasks.size_hint().1.is_some_and(|count| count < 2) {
         let mut results = super::reserve(&[tasks.size_hint().0])?;
         for task in tasks {

@@ -23,7 +23,7 @@ struct Span {
 struct Batch {
   Ints table;  // lengths, offsets or none
   int items;
-  int room;  // one item's rows with padding, or all rows when packed
+  int max_rows;  // one item's rows with padding, or all rows when packed
   i64 packed;
 
   // A span is always within the array. Decreasing offsets can make two good spans overlap, so a kernel must stay in
@@ -31,12 +31,12 @@ struct Batch {
   __device__ Span span(int item) const {
     if (packed) {
       i64 first = table[item], end = table[item + 1];
-      bool bad = first < 0 || end < first || end > room;
-      bad |= (item == 0 && first != 0) || (item == items - 1 && end != room);
+      bool bad = first < 0 || end < first || end > max_rows;
+      bad |= (item == 0 && first != 0) || (item == items - 1 && end != max_rows);
       return bad ? Span{0, 0, true} : Span{first, (int)(end - first), false};
     }
-    i64 count = table.present() ? table[item] : room;
-    bool bad = count < 0 || count > room;
-    return {(i64)item * room, bad ? 0 : (int)count, bad};
+    i64 count = table.present() ? table[item] : max_rows;
+    bool bad = count < 0 || count > max_rows;
+    return {(i64)item * max_rows, bad ? 0 : (int)count, bad};
   }
 };

@@ -5,7 +5,7 @@
 // The buffer has two words: the bad index or item, and a code that is zero while there is no error. From its lowest
 // bit, the code holds whether it is an index, the 15 bits of the tag that names the operation, and the number of rows.
 struct ErrorSlot {
-  longlong2* note;
+  longlong2* buffer;
   i64 tag;
 
   // An index that is out of range for so many rows.
@@ -16,6 +16,6 @@ struct ErrorSlot {
   // An earlier error stays, as it is likely the cause of this one. One 16-byte store keeps two threads' errors from
   // mixing.
   __device__ void write(i64 value, i64 code) const {
-    if (((volatile i64*)note)[1] == 0) *note = longlong2{value, code | tag << 1};
+    if (((volatile i64*)buffer)[1] == 0) *buffer = longlong2{value, code | tag << 1};
   }
 };

@@ -71,7 +71,7 @@ pub(crate) const fn size_of_field<S, F>(_: fn(&S) -> &F) -> usize {
 }
 
 // gpu-core makes this one an argument itself.
-register!(ErrorSlot as "ErrorSlot" in "errors.cuh" { note, tag });
+register!(ErrorSlot as "ErrorSlot" in "errors.cuh" { buffer, tag });
 
 impl Mirror {
     /// CUDA code that compiles only if the CUDA struct has this layout.

@@ -92,11 +92,11 @@ pub(super) fn programs() -> Vec<Program> {
 pub(crate) struct BatchArgument {
     table: IntsArgument,
     items: i32,
-    room: i32,
+    max_rows: i32,
     packed: i64,
 }
 
-mirror!(BatchArgument as "Batch" in "batch.cuh" { table, items, room, packed });
+mirror!(BatchArgument as "Batch" in "batch.cuh" { table, items, max_rows, packed });
 
 /// A batch whose table is on the device for as long as this lives.
 pub(crate) struct DeviceBatch {
@@ -109,7 +109,7 @@ impl DeviceBatch {
         let table = DeviceInts::new(stream, batch.table_name(), batch.table())?;
         let packed = batch.is_packed().into();
         let argument =
-            BatchArgument { table: table.argument, items: batch.items as i32, room: batch.room as i32, packed };
+            BatchArgument { table: table.argument, items: batch.items as i32, max_rows: batch.max_rows as i32, packed };
         Ok(Self { argument, _table: table })
     }
 }

@@ -18,10 +18,10 @@ static SUM: Source = source!("sum.cu", "team.cuh");
 /// The threads of each block of a team.
 pub(crate) const TEAM_THREADS: usize = 1024;
 /// Up to this many rows, one block is quicker than several that wait for each other.
-pub(crate) const LONE_BLOCK_ROWS: usize = 4096;
+pub(crate) const SINGLE_BLOCK_ROWS: usize = 4096;
 
 /// Has the size of `Partial` in team.cuh.
-pub(crate) type Post = [u64; 272];
+pub(crate) type Partial = [u64; 272];
 
 /// How many of `rows` each block takes, if one team works on at most `longest` of them.
 pub(crate) fn share(rows: usize, longest: usize, device: Properties) -> usize {
@@ -35,22 +35,22 @@ pub(crate) fn share(rows: usize, longest: usize, device: Properties) -> usize {
 pub(crate) struct Teams {
     blocks: usize,
     arrivals: Slot<u32>,
-    posts: Slot<Post>,
+    partials: Slot<Partial>,
 }
 
 impl Teams {
     pub fn new(layout: &mut Layout, blocks: usize) -> Self {
-        Self { blocks, arrivals: layout.add(blocks), posts: layout.add(blocks) }
+        Self { blocks, arrivals: layout.add(blocks), partials: layout.add(blocks) }
     }
 
     /// One team for `count` rows, with at most a block on each multiprocessor.
     pub fn for_rows(layout: &mut Layout, count: usize, device: Properties) -> Self {
-        let blocks = if count <= LONE_BLOCK_ROWS { 1 } else { count.div_ceil(share(count, count, device)) };
+        let blocks = if count <= SINGLE_BLOCK_ROWS { 1 } else { count.div_ceil(share(count, count, device)) };
         Self::new(layout, blocks)
     }
 
-    pub fn pointers(self, scratch: &Scratch) -> (Ptr<u32>, Ptr<Post>) {
-        (scratch.ptr(self.arrivals), scratch.ptr(self.posts))
+    pub fn pointers(self, scratch: &Scratch) -> (Ptr<u32>, Ptr<Partial>) {
+        (scratch.ptr(self.arrivals), scratch.ptr(self.partials))
     }
 
     /// The most rows that one block of a single team takes.
@@ -67,8 +67,8 @@ impl Teams {
     /// Clears the counters and gives the launch's shape.
     pub fn prepare(self, stream: &Stream, scratch: &Scratch) -> Result<Launch> {
         if self.blocks > 1 {
-            let (arrivals, posts) = self.pointers(scratch);
-            let bytes = posts.offset(self.blocks).address() - arrivals.address();
+            let (arrivals, partials) = self.pointers(scratch);
+            let bytes = partials.offset(self.blocks).address() - arrivals.address();
             // SAFETY: the partial results follow the arrivals in one allocation.
             unsafe { stream.fill_bytes(arrivals.cast::<u8>(), bytes as usize, 0) }?;
         }
@@ -94,8 +94,11 @@ fn sort_program<K: Key>() -> Program {
 
 /// The number of rows as a `u32`, or an error if it is too large for a kernel's 32-bit indices.
 pub(crate) fn countable(rows: usize) -> Result<u32> {
-    const MOST: usize = i32::MAX as usize;
-    ensure!(rows <= MOST, "this call works on {rows} rows at once, and a GPU takes at most {MOST}; split the input");
+    const MAX_COUNT: usize = i32::MAX as usize;
+    ensure!(
+        rows <= MAX_COUNT,
+        "this call works on {rows} rows at once, and a GPU takes at most {MAX_COUNT}; split the input"
+    );
     Ok(rows as u32)
 }
 
@@ -128,9 +131,10 @@ impl<K: Key> Sorter<K> {
         from: (Ptr<K>, Ptr<u32>),
         to: (Ptr<K>, Ptr<u32>),
     ) -> Result<()> {
-        let (spares, (arrivals, posts)) =
+        let (spares, (arrivals, partials)) =
             ((scratch.ptr(self.spares.0), scratch.ptr(self.spares.1)), self.teams.pointers(scratch));
-        let arguments = (from.0, from.1, to.0, to.1, spares.0, spares.1, self.count as u32, self.bits, arrivals, posts);
+        let arguments =
+            (from.0, from.1, to.0, to.1, spares.0, spares.1, self.count as u32, self.bits, arrivals, partials);
         // SAFETY: the caller's promise.
         Ok(unsafe { stream.launch(&sort_program::<K>(), "sort_pairs", self.teams.launch(), arguments) }?)
     }
@@ -177,8 +181,8 @@ fn exclusive_sum_on(stream: &Stream, device: Properties, counts: View<u32>) -> R
     let mut layout = Layout::default();
     let teams = Teams::for_rows(&mut layout, counts.len(), device);
     let scratch = Scratch::new(stream, &layout)?;
-    let (arrivals, posts) = teams.pointers(&scratch);
-    let arguments = (counts.ptr_on(stream, "counts")?, sums.ptr(), rows, arrivals, posts);
+    let (arrivals, partials) = teams.pointers(&scratch);
+    let arguments = (counts.ptr_on(stream, "counts")?, sums.ptr(), rows, arrivals, partials);
     // SAFETY: the kernel reads `rows` counts and writes one sum more.
     unsafe { stream.launch(&Program::new(&SUM), "exclusive_sum", teams.prepare(stream, &scratch)?, arguments) }?;
     Ok(sums)

@@ -70,41 +70,41 @@ __device__ inline u32 quad_sum(u32 value) {
 }
 
 // Blocks also add up their counts in subteams of this size, so that no block has to read every other block's counts.
-constexpr u32 SQUAD = 8;
+constexpr u32 SUBTEAM = 8;
 
 // Publishes the block's count of each quad's digit to the team.
-__device__ inline void post_digits(Team& team, u32 count) {
+__device__ inline void publish_digits(Team& team, u32 count) {
   if (team.size == 1 || threadIdx.x % QUAD) return;
-  team.posts[team.rank].digit_counts[threadIdx.x / QUAD] = count;
-  atomicAdd(&team.posts[team.rank / SQUAD].squad_counts[threadIdx.x / QUAD], count);
+  team.partials[team.rank].digit_counts[threadIdx.x / QUAD] = count;
+  atomicAdd(&team.partials[team.rank / SUBTEAM].subteam_counts[threadIdx.x / QUAD], count);
 }
 
 // Waits for all blocks' counts. The first thread of a quad gets the place of the block's first key with its digit.
 __device__ inline u32 place_digits(Team& team, u32 count) {
-  const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_squad = team.rank / SQUAD;
+  const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_subteam = team.rank / SUBTEAM;
   u32 all = part ? 0 : count, earlier = 0, total;
   if (team.size > 1) {
     team.sync();
-    u32 all_squads = 0, earlier_squads = 0;
+    u32 all_subteams = 0, earlier_subteams = 0;
 #pragma unroll
-    for (u32 step = 0; step < SQUAD; step += QUAD) {
-      const u32 member = own_squad * SQUAD + step + part;
-      earlier += member < team.rank ? team.posts[member].digit_counts[digit] : 0;
+    for (u32 step = 0; step < SUBTEAM; step += QUAD) {
+      const u32 member = own_subteam * SUBTEAM + step + part;
+      earlier += member < team.rank ? team.partials[member].digit_counts[digit] : 0;
     }
     constexpr u32 AT_ONCE = 5;
-    for (u32 first = part; first * SQUAD < team.size; first += AT_ONCE * QUAD) {
+    for (u32 first = part; first * SUBTEAM < team.size; first += AT_ONCE * QUAD) {
 #pragma unroll
-      for (u32 squad = first; squad < first + AT_ONCE * QUAD; squad += QUAD) {
-        const u32 held = squad * SQUAD < team.size ? team.posts[squad].squad_counts[digit] : 0;
-        all_squads += held;
-        earlier_squads += squad < own_squad ? held : 0;
+      for (u32 subteam = first; subteam < first + AT_ONCE * QUAD; subteam += QUAD) {
+        const u32 held = subteam * SUBTEAM < team.size ? team.partials[subteam].subteam_counts[digit] : 0;
+        all_subteams += held;
+        earlier_subteams += subteam < own_subteam ? held : 0;
       }
     }
     // The subteams' counts are never cleared, so those of past passes are taken off.
-    all = all_squads - team.past_all;
-    earlier += earlier_squads - team.past_earlier;
-    team.past_all = all_squads;
-    team.past_earlier = earlier_squads;
+    all = all_subteams - team.past_all;
+    earlier += earlier_subteams - team.past_earlier;
+    team.past_all = all_subteams;
+    team.past_earlier = earlier_subteams;
   }
   return block_exclusive_sum(all, total) + quad_sum(earlier);
 }
@@ -123,14 +123,14 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
   team.share(count, begin, end);
 
   // If the block has a single tile, ranking it also counts its digits, which saves reading it twice.
-  const bool lone_tile = end - begin <= TILE;
-  if (!lone_tile) {
+  const bool single_tile = end - begin <= TILE;
+  if (!single_tile) {
     if (thread < DIGITS) space.digits[thread] = 0;
     __syncthreads();
 #pragma unroll 8
     for (u32 at = begin + thread; at < end; at += TEAM_THREADS) atomicAdd(&space.digits[digit_of(keys[at])], 1u);
     __syncthreads();
-    post_digits(team, space.digits[own_digit]);
+    publish_digits(team, space.digits[own_digit]);
     next = place_digits(team, space.digits[own_digit]);
   }
 
@@ -162,7 +162,7 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
 #pragma unroll
     for (u32 warp = 0; warp < QUAD_WARPS; ++warp) own += warp_counts[warp][own_digit];
     const u32 in_tile = quad_sum(own);
-    if (lone_tile) post_digits(team, in_tile);
+    if (single_tile) publish_digits(team, in_tile);
     const u32 start = block_exclusive_sum(own, total);
 #pragma unroll
     for (u32 warp = 0, running = start; warp < QUAD_WARPS; ++warp) {
@@ -186,7 +186,7 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
     for (u32 item = 0; item < ITEMS; ++item) {
       if (holds(item)) space.tile.values[place[item]] = value[item];
     }
-    if (lone_tile) next = place_digits(team, in_tile);
+    if (single_tile) next = place_digits(team, in_tile);
     if (thread % QUAD == 0) space.digits[own_digit] = next - start;
     next += in_tile;
     __syncthreads();

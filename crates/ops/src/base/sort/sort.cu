@@ -4,9 +4,9 @@
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   sort_pairs(const SortKey* keys, const u32* values, SortKey* keys_out, u32* values_out, SortKey* spare_keys,
-               u32* spare_values, u32 count, u32 bits, u32* arrivals, Post* posts) {
+               u32* spare_values, u32 count, u32 bits, u32* arrivals, Partial* partials) {
   __shared__ RadixSpace<SortKey> space;
-  Team team{blockIdx.x, gridDim.x, arrivals, posts};
+  Team team{blockIdx.x, gridDim.x, arrivals, partials};
   const u32 passes = max(1u, (bits + 7) / 8);
   for (u32 pass = 0; pass < passes; ++pass) {
     if (pass > 0) team.sync();

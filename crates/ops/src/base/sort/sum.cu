@@ -5,8 +5,8 @@
 constexpr u32 ITEMS = 4;
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
-  exclusive_sum(const u32* counts, u32* sums, u32 count, u32* arrivals, Post* posts) {
-  Team team{blockIdx.x, gridDim.x, arrivals, posts};
+  exclusive_sum(const u32* counts, u32* sums, u32 count, u32* arrivals, Partial* partials) {
+  Team team{blockIdx.x, gridDim.x, arrivals, partials};
   u32 begin, end, carried = 0;
   team.share(count, begin, end);
   if (team.size > 1) {
@@ -14,9 +14,9 @@ extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
 #pragma unroll 8
     for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) own += counts[at];
     block_exclusive_sum(own, total);
-    if (threadIdx.x == 0) posts[team.rank].sum = total;
+    if (threadIdx.x == 0) partials[team.rank].sum = total;
     team.sync();
-    for (u32 member = threadIdx.x; member < team.rank; member += TEAM_THREADS) earlier += posts[member].sum;
+    for (u32 member = threadIdx.x; member < team.rank; member += TEAM_THREADS) earlier += partials[member].sum;
     block_exclusive_sum(earlier, carried);
   }
   for (u32 tile = begin; tile < end; tile += ITEMS * TEAM_THREADS) {

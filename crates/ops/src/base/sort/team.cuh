@@ -8,9 +8,9 @@ constexpr u32 TEAM_WARPS = TEAM_THREADS / 32;
 constexpr u32 DIGITS = 256;
 
 // The partial results that one block publishes to the rest of its team. mod.rs reserves its size.
-struct alignas(16) Post {
+struct alignas(16) Partial {
   u32 digit_counts[DIGITS];
-  u32 squad_counts[DIGITS];  // zero at the launch
+  u32 subteam_counts[DIGITS];  // zero at the launch
   double bounds[6];
   u32 sum;
   u32 unused[19];
@@ -18,13 +18,13 @@ struct alignas(16) Post {
 
 struct Team {
   u32 rank, size;
-  Post* posts;  // one for each member
+  Partial* partials;  // one for each member
   GridBarrier barrier;
   u32 past_all = 0, past_earlier = 0;  // see `place_digits` in radix.cuh
 
   // `arrivals` is the team's own counter, which is zero at the launch.
-  __device__ Team(u32 rank, u32 size, u32* arrivals, Post* posts)
-    : rank(rank), size(size), posts(posts), barrier{arrivals, size} {}
+  __device__ Team(u32 rank, u32 size, u32* arrivals, Partial* partials)
+    : rank(rank), size(size), partials(partials), barrier{arrivals, size} {}
 
   __device__ void sync() { barrier.sync(); }
 

@@ -4,7 +4,7 @@ use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratc
 
 use crate::base::batch::Batch;
 use crate::base::gpu::{DeviceBatch, mirror, source};
-use crate::base::sort::{LONE_BLOCK_ROWS, Post, Teams, countable, share};
+use crate::base::sort::{Partial, SINGLE_BLOCK_ROWS, Teams, countable, share};
 use crate::{Real, Result};
 
 static ORDER: Source =
@@ -19,13 +19,13 @@ pub(crate) struct CurveWork {
     keys: Ptr<u32>,
     spare_keys: Ptr<u32>,
     arrivals: Ptr<u32>,
-    posts: Ptr<Post>,
+    partials: Ptr<Partial>,
     share: u32,
     unused: u32,
 }
 
 mirror!(CurveWork as "CurveWork" in "curve.cuh" {
-    order, spare_order, keys, spare_keys, arrivals, posts, share, unused,
+    order, spare_order, keys, spare_keys, arrivals, partials, share, unused,
 });
 
 /// How a kernel that includes curve.cuh divides a batch among its blocks, and the scratch that it needs.
@@ -38,10 +38,10 @@ pub(crate) struct CurvePlan {
 impl CurvePlan {
     pub fn new(layout: &mut Layout, batch: &Batch, device: Properties) -> Result<Self> {
         let rows = countable(batch.rows())? as usize;
-        let share = if !batch.is_packed() && batch.room <= LONE_BLOCK_ROWS {
-            (batch.items.div_ceil(device.multiprocessors) * batch.room).max(1)
+        let share = if !batch.is_packed() && batch.max_rows <= SINGLE_BLOCK_ROWS {
+            (batch.items.div_ceil(device.multiprocessors) * batch.max_rows).max(1)
         } else {
-            share(rows, batch.room, device)
+            share(rows, batch.max_rows, device)
         };
         let teams = Teams::new(layout, rows.div_ceil(share).max(1));
         Ok(Self { share, teams, spares: [(); 3].map(|()| layout.add(rows)) })
@@ -49,10 +49,10 @@ impl CurvePlan {
 
     /// Readies the scratch for a launch that writes `order`, which has an entry for each row.
     pub fn prepare(&self, stream: &Stream, scratch: &Scratch, order: Ptr<u32>) -> Result<(Launch, CurveWork)> {
-        let (arrivals, posts) = self.teams.pointers(scratch);
+        let (arrivals, partials) = self.teams.pointers(scratch);
         let [spare_order, keys, spare_keys] = self.spares.map(|slot| scratch.ptr(slot));
         let work =
-            CurveWork { order, spare_order, keys, spare_keys, arrivals, posts, share: self.share as u32, unused: 0 };
+            CurveWork { order, spare_order, keys, spare_keys, arrivals, partials, share: self.share as u32, unused: 0 };
         Ok((self.teams.prepare(stream, scratch)?, work))
     }
 }

@@ -10,12 +10,12 @@
 #include "clouds.cuh"
 
 constexpr u32 WORD_LEVELS = 10;  // the levels of the curve that fit in one key
-constexpr u32 CROWD = 128;       // this many points in one cell make its neighbourhood slow to search
+constexpr u32 CROWDED_CELL = 128;       // this many points in one cell make its neighbourhood slow to search
 
 // Mirrored in cuda.rs. The arrays have one entry a row; `arrivals` and `partials` one a block.
 struct CurveWork {
   u32 *order, *spare_order, *keys, *spare_keys, *arrivals;
-  Post* posts;
+  Partial* partials;
   u32 share, unused;
 };
 
@@ -37,7 +37,8 @@ __device__ inline bool for_each_cloud(const Clouds& clouds, const CurveWork& wor
     const u32 first = (rows.start + work.share - 1) / work.share;
     const u32 past = (rows.start + rows.size + work.share - 1) / work.share;
     if (rows.size == 0 || (first == past ? rows.start < begin : blockIdx.x < first || blockIdx.x >= past)) continue;
-    Team team{first == past ? 0 : blockIdx.x - first, max(1u, past - first), work.arrivals + first, work.posts + first};
+    Team team{first == past ? 0 : blockIdx.x - first, max(1u, past - first), work.arrivals + first,
+              work.partials + first};
     job(team, cloud, rows);
   }
   return true;
@@ -66,10 +67,10 @@ __device__ inline Bounds cloud_bounds(Team& team, const Real* points, u32 dims, 
   }
   bounds = block_bounds(bounds);
   if (team.size == 1) return bounds;
-  if (threadIdx.x == 0) *reinterpret_cast<Bounds*>(team.posts[team.rank].bounds) = bounds;
+  if (threadIdx.x == 0) *reinterpret_cast<Bounds*>(team.partials[team.rank].bounds) = bounds;
   team.sync();
   for (u32 member = threadIdx.x; member < team.size; member += TEAM_THREADS) {
-    bounds.include(*reinterpret_cast<const Bounds*>(team.posts[member].bounds));
+    bounds.include(*reinterpret_cast<const Bounds*>(team.partials[member].bounds));
   }
   return block_bounds(bounds);
 }
@@ -128,9 +129,9 @@ __device__ inline u64 hilbert_code(const Position& point, const Bounds& bounds, 
 
 // Whether more than an eighth of the sorted keys sit in crowded cells. Every block looks at the same keys.
 __device__ inline bool is_crowded(const u32* keys, u32 size) {
-  if (size <= 4 * CROWD) return false;
-  const u32 probe = u64(size - CROWD) * threadIdx.x / TEAM_THREADS;
-  return __syncthreads_count(keys[probe] == keys[probe + CROWD]) > TEAM_THREADS / 8;
+  if (size <= 4 * CROWDED_CELL) return false;
+  const u32 probe = u64(size - CROWDED_CELL) * threadIdx.x / TEAM_THREADS;
+  return __syncthreads_count(keys[probe] == keys[probe + CROWDED_CELL]) > TEAM_THREADS / 8;
 }
 
 // Writes the cloud's part of `work.order`, for the whole team to read, and returns the cloud's box.

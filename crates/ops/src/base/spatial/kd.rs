@@ -37,7 +37,7 @@ pub(crate) struct Buckets<T> {
 /// Orders finite points by their first three axes.
 pub(crate) fn kd_buckets<T: Real>(level: Level, points: ArrayView2<T>, size: usize) -> Result<Buckets<T>> {
     let count = points.nrows();
-    let [mut x, mut y, mut z] = steering_columns(points)?;
+    let [mut x, mut y, mut z] = centred_columns(points)?;
     let mut order = cpu::collect(0..count as u32)?;
     let columns = [&mut x[..], &mut y[..], &mut z[..], bytemuck::cast_slice_mut(&mut order)];
     split(level, Cell { columns, spare: &mut cpu::zeros(&[count])?, sides: &mut cpu::zeros(&[count])? }, size)?;
@@ -68,7 +68,7 @@ fn runs<T>([x, y, z]: &mut [Vec<T>; 3], run: usize) -> impl Iterator<Item = [&mu
 }
 
 /// The axes as `f32`, measured from a typical point so that map coordinates keep their detail.
-fn steering_columns<T: Real>(points: ArrayView2<T>) -> Result<[Vec<f32>; 3]> {
+fn centred_columns<T: Real>(points: ArrayView2<T>) -> Result<[Vec<f32>; 3]> {
     let count = points.nrows();
     let mut columns = three_columns(count)?;
     cpu::for_each(runs(&mut columns, RUN).enumerate(), 2 * count, |(run, columns)| {

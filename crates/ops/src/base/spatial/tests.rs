@@ -98,11 +98,11 @@ fn gpu_outliers_do_not_spoil_the_curve() {
 
 /// Clouds of these lengths, packed and padded. With `crowded`, most points share a few cells of the coarse curve.
 fn check_orders<T: Real>(lengths: &[i64], width: usize, crowded: bool) {
-    let (stream, items, room) = (stream(), lengths.len(), lengths.iter().copied().max().unwrap() as usize);
+    let (stream, items, max_rows) = (stream(), lengths.len(), lengths.iter().copied().max().unwrap() as usize);
     let offsets = Vec::from_iter((0..=items).map(|item| lengths[..item].iter().sum::<i64>()));
     let layouts: [(&[usize], _); 2] = [
         (&[offsets[items] as usize, width], Sizes::Offsets((&offsets).into())),
-        (&[items, room, width], Sizes::Lengths(lengths.into())),
+        (&[items, max_rows, width], Sizes::Lengths(lengths.into())),
     ];
     for (shape, sizes) in layouts {
         let batch = Batch::new(Names::plain("points"), shape, sizes).unwrap();

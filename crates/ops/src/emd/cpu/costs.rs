@@ -104,6 +104,6 @@ pub(super) fn rounding<W: Real>() -> f64 {
 
 /// The minimum in one instruction. It does not handle NaN, which cannot occur here.
 #[inline(always)]
-pub(super) fn lesser<W: Real>(a: W, b: W) -> W {
+pub(super) fn fast_min<W: Real>(a: W, b: W) -> W {
     if a < b { a } else { b }
 }

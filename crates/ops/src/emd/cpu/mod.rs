@@ -4,9 +4,9 @@
 //! which have zero cost for every target, and make the problem square. For any prices p, the sum over rows of min(cost
 //! + p), less the sum of p, is at most the optimum: that is the lower bound.
 
+mod auction;
 mod costs;
-mod market;
-mod openings;
+mod initial;
 mod paths;
 mod phases;
 mod scan;
@@ -19,8 +19,8 @@ use super::Options;
 use super::host::Solution;
 use crate::base::cpu::checkpoint;
 use crate::{Real, Result};
-use market::Market;
-use openings::EqualPoints;
+use auction::Auction;
+use initial::EqualPoints;
 
 pub(super) fn solve<T: Real>(
     level: Level,
@@ -37,12 +37,12 @@ pub(super) fn solve<T: Real>(
 }
 
 fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options) -> Result<Solution> {
-    let market = Market::new(level, &clouds, options)?;
-    if options.squared || !market.has_repeats() {
+    let auction = Auction::new(level, &clouds, options)?;
+    if options.squared || !auction.has_repeats() {
         drop(clouds);
-        return market.solve();
+        return auction.solve();
     }
-    drop(market);
+    drop(auction);
     // For distances that are not squared, some optimal matching pairs the points that coincide.
     let EqualPoints { pairs, remaining } = EqualPoints::new(&clouds);
     let mut partners = vec![0; clouds[0].nrows()];
@@ -51,9 +51,9 @@ fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options
         return Ok(Solution { partners, lower_bound: 0.0, converged: true });
     }
     clouds = [0, 1].map(|side| clouds[side].select(Axis(0), &remaining[side]));
-    let market = Market::new(level, &clouds, options)?;
+    let auction = Auction::new(level, &clouds, options)?;
     drop(clouds);
-    let rest = market.solve()?;
+    let rest = auction.solve()?;
     remaining[0].iter().zip(rest.partners).for_each(|(&bidder, target)| partners[bidder] = remaining[1][target]);
     Ok(Solution { partners, ..rest })
 }

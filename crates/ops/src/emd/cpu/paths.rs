@@ -8,12 +8,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::auction::{Auction, NO_ROW};
 use super::costs::rounding;
-use super::market::{Market, NOBODY};
 use crate::{Real, Result};
 
-const MOST_SINKS: usize = 32;
-const MOST_REVISIONS: usize = 64;
+const MAX_SINKS: usize = 32;
+const MAX_REVISIONS: usize = 64;
 
 /// A node is a target, standing for its owner, or after the targets an open row.
 struct Search<W> {
@@ -31,19 +31,19 @@ struct Search<W> {
 }
 
 impl<W: Real> Search<W> {
-    fn new(market: &mut Market<W>) -> Result<Self> {
-        let targets = market.owners.len();
-        let rows: Vec<u32> = market.owners.iter().chain(&market.open).copied().collect();
+    fn new(auction: &mut Auction<W>) -> Result<Self> {
+        let targets = auction.owners.len();
+        let rows: Vec<u32> = auction.owners.iter().chain(&auction.open).copied().collect();
         let mut paid = vec![W::zero(); rows.len()];
-        for (target, row) in market.owned() {
-            paid[target] = market.costs.between(row, target) + market.prices[target];
+        for (target, row) in auction.owned() {
+            paid[target] = auction.costs.between(row, target) + auction.prices[target];
         }
-        let free = (0..targets).filter(|&target| rows[target] == NOBODY);
-        let sinks = free.step_by(market.open.len().div_ceil(MOST_SINKS)).collect();
-        let (labels, parents) = (vec![f32::INFINITY; rows.len()], vec![NOBODY; rows.len()]);
+        let free = (0..targets).filter(|&target| rows[target] == NO_ROW);
+        let sinks = free.step_by(auction.open.len().div_ceil(MAX_SINKS)).collect();
+        let (labels, parents) = (vec![f32::INFINITY; rows.len()], vec![NO_ROW; rows.len()]);
         let mut search = Self { rows, paid, labels, parents, sinks, stop: f32::INFINITY, heap: BinaryHeap::new() };
         for node in targets..search.rows.len() {
-            (search.paid[node], search.labels[node]) = (market.refill(search.rows[node] as usize)?, 0.0);
+            (search.paid[node], search.labels[node]) = (auction.refill(search.rows[node] as usize)?, 0.0);
             search.enter(node);
         }
         Ok(search)
@@ -54,8 +54,8 @@ impl<W: Real> Search<W> {
     }
 
     /// Dijkstra's method, up to the farthest sink. Returns whether any label fell.
-    fn spread(&mut self, market: &Market<W>) -> bool {
-        let (per_epsilon, mut improved) = (market.epsilon.recip(), false);
+    fn spread(&mut self, auction: &Auction<W>) -> bool {
+        let (per_epsilon, mut improved) = (auction.epsilon.recip(), false);
         while let Some(Reverse(entry)) = self.heap.pop() {
             let (from, node) = (f32::from_bits((entry >> 32) as u32), entry as u32 as usize);
             if from >= self.stop {
@@ -66,25 +66,25 @@ impl<W: Real> Search<W> {
             }
             let row = self.rows[node] as usize;
             // A small penalty for each edge favours short paths.
-            let paid = self.paid[node] - W::of(0.1) * market.epsilon;
+            let paid = self.paid[node] - W::of(0.1) * auction.epsilon;
             let mut relax = |search: &mut Self, target: usize, cost: W| {
-                let length = ((cost + market.prices[target] - paid) * per_epsilon).as_f64() as f32;
+                let length = ((cost + auction.prices[target] - paid) * per_epsilon).as_f64() as f32;
                 let label = from + length.clamp(0.0, 1e30);
                 if label < search.labels[target] && label <= search.stop {
                     (search.labels[target], search.parents[target], improved) = (label, node as u32, true);
-                    if search.rows[target] == NOBODY {
+                    if search.rows[target] == NO_ROW {
                         search.stop = search.sinks.iter().fold(0.0, |stop, &sink| search.labels[sink].max(stop));
                     } else {
                         search.enter(target);
                     }
                 }
             };
-            for (&target, &cost) in market.listed(row) {
+            for (&target, &cost) in auction.listed(row) {
                 relax(self, target as usize, cost);
             }
             for at in 0..self.sinks.len() {
                 let sink = self.sinks[at];
-                relax(self, sink, market.costs.between(row, sink));
+                relax(self, sink, auction.costs.between(row, sink));
             }
         }
         self.heap.clear();
@@ -102,22 +102,22 @@ impl<W: Real> Search<W> {
     }
 
     /// Paths from different rows share no node. Each row takes the nearest sink of its tree.
-    fn augment(mut self, market: &mut Market<W>) {
-        let targets = market.owners.len();
+    fn augment(mut self, auction: &mut Auction<W>) {
+        let targets = auction.owners.len();
         self.sinks.sort_by_key(|&sink| self.labels[sink].to_bits());
         for &sink in &self.sinks {
             let path = std::iter::successors(Some(sink), |&node| (node < targets).then(|| self.parents[node] as usize));
             let root = path.clone().last().unwrap_or(sink);
-            if self.rows[root] != NOBODY {
-                path.clone().zip(path.skip(1)).for_each(|(node, parent)| market.owners[node] = self.rows[parent]);
-                self.rows[root] = NOBODY;
+            if self.rows[root] != NO_ROW {
+                path.clone().zip(path.skip(1)).for_each(|(node, parent)| auction.owners[node] = self.rows[parent]);
+                self.rows[root] = NO_ROW;
             }
         }
-        market.open = self.rows[targets..].iter().copied().filter(|&row| row != NOBODY).collect();
+        auction.open = self.rows[targets..].iter().copied().filter(|&row| row != NO_ROW).collect();
     }
 }
 
-impl<W: Real> Market<'_, W> {
+impl<W: Real> Auction<'_, W> {
     /// Places at least one open row. Returns the work done, in bids.
     pub fn place_by_paths(&mut self) -> Result<usize> {
         let (mut search, epsilon, before) = (Search::new(self)?, self.epsilon, self.prices.clone());
@@ -129,13 +129,13 @@ impl<W: Real> Market<'_, W> {
                 self.prices[target] = before[target] + search.raise(label, epsilon);
             }
             self.scanner.tiles.update_floors(&self.prices);
-            if !improved || revisions == MOST_REVISIONS {
+            if !improved || revisions == MAX_REVISIONS {
                 break;
             }
             let mut refilled = Vec::new();
             for node in 0..search.rows.len() {
                 let (row, raised) = (search.rows[node] as usize, search.labels[node] < search.stop);
-                if raised && search.rows[node] != NOBODY && search.exceeds(node, self.lists[row].bound, epsilon) {
+                if raised && search.rows[node] != NO_ROW && search.exceeds(node, self.lists[row].bound, epsilon) {
                     refilled.push(row);
                     if search.exceeds(node, self.refill(row)?, epsilon) {
                         search.enter(node);

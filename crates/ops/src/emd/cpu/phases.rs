@@ -1,13 +1,13 @@
 //! Lowers ε phase by phase, until the prices prove the best matching good enough.
 //! The GPU's schedule, in `cuda/phases.cuh`, adds what its parallel bids need.
 
+use super::auction::{Auction, NO_ROW};
 use super::costs::rounding;
-use super::market::{Market, NOBODY};
 use super::scan::List;
 use crate::emd::host::Solution;
 use crate::{Real, Result};
 
-const MOST_PHASES: usize = 96;
+const MAX_PHASES: usize = 96;
 /// Open rows that bidding leaves to the path search, or to the next phase.
 const LEFTOVER: usize = 4;
 /// The last ε, as a multiple of the tolerated excess for each row.
@@ -16,7 +16,7 @@ const LAST_EPSILON: f64 = 1.7;
 const NEGLIGIBLE: f64 = 1e-8;
 
 /// The best matching and bound so far, as sums over all rows.
-struct Record {
+struct Incumbent {
     owners: Vec<u32>,
     upper: f64,
     lower: f64,
@@ -31,74 +31,74 @@ struct Certificate {
     finest: f64,
 }
 
-impl<W: Real> Market<'_, W> {
+impl<W: Real> Auction<'_, W> {
     pub fn solve(mut self) -> Result<Solution> {
         let (bidders, targets) = (self.costs.bidders.len(), self.owners.len());
         let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
-        let mut record = Record { owners: Vec::new(), upper: f64::INFINITY, lower: 0.0, work_left };
-        let lined = self.is_line();
-        let converged = (lined && self.try_along_line(&mut record)?)
-            || (16 * targets >= 17 * bidders && self.try_directly(&mut record)?)
-            || self.scale_down(!lined, &mut record)?;
+        let mut incumbent = Incumbent { owners: Vec::new(), upper: f64::INFINITY, lower: 0.0, work_left };
+        let collinear = self.is_line();
+        let converged = (collinear && self.try_along_line(&mut incumbent)?)
+            || (16 * targets >= 17 * bidders && self.try_directly(&mut incumbent)?)
+            || self.scale_down(!collinear, &mut incumbent)?;
 
         let mut partners = vec![0; bidders];
-        for (&row, &target) in record.owners.iter().zip(&self.costs.targets.order) {
+        for (&row, &target) in incumbent.owners.iter().zip(&self.costs.targets.order) {
             if let Some(&bidder) = self.costs.bidders.order.get(row as usize) {
                 partners[bidder as usize] = target as usize;
             }
         }
-        Ok(Solution { partners, lower_bound: record.lower, converged })
+        Ok(Solution { partners, lower_bound: incumbent.lower, converged })
     }
 
     /// For clouds that are only close to a line, its prices are still a good start.
-    fn try_along_line(&mut self, record: &mut Record) -> Result<bool> {
-        self.open_along_line();
-        let (cost, rows) = (self.keep_if_better(record), self.owners.len());
+    fn try_along_line(&mut self, incumbent: &mut Incumbent) -> Result<bool> {
+        self.init_along_line();
+        let (cost, rows) = (self.keep_if_better(incumbent), self.owners.len());
         self.reopen(rows, cost / (12 * rows) as f64);
-        self.proves(cost, record)
+        self.proves(cost, incumbent)
     }
 
     /// Whether the current prices prove the incumbent good enough, given that they came with a complete matching of
     /// this cost.
-    fn proves(&mut self, cost: f64, record: &mut Record) -> Result<bool> {
-        let proof = self.certify(record)?;
-        Ok(self.is_proven(record, if proof.settles(cost, self.lists.len()) { NEGLIGIBLE } else { 0.0 }))
+    fn proves(&mut self, cost: f64, incumbent: &mut Incumbent) -> Result<bool> {
+        let proof = self.certify(incumbent)?;
+        Ok(self.is_proven(incumbent, if proof.settles(cost, self.lists.len()) { NEGLIGIBLE } else { 0.0 }))
     }
 
     /// With targets to spare, one phase from zero prices needs no dummy rows and mostly succeeds.
-    fn try_directly(&mut self, record: &mut Record) -> Result<bool> {
+    fn try_directly(&mut self, incumbent: &mut Incumbent) -> Result<bool> {
         let rows = self.costs.bidders.len();
-        self.restart(rows, record);
-        let finest = self.certify(record)?.finest;
-        if self.is_proven(record, 0.0) {
+        self.restart(rows, incumbent);
+        let finest = self.certify(incumbent)?.finest;
+        if self.is_proven(incumbent, 0.0) {
             return Ok(true);
         }
-        self.epsilon = W::of(finest.max(self.options.tolerance * record.lower / rows as f64));
-        let budget = (24 * (self.owners.len() + 256)).min(record.work_left as usize);
-        record.work_left -= self.bid(0, budget, self.reach(record))? as i64;
+        self.epsilon = W::of(finest.max(self.options.tolerance * incumbent.lower / rows as f64));
+        let budget = (24 * (self.owners.len() + 256)).min(incumbent.work_left as usize);
+        incumbent.work_left -= self.bid(0, budget, self.max_raise(incumbent))? as i64;
         if !self.open.is_empty() {
             return Ok(false);
         }
-        let cost = self.keep_if_better(record);
-        self.proves(cost, record)
+        let cost = self.keep_if_better(incumbent);
+        self.proves(cost, incumbent)
     }
 
-    fn scale_down(&mut self, mut fresh: bool, record: &mut Record) -> Result<bool> {
+    fn scale_down(&mut self, mut fresh: bool, incumbent: &mut Incumbent) -> Result<bool> {
         let (rows, mut whole_cost) = (self.owners.len(), None);
-        for _ in 0..MOST_PHASES {
+        for _ in 0..MAX_PHASES {
             if fresh {
-                self.restart(rows, record);
+                self.restart(rows, incumbent);
                 whole_cost = None;
             }
-            if self.is_proven(record, 0.0) {
+            if self.is_proven(incumbent, 0.0) {
                 return Ok(true);
             }
-            let proof = self.certify(record)?;
+            let proof = self.certify(incumbent)?;
             let settled = whole_cost.is_some_and(|cost| proof.settles(cost, rows));
-            if self.is_proven(record, if settled { NEGLIGIBLE } else { 0.0 }) {
+            if self.is_proven(incumbent, if settled { NEGLIGIBLE } else { 0.0 }) {
                 return Ok(true);
             }
-            if record.work_left <= 0 {
+            if incumbent.work_left <= 0 {
                 break;
             }
             // Prices left from a far worse matching are too large to resolve the costs of this one.
@@ -108,16 +108,16 @@ impl<W: Real> Market<'_, W> {
             }
             let epsilon = self.epsilon.as_f64().max(proof.finest);
             self.epsilon = W::of(epsilon);
-            self.place_all_but(LEFTOVER, record)?;
+            self.place_all_but(LEFTOVER, incumbent)?;
 
             let mean = self.owned_cost() / rows as f64;
             let goal = proof.finest.max(LAST_EPSILON * self.options.tolerance * mean);
             // Only a phase that may be the last, or that shows the scale to be wrong, is finished.
-            while (epsilon <= 1.2 * goal || 8.0 * mean < epsilon) && !self.open.is_empty() && record.work_left > 0 {
-                record.work_left -= self.place_by_paths()? as i64;
+            while (epsilon <= 1.2 * goal || 8.0 * mean < epsilon) && !self.open.is_empty() && incumbent.work_left > 0 {
+                incumbent.work_left -= self.place_by_paths()? as i64;
             }
-            whole_cost = self.open.is_empty().then(|| self.keep_if_better(record));
-            fresh = 8.0 * record.upper < epsilon * rows as f64;
+            whole_cost = self.open.is_empty().then(|| self.keep_if_better(incumbent));
+            fresh = 8.0 * incumbent.upper < epsilon * rows as f64;
             self.epsilon = W::of(next_epsilon(epsilon, goal, mean));
         }
         Ok(false)
@@ -125,13 +125,14 @@ impl<W: Real> Market<'_, W> {
 
     /// Bids, with a path search whenever bidding stalls: it ends a price war, in which a few rows outbid each other by
     /// small steps, at once.
-    fn place_all_but(&mut self, leftover: usize, record: &mut Record) -> Result<()> {
+    fn place_all_but(&mut self, leftover: usize, incumbent: &mut Incumbent) -> Result<()> {
         let mut budget = 12;
-        while self.open.len() > leftover && record.work_left > 0 {
+        while self.open.len() > leftover && incumbent.work_left > 0 {
             let before = self.open.len();
-            record.work_left -= self.bid(leftover, budget * (self.owners.len() + 256), self.reach(record))? as i64;
+            incumbent.work_left -=
+                self.bid(leftover, budget * (self.owners.len() + 256), self.max_raise(incumbent))? as i64;
             if self.open.len() > leftover.max(before * 3 / 5) {
-                record.work_left -= self.place_by_paths()? as i64;
+                incumbent.work_left -= self.place_by_paths()? as i64;
             }
             budget = 3;
         }
@@ -140,17 +141,17 @@ impl<W: Real> Market<'_, W> {
 
     /// Starts from the bounding-box matching, whose cost sets the scale. With fewer rows than targets, prices start at
     /// zero.
-    fn restart(&mut self, rows: usize, record: &mut Record) {
+    fn restart(&mut self, rows: usize, incumbent: &mut Incumbent) {
         let square = rows == self.owners.len();
-        record.lower = record.lower.max(self.open_by_box(square));
-        self.keep_if_better(record);
-        self.reopen(rows, if square { record.upper / (4 * rows) as f64 } else { 0.0 });
+        incumbent.lower = incumbent.lower.max(self.init_by_box(square));
+        self.keep_if_better(incumbent);
+        self.reopen(rows, if square { incumbent.upper / (4 * rows) as f64 } else { 0.0 });
     }
 
     /// Frees every target, and forgets the lists.
     fn reopen(&mut self, rows: usize, epsilon: f64) {
         self.scanner.tiles.update_floors(&self.prices);
-        self.owners.fill(NOBODY);
+        self.owners.fill(NO_ROW);
         self.lists.clear();
         self.lists.resize(rows, List::empty());
         (self.open, self.epsilon) = ((0..rows as u32).collect(), W::of(epsilon));
@@ -158,7 +159,7 @@ impl<W: Real> Market<'_, W> {
 
     /// Raises the lower bound by what the prices prove, and reopens the rows that pay more than 1.5 ε above their best
     /// choice.
-    fn certify(&mut self, record: &mut Record) -> Result<Certificate> {
+    fn certify(&mut self, incumbent: &mut Incumbent) -> Result<Certificate> {
         let mut least = Vec::with_capacity(self.lists.len());
         for row in 0..self.lists.len() {
             let best = self.choices(row).1;
@@ -170,26 +171,26 @@ impl<W: Real> Market<'_, W> {
             (dual, sum, largest) = (dual + (least - price.as_f64()), sum + least, largest.max(least));
         }
         let error = sum * (4 + self.costs.targets.extra.len()) as f64 * rounding::<W>();
-        record.lower = record.lower.max(dual - error);
-        self.note_lower_bound(record.lower);
+        incumbent.lower = incumbent.lower.max(dual - error);
+        self.note_lower_bound(incumbent.lower);
 
         let finest = (8.0 * rounding::<W>() * largest).max(1e-36);
-        let content = W::of(1.5 * finest.max(self.epsilon.as_f64()));
-        for (target, owner) in self.owners.iter_mut().enumerate().filter(|(_, owner)| **owner != NOBODY) {
+        let max_slack = W::of(1.5 * finest.max(self.epsilon.as_f64()));
+        for (target, owner) in self.owners.iter_mut().enumerate().filter(|(_, owner)| **owner != NO_ROW) {
             let row = *owner as usize;
-            if self.costs.between(row, target) + self.prices[target] - least[row] > content {
-                self.open.push_back(std::mem::replace(owner, NOBODY));
+            if self.costs.between(row, target) + self.prices[target] - least[row] > max_slack {
+                self.open.push_back(std::mem::replace(owner, NO_ROW));
             }
         }
         Ok(Certificate { dual, finest })
     }
 
-    fn is_proven(&self, record: &Record, allowance: f64) -> bool {
-        record.upper <= (1.0 + self.options.tolerance + allowance) * record.lower
+    fn is_proven(&self, incumbent: &Incumbent, allowance: f64) -> bool {
+        incumbent.upper <= (1.0 + self.options.tolerance + allowance) * incumbent.lower
     }
 
-    fn reach(&self, record: &Record) -> W {
-        W::of(16.0 * record.upper / self.costs.bidders.len() as f64)
+    fn max_raise(&self, incumbent: &Incumbent) -> W {
+        W::of(16.0 * incumbent.upper / self.costs.bidders.len() as f64)
     }
 
     fn owned_cost(&self) -> f64 {
@@ -197,11 +198,11 @@ impl<W: Real> Market<'_, W> {
     }
 
     /// Keeps the current matching, which is complete, if it is the best so far. Returns its cost.
-    fn keep_if_better(&self, record: &mut Record) -> f64 {
+    fn keep_if_better(&self, incumbent: &mut Incumbent) -> f64 {
         let cost = self.owned_cost();
-        if cost < record.upper {
-            record.upper = cost;
-            record.owners.clone_from(&self.owners);
+        if cost < incumbent.upper {
+            incumbent.upper = cost;
+            incumbent.owners.clone_from(&self.owners);
         }
         cost
     }

@@ -9,18 +9,19 @@ use fearless_simd::prelude::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::costs::{Bidder, Cloud, Costs, TILE, lesser, load};
+use super::costs::{Bidder, Cloud, Costs, TILE, fast_min, load};
 use super::tiles::Tiles;
 use crate::Real;
 use crate::base::cpu::dispatch;
 
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.
-const LEAST_LISTED: usize = 8;
+const MIN_LISTED: usize = 8;
 /// Candidates are pruned when there are more than this.
-const CROWD: usize = 96;
+const MAX_CANDIDATES: usize = 96;
 const NOISE_SHIFTS: usize = 1024;
 
+/// A row's candidate list: its best targets when it was last scanned.
 #[derive(Clone, Copy)]
 pub(super) struct List<W> {
     pub targets: [u32; LISTED],
@@ -37,9 +38,9 @@ impl<W: Real> List<W> {
 
 /// The targets whose keys are below `limit`. Their numbers are floats, so that one mask moves all three columns.
 struct Candidates<W> {
-    keys: [W; CROWD + 2 * TILE],
-    costs: [W; CROWD + 2 * TILE],
-    targets: [W; CROWD + 2 * TILE],
+    keys: [W; MAX_CANDIDATES + 2 * TILE],
+    costs: [W; MAX_CANDIDATES + 2 * TILE],
+    targets: [W; MAX_CANDIDATES + 2 * TILE],
     count: usize,
     limit: W,
 }
@@ -56,7 +57,7 @@ impl<W: Real> Candidates<W> {
 
     /// Lowers the limit until about a list's worth is left. No key is below `least`.
     #[inline(always)]
-    fn thin_out<S: Simd>(&mut self, simd: S, least: W) {
+    fn prune<S: Simd>(&mut self, simd: S, least: W) {
         let (count, lanes) = (self.count, W::Native::<S>::LEN);
         if count <= LISTED {
             return;
@@ -69,7 +70,7 @@ impl<W: Real> Candidates<W> {
         }
         for _ in 0..8 {
             let share = W::of((LISTED - 3 - low.1) as f64 / (high.1 - low.1) as f64);
-            let middle = low.0 + (high.0 - low.0) * lesser(W::of(0.1) + share * W::of(0.9), W::of(0.9));
+            let middle = low.0 + (high.0 - low.0) * fast_min(W::of(0.1) + share * W::of(0.9), W::of(0.9));
             let mut below = 0;
             for keys in keys.chunks_exact(lanes) {
                 below += W::Native::<S>::from_slice(simd, keys).simd_lt(middle).to_bitmask().count_ones() as usize;
@@ -87,12 +88,12 @@ impl<W: Real> Candidates<W> {
                 return;
             }
         }
-        self.thin_out_ties();
+        self.prune_ties();
     }
 
     #[cold]
-    fn thin_out_ties(&mut self) {
-        let mut ranked = [[W::zero(); 3]; CROWD + TILE];
+    fn prune_ties(&mut self) {
+        let mut ranked = [[W::zero(); 3]; MAX_CANDIDATES + TILE];
         let ranked = &mut ranked[..self.count];
         for (at, entry) in ranked.iter_mut().enumerate() {
             *entry = [self.keys[at], self.costs[at], self.targets[at]];
@@ -123,7 +124,7 @@ pub(super) struct Scanner<W> {
 impl<W: Real> Scanner<W> {
     pub fn new(level: Level, targets: &Cloud<W>) -> Self {
         let (tiles, mut rng) = (Tiles::new(targets), SmallRng::seed_from_u64(0));
-        let (padded, blank) = (targets.axes[0].len(), [W::zero(); CROWD + 2 * TILE]);
+        let (padded, blank) = (targets.axes[0].len(), [W::zero(); MAX_CANDIDATES + 2 * TILE]);
         Self {
             level,
             bounds: vec![W::infinity(); tiles.len()],
@@ -156,43 +157,43 @@ impl<W: Real> Scanner<W> {
 
     #[inline(always)]
     fn gather<S: Simd>(&mut self, simd: S, row: &Row<W>) -> W {
-        let opener = self.bound_tiles(simd, row);
+        let start_tile = self.bound_tiles(simd, row);
         let (lanes, words) = (W::Native::<S>::LEN, self.bounds.len().div_ceil(64));
         self.candidates.limit = W::infinity();
         let mut least = W::infinity();
         loop {
             self.candidates.count = 0;
-            let mut values = self.visit(simd, row, opener);
-            least = lesser(least, values.reduce_min());
+            let mut values = self.visit(simd, row, start_tile);
+            least = fast_min(least, values.reduce_min());
             self.candidates.limit = least + self.spread;
             self.candidates.count = 0;
-            values = self.visit(simd, row, opener);
+            values = self.visit(simd, row, start_tile);
             let mut cutoff = least.max(self.candidates.limit - row.epsilon);
-            for word in (opener / 64..words).chain(0..opener / 64) {
+            for word in (start_tile / 64..words).chain(0..start_tile / 64) {
                 let mut tiles = 0;
                 for (at, bounds) in self.bounds[word * 64..].chunks_exact(lanes).take(64 / lanes).enumerate() {
                     tiles |= W::Native::<S>::from_slice(simd, bounds).simd_lt(cutoff).to_bitmask() << (at * lanes);
                 }
                 // Starting at the most promising tile tightens the limit soonest, and spreads rows over equally good
                 // tiles.
-                tiles = tiles.rotate_right(opener as u32 % 64) & !u64::from(word == opener / 64);
+                tiles = tiles.rotate_right(start_tile as u32 % 64) & !u64::from(word == start_tile / 64);
                 while tiles != 0 {
-                    let tile = word * 64 + (tiles.trailing_zeros() as usize + opener) % 64;
+                    let tile = word * 64 + (tiles.trailing_zeros() as usize + start_tile) % 64;
                     tiles &= tiles - 1;
                     if self.bounds[tile] >= cutoff {
                         continue;
                     }
                     values = values.min(self.visit(simd, row, tile));
-                    if self.candidates.count > CROWD {
+                    if self.candidates.count > MAX_CANDIDATES {
                         least = values.reduce_min();
-                        self.candidates.thin_out(simd, least);
+                        self.candidates.prune(simd, least);
                         cutoff = least.max(self.candidates.limit - row.epsilon);
                     }
                 }
             }
             least = values.reduce_min();
-            self.candidates.thin_out(simd, least);
-            if self.candidates.count >= LEAST_LISTED || self.spread == W::infinity() {
+            self.candidates.prune(simd, least);
+            if self.candidates.count >= MIN_LISTED || self.spread == W::infinity() {
                 self.spread = (self.candidates.limit - least) * W::of(1.1);
                 return least;
             }
@@ -203,16 +204,16 @@ impl<W: Real> Scanner<W> {
     /// Bounds every tile, and returns a promising one.
     #[inline(always)]
     fn bound_tiles<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
-        let mut promise = W::Native::<S>::splat(simd, W::infinity());
-        let mut openers = promise;
+        let mut best_key = W::Native::<S>::splat(simd, W::infinity());
+        let mut start_tiles = best_key;
         self.tiles.bound(simd, &row.bidder, &mut self.bounds);
         for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
             let keys = load(simd, &self.bounds, at) + load(simd, &self.noise, row.shift + at) * row.epsilon;
-            openers = keys.simd_lt(promise).select(load(simd, &self.numbers, at), openers);
-            promise = promise.min(keys);
+            start_tiles = keys.simd_lt(best_key).select(load(simd, &self.numbers, at), start_tiles);
+            best_key = best_key.min(keys);
         }
-        let first = promise.simd_eq(promise.reduce_min());
-        first.select(openers, W::Native::<S>::splat(simd, W::infinity())).reduce_min().as_f64() as usize
+        let first = best_key.simd_eq(best_key.reduce_min());
+        first.select(start_tiles, W::Native::<S>::splat(simd, W::infinity())).reduce_min().as_f64() as usize
     }
 
     /// Offers a tile's targets, and returns each lane's least cost plus price.

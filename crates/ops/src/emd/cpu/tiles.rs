@@ -2,11 +2,11 @@
 
 use fearless_simd::prelude::*;
 
-use super::costs::{Bidder, Cloud, Costs, TILE, lesser, load, rounding};
+use super::costs::{Bidder, Cloud, Costs, TILE, fast_min, load, rounding};
 use crate::Real;
 
 /// A tile with fewer owners keeps its tilt.
-const LEAST_OWNERS: usize = 3;
+const MIN_OWNERS: usize = 3;
 
 /// Each column has a value for each tile, and is padded to whole vectors.
 pub(super) struct Tiles<W> {
@@ -20,7 +20,7 @@ struct Tilts<W> {
     slopes: [Vec<W>; 3],
     floors: Vec<W>,
     /// What its tile's slope adds to each target's price.
-    leans: Vec<W>,
+    tilt_offsets: Vec<W>,
 }
 
 /// Covers the rounding of a tilted bound.
@@ -31,8 +31,8 @@ fn margin<W: Real>() -> W {
 
 #[inline(always)]
 fn floor<W: Real>(value: impl Fn(usize) -> W) -> W {
-    let quarter = |at: usize| lesser(lesser(value(at), value(at + 4)), lesser(value(at + 8), value(at + 12)));
-    lesser(lesser(quarter(0), quarter(1)), lesser(quarter(2), quarter(3)))
+    let quarter = |at: usize| fast_min(fast_min(value(at), value(at + 4)), fast_min(value(at + 8), value(at + 12)));
+    fast_min(fast_min(quarter(0), quarter(1)), fast_min(quarter(2), quarter(3)))
 }
 
 impl<W: Real> Tiles<W> {
@@ -55,8 +55,8 @@ impl<W: Real> Tiles<W> {
         let prices = &prices[tile * TILE..][..TILE];
         self.floors[tile] = floor(|at| prices[at]);
         if let Some(tilts) = &mut self.tilts {
-            let leans = &tilts.leans[tile * TILE..][..TILE];
-            tilts.floors[tile] = floor(|at| prices[at] * (W::one() - margin::<W>()) + leans[at]);
+            let tilt_offsets = &tilts.tilt_offsets[tile * TILE..][..TILE];
+            tilts.floors[tile] = floor(|at| prices[at] * (W::one() - margin::<W>()) + tilt_offsets[at]);
         }
     }
 
@@ -70,11 +70,12 @@ impl<W: Real> Tiles<W> {
         let tilts = self.tilts.get_or_insert_with(|| Tilts {
             slopes: [(); 3].map(|()| vec![W::zero(); count]),
             floors: vec![W::infinity(); count],
-            leans: vec![W::zero(); prices.len()],
+            tilt_offsets: vec![W::zero(); prices.len()],
         });
         for (tile, owners) in owners.chunks(TILE).enumerate() {
-            let reach = [0, 1, 2].map(|axis| (self.highs[axis][tile] - self.lows[axis][tile]) * W::of(0.5));
-            let centre_from = |point: [W; 3]| [0, 1, 2].map(|axis| self.lows[axis][tile] - point[axis] + reach[axis]);
+            let half_size = [0, 1, 2].map(|axis| (self.highs[axis][tile] - self.lows[axis][tile]) * W::of(0.5));
+            let centre_from =
+                |point: [W; 3]| [0, 1, 2].map(|axis| self.lows[axis][tile] - point[axis] + half_size[axis]);
             let (mut sum, mut owned) = ([W::zero(); 3], 0);
             for &row in owners.iter().filter(|&&row| (row as usize) < costs.bidders.len()) {
                 let [x, y, z] = centre_from(costs.bidders.point(row as usize));
@@ -82,14 +83,14 @@ impl<W: Real> Tiles<W> {
                 let steepness = if costs.squared { W::of(2.0) } else { length.recip() };
                 (sum, owned) = ([sum[0] + x * steepness, sum[1] + y * steepness, sum[2] + z * steepness], owned + 1);
             }
-            if owned >= LEAST_OWNERS {
+            if owned >= MIN_OWNERS {
                 (0..3).for_each(|axis| tilts.slopes[axis][tile] = sum[axis] / W::of(owned as f64));
             }
             for target in tile * TILE..tile * TILE + owners.len() {
                 let offset = centre_from(costs.targets.point(target));
-                tilts.leans[target] = (0..3).fold(-W::min_positive_value(), |lean, axis| {
+                tilts.tilt_offsets[target] = (0..3).fold(-W::min_positive_value(), |tilt_offset, axis| {
                     let slope = tilts.slopes[axis][tile];
-                    lean - slope * offset[axis] - margin::<W>() * slope.abs() * reach[axis]
+                    tilt_offset - slope * offset[axis] - margin::<W>() * slope.abs() * half_size[axis]
                 });
             }
         }
@@ -118,11 +119,11 @@ impl<W: Real> Tiles<W> {
     #[inline(always)]
     fn tilted_bounds<S: Simd>(&self, simd: S, tilts: &Tilts<W>, bidder: &Bidder<W>, at: usize) -> W::Native<S> {
         let zero = W::Native::<S>::splat(simd, W::zero());
-        let (mut reaches, mut sides, mut sum) = ([zero; 3], [zero; 3], zero);
+        let (mut half_sizes, mut sides, mut sum) = ([zero; 3], [zero; 3], zero);
         for axis in 0..3 {
             let low = load(simd, &self.lows[axis], at);
-            reaches[axis] = (load(simd, &self.highs[axis], at) - low) * W::of(0.5);
-            sides[axis] = low - bidder.point[axis] + reaches[axis];
+            half_sizes[axis] = (load(simd, &self.highs[axis], at) - low) * W::of(0.5);
+            sides[axis] = low - bidder.point[axis] + half_sizes[axis];
             sum += sides[axis] * sides[axis];
         }
         let (scale, steepness) = if bidder.costs.squared {
@@ -136,7 +137,7 @@ impl<W: Real> Tiles<W> {
         for axis in 0..3 {
             let slope = sides[axis] * steepness;
             least -=
-                ((slope - load(simd, &tilts.slopes[axis], at)).abs() + slope.abs() * margin::<W>()) * reaches[axis];
+                ((slope - load(simd, &tilts.slopes[axis], at)).abs() + slope.abs() * margin::<W>()) * half_sizes[axis];
         }
         least + load(simd, &tilts.floors, at)
     }

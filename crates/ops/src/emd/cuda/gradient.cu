@@ -7,8 +7,8 @@ extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const
                                              const i64* assignment, u32 squared, const Real* of_cost,
                                              const Real* of_distances, Real* to_x, Real* to_y, ErrorSlot errors) {
   const i64 row = thread_in_grid();
-  if (row >= (i64)x_batch.items * x_batch.room) return;
-  const int item = row / x_batch.room;
+  if (row >= (i64)x_batch.items * x_batch.max_rows) return;
+  const int item = row / x_batch.max_rows;
   const Span own = x_batch.span(item), other = y_batch.span(item);
   const i64 partner = row - own.first < own.count && !other.bad ? assignment[row] : -1;
   if (partner < 0 || partner >= other.count) {

@@ -12,18 +12,18 @@ use crate::{Ints, Real, Result};
 static SOLVE: Source = source!(
     "solve.cu",
     "phases.cuh",
-    "openings.cuh",
+    "initial.cuh",
     "paths.cuh",
     "bids.cuh",
     "team.cuh",
     "scan.cuh",
     "tiles.cuh",
-    "market.cuh"
+    "auction.cuh"
 );
 static GRADIENT: Source = source!("gradient.cu");
 
-/// At least the size of `Desk` in market.cuh.
-const DESK_BYTES: usize = 6 << 10;
+/// At least the size of `BlockState` in auction.cuh.
+const BLOCK_STATE_BYTES: usize = 6 << 10;
 /// A scan never skips any of this many targets, so their order is not worth two launches.
 const ALWAYS_SCANNED: usize = 128;
 /// A further block of a team needs this many rows of a full scan to make up for the cost of the barriers.
@@ -45,7 +45,7 @@ impl Variant {
         let program = Program::new(&SOLVE).with_type::<T>("Real");
         let program = if self.precise { program.with_type::<f64>("Work") } else { program.with_type::<f32>("Work") };
         let program = program.with("SHARED", self.shared).with("WIDE", self.wide);
-        program.with("MOST_THREADS", self.most_threads()).with("TILE_BYTES", self.tile_bytes())
+        program.with("MAX_THREADS", self.most_threads()).with("TILE_BYTES", self.tile_bytes())
     }
 
     fn price_bytes(self) -> usize {
@@ -56,7 +56,7 @@ impl Variant {
         if self.precise { 512 } else { 1024 }
     }
 
-    /// Scratch for 32 targets in the columns of market.cuh, which checks this.
+    /// Scratch for 32 targets in the columns of auction.cuh, which checks this.
     fn tile_bytes(self) -> usize {
         let candidate = if self.shared { 2 } else { 4 };
         32 * (32 * candidate + 13 * self.price_bytes() + 64)
@@ -89,7 +89,7 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
     let mut variant =
         Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
-    variant.shared = !variant.wide && variant.shared_bytes(capacity) + DESK_BYTES <= device.shared_memory;
+    variant.shared = !variant.wide && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
@@ -175,7 +175,7 @@ fn solve<T: Real>(
 
     let team_bytes = variant.team_bytes(pairs, capacity);
     let mut layout = Layout::default();
-    let (markets, counters) = (layout.add::<u8>(teams.saturating_mul(team_bytes)), layout.add::<u32>(1 + teams));
+    let (auctions, counters) = (layout.add::<u8>(teams.saturating_mul(team_bytes)), layout.add::<u32>(1 + teams));
     let scratch = Scratch::new(stream, &layout)?;
     let arguments = (
         x.argument,
@@ -188,7 +188,7 @@ fn solve<T: Real>(
         options.effort,
         team as u32,
         capacity as u32,
-        scratch.ptr(markets),
+        scratch.ptr(auctions),
         team_bytes as u64,
         scratch.ptr(counters),
         results,
@@ -215,7 +215,7 @@ pub(super) fn emd_with<T: Real>(
     adjust: impl FnOnce(&mut Plan),
 ) -> Result<DeviceMatching<T>> {
     let pairs = checked(stream, clouds, options, false)?;
-    let (each, rows) = (pairs.shape(), pairs.x.shape(&[pairs.x.room]));
+    let (each, rows) = (pairs.shape(), pairs.x.shape(&[pairs.x.max_rows]));
     let matching = Matching {
         cost: stream.empty(&each)?,
         assignment: stream.empty(&rows)?,

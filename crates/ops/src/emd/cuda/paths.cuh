@@ -14,100 +14,100 @@
 // A label is the bits of a float, in epsilons. Its lowest bit says that it has been passed on.
 constexpr u32 PASSED_ON = 1, UNREACHED = 0x7f800000u;
 constexpr u32 NO_SINK = ~0u;
-constexpr u32 MOST_REVISIONS = 64;
+constexpr u32 MAX_REVISIONS = 64;
 // A search from many rows only has to move the prices. It makes at most this many lists for each target.
 constexpr u32 ROUGH_LISTS = 2, MANY_ROWS = 1024;
 // The band widens and narrows to keep the steps of a round between these.
 constexpr u32 FEW_STEPS = 64, MANY_STEPS = 256;
 // A small penalty on each edge favours paths of few edges, and every edge has a least length. Both are in epsilons.
-constexpr float TOLL = 0.2f, SHORTEST = 0.03f;
+constexpr float EDGE_PENALTY = 0.2f, MIN_EDGE = 0.03f;
 
 // A node is a target, standing for its owner, or `capacity` plus an open row.
 struct Search {
-  const Market& market;
-  Work per_epsilon = 1 / market.epsilon;
+  const Auction& auction;
+  Work per_epsilon = 1 / auction.epsilon;
   u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
 
   __device__ u32 row_of(u32 node) const {
-    return node < market.capacity ? market.owners()[node] : node - market.capacity;
+    return node < auction.capacity ? auction.owners()[node] : node - auction.capacity;
   }
 
   __device__ Work raise(u32 label) const {
-    return ((Work)from_bits(stop) - from_bits(label & ~PASSED_ON)) * market.epsilon;
+    return ((Work)from_bits(stop) - from_bits(label & ~PASSED_ON)) * auction.epsilon;
   }
 
   __device__ void start(u32 open) {
-    if (threadIdx.x < WARP) desk.sinks[threadIdx.x] = NO_SINK;
+    if (threadIdx.x < WARP) block.sinks[threadIdx.x] = NO_SINK;
     count_slots([&] {
-      for_each(market.padded(), [&](u32 target) {
-        market.marks()[target] = UNREACHED | PASSED_ON, market.parents()[target] = ~0ull;
-        if (target >= market.targets) return;
-        const Id row = market.owners()[target];
-        if (row != NOBODY) market.paid()[row] = market.cost(row, target) + market.prices()[target];
-        else atomicMin(desk.sinks + (open <= WARP ? next_slot() : scramble(target) % WARP), target);
+      for_each(auction.padded(), [&](u32 target) {
+        auction.marks()[target] = UNREACHED | PASSED_ON, auction.parents()[target] = ~0ull;
+        if (target >= auction.targets) return;
+        const Id row = auction.owners()[target];
+        if (row != NO_ROW) auction.paid()[row] = auction.cost(row, target) + auction.prices()[target];
+        else atomicMin(block.sinks + (open <= WARP ? next_slot() : scramble(target) % WARP), target);
       });
     });
     for_each(open, [&](u32 slot) {
-      const u32 row = market.queue().get(slot);
-      market.paid()[row] = market.least()[row];
-      market.entries().set(slot, {market.capacity + row, 0});
+      const u32 row = auction.queue().get(slot);
+      auction.paid()[row] = auction.least()[row];
+      auction.entries().set(slot, {auction.capacity + row, 0});
     });
     __syncthreads();
     for_each(open * WARP, [&](u32 at) {
-      const u32 row = market.queue().get(at / WARP), sink = desk.sinks[at % WARP];
+      const u32 row = auction.queue().get(at / WARP), sink = block.sinks[at % WARP];
       if (sink == NO_SINK) return;
-      const Work value = market.cost(row, sink) + market.prices()[sink];
-      const u32 label = extended(0, min(value - market.paid()[row], (Work)1e30 * market.epsilon));
-      note({market.capacity + row}, sink, label, atomicMin(market.marks() + sink, label));
+      const Work value = auction.cost(row, sink) + auction.prices()[sink];
+      const u32 label = extended(0, min(value - auction.paid()[row], (Work)1e30 * auction.epsilon));
+      note({auction.capacity + row}, sink, label, atomicMin(auction.marks() + sink, label));
     });
   }
 
   // A label always grows along an edge.
   __device__ u32 extended(u32 label, Work excess) const {
-    const int sum = to_bits(from_bits(label) + max((float)fma(excess, per_epsilon, (Work)TOLL), SHORTEST));
+    const int sum = to_bits(from_bits(label) + max((float)fma(excess, per_epsilon, (Work)EDGE_PENALTY), MIN_EDGE));
     return max(sum & ~(int)PASSED_ON, (int)label + 2);
   }
 
   __device__ void note(Entry from, u32 target, u32 label, u32 before) {
-    if (label <= before) atomicMin(market.parents() + target, (u64)label << 32 | from.node);
+    if (label <= before) atomicMin(auction.parents() + target, (u64)label << 32 | from.node);
     improved |= label + 1 < before && label < stop;
   }
 
   // Passes a label on to its row's candidates.
   __device__ void step(Entry from) {
     const Id row = row_of(from.node);
-    if (row == NOBODY) return;
-    const Work paid = market.paid()[row];
-    const Share share(market, row);
-    u32 labels[SHARE], before[SHARE];
+    if (row == NO_ROW) return;
+    const Work paid = auction.paid()[row];
+    const ListPart part(auction, row);
+    u32 labels[PART_LENGTH], before[PART_LENGTH];
 #pragma unroll
-    for (u32 at = 0; at < SHARE; at++) {
-      labels[at] = extended(from.key, share.values[at] - paid), before[at] = 0;
-      if (labels[at] <= stop) before[at] = atomicMin(market.marks() + share.targets.at[at], labels[at]);
+    for (u32 at = 0; at < PART_LENGTH; at++) {
+      labels[at] = extended(from.key, part.values[at] - paid), before[at] = 0;
+      if (labels[at] <= stop) before[at] = atomicMin(auction.marks() + part.targets.at[at], labels[at]);
     }
 #pragma unroll
-    for (u32 at = 0; at < SHARE; at++) note(from, share.targets.at[at], labels[at], before[at]);
+    for (u32 at = 0; at < PART_LENGTH; at++) note(from, part.targets.at[at], labels[at], before[at]);
   }
 
   // For a whole warp. The atomic read is safe while labels fall.
   __device__ u32 farthest_sink() const {
-    const u32 sink = desk.sinks[lane_index()];
-    return warp_max(sink == NO_SINK ? 0 : atomicOr(market.marks() + sink, 0u) & ~PASSED_ON);
+    const u32 sink = block.sinks[lane_index()];
+    return warp_max(sink == NO_SINK ? 0 : atomicOr(auction.marks() + sink, 0u) & ~PASSED_ON);
   }
 
   __device__ void update_stop() {
     __syncthreads();
     if (own_warp() == 0) publish_stop();
-    if (threadIdx.x == 0) desk.queued = 0;
+    if (threadIdx.x == 0) block.queued = 0;
     __syncthreads();
-    stop = desk.stop;
+    stop = block.stop;
     __syncthreads();
   }
 
   __device__ void publish_stop() const {
     const u32 label = farthest_sink();
-    if (lane_index() == 0) desk.stop = label;
+    if (lane_index() == 0) block.stop = label;
   }
 
   // Enters the labels up to `last` that are yet to be passed on, and returns this thread's lowest such label.
@@ -115,22 +115,22 @@ struct Search {
     // Rotated, a label that has been passed on is above all that have not.
     auto rank = [](u32 label) { return __funnelshift_r(label, label, 1); };
     u32 lowest_rank = UNREACHED / 2;
-    for_each(market.padded() / 4, [&](u32 quad) {
-      Four<u32> labels = ((const Four<u32>*)market.marks())[quad];
+    for_each(auction.padded() / 4, [&](u32 quad) {
+      Vec4<u32> labels = ((const Vec4<u32>*)auction.marks())[quad];
       const u32 low = min(min(rank(labels.at[0]), rank(labels.at[1])), min(rank(labels.at[2]), rank(labels.at[3])));
       lowest_rank = min(lowest_rank, low);
       if (low > last / 2) return;
       u32 count = 0;
 #pragma unroll
       for (u32 at = 0; at < 4; at++) count += rank(labels.at[at]) <= last / 2;
-      u32 slot = atomicAdd(&desk.queued, count) - queued_before;
+      u32 slot = atomicAdd(&block.queued, count) - queued_before;
 #pragma unroll
       for (u32 at = 0; at < 4; at++) {
         if (rank(labels.at[at]) > last / 2) continue;
-        market.entries().set(slot++, {4 * quad + at, labels.at[at]});
+        auction.entries().set(slot++, {4 * quad + at, labels.at[at]});
         labels.at[at] |= PASSED_ON;
       }
-      ((Four<u32>*)market.marks())[quad] = labels;
+      ((Vec4<u32>*)auction.marks())[quad] = labels;
     });
     return 2 * lowest_rank;
   }
@@ -140,19 +140,19 @@ struct Search {
     float width = 0.5f, band = width;
     update_stop();
     for (u32 queued_before = 0;; queued_before += count) {
-      if (agreed(threadIdx.x + WARP >= blockDim.x)) publish_stop();
+      if (uniformly(threadIdx.x + WARP >= blockDim.x)) publish_stop();
       for_each_group(count, [&](u32 slot, bool live) {
-        if (live) step(market.entries().get(slot));
+        if (live) step(auction.entries().get(slot));
       });
       __syncthreads();
-      stop = desk.stop;
+      stop = block.stop;
       const u32 pending = select(min(to_bits(band), stop - 2), queued_before);
       __syncthreads();
-      count = desk.queued - queued_before;
-      if (agreed(count == 0)) {
+      count = block.queued - queued_before;
+      if (uniformly(count == 0)) {
         const u32 next = ~(u32)block_max(~pending);
         __syncthreads();
-        if (agreed(next >= stop)) return update_stop();
+        if (uniformly(next >= stop)) return update_stop();
         band = max(band, from_bits(next));
       }
       if (count <= FEW_STEPS) band += width, width = min(width * 1.2f, 1e30f);
@@ -161,27 +161,27 @@ struct Search {
   }
 
   __device__ bool exceeds(u32 row, u32 label, Work value) const {
-    const Work paid = market.paid()[row] + raise(label);
-    return paid > value + fma(paid, 8 * ROUNDING, (4 + 1e-6f * from_bits(stop)) * market.epsilon);
+    const Work paid = auction.paid()[row] + raise(label);
+    return paid > value + fma(paid, 8 * ROUNDING, (4 + 1e-6f * from_bits(stop)) * auction.epsilon);
   }
 
   // Raises the prices, and returns how many rows wait for new lists, because an unlisted target could now be their
   // best.
   __device__ u32 raise_prices(u32 open) {
     return count_slots([&] {
-      for_each(market.targets + open, [&](u32 at) {
-        const bool is_target = at < market.targets;
-        const u32 node = is_target ? at : market.capacity + market.queue().get(at - market.targets);
-        const u32 label = is_target ? market.marks()[at] : 0;
+      for_each(auction.targets + open, [&](u32 at) {
+        const bool is_target = at < auction.targets;
+        const u32 node = is_target ? at : auction.capacity + auction.queue().get(at - auction.targets);
+        const u32 label = is_target ? auction.marks()[at] : 0;
         if (label >= stop) return;
         if (is_target) {
-          market.saved_prices()[at] = market.prices()[at], market.prices()[at] += raise(label);
-          if (market.owners()[at] == NOBODY) return;
+          auction.saved_prices()[at] = auction.prices()[at], auction.prices()[at] += raise(label);
+          if (auction.owners()[at] == NO_ROW) return;
         }
         const u32 row = row_of(node);
-        if (!exceeds(row, label, market.bounds()[row])) return;
+        if (!exceeds(row, label, auction.bounds()[row])) return;
         const u32 slot = next_slot();
-        market.waiting()[slot] = row, market.waiting_nodes()[slot] = node;
+        auction.waiting()[slot] = row, auction.waiting_nodes()[slot] = node;
       });
     });
   }
@@ -190,48 +190,48 @@ struct Search {
   __device__ u32 find_shortcuts(u32 waiting) {
     return count_slots([&] {
       for_each(waiting, [&](u32 slot) {
-        const u32 row = market.waiting()[slot], node = market.waiting_nodes()[slot];
-        const u32 label = node < market.capacity ? market.marks()[node] & ~PASSED_ON : 0;
-        if (exceeds(row, label, market.least()[row])) market.entries().set(next_slot(), {node, label});
+        const u32 row = auction.waiting()[slot], node = auction.waiting_nodes()[slot];
+        const u32 label = node < auction.capacity ? auction.marks()[node] & ~PASSED_ON : 0;
+        if (exceeds(row, label, auction.least()[row])) auction.entries().set(next_slot(), {node, label});
       });
     });
   }
 
   __device__ void restore_prices(u32 waiting) {
-    for_each(waiting, [&](u32 slot) { market.bounds()[market.waiting()[slot]] -= raise(0); });
-    for_each(market.targets, [&](u32 target) {
-      if (market.marks()[target] < stop) market.prices()[target] = market.saved_prices()[target];
+    for_each(waiting, [&](u32 slot) { auction.bounds()[auction.waiting()[slot]] -= raise(0); });
+    for_each(auction.targets, [&](u32 target) {
+      if (auction.marks()[target] < stop) auction.prices()[target] = auction.saved_prices()[target];
     });
   }
 
   // Paths from different rows share no node. Each row takes the nearest sink of its tree.
   __device__ void augment() {
-    u32* parents = market.marks();
-    for_each(market.targets, [&](u32 target) { parents[target] = (u32)market.parents()[target]; });
+    u32* parents = auction.marks();
+    for_each(auction.targets, [&](u32 target) { parents[target] = (u32)auction.parents()[target]; });
     __syncthreads();
     if (own_warp() > 0) return;
-    const u32 sink = desk.sinks[threadIdx.x];
-    const u64 distance = sink == NO_SINK ? 0 : market.parents()[sink] >> 32 << 32 | sink;
+    const u32 sink = block.sinks[threadIdx.x];
+    const u64 distance = sink == NO_SINK ? 0 : auction.parents()[sink] >> 32 << 32 | sink;
     u32 root = sink;
-    while (root < market.capacity) root = parents[root];
+    while (root < auction.capacity) root = parents[root];
     bool nearest = sink != NO_SINK;
 #pragma unroll 1
     for (int lane = 0; lane < WARP; lane++) {
       const bool nearer = __shfl_sync(ALL_LANES, distance, lane) < distance;
       if (__shfl_sync(ALL_LANES, root, lane) == root && nearer) nearest = false;
     }
-    for (u32 node = sink; nearest && node < market.capacity; node = parents[node]) {
-      market.owners()[node] = row_of(parents[node]);
+    for (u32 node = sink; nearest && node < auction.capacity; node = parents[node]) {
+      auction.owners()[node] = row_of(parents[node]);
     }
   }
 };
 
 // Places at least one of the `open` queued rows. Returns the work done.
-__device__ __noinline__ u64 place_by_paths(Market market, Team& team, u32 open) {
+__device__ __noinline__ u64 place_by_paths(Auction auction, Team& team, u32 open) {
   __syncthreads();
-  Search search{market};
-  for_each(open, [&](u32 slot) { market.waiting()[slot] = market.queue().get(slot); });
-  refill(market, team, open);
+  Search search{auction};
+  for_each(open, [&](u32 slot) { auction.waiting()[slot] = auction.queue().get(slot); });
+  refill(auction, team, open);
   search.start(open);
   u32 revisions = 1, lists = 0;
   for (u32 count = open;; revisions++) {
@@ -240,13 +240,13 @@ __device__ __noinline__ u64 place_by_paths(Market market, Team& team, u32 open) 
     search.improved = false;
     const u32 waiting = search.raise_prices(open);
     if (open >= MANY_ROWS) lists += waiting;
-    const bool enough = revisions == MOST_REVISIONS || lists > ROUGH_LISTS * market.targets;
-    if (agreed(waiting == 0 || !improved || enough)) break;
-    refill(market, team, waiting);
+    const bool enough = revisions == MAX_REVISIONS || lists > ROUGH_LISTS * auction.targets;
+    if (uniformly(waiting == 0 || !improved || enough)) break;
+    refill(auction, team, waiting);
     count = search.find_shortcuts(waiting);
-    if (agreed(count == 0)) break;
+    if (uniformly(count == 0)) break;
     search.restore_prices(waiting);
   }
   search.augment();
-  return (u64)revisions * 4 * market.targets;
+  return (u64)revisions * 4 * auction.targets;
 }

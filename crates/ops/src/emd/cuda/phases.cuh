@@ -1,20 +1,20 @@
 // Lowers epsilon phase by phase, until the prices prove the best matching good enough.
 // The CPU has a plainer form of this schedule, in cpu/phases.rs.
 #pragma once
-#include "openings.cuh"
+#include "initial.cuh"
 #include "paths.cuh"
 
-constexpr u32 MOST_PHASES = 96;
+constexpr u32 MAX_PHASES = 96;
 // The last epsilon, as a multiple of the tolerated excess for each row.
 constexpr double LAST_EPSILON = 1.7;
 // How much pairing the last rows in curve order may add to the duality gap, in epsilons for each row.
-constexpr float HASTE = 0.15f;
+constexpr float PAIRING_SLACK = 0.15f;
 // The share of the cost that may stay unproven once the prices have run out of floating-point precision.
 constexpr double NEGLIGIBLE = 1e-8;
 // Clouds are far apart once a row's proven cost is this share of the cost across a tile. The first proof is weak.
 constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
 // Fewer targets have too few tiles to skip.
-constexpr u32 LEAST_FAR = 512;
+constexpr u32 MIN_FAR_TARGETS = 512;
 
 struct Certificate {
   double dual;     // the sum of the rows' least values, less all prices
@@ -23,59 +23,59 @@ struct Certificate {
 };
 
 // With `fresh` there are no lists yet.
-__device__ __noinline__ Certificate certify(Market market, Team& team, bool fresh) {
+__device__ __noinline__ Certificate certify(Auction auction, Team& team, bool fresh) {
   const u32 stale = count_slots([&] {
-    if (agreed(fresh)) return for_each(market.rows, [&](u32 row) { market.waiting()[row] = row; });
-    for_each_group(market.rows, [&](u32 row, bool live) {
-      const Work bound = market.bounds()[row];
-      const Share share(market, row);
-      Work best = min(min(share.values[0], share.values[1]), min(share.values[2], share.values[3]));
+    if (uniformly(fresh)) return for_each(auction.rows, [&](u32 row) { auction.waiting()[row] = row; });
+    for_each_group(auction.rows, [&](u32 row, bool live) {
+      const Work bound = auction.bounds()[row];
+      const ListPart part(auction, row);
+      Work best = min(min(part.values[0], part.values[1]), min(part.values[2], part.values[3]));
       for (u32 step = 1; step < GROUP; step *= 2) best = min(best, __shfl_xor_sync(ALL_LANES, best, step));
       if (!live || threadIdx.x % GROUP) return;
-      market.least()[row] = best;
-      if (best > bound) market.waiting()[next_slot()] = row;
+      auction.least()[row] = best;
+      if (best > bound) auction.waiting()[next_slot()] = row;
     });
   });
-  refill(market, team, fresh ? market.rows : stale);
+  refill(auction, team, fresh ? auction.rows : stale);
   double dual = 0, sum = 0, largest = 0;
-  for_each(market.targets, [&](u32 at) {
-    const double least = at < market.rows ? market.least()[at] : 0;
-    dual += least - market.prices()[at], sum += least, largest = max(largest, least);
+  for_each(auction.targets, [&](u32 at) {
+    const double least = at < auction.rows ? auction.least()[at] : 0;
+    dual += least - auction.prices()[at], sum += least, largest = max(largest, least);
   });
-  return {block_sum(dual), block_sum(sum) * (4 + market.extra_axes) * ROUNDING, block_max(largest)};
+  return {block_sum(dual), block_sum(sum) * (4 + auction.extra_axes) * ROUNDING, block_max(largest)};
 }
 
-__device__ __noinline__ double owned_cost(Market market) {
+__device__ __noinline__ double owned_cost(Auction auction) {
   double sum = 0;
   __syncthreads();
-  for_each(market.targets, [&](u32 target) {
-    if (Id row = market.owners()[target]; row != NOBODY) sum += market.cost(row, target);
+  for_each(auction.targets, [&](u32 target) {
+    if (Id row = auction.owners()[target]; row != NO_ROW) sum += auction.cost(row, target);
   });
   return block_sum(sum);
 }
 
-__device__ inline void keep_matching(const Market& market) {
-  for_each(market.targets, [&](u32 target) {
-    const Id row = market.owners()[target];
-    market.kept()[target] = row == NOBODY ? ~0u : row;
+__device__ inline void keep_matching(const Auction& auction) {
+  for_each(auction.targets, [&](u32 target) {
+    const Id row = auction.owners()[target];
+    auction.kept()[target] = row == NO_ROW ? ~0u : row;
   });
 }
 
 // Pairs the `open` queued rows with the free targets in curve order, unless that widens the gap by over `allowed`.
-__device__ __noinline__ bool place_by_rank(Market market, u32 open, double allowed) {
-  u32 *marks = market.marks(), *rows = market.waiting(), *targets = market.waiting_nodes();
-  for_each(open, [&](u32 slot) { marks[market.queue().get(slot)] = 1; });
+__device__ __noinline__ bool place_by_rank(Auction auction, u32 open, double allowed) {
+  u32 *marks = auction.marks(), *rows = auction.waiting(), *targets = auction.waiting_nodes();
+  for_each(open, [&](u32 slot) { marks[auction.queue().get(slot)] = 1; });
   __syncthreads();
-  for_each(market.rows, [&](u32 row) { marks[row] ^= 1; });
-  list_marks(marks, market.rows, 0, rows);
-  for_each(market.targets, [&](u32 target) { marks[target] = market.owners()[target] != NOBODY; });
-  list_marks(marks, market.targets, 0, targets);
+  for_each(auction.rows, [&](u32 row) { marks[row] ^= 1; });
+  list_marks(marks, auction.rows, 0, rows);
+  for_each(auction.targets, [&](u32 target) { marks[target] = auction.owners()[target] != NO_ROW; });
+  list_marks(marks, auction.targets, 0, targets);
   double excess = 0;
   for_each(open, [&](u32 slot) {
-    excess += market.cost(rows[slot], targets[slot]) + market.prices()[targets[slot]] - market.least()[rows[slot]];
+    excess += auction.cost(rows[slot], targets[slot]) + auction.prices()[targets[slot]] - auction.least()[rows[slot]];
   });
   if (block_sum(excess) > allowed) return false;
-  for_each(open, [&](u32 slot) { market.owners()[targets[slot]] = rows[slot]; });
+  for_each(open, [&](u32 slot) { auction.owners()[targets[slot]] = rows[slot]; });
   return true;
 }
 
@@ -102,7 +102,7 @@ enum class Strategy {
   SCALING,
 };
 
-// What the last phase has left in the market.
+// What the last phase has left in the auction.
 enum class Assignment {
   // Nothing of use: the next phase starts from new prices.
   NONE,
@@ -115,13 +115,13 @@ enum class Assignment {
 // The leading block's progress on one pair. Every thread holds the same values, so every branch on them is uniform
 // and may contain barriers. The methods are always inlined, which keeps the state in registers.
 struct Schedule {
-  Market& market;
+  Auction& auction;
   Team& team;
   const double tolerance;
   const u32 effort;
-  const u32 bidders = market.bidders, targets = market.targets;
+  const u32 bidders = auction.bidders, targets = auction.targets;
   // The mean cost across a tile.
-  const double tile_cost = find_boxes(market);
+  const double tile_cost = find_boxes(auction);
 
   Strategy strategy = first_strategy();
   Assignment assignment = Assignment::NONE;
@@ -135,7 +135,7 @@ struct Schedule {
 
   // Leaves the best matching in `kept`.
   __device__ __forceinline__ Proof solve() {
-    for (u32 phase = 0; phase < MOST_PHASES; phase++) {
+    for (u32 phase = 0; phase < MAX_PHASES; phase++) {
       if (assignment == Assignment::NONE) restart();
       if (is_proven(0)) return {lower, true};
       const bool out_of_digits = raise_lower_bound();
@@ -152,7 +152,7 @@ struct Schedule {
   }
 
   __device__ __forceinline__ Strategy first_strategy() const {
-    if (bidders == targets && is_line(market)) return Strategy::SORTED;
+    if (bidders == targets && is_line(auction)) return Strategy::SORTED;
     return 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
   }
 
@@ -164,17 +164,17 @@ struct Schedule {
     return upper <= (1 + tolerance + allowance) * lower;
   }
 
-  __device__ __forceinline__ bool is_far(double share) const {
-    return !WIDE && targets >= LEAST_FAR && lower > share * tile_cost * bidders;
+  __device__ __forceinline__ bool is_far(double fraction) const {
+    return !WIDE && targets >= MIN_FAR_TARGETS && lower > fraction * tile_cost * bidders;
   }
 
   // The epsilon at which a phase is expected to meet the tolerance.
-  __device__ __forceinline__ double goal() const { return max(LAST_EPSILON * tolerance * cost / market.rows, finest); }
+  __device__ __forceinline__ double goal() const { return max(LAST_EPSILON * tolerance * cost / auction.rows, finest); }
 
   // Measures the current matching, which is complete, and keeps it if it is the best so far.
   __device__ __forceinline__ void keep_if_better() {
-    cost = owned_cost(market);
-    if (cost < upper) upper = cost, keep_matching(market);
+    cost = owned_cost(auction);
+    if (cost < upper) upper = cost, keep_matching(auction);
   }
 
   __device__ __forceinline__ void fall_back() { strategy = Strategy::SCALING, assignment = Assignment::NONE; }
@@ -182,69 +182,69 @@ struct Schedule {
   // Takes the prices and the scale of epsilon from an initial matching, and then frees every target.
   __device__ __forceinline__ void restart() {
     const bool one_phase = strategy == Strategy::ONE_PHASE, sorted = strategy == Strategy::SORTED;
-    lower = max(lower, open_by_box(market, !one_phase));
-    if (sorted) open_along_line(market);
+    lower = max(lower, init_by_box(auction, !one_phase));
+    if (sorted) init_along_line(auction);
     keep_if_better();
     cost = upper;
-    for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
-    tied = is_tied(market, upper / bidders);
-    market.rows = one_phase ? bidders : targets;
-    market.epsilon = one_phase ? 0 : upper / ((sorted ? 12.0 : tied ? 10.0 : 4.0) * targets);
+    for_each(targets, [&](u32 target) { auction.owners()[target] = NO_ROW; });
+    tied = is_tied(auction, upper / bidders);
+    auction.rows = one_phase ? bidders : targets;
+    auction.epsilon = one_phase ? 0 : upper / ((sorted ? 12.0 : tied ? 10.0 : 4.0) * targets);
   }
 
   // Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
   // complete matching, and only rounding separates its cost from their bound.
   __device__ __forceinline__ bool raise_lower_bound() {
     const bool restarted = assignment == Assignment::NONE;
-    if (restarted) market.far = is_far(FAR_AT_FIRST);
-    const Certificate proof = certify(market, team, restarted);
+    if (restarted) auction.far = is_far(FAR_AT_FIRST);
+    const Certificate proof = certify(auction, team, restarted);
     lower = max(lower, proof.dual - proof.error);
-    market.far = is_far(restarted ? FAR_AT_FIRST : FAR);
+    auction.far = is_far(restarted ? FAR_AT_FIRST : FAR);
     finest = max(8 * ROUNDING * proof.largest, 1e-36);
     const bool has_matching = strategy == Strategy::SORTED || assignment == Assignment::COMPLETE;
-    return has_matching && cost - proof.dual <= 4 * finest * market.rows;
+    return has_matching && cost - proof.dual <= 4 * finest * auction.rows;
   }
 
   // Assigns the rows at the current epsilon, and decides how the next phase starts.
   __device__ __forceinline__ void run_phase() {
     const bool one_phase = strategy == Strategy::ONE_PHASE;
-    market.epsilon = max(one_phase ? tolerance * lower / market.rows : market.epsilon, finest);
-    const double epsilon = market.epsilon;
+    auction.epsilon = max(one_phase ? tolerance * lower / auction.rows : auction.epsilon, finest);
+    const double epsilon = auction.epsilon;
     release_loose_rows();
     const bool complete = one_phase ? assign_by_bidding() : assign_rows(epsilon);
     if (complete) keep_if_better();
 
     assignment = complete ? Assignment::COMPLETE : Assignment::PARTIAL;
     if (one_phase ? !complete : is_too_coarse(epsilon, upper)) fall_back();
-    market.epsilon = next_epsilon(epsilon, goal(), cost / market.rows);
+    auction.epsilon = next_epsilon(epsilon, goal(), cost / auction.rows);
   }
 
   // Whether a matching of this cost shows that the initial matching has set the scale of epsilon far too high.
   __device__ __forceinline__ bool is_too_coarse(double epsilon, double total_cost) const {
-    return 8 * total_cost < epsilon * market.rows;
+    return 8 * total_cost < epsilon * auction.rows;
   }
 
   // Frees each target whose owner pays more than 1.5 epsilons above its best choice.
   __device__ __forceinline__ void release_loose_rows() const {
     for_each(targets, [&](u32 target) {
-      const Id row = market.owners()[target];
-      if (row == NOBODY) return;
-      const Work slack = market.cost(row, target) + market.prices()[target] - market.least()[row];
-      if (slack > (Work)1.5 * market.epsilon) market.owners()[target] = NOBODY;
+      const Id row = auction.owners()[target];
+      if (row == NO_ROW) return;
+      const Work slack = auction.cost(row, target) + auction.prices()[target] - auction.least()[row];
+      if (slack > (Work)1.5 * auction.epsilon) auction.owners()[target] = NO_ROW;
     });
   }
 
   // Lets the `open` queued rows bid, for at most `units` of work.
-  __device__ __forceinline__ void run_bids(u32 open, u32 leftover, u32 units, u32 tail_trust) {
-    work_left -= bid(market, team, open, {leftover, units * work_unit(), (Work)(16 * upper / bidders), tail_trust});
+  __device__ __forceinline__ void run_bids(u32 open, u32 leftover, u32 units, u32 tail_slack) {
+    work_left -= bid(auction, team, open, {leftover, units * work_unit(), (Work)(16 * upper / bidders), tail_slack});
   }
 
   // The one phase of that strategy. Returns whether every row owns a target.
   __device__ __forceinline__ bool assign_by_bidding() {
-    const u32 open = queue_open_rows(market);
+    const u32 open = queue_open_rows(auction);
     if (open == 0) return true;
-    run_bids(open, 0, 24, TRUST);
-    return queue_open_rows(market) == 0;
+    run_bids(open, 0, 24, LIST_SLACK);
+    return queue_open_rows(auction) == 0;
   }
 
   // A phase of scaling: bids while that makes progress, and otherwise searches for augmenting paths.
@@ -254,18 +254,18 @@ struct Schedule {
     // lists have missed. Large clouds have longer tails, so they leave more rows and use their lists for longer.
     const u32 size_class = min(targets / 1500, 16u), leftover = 16 + size_class;
     // If the clouds are far apart, a list spans a fraction of epsilon, so it is soon stale and rows need more bids.
-    const bool lists_last = !tied && !market.far && bidders == targets && epsilon > 1.2 * goal();
-    const u32 tail_trust = lists_last ? 7 + size_class : TRUST;
+    const bool lists_last = !tied && !auction.far && bidders == targets && epsilon > 1.2 * goal();
+    const u32 tail_slack = lists_last ? 7 + size_class : LIST_SLACK;
     constexpr u32 NO_BIDS_YET = ~0u;
-    u32 open_before_bids = NO_BIDS_YET, units = market.far ? 24 : 12;
+    u32 open_before_bids = NO_BIDS_YET, units = auction.far ? 24 : 12;
     bool finishing = false;
     for (;;) {
-      const u32 open = queue_open_rows(market);
+      const u32 open = queue_open_rows(auction);
       if (open == 0 || work_left <= 0) return open == 0;
       const bool stalled = open > 0.6f * open_before_bids;
       if (open > leftover && !stalled) {
-        run_bids(open, leftover, units, tail_trust);
-        open_before_bids = open, units = market.far ? 6 : 3;
+        run_bids(open, leftover, units, tail_slack);
+        open_before_bids = open, units = auction.far ? 6 : 3;
         continue;
       }
       if (open <= leftover && !finishing) {
@@ -273,20 +273,21 @@ struct Schedule {
         finishing = true;
       }
       if (try_pairing_in_order(open, epsilon)) continue;
-      work_left -= place_by_paths(market, team, open);
+      work_left -= place_by_paths(auction, team, open);
       open_before_bids = NO_BIDS_YET;
     }
   }
 
   // Measures the cost so far. The last rows are placed only if the phase may be the last, or is far too coarse.
   __device__ __forceinline__ bool is_worth_finishing(double epsilon) {
-    cost = owned_cost(market);
+    cost = owned_cost(auction);
     return epsilon <= 1.2 * goal() || is_too_coarse(epsilon, cost);
   }
 
   // A pair that is slow to solve spends some of its tolerance on pairing the last rows in curve order.
   __device__ __forceinline__ bool try_pairing_in_order(u32 open, double epsilon) const {
     const bool slow = tied || work_limit() - work_left > 150 * work_unit();
-    return slow && 4 * open <= HASTE * market.rows && place_by_rank(market, open, HASTE * epsilon * market.rows);
+    return slow && 4 * open <= PAIRING_SLACK * auction.rows &&
+           place_by_rank(auction, open, PAIRING_SLACK * epsilon * auction.rows);
   }
 };

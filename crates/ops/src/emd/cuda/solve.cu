@@ -51,47 +51,47 @@ struct Cloud {
 };
 
 // Copies a cloud in curve order. Its last point stands in for dummy rows and padding.
-__device__ inline void load(const Market& market, const Cloud& cloud, bool as_targets, u32 axes, double scale) {
-  for_each(market.padded(), [&](u32 at) {
+__device__ inline void load(const Auction& auction, const Cloud& cloud, bool as_targets, u32 axes, double scale) {
+  for_each(auction.padded(), [&](u32 at) {
     const u32 count = cloud.span.count;
     const Real* values = cloud.points + (u64)cloud.row_at(min(at, count - 1)) * axes;
     auto along = [&](u32 axis) { return (Work)(axis < axes ? values[axis] * scale : 0); };
     const Point point{along(0), along(1), along(2), as_targets ? scramble(at + 1) : at < count};
-    (as_targets ? market.target_points() : market.bidder_points())[at] = point;
-    for (u32 axis = 3; WIDE && axis < axes; axis++) market.extra(axis - 3, as_targets)[at] = along(axis);
+    (as_targets ? auction.target_points() : auction.bidder_points())[at] = point;
+    for (u32 axis = 3; WIDE && axis < axes; axis++) auction.extra(axis - 3, as_targets)[at] = along(axis);
   });
 }
 
 // For distances that are not squared, some optimal matching pairs the points that coincide. Calls `pair` with the
 // positions of each such pair, and removes them from the clouds.
 template <typename Pair>
-__device__ inline void pair_equal_points(const Market& market, Cloud& bidders, Cloud& targets, Pair pair) {
+__device__ inline void pair_equal_points(const Auction& auction, Cloud& bidders, Cloud& targets, Pair pair) {
   // Equal points are mostly consecutive, so the k-th bidder after the first with some hash is compared with the k-th
   // target after the first with that hash.
-  const u32 slots = 4 * market.targets;
-  u32* firsts = (u32*)market.candidates(0);
+  const u32 slots = 4 * auction.targets;
+  u32* firsts = (u32*)auction.candidates(0);
   auto first = [&](Point point, bool of_targets) {
     auto mixed = [](u32 hash, Work along) { return scramble(hash + to_bits((float)along + 0.0f)); };
     const u32 hash = mixed(mixed(mixed(0, point.x), point.y), point.z);
     return firsts + 2 * __umulhi(hash, slots) + of_targets;
   };
-  for_each(2 * slots, [&](u32 slot) { firsts[slot] = market.targets; });
+  for_each(2 * slots, [&](u32 slot) { firsts[slot] = auction.targets; });
   __syncthreads();
-  for_each(market.targets, [&](u32 at) {
-    atomicMin(first(market.target_points()[at], true), at);
-    if (at < market.bidders) atomicMin(first(market.bidder_points()[at], false), at);
-    market.marks()[at] = 0;
+  for_each(auction.targets, [&](u32 at) {
+    atomicMin(first(auction.target_points()[at], true), at);
+    if (at < auction.bidders) atomicMin(first(auction.bidder_points()[at], false), at);
+    auction.marks()[at] = 0;
   });
   __syncthreads();
-  for_each(market.bidders, [&](u32 row) {
-    const u32* both = first(market.bidder_points()[row], false);
+  for_each(auction.bidders, [&](u32 row) {
+    const u32* both = first(auction.bidder_points()[row], false);
     const u32 target = row - both[0] + both[1];
-    const bool equal = target < market.targets && market.exact_cost(row, target) == 0;
-    market.kept()[row] = equal;
-    if (equal) market.marks()[target] = 1, pair(row, target);
+    const bool equal = target < auction.targets && auction.exact_cost(row, target) == 0;
+    auction.kept()[row] = equal;
+    if (equal) auction.marks()[target] = 1, pair(row, target);
   });
-  bidders.keep_unmarked(market.kept(), market.remaining(false));
-  targets.keep_unmarked(market.marks(), market.remaining(true));
+  bidders.keep_unmarked(auction.kept(), auction.remaining(false));
+  targets.keep_unmarked(auction.marks(), auction.remaining(true));
 }
 
 // A power of two that brings `magnitude` near 2^40, where squared distances are farthest from both overflow and
@@ -103,13 +103,13 @@ __device__ inline double scale_for(double magnitude) {
 
 // Pair p is x[p] with y[p], or with `columns`, x[p / columns] with y[p % columns].
 // `counters` are the next pair's ticket and each team's barrier. They start at zero if either is needed.
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
     solve_pairs(Side x, Side y, u32 axes, u32 pairs, u32 columns, double tolerance, u32 squared, u32 effort,
                 u32 team_size, u32 capacity, u8* scratch, u64 team_bytes, u32* counters, Results results) {
   const u32 team_index = blockIdx.x / team_size, rank = blockIdx.x % team_size;
   Team team{{counters + 1 + team_index, team_size}};
-  Market market{scratch + team_index * team_bytes, capacity, WIDE ? axes - 3 : 0, squared};
-  if (rank > 0) return help(market, team, rank);
+  Auction auction{scratch + team_index * team_bytes, capacity, WIDE ? axes - 3 : 0, squared};
+  if (rank > 0) return run_helper(auction, team, rank);
 
   for (u32 pair = team_index; pair < pairs;) {
     const Cloud from(x, columns ? pair / columns : pair, axes), to(y, columns ? pair % columns : pair, axes);
@@ -119,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
     const Real blank = bad ? not_a_number<Real>() : 0;
     if (results.assignment) {
-      for_each(x.batch.room, [&](u32 row) {
+      for_each(x.batch.max_rows, [&](u32 row) {
         results.assignment[from.span.first + row] = -1, results.distances[from.span.first + row] = blank;
       });
     }
@@ -136,22 +136,23 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       };
       const u32 count = bidders.span.count;
       for (bool reduced = squared; bidders.span.count > 0; reduced = true) {
-        market.bidders = bidders.span.count, market.targets = targets.span.count, team.refills = 0, team.tilted = false;
+        auction.bidders = bidders.span.count, auction.targets = targets.span.count;
+        team.refills = 0, team.tilted = false;
 #pragma unroll 1
-        for (u32 side = 0; side < 2; side++) load(market, side ? targets : bidders, side, axes, scale);
+        for (u32 side = 0; side < 2; side++) load(auction, side ? targets : bidders, side, axes, scale);
         __syncthreads();
-        if (reduced || !is_tied(market, 0)) break;
-        pair_equal_points(market, bidders, targets, [&](u32 row, u32 target) { report(row, target, 0); });
+        if (reduced || !is_tied(auction, 0)) break;
+        pair_equal_points(auction, bidders, targets, [&](u32 row, u32 target) { report(row, target, 0); });
       }
       Proof proof{0, true};
       double sum = 0;
       if (bidders.span.count > 0) {
-        for_each(LISTED, [&](u32 at) { market.costs(market.bidders)[at] = 0; });
-        proof = Schedule{market, team, tolerance, effort}.solve();
-        for_each(market.targets, [&](u32 target) {
-          const u32 row = market.kept()[target];
-          if (row >= market.bidders) return;
-          const double distance = market.exact_cost(row, target);
+        for_each(LISTED, [&](u32 at) { auction.costs(auction.bidders)[at] = 0; });
+        proof = Schedule{auction, team, tolerance, effort}.solve();
+        for_each(auction.targets, [&](u32 target) {
+          const u32 row = auction.kept()[target];
+          if (row >= auction.bidders) return;
+          const double distance = auction.exact_cost(row, target);
           sum += distance, report(row, target, unscaled(distance));
         });
       }
@@ -164,10 +165,10 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
       results.cost[pair] = cost;
       if (results.converged) results.lower_bound[pair] = lower, results.converged[pair] = converged;
       const u32 teams = gridDim.x / team_size;
-      desk.parked = teams < pairs ? teams + atomicAdd(counters, 1u) : pairs;
+      block.parked = teams < pairs ? teams + atomicAdd(counters, 1u) : pairs;
     }
     __syncthreads();
-    pair = desk.parked;
+    pair = block.parked;
   }
-  dismiss(market, team);
+  stop_helpers(auction, team);
 }

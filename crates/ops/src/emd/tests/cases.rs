@@ -44,7 +44,7 @@ const SHAPES: [(&str, Shape); 21] = [
     ("tiny", |_, _, x, y| (x * 1e-15, y * 1e-15)),
 ];
 
-/// Both sides of: a CPU tile and the share of spare targets that needs no fillers; a list and a GPU tile; clouds
+/// Both sides of: a CPU tile and the share of spare targets that needs no dummies; a list and a GPU tile; clouds
 /// that are sorted and may be lines; the queue's shared slots and a second block; a full block of threads.
 const SIZES: [[usize; 2]; 18] = [
     [1, 1],
@@ -106,7 +106,7 @@ impl<T: Real> Case<T> {
         sized.chain(shaped.into_iter().flatten()).enumerate().map(case).collect()
     }
 
-    /// Clouds with enough targets for tilted tiles, for refills of only some rows, and for several districts.
+    /// Clouds with enough targets for tilted tiles, for refills of only some rows, and for several supertiles.
     pub fn distant() -> Vec<Self> {
         let [apart, offset, around, sheets]: [Shape; 4] = [
             |_, _, x, y| (x + 3.0, y),

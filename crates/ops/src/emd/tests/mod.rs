@@ -81,7 +81,7 @@ fn bad_input_is_named() {
     assert_error(emd(&x, &x, &options.tolerance(f64::NAN)), &["tolerance is NaN"]);
     assert_error(emd(&x, &x, &options.y_lengths(&[1, 5])), &["y_lengths[1] is 5"]);
     assert_error(emd(&x, &(&x / 0.0), &options), &["y holds inf in item 0, row 0"]);
-    assert_error(emd(&x, &Array3::zeros((2, MOST_POINTS + 1, 3)), &options), &["down to 1000000 points"]);
+    assert_error(emd(&x, &Array3::zeros((2, MAX_POINTS + 1, 3)), &options), &["down to 1000000 points"]);
     assert_error(emd_matrix(&array![[0.0]], &array![[0.0]], &options), &["two sets of clouds"]);
     let (origin, many) = (Array3::<f32>::zeros((1, 1, 3)), 2_000_000_000);
     let vast = origin.broadcast((many, 1000, 3)).unwrap();

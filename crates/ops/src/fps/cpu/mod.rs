@@ -67,7 +67,7 @@ pub(super) fn sample<T: Real>(
     let (batch, shape) = (&request.batch, request.shape());
     let mut indices = cpu::zeros::<i64>(&shape)?;
     let mut radii = cpu::zeros::<T>(if request.radii { &shape } else { &[0] })?;
-    let clouds = if batch.room == 0 && request.width == 0 { 0 } else { batch.items };
+    let clouds = if batch.max_rows == 0 && request.width == 0 { 0 } else { batch.items };
     let rows: usize = (0..clouds).map(|cloud| batch.range(cloud).len()).sum();
 
     let (mut indices_left, mut radii_left) = (&mut indices[..], &mut radii[..]);

@@ -6,16 +6,16 @@
 #include "merge.cuh"
 
 constexpr u32 THREADS = 32 * WARPS;
-constexpr u32 MOST_PROPOSALS = THREADS < 256 ? THREADS : 256;
+constexpr u32 MAX_PROPOSALS = THREADS < 256 ? THREADS : 256;
 
-struct Space {
-  Point proposals[MOST_PROPOSALS], accepted[MOST_PROPOSALS];
-  u32 indices[MOST_PROPOSALS];
+struct SharedStorage {
+  Point proposals[MAX_PROPOSALS], accepted[MAX_PROPOSALS];
+  u32 indices[MAX_PROPOSALS];
   Key bests[WARPS];
   u32 proposed, picked;
 };
 
-struct Own {
+struct ThreadPoints {
   Position positions[POINTS];
   Gap gaps[POINTS];
   u32 indices[POINTS];
@@ -31,41 +31,41 @@ __device__ inline u32 index_of(u32 slot) {
 }
 
 // Lists the points that reach the threshold, and returns their number, which may exceed the list's capacity.
-__device__ inline u32 propose(const Own& own, const Key& threshold, Space& space) {
+__device__ inline u32 propose(const ThreadPoints& own, const Key& threshold, SharedStorage& shared) {
   u32 slots = 0;
 #pragma unroll
   for (u32 slot = 0; slot < POINTS; ++slot) slots |= u32(!threshold.above({own.gaps[slot], own.indices[slot]})) << slot;
   if (slots) {
-    u32 at = atomicAdd(&space.proposed, u32(__popc(slots)));
+    u32 at = atomicAdd(&shared.proposed, u32(__popc(slots)));
 #pragma unroll
     for (u32 slot = 0; slot < POINTS; ++slot) {
-      if (!(slots >> slot & 1) || at >= MOST_PROPOSALS) continue;
-      space.proposals[at] = {own.positions[slot], own.gaps[slot]};
-      space.indices[at++] = own.indices[slot];
+      if (!(slots >> slot & 1) || at >= MAX_PROPOSALS) continue;
+      shared.proposals[at] = {own.positions[slot], own.gaps[slot]};
+      shared.indices[at++] = own.indices[slot];
     }
   }
   __syncthreads();
-  return space.proposed;
+  return shared.proposed;
 }
 
 // Some neighbouring lanes share a proposal, and each tries a part of the others against it.
-__device__ inline void accept(u32 count, u32 picked, Space& space, Key* picks) {
+__device__ inline void accept(u32 count, u32 picked, SharedStorage& shared, Key* picks) {
   const u32 shift = min(5, __clz(count - 1) - __clz(THREADS - 1)), sharers = 1u << shift;
   const u32 own = threadIdx.x >> shift, part = threadIdx.x & (sharers - 1);
   if (warp_index() * 32 >> shift >= count) return;
-  const Point proposal = space.proposals[min(own, count - 1)];
-  const Key key = {proposal.gap, space.indices[min(own, count - 1)]};
+  const Point proposal = shared.proposals[min(own, count - 1)];
+  const Key key = {proposal.gap, shared.indices[min(own, count - 1)]};
   bool vetoed = own >= count;
 #pragma unroll 4
   for (u32 other = part; other < count; other += sharers) {
-    const Point rival = space.proposals[other];
+    const Point rival = shared.proposals[other];
     vetoed |= (gap_between(rival.position, proposal.position) < rival.gap) &
-              Key{rival.gap, space.indices[other]}.above(key);
+              Key{rival.gap, shared.indices[other]}.above(key);
   }
   const u32 vetoes = __ballot_sync(ALL_LANES, vetoed) >> lane_index() << (32 - sharers);
   if (part == 0 && vetoes == 0) {
-    const u32 at = atomicAdd(&space.picked, 1u);
-    space.accepted[at - picked] = proposal;
+    const u32 at = atomicAdd(&shared.picked, 1u);
+    shared.accepted[at - picked] = proposal;
     picks[at] = key;
   }
 }
@@ -85,12 +85,12 @@ __device__ inline void write_unpicked(const Task& task, const Key* picks, u32 pi
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
-  __shared__ Space space;
+  __shared__ SharedStorage shared;
   Key* picks = dynamic_shared<Key>();
   Task task;
   if (!job.open(blockIdx.x, threadIdx.x, THREADS, task)) return;
 
-  Own own;
+  ThreadPoints own;
   bool finite = true;
   const Position start = position_of(task.points, job.dims, task.start);
 #pragma unroll
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     finite &= isfinite(position.axis[0]) && isfinite(position.axis[1]) && isfinite(position.axis[2]);
     own.gaps[slot] = index < task.size ? gap_between(position, start) : 0;
   }
-  if (threadIdx.x == 0) picks[0] = {BEYOND_INFINITY, task.start}, space.picked = 1;
+  if (threadIdx.x == 0) picks[0] = {BEYOND_INFINITY, task.start}, shared.picked = 1;
   if (__syncthreads_or(!finite)) return job.reject(task, threadIdx.x, THREADS);
 
   u32 picked = 1;
@@ -111,9 +111,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
       best = own.gaps[slot] > best.gap ? Key{own.gaps[slot], own.indices[slot]} : best;
     }
     best = best.over_warp();
-    if (lane_index() == 0) space.bests[warp_index()] = best, space.proposed = 0;
+    if (lane_index() == 0) shared.bests[warp_index()] = best, shared.proposed = 0;
     __syncthreads();
-    best = space.bests[threadIdx.x % WARPS];
+    best = shared.bests[threadIdx.x % WARPS];
     const Gap widest = warp_max(best.gap), narrowest = warp_min(best.gap);
     if (widest == 0) break;
     if (picked >= task.count) {
@@ -127,20 +127,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     // A picked point has a gap of zero, and is never proposed again.
     const u32 last = warp_max(best.gap == narrowest ? best.index : 0);
     const Key threshold = narrowest > 0 ? Key{narrowest, last} : Key{1, ~0u};
-    u32 count = propose(own, threshold, space);
-    if (count > MOST_PROPOSALS) {  // then only the highest point is proposed
+    u32 count = propose(own, threshold, shared);
+    if (count > MAX_PROPOSALS) {  // then only the highest point is proposed
       __syncthreads();
-      if (threadIdx.x == 0) space.proposed = 0;
+      if (threadIdx.x == 0) shared.proposed = 0;
       __syncthreads();
-      count = propose(own, best.over_warp(), space);
+      count = propose(own, best.over_warp(), shared);
     }
-    accept(count, picked, space, picks);
+    accept(count, picked, shared, picks);
     __syncthreads();
-    const u32 accepted = space.picked - picked;
+    const u32 accepted = shared.picked - picked;
     picked += accepted;
 #pragma unroll 4
     for (u32 at = 0; at < accepted; ++at) {
-      const Point pick = space.accepted[at];
+      const Point pick = shared.accepted[at];
 #pragma unroll
       for (u32 slot = 0; slot < POINTS; ++slot) {
         own.gaps[slot] = min(own.gaps[slot], gap_between(own.positions[slot], pick.position));

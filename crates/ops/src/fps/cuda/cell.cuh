@@ -9,7 +9,7 @@ constexpr u32 GROUP = 4;    // points that a lane has in flight
 constexpr u32 SCANNED = 4;  // proposals that a lane has in flight
 
 // A warp's list of the proposals that reach its patch, and the 32 of them that it is working on.
-struct Inbox {
+struct ProposalQueue {
   Point points[32];
   u32 indices[32];
   u32 waiting[32 * (SCANNED + 1)];
@@ -53,7 +53,7 @@ struct Patch {
 
   // Where the curve crosses empty space, a patch's box may span the whole cloud. Cutting the patch at its longest
   // steps, at most one in a cell, gives boxes that leave those steps out.
-  __device__ void outline(Inbox& inbox) const {
+  __device__ void outline(ProposalQueue& queue) const {
     const u32 lane = lane_index();
     Position previous = cell_size ? own(cell_size - 1).position : Position{};
 #pragma unroll
@@ -78,13 +78,13 @@ struct Patch {
       Bounds box = part == part_before ? before : Bounds::empty();
       if (part == part_after) box.include(after);
       box = box.over_warp();
-      if (lane == 0) inbox.parts[part] = box;
+      if (lane == 0) queue.parts[part] = box;
     }
     __syncwarp();
   }
 
   // Finds the leader, and returns the cell's own best point.
-  __device__ Point elect() {
+  __device__ Point find_leader() {
     const Point point = cell_best.key.gap >= 0 ? own(cell_best.slot) : Point{};
     best = cell_best.key.over_warp();
     const u32 lane = first_lane(__ballot_sync(ALL_LANES, cell_best.key.index == best.index));
@@ -96,7 +96,8 @@ struct Patch {
   // Applies the queued proposals whose bits are set in `hits` to every `step`-th point of a cell: with VETO it tests
   // them, and without it lowers the gaps. Returns the highest of those points.
   template <bool VETO>
-  __device__ Best meet(const Inbox& inbox, u32 lane, u32 slot, u32 size, u32 step, u32 hits, u32& vetoes) const {
+  __device__ Best apply_to_cell(const ProposalQueue& queue, u32 lane, u32 slot, u32 size, u32 step, u32 hits,
+                                u32& vetoes) const {
     Best highest = {Key::none(), 0};
     for (; slot < size; slot += GROUP * step) {
       Point points[GROUP];
@@ -109,8 +110,8 @@ struct Patch {
       }
       for (u32 left = hits & ~vetoes; left; left &= left - 1) {
         const u32 hit = first_lane(left);
-        const Point proposal = inbox.points[hit];
-        const Key key = {proposal.gap, VETO ? inbox.indices[hit] : 0};
+        const Point proposal = queue.points[hit];
+        const Key key = {proposal.gap, VETO ? queue.indices[hit] : 0};
 #pragma unroll
         for (u32 member = 0; member < GROUP; ++member) {
           Gap& gap = points[member].gap;
@@ -132,14 +133,14 @@ struct Patch {
 
   // Works through the queue's first `count` proposals, and returns the bits of those that this lane vetoes.
   template <bool VETO>
-  __device__ u32 serve(const Inbox& inbox, u32 count) {
+  __device__ u32 apply_queue(const ProposalQueue& queue, u32 count) {
     const u32 lane = lane_index();
     u32 hits = 0, vetoes = 0;
 #pragma unroll 4
     for (u32 hit = 0; hit < count; ++hit) {
-      const Point proposal = inbox.points[hit];
+      const Point proposal = queue.points[hit];
       const bool near = gap_between(cell_box, proposal.position) < cell_best.key.gap;
-      hits |= u32(near & (!VETO || cell_best.key.above({proposal.gap, inbox.indices[hit]}))) << hit;
+      hits |= u32(near & (!VETO || cell_best.key.above({proposal.gap, queue.indices[hit]}))) << hit;
     }
     // The whole warp takes cells in turn if a few busy ones would keep the other lanes waiting.
     for (const u32 groups = (capacity + GROUP - 1) / GROUP; groups > 1;) {
@@ -148,7 +149,8 @@ struct Patch {
       if (busy == 0 || 2 * __popc(busy) > groups) break;
       for (; busy; busy &= busy - 1) {
         const u32 owner = first_lane(busy), size = __shfl_sync(ALL_LANES, cell_size, owner);
-        const Best part = meet<VETO>(inbox, owner, lane, size, 32, __shfl_sync(ALL_LANES, hits, owner), vetoes);
+        const Best part =
+            apply_to_cell<VETO>(queue, owner, lane, size, 32, __shfl_sync(ALL_LANES, hits, owner), vetoes);
         if (lane == owner) hits = 0;
         if (VETO) continue;
         const Key key = part.key.over_warp();
@@ -157,15 +159,15 @@ struct Patch {
       }
     }
     if (hits) {
-      const Best highest = meet<VETO>(inbox, lane, 0, cell_size, 1, hits, vetoes);
+      const Best highest = apply_to_cell<VETO>(queue, lane, 0, cell_size, 1, hits, vetoes);
       if (!VETO) cell_best = highest;
     }
     return vetoes;
   }
 
-  // As `serve`, for cells of at most two points, which cost no more to try than their box does.
+  // As `apply_queue`, for cells of at most two points, which cost no more to try than their box does.
   template <bool VETO>
-  __device__ u32 serve_pairs(const Inbox& inbox, u32 count) {
+  __device__ u32 apply_queue_to_pairs(const ProposalQueue& queue, u32 count) {
     Position positions[2] = {};
     Key keys[2] = {Key::none(), Key::none()};
 #pragma unroll
@@ -175,12 +177,12 @@ struct Patch {
     u32 vetoes = 0;
 #pragma unroll 4
     for (u32 hit = 0; hit < count; ++hit) {
-      const Point proposal = inbox.points[hit];
+      const Point proposal = queue.points[hit];
 #pragma unroll
       for (u32 slot = 0; slot < 2; ++slot) {
         const Gap between = gap_between(positions[slot], proposal.position);
         if (!VETO) keys[slot].gap = min(keys[slot].gap, between);
-        if (VETO && ((between < keys[slot].gap) & keys[slot].above({proposal.gap, inbox.indices[hit]}))) {
+        if (VETO && ((between < keys[slot].gap) & keys[slot].above({proposal.gap, queue.indices[hit]}))) {
           vetoes |= 1u << hit;
         }
       }
@@ -196,7 +198,7 @@ struct Patch {
   // With VETO, marks as vetoed each proposal that lies within the gap of a higher point of this patch. Without, lowers
   // the patch's gaps by the proposals that are left.
   template <bool VETO>
-  __device__ void sweep(Inbox& inbox, const Proposals& proposals) {
+  __device__ void sweep(ProposalQueue& queue, const Proposals& proposals) {
     const u32 lane = lane_index();
     Nearby nearby;
     u32 waiting = 0;
@@ -219,14 +221,14 @@ struct Patch {
         if (!__any_sync(ALL_LANES, near)) continue;
         Gap nearest = BEYOND_INFINITY;
 #pragma unroll
-        for (u32 box = 0; box < PARTS; ++box) nearest = min(nearest, gap_between(inbox.parts[box], point.position));
+        for (u32 box = 0; box < PARTS; ++box) nearest = min(nearest, gap_between(queue.parts[box], point.position));
         near &= nearest < best.gap;
         if (VETO && near && gap_between(leader, point.position) < best.gap) {
           proposals.indices[at] = VETOED;
           near = false;
         }
         const u32 lanes = __ballot_sync(ALL_LANES, near);
-        if (near) inbox.waiting[waiting + count_earlier(lanes)] = at;
+        if (near) queue.waiting[waiting + count_earlier(lanes)] = at;
         waiting += __popc(lanes);
       }
       more = nearby.remain(proposals, box, best.gap);
@@ -234,11 +236,11 @@ struct Patch {
         const u32 taken = min(waiting, 32u);
         waiting -= taken;
         __syncwarp();
-        const u32 at = inbox.waiting[waiting + min(lane, taken - 1)];
-        inbox.points[lane] = proposals.points[at];
-        if (VETO) inbox.indices[lane] = proposals.indices[at];
+        const u32 at = queue.waiting[waiting + min(lane, taken - 1)];
+        queue.points[lane] = proposals.points[at];
+        if (VETO) queue.indices[lane] = proposals.indices[at];
         __syncwarp();
-        const u32 vetoes = capacity <= 2 ? serve_pairs<VETO>(inbox, taken) : serve<VETO>(inbox, taken);
+        const u32 vetoes = capacity <= 2 ? apply_queue_to_pairs<VETO>(queue, taken) : apply_queue<VETO>(queue, taken);
         if (VETO && (warp_or(vetoes) >> lane & 1)) proposals.indices[at] = VETOED;
         __syncwarp();
       }

@@ -2,7 +2,7 @@
 
 use polykern_gpu::{DeviceArray, ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use super::plan::{Plan, Solo, THREADS, Teamwork, Tile};
+use super::plan::{BlockKernel, Plan, THREADS, TeamKernel, Tile};
 use crate::base::gpu::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::curve_order;
@@ -25,8 +25,8 @@ static ROUNDS: Source = source!(
 );
 static SHORTLIST: Source = source!("shortlist.cu", "teams.cuh", "task.cuh", "key.cuh", "../../base/spatial/box.cuh");
 
-/// `Arrivals` and `Board`, each a cache line of its own.
-type Line = [u32; 32];
+/// `Arrivals` and `CounterRing`, each a cache line of its own.
+type CacheLine = [u32; 32];
 /// A gap and an index, padded.
 type Key<T> = [T; 2];
 /// Three coordinates and a gap.
@@ -63,7 +63,7 @@ mirror!(Job<T> as "Job" in "task.cuh" {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Teams {
-    arrivals: Ptr<Line>,
+    arrivals: Ptr<CacheLine>,
     share: u64,
 }
 
@@ -71,33 +71,35 @@ mirror!(Teams as "Teams" in "teams.cuh" { arrivals, share });
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Ground<T> {
+struct CellStorage<T> {
     order: Ptr<u32>,
     spilled: Ptr<Point<T>>,
     cells: Ptr<[T; 10]>,
     patches: Ptr<[T; 36]>,
     regions: Ptr<[T; 9]>,
     most_turns: u32,
-    room: u32,
+    shared_slots: u32,
 }
 
-mirror!(Ground<T> as "Ground" in "patches.cuh" { order, spilled, cells, patches, regions, most_turns, room });
+mirror!(CellStorage<T> as "CellStorage" in "patches.cuh" {
+    order, spilled, cells, patches, regions, most_turns, shared_slots,
+});
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct RoundsWork<T> {
     teams: Teams,
-    ground: Ground<T>,
+    storage: CellStorage<T>,
     boxes: Ptr<T>,
     keys: Ptr<Key<T>>,
     spare_keys: Ptr<Key<T>>,
-    boards: Ptr<Line>,
+    rings: Ptr<CacheLine>,
     proposed_points: Ptr<Point<T>>,
     proposed_indices: Ptr<u32>,
 }
 
 mirror!(RoundsWork<T> as "Work" in "rounds.cu" {
-    teams, ground, boxes, keys, spare_keys, boards, proposed_points, proposed_indices,
+    teams, storage, boxes, keys, spare_keys, rings, proposed_points, proposed_indices,
 });
 
 #[derive(Clone, Copy)]
@@ -116,8 +118,8 @@ fn program<T: Real>(source: &'static Source) -> Program {
     Program::new(source).with_type::<T>("Real")
 }
 
-fn solo_program<T: Real>(tile: Tile) -> Program {
-    program::<T>(if tile.kernel == Solo::Steps { &STEPS } else { &BLOCK })
+fn single_block_program<T: Real>(tile: Tile) -> Program {
+    program::<T>(if tile.kernel == BlockKernel::Steps { &STEPS } else { &BLOCK })
         .with("WARPS", tile.warps)
         .with("POINTS", tile.points)
 }
@@ -130,7 +132,7 @@ fn rounds_program<T: Real>(large: bool) -> Program {
 pub(crate) fn programs<T: Real>(shared_memory: usize) -> Vec<Program> {
     let tiles = super::plan::TILES.into_iter().filter(|tile| tile.fits::<T>(1, shared_memory));
     tiles
-        .map(solo_program::<T>)
+        .map(single_block_program::<T>)
         .chain([false, true].map(rounds_program::<T>))
         .chain([program::<T>(&SHORTLIST)])
         .collect()
@@ -174,16 +176,16 @@ pub(super) fn launch<T: Real>(
         least: 0,
         most: u32::MAX,
     };
-    if let Some(tile) = plan.solo {
+    if let Some(tile) = plan.single_block {
         let launch = Launch::new(batch.items, 32 * tile.warps).shared(tile.shared_bytes::<T>(request.width));
         let small = Job { most: tile.capacity() as u32, ..job };
         // SAFETY: the outputs have the request's shape, and the kernel takes only clouds that its tile holds.
-        unsafe { stream.launch(&solo_program::<T>(tile), "fps_solo", launch, (small,)) }?;
+        unsafe { stream.launch(&single_block_program::<T>(tile), "fps_solo", launch, (small,)) }?;
         job.least = small.most + 1;
     }
     match plan.teams {
-        Some(Teamwork::Rounds) => rounds(stream, device, job, request, points, &table)?,
-        Some(Teamwork::Shortlist) => shortlist(stream, device, job, batch.rows())?,
+        Some(TeamKernel::Rounds) => rounds(stream, device, job, request, points, &table)?,
+        Some(TeamKernel::Shortlist) => shortlist(stream, device, job, batch.rows())?,
         None => {}
     }
     Ok(Samples { indices, radii })
@@ -209,42 +211,42 @@ fn rounds<T: Real>(
     // A team has a block for each whole share of its cloud, so a cell holds less than twice a share's part.
     let largest_cell = (2 * share).min(batch.longest()).div_ceil(THREADS);
     let slot_bytes = (THREADS + 1) * (size_of::<Point<T>>() + 4);
-    let inbox_bytes = THREADS * (size_of::<Point<T>>() + 32);
-    let room = largest_cell.min((device.shared_memory - inbox_bytes) / slot_bytes);
+    let queue_bytes = THREADS * (size_of::<Point<T>>() + 32);
+    let shared_slots = largest_cell.min((device.shared_memory - queue_bytes) / slot_bytes);
     // Shared memory that the large clouds cannot use serves them better as a cache.
-    let room = if share.min(batch.longest()).div_ceil(THREADS) > room { 0 } else { room };
+    let shared_slots = if share.min(batch.longest()).div_ceil(THREADS) > shared_slots { 0 } else { shared_slots };
     let most_turns = largest_cell.div_ceil(LARGEST_CELL);
     let (turns, threads) = (blocks * most_turns, blocks * most_turns * THREADS);
 
     let curve = curve_order(stream, points, batch, table)?;
     let mut layout = Layout::default();
-    let lines = layout.add::<Line>(3 * blocks);
-    let spilled = layout.add(if room < largest_cell { rows } else { 0 });
+    let lines = layout.add::<CacheLine>(3 * blocks);
+    let spilled = layout.add(if shared_slots < largest_cell { rows } else { 0 });
     let (keys, spare_keys) = (layout.add(rows), layout.add(rows));
-    let cells = layout.add(if room < largest_cell { threads } else { 0 });
+    let cells = layout.add(if shared_slots < largest_cell { threads } else { 0 });
     let (patches, regions) = (layout.add(threads / 32), layout.add(turns));
     let (proposed_points, proposed_indices) = (layout.add(2 * threads), layout.add(2 * threads));
     let scratch = Scratch::new(stream, &layout)?;
     let work = RoundsWork::<T> {
         teams: Teams { arrivals: scratch.ptr(lines), share: share as u64 },
-        ground: Ground {
+        storage: CellStorage {
             order: curve.order.ptr(),
             spilled: scratch.ptr(spilled),
             cells: scratch.ptr(cells),
             patches: scratch.ptr(patches),
             regions: scratch.ptr(regions),
             most_turns: most_turns as u32,
-            room: room as u32,
+            shared_slots: shared_slots as u32,
         },
         boxes: curve.bounds.ptr(),
         keys: scratch.ptr(keys),
         spare_keys: scratch.ptr(spare_keys),
-        boards: scratch.ptr(lines).offset(blocks),
+        rings: scratch.ptr(lines).offset(blocks),
         proposed_points: scratch.ptr(proposed_points),
         proposed_indices: scratch.ptr(proposed_indices),
     };
-    let program = rounds_program::<T>(room < largest_cell || batch.longest() >= LARGE_CLOUD);
-    let launch = Launch::new(blocks, THREADS).shared(room * slot_bytes).cooperative();
+    let program = rounds_program::<T>(shared_slots < largest_cell || batch.longest() >= LARGE_CLOUD);
+    let launch = Launch::new(blocks, THREADS).shared(shared_slots * slot_bytes).cooperative();
     // SAFETY: each array has the length that `Work` names, for these rows and blocks.
     unsafe {
         stream.fill_bytes(scratch.ptr(lines), 3 * blocks, 0)?;
@@ -254,11 +256,11 @@ fn rounds<T: Real>(
 
 fn shortlist<T: Real>(stream: &Stream, device: Properties, job: Job<T>, rows: usize) -> Result<()> {
     let (dims, (share, blocks)) = (job.dims as usize, shares(rows, 128, device)?);
-    let (table, space_bytes) = (dims * TABLE_PITCH, (5 << 9) * size_of::<T>());
-    let fits = table * size_of::<T>() + space_bytes <= device.shared_memory;
+    let (table, static_bytes) = (dims * TABLE_PITCH, (5 << 9) * size_of::<T>());
+    let fits = table * size_of::<T>() + static_bytes <= device.shared_memory;
 
     let mut layout = Layout::default();
-    let (arrivals, offers) = (layout.add::<Line>(blocks), layout.add(3 * blocks));
+    let (arrivals, offers) = (layout.add::<CacheLine>(blocks), layout.add(3 * blocks));
     let (columns, gaps) = (layout.add(rows * dims), layout.add(rows));
     let tables = layout.add(if fits { 0 } else { blocks * table });
     let scratch = Scratch::new(stream, &layout)?;

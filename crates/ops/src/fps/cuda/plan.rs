@@ -10,7 +10,7 @@ pub(super) const THREADS: usize = 512;
 
 /// A kernel in which one block samples each cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Solo {
+pub(crate) enum BlockKernel {
     /// `steps.cu`.
     Steps,
     /// `block.cu`.
@@ -20,7 +20,7 @@ pub(crate) enum Solo {
 /// Such a kernel and the shape of its blocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Tile {
-    pub kernel: Solo,
+    pub kernel: BlockKernel,
     pub warps: usize,
     /// For each thread.
     pub points: usize,
@@ -28,15 +28,15 @@ pub(crate) struct Tile {
 
 /// From the smallest up.
 pub(crate) const TILES: [Tile; 9] = [
-    Tile { kernel: Solo::Steps, warps: 1, points: 4 },
-    Tile { kernel: Solo::Steps, warps: 4, points: 4 },
-    Tile { kernel: Solo::Block, warps: 8, points: 4 },
-    Tile { kernel: Solo::Steps, warps: 4, points: 8 },
-    Tile { kernel: Solo::Block, warps: 16, points: 4 },
-    Tile { kernel: Solo::Block, warps: 16, points: 8 },
-    Tile { kernel: Solo::Steps, warps: 8, points: 16 },
-    Tile { kernel: Solo::Block, warps: 16, points: 16 },
-    Tile { kernel: Solo::Steps, warps: 16, points: 16 },
+    Tile { kernel: BlockKernel::Steps, warps: 1, points: 4 },
+    Tile { kernel: BlockKernel::Steps, warps: 4, points: 4 },
+    Tile { kernel: BlockKernel::Block, warps: 8, points: 4 },
+    Tile { kernel: BlockKernel::Steps, warps: 4, points: 8 },
+    Tile { kernel: BlockKernel::Block, warps: 16, points: 4 },
+    Tile { kernel: BlockKernel::Block, warps: 16, points: 8 },
+    Tile { kernel: BlockKernel::Steps, warps: 8, points: 16 },
+    Tile { kernel: BlockKernel::Block, warps: 16, points: 16 },
+    Tile { kernel: BlockKernel::Steps, warps: 16, points: 16 },
 ];
 
 impl Tile {
@@ -47,7 +47,7 @@ impl Tile {
 
     /// `Steps` keeps the points, and the picks with a warp's worth to spare. `Block` keeps two keys a point.
     pub(super) fn shared_bytes<T>(self, count: usize) -> usize {
-        let picks = if self.kernel == Solo::Steps { count.min(self.capacity()) + 32 } else { 0 };
+        let picks = if self.kernel == BlockKernel::Steps { count.min(self.capacity()) + 32 } else { 0 };
         (4 * self.capacity() + 2 * picks) * size_of::<T>()
     }
 
@@ -60,41 +60,41 @@ impl Tile {
     fn wins(self, count: usize, crowded: bool) -> bool {
         let count = count.min(self.capacity());
         match self.kernel {
-            Solo::Steps => self.capacity() <= 512 || count <= 256,
-            Solo::Block => count > 256 && self.capacity() * count <= if crowded { 12 << 20 } else { 4 << 20 },
+            BlockKernel::Steps => self.capacity() <= 512 || count <= 256,
+            BlockKernel::Block => count > 256 && self.capacity() * count <= if crowded { 12 << 20 } else { 4 << 20 },
         }
     }
 }
 
 /// A kernel in which a team of blocks samples each cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Teamwork {
+pub(crate) enum TeamKernel {
     /// `rounds.cu`, for up to three axes.
     Rounds,
     /// `shortlist.cu`.
     Shortlist,
 }
 
-/// `solo` takes the clouds that it holds, and `teams` the others.
+/// `single_block` takes the clouds that it holds, and `teams` the others.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Plan {
-    pub solo: Option<Tile>,
-    pub teams: Option<Teamwork>,
+    pub single_block: Option<Tile>,
+    pub teams: Option<TeamKernel>,
 }
 
 pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
     let batch = &request.batch;
     if batch.width > 3 {
-        return Plan { solo: None, teams: Some(Teamwork::Shortlist) };
+        return Plan { single_block: None, teams: Some(TeamKernel::Shortlist) };
     }
     let (count, crowded) = (request.width, batch.items > device.multiprocessors);
     let tiles =
         TILES.into_iter().filter(|tile| tile.fits::<T>(count, device.shared_memory) && tile.wins(count, crowded));
     let holding = |size| tiles.clone().find(|tile| tile.capacity() >= size);
     if let Some(tile) = holding(batch.longest()) {
-        return Plan { solo: Some(tile), teams: None };
+        return Plan { single_block: Some(tile), teams: None };
     }
     let packed = (0..batch.items).filter(|_| batch.is_packed());
-    let solo = packed.filter_map(|cloud| holding(batch.range(cloud).len())).max_by_key(|tile| tile.capacity());
-    Plan { solo, teams: Some(if count <= 128 { Teamwork::Shortlist } else { Teamwork::Rounds }) }
+    let single_block = packed.filter_map(|cloud| holding(batch.range(cloud).len())).max_by_key(|tile| tile.capacity());
+    Plan { single_block, teams: Some(if count <= 128 { TeamKernel::Shortlist } else { TeamKernel::Rounds }) }
 }

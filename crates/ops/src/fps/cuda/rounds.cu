@@ -15,35 +15,35 @@
 constexpr Real THRESHOLD = 0.6;
 
 // What a team counts in one round.
-struct Tally {
+struct Counters {
   u64 counts;   // the proposals in the high word, and the last round's picks in the low one
   u32 settled;  // picks whose gap is wider than any that is left
   u64 widest;   // one more than the widest gap that is left
 };
 
 // Three sets of counters are used in rotation, so that one can be cleared while the others are in use.
-struct alignas(128) Board {
-  Tally tallies[3];
+struct alignas(128) CounterRing {
+  Counters of_round[3];
 };
 
 // Mirrors `RoundsWork` in launch.rs.
 struct Work {
   Teams teams;
-  Ground ground;
+  CellStorage storage;
   const Bounds* boxes;     // for each cloud
   Key *keys, *spare_keys;  // for each row
-  Board* boards;           // two for each block, zero at the launch
+  CounterRing* rings;           // two for each block, zero at the launch
   Point* proposed_points;  // two for each turn of each thread
   u32* proposed_indices;
 };
 
 struct Round {
-  Tally* tally;
+  Counters* counters;
   Proposals proposals;
   Gap threshold;
 
-  __device__ Round(const Work& work, const Patches& patches, Board& board, u32 number, Gap threshold)
-    : tally(board.tallies + number % 3), threshold(threshold) {
+  __device__ Round(const Work& work, const Patches& patches, CounterRing& ring, u32 number, Gap threshold)
+    : counters(ring.of_round + number % 3), threshold(threshold) {
     const u32 lists = 2 * patches.origin * THREADS + number % 2 * 32 * patches.count();
     proposals = {work.proposed_points + lists, work.proposed_indices + lists, patches.regions(),
                  patches.region_count,         32 * patches.region_size,      number % 3};
@@ -52,13 +52,13 @@ struct Round {
 
 // Lowers a patch's gaps by the last round's picks, lists its own from `picks` on, and lets its cells propose anew.
 // Returns how many do.
-__device__ inline u32 advance(const Task& task, Patch& patch, Inbox& inbox, u32 region, const Proposals& last,
+__device__ inline u32 advance(const Task& task, Patch& patch, ProposalQueue& queue, u32 region, const Proposals& last,
                               const Round& round, Key* picks) {
   // After a round without proposals, every patch reports its widest gap.
   const bool first_in_warp = lane_index() == 0, survey = last.count == 0;
   const Best offered = patch.cell_best;
   const u32 verdict = patch.proposal != NOWHERE ? last.indices[patch.proposal] : VETOED;
-  if (!survey && patch.best.gap > 0) patch.sweep<false>(inbox, last);
+  if (!survey && patch.best.gap > 0) patch.sweep<false>(queue, last);
   const u32 picked = __ballot_sync(ALL_LANES, verdict != VETOED);
   Key& key = patch.cell_best.key;
   if (verdict != VETOED) {
@@ -69,14 +69,14 @@ __device__ inline u32 advance(const Task& task, Patch& patch, Inbox& inbox, u32 
   // Points that coincide with a pick are taken in the order of their indices, so those with a high index are never
   // needed.
   if (key.gap < 0 || (key.gap == 0 && key.index >= task.count)) key = Key::none();
-  const Point point = patch.elect();
-  const bool shaded = key.index != patch.best.index && gap_between(patch.leader, point.position) < patch.best.gap;
-  const bool proposes = key.gap >= round.threshold && !shaded;
+  const Point point = patch.find_leader();
+  const bool dominated = key.index != patch.best.index && gap_between(patch.leader, point.position) < patch.best.gap;
+  const bool proposes = key.gap >= round.threshold && !dominated;
   const u32 lanes = __ballot_sync(ALL_LANES, proposes);
   const Proposals& proposals = round.proposals;
   const u64 counts = u64(__popc(lanes)) << 32 | __popc(picked);
-  const u64 before = first_in_warp && counts ? atomicAdd(&round.tally->counts, counts) : 0;
-  if (first_in_warp && (lanes || survey)) atomicMax(&round.tally->widest, u64(i64(patch.best.gap) + 1));
+  const u64 before = first_in_warp && counts ? atomicAdd(&round.counters->counts, counts) : 0;
+  if (first_in_warp && (lanes || survey)) atomicMax(&round.counters->widest, u64(i64(patch.best.gap) + 1));
   u32 first = before >> 32;
   if (proposals.region_count > 1 && first_in_warp && lanes) {
     first = atomicAdd(proposals.regions[region].proposals + proposals.counter, u32(__popc(lanes)));
@@ -91,12 +91,13 @@ __device__ inline u32 advance(const Task& task, Patch& patch, Inbox& inbox, u32 
 }
 
 // Runs rounds until the cloud's samples are all among the `picks`, and returns the number of those.
-__device__ inline u32 pick(const Job& job, const Work& work, Team& team, const Task& task, Board& board, Key* picks) {
-  __shared__ Inbox inboxes[WARPS];
-  Inbox& inbox = inboxes[warp_index()];
-  const Patches patches(work.ground, team, task);
+__device__ inline u32 pick(const Job& job, const Work& work, Team& team, const Task& task, CounterRing& ring,
+                           Key* picks) {
+  __shared__ ProposalQueue queues[WARPS];
+  ProposalQueue& queue = queues[warp_index()];
+  const Patches patches(work.storage, team, task);
   Patch patch;
-  patches.for_own([&](u32 number) { patches.build(number, job.dims, patch, inbox); });
+  patches.for_own([&](u32 number) { patches.build(number, job.dims, patch, queue); });
   patches.build_regions(team);
   if (team.thread() == 0) picks[0] = {BEYOND_INFINITY, task.start};
 
@@ -104,23 +105,23 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
   for (u32 count = 0, picked = 1, proposed = 0;; ++count) {
     // The rounds' arrays rotate with periods of two and three. Adding five therefore gives the previous round's, with
     // no negative number.
-    Round last(work, patches, board, count + 5, threshold), round(work, patches, board, count, threshold);
+    Round last(work, patches, ring, count + 5, threshold), round(work, patches, ring, count, threshold);
     last.proposals.count = proposed;
     u32 own_proposals = 0;
     patches.for_own([&](u32 number) {
-      patches.fetch(number, patch, inbox);
+      patches.fetch(number, patch, queue);
       const u32 region = LARGE ? number / patches.region_size : 0;
-      own_proposals += advance(task, patch, inbox, region, last.proposals, round, picks + picked);
-      patches.park(number, patch);
+      own_proposals += advance(task, patch, queue, region, last.proposals, round, picks + picked);
+      patches.save(number, patch);
     });
     team.sync();
 
-    Tally& tally = *round.tally;
-    picked += u32(tally.counts);
-    proposed = round.proposals.count = tally.counts >> 32;
-    const Gap widest = Gap(tally.widest - 1);
+    Counters& counters = *round.counters;
+    picked += u32(counters.counts);
+    proposed = round.proposals.count = counters.counts >> 32;
+    const Gap widest = Gap(counters.widest - 1);
     if (last.proposals.count == 0 && widest == NO_GAP) return picked;
-    if (team.thread() == 0) *last.tally = {};
+    if (team.thread() == 0) *last.counters = {};
     for (u32 region = team.thread(); LARGE && region < patches.region_count; region += team.threads()) {
       patches.regions()[region].proposals[last.proposals.counter] = 0;
     }
@@ -129,8 +130,8 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
 
     patches.for_own([&](u32 number) {
       if (proposed == 1 || own_proposals == 0) return;
-      patches.fetch(number, patch, inbox);
-      if (__any_sync(ALL_LANES, patch.proposal != NOWHERE)) patch.sweep<true>(inbox, round.proposals);
+      patches.fetch(number, patch, queue);
+      if (__any_sync(ALL_LANES, patch.proposal != NOWHERE)) patch.sweep<true>(queue, round.proposals);
     });
     const bool may_end = picked >= task.count;
     if (may_end) {
@@ -138,21 +139,21 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
 #pragma unroll 4
       for (u32 at = team.thread(); at < picked; at += team.threads()) settled += picks[at].gap > widest;
       settled = warp_sum(settled);
-      if (lane_index() == 0 && settled) atomicAdd(&tally.settled, settled);
+      if (lane_index() == 0 && settled) atomicAdd(&counters.settled, settled);
     }
     if (proposed > 1 || may_end) team.sync();
-    if (may_end && tally.settled >= task.count) return picked;
+    if (may_end && counters.settled >= task.count) return picked;
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_rounds(Job job, Work work) {
   work.teams.for_each_task(job, [&](Team& team, const Task& task) {
     if (!work.boxes[task.cloud].is_finite()) return job.reject(task, team.thread(), team.threads());
-    Board& board = work.boards[2 * (blockIdx.x - team.rank) + (team.blocks == 1)];
-    if (team.blocks == 1 && threadIdx.x == 0) board = {};
+    CounterRing& ring = work.rings[2 * (blockIdx.x - team.rank) + (team.blocks == 1)];
+    if (team.blocks == 1 && threadIdx.x == 0) ring = {};
     __syncthreads();
     Key *picks = work.keys + task.first, *spare = work.spare_keys + task.first;
-    const u32 picked = pick(job, work, team, task, board, picks);
+    const u32 picked = pick(job, work, team, task, ring, picks);
     write_in_order<8>(task, picks, spare, picked, team.thread(), team.threads(), [&] { team.sync(); });
   });
 }

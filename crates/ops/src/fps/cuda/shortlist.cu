@@ -31,7 +31,7 @@ struct alignas(16) Distances {
   Real to[TOGETHER];
 };
 
-struct Space {
+struct SharedStorage {
   Key pool[THREADS], list[LISTED + 1], bounds[WARPS];
   Gap between[LISTED][LISTED];
   u32 picked_places[LISTED], picked_indices[LISTED];
@@ -44,9 +44,9 @@ struct TopTwo {
 
 // Lowers this thread's gaps by the picks, whose coordinates are the first columns of the table.
 __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& work, u32 dims, const Real* table,
-                               const Space& space) {
+                               const SharedStorage& shared) {
   const Real* columns = work.columns + u64(task.first) * dims;
-  const u32 picks = space.picks;
+  const u32 picks = shared.picks;
   TopTwo top = {Key::none(), Key::none()};
   for (u32 index = team.thread(); index < task.size; index += team.threads()) {
     Gap gap = work.gaps[task.first + index];
@@ -65,7 +65,7 @@ __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& w
 #pragma unroll
       for (u32 pick = 0; pick < TOGETHER; ++pick) gap = min(gap, gap_of(sums.to[pick]));
     }
-    for (u32 pick = 0; gap == 0 && pick < picks; ++pick) gap = space.picked_indices[pick] == index ? NO_GAP : gap;
+    for (u32 pick = 0; gap == 0 && pick < picks; ++pick) gap = shared.picked_indices[pick] == index ? NO_GAP : gap;
     work.gaps[task.first + index] = gap;
     const Key key = {gap, index};
     if (gap >= 0) top = key.above(top.first) ? TopTwo{key, top.first} : TopTwo{top.first, top.second.or_higher(key)};
@@ -74,59 +74,60 @@ __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& w
 }
 
 // Publishes the block's `length` highest keys.
-__device__ inline void make_offer(TopTwo top, u32 length, Space& space, Offer& offer) {
+__device__ inline void make_offer(TopTwo top, u32 length, SharedStorage& shared, Offer& offer) {
   const u32 lane = lane_index(), warp = warp_index();
   for (u32 place = 0; place < 2; ++place) {
     const Key highest = top.first.over_warp();
     if (top.first.index == highest.index) top.first = Key::none();
-    if (lane == 0) space.list[2 * warp + place] = highest;
+    if (lane == 0) shared.list[2 * warp + place] = highest;
   }
   const Key of_warp = top.first.or_higher(top.second).over_warp();
-  if (lane == 0) space.bounds[warp] = of_warp;
+  if (lane == 0) shared.bounds[warp] = of_warp;
   __syncthreads();
   if (warp > 0) return;
-  const Key own = space.list[lane];
+  const Key own = shared.list[lane];
   u32 place = 0;
 #pragma unroll 8
   for (u32 other = 0; other < LISTED; ++other) {
-    const Key key = space.list[other];
+    const Key key = shared.list[other];
     place += key.above(own) | ((key.index == own.index) & (other < lane));
   }
   offer.keys[place] = own;
-  const Key bound = space.bounds[lane % WARPS].or_higher(place < length ? Key::none() : own).over_warp();
-  if (lane == 0) offer.bound = bound, space.pooled = 0;
+  const Key bound = shared.bounds[lane % WARPS].or_higher(place < length ? Key::none() : own).over_warp();
+  if (lane == 0) offer.bound = bound, shared.pooled = 0;
 }
 
-// Merges the team's offers into `space.list`. Returns the list's length, and the bound on all other keys.
-__device__ inline u32 merge_offers(const Team& team, const Offer* offers, u32 length, Space& space, Key& bound) {
+// Merges the team's offers into `shared.list`. Returns the list's length, and the bound on all other keys.
+__device__ inline u32 merge_offers(const Team& team, const Offer* offers, u32 length, SharedStorage& shared,
+                                   Key& bound) {
   const u32 member = threadIdx.x / length;
   const Key own = member < team.blocks ? offers[3 * member].keys[threadIdx.x % length] : Key::none();
   bound = Key::none();
   for (u32 other = lane_index(); other < team.blocks; other += 32) bound = bound.or_higher(offers[3 * other].bound);
   bound = bound.over_warp();
-  if (own.above(bound)) space.pool[atomicAdd(&space.pooled, 1u)] = own;
+  if (own.above(bound)) shared.pool[atomicAdd(&shared.pooled, 1u)] = own;
   __syncthreads();
-  const u32 pooled = space.pooled;
+  const u32 pooled = shared.pooled;
   if (threadIdx.x < pooled) {
-    const Key key = space.pool[threadIdx.x];
+    const Key key = shared.pool[threadIdx.x];
     u32 place = 0;
 #pragma unroll 8
-    for (u32 other = 0; other < pooled; ++other) place += space.pool[other].above(key);
-    if (place <= LISTED) space.list[place] = key;
+    for (u32 other = 0; other < pooled; ++other) place += shared.pool[other].above(key);
+    if (place <= LISTED) shared.list[place] = key;
   }
   __syncthreads();
-  if (pooled > LISTED) bound = space.list[LISTED];
+  if (pooled > LISTED) bound = shared.list[LISTED];
   return min(pooled, LISTED);
 }
 
 // Runs the textbook loop on the list, and leaves the picks' coordinates in the table.
-__device__ inline void choose(const Team& team, const Task& task, u32 dims, Real* table, Space& space, u32 listed,
-                              Key bound, u32 done) {
+__device__ inline void choose(const Team& team, const Task& task, u32 dims, Real* table, SharedStorage& shared,
+                              u32 listed, Key bound, u32 done) {
   const u32 lane = lane_index(), warp = warp_index();
   for (u32 axis = lane; axis < dims; axis += 32) {
 #pragma unroll
     for (u32 place = warp; place < LISTED; place += WARPS) {
-      table[u64(axis) * PITCH + place] = task.points[u64(space.list[min(place, listed - 1)].index) * dims + axis];
+      table[u64(axis) * PITCH + place] = task.points[u64(shared.list[min(place, listed - 1)].index) * dims + axis];
     }
   }
   __syncthreads();
@@ -141,25 +142,25 @@ __device__ inline void choose(const Team& team, const Task& task, u32 dims, Real
         sums[half] += apart * apart;
       }
     }
-    for (u32 half = 0; half < 2; ++half) space.between[warp + half * WARPS][lane] = gap_of(sums[half]);
+    for (u32 half = 0; half < 2; ++half) shared.between[warp + half * WARPS][lane] = gap_of(sums[half]);
   }
   __syncthreads();
   if (warp == 0) {
-    Key key = lane < listed ? space.list[lane] : Key::none(), pick;
+    Key key = lane < listed ? shared.list[lane] : Key::none(), pick;
     u32 picks = 0;
     for (; picks < task.count - done; ++picks) {
       const Key highest = key.over_warp();
       if (!highest.above(bound)) break;
       const u32 place = first_lane(__ballot_sync(ALL_LANES, key.index == highest.index));
-      if (lane == picks) pick = highest, space.picked_places[lane] = place;
-      key = lane == place ? Key::none() : Key{min(key.gap, space.between[place][lane]), key.index};
+      if (lane == picks) pick = highest, shared.picked_places[lane] = place;
+      key = lane == place ? Key::none() : Key{min(key.gap, shared.between[place][lane]), key.index};
     }
-    if (lane < picks) space.picked_indices[lane] = pick.index;
+    if (lane < picks) shared.picked_indices[lane] = pick.index;
     if (lane < picks && team.rank == 0) task.write(done + lane, pick);
-    if (lane == 0) space.picks = picks;
+    if (lane == 0) shared.picks = picks;
   }
   __syncthreads();
-  const u32 source = space.picked_places[min(lane, space.picks - 1)];
+  const u32 source = shared.picked_places[min(lane, shared.picks - 1)];
   for (u32 axis = warp; axis < dims; axis += WARPS) {
     const Real coordinate = table[u64(axis) * PITCH + source];
     __syncwarp();
@@ -185,26 +186,26 @@ __device__ inline bool load_columns(const Team& team, const Task& task, const Wo
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_shortlist(Job job, Work work) {
-  __shared__ Space space;
+  __shared__ SharedStorage shared;
   Real* table = work.tables ? work.tables + u64(blockIdx.x) * job.dims * PITCH : dynamic_shared<Real>();
   work.teams.for_each_task(job, [&](Team& team, const Task& task) {
     const bool finite = load_columns(team, task, work, job.dims);
     const u32 length = min(LISTED, THREADS / team.blocks);
-    if (threadIdx.x == 0) space.list[0] = {BEYOND_INFINITY, task.start};
+    if (threadIdx.x == 0) shared.list[0] = {BEYOND_INFINITY, task.start};
     __syncthreads();
     Key bound = Key::none();
     for (u32 round = 0, done = 0, listed = 1;; ++round) {
-      choose(team, task, job.dims, table, space, listed, bound, done);
-      done += space.picks;
+      choose(team, task, job.dims, table, shared, listed, bound, done);
+      done += shared.picks;
       if (round > 0 && done == task.count) return;
 
-      TopTwo top = lower(team, task, work, job.dims, table, space);
+      TopTwo top = lower(team, task, work, job.dims, table, shared);
       // A coordinate that is not finite reaches the whole team as a bound that no key can exceed.
       if (!finite) top.second = {BEYOND_INFINITY, 0};
       Offer* offers = work.offers + 3 * (blockIdx.x - team.rank) + (team.blocks > 1 ? round % 2 : 2);
-      make_offer(top, length, space, offers[3 * team.rank]);
+      make_offer(top, length, shared, offers[3 * team.rank]);
       team.sync();
-      listed = merge_offers(team, offers, length, space, bound);
+      listed = merge_offers(team, offers, length, shared, bound);
       if (bound.gap == BEYOND_INFINITY) return job.reject(task, team.thread(), team.threads());
       if (done == task.count) return;
     }

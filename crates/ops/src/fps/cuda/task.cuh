@@ -57,11 +57,11 @@ struct Job {
     const i64 index = starts.present() ? starts[cloud] : random ? random_start(start, cloud, size) : i64(start);
     task = {points + span.first * dims, indices + out, radii ? radii + out : nullptr, span.first,
             batch.packed ? span.first : 0, cloud, size, u32(min(asked, i64(size))), u32(index)};
-    const bool stray = size > 0 && (index < 0 || index >= size);
-    if (stray && thread == 0) errors.report_index(index, size);
+    const bool bad_start = size > 0 && (index < 0 || index >= size);
+    if (bad_start && thread == 0) errors.report_index(index, size);
     if (span.bad && thread == 0) errors.report_item(cloud);
-    if (stray) task.count = 0;
-    const Real radius = stray || span.bad ? not_a_number<Real>() : 0;
+    if (bad_start) task.count = 0;
+    const Real radius = bad_start || span.bad ? not_a_number<Real>() : 0;
     task.leave_out(i64(task.count) + thread, batch.packed ? asked : width, threads, radius);
     return task.count > 0;
   }

@@ -29,19 +29,19 @@ struct Teams {
   template <class Work>
   __device__ void for_each_task(const Job& job, Work work) const {
     const Batch& batch = job.batch;
-    const auto first_row = [&](u32 cloud) { return batch.packed ? u32(batch.table[cloud]) : cloud * batch.room; };
+    const auto first_row = [&](u32 cloud) { return batch.packed ? u32(batch.table[cloud]) : cloud * batch.max_rows; };
     const u32 rows = share, begin = blockIdx.x * rows;
-    u32 cloud = batch.packed ? 0 : begin / batch.room;
+    u32 cloud = batch.packed ? 0 : begin / batch.max_rows;
     for (u32 past = batch.items; batch.packed && past - cloud > 1;) {
       const u32 middle = (cloud + past) / 2;
       (first_row(middle) <= begin ? cloud : past) = middle;
     }
     for (; cloud < batch.items && first_row(cloud) < begin + rows; ++cloud) {
-      const u32 captain = (first_row(cloud) + rows - 1) / rows, past = (first_row(cloud + 1) + rows - 1) / rows;
-      const bool member = captain <= blockIdx.x && blockIdx.x < past;
-      if (!member && (captain < past || first_row(cloud) < begin)) continue;
-      Team team =
-          member ? Team{{&arrivals[captain].count, past - captain}, blockIdx.x - captain} : Team{{nullptr, 1}, 0};
+      const u32 first_block = (first_row(cloud) + rows - 1) / rows, past = (first_row(cloud + 1) + rows - 1) / rows;
+      const bool member = first_block <= blockIdx.x && blockIdx.x < past;
+      if (!member && (first_block < past || first_row(cloud) < begin)) continue;
+      Team team = member ? Team{{&arrivals[first_block].count, past - first_block}, blockIdx.x - first_block}
+                         : Team{{nullptr, 1}, 0};
       Task task;
       if (job.open(cloud, team.thread(), team.threads(), task)) work(team, task);
       __syncthreads();

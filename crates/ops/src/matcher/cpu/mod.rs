@@ -47,7 +47,7 @@ impl<'a, T: Real> HostBoxes<'a, T> {
 }
 
 fn check_on_host(batch: &Batch) -> Result<()> {
-    Batch::on_host(batch.names, &[batch.items, batch.room, batch.width], batch.sizes).map(drop)
+    Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes).map(drop)
 }
 
 /// A call's checked boxes, and its anchors with their index.

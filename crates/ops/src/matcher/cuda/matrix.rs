@@ -60,7 +60,7 @@ pub fn match_quality<T: Real>(
         crate::match_quality(&quality.to_host()?, lengths.as_ref().map(Ints::from), options)?;
     }
     let values = quality.ptr_on(stream, "quality")?;
-    let (images, rows, columns, tiles) = (batch.items, batch.room, batch.width, batch.width.div_ceil(TILE));
+    let (images, rows, columns, tiles) = (batch.items, batch.max_rows, batch.width, batch.width.div_ceil(TILE));
     let (result, outputs) = allocate(stream, &batch.shape(&[columns]), options.return_quality, options.return_best)?;
     if images * columns == 0 {
         return Ok(result);

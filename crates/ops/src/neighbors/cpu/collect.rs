@@ -7,12 +7,12 @@ use fearless_simd::prelude::*;
 use fearless_simd::{i32x16, mask32x16};
 
 use crate::Real;
-use crate::neighbors::request::Wanted;
+use crate::neighbors::request::SearchSpec;
 
 pub const BUCKET: usize = 32;
 
 /// The longest list of candidates that is sorted by counting. A place in it fits the low bits of a key.
-const SHORT_PILE: usize = 128;
+const SHORT_LIST: usize = 128;
 
 /// The result's rows for a run of queries, filled with "missing" to begin with.
 pub struct Rows<'a, T> {
@@ -20,11 +20,11 @@ pub struct Rows<'a, T> {
     pub distances: &'a mut [T],
     /// The index of the cloud's first point.
     pub base: usize,
-    pub wanted: Wanted<T>,
+    pub spec: SearchSpec<T>,
 }
 
 pub trait Collector<T: Real> {
-    fn new(wanted: Wanted<T>) -> Self;
+    fn new(spec: SearchSpec<T>) -> Self;
     /// No point beyond this squared distance is wanted.
     fn reach(&self) -> T;
     /// Whether a point could be wanted if its squared distance and its index are at least these.
@@ -53,7 +53,7 @@ fn within<S: Simd, T: Real>(simd: S, distances: &[T; BUCKET], count: usize, limi
 
 pub struct Nearest<T> {
     k: usize,
-    pile: Vec<(T, u32)>,
+    candidates: Vec<(T, u32)>,
     spare: Vec<(T, u32)>,
     /// The k-th best when the list was last cut.
     worst: (T, u32),
@@ -65,10 +65,10 @@ impl<T: Real> Nearest<T> {
     /// Sorts a short list with no branch on the data: a key's place is the number of lower keys.
     #[inline(always)]
     fn sort_short<S: Simd>(&mut self, simd: S) {
-        let count = self.pile.len();
-        let (mut keys, mut places) = ([0; SHORT_PILE], [0; SHORT_PILE]);
-        for (at, (key, candidate)) in keys.iter_mut().zip(&self.pile).enumerate() {
-            *key = coarse(candidate.0) & -(SHORT_PILE as i32) | at as i32;
+        let count = self.candidates.len();
+        let (mut keys, mut places) = ([0; SHORT_LIST], [0; SHORT_LIST]);
+        for (at, (key, candidate)) in keys.iter_mut().zip(&self.candidates).enumerate() {
+            *key = coarse(candidate.0) & -(SHORT_LIST as i32) | at as i32;
         }
         for at in (0..count).step_by(16) {
             let (own, mut lower) = (i32x16::from_slice(simd, &keys[at..at + 16]), i32x16::splat(simd, 0));
@@ -78,14 +78,17 @@ impl<T: Real> Nearest<T> {
             lower.store_slice(&mut places[at..at + 16]);
         }
         self.spare.resize(count, self.worst);
-        for (&place, &candidate) in places.iter().zip(&self.pile) {
+        for (&place, &candidate) in places.iter().zip(&self.candidates) {
             self.spare[place as usize] = candidate;
         }
-        std::mem::swap(&mut self.pile, &mut self.spare);
+        std::mem::swap(&mut self.candidates, &mut self.spare);
         // The keys are coarse, so near ties can still be out of order.
         for mut at in 1..count {
-            while at > 0 && self.pile[at].0 <= self.pile[at - 1].0 && self.pile[at] < self.pile[at - 1] {
-                self.pile.swap(at, at - 1);
+            while at > 0
+                && self.candidates[at].0 <= self.candidates[at - 1].0
+                && self.candidates[at] < self.candidates[at - 1]
+            {
+                self.candidates.swap(at, at - 1);
                 at -= 1;
             }
         }
@@ -97,8 +100,8 @@ fn order<T: Real>(candidate: &(T, u32)) -> (u64, u32) {
 }
 
 impl<T: Real> Collector<T> for Nearest<T> {
-    fn new(wanted: Wanted<T>) -> Self {
-        Self { k: wanted.k, pile: Vec::new(), spare: Vec::new(), worst: (T::infinity(), u32::MAX), full: wanted.k }
+    fn new(spec: SearchSpec<T>) -> Self {
+        Self { k: spec.k, candidates: Vec::new(), spare: Vec::new(), worst: (T::infinity(), u32::MAX), full: spec.k }
     }
 
     #[inline(always)]
@@ -124,37 +127,37 @@ impl<T: Real> Collector<T> for Nearest<T> {
             return;
         }
         let mut bits = within(simd, distances, indices.len(), self.worst.0);
-        self.pile.extend((0..bits.count_ones()).map(|_| {
+        self.candidates.extend((0..bits.count_ones()).map(|_| {
             let at = bits.trailing_zeros() as usize % BUCKET;
             bits &= bits - 1;
             (distances[at], indices[at])
         }));
-        if self.pile.len() >= self.full {
-            if self.pile.len() <= SHORT_PILE {
+        if self.candidates.len() >= self.full {
+            if self.candidates.len() <= SHORT_LIST {
                 self.sort_short(simd);
             } else {
-                self.pile.select_nth_unstable_by_key(self.k - 1, order);
+                self.candidates.select_nth_unstable_by_key(self.k - 1, order);
             }
-            self.pile.truncate(self.k);
-            (self.worst, self.full) = (self.pile[self.k - 1], self.k + self.k / 2);
+            self.candidates.truncate(self.k);
+            (self.worst, self.full) = (self.candidates[self.k - 1], self.k + self.k / 2);
         }
     }
 
     #[inline(always)]
     fn finish<S: Simd>(&mut self, simd: S, rows: &mut Rows<T>, row: usize) {
         if self.k == 1 {
-            self.pile.push(self.worst);
-        } else if self.pile.len() <= SHORT_PILE {
+            self.candidates.push(self.worst);
+        } else if self.candidates.len() <= SHORT_LIST {
             self.sort_short(simd);
         } else {
-            self.pile.sort_unstable_by_key(order);
+            self.candidates.sort_unstable_by_key(order);
         }
         let outputs = rows.indices[row * self.k..][..self.k].iter_mut().zip(&mut rows.distances[row * self.k..]);
-        for ((index, distance), &(squared, found)) in outputs.zip(&self.pile) {
+        for ((index, distance), &(squared, found)) in outputs.zip(&self.candidates) {
             *index = (rows.base + found as usize) as i64;
-            *distance = if rows.wanted.squared { squared } else { squared.sqrt() };
+            *distance = if rows.spec.squared { squared } else { squared.sqrt() };
         }
-        self.pile.clear();
+        self.candidates.clear();
         (self.worst, self.full) = ((T::infinity(), u32::MAX), self.k);
     }
 }
@@ -162,14 +165,14 @@ impl<T: Real> Collector<T> for Nearest<T> {
 pub struct Ball<T> {
     k: usize,
     squared_radius: T,
-    pile: Vec<u32>,
+    candidates: Vec<u32>,
     /// The k-th lowest index when the list was last cut.
     worst: u32,
 }
 
 impl<T: Real> Collector<T> for Ball<T> {
-    fn new(wanted: Wanted<T>) -> Self {
-        Self { k: wanted.k, squared_radius: wanted.ball.unwrap_or_default(), pile: Vec::new(), worst: u32::MAX }
+    fn new(spec: SearchSpec<T>) -> Self {
+        Self { k: spec.k, squared_radius: spec.ball.unwrap_or_default(), candidates: Vec::new(), worst: u32::MAX }
     }
 
     #[inline(always)]
@@ -191,20 +194,20 @@ impl<T: Real> Collector<T> for Ball<T> {
                 break;
             }
             if distances[at] < self.squared_radius {
-                self.pile.push(indices[at]);
+                self.candidates.push(indices[at]);
             }
             bits &= bits - 1;
         }
-        if self.pile.len() >= self.k + self.k.div_ceil(2) {
-            self.worst = *self.pile.select_nth_unstable(self.k - 1).1;
-            self.pile.truncate(self.k);
+        if self.candidates.len() >= self.k + self.k.div_ceil(2) {
+            self.worst = *self.candidates.select_nth_unstable(self.k - 1).1;
+            self.candidates.truncate(self.k);
         }
     }
 
     #[inline(always)]
     fn finish<S: Simd>(&mut self, _: S, rows: &mut Rows<T>, row: usize) {
-        self.pile.sort_unstable();
-        for (index, found) in rows.indices[row * self.k..][..self.k].iter_mut().zip(self.pile.drain(..)) {
+        self.candidates.sort_unstable();
+        for (index, found) in rows.indices[row * self.k..][..self.k].iter_mut().zip(self.candidates.drain(..)) {
             *index = (rows.base + found as usize) as i64;
         }
         self.worst = u32::MAX;

@@ -21,7 +21,7 @@ const GROUP: usize = 8;
 pub enum Index<T> {
     Tree(Tree<T>),
     /// For each bucket, each axis of its points.
-    Plain {
+    BruteForce {
         values: Vec<T>,
         width: usize,
         count: usize,
@@ -29,20 +29,20 @@ pub enum Index<T> {
 }
 
 impl<T: Real> Index<T> {
-    fn tree_pays(points: usize, width: usize, queries: usize) -> bool {
+    fn tree_is_faster(points: usize, width: usize, queries: usize) -> bool {
         width <= 3 && points > 2 * BUCKET && queries >= 32
     }
 
     /// Roughly how many nanoseconds the queries take.
     pub fn cost(points: usize, width: usize, queries: usize, k: usize) -> usize {
-        let looking = if Self::tree_pays(points, width, queries) { 100 } else { points * width / 8 };
+        let looking = if Self::tree_is_faster(points, width, queries) { 100 } else { points * width / 8 };
         queries.saturating_mul(looking + 25 * k)
     }
 
     /// `points` holds at least one row.
     pub fn new(level: Level, points: &[T], width: usize, queries: usize) -> Result<Self> {
         let count = points.len() / width;
-        if Self::tree_pays(count, width, queries) {
+        if Self::tree_is_faster(count, width, queries) {
             let points = ArrayView2::from_shape((count, width), points).expect("the values are whole rows");
             return Ok(Self::Tree(Tree::new(kd_buckets(level, points, BUCKET)?, width)));
         }
@@ -55,7 +55,7 @@ impl<T: Real> Index<T> {
                 values.chunks_exact_mut(BUCKET).zip(point).for_each(|(axis, &value)| axis[at] = value);
             }
         }
-        Ok(Self::Plain { values, width, count })
+        Ok(Self::BruteForce { values, width, count })
     }
 
     #[inline(always)]
@@ -63,19 +63,19 @@ impl<T: Real> Index<T> {
         let mut progress = cpu::Progress::default();
         match self {
             Self::Tree(tree) => {
-                let mut collector = C::new(rows.wanted);
+                let mut collector = C::new(rows.spec);
                 let mut path =
-                    [Step { node: 0, distances: [T::zero(); FAN_OUT], turns: i32x16::splat(simd, 0) }; DEPTH];
+                    [Step { node: 0, distances: [T::zero(); FAN_OUT], priorities: i32x16::splat(simd, 0) }; DEPTH];
                 for (row, query) in queries.chunks_exact(tree.width).enumerate() {
                     let query = [0, 1, 2].map(|axis| query.get(axis).copied().unwrap_or_default());
                     // At worst, a search looks at every point.
-                    progress.advance(tree.buckets.order.len() / 16 + 25 * rows.wanted.k)?;
+                    progress.advance(tree.buckets.order.len() / 16 + 25 * rows.spec.k)?;
                     tree.search(simd, query, &mut path, &mut collector);
                     collector.finish(simd, &mut rows, row);
                 }
             }
-            &Self::Plain { ref values, width, count } => {
-                let mut collectors = [(); GROUP].map(|()| C::new(rows.wanted));
+            &Self::BruteForce { ref values, width, count } => {
+                let mut collectors = [(); GROUP].map(|()| C::new(rows.spec));
                 for (group, queries) in queries.chunks(GROUP * width).enumerate() {
                     for (first, bucket) in (0..count).step_by(BUCKET).zip(values.chunks_exact(BUCKET * width)) {
                         progress.advance(BUCKET * width)?;
@@ -130,7 +130,7 @@ struct Step<S: Simd, T> {
     node: usize,
     distances: [T; FAN_OUT],
     /// For each child, its coarse distance with its place in the low bits, or `DONE`.
-    turns: i32x16<S>,
+    priorities: i32x16<S>,
 }
 
 pub struct Tree<T> {
@@ -182,11 +182,11 @@ impl<T: Real> Tree<T> {
             }
             sum.store_slice(&mut step.distances[first..first + lanes]);
         }
-        let mut turns = node.places;
-        for (turn, &distance) in turns.iter_mut().zip(&step.distances) {
-            *turn |= coarse(distance) & -(FAN_OUT as i32);
+        let mut priorities = node.places;
+        for (priority, &distance) in priorities.iter_mut().zip(&step.distances) {
+            *priority |= coarse(distance) & -(FAN_OUT as i32);
         }
-        (step.node, step.turns) = (at, i32x16::from_slice(simd, &turns));
+        (step.node, step.priorities) = (at, i32x16::from_slice(simd, &priorities));
     }
 
     /// Goes down the tree, nearest box first.
@@ -202,13 +202,13 @@ impl<T: Real> Tree<T> {
         self.enter(simd, level, 0, query, &mut path[level]);
         while level < self.levels.len() {
             let step = &mut path[level];
-            let turn = step.turns.reduce_min();
-            if turn & -(FAN_OUT as i32) > coarse(collector.reach()) {
+            let priority = step.priorities.reduce_min();
+            if priority & -(FAN_OUT as i32) > coarse(collector.reach()) {
                 level += 1;
                 continue;
             }
-            step.turns = step.turns.simd_eq(turn).select(i32x16::splat(simd, DONE), step.turns);
-            let place = turn as usize % FAN_OUT;
+            step.priorities = step.priorities.simd_eq(priority).select(i32x16::splat(simd, DONE), step.priorities);
+            let place = priority as usize % FAN_OUT;
             if !collector.wants(step.distances[place], self.levels[level][step.node].lowest_index[place]) {
                 continue;
             }

@@ -8,6 +8,6 @@ pub(super) fn split_items<'v, T>(
     mut values: &'v mut [T],
     per_row: usize,
 ) -> impl Iterator<Item = &'v mut [T]> {
-    let rows = |item| if batch.is_packed() { batch.range(item).len() } else { batch.room };
+    let rows = |item| if batch.is_packed() { batch.range(item).len() } else { batch.max_rows };
     (0..batch.items).map(move |item| values.split_off_mut(..rows(item) * per_row).unwrap_or_default())
 }

@@ -14,7 +14,7 @@ use self::items::split_items;
 use super::Chamfer;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
-use crate::neighbors::request::{Pair, Wanted};
+use crate::neighbors::request::{Pair, SearchSpec};
 use crate::{Real, Result};
 
 const QUERIES_PER_TASK: usize = 256;
@@ -24,11 +24,11 @@ pub(super) fn search<T: Real>(
     level: Level,
     pair: &Pair,
     values: [&[T]; 2],
-    wanted: Wanted<T>,
+    spec: SearchSpec<T>,
 ) -> Result<(Vec<i64>, Vec<T>)> {
-    match wanted.ball {
-        None => search_with::<T, Nearest<T>>(level, pair, values, wanted),
-        Some(_) => search_with::<T, Ball<T>>(level, pair, values, wanted),
+    match spec.ball {
+        None => search_with::<T, Nearest<T>>(level, pair, values, spec),
+        Some(_) => search_with::<T, Ball<T>>(level, pair, values, spec),
     }
 }
 
@@ -36,10 +36,10 @@ fn search_with<T: Real, C: Collector<T>>(
     level: Level,
     pair: &Pair,
     [points, queries]: [&[T]; 2],
-    wanted: Wanted<T>,
+    spec: SearchSpec<T>,
 ) -> Result<(Vec<i64>, Vec<T>)> {
-    let (k, width, rows) = (wanted.k, pair.points.width, pair.queries.rows());
-    let distances_per_row = if wanted.ball.is_some() { 0 } else { k };
+    let (k, width, rows) = (spec.k, pair.points.width, pair.queries.rows());
+    let distances_per_row = if spec.ball.is_some() { 0 } else { k };
     let (mut indices, mut distances) = (cpu::zeros(&[rows, k])?, cpu::zeros(&[rows, distances_per_row])?);
     if indices.is_empty() {
         return Ok((indices, distances));
@@ -63,7 +63,7 @@ fn search_with<T: Real, C: Collector<T>>(
         });
         let cost = Index::<T>::cost(points.len() / width, width, queries.len() / width, k);
         cpu::for_each(tasks, cost, |(queries, indices, distances)| {
-            let rows = collect::Rows { indices, distances, base, wanted };
+            let rows = collect::Rows { indices, distances, base, spec };
             dispatch!(level, simd => index.answer::<_, C>(simd, queries, rows))
         })
     })?;
@@ -76,9 +76,9 @@ pub(super) fn chamfer<T: Real>(
     [x, y]: [&[T]; 2],
     squared: bool,
 ) -> Result<Chamfer<Vec<i64>, Vec<T>>> {
-    let wanted = Wanted::nearest(1, squared)?;
-    let (x_nearest, from_x) = search(level, &pair.swapped(), [y, x], wanted)?;
-    let (y_nearest, from_y) = search(level, pair, [x, y], wanted)?;
+    let spec = SearchSpec::nearest(1, squared)?;
+    let (x_nearest, from_x) = search(level, &pair.swapped(), [y, x], spec)?;
+    let (y_nearest, from_y) = search(level, pair, [x, y], spec)?;
     let mut cost = cpu::zeros(&[pair.points.items])?;
     for (item, cost) in cost.iter_mut().enumerate() {
         let (from_x, from_y) = (&from_x[pair.points.range(item)], &from_y[pair.queries.range(item)]);

@@ -20,7 +20,7 @@ struct Search {
   double squared_radius;
   u32 dims, k;
   u32 squared;
-  int poison;  // the index that a bad item gets
+  int bad_index;  // the index that a bad item gets
 };
 
 __device__ inline Real square(Real value) { return value * value; }
@@ -72,11 +72,11 @@ __device__ inline Key merge_runs(Key key, u32 width, bool rising) {
 }
 
 // The best candidates so far, in order: rank r is in slot r / 32 of lane r % 32.
-struct Best {
+struct TopK {
   Key slots[SLOTS];
   Key worst;  // the last one wanted, which a candidate has to beat
   Key after;
-  u32 done, wanted;
+  u32 done, length;
 
   // Starts the pass that finds ranks `first` and up.
   __device__ void begin(u32 first, u32 k) {
@@ -85,7 +85,7 @@ struct Best {
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) slots[slot] = worst;
     done = first;
-    wanted = min(CAPACITY, k - first);
+    length = min(CAPACITY, k - first);
   }
 
   // Whether an earlier pass has run out of candidates.
@@ -97,7 +97,7 @@ struct Best {
     u32 lanes = __ballot_sync(ALL_LANES, better);
     if (!lanes) return;
     if (!better) key = Key::last();
-    if (wanted == 1) {
+    if (length == 1) {
       slots[0] = worst = key.lowest_in_warp();
       return;
     }
@@ -109,9 +109,9 @@ struct Best {
     worst = slots[0];
 #pragma unroll
     for (u32 slot = 1; slot < SLOTS; ++slot) {
-      if (wanted > 32 * slot) worst = slots[slot];
+      if (length > 32 * slot) worst = slots[slot];
     }
-    worst = worst.from_lane((wanted - 1) % 32);
+    worst = worst.from_lane((length - 1) % 32);
   }
 
   __device__ void insert(Key key) {
@@ -139,18 +139,18 @@ struct Best {
   }
 
   // Writes this pass's part of a row of the result.
-  __device__ void store(const Search& search, u32 row, Rows points, bool sound) const {
+  __device__ void store(const Search& search, u32 row, Rows points, bool valid) const {
     const u32 base = search.point_clouds.packed ? points.start : 0;
-    if (BALL && !sound && lane_index() == 0) search.errors.report_item(search.query_clouds.cloud_of(row));
+    if (BALL && !valid && lane_index() == 0) search.errors.report_item(search.query_clouds.cloud_of(row));
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
       const u32 rank = 32 * slot + lane_index();
-      if (rank >= wanted) continue;
+      if (rank >= length) continue;
       const Key key = slots[slot];
       const u64 at = u64(row) * search.k + done + rank;
-      search.indices[at] = !sound ? search.poison : key.index != NO_POINT ? i64(base + key.index) : -1;
+      search.indices[at] = !valid ? search.bad_index : key.index != NO_POINT ? i64(base + key.index) : -1;
 #if !BALL
-      search.distances[at] = !sound ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
+      search.distances[at] = !valid ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
 #endif
     }
   }
@@ -160,14 +160,14 @@ struct Best {
 struct Task {
   u32 cloud;
   Rows points;  // none for a row of padding
-  bool sound;   // false if the lengths or offsets are impossible
+  bool valid;   // false if the lengths or offsets are impossible
 
   __device__ static Task of(const Search& search, u32 cloud, u32 row) {
     const Rows queries = search.query_clouds.rows(cloud);
     const bool used = row - queries.start < queries.size;
-    const bool sound = !search.point_clouds.span(cloud).bad && !search.query_clouds.span(cloud).bad &&
+    const bool valid = !search.point_clouds.span(cloud).bad && !search.query_clouds.span(cloud).bad &&
                            (used || !search.query_clouds.packed);
-    return {cloud, used && sound ? search.point_clouds.rows(cloud) : Rows{0, 0}, sound};
+    return {cloud, used && valid ? search.point_clouds.rows(cloud) : Rows{0, 0}, valid};
   }
 };
 
@@ -178,13 +178,13 @@ __device__ inline void answer_query(const Search& search, Find find) {
   if (row >= search.query_clouds.all_rows()) return;
   const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
   const Real* query = search.queries + u64(row) * search.dims;
-  bool sound = task.sound;
-  Best best;
+  bool valid = task.valid;
+  TopK best;
   u32 done = 0;
   do {
     best.begin(done, search.k);
-    if (sound && task.points.size > 0 && !best.exhausted()) sound = find(task, query, best);
-    best.store(search, row, task.points, sound);
+    if (valid && task.points.size > 0 && !best.exhausted()) valid = find(task, query, best);
+    best.store(search, row, task.points, valid);
     done += CAPACITY;
   } while (SEVERAL_PASSES && done < search.k);
 }

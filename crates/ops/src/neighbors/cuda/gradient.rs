@@ -58,7 +58,8 @@ pub(super) fn gradients<T: Real>(
     };
     let (rows, width) = (clouds.each_ref().map(|cloud| cloud.batch.rows()), clouds[0].batch.width);
     let (all_rows, all_links) = (countable(rows[0] + rows[1])?, countable(rows[0] * ks[0] + rows[1] * ks[1])?);
-    let [first, second] = clouds.each_ref().map(|cloud| stream.empty(&cloud.batch.shape(&[cloud.batch.room, width])));
+    let [first, second] =
+        clouds.each_ref().map(|cloud| stream.empty(&cloud.batch.shape(&[cloud.batch.max_rows, width])));
     let outputs: [DeviceArray<T>; 2] = [first?, second?];
     let (targets, scales) = (stream.empty(&[all_links as usize])?, stream.empty(&[all_links as usize])?);
     let sides = [0, 1].map(|side| Side {

@@ -11,7 +11,7 @@ use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, S
 use self::search::{Cloud, plan, search, search_both_ways};
 use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
 use crate::base::gpu::{begin, check_finite, source};
-use crate::neighbors::request::{Links, Pair, Wanted};
+use crate::neighbors::request::{Links, Pair, SearchSpec};
 use crate::{Real, Result};
 
 static MEAN: Source = source!("mean.cu");
@@ -24,7 +24,7 @@ pub fn knn<T: Real>(
     options: &KnnOptions,
 ) -> Result<Neighbors<DeviceArray<i64>, DeviceArray<T>>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
-    let wanted = Wanted::nearest(k, options.squared)?;
+    let spec = SearchSpec::nearest(k, options.squared)?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let shape = pair.result_shape(&[k]);
     let found = Neighbors { indices: stream.empty(&shape)?, distances: stream.empty(&shape)? };
@@ -32,7 +32,7 @@ pub fn knn<T: Real>(
         stream,
         plan(&pair, k, stream.properties()),
         [&points, &queries],
-        wanted,
+        spec,
         found.indices.ptr(),
         found.distances.ptr(),
     )?;
@@ -48,10 +48,10 @@ pub fn ball_query<T: Real>(
     options: &BallOptions,
 ) -> Result<DeviceArray<i64>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
-    let wanted = Wanted::ball(k, radius)?;
+    let spec = SearchSpec::ball(k, radius)?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let indices = stream.empty(&pair.result_shape(&[k]))?;
-    search(stream, plan(&pair, k, stream.properties()), [&points, &queries], wanted, indices.ptr(), Ptr::NULL)?;
+    search(stream, plan(&pair, k, stream.properties()), [&points, &queries], spec, indices.ptr(), Ptr::NULL)?;
     Ok(indices)
 }
 
@@ -62,7 +62,7 @@ pub fn chamfer<T: Real>(
     options: &ChamferOptions,
 ) -> Result<Chamfer<DeviceArray<i64>, DeviceArray<T>>> {
     let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
-    let wanted = Wanted::nearest(1, options.squared)?;
+    let spec = SearchSpec::nearest(1, options.squared)?;
     let [x, y] = checked_clouds(stream, &pair, [x, y])?;
     let result = Chamfer {
         cost: stream.empty(&pair.cost_shape())?,
@@ -75,7 +75,7 @@ pub fn chamfer<T: Real>(
     let [from_x, from_y] = slots.map(|slot| scratch.ptr(slot));
     let methods = [&pair.swapped(), &pair].map(|pair| plan(pair, 1, stream.properties()));
     let results = [(result.x_nearest.ptr(), from_x), (result.y_nearest.ptr(), from_y)];
-    search_both_ways(stream, methods, [&x, &y], wanted, results)?;
+    search_both_ways(stream, methods, [&x, &y], spec, results)?;
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
     // SAFETY: there is a distance for each row of either side, and a cost for each block.
     unsafe { stream.launch(&mean_program::<T>(), "add_means", Launch::new(x.batch.items, 1024), arguments) }?;
@@ -127,7 +127,7 @@ pub(super) fn programs<T: Real>() -> Vec<Program> {
     for (k, ball) in [32, 64, 128].into_iter().flat_map(|k| [(k, None), (k, Some(T::one()))]) {
         programs.extend(
             [search::Method::Tree, search::Method::Tiled { parts: 1 }]
-                .map(|method| search::program(method, Wanted { k, ball, squared: true })),
+                .map(|method| search::program(method, SearchSpec { k, ball, squared: true })),
         );
     }
     programs

@@ -27,12 +27,12 @@ __device__ inline Real squared_distance(const Position& a, const Position& b) {
   return square(a.axis[0] - b.axis[0]) + square(a.axis[1] - b.axis[1]) + square(a.axis[2] - b.axis[2]);
 }
 
-struct Descent {
+struct Traversal {
   const Search& search;
   const Tree& tree;
   const Task& task;
   Position query;
-  Best& best;
+  TopK& best;
 
   __device__ Key key_of(const Entry& entry) const {
     return Key::of(search, squared_distance(entry.position, query), entry.index);
@@ -56,7 +56,7 @@ struct Descent {
   }
 
   // Orders the visits. Among boxes that hold the query, the one whose middle is nearest has the best neighbours.
-  __device__ u32 urgency(const Node& node, Key key) const {
+  __device__ u32 priority(const Node& node, Key key) const {
 #if !BALL
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
@@ -76,7 +76,7 @@ struct Descent {
     if (nodes > 1 && 32 * group + lane < nodes) {
       const Node node = load_whole(tree.nodes(LEVEL, task.cloud, task.points) + 32 * group + lane);
       key = key_of(node);
-      turn |= urgency(node, key) & ~31u;
+      turn |= priority(node, key) & ~31u;
     }
     while (true) {
       const u32 next = warp_min(key < best.worst ? turn : NO_POINT);
@@ -92,16 +92,16 @@ struct Descent {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
-  answer_query(search, [&](const Task& task, const Real* query, Best& best) {
-    Descent descent{search, tree, task, position_of(query, search.dims, 0), best};
-    if (!tree.finite[task.cloud] || !Bounds::of(descent.query).is_finite()) return false;
-    for (u32 group = 0; group < nodes_in_level(task.points.size, LEVELS); ++group) descent.visit<LEVELS - 1>(group);
+  answer_query(search, [&](const Task& task, const Real* query, TopK& best) {
+    Traversal traversal{search, tree, task, position_of(query, search.dims, 0), best};
+    if (!tree.finite[task.cloud] || !Bounds::of(traversal.query).is_finite()) return false;
+    for (u32 group = 0; group < nodes_in_level(task.points.size, LEVELS); ++group) traversal.visit<LEVELS - 1>(group);
     return true;
   });
 }
 
 __device__ inline void answer_directly(const Search& search) {
-  answer_query(search, [&](const Task& task, const Real* query, Best& best) {
+  answer_query(search, [&](const Task& task, const Real* query, TopK& best) {
     const Position centre = position_of(query, search.dims, 0);
     const u32 size = task.points.size;
     bool finite = true;

@@ -6,7 +6,7 @@ use crate::base::batch::Batch;
 use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::CurvePlan;
-use crate::neighbors::request::{Pair, Wanted};
+use crate::neighbors::request::{Pair, SearchSpec};
 use crate::{Real, Result};
 
 static BUILD: Source = source!(
@@ -28,7 +28,7 @@ const TILE_QUERIES: usize = 32;
 /// The most neighbours that one pass finds.
 const LONGEST_LIST: usize = 128;
 /// A block's part of a cloud has at least this many coordinates, or merging would cost more than sharing gains.
-const LEAST_PART_VALUES: usize = 16_384;
+const MIN_PART_VALUES: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::neighbors) enum Method {
@@ -44,7 +44,7 @@ pub(in crate::neighbors) fn plan(pair: &Pair, k: usize, device: Properties) -> M
     let (points, width) = (pair.points.longest(), pair.points.width);
     if width > 3 {
         let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
-        let worthwhile = points.saturating_mul(width) / LEAST_PART_VALUES;
+        let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
         return Method::Tiled { parts: if k > LONGEST_LIST { 1 } else { idle.min(worthwhile).max(1) } };
     }
     // What building the trees costs, in distances between a query and a point.
@@ -54,7 +54,7 @@ pub(in crate::neighbors) fn plan(pair: &Pair, k: usize, device: Properties) -> M
 }
 
 fn tiled_blocks(queries: &Batch) -> usize {
-    queries.room.div_ceil(TILE_QUERIES) * if queries.is_packed() { 1 } else { queries.items }
+    queries.max_rows.div_ceil(TILE_QUERIES) * if queries.is_packed() { 1 } else { queries.items }
 }
 
 /// One side of a call, ready for kernels.
@@ -86,15 +86,16 @@ struct Search<T> {
     dims: u32,
     k: u32,
     squared: u32,
-    poison: i32,
+    bad_index: i32,
 }
 
 mirror!(Search<T> as "Search" in "best.cuh" {
-    points, queries, indices, distances, point_clouds, query_clouds, errors, squared_radius, dims, k, squared, poison,
+    points, queries, indices, distances, point_clouds, query_clouds, errors, squared_radius, dims, k, squared,
+    bad_index,
 });
 
 impl<T: Real> Search<T> {
-    fn new([points, queries]: [&Cloud<T>; 2], wanted: Wanted<T>, (indices, distances): (Ptr<i64>, Ptr<T>)) -> Self {
+    fn new([points, queries]: [&Cloud<T>; 2], spec: SearchSpec<T>, (indices, distances): (Ptr<i64>, Ptr<T>)) -> Self {
         Self {
             points: points.values,
             queries: queries.values,
@@ -103,11 +104,11 @@ impl<T: Real> Search<T> {
             point_clouds: points.table.argument,
             query_clouds: queries.table.argument,
             errors: ErrorSlot::NONE,
-            squared_radius: wanted.ball.unwrap_or_default().as_f64(),
+            squared_radius: spec.ball.unwrap_or_default().as_f64(),
             dims: points.batch.width as u32,
-            k: wanted.k as u32,
-            squared: wanted.squared.into(),
-            poison: -1,
+            k: spec.k as u32,
+            squared: spec.squared.into(),
+            bad_index: -1,
         }
     }
 }
@@ -127,12 +128,10 @@ pub(super) fn build_program<T: Real>() -> Program {
     Program::new(&BUILD).with_type::<T>("Real")
 }
 
-pub(super) fn program<T: Real>(method: Method, wanted: Wanted<T>) -> Program {
+pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
     let program =
         Program::new(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }).with_type::<T>("Real");
-    program
-        .with("SLOTS", wanted.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two())
-        .with("BALL", wanted.ball.is_some())
+    program.with("SLOTS", spec.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two()).with("BALL", spec.ball.is_some())
 }
 
 /// The tree lives in the scratch.
@@ -159,17 +158,17 @@ pub(super) fn search_both_ways<T: Real>(
     stream: &Stream,
     methods: [Method; 2],
     [x, y]: [&Cloud<T>; 2],
-    wanted: Wanted<T>,
+    spec: SearchSpec<T>,
     [of_x, of_y]: [(Ptr<i64>, Ptr<T>); 2],
 ) -> Result<()> {
     if methods != [Method::Direct; 2] {
-        search(stream, methods[0], [y, x], wanted, of_x.0, of_x.1)?;
-        return search(stream, methods[1], [x, y], wanted, of_y.0, of_y.1);
+        search(stream, methods[0], [y, x], spec, of_x.0, of_x.1)?;
+        return search(stream, methods[1], [x, y], spec, of_y.0, of_y.1);
     }
     let launch = Launch::grid([x.batch.rows().max(y.batch.rows()).div_ceil(SEARCH_WARPS), 2, 1], 32 * SEARCH_WARPS);
-    let arguments = (Search::new([y, x], wanted, of_x), Search::new([x, y], wanted, of_y));
+    let arguments = (Search::new([y, x], spec, of_x), Search::new([x, y], spec, of_y));
     // SAFETY: as in `search`. A warp beyond its side's queries does nothing.
-    Ok(unsafe { stream.launch(&program(Method::Direct, wanted), "search_direct", launch, arguments) }?)
+    Ok(unsafe { stream.launch(&program(Method::Direct, spec), "search_direct", launch, arguments) }?)
 }
 
 /// Fills `indices` and, unless it is a ball query, `distances`. They hold `k` entries for each row of the queries.
@@ -177,20 +176,20 @@ pub(in crate::neighbors) fn search<T: Real>(
     stream: &Stream,
     method: Method,
     [points, queries]: [&Cloud<T>; 2],
-    wanted: Wanted<T>,
+    spec: SearchSpec<T>,
     indices: Ptr<i64>,
     distances: Ptr<T>,
 ) -> Result<()> {
     let rows = queries.batch.rows();
-    if rows == 0 || wanted.k == 0 {
+    if rows == 0 || spec.k == 0 {
         return Ok(());
     }
-    let mut search = Search::new([points, queries], wanted, (indices, distances));
-    if wanted.ball.is_some() {
+    let mut search = Search::new([points, queries], spec, (indices, distances));
+    if spec.ball.is_some() {
         let problem = "item {} of points or queries holds NaN or infinity, or has an impossible size";
         search.errors = stream.error_slot("ball_query", problem)?;
     }
-    let (program, warp_each) = (program(method, wanted), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
+    let (program, warp_each) = (program(method, spec), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
     let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
     // SAFETY: the kernels read rows within the batches' spans, and write `k` entries for each query.
     unsafe {
@@ -202,11 +201,11 @@ pub(in crate::neighbors) fn search<T: Real>(
             Method::Direct => stream.launch(&program, "search_direct", warp_each, (search, search))?,
             Method::Tiled { parts: 1 } => stream.launch(&program, "search_tiled", tiled(1), (search,))?,
             Method::Tiled { parts } => {
-                let (mut layout, entries) = (Layout::default(), parts * rows * wanted.k);
+                let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
                 let slots = (layout.add(entries), layout.add(entries));
                 let scratch = Scratch::new(stream, &layout)?;
                 let (indices, distances) = (scratch.ptr(slots.0), scratch.ptr(slots.1));
-                let partial = Search { indices, distances, squared: 1, poison: -2, ..search };
+                let partial = Search { indices, distances, squared: 1, bad_index: -2, ..search };
                 stream.launch(&program, "search_tiled", tiled(parts), (partial,))?;
                 stream.launch(&program, "merge_parts", warp_each, (search, indices, distances, parts as u32))?
             }

@@ -36,7 +36,7 @@ __device__ inline bool stage(TileRow* tile, const Real* rows, u32 count, u32 dim
 }
 
 // Offers this block's tiles of a cloud to the `count` queries from `row` on. Returns whether the points are finite.
-__device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32 count, Best (&best)[WARP_QUERIES]) {
+__device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32 count, TopK (&best)[WARP_QUERIES]) {
   __shared__ TileRow points[TILE_POINTS], queries[TILE_QUERIES];
   const u32 lane = lane_index(), own = warp_index() * WARP_QUERIES, dims = search.dims;
   bool finite = true;
@@ -86,7 +86,7 @@ __device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32
 __device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, u32 count) {
   const Rows points = Task::of(search, cloud, row).points, queries = search.query_clouds.rows(cloud);
   const u32 used = points.size ? min(count, queries.start + queries.size - row) : 0;
-  Best best[WARP_QUERIES];
+  TopK best[WARP_QUERIES];
   bool finite_points = true;
   u32 done = 0;
   do {
@@ -100,8 +100,8 @@ __device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, 
       const Real* query = search.queries + u64(row + at) * search.dims;
       bool finite = finite_points || at >= used;
       for (u32 axis = lane_index(); at < used && axis < search.dims; axis += 32) finite &= isfinite(query[axis]);
-      const bool sound = __all_sync(ALL_LANES, finite) && Task::of(search, cloud, row + at).sound;
-      best[q].store(search, blockIdx.y * search.query_clouds.all_rows() + row + at, points, sound);
+      const bool valid = __all_sync(ALL_LANES, finite) && Task::of(search, cloud, row + at).valid;
+      best[q].store(search, blockIdx.y * search.query_clouds.all_rows() + row + at, points, valid);
     }
     done += CAPACITY;
   } while (SEVERAL_PASSES && done < search.k);
@@ -110,9 +110,9 @@ __device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, 
 // Each run of `max_rows` rows is cut into tiles: a run is a cloud, or all rows when they are packed.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_tiled(Search search) {
   const Clouds& clouds = search.query_clouds;
-  const u32 tiles = (clouds.room + TILE_QUERIES - 1) / TILE_QUERIES, run = blockIdx.x / tiles * clouds.room;
+  const u32 tiles = (clouds.max_rows + TILE_QUERIES - 1) / TILE_QUERIES, run = blockIdx.x / tiles * clouds.max_rows;
   u32 row = run + blockIdx.x % tiles * TILE_QUERIES;
-  const u32 end = min(row + TILE_QUERIES, run + clouds.room);
+  const u32 end = min(row + TILE_QUERIES, run + clouds.max_rows);
   while (row < end) {
     const u32 cloud = clouds.cloud_of(row);
     const u32 stop = clouds.packed ? min(end, max(row + 1, clouds.start(cloud + 1))) : end;
@@ -123,18 +123,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_ti
 
 // Each part has `search`'s shape, squared distances, and an index below -1 for bad input.
 extern "C" __global__ void merge_parts(Search search, const i64* indices, const Real* distances, u32 parts) {
-  answer_query(search, [&](const Task& task, const Real*, Best& best) {
+  answer_query(search, [&](const Task& task, const Real*, TopK& best) {
     const u32 base = search.point_clouds.packed ? task.points.start : 0, count = parts * search.k;
-    bool sound = true;
+    bool valid = true;
     for (u32 first = 0; first < count; first += 32) {
       const u32 entry = min(first + lane_index(), count - 1);
       const u64 row = u64(entry / search.k) * search.query_clouds.all_rows() + thread_in_grid() / WARP;
       const u64 at = row * search.k + entry % search.k;
       const i64 index = indices[at];
-      sound &= index >= -1;
+      valid &= index >= -1;
       const bool found = index >= 0 && first + lane_index() < count;
       best.offer(found ? Key::of(search, BALL ? 0 : distances[at], index - base) : Key::last());
     }
-    return bool(__all_sync(ALL_LANES, sound));
+    return bool(__all_sync(ALL_LANES, valid));
   });
 }

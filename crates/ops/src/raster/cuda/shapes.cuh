@@ -12,8 +12,8 @@ struct Outlines {
   Batch rings;
   Batch shapes;
 
-  __device__ int padded_length() const { return rings.packed ? 0 : rings.room; }
-  __device__ i64 vertex_count() const { return rings.packed ? rings.room : (i64)rings.items * rings.room; }
+  __device__ int padded_length() const { return rings.packed ? 0 : rings.max_rows; }
+  __device__ i64 vertex_count() const { return rings.packed ? rings.max_rows : (i64)rings.items * rings.max_rows; }
 };
 
 // The images, and how many blocks share each of them.

@@ -67,7 +67,7 @@ fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [
 }
 
 /// Turns the gathered gradient of a reduction into each row's part of it.
-pub(crate) fn apportion<T: Feature, I: Index>(
+pub(crate) fn distribute_gradient<T: Feature, I: Index>(
     gathered: &mut [T],
     channels: usize,
     indices: &[I],

@@ -11,11 +11,11 @@ use crate::base::cpu::{for_each, map, threads, zeros};
 use crate::rows::InvertedIndex;
 
 /// The counters of a pass stay in the first-level cache, and the cache lines that it writes to in the second.
-const MOST_DIGIT_BITS: u32 = 12;
+const MAX_DIGIT_BITS: u32 = 12;
 /// With fewer keys to a thread, its counters would cost more than its keys.
-const LEAST_SHARE: usize = 8 << MOST_DIGIT_BITS;
+const MIN_SHARE: usize = 8 << MAX_DIGIT_BITS;
 /// A call can be stopped between shares.
-const MOST_SHARE: usize = 1 << 22;
+const MAX_SHARE: usize = 1 << 22;
 
 /// Keys in ascending order, where each came from, and where each run of equal keys starts.
 pub(crate) struct Groups<K> {
@@ -48,20 +48,20 @@ impl Key for u64 {}
 /// writes the two to separate arrays.
 fn radix_sort<K: Key>(keys: &mut [K], bits: u32) -> Result<Vec<u32>> {
     let count = keys.len();
-    let passes = bits.div_ceil(count.max(16).ilog2().min(MOST_DIGIT_BITS)).max(2);
+    let passes = bits.div_ceil(count.max(16).ilog2().min(MAX_DIGIT_BITS)).max(2);
     let digit = |pass: u32| bits * pass / passes..bits * (pass + 1) / passes;
     let (mut pairs, mut positions) = (zeros::<(K, u32)>(&[count])?, zeros(&[count])?);
     let mut spare = zeros(&[if passes > 2 { count } else { 0 }])?;
-    let to = Places::new(&mut pairs);
+    let to = SharedSlice::new(&mut pairs);
     // SAFETY: a pass gives each place once.
     sort_by_digit(count, digit(0), |at| (keys[at], at as u32), |place, pair| unsafe { to.write(place, pair) })?;
     for pass in 1..passes - 1 {
-        let to = Places::new(&mut spare);
+        let to = SharedSlice::new(&mut spare);
         // SAFETY: as above.
         sort_by_digit(count, digit(pass), |at| pairs[at], |place, pair| unsafe { to.write(place, pair) })?;
         swap(&mut pairs, &mut spare);
     }
-    let (to_keys, to_positions) = (Places::new(keys), Places::new(&mut positions));
+    let (to_keys, to_positions) = (SharedSlice::new(keys), SharedSlice::new(&mut positions));
     // SAFETY: as above.
     let write = |place, (key, position)| unsafe {
         to_keys.write(place, key);
@@ -78,7 +78,7 @@ fn sort_by_digit<K: Key>(
     read: impl Fn(usize) -> (K, u32) + Sync,
     write: impl Fn(usize, (K, u32)) + Sync,
 ) -> Result<()> {
-    let (digits, share) = (1 << bits.len(), count.div_ceil(threads()).clamp(LEAST_SHARE, MOST_SHARE));
+    let (digits, share) = (1 << bits.len(), count.div_ceil(threads()).clamp(MIN_SHARE, MAX_SHARE));
     let digit = |key: K| (key.into() >> bits.start) as usize & (digits - 1);
     let shares = (0..count).step_by(share).map(|first| first..count.min(first + share));
     let mut counters = map(shares.clone(), 2 * count, |share| {
@@ -101,12 +101,12 @@ fn sort_by_digit<K: Key>(
 }
 
 /// A slice in which threads write to places that interleave.
-struct Places<'a, T>(*mut [T], PhantomData<&'a mut [T]>);
+struct SharedSlice<'a, T>(*mut [T], PhantomData<&'a mut [T]>);
 
 // SAFETY: values only move into the slice, and `write` keeps the threads apart.
-unsafe impl<T: Send> Sync for Places<'_, T> {}
+unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 
-impl<'a, T: Copy> Places<'a, T> {
+impl<'a, T: Copy> SharedSlice<'a, T> {
     fn new(values: &'a mut [T]) -> Self {
         Self(values, PhantomData)
     }

@@ -12,13 +12,13 @@ use crate::rows::sums::add;
 const LANES: usize = 8;
 const CACHE_LINE: usize = 64;
 /// Further into a row, the processor's own prefetcher takes over.
-const MOST_PREFETCHED_BYTES: usize = 512;
+const MAX_PREFETCHED_BYTES: usize = 512;
 
 /// Asks for a row of `values` to be brought into the cache. The row need not exist.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
     let first = values.as_ptr().wrapping_add(row.wrapping_mul(channels)).cast::<i8>();
-    let last = (channels * size_of::<T>()).clamp(1, MOST_PREFETCHED_BYTES) - 1;
+    let last = (channels * size_of::<T>()).clamp(1, MAX_PREFETCHED_BYTES) - 1;
     let line = |offset| crate::base::cpu::prefetch(first.wrapping_add(offset));
     // A row of a few bytes seldom lies in two lines.
     if last >= 16 {

@@ -10,7 +10,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub(super) use gather::{apportion, gather};
+pub(super) use gather::{distribute_gradient, gather};
 pub(crate) use indices::first_repeat;
 pub(super) use indices::invert;
 pub(super) use reduce::{Runs, reduce};

@@ -16,7 +16,7 @@ struct Grouping {
   Key* spare_keys;
   u32* spare_positions;
   u32* arrivals;
-  Post* posts;
+  Partial* partials;
   u64 skipped;  // the highest key, for positions that belong to no group
   u32 count, most_runs;
 };
@@ -74,12 +74,12 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
   for (u32 round = 0; round < rounds; round += LOADS) own += __popc(starts_from(round));
   u32 next = __shfl_sync(ALL_LANES, block_exclusive_sum(own, runs), 0);
   if (team.size > 1) {
-    if (threadIdx.x == 0) team.posts[team.rank].sum = runs;
+    if (threadIdx.x == 0) team.partials[team.rank].sum = runs;
     team.sync();
     u32 all = 0, earlier = 0, before;
     for (u32 member = threadIdx.x; member < team.size; member += TEAM_THREADS) {
-      all += team.posts[member].sum;
-      earlier += member < team.rank ? team.posts[member].sum : 0;
+      all += team.partials[member].sum;
+      earlier += member < team.rank ? team.partials[member].sum : 0;
     }
     block_exclusive_sum(all, runs);
     block_exclusive_sum(earlier, before);
@@ -102,7 +102,7 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
 // The whole grid calls this. It returns the number of groups.
 template <typename Key, u32 ITEMS, typename KeyOf>
 __device__ inline u32 group_by_key(const Grouping<Key>& job, RadixSpace<Key, ITEMS>& space, KeyOf key_of) {
-  Team team{blockIdx.x, gridDim.x, job.arrivals, job.posts};
+  Team team{blockIdx.x, gridDim.x, job.arrivals, job.partials};
   sort_positions(team, space, job, key_of);
   return list_starts(team, job) - (job.count > 0 && job.keys[job.count - 1] == job.skipped);
 }

@@ -4,7 +4,7 @@ use polykern_gpu::{Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
 
 use crate::Result;
 use crate::base::gpu::mirror;
-use crate::base::sort::{Post, Teams};
+use crate::base::sort::{Partial, Teams};
 
 /// `Grouping` in a kernel.
 #[derive(Clone, Copy)]
@@ -16,14 +16,14 @@ pub(crate) struct Grouping<K> {
     spare_keys: Ptr<K>,
     spare_positions: Ptr<u32>,
     arrivals: Ptr<u32>,
-    posts: Ptr<Post>,
+    partials: Ptr<Partial>,
     skipped: u64,
     count: u32,
     most_runs: u32,
 }
 
 mirror!(Grouping<K> as "Grouping<u32>" in "group.cuh" {
-    keys, positions, starts, spare_keys, spare_positions, arrivals, posts, skipped, count, most_runs,
+    keys, positions, starts, spare_keys, spare_positions, arrivals, partials, skipped, count, most_runs,
 });
 
 /// The scratch for grouping `count` positions, fewer than 2³¹, by keys from 0 to `skipped`.
@@ -48,7 +48,7 @@ impl<K> Grouper<K> {
         scratch: &Scratch,
         (keys, positions, starts): (Ptr<K>, Ptr<u32>, Ptr<u32>),
     ) -> Result<(Launch, Grouping<K>)> {
-        let (arrivals, posts) = self.teams.pointers(scratch);
+        let (arrivals, partials) = self.teams.pointers(scratch);
         let grouping = Grouping {
             keys,
             positions,
@@ -56,7 +56,7 @@ impl<K> Grouper<K> {
             spare_keys: scratch.ptr(self.spare_keys),
             spare_positions: scratch.ptr(self.spare_positions),
             arrivals,
-            posts,
+            partials,
             skipped: self.skipped,
             count: self.count as u32,
             most_runs: self.skipped.min(self.count as u64) as u32,

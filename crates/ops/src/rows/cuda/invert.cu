@@ -8,12 +8,12 @@ static_assert(sizeof(Space) == (2 * TILE_ITEMS * TEAM_THREADS + DIGITS) * 4, "se
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1) invert(RowIndices indices, Grouping<u32> job) {
   // A branch for each index would keep a thread's loads from starting together, so a bad one is reported afterwards.
-  i64 stray = -1;
+  i64 bad_index = -1;
   group_by_key(job, *dynamic_shared<Space>(), [&](u32 position) {
     const i64 index = indices.values[position];
     const u32 first_row = indices.per_item ? position / (u32)indices.per_item * (u32)indices.size : 0;
-    stray = (u64)index + 1 > (u64)indices.size ? index : stray;
+    bad_index = (u64)index + 1 > (u64)indices.size ? index : bad_index;
     return (u64)index < (u64)indices.size ? first_row + (u32)index : (u32)job.skipped;
   });
-  if (stray != -1) indices.errors.report_index(stray, indices.size);
+  if (bad_index != -1) indices.errors.report_index(bad_index, indices.size);
 }

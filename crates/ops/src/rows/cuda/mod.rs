@@ -9,7 +9,7 @@ use polykern_gpu::{DeviceArray, Layout, Properties, Ptr, Scratch, Source, Stream
 
 use self::indices::RowIndices;
 use self::reduce::{Destination, Inverter, Reducer, Runs};
-use self::tiling::{Tiling, pack_width, phase, program};
+use self::tiling::{Tiling, element_address, pack_width, program};
 use super::checks::Targets;
 use super::{InvertedIndex, Options, Reduced, Reduction, checks};
 use crate::base::gpu::{begin, source};
@@ -26,7 +26,7 @@ pub fn gather<T: Feature, I: Index>(stream: &Stream, features: View<T>, indices:
     let targets @ Targets { channels, .. } = Targets::of_array("features", features.shape(), indices.shape())?;
     let (table, from) = (RowIndices::begin(stream, "gather", indices, targets)?, features.ptr_on(stream, "features")?);
     let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
-    let width = pack_width::<T>(channels, &[phase(from), phase(out.ptr())]);
+    let width = pack_width::<T>(channels, &[element_address(from), element_address(out.ptr())]);
     let (tiling, count) = (Tiling::new(channels / width), indices.len());
     let arguments = (from, table, tiling, out.ptr());
     // SAFETY: `out` has a row for each index, and the kernel checks each index.
@@ -70,7 +70,7 @@ pub(super) fn add<T: Feature, I: Index>(
     let (table, count) = (RowIndices::begin(stream, "scatter_add", indices, targets)?, indices.len());
     let (from, to) = (rows.ptr_on(stream, "rows")?, out.view().ptr_on(stream, "out")?);
     if options.unique {
-        let width = pack_width::<T>(channels, &[phase(from), phase(to)]);
+        let width = pack_width::<T>(channels, &[element_address(from), element_address(to)]);
         let (tiling, program) = (Tiling::new(channels / width), program::<T>(&DIRECT, width));
         let is_short = width == 8 && channels * size_of::<T>() < MEMORY_ACCESS_BYTES;
         // SAFETY: `from` has a row for each index, and the kernels check each index.
@@ -161,7 +161,7 @@ pub fn scatter_reduce<T: Feature>(
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     begin(stream)?;
     let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
-    let (reduced, to) = unwritten(stream, shape, reduction)?;
+    let (reduced, to) = allocate_result(stream, shape, reduction)?;
     // SAFETY: the result was made for this inverted index and these rows.
     unsafe { reduce_to(stream, to, rows, inverted, reduction) }?;
     Ok(reduced)
@@ -178,7 +178,7 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
     let (channels, count) = (targets.channels, indices.len());
     checks::table_lengths(count, size)?;
     let (table, from) = (RowIndices::begin(stream, "scatter_reduce", indices, targets)?, rows.ptr_on(stream, "rows")?);
-    let (reduced, to) = unwritten(stream, [size, channels], reduction)?;
+    let (reduced, to) = allocate_result(stream, [size, channels], reduction)?;
     // SAFETY: the result was made for this size and these rows.
     unsafe { invert_and_reduce(stream, stream.properties(), to, from, table, [count, size, channels], reduction) }?;
     Ok(reduced)
@@ -187,7 +187,7 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
 type Pooled<T> = Reduced<DeviceArray<T>, DeviceArray<i32>>;
 
 /// Allocates a reduction's result, and returns it with the kernels' pointers to it.
-fn unwritten<T: Feature>(
+fn allocate_result<T: Feature>(
     stream: &Stream,
     shape: [usize; 2],
     reduction: Reduction,
@@ -221,7 +221,7 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
     trace: View<i32>,
     reduction: Reduction,
 ) -> Result<DeviceArray<T>> {
-    let [size, channels] = checks::traced(gradient.shape(), trace.shape(), reduction)?;
+    let [size, channels] = checks::gradient_shape(gradient.shape(), trace.shape(), reduction)?;
     let (from, trace) = (gradient.ptr_on(stream, "gradient")?, trace.ptr_on(stream, "trace")?);
     let (counts, winners) = match reduction {
         Reduction::Sum => return gather(stream, gradient, indices),
@@ -231,7 +231,8 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
     let targets = Targets { items: None, size, channels };
     let (table, count) = (RowIndices::begin(stream, "scatter_reduce_backward", indices, targets)?, indices.len());
     let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
-    let width = pack_width::<T>(channels, &[phase(from), phase(winners), phase(out.ptr())]);
+    let width =
+        pack_width::<T>(channels, &[element_address(from), element_address(winners), element_address(out.ptr())]);
     let tiling = Tiling::new(channels / width);
     let arguments = (from, table, tiling, counts, winners, out.ptr());
     // SAFETY: the trace has the gradient's rows, `out` a row for each index, and the kernel checks each index.

@@ -4,7 +4,7 @@ use polykern_gpu::{Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Sour
 
 use super::group::Grouper;
 use super::indices::RowIndices;
-use super::tiling::{self, Tiling, pack_width, phase};
+use super::tiling::{self, Tiling, element_address, pack_width};
 use crate::base::gpu::{mirror, source};
 use crate::base::sort::TEAM_THREADS;
 use crate::rows::{InvertedIndex, Reduction};
@@ -124,7 +124,10 @@ impl Reducer {
         runs: Runs,
         to: Destination<T>,
     ) -> Result<()> {
-        let width = pack_width::<T>(self.channels, &[phase(rows), phase(to.values), phase(to.trace)]);
+        let width = pack_width::<T>(
+            self.channels,
+            &[element_address(rows), element_address(to.values), element_address(to.trace)],
+        );
         let program = tiling::program::<T>(&REDUCE, width).with("MAXIMUM", self.maximum);
         let (packs, chunks, spans) = (self.channels / width, scratch.ptr(self.chunks), scratch.ptr(self.spans));
         if to.whole {

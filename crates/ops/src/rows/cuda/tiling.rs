@@ -9,13 +9,16 @@ const THREADS: usize = 256;
 const WIDEST_PACK: usize = 16;
 
 /// An address counted in elements, whose low bits limit the width of a pack.
-pub(crate) fn phase<T>(address: Ptr<T>) -> usize {
+pub(crate) fn element_address<T>(address: Ptr<T>) -> usize {
     address.address() as usize / size_of::<T>()
 }
 
 /// The most values that one instruction can move in rows of `channels`, in arrays at these [`element_address`]es.
-pub(crate) fn pack_width<T>(channels: usize, phases: &[usize]) -> usize {
-    1 << phases.iter().fold(channels | (WIDEST_PACK / size_of::<T>()), |bits, phase| bits | phase).trailing_zeros()
+pub(crate) fn pack_width<T>(channels: usize, addresses: &[usize]) -> usize {
+    1 << addresses
+        .iter()
+        .fold(channels | (WIDEST_PACK / size_of::<T>()), |bits, address| bits | address)
+        .trailing_zeros()
 }
 
 pub(crate) fn program<T: Feature>(source: &'static Source, width: usize) -> Program {

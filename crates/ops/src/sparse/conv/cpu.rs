@@ -18,7 +18,7 @@ use crate::base::error::ensure;
 use crate::{Feature, Result};
 
 /// The weight gradient is summed in at most this many parts, which together hold at most `PART_VALUES`.
-const MOST_PARTS: usize = 32;
+const MAX_PARTS: usize = 32;
 const PART_VALUES: usize = 1 << 24;
 
 impl Pass {
@@ -37,14 +37,14 @@ impl Pass {
     }
 
     /// The rows of a block of the table that have an offset, and what each reads there.
-    fn pairs<'a>(&self, table: &[i32], offset: usize, room: &'a mut [[u32; 2]]) -> &'a [[u32; 2]] {
+    fn pairs<'a>(&self, table: &[i32], offset: usize, buffer: &'a mut [[u32; 2]]) -> &'a [[u32; 2]] {
         let mut count = 0;
         for (row, target) in table.chunks_exact(self.offsets).zip(0..) {
             // No branch, as it could not be predicted.
-            room[count] = [target, row[offset] as u32];
+            buffer[count] = [target, row[offset] as u32];
             count += usize::from((row[offset] as usize) < self.sources);
         }
-        &room[..count]
+        &buffer[..count]
     }
 }
 
@@ -61,9 +61,9 @@ fn gather<'a, T: Feature>(
     values: &[T],
     width: usize,
     (pairs, side): (&[[u32; 2]], usize),
-    room: &'a mut [T::Sum],
+    buffer: &'a mut [T::Sum],
 ) -> ArrayView2<'a, T::Sum> {
-    for (to, pair) in room.chunks_exact_mut(width.max(1)).zip(pairs) {
+    for (to, pair) in buffer.chunks_exact_mut(width.max(1)).zip(pairs) {
         let row = &values[pair[side] as usize * width..][..width];
         if T::KIND == Kind::F16 {
             // One value at a time, each would test for the conversion instruction.
@@ -72,7 +72,7 @@ fn gather<'a, T: Feature>(
             to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
         }
     }
-    matrix(room, pairs.len(), width)
+    matrix(buffer, pairs.len(), width)
 }
 
 fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
@@ -107,10 +107,10 @@ pub(super) fn convolve<T: Feature>(
     let blocks = out.chunks_mut(pass.block_rows() * columns.max(1)).zip(table.chunks(pass.block_rows() * offsets));
     cpu::for_each(blocks, pass.nanoseconds(), |(out, table)| {
         let (rows, mut progress) = (table.len() / offsets, cpu::Progress::default());
-        let (mut sums, mut room) = (start.repeat(rows), vec![[0; 2]; rows]);
+        let (mut sums, mut buffer) = (start.repeat(rows), vec![[0; 2]; rows]);
         let (mut inputs, mut products) = (cpu::zeros(&[rows, channels])?, cpu::zeros(&[rows, columns])?);
         for offset in 0..offsets {
-            let pairs = pass.pairs(table, offset, &mut room);
+            let pairs = pass.pairs(table, offset, &mut buffer);
             if pairs.is_empty() {
                 continue;
             }
@@ -143,16 +143,16 @@ pub(super) fn weight_gradient<T: Feature>(
         return Ok(out);
     }
     let block = pass.block_rows().min(targets);
-    let part = targets.div_ceil((PART_VALUES / out.len()).clamp(2, MOST_PARTS)).next_multiple_of(block);
+    let part = targets.div_ceil((PART_VALUES / out.len()).clamp(2, MAX_PARTS)).next_multiple_of(block);
     let tasks = table.chunks(part * offsets).zip(gradient.chunks(part * columns));
     let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| {
-        let (mut sums, mut room) = (cpu::zeros(&[columns, offsets, channels])?, vec![[0; 2]; block]);
+        let (mut sums, mut buffer) = (cpu::zeros(&[columns, offsets, channels])?, vec![[0; 2]; block]);
         let (mut inputs, mut outputs) = (cpu::zeros(&[block, channels])?, cpu::zeros(&[block, columns])?);
         let mut progress = cpu::Progress::default();
         for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * columns)) {
             let mut all = matrix_mut(&mut sums, columns, offsets * channels);
             for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
-                let pairs = pass.pairs(table, offset, &mut room);
+                let pairs = pass.pairs(table, offset, &mut buffer);
                 progress.advance(block + pairs.len() * channels * columns / 32)?;
                 let outputs = gather(gradient, columns, (pairs, 0), &mut outputs);
                 let inputs = gather(&features, channels, (pairs, 1), &mut inputs);

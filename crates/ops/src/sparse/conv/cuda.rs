@@ -3,7 +3,7 @@
 use derive_setters::Setters;
 use polykern_gpu::{DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
 
-use super::plan::{self, Convolve, Means, VECTOR_BYTES, WeightGradient, vectors};
+use super::plan::{self, Convolve, DeviceLimits, VECTOR_BYTES, WeightGradient, vectors};
 use super::{Links, Pass};
 use crate::base::compiled::compiled;
 use crate::base::error::ensure;
@@ -50,8 +50,8 @@ pub fn conv_on<T: Feature>(
 ) -> Result<DeviceArray<T>> {
     let pass = links.forward_pass(features.shape(), weight.shape(), bias.map(|bias| bias.shape()))?;
     let bias = bias.map_or(Ok(Ptr::NULL), |bias| bias.ptr_on(stream, "bias"))?;
-    let run = &Run::new(stream, pass, links.forward, options)?;
-    compiled!(Run::convolve::<T: Feature>(run, features.ptr_on(stream, "features")?, *weight, bias))
+    let call = &Call::new(stream, pass, links.forward, options)?;
+    compiled!(Call::convolve::<T: Feature>(call, features.ptr_on(stream, "features")?, *weight, bias))
 }
 
 /// [`conv_input_gradient`](crate::sparse::cuda::conv_input_gradient) on a rulebook's tiles.
@@ -62,9 +62,9 @@ pub fn conv_input_gradient_on<T: Feature>(
     links: &Links<View<i32>>,
     options: &ConvOptions,
 ) -> Result<DeviceArray<T>> {
-    let run =
-        &Run::new(stream, links.backward_pass(gradient.shape(), weight.shape())?, *links.backward_table(), options)?;
-    compiled!(Run::convolve::<T: Feature>(run, gradient.ptr_on(stream, "gradient")?, *weight, Ptr::NULL))
+    let call =
+        &Call::new(stream, links.backward_pass(gradient.shape(), weight.shape())?, *links.backward_table(), options)?;
+    compiled!(Call::convolve::<T: Feature>(call, gradient.ptr_on(stream, "gradient")?, *weight, Ptr::NULL))
 }
 
 /// [`conv_weight_gradient`](crate::sparse::cuda::conv_weight_gradient) on a rulebook's tiles.
@@ -75,9 +75,9 @@ pub fn conv_weight_gradient_on<T: Feature>(
     links: &Links<View<i32>>,
     options: &ConvOptions,
 ) -> Result<DeviceArray<T>> {
-    let run = &Run::new(stream, links.weight_pass(features.shape(), gradient.shape())?, links.forward, options)?;
+    let call = &Call::new(stream, links.weight_pass(features.shape(), gradient.shape())?, links.forward, options)?;
     let (features, gradient) = (features.ptr_on(stream, "features")?, gradient.ptr_on(stream, "gradient")?);
-    compiled!(Run::weight_gradient::<T: Feature>(run, features, gradient, &links.weight_shape(run.pass)[..]))
+    compiled!(Call::weight_gradient::<T: Feature>(call, features, gradient, &links.weight_shape(call.pass)[..]))
 }
 
 /// Rows of whole, aligned vectors.
@@ -92,21 +92,21 @@ struct Rows {
 mirror!(Rows as "Rows" in "rows.cuh" { data, count, vectors });
 
 /// A checked pass over a rulebook's tiles.
-struct Run<'a> {
+struct Call<'a> {
     stream: &'a Stream,
     pass: Pass,
     tiles: Tiles,
-    means: Means,
+    limits: DeviceLimits,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Call<'a> {
     fn new(stream: &'a Stream, pass: Pass, tiles: View<i32>, options: &ConvOptions) -> Result<Self> {
         begin(stream)?;
         let data = tiles.ptr_on(stream, "rules")?;
         let intact = tiles.len() == Tiles::length(pass.targets, pass.offsets) && is_aligned(data);
         ensure!(intact, "the rulebook has been altered, or was built on a CPU; build it again on this device");
-        let means = Means::new(options.plan_for.unwrap_or(stream.properties()), options.allow_tf32);
-        Ok(Self { stream, pass, tiles: Tiles::new(data, pass.targets, pass.offsets), means })
+        let limits = DeviceLimits::new(options.plan_for.unwrap_or(stream.properties()), options.allow_tf32);
+        Ok(Self { stream, pass, tiles: Tiles::new(data, pass.targets, pass.offsets), limits })
     }
 
     /// The strided array that starts at `first`, as rows along its last axis. It is copied, into the
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
         let first = weight.ptr_on(self.stream, "weight")?.offset(first);
         let (weight, _copy) = self.rows(first, [columns, offsets, channels], strides)?;
 
-        let plan = Convolve::new::<T>(self.pass, self.means);
+        let plan = Convolve::new::<T>(self.pass, self.limits);
         let blocks = targets.div_ceil(Convolve::ROWS) * columns.div_ceil(plan.columns);
         let launch = Launch::new(blocks, Convolve::ROWS).shared(plan.shared(offsets));
         let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, columns as u32);
@@ -172,14 +172,14 @@ impl<'a> Run<'a> {
         let (features, _copy) = self.matrix(features, sources, channels)?;
         let (gradient, _copy) = self.matrix(gradient, targets, columns)?;
 
-        let plan = WeightGradient::new::<T>(self.pass, self.means);
+        let plan = WeightGradient::new::<T>(self.pass, self.limits);
         let (program, launch) =
             (plan.program::<T>(), |grid| Launch::grid(grid, 32 * plan.warps).shared(plan.shared::<T>()));
         let resident = self.stream.device().kernel(&program, "sum_parts")?.resident_blocks(launch([1; 3]))?;
         let (down, across) = (columns.div_ceil(plan.block[0]), channels.div_ceil(plan.block[1]));
         // Use one wave of blocks, but at least two for each offset to balance the load, and no more than have enough
         // tiles to work on.
-        let wave = resident.min(plan.blocks * self.means.multiprocessors) / (down * across);
+        let wave = resident.min(plan.blocks * self.limits.multiprocessors) / (down * across);
         let parts = wave.max(2 * offsets).min(offsets + targets * offsets / (32 * TILE_ROWS));
         let size = down * plan.block[0] * across * plan.block[1];
         let mut layout = Layout::default();

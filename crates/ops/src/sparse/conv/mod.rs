@@ -15,14 +15,14 @@ use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef1, ArrayViewD, Dimension};
 
 use self::cuda::ConvOptions;
 use super::Rulebook;
-use super::rulebook::{MOST_OFFSETS, MOST_SITES};
+use super::rulebook::{MAX_OFFSETS, MAX_SITES};
 use crate::base::batch::{dynamic, matrix};
 use crate::base::compiled::compiled;
 use crate::base::cpu::shaped;
 use crate::base::error::ensure;
 use crate::{Feature, Result};
 
-const MOST_CHANNELS: usize = 1 << 16;
+const MAX_CHANNELS: usize = 1 << 16;
 
 /// What a convolution needs of a rulebook. `A` views its tables on a CPU and its tiles on a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -72,10 +72,10 @@ impl<'a, A> Links<'a, A> {
 
     fn pass(&self, channels: usize, columns: usize) -> Result<Pass> {
         let offsets = self.kernel_size.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
-        let possible = (1..=MOST_OFFSETS).contains(&offsets) && self.in_rows.max(self.out_rows) <= MOST_SITES;
+        let possible = (1..=MAX_OFFSETS).contains(&offsets) && self.in_rows.max(self.out_rows) <= MAX_SITES;
         ensure!(possible, "the rulebook has been altered; build it again");
         let widest = channels.max(columns);
-        ensure!(widest <= MOST_CHANNELS, "there are {widest} channels; split them into at most {MOST_CHANNELS}");
+        ensure!(widest <= MAX_CHANNELS, "there are {widest} channels; split them into at most {MAX_CHANNELS}");
         let (sources, targets) = (self.in_rows, self.out_rows);
         Ok(Pass { sources, targets, offsets, channels, columns, transposed: false, mirrored: false })
     }

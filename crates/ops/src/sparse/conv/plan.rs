@@ -27,27 +27,27 @@ pub(super) fn repack<T: Feature>() -> Program {
 
 /// The device's limits, and whether TF32 is allowed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Means {
+pub(super) struct DeviceLimits {
     pub architecture: u32,
     pub multiprocessors: usize,
     pub shared_memory: usize,
     pub tf32: bool,
 }
 
-impl Means {
+impl DeviceLimits {
     pub fn new(device: Properties, tf32: bool) -> Self {
         let Properties { architecture, multiprocessors, shared_memory, .. } = device;
         Self { architecture, multiprocessors, shared_memory, tf32 }
     }
 
     /// The fastest way to multiply blocks whose narrower side has this many channels.
-    fn unit<T: Feature>(&self, width: usize) -> Unit {
+    fn unit<T: Feature>(&self, width: usize) -> MultiplyUnit {
         match T::KIND {
-            Kind::F16 | Kind::Bf16 if self.architecture == 90 && width >= 64 => Unit::Warpgroup,
-            Kind::F16 => Unit::Warp,
-            Kind::Bf16 if self.architecture >= 80 => Unit::Warp,
-            Kind::F32 if self.tf32 && self.architecture >= 80 => Unit::Warp,
-            _ => Unit::Thread,
+            Kind::F16 | Kind::Bf16 if self.architecture == 90 && width >= 64 => MultiplyUnit::Warpgroup,
+            Kind::F16 => MultiplyUnit::Warp,
+            Kind::Bf16 if self.architecture >= 80 => MultiplyUnit::Warp,
+            Kind::F32 if self.tf32 && self.architecture >= 80 => MultiplyUnit::Warp,
+            _ => MultiplyUnit::Thread,
         }
     }
 }
@@ -55,13 +55,13 @@ impl Means {
 /// What performs a matrix product: each thread with scalar arithmetic, or a warp or a group of four warps on tensor
 /// cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Unit {
+enum MultiplyUnit {
     Thread,
     Warp,
     Warpgroup,
 }
 
-impl Unit {
+impl MultiplyUnit {
     fn program<T: Feature>(self, source: &'static Source) -> Program {
         let program = Program::new(source).with_type::<T>("Feature");
         program.with("TENSOR_CORES", self != Self::Thread).with("WARPGROUP", self == Self::Warpgroup)
@@ -81,7 +81,7 @@ fn block_width(channels: usize, widest: usize) -> usize {
 /// A variant of convolve.cu.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Convolve {
-    unit: Unit,
+    unit: MultiplyUnit,
     pub columns: usize,
     /// The vectors of each row that one step multiplies.
     vectors: usize,
@@ -93,22 +93,22 @@ impl Convolve {
     /// A block's rows, and its threads.
     pub const ROWS: usize = 128;
 
-    pub fn new<T: Feature>(pass: Pass, means: Means) -> Self {
-        let widest = if means.unit::<T>(0) == Unit::Thread { 256 / size_of::<T::Sum>() } else { 128 };
+    pub fn new<T: Feature>(pass: Pass, limits: DeviceLimits) -> Self {
+        let widest = if limits.unit::<T>(0) == MultiplyUnit::Thread { 256 / size_of::<T::Sum>() } else { 128 };
         let columns = block_width(pass.columns, widest);
-        let (unit, vectors) = (means.unit::<T>(columns), vectors::<T>(pass.channels).next_power_of_two().clamp(2, 8));
+        let (unit, vectors) = (limits.unit::<T>(columns), vectors::<T>(pass.channels).next_power_of_two().clamp(2, 8));
         // As many blocks as the registers for a thread's sums allow.
         let blocks = match columns * size_of::<T::Sum>() / 4 {
             128.. => 2,
             64.. => 3,
-            _ if unit == Unit::Thread => 4,
+            _ if unit == MultiplyUnit::Thread => 4,
             32.. => 5,
             _ => 8,
         };
         // A further block hides more latency than a further stage.
         let depth = if vectors == 8 && blocks > 2 { 2 } else { 3 };
         let mut plan = Self { unit, columns, vectors, depth, blocks };
-        while plan.shared(32) > means.shared_memory {
+        while plan.shared(32) > limits.shared_memory {
             plan.vectors /= 2;
         }
         plan
@@ -128,7 +128,7 @@ impl Convolve {
 /// A variant of weight_gradient.cu. Each pair is (columns, channels).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct WeightGradient {
-    unit: Unit,
+    unit: MultiplyUnit,
     pub block: [usize; 2],
     warp: [usize; 2],
     pub warps: usize,
@@ -138,13 +138,13 @@ pub(super) struct WeightGradient {
 }
 
 impl WeightGradient {
-    pub fn new<T: Feature>(pass: Pass, means: Means) -> Self {
+    pub fn new<T: Feature>(pass: Pass, limits: DeviceLimits) -> Self {
         // The stages of the widest blocks fit in 64 KiB, or go to a warpgroup.
-        let widest = (256 / size_of::<T>()).min(if means.unit::<T>(0) == Unit::Thread { 64 } else { 128 });
+        let widest = (256 / size_of::<T>()).min(if limits.unit::<T>(0) == MultiplyUnit::Thread { 64 } else { 128 });
         let block = [pass.columns, pass.channels].map(|width| block_width(width, widest));
-        let unit = means.unit::<T>(block[0].min(block[1]));
+        let unit = limits.unit::<T>(block[0].min(block[1]));
         let warp = match unit {
-            Unit::Warpgroup => [block[0] / 4, block[1]],
+            MultiplyUnit::Warpgroup => [block[0] / 4, block[1]],
             _ => [block[0].min(if widest == 128 { 64 } else { 32 }), block[1].min(32)],
         };
         let warps = block[0] / warp[0] * (block[1] / warp[1]);
@@ -153,7 +153,7 @@ impl WeightGradient {
     }
 
     pub fn shared<T>(&self) -> usize {
-        let padding = if self.unit == Unit::Warpgroup { 0 } else { 16 };
+        let padding = if self.unit == MultiplyUnit::Warpgroup { 0 } else { 16 };
         let row = (self.block[0] + self.block[1] + padding) * size_of::<T>() + 2 * size_of::<i32>();
         self.unit.slack() + self.depth * TILE_ROWS * row
     }

@@ -7,7 +7,7 @@ use rand::Rng;
 use rayon::prelude::*;
 
 use super::cuda::ConvOptions;
-use super::plan::{Convolve, Means, WeightGradient};
+use super::plan::{Convolve, DeviceLimits, WeightGradient};
 use super::reference::{Operands, layer};
 use super::*;
 use crate::Real;
@@ -128,7 +128,7 @@ impl Layer {
         let stream = &stream();
         let rules = self.gpu_rules(stream);
         for way in ways {
-            let mut options = ConvOptions::default().allow_tf32(way.means.tf32);
+            let mut options = ConvOptions::default().allow_tf32(way.limits.tf32);
             options.plan_for = way.device;
             (way.check)(self, stream, &rules, &options, &expected);
         }
@@ -140,27 +140,27 @@ type Check = fn(&Layer, &Stream, &sparse::cuda::Rulebook, &ConvOptions, &[Vec<f6
 /// A type of feature on a kind of GPU.
 #[derive(Clone, Copy)]
 struct Way {
-    means: Means,
+    limits: DeviceLimits,
     device: Option<Properties>,
-    programs: fn(Means, (usize, usize)) -> [Program; 3],
+    programs: fn(DeviceLimits, (usize, usize)) -> [Program; 3],
     check: Check,
 }
 
 impl Way {
-    fn new<T: Feature>(means: Means, device: Option<Properties>) -> Self {
-        let programs = |means, (channels, columns)| {
+    fn new<T: Feature>(limits: DeviceLimits, device: Option<Properties>) -> Self {
+        let programs = |limits, (channels, columns)| {
             let pass = pass(channels, columns);
-            let (convolve, gradient) = (Convolve::new::<T>(pass, means), WeightGradient::new::<T>(pass, means));
+            let (convolve, gradient) = (Convolve::new::<T>(pass, limits), WeightGradient::new::<T>(pass, limits));
             [convolve.program::<T>(), gradient.program::<T>(), plan::repack::<T>()]
         };
         let check: Check = |layer, stream, rules, options, expected| {
             layer.assert_exact(layer.on_gpu::<T>(stream, rules, options), expected);
         };
-        Self { means, device, programs, check }
+        Self { limits, device, programs, check }
     }
 
-    fn each_type(means: Means, device: Option<Properties>) -> [Self; 4] {
-        [Self::new::<f16>, Self::new::<bf16>, Self::new::<f32>, Self::new::<f64>].map(|new| new(means, device))
+    fn each_type(limits: DeviceLimits, device: Option<Properties>) -> [Self; 4] {
+        [Self::new::<f16>, Self::new::<bf16>, Self::new::<f32>, Self::new::<f64>].map(|new| new(limits, device))
     }
 
     /// The plans for this GPU, the oldest one and one between, as far as this one can run them.
@@ -169,7 +169,7 @@ impl Way {
         let mut between = own;
         (between.architecture, between.shared_memory) = (own.architecture.min(80), own.shared_memory.min(163 << 10));
         let devices = [own, oldest, between].into_iter();
-        devices.flat_map(|device| Self::each_type(Means::new(device, true), Some(device))).collect()
+        devices.flat_map(|device| Self::each_type(DeviceLimits::new(device, true), Some(device))).collect()
     }
 }
 
@@ -184,25 +184,25 @@ fn pairs(widths: &[usize]) -> impl Iterator<Item = (usize, usize)> {
 fn covering(widths: &[usize], ways: &[Way]) -> Vec<((usize, usize), Vec<Way>)> {
     let mut seen = HashSet::new();
     let mut is_new =
-        |way: &Way, pair| (way.programs)(way.means, pair).map(|program| seen.insert(program)).contains(&true);
+        |way: &Way, pair| (way.programs)(way.limits, pair).map(|program| seen.insert(program)).contains(&true);
     pairs(widths).map(|pair| (pair, ways.iter().copied().filter(|way| is_new(way, pair)).collect())).collect()
 }
 
-fn means(architecture: u32, tf32: bool) -> Means {
+fn limits(architecture: u32, tf32: bool) -> DeviceLimits {
     let kibibytes = match architecture {
         75 => 64,
         80 => 163,
         90 | 100 => 227,
         _ => 99,
     };
-    Means { architecture, multiprocessors: 40, shared_memory: kibibytes << 10, tf32 }
+    DeviceLimits { architecture, multiprocessors: 40, shared_memory: kibibytes << 10, tf32 }
 }
 
 /// Every variant that these GPUs can pick for these widths.
 fn variants(architectures: &[u32], widths: &[usize]) -> HashSet<Program> {
-    let all = architectures.iter().flat_map(|&architecture| [false, true].map(|tf32| means(architecture, tf32)));
-    let ways = all.flat_map(|means| Way::each_type(means, None));
-    ways.flat_map(|way| pairs(widths).flat_map(move |pair| (way.programs)(way.means, pair))).collect()
+    let all = architectures.iter().flat_map(|&architecture| [false, true].map(|tf32| limits(architecture, tf32)));
+    let ways = all.flat_map(|limits| Way::each_type(limits, None));
+    ways.flat_map(|way| pairs(widths).flat_map(move |pair| (way.programs)(way.limits, pair))).collect()
 }
 
 #[test]
@@ -258,15 +258,15 @@ fn pass(channels: usize, columns: usize) -> Pass {
 
 #[test]
 fn every_plan_fits_in_shared_memory() {
-    fn check<T: Feature>(means: Means) {
+    fn check<T: Feature>(limits: DeviceLimits) {
         for pass in ndarray::indices((10, 10)).into_iter().map(|(a, b)| pass(1 << a, 1 << b)) {
             let shared =
-                [Convolve::new::<T>(pass, means).shared(343), WeightGradient::new::<T>(pass, means).shared::<T>()];
-            assert!(shared.iter().all(|&bytes| bytes <= means.shared_memory), "{shared:?} for {pass:?}, {means:?}");
+                [Convolve::new::<T>(pass, limits).shared(343), WeightGradient::new::<T>(pass, limits).shared::<T>()];
+            assert!(shared.iter().all(|&bytes| bytes <= limits.shared_memory), "{shared:?} for {pass:?}, {limits:?}");
         }
     }
-    for means in [75, 80, 86, 90, 120].into_iter().flat_map(|sm| [means(sm, false), means(sm, true)]) {
-        [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check(means));
+    for limits in [75, 80, 86, 90, 120].into_iter().flat_map(|sm| [limits(sm, false), limits(sm, true)]) {
+        [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check(limits));
     }
 }
 

@@ -13,7 +13,7 @@ static DENSE: Source = source!("dense.cu");
 const BAD_SITE: &str = "coords row {} is repeated or outside the grid, and was skipped";
 const THREADS: usize = 256;
 const CHANNELS_PER_BLOCK: usize = 32;
-const MOST_CHANNEL_BLOCKS: usize = 65_535;
+const MAX_CHANNEL_BLOCKS: usize = 65_535;
 
 pub(super) fn program<T: Feature>() -> Program {
     Program::new(&DENSE).with_type::<T>("Feature")
@@ -38,7 +38,7 @@ pub fn to_dense<T: Feature, I: Index>(
     let (from, table) = (features.ptr_on(stream, "features")?, IntsArgument::of(stream, "coords", coords)?);
     let (rows, sites, program) = (coords.shape()[0], volume.sites(), program::<T>());
     let (dense, owners) = (stream.empty(&shape)?, stream.empty::<u32>(&[sites])?);
-    let share = CHANNELS_PER_BLOCK.max(shape[1].div_ceil(MOST_CHANNEL_BLOCKS));
+    let share = CHANNELS_PER_BLOCK.max(shape[1].div_ceil(MAX_CHANNEL_BLOCKS));
     let planes = Launch::grid([sites.div_ceil(THREADS), shape[1].div_ceil(share), 1], THREADS);
     let claim = (table, rows as u32, volume, owners.ptr(), stream.error_slot("to_dense", BAD_SITE)?);
     // SAFETY: `owners` has an entry for each site, coordinates are checked, and an owner is a row of `features`.

@@ -6,7 +6,7 @@ use super::{check_trace, checked_pass};
 use crate::base::gpu::{begin, source};
 use crate::base::sort::countable;
 use crate::rows::Reduced;
-use crate::rows::cuda::tiling::{Tiling, pack_width, phase, program};
+use crate::rows::cuda::tiling::{Tiling, element_address, pack_width, program};
 use crate::{Feature, Result};
 
 pub(super) static POOL: Source = source!("pool.cu", "../../rows/cuda/packs.cuh");
@@ -21,7 +21,10 @@ pub fn max_pool_on<T: Feature>(
     let (shape @ [outputs, channels], taps) = checked_pass("features", features.shape(), neighbors.shape(), inputs)?;
     let (from, table) = (features.ptr_on(stream, "features")?, neighbors.ptr_on(stream, "rules")?);
     let (values, trace) = (stream.empty(&shape)?, stream.empty(&shape)?);
-    let width = pack_width::<T>(channels, &[phase(from), phase(values.ptr()), phase(trace.ptr())]);
+    let width = pack_width::<T>(
+        channels,
+        &[element_address(from), element_address(values.ptr()), element_address(trace.ptr())],
+    );
     let tiling = Tiling::new(channels / width);
     let arguments =
         (from, countable(inputs)?, table, outputs as i64, countable(taps)?, tiling, values.ptr(), trace.ptr());
@@ -42,7 +45,8 @@ pub fn max_pool_backward_on<T: Feature>(
     check_trace(gradient.shape(), trace.shape())?;
     let (from, winners) = (gradient.ptr_on(stream, "gradient")?, trace.ptr_on(stream, "trace")?);
     let (table, out) = (readers.ptr_on(stream, "rules")?, stream.empty(&shape)?);
-    let width = pack_width::<T>(channels, &[phase(from), phase(winners), phase(out.ptr())]);
+    let width =
+        pack_width::<T>(channels, &[element_address(from), element_address(winners), element_address(out.ptr())]);
     let tiling = Tiling::new(channels / width);
     let arguments = (from, winners, countable(outputs)?, table, inputs as i64, countable(taps)?, tiling, out.ptr());
     // SAFETY: the result has a row for each line of the table, whose entries the kernel checks.

@@ -70,7 +70,7 @@ fn checked_pass(name: &str, shape: &[usize], table: &[usize], sites: usize) -> R
 }
 
 fn check_trace(gradient: &[usize], trace: &[usize]) -> Result<()> {
-    checks::traced(gradient, trace, crate::rows::Reduction::Max).map(drop)
+    checks::gradient_shape(gradient, trace, crate::rows::Reduction::Max).map(drop)
 }
 
 /// The rows that a line of a table names.

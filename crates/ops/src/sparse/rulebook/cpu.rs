@@ -3,7 +3,7 @@
 
 use ndarray::Array2;
 
-use super::geometry::{Geometry, Site, Walk};
+use super::geometry::{Geometry, GridMapping, Site};
 use super::{Rulebook, Side};
 use crate::base::cpu;
 use crate::base::error::ensure;
@@ -82,7 +82,7 @@ impl Sites {
     }
 
     /// These sites, with the rows of `others` that the mapping leads to.
-    fn side(&self, shape: &[usize], walk: &Walk, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
+    fn side(&self, shape: &[usize], mapping: &GridMapping, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
         let (count, dims) = (self.keys.len(), shape.len());
         let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);
         let mut lines = cpu::collect(table.chunks_mut(offsets))?;
@@ -92,7 +92,7 @@ impl Sites {
             let mut cursors = vec![None; offsets];
             for (line, &from) in lines.iter_mut().zip(keys) {
                 line.fill(-1);
-                walk.each(site(from), |offset, other| line[offset] = others.find(key(other), &mut cursors[offset]));
+                mapping.each(site(from), |offset, other| line[offset] = others.find(key(other), &mut cursors[offset]));
             }
             Ok(())
         })?;

@@ -3,7 +3,7 @@
 use ndarray::{Array1, ArrayView1};
 use polykern_gpu::{DeviceArray, ErrorFlag, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use super::geometry::{Geometry, Walk};
+use super::geometry::{Geometry, GridMapping};
 use super::{RulebookOptions, Side, cpu, tiles};
 use crate::base::batch::{flat, matrix};
 use crate::base::cpu::collect;
@@ -11,8 +11,8 @@ use crate::base::gpu::{begin, mirror, source};
 use crate::base::sort::{Sorter, sort_pairs};
 use crate::{Error, Index, Result};
 
-static SITES: Source = source!("sites.cu", "sites.cuh", "walk.cuh");
-static NEIGHBORS: Source = source!("neighbors.cu", "sites.cuh", "walk.cuh");
+static SITES: Source = source!("sites.cu", "sites.cuh", "mapping.cuh");
+static NEIGHBORS: Source = source!("neighbors.cu", "sites.cuh", "mapping.cuh");
 
 const THREADS: usize = 256;
 /// The table rows that a block of `find_neighbors` fills, and its threads.
@@ -92,7 +92,7 @@ struct Sites {
 mirror!(Sites as "Sites" in "sites.cuh" { coords, slots, filter, slot_mask, filter_mask });
 
 /// A side of a rulebook under construction: its set of sites, and the scratch for ordering its rows.
-struct Draft {
+struct PendingSide {
     coords: DeviceArray<i32>,
     sites: Sites,
     /// The rows' keys, the same sorted, and the rows in that order.
@@ -117,35 +117,37 @@ pub fn rulebook<I: Index>(
     let (given, [entering, finding]) = (coords.ptr_on(stream, "coords")?, programs::<I>(geometry.dims));
     let candidates = if geometry.submanifold { 0 } else { geometry.candidates()? };
     let builder = Builder { stream, geometry: &geometry, entering, finding };
-    let enter = |draft: &Draft, flag: Ptr<u32>| {
-        let arguments = (given, rows as u32, inward, batch_limit, draft.sites, flag);
-        // SAFETY: the draft is for these rows.
+    let enter = |pending: &PendingSide, flag: Ptr<u32>| {
+        let arguments = (given, rows as u32, inward, batch_limit, pending.sites, flag);
+        // SAFETY: the set was made for these rows.
         unsafe { stream.launch(&builder.entering, "enter_sites", thread_for_each(rows), arguments) }
     };
-    let fault = || {
+    let input_error = || {
         cpu::Sites::checked(&flat(&coords.to_host()?)?, &geometry)?;
         Err(Error::Value("coords changed during the call; write it on the same stream".into()))
     };
 
-    let inputs = builder.draft(rows, !options.transposed)?;
+    let inputs = builder.new_side(rows, !options.transposed)?;
     let (outputs, flag) = if geometry.submanifold {
         // No size depends on the sites, so all kernels are queued before the wait for the first.
-        let outputs = (!geometry.symmetric).then(|| builder.draft(rows, false)).transpose()?;
-        let both = |flag| [&inputs].into_iter().chain(&outputs).try_for_each(|draft| enter(draft, flag));
+        let outputs = (!geometry.symmetric).then(|| builder.new_side(rows, false)).transpose()?;
+        let both = |flag| [&inputs].into_iter().chain(&outputs).try_for_each(|pending| enter(pending, flag));
         let flag = ErrorFlag::watch(stream, both)?;
         (outputs, Some(flag))
     } else {
-        let Some(outputs) = builder.reached(&inputs, candidates, options.transposed, enter)? else { return fault() };
+        let Some(outputs) = builder.reached(&inputs, candidates, options.transposed, enter)? else {
+            return input_error();
+        };
         (Some(outputs), None)
     };
     let forward = builder.link(outputs.as_ref().unwrap_or(&inputs), inward, &inputs)?;
     let backward = outputs.as_ref().map(|outputs| builder.link(&inputs, outward, outputs)).transpose()?;
     if flag.map_or(Ok(false), |flag| flag.is_set())? {
-        return fault();
+        return input_error();
     }
 
-    let side = |draft: Draft, shape: &[usize], [table, tiles]: [DeviceArray<i32>; 2]| Side {
-        coords: draft.coords,
+    let side = |pending: PendingSide, shape: &[usize], [table, tiles]: [DeviceArray<i32>; 2]| Side {
+        coords: pending.coords,
         shape: shape.to_vec(),
         table,
         tiles: Some(tiles),
@@ -167,7 +169,7 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     /// An empty set with capacity for `rows` sites. A filter helps only a mapping that does not divide by the stride.
-    fn draft(&self, rows: usize, filtered: bool) -> Result<Draft> {
+    fn new_side(&self, rows: usize, filtered: bool) -> Result<PendingSide> {
         let (stream, mut layout) = (self.stream, Layout::default());
         let keys = [(); 3].map(|()| layout.add(rows));
         let bits = self.geometry.offsets().min(KEY_BITS) as u32;
@@ -187,18 +189,18 @@ impl Builder<'_> {
             slot_mask: slot_count as u32 - 1,
             filter_mask: filter_length.saturating_sub(1) as u32,
         };
-        Ok(Draft { coords, sites, keys: keys.map(|slot| scratch.ptr(slot)), sorter, scratch })
+        Ok(PendingSide { coords, sites, keys: keys.map(|slot| scratch.ptr(slot)), sorter, scratch })
     }
 
     /// Inserts the inputs with `enter`, and synchronises to count the output sites that they reach. Returns `None` if
     /// an input site is invalid.
     fn reached(
         &self,
-        inputs: &Draft,
+        inputs: &PendingSide,
         candidates: usize,
         filtered: bool,
-        enter: impl FnOnce(&Draft, Ptr<u32>) -> polykern_gpu::Result<()>,
-    ) -> Result<Option<Draft>> {
+        enter: impl FnOnce(&PendingSide, Ptr<u32>) -> polykern_gpu::Result<()>,
+    ) -> Result<Option<PendingSide>> {
         let (stream, &Geometry { rows, outward, .. }) = (self.stream, self.geometry);
         let (capacity, mut layout) = (candidates + candidates / 4 + 1, Layout::default());
         let (status, seen, listed) = (layout.add::<u32>(3), layout.add::<u64>(capacity), layout.add::<u64>(candidates));
@@ -222,19 +224,19 @@ impl Builder<'_> {
         // SAFETY: that many cells are listed.
         let cells =
             sort_pairs(stream, unsafe { View::<u64>::from_raw(stream, listed.address(), &shape) }, None, status[2])?;
-        let outputs = self.draft(shape[0], filtered)?;
+        let outputs = self.new_side(shape[0], filtered)?;
         let arguments = (cells.keys.ptr(), count, outward, outputs.sites);
-        // SAFETY: the draft is for these rows.
+        // SAFETY: the set was made for these rows.
         unsafe { stream.launch(&self.entering, "enter_outputs", thread_for_each(shape[0]), arguments) }?;
         Ok(Some(outputs))
     }
 
     /// The table and the tiles that lead from a side to the rows of the other. A side is linked once.
-    fn link(&self, from: &Draft, walk: Walk, to: &Draft) -> Result<[DeviceArray<i32>; 2]> {
+    fn link(&self, from: &PendingSide, mapping: GridMapping, to: &PendingSide) -> Result<[DeviceArray<i32>; 2]> {
         let (stream, rows, [keys, sorted, order]) = (self.stream, from.coords.shape()[0], from.keys);
         let table = stream.empty(&[rows, self.geometry.offsets()])?;
         let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), ROWS_PER_BLOCK);
-        let arguments = (from.sites.coords, rows as u32, walk, to.sites, table.ptr(), keys);
+        let arguments = (from.sites.coords, rows as u32, mapping, to.sites, table.ptr(), keys);
         // SAFETY: a set holds only its own rows, a warp writes its own rows of the results, and the sort's counters
         // are still zero.
         let tiles = unsafe {

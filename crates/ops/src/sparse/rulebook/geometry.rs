@@ -6,9 +6,9 @@ use crate::base::error::ensure;
 use crate::base::gpu::mirror;
 
 /// The most taps in a kernel, such as 16 × 16 × 16.
-pub(crate) const MOST_OFFSETS: usize = 4096;
+pub(crate) const MAX_OFFSETS: usize = 4096;
 /// The most sites on either side, so that rows and hash slots fit in 32 bits.
-pub(crate) const MOST_SITES: usize = 1 << 29;
+pub(crate) const MAX_SITES: usize = 1 << 29;
 
 /// A batch index and a position (z, y, x). Missing leading axes are 0.
 pub(super) type Site = [i32; 4];
@@ -24,20 +24,20 @@ pub(super) struct Axis {
     pub size: i32,
 }
 
-mirror!(Axis as "Axis" in "walk.cuh" { kernel, stride, padding, dilation, size });
+mirror!(Axis as "Axis" in "mapping.cuh" { kernel, stride, padding, dilation, size });
 
 /// Maps a position in one grid and a tap of the kernel to a position in the other grid.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(super) struct Walk {
+pub(super) struct GridMapping {
     pub axes: [Axis; 3],
     /// 1 from the fine grid to the coarse one, and 0 the other way.
     divides: i32,
 }
 
-mirror!(Walk as "Walk" in "walk.cuh" { axes, divides });
+mirror!(GridMapping as "GridMapping" in "mapping.cuh" { axes, divides });
 
-impl Walk {
+impl GridMapping {
     /// Where a tap leads from a position, if it leads to a cell of the grid.
     fn step(&self, axis: usize, position: i32, tap: i32) -> Option<i32> {
         let Axis { stride, padding, dilation, size, .. } = self.axes[axis];
@@ -89,9 +89,9 @@ pub(super) struct Geometry {
     pub in_shape: Vec<usize>,
     pub out_shape: Vec<usize>,
     /// From an output to its inputs.
-    pub inward: Walk,
+    pub inward: GridMapping,
     /// From an input to its outputs.
-    pub outward: Walk,
+    pub outward: GridMapping,
     pub submanifold: bool,
     /// Whether the outward table is the inward one with its offsets reversed.
     pub symmetric: bool,
@@ -109,7 +109,7 @@ impl Geometry {
             "coords has shape {coords:?}; for spatial_shape {spatial_shape:?} give [N, {}], the batch index first",
             1 + dims
         );
-        ensure!(coords[0] <= MOST_SITES, "coords has {} rows; split the batch into at most {MOST_SITES}", coords[0]);
+        ensure!(coords[0] <= MAX_SITES, "coords has {} rows; split the batch into at most {MAX_SITES}", coords[0]);
         ensure!(!(submanifold && transposed), "both submanifold and transposed are set; choose one");
         let per_axis = |name: &str, values: &[usize], least: usize| {
             ensure!([1, dims].contains(&values.len()), "{name} is {values:?}; give one value, or {dims}");
@@ -124,7 +124,7 @@ impl Geometry {
         let mut padding = per_axis("padding", &options.padding, 0)?;
         let extra = per_axis("output_padding", &options.output_padding, 0)?;
         let offsets = kernel_size.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
-        ensure!(offsets <= MOST_OFFSETS, "kernel_size is {kernel_size:?}; use at most {MOST_OFFSETS} taps in all");
+        ensure!(offsets <= MAX_OFFSETS, "kernel_size is {kernel_size:?}; use at most {MAX_OFFSETS} taps in all");
         let is_zero = |values: &[usize]| values.iter().all(|&value| value == 0);
         ensure!(transposed || is_zero(&extra), "output_padding is {extra:?}; leave it out, or set transposed");
 
@@ -140,8 +140,8 @@ impl Geometry {
         }
 
         let unit = Axis { kernel: 1, stride: 1, padding: 0, dilation: 1, size: 1 };
-        let mut inward = Walk { axes: [unit; 3], divides: transposed.into() };
-        let mut outward = Walk { axes: [unit; 3], divides: (!transposed).into() };
+        let mut inward = GridMapping { axes: [unit; 3], divides: transposed.into() };
+        let mut outward = GridMapping { axes: [unit; 3], divides: (!transposed).into() };
         let mut out_shape = Vec::new();
         for axis in 0..dims {
             let [size, span, step, pad] = [&in_shape, &spans, &stride, &padding].map(|values| values[axis] as i64);
@@ -192,8 +192,8 @@ impl Geometry {
     pub fn candidates(&self) -> Result<usize> {
         let count = self.rows * self.outward.reach();
         ensure!(
-            count <= MOST_SITES,
-            "the {} rows of coords may reach {count} outputs, more than {MOST_SITES}; split the batch",
+            count <= MAX_SITES,
+            "the {} rows of coords may reach {count} outputs, more than {MAX_SITES}; split the batch",
             self.rows
         );
         Ok(count)

@@ -13,7 +13,7 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
 use derive_setters::Setters;
-pub(super) use geometry::{MOST_OFFSETS, MOST_SITES};
+pub(super) use geometry::{MAX_OFFSETS, MAX_SITES};
 use ndarray::{Array2, ArrayRef, ArrayView2, ArrayViewD, Dimension};
 
 use self::geometry::Geometry;

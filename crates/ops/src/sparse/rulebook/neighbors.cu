@@ -26,7 +26,8 @@ __device__ inline u32 sort_key(u32 bits, u32 offsets) {
 }
 
 // Bit 9x + 3z + y is set if that tap of the window may lead to a site.
-__device__ inline u32 candidates(const Site& site, const Walk& walk, const Sites& others, const int (&first)[3]) {
+__device__ inline u32 candidates(const Site& site, const GridMapping& mapping, const Sites& others,
+                                 const int (&first)[3]) {
   constexpr u32 STEPS[3] = {3, 1, 9};
   Site corner = site;
   u32 landing = 1;
@@ -36,40 +37,40 @@ __device__ inline u32 candidates(const Site& site, const Walk& walk, const Sites
 #pragma unroll
     for (int tap = 0; tap < (axis < 3 - DIMS ? 1 : 3); tap++) {
       const int at = first[axis] + tap;
-      along |= (at < walk.axes[axis].kernel && walk.step(axis, site.at[axis], at) >= 0) << tap * STEPS[axis];
+      along |= (at < mapping.axes[axis].kernel && mapping.step(axis, site.at[axis], at) >= 0) << tap * STEPS[axis];
     }
     landing *= along;
-    const Axis& a = walk.axes[axis];
+    const Axis& a = mapping.axes[axis];
     corner.at[axis] = (u32)site.at[axis] * a.stride + (first[axis] * a.dilation - a.padding);
   }
-  return others.filter ? landing & others.perhaps(undilated(corner, walk)) : landing;
+  return others.filter ? landing & others.may_hold_sites(undilated(corner, mapping)) : landing;
 }
 
 extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
-    find_neighbors(const int* coords, u32 rows, Walk walk, Sites others, int* table, u32* keys) {
-  struct alignas(16) Room {
+    find_neighbors(const int* coords, u32 rows, GridMapping mapping, Sites others, int* table, u32* keys) {
+  struct alignas(16) WarpStorage {
     Site sites[WARP];
     u32 bits[WARP];
     u16 queue[WARP * WINDOW];
   };
-  __shared__ Room rooms[WARPS];
-  Room& room = rooms[warp_index()];
+  __shared__ WarpStorage storages[WARPS];
+  WarpStorage& storage = storages[warp_index()];
   const u32 lane = lane_index(), row = thread_in_grid(), first_row = row - lane;
   if (first_row >= rows) return;
-  const u32 depth = walk.axes[0].kernel, height = walk.axes[1].kernel, width = walk.axes[2].kernel;
+  const u32 depth = mapping.axes[0].kernel, height = mapping.axes[1].kernel, width = mapping.axes[2].kernel;
   const u32 offsets = depth * height * width, entries = min(rows - first_row, (u32)WARP) * offsets;
   const u32 to_bit = offsets <= KEY_BITS ? 1 << 16 : ((27 << 16) + offsets - 1) / offsets;
-  const Site site = room.sites[lane] = load_site(coords, min(row, rows - 1));
-  room.bits[lane] = 0;
+  const Site site = storage.sites[lane] = load_site(coords, min(row, rows - 1));
+  storage.bits[lane] = 0;
   table += (u64)first_row * offsets;
   for (u32 at = lane; at < entries / 4; at += WARP) ((int4*)table)[at] = {-1, -1, -1, -1};
   if (lane < entries % 4) table[entries - 1 - lane] = -1;
 
   for (int first[3] = {}; first[0] < depth;) {
-    u32 left = row < rows ? candidates(site, walk, others, first) : 0;
+    u32 left = row < rows ? candidates(site, mapping, others, first) : 0;
     const u32 end = warp_running_sum((u32)__popc(left)), queued = __shfl_sync(ALL_LANES, end, WARP - 1);
     __syncwarp();
-    for (u32 place = end; left; left &= left - 1) room.queue[--place] = lane * WARP + __ffs(left) - 1;
+    for (u32 place = end; left; left &= left - 1) storage.queue[--place] = lane * WARP + __ffs(left) - 1;
     __syncwarp();
 #pragma unroll 1
     for (u32 next = lane; next < queued; next += AT_ONCE * WARP) {
@@ -78,11 +79,13 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
 #pragma unroll
       for (u32 i = 0; i < AT_ONCE; i++) {
         // Past the queue's end, a lane repeats its first lookup.
-        const u32 task = room.queue[next + i * WARP < queued ? next + i * WARP : next], tap = task % WARP;
+        const u32 task = storage.queue[next + i * WARP < queued ? next + i * WARP : next], tap = task % WARP;
         const u32 taps[3] = {first[0] + tap / 3 % 3, first[1] + tap % 3, first[2] + tap / 9};
-        sites[i] = room.sites[lines[i] = task / WARP];
+        sites[i] = storage.sites[lines[i] = task / WARP];
 #pragma unroll
-        for (int axis = 3 - DIMS; axis < 3; axis++) sites[i].at[axis] = walk.step(axis, sites[i].at[axis], taps[axis]);
+        for (int axis = 3 - DIMS; axis < 3; axis++) {
+          sites[i].at[axis] = mapping.step(axis, sites[i].at[axis], taps[axis]);
+        }
         columns[i] = (taps[0] * height + taps[1]) * width + taps[2];
       }
       others.look_up(sites, found);
@@ -90,12 +93,12 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
       for (u32 i = 0; i < AT_ONCE; i++) {
         if (found[i] == NO_ROW) continue;
         table[lines[i] * offsets + columns[i]] = found[i];
-        atomicOr(room.bits + lines[i], 1u << min(columns[i] * to_bit >> 16, 26u));
+        atomicOr(storage.bits + lines[i], 1u << min(columns[i] * to_bit >> 16, 26u));
       }
     }
     if ((first[2] += 3) >= width) first[2] = 0, first[1] += 3;
     if (first[1] >= height) first[1] = 0, first[0] += 3;
   }
   __syncwarp();
-  if (row < rows) keys[row] = sort_key(room.bits[lane], offsets);
+  if (row < rows) keys[row] = sort_key(storage.bits[lane], offsets);
 }

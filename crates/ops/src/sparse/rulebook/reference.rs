@@ -24,7 +24,7 @@ impl Case {
             match (self.submanifold, self.transposed) {
                 (true, _) => size,
                 (_, true) => ((size - 1) * stride + window + self.output_padding[axis]).saturating_sub(2 * padding),
-                _ => (size + 2 * padding).checked_sub(window).map_or(0, |room| room / stride + 1),
+                _ => (size + 2 * padding).checked_sub(window).map_or(0, |rest| rest / stride + 1),
             }
         };
         (0..self.shape.len()).map(along).collect()

@@ -8,8 +8,8 @@ struct Status {
   u32 faulty, outputs, cell_bits;
 };
 
-// A thread checks one site, copies it as int32 and enters it. `walk` leads into the sites' grid.
-extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk, i64 batch_limit, Sites sites,
+// A thread checks one site, copies it as int32 and enters it. `mapping` leads into the sites' grid.
+extern "C" __global__ void enter_sites(const Index* coords, u32 rows, GridMapping mapping, i64 batch_limit, Sites sites,
                                        u32* bad_input) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
@@ -18,7 +18,7 @@ extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk,
 #pragma unroll
   for (int column = 0; column <= DIMS; column++) {
     given[column] = coords[(i64)row * (1 + DIMS) + column];
-    faulty |= given[column] < 0 || given[column] >= (column ? walk.axes[column + 2 - DIMS].size : batch_limit);
+    faulty |= given[column] < 0 || given[column] >= (column ? mapping.axes[column + 2 - DIMS].size : batch_limit);
   }
   // Later kernels may run before the host has seen the flag, so they get a site of the grid in any case.
   Site site = {};
@@ -33,11 +33,11 @@ extern "C" __global__ void enter_sites(const Index* coords, u32 rows, Walk walk,
     for (int column = 0; column <= DIMS; column++) same &= coords[(i64)other * (1 + DIMS) + column] == given[column];
     return same;
   };
-  if (faulty || !sites.enter(site, row, walk, repeats)) *bad_input = 1;
+  if (faulty || !sites.enter(site, row, mapping, repeats)) *bad_input = 1;
 }
 
 // A thread puts the outputs of one input in the set `seen`, as indices into the dense grid that count from 1.
-extern "C" __global__ void mark_outputs(const int* coords, u32 rows, Walk outward, u64* seen, u32 capacity) {
+extern "C" __global__ void mark_outputs(const int* coords, u32 rows, GridMapping outward, u64* seen, u32 capacity) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   const Site site = load_site(coords, row);
@@ -92,7 +92,7 @@ extern "C" __global__ void list_outputs(const u64* seen, u32 capacity, u64* list
 }
 
 // A thread turns one index into the dense grid back into coordinates, and enters them.
-extern "C" __global__ void enter_outputs(const u64* cells, u32 rows, Walk outward, Sites sites) {
+extern "C" __global__ void enter_outputs(const u64* cells, u32 rows, GridMapping outward, Sites sites) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   u64 cell = cells[row];

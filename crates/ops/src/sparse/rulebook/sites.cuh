@@ -9,7 +9,7 @@
 //
 // Macro: DIMS (1 to 3).
 #pragma once
-#include "walk.cuh"
+#include "mapping.cuh"
 
 // Missing leading axes are 0.
 struct Site {
@@ -50,10 +50,10 @@ __device__ inline u32 hash_of(const Site& site) {
 }
 
 // A site as the filter has it. The cells that a dilated kernel reads together become a grid of their own.
-__device__ inline Site undilated(Site site, const Walk& walk) {
+__device__ inline Site undilated(Site site, const GridMapping& mapping) {
 #pragma unroll
   for (int axis = 3 - DIMS; axis < 3; axis++) {
-    const int dilation = walk.axes[axis].dilation;
+    const int dilation = mapping.axes[axis].dilation;
     if (dilation == 1) continue;
     const int rest = site.at[axis] % dilation;
     site.at[axis] = site.at[axis] / dilation - (rest < 0);
@@ -79,9 +79,9 @@ struct Sites {
 
   // Enters a site, unless it `repeats` a row that is there, and says whether it did.
   template <typename Repeats>
-  __device__ bool enter(const Site& site, u32 row, const Walk& walk, Repeats repeats) const {
+  __device__ bool enter(const Site& site, u32 row, const GridMapping& mapping, Repeats repeats) const {
     if (filter) {
-      const Site near = undilated(site, walk);
+      const Site near = undilated(site, mapping);
       const u32 place = hash_of(near.batch, near.at[0] >> 2, near.at[1] >> 2) + near.at[2] & filter_mask;
       atomicOr((u32*)filter + place / 2, 1u << place % 2 * 16 + (near.at[0] & 3) * 4 + (near.at[1] & 3));
     }
@@ -94,7 +94,7 @@ struct Sites {
   }
 
   // Bit 9x + 3z + y is set if the cell that far from the undilated `corner` may hold a site.
-  __device__ u32 perhaps(const Site& corner) const {
+  __device__ u32 may_hold_sites(const Site& corner) const {
     const u32 z = corner.at[0] & 3, y = corner.at[1] & 3;
     u32 sections[3][2] = {};  // for each x and each tube along y, 8 by 4 cells
 #pragma unroll

@@ -63,7 +63,7 @@ pub fn voxelize<T: Real>(stream: &Stream, points: View<T>, options: &VoxelOption
     // SAFETY: every array has an entry for each point.
     unsafe { stream.launch(&program, "group_points", launch, (from, table.argument, grid, job, status.ptr())) }?;
 
-    let (voxels, shape) = (read_status()?[VOXELS] as usize, batch.shape(&[batch.room]));
+    let (voxels, shape) = (read_status()?[VOXELS] as usize, batch.shape(&[batch.max_rows]));
     let (coords, counts) = (stream.empty(&[voxels, 1 + batch.width])?, stream.empty(&[voxels])?);
     let (indices, targets, starts) = (stream.empty(&shape)?, stream.empty(&[rows])?, stream.empty(&[voxels + 1])?);
     let arguments = (grid, job, voxels as u32, coords.ptr(), indices.ptr(), counts.ptr(), targets.ptr(), starts.ptr());

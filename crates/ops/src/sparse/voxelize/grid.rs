@@ -9,7 +9,7 @@ use crate::{Real, Result};
 
 /// Bounds this close to a whole number of voxels, in voxels, are taken to be one.
 const SLACK: f64 = 0.01;
-const MOST_ALIGN: usize = 1 << 16;
+const MAX_ALIGN: usize = 1 << 16;
 
 /// Axes are in the points' order (x, y, z), and those from `dims` on are unused.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +43,7 @@ impl Grid {
         ensure!([1, dims].contains(&given.len()), "voxel_size is {given:?}; give one value, or {dims}");
         let is_length = |&size: &f64| T::of(size).is_normal() && size > 0.0;
         ensure!(given.iter().all(is_length), "voxel_size is {given:?}; give finite lengths above 0");
-        ensure!((1..=MOST_ALIGN).contains(&options.align), "align is {}; give 1 to {MOST_ALIGN} cells", options.align);
+        ensure!((1..=MAX_ALIGN).contains(&options.align), "align is {}; give 1 to {MAX_ALIGN} cells", options.align);
         let size: [f64; 3] = std::array::from_fn(|axis| given[axis % given.len()]);
         let (mut low, mut high) = ([f64::NEG_INFINITY; 3], [f64::INFINITY; 3]);
         let (mut anchor, mut first, mut cells) = ([0.0; 3], [0.0; 3], [1.0; 3]);

@@ -95,7 +95,7 @@ fn voxelize_core<T: Real>(points: &ArrayViewD<T>, options: &VoxelOptions) -> Res
 
 fn describe(groups: Groups<u64>, grid: &Grid, batch: &Batch) -> Result<Voxels> {
     let Groups { keys, positions, starts } = groups;
-    let (voxels, width, shape) = (starts.len() - 1, 1 + batch.width, batch.shape(&[batch.room]));
+    let (voxels, width, shape) = (starts.len() - 1, 1 + batch.width, batch.shape(&[batch.max_rows]));
     let (mut coords, mut counts) = (zeros(&[voxels, width])?, zeros(&[voxels])?);
     let (mut indices, mut targets) = (zeros(&shape)?, zeros(&shape)?);
     indices.fill(-1);

@@ -83,12 +83,12 @@ fn check_random_cases(quick: u64, on_gpu: bool) {
     (0..cases(quick)).into_par_iter().for_each(|seed| {
         let rng = &mut rng(seed);
         let (items, dims) = (any_size(rng, 3.0), rng.random_range(1..=3));
-        let room = any_size(rng, if seed % 16 < 15 { 9.0 } else { 13.0 });
-        let lengths: Vec<i64> = (0..items).map(|_| rng.random_range(0..=room as i64)).collect();
+        let max_rows = any_size(rng, if seed % 16 < 15 { 9.0 } else { 13.0 });
+        let lengths: Vec<i64> = (0..items).map(|_| rng.random_range(0..=max_rows as i64)).collect();
         let offsets: Vec<i64> = (0..=items).map(|item| lengths[..item].iter().sum()).collect();
         let (shape, sizes) = match seed % 3 {
-            0 => (vec![items, room, dims], Sizes::Full),
-            1 => (vec![items, room, dims], Sizes::Lengths(Ints::Host(&lengths))),
+            0 => (vec![items, max_rows, dims], Sizes::Full),
+            1 => (vec![items, max_rows, dims], Sizes::Lengths(Ints::Host(&lengths))),
             _ => (vec![offsets[items] as usize, dims], Sizes::Offsets(Ints::Host(&offsets))),
         };
         let (check, size) = ([check::<f32>, check::<f64>][seed as usize % 2], 2_f64.powi(rng.random_range(-10..=1)));

@@ -18,8 +18,8 @@ struct Status {
 // The item that uses a row, or -1 for padding. The host has checked the sizes.
 __device__ inline int item_of(const Batch& batch, u32 row) {
   if (!batch.packed) {
-    const int item = row / batch.room;
-    return row % batch.room < batch.span(item).count ? item : -1;
+    const int item = row / batch.max_rows;
+    return row % batch.max_rows < batch.span(item).count ? item : -1;
   }
   int low = 0;
   for (int high = batch.items; high - low > 1;) {

@@ -236,7 +236,7 @@ fn failures(call: &Call, run: Runner, on_cpu: Runner, on_gpu: bool) -> Vec<Strin
 #[test]
 fn the_table_holds_every_operation() {
     let listed = Vec::from_iter(host::calls::all().flat_map(|(call, _)| call.name.split(' ')));
-    // Each operation has a twin on the GPU. The hidden ones, for bindings, are the public ones in parts.
+    // Each operation has a GPU form too. The hidden ones, for bindings, are the public ones in parts.
     let faces = [include_str!("../../cuda.rs"), include_str!("../../sparse/cuda.rs")].concat();
     let faces = faces.replace("#[doc(hidden)]\npub fn", "");
     let functions = Vec::from_iter(faces.split("pub fn ").skip(1).filter_map(|rest| rest.split(['<', '(']).next()));

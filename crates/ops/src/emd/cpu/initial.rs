@@ -5,12 +5,12 @@ use ndarray::Array2;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use super::auction::{Auction, NO_ROW};
 use super::costs::{Cloud, rounding};
-use super::market::{Market, NOBODY};
 use crate::Real;
 
 /// Smaller clouds are quick to solve whatever their shape.
-const LEAST_LINE: usize = 129;
+const MIN_LINE_POINTS: usize = 129;
 
 /// The rows of two clouds, once the points that coincide have been paired.
 pub(super) struct EqualPoints {
@@ -57,7 +57,7 @@ impl<W: Real> Cloud<W> {
     }
 }
 
-impl<W: Real> Market<'_, W> {
+impl<W: Real> Auction<'_, W> {
     /// Whether many points equal the one before them.
     pub fn has_repeats(&self) -> bool {
         let clouds = [&self.costs.bidders, &self.costs.targets];
@@ -68,7 +68,7 @@ impl<W: Real> Market<'_, W> {
     /// No bidder is nearer to a target than the bidders' bounding box is, so the targets nearest to that box give a
     /// lower bound. Pairs the bidders with those targets in kd order, and returns the bound. With `priced`, a nearer
     /// target starts with a price that is higher by the cost that it saves.
-    pub fn open_by_box(&mut self, priced: bool) -> f64 {
+    pub fn init_by_box(&mut self, priced: bool) -> f64 {
         let (bidders, targets) = (self.costs.bidders.len(), &self.costs.targets);
         let [low, high] = self.costs.bidders.corners();
         let approach = |target| {
@@ -83,7 +83,7 @@ impl<W: Real> Market<'_, W> {
             *price = if priced { top - cost.min(top) } else { W::zero() };
         }
         let near: Vec<usize> = (0..targets.len()).filter(|&target| approaches[target] <= top).collect();
-        self.owners.fill(NOBODY);
+        self.owners.fill(NO_ROW);
         (0..bidders).for_each(|row| self.owners[near[row * near.len() / bidders]] = row as u32);
         ranked[..bidders].iter().map(|cost| cost.as_f64()).sum::<f64>() * (1.0 - 4.0 * rounding::<W>())
     }
@@ -99,13 +99,13 @@ impl<W: Real> Market<'_, W> {
             dot(u, u) * dot(v, v) - dot(u, v).powi(2) <= 1e-3 * dot(u, u).max(dot(v, v)).powi(2)
         };
         bidders.len() == targets.len()
-            && targets.len() >= LEAST_LINE
-            && 10 * (0..LEAST_LINE).filter(flat).count() > 9 * LEAST_LINE
+            && targets.len() >= MIN_LINE_POINTS
+            && 10 * (0..MIN_LINE_POINTS).filter(flat).count() > 9 * MIN_LINE_POINTS
     }
 
     /// On a line, clouds of equal size are optimally matched in sorted order. The proof is a set of prices at which no
     /// bidder prefers its neighbour's target.
-    pub fn open_along_line(&mut self) {
+    pub fn init_along_line(&mut self) {
         let [low, high] = self.costs.bidders.corners();
         let axis = (0..3).max_by_key(|&axis| (high[axis] - low[axis]).abs().as_f64().to_bits()).unwrap_or(0);
         let (rows, targets) = (self.costs.bidders.sorted_along(axis), self.costs.targets.sorted_along(axis));

@@ -1,10 +1,10 @@
 // The state of one auction. The smaller cloud bids for the larger one's points, the targets. Rows beyond the real
 // bidders are dummy rows, which have zero cost for every target, and make the problem square.
 //
-// Each stage is a function that is not inlined and takes the market by value, so that the stages compile in parallel. A
-// barrier at a function's start, or after a call, shows the compiler that its warps have not diverged.
+// Each stage is a function that is not inlined and takes the auction by value, so that the stages compile in parallel.
+// A barrier at a function's start, or after a call, shows the compiler that its warps have not diverged.
 //
-// Macros: `Work`, the type of prices; SHARED, whether prices, owners and marks fit shared memory;
+// Macros: `Work`, the working precision; SHARED, whether prices, owners and marks fit shared memory;
 // WIDE, whether points have more than three axes.
 #pragma once
 #include "common.cuh"
@@ -15,11 +15,11 @@ typedef u16 Id;
 typedef u32 Id;
 #endif
 
-constexpr Id NOBODY = (Id)~0u;
+constexpr Id NO_ROW = (Id)~0u;
 constexpr Work ROUNDING = sizeof(Work) == 4 ? 0x1p-23 : 0x1p-52;
 constexpr u32 LISTED = WARP;  // candidates of a row
 constexpr u32 GROUP = 8;      // threads that share a list
-constexpr u32 SHARE = LISTED / GROUP;
+constexpr u32 PART_LENGTH = LISTED / GROUP;
 constexpr u32 NEAR_SLOTS = 256;
 
 // `tag` is random bits for a target, and for a row whether it is real.
@@ -29,7 +29,7 @@ struct __align__(16) Point {
 };
 
 template <typename T>
-struct __align__(sizeof(T) == 2 ? 8 : 16) Four {
+struct __align__(sizeof(T) == 2 ? 8 : 16) Vec4 {
   T at[4];
 };
 
@@ -40,12 +40,13 @@ struct __align__(16) Entry {
 };
 
 // The leading block's request to its helpers for new candidate lists. A count of zero tells them to exit.
-struct __align__(16) Order {
+struct __align__(16) RefillRequest {
   u32 count, targets, salt, far;
   Work epsilon;
 };
 
-struct Desk {
+// The block's counters, and the first slots of its queues, in shared memory.
+struct BlockState {
   u32 queued, parked, won, stop;
   u32 sinks[WARP];
   u32 rows[NEAR_SLOTS];
@@ -53,11 +54,11 @@ struct Desk {
   double partial[WARP];
 };
 
-__shared__ Desk desk;
+__shared__ BlockState block;
 
 // A queue whose first slots, which most rounds stay within, are in shared memory.
 template <typename T>
-struct Slots {
+struct SplitQueue {
   T *near, *far;
 
   __device__ T get(u32 slot) const {
@@ -82,18 +83,18 @@ using Candidates = Column<Id, WARP * LISTED, 0>;
 using Bidders = Column<Point, WARP, Candidates::END>;
 using Targets = Column<Point, WARP, Bidders::END>;
 using Entries = Column<Entry, WARP, Targets::END>;
-using Corners = Column<Four<Work>, 2, Entries::END>;
+using Corners = Column<Vec4<Work>, 2, Entries::END>;
 using Parents = Column<u64, WARP, Corners::END>;
 using Numbers = Column<Work, 5 * WARP, Parents::END>;
 using Words = Column<u32, 8 * WARP, Numbers::END>;
-using Tilts = Column<Four<float>, 1, Words::END>;
-using Leans = Column<float, WARP, Tilts::END>;
-using Districts = Column<Four<Work>, 1, Leans::END>;
+using Tilts = Column<Vec4<float>, 1, Words::END>;
+using TiltOffsets = Column<float, WARP, Tilts::END>;
+using Supertiles = Column<Vec4<Work>, 1, TiltOffsets::END>;
 // There are at least four tiles, and one request.
-using Orders = Column<u8, sizeof(Order) / 4, Districts::END>;
-static_assert(Orders::END <= TILE_BYTES, "the host reserves too little scratch");
+using Requests = Column<u8, sizeof(RefillRequest) / 4, Supertiles::END>;
+static_assert(Requests::END <= TILE_BYTES, "the host reserves too little scratch");
 
-struct Market {
+struct Auction {
   u8* base;
   u32 capacity;  // a multiple of 128
   u32 extra_axes, squared;
@@ -109,10 +110,10 @@ struct Market {
   }
 
   __device__ u32 tiles() const { return (targets + WARP - 1) / WARP; }
-  __device__ u32 districts() const { return (tiles() + WARP - 1) / WARP; }
+  __device__ u32 supertiles() const { return (tiles() + WARP - 1) / WARP; }
   __device__ u32 padded() const { return (targets + 127) / 128 * 128; }
 
-  __device__ Order& order() const { return *(Order*)column<Orders>(); }
+  __device__ RefillRequest& request() const { return *(RefillRequest*)column<Requests>(); }
   __device__ Point* bidder_points() const { return column<Bidders>(); }
   __device__ Point* target_points() const { return column<Targets>(); }
   __device__ Work* extra(u32 axis, bool of_targets) const {
@@ -136,8 +137,8 @@ struct Market {
   __device__ u32* waiting_nodes() const { return waiting() + capacity; }
   // Each target's row in the best whole matching so far.
   __device__ u32* kept() const { return waiting() + 2 * capacity; }
-  __device__ Slots<u32> queue() const { return {desk.rows, waiting() + 3 * capacity}; }
-  __device__ Slots<Entry> entries() const { return {desk.entries, column<Entries>()}; }
+  __device__ SplitQueue<u32> queue() const { return {block.rows, waiting() + 3 * capacity}; }
+  __device__ SplitQueue<Entry> entries() const { return {block.entries, column<Entries>()}; }
   // The rows of a cloud that are left once equal points have been paired.
   __device__ u32* remaining(bool of_targets) const { return waiting() + (4 + of_targets) * capacity; }
   __device__ u64* parents() const { return column<Parents>(); }
@@ -148,14 +149,14 @@ struct Market {
   __device__ Work* prices() const { return dynamic_shared<Work>(); }
   __device__ u32* marks() const { return (u32*)(prices() + capacity); }
   __device__ Id* owners() const { return (Id*)(marks() + capacity); }
-  __device__ Four<Work>* lows() const { return (Four<Work>*)(owners() + capacity); }
+  __device__ Vec4<Work>* lows() const { return (Vec4<Work>*)(owners() + capacity); }
 #else
   __device__ Work* prices() const { return global_prices(); }
   __device__ u32* marks() const { return waiting() + 6 * capacity; }
   __device__ Id* owners() const { return waiting() + 7 * capacity; }
-  __device__ Four<Work>* lows() const { return column<Corners>(); }
+  __device__ Vec4<Work>* lows() const { return column<Corners>(); }
 #endif
-  __device__ Four<Work>* highs() const { return lows() + capacity / WARP; }
+  __device__ Vec4<Work>* highs() const { return lows() + capacity / WARP; }
 
   template <typename T>
   __device__ T squared_distance(Point from, u32 row, Point to, u32 target) const {
@@ -193,15 +194,15 @@ struct Market {
 };
 
 // One thread's part of a list, with each candidate's cost plus price.
-struct Share {
-  Four<Id> targets;
-  Work values[SHARE];
+struct ListPart {
+  Vec4<Id> targets;
+  Work values[PART_LENGTH];
 
-  __device__ Share(const Market& market, u32 row) {
-    targets = ((const Four<Id>*)market.candidates(row))[threadIdx.x % GROUP];
-    Four<Work> costs = ((const Four<Work>*)market.costs(min(row, market.bidders)))[threadIdx.x % GROUP];
+  __device__ ListPart(const Auction& auction, u32 row) {
+    targets = ((const Vec4<Id>*)auction.candidates(row))[threadIdx.x % GROUP];
+    Vec4<Work> costs = ((const Vec4<Work>*)auction.costs(min(row, auction.bidders)))[threadIdx.x % GROUP];
 #pragma unroll
-    for (u32 at = 0; at < SHARE; at++) values[at] = costs.at[at] + market.prices()[targets.at[at]];
+    for (u32 at = 0; at < PART_LENGTH; at++) values[at] = costs.at[at] + auction.prices()[targets.at[at]];
   }
 };
 
@@ -212,7 +213,7 @@ __device__ inline T uniform(T value) {
   return __shfl_sync(ALL_LANES, value, 0);
 }
 
-__device__ inline bool agreed(bool holds) { return __any_sync(ALL_LANES, holds); }
+__device__ inline bool uniformly(bool holds) { return __any_sync(ALL_LANES, holds); }
 __device__ inline u32 own_warp() { return uniform(warp_index()); }
 
 template <typename Visit>
@@ -224,7 +225,7 @@ __device__ inline void for_each(u32 count, Visit visit) {
 template <typename Visit>
 __device__ inline void for_each_warp(u32 count, Visit visit) {
 #pragma unroll 1
-  for (u32 at = own_warp(); agreed(at < count); at += blockDim.x / WARP) visit(at);
+  for (u32 at = own_warp(); uniformly(at < count); at += blockDim.x / WARP) visit(at);
 }
 
 // Gives each slot to a group of threads. Warps do not diverge: a spare group repeats a slot and is not `live`.
@@ -240,24 +241,24 @@ __device__ inline void for_each_group(u32 count, Visit visit) {
 template <typename Push>
 __device__ inline u32 count_slots(Push push) {
   __syncthreads();
-  if (threadIdx.x == 0) desk.queued = 0;
+  if (threadIdx.x == 0) block.queued = 0;
   __syncthreads();
   push();
   __syncthreads();
-  return desk.queued;
+  return block.queued;
 }
 
-__device__ inline u32 next_slot() { return atomicAdd(&desk.queued, 1u); }
+__device__ inline u32 next_slot() { return atomicAdd(&block.queued, 1u); }
 
 // The sum or the maximum over the block, in a fixed order.
 __device__ __noinline__ double block_reduce(double value, bool sum) {
   auto combine = [=](double a, double b) { return sum ? a + b : max(a, b); };
   value = warp_reduce(value, combine);
   __syncthreads();
-  if (lane_index() == 0) desk.partial[warp_index()] = value;
+  if (lane_index() == 0) block.partial[warp_index()] = value;
   __syncthreads();
   const double neutral = sum ? 0 : -infinity<double>();
-  return warp_reduce(lane_index() < blockDim.x / WARP ? desk.partial[lane_index()] : neutral, combine);
+  return warp_reduce(lane_index() < blockDim.x / WARP ? block.partial[lane_index()] : neutral, combine);
 }
 
 __device__ inline double block_sum(double value) { return block_reduce(value, true); }
@@ -267,9 +268,9 @@ __device__ inline double block_max(double value) { return block_reduce(value, fa
 __device__ __noinline__ double block_sum_before(double value) {
   const double running = warp_running_sum(value);
   __syncthreads();
-  if (lane_index() == WARP - 1) desk.partial[warp_index()] = running;
+  if (lane_index() == WARP - 1) block.partial[warp_index()] = running;
   __syncthreads();
-  return warp_sum(lane_index() < warp_index() ? desk.partial[lane_index()] : 0) + (running - value);
+  return warp_sum(lane_index() < warp_index() ? block.partial[lane_index()] : 0) + (running - value);
 }
 
 // This thread's run, when the threads divide `count` things in order.

@@ -6,7 +6,7 @@ struct Axis {
   int kernel, stride, padding, dilation, size;
 };
 
-struct Walk {
+struct GridMapping {
   Axis axes[3];
   int divides;
 

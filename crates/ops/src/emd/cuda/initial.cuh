@@ -1,30 +1,30 @@
 // Initial matchings and prices. For degenerate clouds, on which an auction is slow, they are often already optimal. The
 // CPU's are in cpu/initial.rs.
 #pragma once
-#include "market.cuh"
+#include "auction.cuh"
 
 // Neighbours along the curve that are nearer than this share of the mean cost count as equal.
 constexpr double TIE = 0.003;
 // Smaller clouds are quick to solve whatever their shape.
-constexpr u32 LEAST_LINE = 129;
+constexpr u32 MIN_LINE_POINTS = 129;
 
 // The corner of the bidders' box towards `sign`, 1 or -1.
-__device__ __noinline__ Point bidders_corner(Market market, Work sign) {
+__device__ __noinline__ Point bidders_corner(Auction auction, Work sign) {
   Work x = -infinity<Work>(), y = x, z = x;
-  for_each(market.bidders, [&](u32 row) {
-    const Point point = market.bidder_points()[row];
+  for_each(auction.bidders, [&](u32 row) {
+    const Point point = auction.bidder_points()[row];
     x = max(x, sign * point.x), y = max(y, sign * point.y), z = max(z, sign * point.z);
   });
   return {sign * (Work)block_max(x), sign * (Work)block_max(y), sign * (Work)block_max(z)};
 }
 
 // The least value that `rank` marks do not exceed.
-__device__ inline u32 mark_of_rank(const Market& market, u32 rank, u32 highest) {
+__device__ inline u32 mark_of_rank(const Auction& auction, u32 rank, u32 highest) {
   u32 low = 0, high = highest;
   // Zero is tried first, as it is the answer for clouds that overlap.
   for (u32 middle = 0; low < high; middle = low + (high - low) / 2) {
     u32 count = 0;
-    for_each(market.targets, [&](u32 target) { count += market.marks()[target] <= middle; });
+    for_each(auction.targets, [&](u32 target) { count += auction.marks()[target] <= middle; });
     if (block_sum(count) >= rank) high = middle;
     else low = middle + 1;
   }
@@ -34,57 +34,59 @@ __device__ inline u32 mark_of_rank(const Market& market, u32 rank, u32 highest) 
 // No bidder is nearer to a target than the bidders' bounding box is, so the targets nearest to that box give a lower
 // bound. Pairs the bidders with those targets in curve order, and returns the bound. With `priced`, a nearer target
 // starts with a price that is higher by the cost that it saves; otherwise all prices start at zero.
-__device__ __noinline__ double open_by_box(Market market, bool priced) {
-  const u32 bidders = market.bidders, targets = market.targets;
-  const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
+__device__ __noinline__ double init_by_box(Auction auction, bool priced) {
+  const u32 bidders = auction.bidders, targets = auction.targets;
+  const Point low = bidders_corner(auction, -1), high = bidders_corner(auction, 1);
   Work farthest = 0;
   for_each(targets, [&](u32 target) {
-    const Work approach = market.box_cost(market.target_points()[target], low, high);
-    market.prices()[target] = approach, market.marks()[target] = to_bits((float)approach);
+    const Work approach = auction.box_cost(auction.target_points()[target], low, high);
+    auction.prices()[target] = approach, auction.marks()[target] = to_bits((float)approach);
     farthest = max(farthest, approach);
   });
   Work top = block_max(farthest);
   u32 last = to_bits((float)top);
-  if (bidders < targets) last = mark_of_rank(market, bidders, last), top = from_bits(last);
-  const u32 near = list_marks(market.marks(), targets, last, market.waiting());
+  if (bidders < targets) last = mark_of_rank(auction, bidders, last), top = from_bits(last);
+  const u32 near = list_marks(auction.marks(), targets, last, auction.waiting());
 
   double sum = 0, nearer = 0;
-  for_each(market.padded(), [&](u32 target) {
-    const Work approach = target < targets ? min(market.prices()[target], top) : top;
+  for_each(auction.padded(), [&](u32 target) {
+    const Work approach = target < targets ? min(auction.prices()[target], top) : top;
     if (approach < top) sum += approach, nearer++;
-    market.prices()[target] = target >= targets ? infinity<Work>() : priced ? top - approach : 0;
-    market.owners()[target] = NOBODY;
+    auction.prices()[target] = target >= targets ? infinity<Work>() : priced ? top - approach : 0;
+    auction.owners()[target] = NO_ROW;
   });
   const double lower = block_sum(sum) + (bidders - block_sum(nearer)) * top;
   const double stride = (double)near / bidders;
-  for_each(bidders, [&](u32 row) { market.owners()[market.waiting()[(u32)((row + 0.5) * stride)]] = row; });
+  for_each(bidders, [&](u32 row) { auction.owners()[auction.waiting()[(u32)((row + 0.5) * stride)]] = row; });
   return lower * (1 - 4.0 * ROUNDING);
 }
 
 // Whether many points of either cloud nearly coincide.
-__device__ __noinline__ bool is_tied(Market market, double mean_cost) {
+__device__ __noinline__ bool is_tied(Auction auction, double mean_cost) {
   u32 ties = 0;
-  for_each(2 * market.targets, [&](u32 at) {
-    if (at >= market.bidders && at <= market.targets) return;
-    const Point* points = at < market.bidders ? market.bidder_points() + at : market.target_points() + (at - market.targets);
-    ties += at > 0 && market.box_cost(points[0], points[-1], points[-1]) <= (Work)(TIE * mean_cost);
+  for_each(2 * auction.targets, [&](u32 at) {
+    if (at >= auction.bidders && at <= auction.targets) return;
+    const Point* points =
+        at < auction.bidders ? auction.bidder_points() + at : auction.target_points() + (at - auction.targets);
+    ties += at > 0 && auction.box_cost(points[0], points[-1], points[-1]) <= (Work)(TIE * mean_cost);
   });
-  return 8 * block_sum(ties) > market.bidders + market.targets;
+  return 8 * block_sum(ties) > auction.bidders + auction.targets;
 }
 
 // Whether both clouds lie on one line: nearly all triangles of a sample from both are degenerate.
-__device__ __noinline__ bool is_line(Market market) {
-  if (market.targets < LEAST_LINE) return false;
+__device__ __noinline__ bool is_line(Auction auction) {
+  if (auction.targets < MIN_LINE_POINTS) return false;
   u32 flat = 0;
-  for_each(LEAST_LINE, [&](u32 sample) {
-    auto pick = [&](u32 corner) { return __umulhi(scramble(3 * sample + corner), market.targets); };
-    const Point a = market.bidder_points()[pick(1)], b = market.target_points()[pick(2)], c = market.target_points()[pick(3)];
+  for_each(MIN_LINE_POINTS, [&](u32 sample) {
+    auto pick = [&](u32 corner) { return __umulhi(scramble(3 * sample + corner), auction.targets); };
+    const Point a = auction.bidder_points()[pick(1)], b = auction.target_points()[pick(2)],
+                c = auction.target_points()[pick(3)];
     const double u[] = {b.x - a.x, b.y - a.y, b.z - a.z}, v[] = {c.x - a.x, c.y - a.y, c.z - a.z};
     auto dot = [](const double* p, const double* q) { return p[0] * q[0] + p[1] * q[1] + p[2] * q[2]; };
     const double first = dot(u, u), second = dot(v, v), both = dot(u, v), longer = max(first, second);
     flat += first * second - both * both <= 1e-3 * longer * longer;
   });
-  return block_sum(flat) > 0.9 * LEAST_LINE;
+  return block_sum(flat) > 0.9 * MIN_LINE_POINTS;
 }
 
 // A bitonic sort of the points' numbers by one coordinate. Ties keep their order.
@@ -107,28 +109,28 @@ __device__ __noinline__ void sort_along(const Point* points, u32 count, u32 axis
 
 // On a line, clouds of equal size are optimally matched in sorted order. The proof is a set of prices at which no
 // bidder prefers its neighbour's target.
-__device__ __noinline__ void open_along_line(Market market) {
-  const Point low = bidders_corner(market, -1), high = bidders_corner(market, 1);
+__device__ __noinline__ void init_along_line(Auction auction) {
+  const Point low = bidders_corner(auction, -1), high = bidders_corner(auction, 1);
   const Work x = high.x - low.x, y = high.y - low.y, z = high.z - low.z;
   const u32 axis = x >= max(y, z) ? 0 : y >= z ? 1 : 2;
-  u32 *rows = market.waiting(), *targets = market.waiting_nodes();
-  sort_along(market.bidder_points(), market.targets, axis, rows);
-  sort_along(market.target_points(), market.targets, axis, targets);
+  u32 *rows = auction.waiting(), *targets = auction.waiting_nodes();
+  sort_along(auction.bidder_points(), auction.targets, axis, rows);
+  sort_along(auction.target_points(), auction.targets, axis, targets);
   auto rise = [&](u32 at) {
     double sum = 0;
 #pragma unroll 1
     for (u32 corner = 0; at > 0 && corner < 4; corner++) {
-      const double cost = market.exact_cost(rows[at - corner / 2], targets[at - corner % 2]);
+      const double cost = auction.exact_cost(rows[at - corner / 2], targets[at - corner % 2]);
       sum += corner % 2 ? cost : -cost;
     }
     return sum / 2;
   };
-  const Run run(market.targets);
+  const Run run(auction.targets);
   double own = 0, lowest = 0;
   for (u32 at = run.first; at < run.end; at++) own += rise(at), lowest = min(lowest, own);
   double price = block_sum_before(own);
   price += block_max(-(price + lowest));
   for (u32 at = run.first; at < run.end; at++) {
-    market.prices()[targets[at]] = max(price += rise(at), 0.0), market.owners()[targets[at]] = rows[at];
+    auction.prices()[targets[at]] = max(price += rise(at), 0.0), auction.owners()[targets[at]] = rows[at];
   }
 }

@@ -5,22 +5,23 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use ndarray::Array2;
 
-use super::costs::{Cloud, Costs, TILE, lesser, rounding};
+use super::costs::{Cloud, Costs, TILE, fast_min, rounding};
 use super::scan::{LISTED, List, Scanner};
 use crate::base::cpu::checkpoint;
 use crate::base::spatial::Bounds;
 use crate::emd::Options;
 use crate::{Real, Result};
 
-pub(super) const NOBODY: u32 = u32::MAX;
+pub(super) const NO_ROW: u32 = u32::MAX;
 /// Clouds are far apart once a row's proven cost is this share of the cost across a tile.
 const FAR: f64 = 0.45;
 /// Fewer targets have too few tiles to skip.
-const LEAST_FAR: usize = 512;
+const MIN_FAR_TARGETS: usize = 512;
 /// The tiles' tilts are recomputed whenever one in this many rows has got a new candidate list.
 const TILTING_SHARE: usize = 4;
 
-pub(super) struct Market<'a, W> {
+/// Prices and owners of the targets, and each row's candidate list.
+pub(super) struct Auction<'a, W> {
     pub options: &'a Options<'a>,
     pub costs: Costs<W>,
     /// Infinite for padding.
@@ -39,13 +40,13 @@ pub(super) struct Market<'a, W> {
     until_tilt: Option<usize>,
 }
 
-impl<'a, W: Real> Market<'a, W> {
+impl<'a, W: Real> Auction<'a, W> {
     pub fn new(level: Level, clouds: &[Array2<W>; 2], options: &'a Options<'a>) -> Result<Self> {
         let (bidders, targets) = (Cloud::new(level, &clouds[0])?, Cloud::new(level, &clouds[1])?);
         Ok(Self {
             options,
             prices: vec![W::infinity(); targets.axes[0].len()],
-            owners: vec![NOBODY; targets.len()],
+            owners: vec![NO_ROW; targets.len()],
             lists: Vec::new(),
             list_costs: vec![[W::zero(); LISTED]; bidders.len() + 1],
             open: VecDeque::new(),
@@ -58,13 +59,13 @@ impl<'a, W: Real> Market<'a, W> {
 
     /// Each owned target, with its row.
     pub fn owned(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.owners.iter().enumerate().filter(|(_, row)| **row != NOBODY).map(|(target, &row)| (target, row as usize))
+        self.owners.iter().enumerate().filter(|(_, row)| **row != NO_ROW).map(|(target, &row)| (target, row as usize))
     }
 
     /// Starts to tilt the tiles if this bound on the whole cost shows the clouds to be far apart.
     pub fn note_lower_bound(&mut self, lower: f64) {
         let Costs { bidders, targets, .. } = &self.costs;
-        if self.until_tilt.is_some() || targets.len() < LEAST_FAR || !targets.extra.is_empty() {
+        if self.until_tilt.is_some() || targets.len() < MIN_FAR_TARGETS || !targets.extra.is_empty() {
             return;
         }
         let across = |tile: &Bounds<W>| (0..3).map(|axis| (tile.high[axis] - tile.low[axis]).as_f64().powi(2)).sum();
@@ -104,8 +105,8 @@ impl<'a, W: Real> Market<'a, W> {
             let value = cost + self.prices[target as usize];
             let better = value < best;
             choice = std::hint::select_unpredictable(better, target, choice);
-            second = lesser(second, if best > value { best } else { value });
-            best = lesser(value, best);
+            second = fast_min(second, if best > value { best } else { value });
+            best = fast_min(value, best);
         }
         (choice as usize, best, second)
     }
@@ -113,23 +114,23 @@ impl<'a, W: Real> Market<'a, W> {
     /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were. Every owner
     /// ends within three epsilons of its best choice. No price rises by more than `max_raise`, since adding a price far
     /// above the costs would round the costs away.
-    pub fn bid(&mut self, leftover: usize, budget: usize, reach: W) -> Result<usize> {
+    pub fn bid(&mut self, leftover: usize, budget: usize, max_raise: W) -> Result<usize> {
         let mut bids = 0;
         while self.open.len() > leftover && bids < budget {
             let Some(row) = self.open.pop_front() else { break };
             bids += 1;
             let (target, best, second) = self.choices(row as usize);
             let epsilon = self.epsilon + best * W::of(4.0 * rounding::<W>());
-            let trusted = self.lists[row as usize].bound + epsilon + epsilon;
-            if best > trusted {
+            let list_limit = self.lists[row as usize].bound + epsilon + epsilon;
+            if best > list_limit {
                 self.refill(row as usize)?;
                 self.open.push_front(row);
                 continue;
             }
-            self.prices[target] += lesser(lesser(second, trusted) - best, reach) + epsilon;
+            self.prices[target] += fast_min(fast_min(second, list_limit) - best, max_raise) + epsilon;
             self.scanner.tiles.update_floor(&self.prices, target / TILE);
             match std::mem::replace(&mut self.owners[target], row) {
-                NOBODY => {}
+                NO_ROW => {}
                 evicted => self.open.push_back(evicted),
             }
         }
