@@ -22,7 +22,7 @@ extern "C" __global__ void max_pool(const Values* __restrict__ features, u32 inp
     }
 #pragma unroll
     for (int step = 0; step < IN_FLIGHT; ++step) {
-      if (rows[step] < inputs) best.take(unpacked(words[step]), rows[step]);
+      if (rows[step] < inputs) best.take<false>(unpacked(words[step]), rows[step]);
     }
   }
   store(out + output * tiling.packs + column, rounded(best.values));
