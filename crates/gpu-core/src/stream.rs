@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use ndarray::{ArrayRef, Dimension};
 
-use crate::deferred::Note;
-use crate::driver::{call, check};
-use crate::{Device, DeviceArray, Element, Error, Kind, Properties, Ptr, Result};
+use crate::driver::call;
+use crate::error_buffer::ErrorBuffer;
+use crate::{Device, Kind, Properties, Ptr, Result};
 
 /// Device memory from a caller's [`Allocator`].
 pub struct Allocation {
@@ -23,10 +22,10 @@ pub struct Allocation {
 
 /// A framework's allocator, from which a borrowed stream takes outputs and scratch.
 pub trait Allocator: Send + Sync {
-    /// Returns room for a C-ordered array.
+    /// Allocates a C-ordered array.
     fn allocate(&self, kind: Kind, shape: &[usize]) -> Result<Allocation>;
 
-    /// Returns room for bytes that the framework's user never sees, which may be had more cheaply.
+    /// Allocates temporary bytes. The framework's user never sees them, so they need not be a full array object.
     fn allocate_scratch(&self, bytes: usize) -> Result<Allocation> {
         self.allocate(Kind::U8, &[bytes])
     }
@@ -36,22 +35,22 @@ pub trait Allocator: Send + Sync {
 ///
 /// Clones share the stream.
 #[derive(Clone)]
-pub struct Stream(Arc<Shared>);
+pub struct Stream(Arc<StreamState>);
 
-struct Shared {
+struct StreamState {
     device: &'static Device,
     raw: sys::CUstream,
-    note: Note,
-    /// A borrowed stream has one. An owned stream uses the driver's pool.
+    error_buffer: ErrorBuffer,
+    /// The framework's allocator, for a borrowed stream. An owned stream uses the driver's pool.
     allocator: Option<Box<dyn Allocator>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Shared {}
+unsafe impl Send for StreamState {}
 // SAFETY: as above.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for StreamState {}
 
-impl Drop for Shared {
+impl Drop for StreamState {
     fn drop(&mut self) {
         if self.allocator.is_none()
             && let Ok(_current) = self.device.enter()
@@ -61,11 +60,11 @@ impl Drop for Shared {
                 sys::cuStreamSynchronize(self.raw);
                 sys::cuStreamDestroy_v2(self.raw);
             }
-            // No later call is left to return it.
-            if let Err(error) = self.note.take(self.device.ordinal()) {
+            // The stream has no later call that could return a deferred error, so it is printed.
+            if let Err(error) = self.error_buffer.take(self.device.ordinal()) {
                 eprintln!("polykern: {error}");
             }
-            self.device.notes().release(self.note);
+            self.device.error_buffers().release(self.error_buffer);
         }
     }
 }
@@ -87,10 +86,10 @@ impl Stream {
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
         let _current = device.enter()?;
-        let (mut raw, note) = (null_mut(), device.notes().fresh()?);
+        let (mut raw, error_buffer) = (null_mut(), device.error_buffers().fresh()?);
         // SAFETY: the context is current.
         unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self(Arc::new(Shared { device, raw, note, allocator: None })))
+        Ok(Self(Arc::new(StreamState { device, raw, error_buffer, allocator: None })))
     }
 
     /// Wraps a framework's stream and allocator.
@@ -99,8 +98,8 @@ impl Stream {
     /// `raw` is a `CUstream` of the device's primary context that outlives the result. The allocator
     /// returns unshared memory of that device, and reuses it only in this stream's order.
     pub unsafe fn borrowed(device: &'static Device, raw: usize, allocator: Box<dyn Allocator>) -> Result<Self> {
-        let note = device.notes().of_handle(device, raw)?;
-        Ok(Self(Arc::new(Shared { device, raw: raw as sys::CUstream, note, allocator: Some(allocator) })))
+        let error_buffer = device.error_buffers().of_handle(device.context(), raw)?;
+        Ok(Self(Arc::new(StreamState { device, raw: raw as sys::CUstream, error_buffer, allocator: Some(allocator) })))
     }
 
     /// The GPU that runs this stream.
@@ -117,8 +116,12 @@ impl Stream {
         self.0.raw
     }
 
-    pub(crate) fn note(&self) -> Note {
-        self.0.note
+    pub(crate) fn allocator(&self) -> Option<&dyn Allocator> {
+        self.0.allocator.as_deref()
+    }
+
+    pub(crate) fn error_buffer(&self) -> ErrorBuffer {
+        self.0.error_buffer
     }
 
     /// Waits for all work queued so far, and returns the error if a kernel has found bad input.
@@ -127,6 +130,14 @@ impl Stream {
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamSynchronize(self.raw())) }?;
         self.check_deferred()
+    }
+
+    /// Returns the first error that this stream's kernels have reported since the last check. It does not wait.
+    #[inline]
+    pub fn check_deferred(&self) -> Result<()> {
+        let ordinal = self.device().ordinal();
+        self.error_buffer().take(ordinal)?;
+        self.device().graph_error_buffer().take(ordinal)
     }
 
     /// Makes later work on this stream wait for what `other` has queued so far. The host does not wait.
@@ -148,66 +159,6 @@ impl Stream {
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamIsCapturing(self.raw(), &mut status)) }?;
         Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-    }
-
-    /// An array whose contents are arbitrary. Debug builds fill it with ones bits (NaN, −1), so that
-    /// tests notice what a kernel fails to write.
-    pub fn empty<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
-        self.allocate(shape, &|allocator| allocator.allocate(T::KIND, shape))
-    }
-
-    /// A borrowed stream gets the memory by `borrow`.
-    pub(crate) fn allocate<T: Element>(
-        &self,
-        shape: &[usize],
-        borrow: &dyn Fn(&dyn Allocator) -> Result<Allocation>,
-    ) -> Result<DeviceArray<T>> {
-        let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
-        // Zero axes aside, the size must fit what `ndarray` can describe.
-        let extent = shape.iter().try_fold(size_of::<T>(), |bytes, &axis| bytes.checked_mul(axis.max(1)));
-        extent.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(too_large)?;
-        let count: usize = shape.iter().product();
-        let array = if let Some(allocator) = &self.0.allocator {
-            let Allocation { address, owner } = borrow(allocator.as_ref())?;
-            DeviceArray::new(self.clone(), address, shape, Some(owner))
-        } else {
-            let _current = self.device().enter()?;
-            let (mut address, bytes) = (0, (count * size_of::<T>()).max(1));
-            // SAFETY: the context is current and the stream alive.
-            match unsafe { sys::cuMemAllocAsync(&mut address, bytes, self.raw()) } {
-                sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(too_large()),
-                status => check("cuMemAllocAsync", status)?,
-            }
-            DeviceArray::new(self.clone(), address, shape, None)
-        };
-        // A check for uninitialised reads must find the memory untouched.
-        if cfg!(debug_assertions) && std::env::var_os("POLYKERN_NO_POISON").is_none() {
-            // SAFETY: the array holds `count` elements.
-            unsafe { self.fill_bytes(array.ptr(), count, 0xff) }?;
-        }
-        Ok(array)
-    }
-
-    /// An array of zeros.
-    pub fn zeros<T: Element>(&self, shape: &[usize]) -> Result<DeviceArray<T>> {
-        let array = self.empty(shape)?;
-        // SAFETY: the whole array is ours.
-        unsafe { self.fill_bytes(array.ptr(), array.view().len(), 0) }?;
-        Ok(array)
-    }
-
-    /// Copies a host array of any layout to the device.
-    pub fn upload<T: Element, D: Dimension>(&self, host: &ArrayRef<T, D>) -> Result<DeviceArray<T>> {
-        let array = self.empty(host.shape())?;
-        if !host.is_empty() {
-            let host = host.as_standard_layout();
-            let (address, bytes) = (array.ptr().address(), host.len() * size_of::<T>());
-            let _current = self.device().enter()?;
-            // SAFETY: both sides hold `bytes`, and the wait keeps `host` alive for the whole copy.
-            unsafe { call!(cuMemcpyHtoDAsync_v2(address, host.as_ptr().cast(), bytes, self.raw())) }?;
-            self.synchronize()?;
-        }
-        Ok(array)
     }
 
     /// Sets every byte of `count` elements.

@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayRef, ArrayViewD, Dimension};
+use ndarray::{Array2, ArrayD, ArrayRef, ArrayViewD, Dimension};
 use polykern_gpu::{DeviceArray, View};
 
 use crate::base::error::ensure;
 use crate::{Real, Result};
 
 /// The most items in a batch and the most rows in an item, so that kernels can count in 32 bits.
-const MOST: usize = i32::MAX as usize;
+const MAX_COUNT: usize = i32::MAX as usize;
 
-/// A list of integers. A GPU call takes it from either side with no wait; a CPU call needs `Host`.
+/// A list of integers. A GPU call takes it from host or device memory without synchronising; a CPU call needs `Host`.
 #[derive(Clone, Copy, Debug)]
 pub enum Ints<'a> {
     /// In host memory.
@@ -73,12 +73,12 @@ impl<'a> Ints<'a> {
         }
     }
 
-    /// The values, if reading them needs no wait.
+    /// The values, if they are in host memory.
     pub(crate) fn host(&self) -> Option<&'a [i64]> {
         if let Self::Host(values) = self { Some(values) } else { None }
     }
 
-    /// The values. This waits for the GPU if they are there.
+    /// The values. If they are on the GPU, this synchronises with it.
     pub(crate) fn read(&self) -> Result<Vec<i64>> {
         Ok(match self {
             Self::Host(values) => values.to_vec(),
@@ -100,7 +100,7 @@ pub enum Sizes<'a> {
     Offsets(Ints<'a>),
 }
 
-/// What an operation calls an array, its lengths and its offsets.
+/// The names that error messages give to an array, its lengths and its offsets.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Names {
     pub array: &'static str,
@@ -123,8 +123,9 @@ pub(crate) struct Batch<'a> {
     pub items: usize,
     /// Whether the array has a batch axis.
     pub batched: bool,
-    /// The length of the array's row axis: one item's room, or all rows when packed.
-    pub room: usize,
+    /// The length of the array's row axis, and so the most rows that an item can have: the padded length of an item, or
+    /// all rows when packed.
+    pub max_rows: usize,
     /// The length of its last axis.
     pub width: usize,
 }
@@ -132,7 +133,7 @@ pub(crate) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn new(names: Names, shape: &[usize], sizes: Sizes<'a>) -> Result<Self> {
         let Names { array, lengths, offsets } = names;
-        let (items, room, width) = match (shape, sizes) {
+        let (items, max_rows, width) = match (shape, sizes) {
             (&[rows, width], Sizes::Offsets(table)) => {
                 ensure!(table.len() > 0, "{offsets} is empty; give B + 1 entries that start at 0");
                 ensure!(
@@ -150,12 +151,15 @@ impl<'a> Batch<'a> {
             (&[items, rows, width], _) => (items, rows, width),
             _ => return Err(crate::Error::Value(format!("{array} has shape {shape:?}; give [N, D] or [B, N, D]"))),
         };
-        ensure!(items.max(room) <= MOST, "{array} has shape {shape:?}; split it into at most {MOST} items and rows");
+        ensure!(
+            items.max(max_rows) <= MAX_COUNT,
+            "{array} has shape {shape:?}; split it into at most {MAX_COUNT} items and rows"
+        );
         if let Sizes::Lengths(table) = sizes {
             let given = table.len();
             ensure!(given == items, "{lengths} has {given} entries; give one for each of the {items} items of {array}");
         }
-        let batch = Self { names, sizes, items, batched: shape.len() == 3, room, width };
+        let batch = Self { names, sizes, items, batched: shape.len() == 3, max_rows, width };
         batch.check_sizes()?;
         Ok(batch)
     }
@@ -183,21 +187,21 @@ impl<'a> Batch<'a> {
     }
 
     fn check_sizes(&self) -> Result<()> {
-        let (name, array, room) = (self.table_name(), self.names.array, self.room as i64);
+        let (name, array, max_rows) = (self.table_name(), self.names.array, self.max_rows as i64);
         match self.sizes {
             Sizes::Lengths(Ints::Host(lengths)) => {
                 for (item, length) in lengths.iter().enumerate() {
                     ensure!(
-                        (0..=room).contains(length),
-                        "{name}[{item}] is {length}; it must be from 0 to {room}, the rows of {array}"
+                        (0..=max_rows).contains(length),
+                        "{name}[{item}] is {length}; it must be from 0 to {max_rows}, the rows of {array}"
                     );
                 }
             }
             Sizes::Offsets(Ints::Host(offsets)) => {
                 let (first, last) = (offsets[0], offsets[self.items]);
                 ensure!(
-                    (first, last) == (0, room),
-                    "{name} runs from {first} to {last}; it must run from 0 to {room}, the rows of {array}"
+                    (first, last) == (0, max_rows),
+                    "{name} runs from {first} to {last}; it must run from 0 to {max_rows}, the rows of {array}"
                 );
                 for (item, pair) in offsets.windows(2).enumerate() {
                     ensure!(
@@ -260,16 +264,16 @@ impl<'a> Batch<'a> {
 
     /// All rows of the array, padding included.
     pub fn rows(&self) -> usize {
-        if self.is_packed() { self.room } else { self.items * self.room }
+        if self.is_packed() { self.max_rows } else { self.items * self.max_rows }
     }
 
-    /// An item's used rows among all rows. Where the host does not know, every row that it may use.
+    /// An item's used rows among all rows. If the sizes are on the device, this is every row that the item could use.
     pub fn range(&self, item: usize) -> Range<usize> {
         match self.sizes {
             Sizes::Offsets(Ints::Host(offsets)) => offsets[item] as usize..offsets[item + 1] as usize,
-            Sizes::Offsets(_) => 0..self.room,
-            Sizes::Lengths(Ints::Host(lengths)) => item * self.room..item * self.room + lengths[item] as usize,
-            _ => item * self.room..(item + 1) * self.room,
+            Sizes::Offsets(_) => 0..self.max_rows,
+            Sizes::Lengths(Ints::Host(lengths)) => item * self.max_rows..item * self.max_rows + lengths[item] as usize,
+            _ => item * self.max_rows..(item + 1) * self.max_rows,
         }
     }
 
@@ -277,7 +281,7 @@ impl<'a> Batch<'a> {
     pub fn longest(&self) -> usize {
         match self.table().and_then(|table| table.host()) {
             Some(_) => (0..self.items).map(|item| self.range(item).len()).max().unwrap_or(0),
-            None => self.room,
+            None => self.max_rows,
         }
     }
 
@@ -287,13 +291,13 @@ impl<'a> Batch<'a> {
         &values[rows.start * self.width..rows.end * self.width]
     }
 
-    /// `tail` behind the batch axis, if the array has one.
+    /// The shape `tail`, preceded by the batch axis if the array has one.
     pub fn shape(&self, tail: &[usize]) -> Vec<usize> {
         self.batched.then_some(self.items).into_iter().chain(tail.iter().copied()).collect()
     }
 }
 
-/// An array's values in C order, copied only if they lie otherwise.
+/// An array's values in C order, copied only if the array has another layout.
 pub(crate) fn flat<T: polykern_gpu::Element, D: Dimension>(
     array: &ArrayRef<T, D>,
 ) -> Result<std::borrow::Cow<'_, [T]>> {
@@ -308,6 +312,11 @@ pub(crate) fn flat<T: polykern_gpu::Element, D: Dimension>(
 /// An array as a view with any number of axes, which is how the compiled cores take it.
 pub(crate) fn dynamic<T>(array: &ArrayRef<T, impl Dimension>) -> ArrayViewD<'_, T> {
     array.view().into_dyn()
+}
+
+/// An array that is known to have two axes, with that in its type.
+pub(crate) fn matrix<T>(array: ArrayD<T>) -> Array2<T> {
+    array.into_dimensionality().expect("the array has two axes")
 }
 
 #[cfg(test)]

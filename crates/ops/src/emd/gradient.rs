@@ -32,7 +32,7 @@ impl<T: Real> Gradients<DeviceArray<T>> {
 impl Pairs<'_> {
     /// Checks the shapes of an assignment, and of the gradients of its cost and its distances.
     pub(super) fn check_results(&self, shapes: [Option<&[usize]>; 3]) -> Result<()> {
-        let (each, rows) = (self.shape(), self.x.shape(&[self.x.room]));
+        let (each, rows) = (self.shape(), self.x.shape(&[self.x.max_rows]));
         let wanted = [("assignment", &rows), ("cost_gradient", &each), ("distances_gradient", &rows)];
         for ((name, wanted), given) in wanted.into_iter().zip(shapes) {
             let given = given.unwrap_or(wanted);
@@ -127,7 +127,8 @@ fn emd_backward_core<T: Real>(
     Ok(Gradients { x: cpu::shaped(x.shape(), to_x)?, y: cpu::shaped(y.shape(), to_y)? })
 }
 
-/// The longest side, and `weight` over the distance in that unit, which keeps the squares in range.
+/// The largest difference along an axis, and `weight` divided by the distance in units of that difference. The scaling
+/// keeps the squares from overflowing or underflowing.
 fn slope<T: Real>(sides: impl Iterator<Item = T> + Clone, weight: T) -> (T, T) {
     let longest = sides.clone().fold(T::zero(), |longest, side| longest.max(side.abs()));
     if longest == T::zero() {

@@ -5,7 +5,7 @@ use crate::base::error::ensure;
 use crate::{Error, Index, Result};
 
 /// The most indices and rows of an inverted index.
-const MOST: usize = i32::MAX as usize;
+const MAX_COUNT: usize = i32::MAX as usize;
 
 /// The rows and channels of an `[N, C]` array.
 pub(crate) fn matrix(name: &str, shape: &[usize]) -> Result<[usize; 2]> {
@@ -35,7 +35,7 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    /// Those of an array, `[N, C]` or `[B, N, C]`.
+    /// The targets in an array, `[N, C]` or `[B, N, C]`.
     pub fn of_array(name: &str, shape: &[usize], indices: &[usize]) -> Result<Self> {
         match *shape {
             [size, channels] => Ok(Self { items: None, size, channels }),
@@ -50,13 +50,13 @@ impl Targets {
         }
     }
 
-    /// Those of a scatter's new result.
+    /// The targets in a scatter's new result.
     pub fn of_result(rows: &[usize], indices: &[usize], size: usize, batched: bool) -> Result<Self> {
         ensure!(!batched || !indices.is_empty(), "batched is set, but indices has no axes; give [B, ...]");
         Ok(Self { items: batched.then(|| indices[0]), size, channels: row_for_each_index(rows, indices)? })
     }
 
-    /// Those of a scatter's `out`.
+    /// The targets in a scatter's `out`.
     pub fn of_destination(out: &[usize], rows: &[usize], indices: &[usize], batched: bool) -> Result<Self> {
         ensure!(out.len() == 2 + usize::from(batched), "out has shape {out:?}; give [N, C], or [B, N, C] with batched");
         let (targets, channels) = (Self::of_array("out", out, indices)?, row_for_each_index(rows, indices)?);
@@ -80,7 +80,7 @@ impl Targets {
 }
 
 /// The rows and channels of a reduction's gradient.
-pub(crate) fn traced(gradient: &[usize], trace: &[usize], reduction: Reduction) -> Result<[usize; 2]> {
+pub(crate) fn gradient_shape(gradient: &[usize], trace: &[usize], reduction: Reduction) -> Result<[usize; 2]> {
     let shape = matrix("gradient", gradient)?;
     let wanted = reduction.trace_shape(shape);
     ensure!(trace == wanted, "trace has shape {trace:?}, not {wanted:?}; pass the one from the forward call");
@@ -90,8 +90,8 @@ pub(crate) fn traced(gradient: &[usize], trace: &[usize], reduction: Reduction) 
 /// The lengths of an inverted index's tables.
 pub(crate) fn table_lengths(count: usize, size: usize) -> Result<[usize; 3]> {
     ensure!(
-        count.max(size) <= MOST,
-        "there are {count} indices into {size} rows; split the call so that neither is above {MOST}"
+        count.max(size) <= MAX_COUNT,
+        "there are {count} indices into {size} rows; split the call so that neither is above {MAX_COUNT}"
     );
     Ok([count, count, count.min(size) + 1])
 }

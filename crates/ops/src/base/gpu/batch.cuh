@@ -1,4 +1,4 @@
-// Integer tables and batch layouts. Their twins are in tables.rs.
+// Integer tables and batch layouts. tables.rs mirrors them.
 #pragma once
 #include "common.cuh"
 #include "errors.cuh"
@@ -12,7 +12,8 @@ struct Ints {
   __device__ i64 operator[](i64 at) const { return wide ? ((const i64*)data)[at] : ((const int*)data)[at]; }
 };
 
-// One item's used rows among all rows of the array. A bad size gives no rows, and the item is to be poisoned.
+// One item's used rows among all rows of the array. A bad size gives no rows, and the kernel then marks the item's
+// results as invalid (NaN or -1).
 struct Span {
   i64 first;
   int count;
@@ -22,20 +23,20 @@ struct Span {
 struct Batch {
   Ints table;  // lengths, offsets or none
   int items;
-  int room;  // one item's rows with padding, or all rows when packed
+  int max_rows;  // one item's rows with padding, or all rows when packed
   i64 packed;
 
-  // A span is always within the array. Offsets that fall can make two good spans overlap, so a
-  // kernel must stay in bounds and end even if another item writes to its rows of scratch.
+  // A span is always within the array. Decreasing offsets can make two good spans overlap, so a kernel must stay in
+  // bounds and end even if another item writes to its rows of scratch.
   __device__ Span span(int item) const {
     if (packed) {
       i64 first = table[item], end = table[item + 1];
-      bool bad = first < 0 || end < first || end > room;
-      bad |= (item == 0 && first != 0) || (item == items - 1 && end != room);
+      bool bad = first < 0 || end < first || end > max_rows;
+      bad |= (item == 0 && first != 0) || (item == items - 1 && end != max_rows);
       return bad ? Span{0, 0, true} : Span{first, (int)(end - first), false};
     }
-    i64 count = table.present() ? table[item] : room;
-    bool bad = count < 0 || count > room;
-    return {(i64)item * room, bad ? 0 : (int)count, bad};
+    i64 count = table.present() ? table[item] : max_rows;
+    bool bad = count < 0 || count > max_rows;
+    return {(i64)item * max_rows, bad ? 0 : (int)count, bad};
   }
 };

@@ -1,8 +1,8 @@
-//! Integer tables and batch layouts as kernel arguments. Their twins are in `batch.cuh`.
+//! Integer tables and batch layouts as kernel arguments. They mirror the structs of `batch.cuh`.
 
-use polykern_gpu::{Argument, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use super::source;
+use super::{mirror, source};
 use crate::base::batch::{Batch, Ints};
 use crate::{Index, Result};
 
@@ -24,8 +24,7 @@ pub(crate) struct IntsArgument {
     wide: i64,
 }
 
-// SAFETY: the layout is that of `Ints` in batch.cuh.
-unsafe impl Argument for IntsArgument {}
+mirror!(IntsArgument as "Ints" in "batch.cuh" { data, wide });
 
 impl IntsArgument {
     /// No table.
@@ -70,7 +69,7 @@ impl DeviceInts {
 /// graph keeps the values.
 ///
 /// # Safety
-/// `to` has room for them.
+/// `to` is large enough for the values.
 unsafe fn store<const N: usize>(stream: &Stream, values: &[i64], to: Ptr<i64>) -> Result<()> {
     for (index, chunk) in values.chunks(N).enumerate() {
         let mut block = [0; N];
@@ -93,12 +92,11 @@ pub(super) fn programs() -> Vec<Program> {
 pub(crate) struct BatchArgument {
     table: IntsArgument,
     items: i32,
-    room: i32,
+    max_rows: i32,
     packed: i64,
 }
 
-// SAFETY: the layout is that of `Batch` in batch.cuh.
-unsafe impl Argument for BatchArgument {}
+mirror!(BatchArgument as "Batch" in "batch.cuh" { table, items, max_rows, packed });
 
 /// A batch whose table is on the device for as long as this lives.
 pub(crate) struct DeviceBatch {
@@ -111,7 +109,7 @@ impl DeviceBatch {
         let table = DeviceInts::new(stream, batch.table_name(), batch.table())?;
         let packed = batch.is_packed().into();
         let argument =
-            BatchArgument { table: table.argument, items: batch.items as i32, room: batch.room as i32, packed };
+            BatchArgument { table: table.argument, items: batch.items as i32, max_rows: batch.max_rows as i32, packed };
         Ok(Self { argument, _table: table })
     }
 }

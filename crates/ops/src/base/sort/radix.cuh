@@ -2,7 +2,8 @@
 //
 // A block owns a contiguous part of the input and a warp a contiguous part of each tile. A key's place is the number of
 // keys with a lower digit, plus those with its digit in earlier blocks, tiles, warps and lanes. Nothing depends on
-// timing, so the pass is stable and repeats. Tiles go through shared memory so that equal digits are written together.
+// timing, so the pass is stable and deterministic. Tiles go through shared memory so that equal digits are written
+// together.
 #pragma once
 #include "team.cuh"
 
@@ -12,7 +13,7 @@ constexpr u32 QUAD = TEAM_THREADS / DIGITS;
 // A thread takes up to ITEMS keys of a tile. The default fits in static shared memory.
 template <class Key, u32 ITEMS = sizeof(Key) == 4 ? 4 : 3>
 struct RadixSpace {
-  // Lanes with equal digits find each other sooner through masks than by voting, if there is room for those.
+  // Finding the lanes with the same digit is faster through shared-memory masks than by ballots, if the masks fit.
   static constexpr bool HAS_MASKS = ITEMS >= 8;
   union {
     struct {
@@ -24,7 +25,8 @@ struct RadixSpace {
       u32 values[ITEMS * TEAM_THREADS];
     } tile;
   };
-  // For each digit, the way from a place in the tile to one in the output. Before that, the block's counts.
+  // For each digit, the offset from a key's position in the tile to its position in the output. Before that, the
+  // block's counts.
   u32 digits[DIGITS];
 
   __device__ void clear_warp() {
@@ -67,42 +69,42 @@ __device__ inline u32 quad_sum(u32 value) {
   return value + __shfl_xor_sync(ALL_LANES, value, 2);
 }
 
-// Blocks also add up their counts in squads, so that none has to read every post.
-constexpr u32 SQUAD = 8;
+// Blocks also add up their counts in subteams of this size, so that no block has to read every other block's counts.
+constexpr u32 SUBTEAM = 8;
 
-// Shows the team how often the block holds each quad's digit.
-__device__ inline void post_digits(Team& team, u32 count) {
+// Publishes the block's count of each quad's digit to the team.
+__device__ inline void publish_digits(Team& team, u32 count) {
   if (team.size == 1 || threadIdx.x % QUAD) return;
-  team.posts[team.rank].digit_counts[threadIdx.x / QUAD] = count;
-  atomicAdd(&team.posts[team.rank / SQUAD].squad_counts[threadIdx.x / QUAD], count);
+  team.partials[team.rank].digit_counts[threadIdx.x / QUAD] = count;
+  atomicAdd(&team.partials[team.rank / SUBTEAM].subteam_counts[threadIdx.x / QUAD], count);
 }
 
-// Waits for the posts. The first thread of a quad gets the place of the block's first key with its digit.
+// Waits for all blocks' counts. The first thread of a quad gets the place of the block's first key with its digit.
 __device__ inline u32 place_digits(Team& team, u32 count) {
-  const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_squad = team.rank / SQUAD;
+  const u32 digit = threadIdx.x / QUAD, part = threadIdx.x % QUAD, own_subteam = team.rank / SUBTEAM;
   u32 all = part ? 0 : count, earlier = 0, total;
   if (team.size > 1) {
     team.sync();
-    u32 all_squads = 0, earlier_squads = 0;
+    u32 all_subteams = 0, earlier_subteams = 0;
 #pragma unroll
-    for (u32 step = 0; step < SQUAD; step += QUAD) {
-      const u32 member = own_squad * SQUAD + step + part;
-      earlier += member < team.rank ? team.posts[member].digit_counts[digit] : 0;
+    for (u32 step = 0; step < SUBTEAM; step += QUAD) {
+      const u32 member = own_subteam * SUBTEAM + step + part;
+      earlier += member < team.rank ? team.partials[member].digit_counts[digit] : 0;
     }
     constexpr u32 AT_ONCE = 5;
-    for (u32 first = part; first * SQUAD < team.size; first += AT_ONCE * QUAD) {
+    for (u32 first = part; first * SUBTEAM < team.size; first += AT_ONCE * QUAD) {
 #pragma unroll
-      for (u32 squad = first; squad < first + AT_ONCE * QUAD; squad += QUAD) {
-        const u32 held = squad * SQUAD < team.size ? team.posts[squad].squad_counts[digit] : 0;
-        all_squads += held;
-        earlier_squads += squad < own_squad ? held : 0;
+      for (u32 subteam = first; subteam < first + AT_ONCE * QUAD; subteam += QUAD) {
+        const u32 held = subteam * SUBTEAM < team.size ? team.partials[subteam].subteam_counts[digit] : 0;
+        all_subteams += held;
+        earlier_subteams += subteam < own_subteam ? held : 0;
       }
     }
-    // The squads' counts are never cleared, so those of past passes are taken off.
-    all = all_squads - team.past_all;
-    earlier += earlier_squads - team.past_earlier;
-    team.past_all = all_squads;
-    team.past_earlier = earlier_squads;
+    // The subteams' counts are never cleared, so those of past passes are taken off.
+    all = all_subteams - team.past_all;
+    earlier += earlier_subteams - team.past_earlier;
+    team.past_all = all_subteams;
+    team.past_earlier = earlier_subteams;
   }
   return block_exclusive_sum(all, total) + quad_sum(earlier);
 }
@@ -120,15 +122,15 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
   u32 begin, end, next = 0;
   team.share(count, begin, end);
 
-  // A lone tile's counts fall out of ranking it, which saves reading it twice.
-  const bool lone_tile = end - begin <= TILE;
-  if (!lone_tile) {
+  // If the block has a single tile, ranking it also counts its digits, which saves reading it twice.
+  const bool single_tile = end - begin <= TILE;
+  if (!single_tile) {
     if (thread < DIGITS) space.digits[thread] = 0;
     __syncthreads();
 #pragma unroll 8
     for (u32 at = begin + thread; at < end; at += TEAM_THREADS) atomicAdd(&space.digits[digit_of(keys[at])], 1u);
     __syncthreads();
-    post_digits(team, space.digits[own_digit]);
+    publish_digits(team, space.digits[own_digit]);
     next = place_digits(team, space.digits[own_digit]);
   }
 
@@ -160,7 +162,7 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
 #pragma unroll
     for (u32 warp = 0; warp < QUAD_WARPS; ++warp) own += warp_counts[warp][own_digit];
     const u32 in_tile = quad_sum(own);
-    if (lone_tile) post_digits(team, in_tile);
+    if (single_tile) publish_digits(team, in_tile);
     const u32 start = block_exclusive_sum(own, total);
 #pragma unroll
     for (u32 warp = 0, running = start; warp < QUAD_WARPS; ++warp) {
@@ -184,7 +186,7 @@ __device__ inline void radix_pass(Team& team, RadixSpace<Key, ITEMS>& space, con
     for (u32 item = 0; item < ITEMS; ++item) {
       if (holds(item)) space.tile.values[place[item]] = value[item];
     }
-    if (lone_tile) next = place_digits(team, in_tile);
+    if (single_tile) next = place_digits(team, in_tile);
     if (thread % QUAD == 0) space.digits[own_digit] = next - start;
     next += in_tile;
     __syncthreads();

@@ -1,11 +1,12 @@
 //! One pair on one thread: an auction with ε-scaling, finished along shortest paths.
 //!
-//! The smaller cloud bids for the points of the larger one, the targets. Rows beyond the real bidders are
-//! fillers that cost nothing anywhere, and make the problem square. For any prices p, the sum over rows
-//! of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
+//! The smaller cloud bids for the points of the larger one, the targets. Rows beyond the real bidders are dummy rows,
+//! which have zero cost for every target, and make the problem square. For any prices p, the sum over rows of min(cost
+//! + p), less the sum of p, is at most the optimum: that is the lower bound.
 
-mod market;
-mod openings;
+mod auction;
+mod costs;
+mod initial;
 mod paths;
 mod phases;
 mod scan;
@@ -18,8 +19,8 @@ use super::Options;
 use super::host::Solution;
 use crate::base::cpu::checkpoint;
 use crate::{Real, Result};
-use market::Market;
-use openings::EqualPoints;
+use auction::Auction;
+use initial::EqualPoints;
 
 pub(super) fn solve<T: Real>(
     level: Level,
@@ -36,13 +37,13 @@ pub(super) fn solve<T: Real>(
 }
 
 fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options) -> Result<Solution> {
-    let market = Market::new(level, &clouds, options)?;
-    if options.squared || !market.has_repeats() {
+    let auction = Auction::new(level, &clouds, options)?;
+    if options.squared || !auction.has_repeats() {
         drop(clouds);
-        return market.solve();
+        return auction.solve();
     }
-    drop(market);
-    // Under plain distances some best matching pairs the points that coincide.
+    drop(auction);
+    // For distances that are not squared, some optimal matching pairs the points that coincide.
     let EqualPoints { pairs, remaining } = EqualPoints::new(&clouds);
     let mut partners = vec![0; clouds[0].nrows()];
     pairs.into_iter().for_each(|[bidder, target]| partners[bidder] = target);
@@ -50,9 +51,9 @@ fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options
         return Ok(Solution { partners, lower_bound: 0.0, converged: true });
     }
     clouds = [0, 1].map(|side| clouds[side].select(Axis(0), &remaining[side]));
-    let market = Market::new(level, &clouds, options)?;
+    let auction = Auction::new(level, &clouds, options)?;
     drop(clouds);
-    let rest = market.solve()?;
+    let rest = auction.solve()?;
     remaining[0].iter().zip(rest.partners).for_each(|(&bidder, target)| partners[bidder] = remaining[1][target]);
     Ok(Solution { partners, ..rest })
 }

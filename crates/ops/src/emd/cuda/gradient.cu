@@ -1,5 +1,5 @@
-// The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of
-// `to_y`, which starts at zero. In a matching no two threads meet there, so the result repeats.
+// The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of `to_y`, which
+// starts at zero. In a matching no two rows have the same partner, so the result is deterministic.
 #include "batch.cuh"
 
 // `of_cost` and `of_distances` may be null.
@@ -7,8 +7,8 @@ extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const
                                              const i64* assignment, u32 squared, const Real* of_cost,
                                              const Real* of_distances, Real* to_x, Real* to_y, ErrorSlot errors) {
   const i64 row = thread_in_grid();
-  if (row >= (i64)x_batch.items * x_batch.room) return;
-  const int item = row / x_batch.room;
+  if (row >= (i64)x_batch.items * x_batch.max_rows) return;
+  const int item = row / x_batch.max_rows;
   const Span own = x_batch.span(item), other = y_batch.span(item);
   const i64 partner = row - own.first < own.count && !other.bad ? assignment[row] : -1;
   if (partner < 0 || partner >= other.count) {

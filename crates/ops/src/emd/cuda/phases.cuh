@@ -1,20 +1,20 @@
 // Lowers epsilon phase by phase, until the prices prove the best matching good enough.
 // The CPU has a plainer form of this schedule, in cpu/phases.rs.
 #pragma once
-#include "openings.cuh"
+#include "initial.cuh"
 #include "paths.cuh"
 
-constexpr u32 MOST_PHASES = 96;
+constexpr u32 MAX_PHASES = 96;
 // The last epsilon, as a multiple of the tolerated excess for each row.
 constexpr double LAST_EPSILON = 1.7;
-// What pairing by rank may add to the gap, in epsilons for each row.
-constexpr float HASTE = 0.15f;
-// A share of the cost that may stay unproven once the prices have no digits left.
+// How much pairing the last rows in curve order may add to the duality gap, in epsilons for each row.
+constexpr float PAIRING_SLACK = 0.15f;
+// The share of the cost that may stay unproven once the prices have run out of floating-point precision.
 constexpr double NEGLIGIBLE = 1e-8;
 // Clouds are far apart once a row's proven cost is this share of the cost across a tile. The first proof is weak.
 constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
 // Fewer targets have too few tiles to skip.
-constexpr u32 LEAST_FAR = 512;
+constexpr u32 MIN_FAR_TARGETS = 512;
 
 struct Certificate {
   double dual;     // the sum of the rows' least values, less all prices
@@ -23,63 +23,64 @@ struct Certificate {
 };
 
 // With `fresh` there are no lists yet.
-__device__ __noinline__ Certificate certify(Market market, Team& team, bool fresh) {
+__device__ __noinline__ Certificate certify(Auction auction, Team& team, bool fresh) {
   const u32 stale = count_slots([&] {
-    if (agreed(fresh)) return for_each(market.rows, [&](u32 row) { market.waiting()[row] = row; });
-    for_each_group(market.rows, [&](u32 row, bool live) {
-      const Work bound = market.bounds()[row];
-      const Share share(market, row);
-      Work best = min(min(share.values[0], share.values[1]), min(share.values[2], share.values[3]));
+    if (uniformly(fresh)) return for_each(auction.rows, [&](u32 row) { auction.waiting()[row] = row; });
+    for_each_group(auction.rows, [&](u32 row, bool live) {
+      const Work bound = auction.bounds()[row];
+      const ListPart part(auction, row);
+      Work best = min(min(part.values[0], part.values[1]), min(part.values[2], part.values[3]));
       for (u32 step = 1; step < GROUP; step *= 2) best = min(best, __shfl_xor_sync(ALL_LANES, best, step));
       if (!live || threadIdx.x % GROUP) return;
-      market.least()[row] = best;
-      if (best > bound) market.waiting()[next_slot()] = row;
+      auction.least()[row] = best;
+      if (best > bound) auction.waiting()[next_slot()] = row;
     });
   });
-  refill(market, team, fresh ? market.rows : stale);
+  refill(auction, team, fresh ? auction.rows : stale);
   double dual = 0, sum = 0, largest = 0;
-  for_each(market.targets, [&](u32 at) {
-    const double least = at < market.rows ? market.least()[at] : 0;
-    dual += least - market.prices()[at], sum += least, largest = max(largest, least);
+  for_each(auction.targets, [&](u32 at) {
+    const double least = at < auction.rows ? auction.least()[at] : 0;
+    dual += least - auction.prices()[at], sum += least, largest = max(largest, least);
   });
-  return {block_sum(dual), block_sum(sum) * (4 + market.extra_axes) * ROUNDING, block_max(largest)};
+  return {block_sum(dual), block_sum(sum) * (4 + auction.extra_axes) * ROUNDING, block_max(largest)};
 }
 
-__device__ __noinline__ double owned_cost(Market market) {
+__device__ __noinline__ double owned_cost(Auction auction) {
   double sum = 0;
   __syncthreads();
-  for_each(market.targets, [&](u32 target) {
-    if (Id row = market.owners()[target]; row != NOBODY) sum += market.cost(row, target);
+  for_each(auction.targets, [&](u32 target) {
+    if (Id row = auction.owners()[target]; row != NO_ROW) sum += auction.cost(row, target);
   });
   return block_sum(sum);
 }
 
-__device__ inline void keep_matching(const Market& market) {
-  for_each(market.targets, [&](u32 target) {
-    const Id row = market.owners()[target];
-    market.kept()[target] = row == NOBODY ? ~0u : row;
+__device__ inline void keep_matching(const Auction& auction) {
+  for_each(auction.targets, [&](u32 target) {
+    const Id row = auction.owners()[target];
+    auction.kept()[target] = row == NO_ROW ? ~0u : row;
   });
 }
 
 // Pairs the `open` queued rows with the free targets in curve order, unless that widens the gap by over `allowed`.
-__device__ __noinline__ bool place_by_rank(Market market, u32 open, double allowed) {
-  u32 *marks = market.marks(), *rows = market.waiting(), *targets = market.waiting_nodes();
-  for_each(open, [&](u32 slot) { marks[market.queue().get(slot)] = 1; });
+__device__ __noinline__ bool place_by_rank(Auction auction, u32 open, double allowed) {
+  u32 *marks = auction.marks(), *rows = auction.waiting(), *targets = auction.waiting_nodes();
+  for_each(open, [&](u32 slot) { marks[auction.queue().get(slot)] = 1; });
   __syncthreads();
-  for_each(market.rows, [&](u32 row) { marks[row] ^= 1; });
-  list_marks(marks, market.rows, 0, rows);
-  for_each(market.targets, [&](u32 target) { marks[target] = market.owners()[target] != NOBODY; });
-  list_marks(marks, market.targets, 0, targets);
+  for_each(auction.rows, [&](u32 row) { marks[row] ^= 1; });
+  list_marks(marks, auction.rows, 0, rows);
+  for_each(auction.targets, [&](u32 target) { marks[target] = auction.owners()[target] != NO_ROW; });
+  list_marks(marks, auction.targets, 0, targets);
   double excess = 0;
   for_each(open, [&](u32 slot) {
-    excess += market.cost(rows[slot], targets[slot]) + market.prices()[targets[slot]] - market.least()[rows[slot]];
+    excess += auction.cost(rows[slot], targets[slot]) + auction.prices()[targets[slot]] - auction.least()[rows[slot]];
   });
   if (block_sum(excess) > allowed) return false;
-  for_each(open, [&](u32 slot) { market.owners()[targets[slot]] = rows[slot]; });
+  for_each(open, [&](u32 slot) { auction.owners()[targets[slot]] = rows[slot]; });
   return true;
 }
 
-// Equal steps down to the goal, of at most 4, or 16 once little changes any more.
+// Divides epsilon by equal factors down to the goal. A factor is at most 4, or 16 once epsilon is small beside the mean
+// cost.
 __device__ inline double next_epsilon(double epsilon, double goal, double mean) {
   if (epsilon <= 1.2 * goal) return epsilon / 2;
   const float octaves = __log2f((float)min(epsilon / goal, 1e30));
@@ -92,86 +93,201 @@ struct Proof {
   bool converged;
 };
 
-// Leaves the best matching in `kept`.
-__device__ inline Proof solve(Market& market, Team& team, double tolerance, u32 effort) {
-  const u32 bidders = market.bidders, targets = market.targets;
+enum class Strategy {
+  // The clouds lie on one line, so their matching in sorted order is tried first.
+  SORTED,
+  // There are targets to spare. One phase from zero prices then needs no dummy rows, and mostly succeeds.
+  ONE_PHASE,
+  // The general method, to which the other two fall back.
+  SCALING,
+};
+
+// What the last phase has left in the auction.
+enum class Assignment {
+  // Nothing of use: the next phase starts from new prices.
+  NONE,
+  // Some rows own no target.
+  PARTIAL,
+  // Every row owns a target.
+  COMPLETE,
+};
+
+// The leading block's progress on one pair. Every thread holds the same values, so every branch on them is uniform
+// and may contain barriers. The methods are always inlined, which keeps the state in registers.
+struct Schedule {
+  Auction& auction;
+  Team& team;
+  const double tolerance;
+  const u32 effort;
+  const u32 bidders = auction.bidders, targets = auction.targets;
+  // The mean cost across a tile.
+  const double tile_cost = find_boxes(auction);
+
+  Strategy strategy = first_strategy();
+  Assignment assignment = Assignment::NONE;
+  // Whether many points nearly coincide.
+  bool tied = false;
+  // Sums over all rows: the cost of the best matching, the best lower bound, and the cost that was measured last.
   double upper = infinity<double>(), lower = 0, cost = upper;
-  const double tile_cost = find_boxes(market);
-  auto is_far = [&](double share) { return !WIDE && targets >= LEAST_FAR && lower > share * tile_cost * bidders; };
-  bool lined = bidders == targets && is_line(market), tied = false;
+  // The least epsilon that the current prices resolve.
+  double finest = 0;
+  i64 work_left = work_limit();
 
-  // With targets to spare, one phase from zero prices needs no fillers and mostly succeeds.
-  bool direct = 16 * targets >= 17 * bidders, fresh = true, whole = false;
-  i64 work_left = (i64)effort * (targets + 256);
-  for (u32 phase = 0; phase < MOST_PHASES; phase++) {
-    if (fresh) {
-      lower = max(lower, open_by_box(market, !direct));
-      if (lined) open_along_line(market);
-      if ((cost = owned_cost(market)) < upper) upper = cost, keep_matching(market);
-      cost = upper;
-      for_each(targets, [&](u32 target) { market.owners()[target] = NOBODY; });
-      tied = is_tied(market, upper / bidders);
-      market.rows = direct ? bidders : targets;
-      market.epsilon = direct ? 0 : upper / ((lined ? 12.0 : tied ? 10.0 : 4.0) * targets);
+  // Leaves the best matching in `kept`.
+  __device__ __forceinline__ Proof solve() {
+    for (u32 phase = 0; phase < MAX_PHASES; phase++) {
+      if (assignment == Assignment::NONE) restart();
+      if (is_proven(0)) return {lower, true};
+      const bool out_of_digits = raise_lower_bound();
+      if (is_proven(out_of_digits ? NEGLIGIBLE : 0)) return {lower, true};
+      if (work_left <= 0) break;
+
+      if (strategy == Strategy::SORTED) strategy = Strategy::SCALING;
+      const bool one_phase_failed = strategy == Strategy::ONE_PHASE && assignment == Assignment::COMPLETE;
+      // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
+      if (out_of_digits || one_phase_failed) fall_back();
+      else run_phase();
     }
-    if (upper <= (1 + tolerance) * lower) return {lower, true};
-    const u32 rows = market.rows;
-    if (fresh) market.far = is_far(FAR_AT_FIRST);
-    const Certificate proof = certify(market, team, fresh);
+    return {lower, false};
+  }
+
+  __device__ __forceinline__ Strategy first_strategy() const {
+    if (bidders == targets && is_line(auction)) return Strategy::SORTED;
+    return 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
+  }
+
+  // Work is counted in bids. Its limits are multiples of this, which gives small clouds some more.
+  __device__ __forceinline__ u32 work_unit() const { return targets + 256; }
+  __device__ __forceinline__ i64 work_limit() const { return (i64)effort * work_unit(); }
+
+  __device__ __forceinline__ bool is_proven(double allowance) const {
+    return upper <= (1 + tolerance + allowance) * lower;
+  }
+
+  __device__ __forceinline__ bool is_far(double fraction) const {
+    return !WIDE && targets >= MIN_FAR_TARGETS && lower > fraction * tile_cost * bidders;
+  }
+
+  // The epsilon at which a phase is expected to meet the tolerance.
+  __device__ __forceinline__ double goal() const { return max(LAST_EPSILON * tolerance * cost / auction.rows, finest); }
+
+  // Measures the current matching, which is complete, and keeps it if it is the best so far.
+  __device__ __forceinline__ void keep_if_better() {
+    cost = owned_cost(auction);
+    if (cost < upper) upper = cost, keep_matching(auction);
+  }
+
+  __device__ __forceinline__ void fall_back() { strategy = Strategy::SCALING, assignment = Assignment::NONE; }
+
+  // Takes the prices and the scale of epsilon from an initial matching, and then frees every target.
+  __device__ __forceinline__ void restart() {
+    const bool one_phase = strategy == Strategy::ONE_PHASE, sorted = strategy == Strategy::SORTED;
+    lower = max(lower, init_by_box(auction, !one_phase));
+    if (sorted) init_along_line(auction);
+    keep_if_better();
+    cost = upper;
+    for_each(targets, [&](u32 target) { auction.owners()[target] = NO_ROW; });
+    tied = is_tied(auction, upper / bidders);
+    auction.rows = one_phase ? bidders : targets;
+    auction.epsilon = one_phase ? 0 : upper / ((sorted ? 12.0 : tied ? 10.0 : 4.0) * targets);
+  }
+
+  // Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
+  // complete matching, and only rounding separates its cost from their bound.
+  __device__ __forceinline__ bool raise_lower_bound() {
+    const bool restarted = assignment == Assignment::NONE;
+    if (restarted) auction.far = is_far(FAR_AT_FIRST);
+    const Certificate proof = certify(auction, team, restarted);
     lower = max(lower, proof.dual - proof.error);
-    market.far = is_far(fresh ? FAR_AT_FIRST : FAR);
-    const double finest = max(8 * ROUNDING * proof.largest, 1e-36);
-    const bool settled = (fresh ? lined : whole) && cost - proof.dual <= 4 * finest * rows;
-    if (upper <= (1 + tolerance + (settled ? NEGLIGIBLE : 0)) * lower) return {lower, true};
-    if (work_left <= 0) break;
-    lined = false;
-    // Settled prices are left from a far worse matching, and have too few digits for this one.
-    if (settled || (direct && !fresh)) {
-      direct = false, fresh = true;
-      continue;
-    }
-    market.epsilon = max(direct ? tolerance * lower / rows : market.epsilon, finest);
-    const double epsilon = market.epsilon;
-    for_each(targets, [&](u32 target) {
-      const Id row = market.owners()[target];
-      if (row == NOBODY) return;
-      const Work slack = market.cost(row, target) + market.prices()[target] - market.least()[row];
-      if (slack > (Work)1.5 * market.epsilon) market.owners()[target] = NOBODY;
-    });
+    auction.far = is_far(restarted ? FAR_AT_FIRST : FAR);
+    finest = max(8 * ROUNDING * proof.largest, 1e-36);
+    const bool has_matching = strategy == Strategy::SORTED || assignment == Assignment::COMPLETE;
+    return has_matching && cost - proof.dual <= 4 * finest * auction.rows;
+  }
 
-    auto goal = [&] { return max(LAST_EPSILON * tolerance * cost / rows, finest); };
-    // Bidding leaves a few rows to the path search or to the next phase, which also mends what old lists
-    // have missed. Large clouds have longer tails, and gain from more of both.
-    const u32 largeness = min(targets / 1500, 16u), leftover = direct ? 0 : 16 + largeness;
-    // Far apart, a list spans a fraction of epsilon, so it is soon outdated and rows need more bids.
-    const u32 tail_trust = !tied && !market.far && bidders == targets && epsilon > 1.2 * goal() ? 7 + largeness : TRUST;
-    u32 open, before = ~0u, budget = (direct || market.far ? 24 : 12) * (targets + 256);
-    for (whole = false; (open = queue_open_rows(market)) > 0 && work_left > 0;) {
-      const bool stalled = open > 0.6f * before;
-      if (direct && before != ~0u) break;
+  // Assigns the rows at the current epsilon, and decides how the next phase starts.
+  __device__ __forceinline__ void run_phase() {
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+    auction.epsilon = max(one_phase ? tolerance * lower / auction.rows : auction.epsilon, finest);
+    const double epsilon = auction.epsilon;
+    release_loose_rows();
+    const bool complete = one_phase ? assign_by_bidding() : assign_rows(epsilon);
+    if (complete) keep_if_better();
+
+    assignment = complete ? Assignment::COMPLETE : Assignment::PARTIAL;
+    if (one_phase ? !complete : is_too_coarse(epsilon, upper)) fall_back();
+    auction.epsilon = next_epsilon(epsilon, goal(), cost / auction.rows);
+  }
+
+  // Whether a matching of this cost shows that the initial matching has set the scale of epsilon far too high.
+  __device__ __forceinline__ bool is_too_coarse(double epsilon, double total_cost) const {
+    return 8 * total_cost < epsilon * auction.rows;
+  }
+
+  // Frees each target whose owner pays more than 1.5 epsilons above its best choice.
+  __device__ __forceinline__ void release_loose_rows() const {
+    for_each(targets, [&](u32 target) {
+      const Id row = auction.owners()[target];
+      if (row == NO_ROW) return;
+      const Work slack = auction.cost(row, target) + auction.prices()[target] - auction.least()[row];
+      if (slack > (Work)1.5 * auction.epsilon) auction.owners()[target] = NO_ROW;
+    });
+  }
+
+  // Lets the `open` queued rows bid, for at most `units` of work.
+  __device__ __forceinline__ void run_bids(u32 open, u32 leftover, u32 units, u32 tail_slack) {
+    work_left -= bid(auction, team, open, {leftover, units * work_unit(), (Work)(16 * upper / bidders), tail_slack});
+  }
+
+  // The one phase of that strategy. Returns whether every row owns a target.
+  __device__ __forceinline__ bool assign_by_bidding() {
+    const u32 open = queue_open_rows(auction);
+    if (open == 0) return true;
+    run_bids(open, 0, 24, LIST_SLACK);
+    return queue_open_rows(auction) == 0;
+  }
+
+  // A phase of scaling: bids while that makes progress, and otherwise searches for augmenting paths.
+  // Returns whether every row owns a target.
+  __device__ __forceinline__ bool assign_rows(double epsilon) {
+    // Bidding leaves a few rows to the path search or to the next phase, which also corrects what stale candidate
+    // lists have missed. Large clouds have longer tails, so they leave more rows and use their lists for longer.
+    const u32 size_class = min(targets / 1500, 16u), leftover = 16 + size_class;
+    // If the clouds are far apart, a list spans a fraction of epsilon, so it is soon stale and rows need more bids.
+    const bool lists_last = !tied && !auction.far && bidders == targets && epsilon > 1.2 * goal();
+    const u32 tail_slack = lists_last ? 7 + size_class : LIST_SLACK;
+    constexpr u32 NO_BIDS_YET = ~0u;
+    u32 open_before_bids = NO_BIDS_YET, units = auction.far ? 24 : 12;
+    bool finishing = false;
+    for (;;) {
+      const u32 open = queue_open_rows(auction);
+      if (open == 0 || work_left <= 0) return open == 0;
+      const bool stalled = open > 0.6f * open_before_bids;
       if (open > leftover && !stalled) {
-        work_left -= bid(market, team, open, {leftover, budget, (Work)(16 * upper / bidders), tail_trust});
-        before = open, budget = (market.far ? 6 : 3) * (targets + 256);
+        run_bids(open, leftover, units, tail_slack);
+        open_before_bids = open, units = auction.far ? 6 : 3;
         continue;
       }
-      if (open <= leftover && !whole) {
-        // Only a phase that may be the last, or that shows the scale to be wrong, is finished.
-        cost = owned_cost(market);
-        whole = epsilon <= 1.2 * goal() || 8 * cost < epsilon * rows;
-        if (!whole) break;
+      if (open <= leftover && !finishing) {
+        if (!is_worth_finishing(epsilon)) return false;
+        finishing = true;
       }
-      // A slow pair spends some of its tolerance on pairing the last rows as they come.
-      const bool impatient = tied || (i64)effort * (targets + 256) - work_left > 150 * (targets + 256);
-      if (impatient && 4 * open <= HASTE * rows && place_by_rank(market, open, HASTE * epsilon * rows)) continue;
-      work_left -= place_by_paths(market, team, open);
-      before = ~0u;
+      if (try_pairing_in_order(open, epsilon)) continue;
+      work_left -= place_by_paths(auction, team, open);
+      open_before_bids = NO_BIDS_YET;
     }
-
-    whole = open == 0;
-    if (whole && (cost = owned_cost(market)) < upper) upper = cost, keep_matching(market);
-    fresh = direct ? !whole : 8 * upper < epsilon * rows;
-    direct = direct && whole;
-    market.epsilon = next_epsilon(epsilon, goal(), cost / rows);
   }
-  return {lower, false};
-}
+
+  // Measures the cost so far. The last rows are placed only if the phase may be the last, or is far too coarse.
+  __device__ __forceinline__ bool is_worth_finishing(double epsilon) {
+    cost = owned_cost(auction);
+    return epsilon <= 1.2 * goal() || is_too_coarse(epsilon, cost);
+  }
+
+  // A pair that is slow to solve spends some of its tolerance on pairing the last rows in curve order.
+  __device__ __forceinline__ bool try_pairing_in_order(u32 open, double epsilon) const {
+    const bool slow = tied || work_limit() - work_left > 150 * work_unit();
+    return slow && 4 * open <= PAIRING_SLACK * auction.rows &&
+           place_by_rank(auction, open, PAIRING_SLACK * epsilon * auction.rows);
+  }
+};

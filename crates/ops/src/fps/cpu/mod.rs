@@ -1,5 +1,6 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
+mod key;
 mod rounds;
 mod scan;
 mod tree;
@@ -13,6 +14,7 @@ use crate::base::batch::{Batch, flat};
 use crate::base::cpu::dispatch;
 use crate::base::{cpu, spatial};
 use crate::{Real, Result};
+use key::Key;
 use tree::{LEAF, Tree};
 
 /// How one cloud is sampled.
@@ -46,35 +48,6 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
     }
 }
 
-/// A point's place in the order of picking. Its gap is its squared distance to the picked points.
-#[derive(Clone, Copy, Debug)]
-struct Key<T> {
-    gap: T,
-    index: u32,
-}
-
-impl<T: Real> Key<T> {
-    /// Below every point. Picked points and padding have this gap.
-    #[inline(always)]
-    fn none() -> Self {
-        Self { gap: -T::one(), index: u32::MAX }
-    }
-
-    fn first(index: usize) -> Self {
-        Self { gap: T::infinity(), index: index as u32 }
-    }
-
-    #[inline(always)]
-    fn above(self, other: Self) -> bool {
-        self.gap > other.gap || (self.gap == other.gap && self.index < other.index)
-    }
-
-    #[inline(always)]
-    fn or_higher(self, other: Self) -> Self {
-        if other.above(self) { other } else { self }
-    }
-}
-
 pub(super) fn fps<T: Real>(
     points: &ArrayViewD<T>,
     count: Count,
@@ -94,7 +67,7 @@ pub(super) fn sample<T: Real>(
     let (batch, shape) = (&request.batch, request.shape());
     let mut indices = cpu::zeros::<i64>(&shape)?;
     let mut radii = cpu::zeros::<T>(if request.radii { &shape } else { &[0] })?;
-    let clouds = if batch.room == 0 && request.width == 0 { 0 } else { batch.items };
+    let clouds = if batch.max_rows == 0 && request.width == 0 { 0 } else { batch.items };
     let rows: usize = (0..clouds).map(|cloud| batch.range(cloud).len()).sum();
 
     let (mut indices_left, mut radii_left) = (&mut indices[..], &mut radii[..]);

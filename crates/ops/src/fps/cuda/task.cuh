@@ -1,4 +1,4 @@
-// What a call asks for, and what that comes to for one cloud.
+// A call's arguments, and the task that they give for one cloud.
 #pragma once
 #include "batch.cuh"
 #include "key.cuh"
@@ -25,7 +25,7 @@ struct Task {
   }
 };
 
-// The twin of `random_start` in request.rs.
+// The same function as `random_start` in request.rs.
 __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
   u64 mixed = seed + (cloud + u64(1)) * 0x9e3779b97f4a7c15;
   mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
@@ -33,7 +33,7 @@ __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
   return (mixed >> 32) * size >> 32;
 }
 
-// Its twin is in launch.rs.
+// Mirrored in launch.rs.
 struct Job {
   const Real* points;
   Batch batch;
@@ -57,11 +57,11 @@ struct Job {
     const i64 index = starts.present() ? starts[cloud] : random ? random_start(start, cloud, size) : i64(start);
     task = {points + span.first * dims, indices + out, radii ? radii + out : nullptr, span.first,
             batch.packed ? span.first : 0, cloud, size, u32(min(asked, i64(size))), u32(index)};
-    const bool stray = size > 0 && (index < 0 || index >= size);
-    if (stray && thread == 0) errors.report_index(index, size);
+    const bool bad_start = size > 0 && (index < 0 || index >= size);
+    if (bad_start && thread == 0) errors.report_index(index, size);
     if (span.bad && thread == 0) errors.report_item(cloud);
-    if (stray) task.count = 0;
-    const Real radius = stray || span.bad ? not_a_number<Real>() : 0;
+    if (bad_start) task.count = 0;
+    const Real radius = bad_start || span.bad ? not_a_number<Real>() : 0;
     task.leave_out(i64(task.count) + thread, batch.packed ? asked : width, threads, radius);
     return task.count > 0;
   }

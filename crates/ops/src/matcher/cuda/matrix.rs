@@ -1,9 +1,9 @@
 //! Launches `matrix.cu`.
 
-use polykern_gpu::{Argument, ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
+use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::allocate;
-use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, mirror, source};
 use crate::matcher::inputs::matrix_batch;
 use crate::matcher::options::Rule;
 use crate::matcher::{DeviceMatches, Options, Rescue};
@@ -38,8 +38,9 @@ struct Matrix<T> {
     tiles: i32,
 }
 
-// SAFETY: the layout is that of `Matrix` in matrix.cu.
-unsafe impl<T: Real> Argument for Matrix<T> {}
+mirror!(Matrix<T> as "Matrix" in "matrix.cu" {
+    values, batch, tile_maxima, rescued_to, bad_tiles, errors, images, rows, columns, tiles,
+});
 
 /// How many warps share a tile's rows: enough to fill the device, while each has some rows to read.
 fn plan(blocks: usize, rows: usize, multiprocessors: usize) -> usize {
@@ -59,7 +60,7 @@ pub fn match_quality<T: Real>(
         crate::match_quality(&quality.to_host()?, lengths.as_ref().map(Ints::from), options)?;
     }
     let values = quality.ptr_on(stream, "quality")?;
-    let (images, rows, columns, tiles) = (batch.items, batch.room, batch.width, batch.width.div_ceil(TILE));
+    let (images, rows, columns, tiles) = (batch.items, batch.max_rows, batch.width, batch.width.div_ceil(TILE));
     let (result, outputs) = allocate(stream, &batch.shape(&[columns]), options.return_quality, options.return_best)?;
     if images * columns == 0 {
         return Ok(result);

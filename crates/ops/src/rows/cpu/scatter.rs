@@ -3,13 +3,16 @@
 use fearless_simd::{Level, Simd};
 use num_traits::Zero;
 
-use super::{AHEAD, STEP, even_ranges, has_repeat, invert, lanes, nanoseconds, reduce, targets};
+use super::indices::{has_repeat, invert, targets};
+use super::lanes;
+use super::reduce::reduce;
+use super::tasks::{AHEAD, STEP, even_ranges, nanoseconds};
 use crate::base::cpu::{Progress, dispatch, for_each, threads, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
 use crate::{Feature, Index, Result};
 
-/// About so many indices tell how the targets are spread.
+/// About this many indices are sampled to estimate how the targets are distributed.
 const SAMPLE: usize = 4096;
 
 pub(crate) fn scatter_add<T: Feature, I: Index>(

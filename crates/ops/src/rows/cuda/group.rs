@@ -1,9 +1,10 @@
 //! The host's side of `group.cuh`.
 
-use polykern_gpu::{Argument, Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
+use polykern_gpu::{Launch, Layout, Properties, Ptr, Scratch, Slot, Stream};
 
 use crate::Result;
-use crate::base::sort::{Post, Teams};
+use crate::base::gpu::mirror;
+use crate::base::sort::{Partial, Teams};
 
 /// `Grouping` in a kernel.
 #[derive(Clone, Copy)]
@@ -15,14 +16,15 @@ pub(crate) struct Grouping<K> {
     spare_keys: Ptr<K>,
     spare_positions: Ptr<u32>,
     arrivals: Ptr<u32>,
-    posts: Ptr<Post>,
+    partials: Ptr<Partial>,
     skipped: u64,
     count: u32,
     most_runs: u32,
 }
 
-// SAFETY: the layout is that of `Grouping` in group.cuh.
-unsafe impl<K: Copy> Argument for Grouping<K> {}
+mirror!(Grouping<K> as "Grouping<u32>" in "group.cuh" {
+    keys, positions, starts, spare_keys, spare_positions, arrivals, partials, skipped, count, most_runs,
+});
 
 /// The scratch for grouping `count` positions, fewer than 2³¹, by keys from 0 to `skipped`.
 pub(crate) struct Grouper<K> {
@@ -46,7 +48,7 @@ impl<K> Grouper<K> {
         scratch: &Scratch,
         (keys, positions, starts): (Ptr<K>, Ptr<u32>, Ptr<u32>),
     ) -> Result<(Launch, Grouping<K>)> {
-        let (arrivals, posts) = self.teams.pointers(scratch);
+        let (arrivals, partials) = self.teams.pointers(scratch);
         let grouping = Grouping {
             keys,
             positions,
@@ -54,7 +56,7 @@ impl<K> Grouper<K> {
             spare_keys: scratch.ptr(self.spare_keys),
             spare_positions: scratch.ptr(self.spare_positions),
             arrivals,
-            posts,
+            partials,
             skipped: self.skipped,
             count: self.count as u32,
             most_runs: self.skipped.min(self.count as u64) as u32,

@@ -1,20 +1,24 @@
 //! How rows are cut into packs and shared among threads. The kernels' side is in `packs.cuh`.
 
-use polykern_gpu::{Argument, Launch, Program, Ptr, Source};
+use polykern_gpu::{Launch, Program, Ptr, Source};
 
 use crate::Feature;
+use crate::base::gpu::mirror;
 
 const THREADS: usize = 256;
 const WIDEST_PACK: usize = 16;
 
 /// An address counted in elements, whose low bits limit the width of a pack.
-pub(crate) fn phase<T>(address: Ptr<T>) -> usize {
+pub(crate) fn element_address<T>(address: Ptr<T>) -> usize {
     address.address() as usize / size_of::<T>()
 }
 
-/// The most values that one instruction can move in rows of `channels`, in arrays at these [`phase`]s.
-pub(crate) fn pack_width<T>(channels: usize, phases: &[usize]) -> usize {
-    1 << phases.iter().fold(channels | (WIDEST_PACK / size_of::<T>()), |bits, phase| bits | phase).trailing_zeros()
+/// The most values that one instruction can move in rows of `channels`, in arrays at these [`element_address`]es.
+pub(crate) fn pack_width<T>(channels: usize, addresses: &[usize]) -> usize {
+    1 << addresses
+        .iter()
+        .fold(channels | (WIDEST_PACK / size_of::<T>()), |bits, address| bits | address)
+        .trailing_zeros()
 }
 
 pub(crate) fn program<T: Feature>(source: &'static Source, width: usize) -> Program {
@@ -40,8 +44,7 @@ pub(crate) struct Tiling {
     height: u32,
 }
 
-// SAFETY: the layout is that of `Tiling` in packs.cuh.
-unsafe impl Argument for Tiling {}
+mirror!(Tiling as "Tiling" in "packs.cuh" { packs, lanes, height });
 
 impl Tiling {
     /// Blocks that take whole rows where they can.

@@ -12,13 +12,14 @@ use crate::base::batch::flat;
 use crate::base::compiled::compiled;
 use crate::base::cpu::{Progress, reserve, shaped, zeros};
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::rows::checks;
 use crate::{Error, Feature, Index, Result};
 
 /// Roughly the nanoseconds to reach a value that is far from the last one, on a page that may be new.
 const SCATTERED_COST: usize = 100;
 
-/// The shape of a dense array. Its twin is in dense.cu.
+/// The shape of a dense array.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 struct Volume {
@@ -29,6 +30,8 @@ struct Volume {
     /// The cells of one item.
     cells: u64,
 }
+
+mirror!(Volume as "Volume" in "dense.cu" { lengths, columns, channels, cells });
 
 impl Volume {
     fn new(name: &str, shape: &[usize]) -> Result<Self> {

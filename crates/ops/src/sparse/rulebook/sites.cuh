@@ -4,12 +4,12 @@
 // row's coordinates, so the result is exact and the same whichever thread wins a slot. Sites that are
 // adjacent in x start from adjacent slots, which lets a warp's probes share memory sectors.
 //
-// The filter cuts the grid into tubes along x, 4 by 4 cells across. A tube starts at a hashed place, and
-// has 16 bits for each x. Tubes overlap, so a set bit means no more than "perhaps".
+// The filter cuts the grid into tubes along x, 4 by 4 cells across. A tube starts at a hashed place, and has 16 bits
+// for each x. Tubes overlap, so, as in a Bloom filter, a set bit may be a false positive.
 //
 // Macro: DIMS (1 to 3).
 #pragma once
-#include "walk.cuh"
+#include "mapping.cuh"
 
 // Missing leading axes are 0.
 struct Site {
@@ -50,10 +50,10 @@ __device__ inline u32 hash_of(const Site& site) {
 }
 
 // A site as the filter has it. The cells that a dilated kernel reads together become a grid of their own.
-__device__ inline Site undilated(Site site, const Walk& walk) {
+__device__ inline Site undilated(Site site, const GridMapping& mapping) {
 #pragma unroll
   for (int axis = 3 - DIMS; axis < 3; axis++) {
-    const int dilation = walk.axes[axis].dilation;
+    const int dilation = mapping.axes[axis].dilation;
     if (dilation == 1) continue;
     const int rest = site.at[axis] % dilation;
     site.at[axis] = site.at[axis] / dilation - (rest < 0);
@@ -66,7 +66,8 @@ constexpr u32 NO_ROW = ~0u;
 // Odd, so that probes visit every slot, and large, so that runs of sites do not pile up.
 constexpr u32 PROBE_STEP = 0x9E3779B1u;
 
-// Its twin is in cuda.rs. The slots and the filter start as zeros. The filter is null if the walk into the set divides.
+// Mirrored in cuda.rs. The slots and the filter start as zeros. The filter is null if the mapping into the set divides
+// by the stride.
 struct Sites {
   int* coords;
   u32* slots;
@@ -78,9 +79,9 @@ struct Sites {
 
   // Enters a site, unless it `repeats` a row that is there, and says whether it did.
   template <typename Repeats>
-  __device__ bool enter(const Site& site, u32 row, const Walk& walk, Repeats repeats) const {
+  __device__ bool enter(const Site& site, u32 row, const GridMapping& mapping, Repeats repeats) const {
     if (filter) {
-      const Site near = undilated(site, walk);
+      const Site near = undilated(site, mapping);
       const u32 place = hash_of(near.batch, near.at[0] >> 2, near.at[1] >> 2) + near.at[2] & filter_mask;
       atomicOr((u32*)filter + place / 2, 1u << place % 2 * 16 + (near.at[0] & 3) * 4 + (near.at[1] & 3));
     }
@@ -93,7 +94,7 @@ struct Sites {
   }
 
   // Bit 9x + 3z + y is set if the cell that far from the undilated `corner` may hold a site.
-  __device__ u32 perhaps(const Site& corner) const {
+  __device__ u32 may_hold_sites(const Site& corner) const {
     const u32 z = corner.at[0] & 3, y = corner.at[1] & 3;
     u32 sections[3][2] = {};  // for each x and each tube along y, 8 by 4 cells
 #pragma unroll

@@ -1,18 +1,17 @@
 //! The grid that points fall into, and the checks on its options.
 
-use polykern_gpu::Argument;
-
 use super::VoxelOptions;
 use crate::base::batch::Batch;
 use crate::base::error::ensure;
+use crate::base::gpu::mirror;
 use crate::rows::checks;
 use crate::{Real, Result};
 
 /// Bounds this close to a whole number of voxels, in voxels, are taken to be one.
 const SLACK: f64 = 0.01;
-const MOST_ALIGN: usize = 1 << 16;
+const MAX_ALIGN: usize = 1 << 16;
 
-/// Axes are in the points' order (x, y, z), and those from `dims` on are unused. Its twin is in voxelize.cu.
+/// Axes are in the points' order (x, y, z), and those from `dims` on are unused.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(super) struct Grid {
@@ -29,8 +28,7 @@ pub(super) struct Grid {
     pub skipped: u64,
 }
 
-// SAFETY: every field is made of 8-byte scalars, as in its twin.
-unsafe impl Argument for Grid {}
+mirror!(Grid as "Grid" in "voxelize.cu" { low, high, anchor, size, first, cells, dims, skipped });
 
 impl Grid {
     /// `extent` gives the lowest and highest corner of the points, and is called if there are no bounds.
@@ -45,7 +43,7 @@ impl Grid {
         ensure!([1, dims].contains(&given.len()), "voxel_size is {given:?}; give one value, or {dims}");
         let is_length = |&size: &f64| T::of(size).is_normal() && size > 0.0;
         ensure!(given.iter().all(is_length), "voxel_size is {given:?}; give finite lengths above 0");
-        ensure!((1..=MOST_ALIGN).contains(&options.align), "align is {}; give 1 to {MOST_ALIGN} cells", options.align);
+        ensure!((1..=MAX_ALIGN).contains(&options.align), "align is {}; give 1 to {MAX_ALIGN} cells", options.align);
         let size: [f64; 3] = std::array::from_fn(|axis| given[axis % given.len()]);
         let (mut low, mut high) = ([f64::NEG_INFINITY; 3], [f64::INFINITY; 3]);
         let (mut anchor, mut first, mut cells) = ([0.0; 3], [0.0; 3], [1.0; 3]);

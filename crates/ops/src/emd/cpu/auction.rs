@@ -5,95 +5,34 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use ndarray::Array2;
 
+use super::costs::{Cloud, Costs, TILE, fast_min, rounding};
 use super::scan::{LISTED, List, Scanner};
-use super::tiles::TILE;
 use crate::base::cpu::checkpoint;
-use crate::base::spatial::{Bounds, kd_buckets};
+use crate::base::spatial::Bounds;
 use crate::emd::Options;
 use crate::{Real, Result};
 
-pub(super) const NOBODY: u32 = u32::MAX;
+pub(super) const NO_ROW: u32 = u32::MAX;
 /// Clouds are far apart once a row's proven cost is this share of the cost across a tile.
 const FAR: f64 = 0.45;
 /// Fewer targets have too few tiles to skip.
-const LEAST_FAR: usize = 512;
-/// Tiles are tilted again when one in this many rows has got a new list.
+const MIN_FAR_TARGETS: usize = 512;
+/// The tiles' tilts are recomputed whenever one in this many rows has got a new candidate list.
 const TILTING_SHARE: usize = 4;
 
-/// A cloud in kd order.
-pub(super) struct Cloud<W> {
-    /// The original row of each point.
-    pub order: Vec<u32>,
-    /// The first three axes, padded to whole tiles.
-    pub axes: [Vec<W>; 3],
-    /// Any further axes, likewise.
-    pub extra: Vec<Vec<W>>,
-    pub tiles: Vec<Bounds<W>>,
-}
-
-impl<W: Real> Cloud<W> {
-    fn new(level: Level, points: &Array2<W>) -> Result<Self> {
-        let buckets = kd_buckets(level, points.view(), TILE)?;
-        let further = |axis| {
-            let mut values: Vec<W> = buckets.order.iter().map(|&row| points[[row as usize, axis]]).collect();
-            values.resize(buckets.axes[0].len(), W::zero());
-            values
-        };
-        let extra = (3..points.ncols()).map(further).collect();
-        Ok(Self { order: buckets.order, axes: buckets.axes, extra, tiles: buckets.bounds })
-    }
-
-    pub fn len(&self) -> usize {
-        self.order.len()
-    }
-
-    pub fn point(&self, at: usize) -> [W; 3] {
-        [self.axes[0][at], self.axes[1][at], self.axes[2][at]]
-    }
-}
-
-/// Who pays what for which target.
-pub(super) struct Costs<W> {
-    pub bidders: Cloud<W>,
-    pub targets: Cloud<W>,
-    pub squared: bool,
-}
-
-impl<W: Real> Costs<W> {
-    pub fn of_squared<T: Real>(&self, sum: T) -> T {
-        if self.squared { sum } else { sum.sqrt() }
-    }
-
-    /// The same bits as a scan finds.
-    #[inline]
-    pub fn between(&self, row: usize, target: usize) -> W {
-        self.between_as(row, target)
-    }
-
-    #[inline]
-    pub fn between_as<T: Real>(&self, row: usize, target: usize) -> T {
-        if row >= self.bidders.len() {
-            return T::zero();
-        }
-        let side = |from: &[W], to: &[W]| T::of(to[target].as_f64()) - T::of(from[row].as_f64());
-        let [x, y, z] = [0, 1, 2].map(|axis| side(&self.bidders.axes[axis], &self.targets.axes[axis]));
-        let further = self.bidders.extra.iter().zip(&self.targets.extra).map(|(from, to)| side(from, to));
-        self.of_squared(further.fold(x * x + y * y + z * z, |sum, side| sum + side * side))
-    }
-}
-
-pub(super) struct Market<'a, W> {
+/// Prices and owners of the targets, and each row's candidate list.
+pub(super) struct Auction<'a, W> {
     pub options: &'a Options<'a>,
     pub costs: Costs<W>,
     /// Infinite for padding.
     pub prices: Vec<W>,
     /// Each target's row.
     pub owners: Vec<u32>,
-    /// One for each row in play.
+    /// A candidate list for each row that takes part in the auction.
     pub lists: Vec<List<W>>,
-    /// The costs of each bidder's list. A last row of zeros serves all fillers.
+    /// The costs of each bidder's list. A last row of zeros serves all dummy rows.
     list_costs: Vec<[W; LISTED]>,
-    /// The rows that own nothing.
+    /// The open rows, which own no target.
     pub open: VecDeque<u32>,
     pub epsilon: W,
     pub scanner: Scanner<W>,
@@ -101,13 +40,13 @@ pub(super) struct Market<'a, W> {
     until_tilt: Option<usize>,
 }
 
-impl<'a, W: Real> Market<'a, W> {
+impl<'a, W: Real> Auction<'a, W> {
     pub fn new(level: Level, clouds: &[Array2<W>; 2], options: &'a Options<'a>) -> Result<Self> {
         let (bidders, targets) = (Cloud::new(level, &clouds[0])?, Cloud::new(level, &clouds[1])?);
         Ok(Self {
             options,
             prices: vec![W::infinity(); targets.axes[0].len()],
-            owners: vec![NOBODY; targets.len()],
+            owners: vec![NO_ROW; targets.len()],
             lists: Vec::new(),
             list_costs: vec![[W::zero(); LISTED]; bidders.len() + 1],
             open: VecDeque::new(),
@@ -120,13 +59,13 @@ impl<'a, W: Real> Market<'a, W> {
 
     /// Each owned target, with its row.
     pub fn owned(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.owners.iter().enumerate().filter(|(_, row)| **row != NOBODY).map(|(target, &row)| (target, row as usize))
+        self.owners.iter().enumerate().filter(|(_, row)| **row != NO_ROW).map(|(target, &row)| (target, row as usize))
     }
 
     /// Starts to tilt the tiles if this bound on the whole cost shows the clouds to be far apart.
     pub fn note_lower_bound(&mut self, lower: f64) {
         let Costs { bidders, targets, .. } = &self.costs;
-        if self.until_tilt.is_some() || targets.len() < LEAST_FAR || !targets.extra.is_empty() {
+        if self.until_tilt.is_some() || targets.len() < MIN_FAR_TARGETS || !targets.extra.is_empty() {
             return;
         }
         let across = |tile: &Bounds<W>| (0..3).map(|axis| (tile.high[axis] - tile.low[axis]).as_f64().powi(2)).sum();
@@ -166,45 +105,35 @@ impl<'a, W: Real> Market<'a, W> {
             let value = cost + self.prices[target as usize];
             let better = value < best;
             choice = std::hint::select_unpredictable(better, target, choice);
-            second = lesser(second, if best > value { best } else { value });
-            best = lesser(value, best);
+            second = fast_min(second, if best > value { best } else { value });
+            best = fast_min(value, best);
         }
         (choice as usize, best, second)
     }
 
-    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were.
-    /// Every owner ends within three epsilons of its best choice. No raise exceeds `reach`: a price far
-    /// above the costs would swallow their digits.
-    pub fn bid(&mut self, leftover: usize, budget: usize, reach: W) -> Result<usize> {
+    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were. Every owner
+    /// ends within three epsilons of its best choice. No price rises by more than `max_raise`, since adding a price far
+    /// above the costs would round the costs away.
+    pub fn bid(&mut self, leftover: usize, budget: usize, max_raise: W) -> Result<usize> {
         let mut bids = 0;
         while self.open.len() > leftover && bids < budget {
             let Some(row) = self.open.pop_front() else { break };
             bids += 1;
             let (target, best, second) = self.choices(row as usize);
             let epsilon = self.epsilon + best * W::of(4.0 * rounding::<W>());
-            let trusted = self.lists[row as usize].bound + epsilon + epsilon;
-            if best > trusted {
+            let list_limit = self.lists[row as usize].bound + epsilon + epsilon;
+            if best > list_limit {
                 self.refill(row as usize)?;
                 self.open.push_front(row);
                 continue;
             }
-            self.prices[target] += lesser(lesser(second, trusted) - best, reach) + epsilon;
+            self.prices[target] += fast_min(fast_min(second, list_limit) - best, max_raise) + epsilon;
             self.scanner.tiles.update_floor(&self.prices, target / TILE);
             match std::mem::replace(&mut self.owners[target], row) {
-                NOBODY => {}
+                NO_ROW => {}
                 evicted => self.open.push_back(evicted),
             }
         }
         checkpoint().map(|()| bids)
     }
-}
-
-pub(super) fn rounding<W: Real>() -> f64 {
-    <W as num_traits::Float>::epsilon().as_f64()
-}
-
-/// One instruction, as there is no NaN to care for.
-#[inline(always)]
-pub(super) fn lesser<W: Real>(a: W, b: W) -> W {
-    if a < b { a } else { b }
 }
