@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -90,6 +91,14 @@ class Bench:
         """Prints one row. `correct` is the outcome of comparing our result with an independent one."""
         self.rows.append(Row(workload, ours, baseline, theirs, bool(correct), note))
         print(self.rows[-1], flush=True)
+
+
+def optional_module(name: str) -> ModuleType | None:
+    """A peer that is timed where it is installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
 
 
 def _gpu_clock(call: Call, repeats: int) -> float:

@@ -13,7 +13,7 @@
 //! ```
 //!
 //! Reading values back would stall the GPU, so a call cannot fail on a bad value. Where its result has a place for a NaN,
-//! the bad item gets NaN. Otherwise the kernel leaves a note, and the stream's next call, `synchronize` or `to_host`
+//! the bad item gets NaN. Otherwise the kernel records the error, and the stream's next call, `synchronize` or `to_host`
 //! returns the error. With `POLYKERN_CHECK=1` in the environment, each call waits and returns the errors of the CPU.
 
 pub use polykern_gpu::{AsView, Device, DeviceArray, Stream, View, ViewMut};

@@ -46,8 +46,8 @@ extern "C" __global__ __launch_bounds__(1024) void assign(const Real* cost, Batc
   __shared__ int free_rows;
   const int item = blockIdx.x;
   const Span rows = row_sizes.span(item), columns = column_sizes.span(item);
-  const i64 first_cost = rows.first * column_sizes.room;
-  const Problem given = {cost + first_cost, column_sizes.room, rows.count, columns.count, sign};
+  const i64 first_cost = rows.first * column_sizes.max_rows;
+  const Problem given = {cost + first_cost, column_sizes.max_rows, rows.count, columns.count, sign};
   const bool is_tall = rows.count > columns.count;
   result += rows.first;
 
@@ -65,6 +65,6 @@ extern "C" __global__ __launch_bounds__(1024) void assign(const Real* cost, Batc
   if (threadIdx.x == 0 && !is_good) bad_cost.report_item(item);
   if (threadIdx.x == 0 && is_good && shorter > 0 && !is_solved) no_assignment.report_item(item);
   const int* partners = is_tall ? solver.owners : solver.choices;
-  for (int row = threadIdx.x; row < row_sizes.room; row += blockDim.x)
+  for (int row = threadIdx.x; row < row_sizes.max_rows; row += blockDim.x)
     result[row] = is_solved && row < rows.count ? partners[row] : NOBODY;
 }

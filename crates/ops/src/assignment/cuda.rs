@@ -14,7 +14,7 @@ const BAD_COST: &str = "item {} of cost has a NaN, an infinity of the wrong sign
                         impossible length";
 const NO_ASSIGNMENT: &str = "item {} of cost has no assignment that avoids its infinite costs";
 
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 /// More than the kernel's own shared variables take.
 const STATIC_SHARED_BYTES: usize = 2048;
 
@@ -24,7 +24,7 @@ pub(super) fn program<T: Real>(shared_parts: usize, wide: bool) -> Program {
         ("FIRST_ROUNDS", FIRST_ROUNDS),
         ("LAST_ROUNDS", LAST_ROUNDS),
         ("FEW_ROWS", FEW_ROWS),
-        ("LEAST_AUCTION_ROWS", LEAST_AUCTION_ROWS),
+        ("MIN_AUCTION_ROWS", MIN_AUCTION_ROWS),
         ("STALLED_SHARE", STALLED_SHARE),
         ("PHASE_ROUNDS", PHASE_ROUNDS),
         ("SETTLED_SHARE", SETTLED_SHARE),
@@ -43,14 +43,14 @@ fn part_bytes(shorter: usize, longer: usize) -> [usize; 2] {
 
 /// A thread for each column, unless the batch alone fills the device.
 fn threads(items: usize, longer: usize, device: Properties) -> usize {
-    let fair_share = (MOST_THREADS * device.multiprocessors / items).clamp(64, MOST_THREADS);
+    let fair_share = (MAX_THREADS * device.multiprocessors / items).clamp(64, MAX_THREADS);
     longer.next_multiple_of(32).clamp(32, fair_share / 32 * 32)
 }
 
 /// Whether some item may have more rows than columns.
 fn may_be_tall(rows: &Batch, columns: &Batch) -> bool {
     match (rows.table(), columns.table()) {
-        (None, None) => rows.room > columns.room,
+        (None, None) => rows.max_rows > columns.max_rows,
         _ => !columns.is_known() || (0..rows.items).any(|item| rows.range(item).len() > columns.range(item).len()),
     }
 }
@@ -73,7 +73,7 @@ pub(super) fn assign_on<T: Real>(
         let [row_lengths, column_lengths] = [&row_lengths, &column_lengths].map(|of| of.as_ref().map(Ints::from));
         crate::assign(&cost.to_host()?, &Options { row_lengths, column_lengths, ..*options })?;
     }
-    let result = stream.empty(&rows.shape(&[rows.room]))?;
+    let result = stream.empty(&rows.shape(&[rows.max_rows]))?;
     if result.view().is_empty() {
         return Ok(result);
     }

@@ -9,7 +9,7 @@ use crate::{Ints, Result, Sizes};
 /// Beyond this, a sum of costs could overflow.
 pub(super) const MAX_COST: f64 = 1e290;
 /// The most rows or columns, so that kernels can count in 32 bits.
-const MOST: usize = 1 << 30;
+const MAX_COUNT: usize = 1 << 30;
 
 /// The options of [`assign`](crate::assign).
 #[derive(Clone, Copy, Debug, Default, Setters)]
@@ -31,8 +31,8 @@ pub(super) fn batches<'a>(shape: &[usize], options: &Options<'a>) -> Result<[Bat
     ensure!(matches!(shape.len(), 2 | 3), "cost has shape {shape:?}; give [R, C] or [B, R, C]");
     let sizes = |lengths: Option<Ints<'a>>| lengths.map_or(Sizes::Full, Sizes::Lengths);
     let rows = Batch::new(Names { lengths: "row_lengths", ..Names::plain("cost") }, shape, sizes(options.row_lengths))?;
-    ensure!(rows.room.max(rows.width) <= MOST, "cost has shape {shape:?}; give at most {MOST} rows and columns");
+    ensure!(rows.max_rows.max(rows.width) <= MAX_COUNT, "cost has shape {shape:?}; give at most {MAX_COUNT} rows and columns");
     let names = Names { lengths: "column_lengths", ..Names::plain("the transpose of cost") };
-    let columns = Batch::new(names, &rows.shape(&[rows.width, rows.room]), sizes(options.column_lengths))?;
+    let columns = Batch::new(names, &rows.shape(&[rows.width, rows.max_rows]), sizes(options.column_lengths))?;
     Ok([rows, columns])
 }

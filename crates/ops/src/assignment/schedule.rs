@@ -6,7 +6,7 @@ pub(super) const LAST_ROUNDS: usize = 32;
 pub(super) const FEW_ROWS: usize = 2;
 
 /// The auction runs for a square matrix of at least this many rows, if over 1 / `STALLED_SHARE` of them are still free.
-pub(super) const LEAST_AUCTION_ROWS: usize = 32;
+pub(super) const MIN_AUCTION_ROWS: usize = 32;
 pub(super) const STALLED_SHARE: usize = 4;
 /// A phase of the auction ends after this many rounds, or when at most 1 / `SETTLED_SHARE` of the rows are free.
 pub(super) const PHASE_ROUNDS: usize = 128;

@@ -68,7 +68,7 @@ struct Solver {
       if (is_auction) least_bid *= 1.0 / BID_DIVISOR;
       const int rounds = is_auction ? PHASE_ROUNDS : stage == 0 ? FIRST_ROUNDS : LAST_ROUNDS;
       bid(rounds, is_auction ? least_bid : 0, is_auction ? rows / SETTLED_SHARE : FEW_ROWS);
-      if (stage == 0 && spread > 0 && rows >= LEAST_AUCTION_ROWS && *free_rows > rows / STALLED_SHARE)
+      if (stage == 0 && spread > 0 && rows >= MIN_AUCTION_ROWS && *free_rows > rows / STALLED_SHARE)
         phases = BASE_PHASES + (31 - __clz(rows)) / 2;
     }
 

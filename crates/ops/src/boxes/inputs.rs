@@ -27,7 +27,7 @@ pub(super) fn box_batch<'a>(
 /// Two arrays of one call have the same batch axis, or both have none.
 pub(super) fn check_same_items(first: &Batch, second: &Batch) -> Result<()> {
     let describe =
-        |batch: &Batch| format!("{} has shape {:?}", batch.names.array, batch.shape(&[batch.room, batch.width]));
+        |batch: &Batch| format!("{} has shape {:?}", batch.names.array, batch.shape(&[batch.max_rows, batch.width]));
     ensure!(
         (first.batched, first.items) == (second.batched, second.items),
         "{} and {}; give both the same batch axis, or neither",

@@ -16,11 +16,11 @@ use crate::{Error, Real, Result};
 pub fn assign<T: Real>(level: Level, cost: &ArrayViewD<T>, options: &Options) -> Result<ArrayD<i64>> {
     let [rows, columns] = batches(cost.shape(), options)?;
     for batch in [rows, columns] {
-        Batch::on_host(batch.names, &[batch.items, batch.room, batch.width], batch.sizes)?;
+        Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes)?;
     }
-    let (shape, cost) = (rows.shape(&[rows.room]), flat(cost)?);
+    let (shape, cost) = (rows.shape(&[rows.max_rows]), flat(cost)?);
     let (mut result, sign) = (cpu::filled(&shape, -1)?, if options.maximize { -T::one() } else { T::one() });
-    cpu::for_each(result.chunks_mut(rows.room.max(1)).enumerate(), 2 * cost.len(), |(item, result)| {
+    cpu::for_each(result.chunks_mut(rows.max_rows.max(1)).enumerate(), 2 * cost.len(), |(item, result)| {
         let problem = Problem {
             costs: rows.item(&cost, item),
             stride: rows.width,

@@ -90,7 +90,7 @@ static_assert(sizeof(Region) <= 8 * sizeof(Real), "see `region_values` in format
 // The hull only has to hold the box, so quick sines will do, with a margin for their error.
 __device__ inline Region load_region(const Real* rows, i64 at) {
   constexpr int FIRST_SIZE = COLUMNS / 2, ANGLE = COLUMNS - 1;
-  constexpr Real LEAST_SIZE = 1e-15, ROUNDING = sizeof(Real) == 4 ? 2.4e-7 : 4.5e-16;
+  constexpr Real MIN_SIZE = 1e-15, ROUNDING = sizeof(Real) == 4 ? 2.4e-7 : 4.5e-16;
   const Real* row = rows + COLUMNS * at;
   bool is_good = fabs(row[ANGLE]) <= MAX_ANGLE;
 #pragma unroll
@@ -102,9 +102,9 @@ __device__ inline Region load_region(const Real* rows, i64 at) {
   const float rest = (half_turns - rintf(half_turns)) * 3.14159265f, error = fminf(1e-5f + 3e-7f * fabsf(angle), 1);
   const Real sin = fabsf(__sinf(rest)) + error, cos = fabsf(__cosf(rest)) + error;
   const Real x = row[0], y = row[1], width = row[FIRST_SIZE], depth = row[FIRST_SIZE + 1];
-  const Real margin = ROUNDING * (fabs(x) + fabs(y)) + LEAST_SIZE;
+  const Real margin = ROUNDING * (fabs(x) + fabs(y)) + MIN_SIZE;
   const Real across = (cos * width + sin * depth) / 2 + margin, up = (sin * width + cos * depth) / 2 + margin;
-  return {{x - across, y - up, x + across, y + up}, fmax(width * depth, LEAST_SIZE * LEAST_SIZE), row};
+  return {{x - across, y - up, x + across, y + up}, fmax(width * depth, MIN_SIZE * MIN_SIZE), row};
 }
 
 __device__ inline Real area(const Region& region) { return region.footprint; }

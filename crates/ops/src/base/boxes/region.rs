@@ -11,7 +11,7 @@ use crate::{Real, Result};
 /// A bound from hulls is short of an IoU by less than this factor, which outweighs all rounding.
 pub(crate) const BOUND_SLACK: f64 = 1.0001;
 /// A rotated box counts as at least this wide in a bound, so that no area underflows float32.
-const LEAST_SIZE: f64 = 1e-15;
+const MIN_SIZE: f64 = 1e-15;
 
 /// A box with what bounds its overlaps.
 #[derive(Clone, Copy)]
@@ -32,10 +32,10 @@ impl<'a, T: Real> Region<'a, T> {
         }
         let cuboid = format.cuboid(row);
         let ((sin, cos), [x, y, _], [u, v, _]) = (sin_cos(cuboid.angle), cuboid.center, cuboid.half_size);
-        let margin = 1e-6 * (u + v) + 2.0 * T::epsilon().as_f64() * (x.abs() + y.abs()) + LEAST_SIZE;
+        let margin = 1e-6 * (u + v) + 2.0 * T::epsilon().as_f64() * (x.abs() + y.abs()) + MIN_SIZE;
         let (across, up) = (cos.abs() * u + sin.abs() * v + margin, sin.abs() * u + cos.abs() * v + margin);
         let hull = [T::of(x - across), T::of(y - up), T::of(x + across), T::of(y + up)];
-        Self { hull, area: T::of(larger(cuboid.footprint(), LEAST_SIZE * LEAST_SIZE)), row }
+        Self { hull, area: T::of(larger(cuboid.footprint(), MIN_SIZE * MIN_SIZE)), row }
     }
 
     /// False only if the IoU with a box of this hull and area is 0, or below `bar`. An IoU of cuboids is at most that of

@@ -33,9 +33,9 @@ pub fn box_iou<T: Real>(level: Level, a: &ArrayViewD<T>, b: &ArrayViewD<T>, opti
             Ok(())
         })?;
     } else if pairs > 0 {
-        let (outlines, width) = (Outlines::new(format, &b)?, request.b.room);
+        let (outlines, width) = (Outlines::new(format, &b)?, request.b.max_rows);
         let (others, task_rows) = (outlines.regions(format, &b), TASK_PAIRS.div_ceil(width));
-        cpu::for_each(result.chunks_mut(request.a.room * width).enumerate(), pairs, |(item, matrix)| {
+        cpu::for_each(result.chunks_mut(request.a.max_rows * width).enumerate(), pairs, |(item, matrix)| {
             let others = others.slice(request.b.range(item));
             let (hulls, nanoseconds) = (Hulls::of(others)?, matrix.len());
             let tasks = matrix.chunks_mut(task_rows * width).zip(request.a.item(&a, item).chunks(task_rows * columns));
@@ -95,14 +95,14 @@ fn side_gradient<T: Real>(
 ) -> Result<Vec<T>> {
     const TASK_BOXES: usize = 16;
     let (IouOptions { format, mode, aligned }, columns) = (*options, options.format.columns());
-    let ((batch, boxes), (other_batch, others), width) = (sides[side], sides[1 - side], sides[1].0.room);
+    let ((batch, boxes), (other_batch, others), width) = (sides[side], sides[1 - side], sides[1].0.max_rows);
     let mut result = cpu::zeros::<T>(&[boxes.len(), columns])?;
     let nanoseconds = gradient.len() * if aligned { 150 } else { 3 };
     cpu::for_each(result.chunks_mut(TASK_BOXES * columns).enumerate(), nanoseconds, |(task, rows)| {
         let mut progress = Progress::default();
         for (own, row) in (task * TASK_BOXES..).zip(rows.chunks_mut(columns)) {
             let (region, mut sum) = (boxes.get(own), [0.0; 7]);
-            for other in if aligned { own..own + 1 } else { other_batch.range(own / batch.room) } {
+            for other in if aligned { own..own + 1 } else { other_batch.range(own / batch.max_rows) } {
                 let (first, second) = if side == 0 { (own, other) } else { (other, own) };
                 let weight = gradient[if aligned { own } else { first * width + second % width }].as_f64();
                 let overlap = weight != 0.0 && shared_area(region.hull, others.hulls[other]) > T::zero();

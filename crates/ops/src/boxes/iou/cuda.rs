@@ -43,7 +43,7 @@ fn tile(rows: usize, columns: usize, all_pairs: usize, multiprocessors: usize) -
 pub fn box_iou<T: Real>(stream: &Stream, a: View<T>, b: View<T>, options: &IouOptions) -> Result<DeviceArray<T>> {
     let request = check(stream, a, b, options)?;
     let result = stream.empty(&request.result)?;
-    let (pairs, rows, columns) = (result.view().len(), request.a.room, request.b.room);
+    let (pairs, rows, columns) = (result.view().len(), request.a.max_rows, request.b.max_rows);
     if pairs == 0 {
         return Ok(result);
     }
@@ -82,8 +82,8 @@ pub fn box_iou_backward<T: Real>(
         for_a.ptr(),
         for_b.ptr(),
         request.a.items as i32,
-        request.a.room as i32,
-        request.b.room as i32,
+        request.a.max_rows as i32,
+        request.b.max_rows as i32,
         i32::from(options.aligned),
         options.mode as i32,
     );

@@ -31,12 +31,12 @@ impl Request {
         let (a, b) = (box_batch("a", options.format, a, Sizes::Full)?, box_batch("b", options.format, b, Sizes::Full)?);
         check_same_items(&a, &b)?;
         ensure!(
-            !options.aligned || a.room == b.room,
+            !options.aligned || a.max_rows == b.max_rows,
             "a has {} boxes and b has {}; with aligned, give as many of each",
-            a.room,
-            b.room
+            a.max_rows,
+            b.max_rows
         );
-        let result = if options.aligned { a.shape(&[a.room]) } else { a.shape(&[a.room, b.room]) };
+        let result = if options.aligned { a.shape(&[a.max_rows]) } else { a.shape(&[a.max_rows, b.max_rows]) };
         Ok(Self { a, b, result })
     }
 

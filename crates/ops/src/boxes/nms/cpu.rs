@@ -35,14 +35,14 @@ pub fn nms<T: Real>(
     let shapes = [boxes.shape(), scores.shape()];
     let Request { batch, limit, width } =
         Request::new(shapes, classes.as_ref().map(|of| of.shape()), threshold, options)?;
-    Batch::on_host(batch.names, &[batch.items, batch.room, batch.width], batch.sizes)?;
+    Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes)?;
     let (boxes, scores, classes) = (flat(boxes)?, flat(scores)?, classes.as_deref().map(flat).transpose()?);
     check_boxes(&batch, options.format, &boxes)?;
     let mut result = cpu::filled(&[batch.items, width], -1)?;
 
     let nanoseconds = |count: usize| count.saturating_mul(50 + count.min(limit) / 32);
     let images = result.chunks_mut(width.max(1)).enumerate();
-    cpu::for_each(images, batch.items.saturating_mul(nanoseconds(batch.room)), |(image, result)| {
+    cpu::for_each(images, batch.items.saturating_mul(nanoseconds(batch.max_rows)), |(image, result)| {
         let (rows, boxes) = (batch.range(image), batch.item(&boxes, image));
         let (scores, classes) = (&scores[rows.clone()], classes.as_ref().map(|classes| &classes[rows]));
         let nan = scores.iter().position(|score| score.is_nan());

@@ -4,7 +4,7 @@ use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, S
 
 use super::request::{NmsOptions, Request};
 use crate::base::gpu::{DeviceBatch, begin, checking, source};
-use crate::base::sort::{LONE_BLOCK_ROWS, TEAM_THREADS, Teams, share};
+use crate::base::sort::{SINGLE_BLOCK_ROWS, TEAM_THREADS, Teams, share};
 use crate::boxes::Format;
 use crate::boxes::inputs::bad_box_slot;
 use crate::{Ints, Real, Result};
@@ -49,7 +49,7 @@ pub fn nms<T: Real>(
     }
 
     let device = stream.properties();
-    let wanted = if batch.room <= LONE_BLOCK_ROWS { 1 } else { batch.room.div_ceil(share(rows, batch.room, device)) };
+    let wanted = if batch.max_rows <= SINGLE_BLOCK_ROWS { 1 } else { batch.max_rows.div_ceil(share(rows, batch.max_rows, device)) };
     let (team_size, mut layout) = (wanted.min(device.multiprocessors / images).max(1), Layout::default());
     let teams = Teams::new(&mut layout, if team_size > 1 { images * team_size } else { 1 });
     let (keys, orders) = ([(); 2].map(|()| layout.add::<T>(rows)), [(); 2].map(|()| layout.add::<u32>(rows)));
@@ -59,7 +59,7 @@ pub fn nms<T: Real>(
     let progress = stream.empty::<u64>(&[images + 1])?;
 
     let launch = if team_size > 1 { teams.prepare(stream, &scratch)? } else { Launch::new(images, TEAM_THREADS) };
-    let (scores, (arrivals, posts)) = (scores.ptr_on(stream, "scores")?, teams.pointers(&scratch));
+    let (scores, (arrivals, partials)) = (scores.ptr_on(stream, "scores")?, teams.pointers(&scratch));
     let ([keys, spare_keys], [order, spare_order]) = (keys.map(|of| scratch.ptr(of)), orders.map(|of| scratch.ptr(of)));
     let arguments = (
         scores,
@@ -70,12 +70,12 @@ pub fn nms<T: Real>(
         order,
         spare_order,
         arrivals,
-        posts,
+        partials,
         progress.ptr(),
         kept.ptr(),
         width as i64,
     );
-    // SAFETY: the scratch has a key and an index for each row, and a team of one block uses no counter or post.
+    // SAFETY: the scratch has a key and an index for each row, and a team of one block uses no counter or partial.
     unsafe { stream.launch(&order_program::<T>(), "order_by_score", launch, arguments) }?;
 
     let arguments = (
@@ -95,7 +95,7 @@ pub fn nms<T: Real>(
         stream.error_slot("nms", BAD_SCORE)?,
         stream.error_slot("nms", BAD_LENGTH)?,
     );
-    let launch = Launch::new(images * batch.room.div_ceil(CHUNK), CHUNK * CHUNK / 64);
+    let launch = Launch::new(images * batch.max_rows.div_ceil(CHUNK), CHUNK * CHUNK / 64);
     // SAFETY: the first kernel has ordered each image's used rows, and an image keeps at most `limit` of them.
     unsafe { stream.launch(&program::<T>(options.format), "suppress", launch, arguments) }?;
     if batch.batched {

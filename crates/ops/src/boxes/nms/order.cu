@@ -10,10 +10,10 @@ using Key = Bits<Real>;
 // `progress` has a word for each image and one more. `kept` has `width` places for each image.
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   order_by_score(const Real* scores, Batch batch, u32 team_size, Key* keys, Key* spare_keys, u32* order,
-                 u32* spare_order, u32* arrivals, Post* posts, u64* progress, i64* kept, i64 width) {
+                 u32* spare_order, u32* arrivals, Partial* partials, u64* progress, i64* kept, i64 width) {
   __shared__ RadixSpace<Key> space;
   const u32 image = blockIdx.x / team_size;
-  Team team(blockIdx.x % team_size, team_size, arrivals + image, posts + image * team_size);
+  Team team(blockIdx.x % team_size, team_size, arrivals + image, partials + image * team_size);
   if (threadIdx.x == 0 && team.rank == 0) progress[image] = 0;
   if (threadIdx.x == 0 && blockIdx.x == 0) progress[batch.items] = 0;
   for (i64 at = team.rank * TEAM_THREADS + threadIdx.x; at < width; at += team_size * TEAM_THREADS)

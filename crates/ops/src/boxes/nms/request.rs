@@ -38,13 +38,13 @@ impl<'a> Request<'a> {
         options: &NmsOptions<'a>,
     ) -> Result<Self> {
         let batch = box_batch("boxes", options.format, boxes, options.lengths.map_or(Sizes::Full, Sizes::Lengths))?;
-        let each_box = batch.shape(&[batch.room]);
+        let each_box = batch.shape(&[batch.max_rows]);
         for (name, shape) in [("scores", scores), ("classes", classes.unwrap_or(scores))] {
             ensure!(shape == each_box, "{name} has shape {shape:?}; give one for each box, {each_box:?}");
         }
         ensure!((0.0..=1.0).contains(&threshold), "threshold is {threshold}; give an IoU from 0 to 1");
-        let wanted = options.max_kept.unwrap_or(batch.room);
-        let limit = wanted.min(batch.room);
+        let wanted = options.max_kept.unwrap_or(batch.max_rows);
+        let limit = wanted.min(batch.max_rows);
         Ok(Self { batch, limit, width: if batch.batched { wanted } else { limit } })
     }
 }

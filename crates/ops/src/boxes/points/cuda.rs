@@ -24,17 +24,17 @@ pub fn points_in_boxes<T: Real>(stream: &Stream, points: View<T>, boxes: View<T>
     if checking() {
         check_device_boxes(&batch, Format::Cuboid, boxes)?;
     }
-    let result = stream.empty(&clouds.shape(&[clouds.room]))?;
+    let result = stream.empty(&clouds.shape(&[clouds.max_rows]))?;
     let arguments = (
         points.ptr_on(stream, "points")?,
         boxes.ptr_on(stream, "boxes")?,
         result.ptr(),
-        clouds.room as i32,
-        batch.room as i32,
+        clouds.max_rows as i32,
+        batch.max_rows as i32,
         stream.error_slot("points_in_boxes", BAD_POINT)?,
         bad_box_slot(stream, "points_in_boxes", "boxes")?,
     );
-    let launch = Launch::new(clouds.items * clouds.room.div_ceil(THREADS), THREADS);
+    let launch = Launch::new(clouds.items * clouds.max_rows.div_ceil(THREADS), THREADS);
     // SAFETY: the arrays have the shapes that have been checked.
     unsafe { stream.launch(&program::<T>(), "find_boxes", launch, arguments) }?;
     Ok(result)

@@ -55,17 +55,17 @@ fn batches(points: &[usize], boxes: &[usize]) -> Result<[Batch<'static>; 2]> {
 
 pub(super) fn on_cpu<T: Real>(level: Level, points: &ArrayViewD<T>, boxes: &ArrayViewD<T>) -> Result<ArrayD<i64>> {
     let [clouds, batch] = batches(points.shape(), boxes.shape())?;
-    let (shape, points, boxes) = (clouds.shape(&[clouds.room]), flat(points)?, flat(boxes)?);
+    let (shape, points, boxes) = (clouds.shape(&[clouds.max_rows]), flat(points)?, flat(boxes)?);
     check_boxes(&batch, Format::Cuboid, &boxes)?;
     let (mut result, outlines) = (cpu::filled(&shape, -1)?, Outlines::new(Format::Cuboid, &boxes)?);
-    let (point_nanoseconds, task_points) = (5 + batch.room / 8, TASK_PAIRS.div_ceil(batch.room + 32));
-    let items = result.chunks_mut(clouds.room.max(1)).enumerate();
+    let (point_nanoseconds, task_points) = (5 + batch.max_rows / 8, TASK_PAIRS.div_ceil(batch.max_rows + 32));
+    let items = result.chunks_mut(clouds.max_rows.max(1)).enumerate();
     cpu::for_each(items, clouds.rows() * point_nanoseconds, |(item, result)| {
         let (points, boxes) = (clouds.item(&points, item), outlines.regions(Format::Cuboid, &boxes));
         clouds.check_finite(item, points)?;
         let boxes = boxes.slice(batch.range(item));
         let (hulls, tasks) = (Hulls::of(boxes)?, result.chunks_mut(task_points).zip(points.chunks(3 * task_points)));
-        cpu::for_each(tasks, clouds.room * point_nanoseconds, |(result, points)| {
+        cpu::for_each(tasks, clouds.max_rows * point_nanoseconds, |(result, points)| {
             dispatch!(level, _ => for (found, &[x, y, z]) in result.iter_mut().zip(points.as_chunks().0) {
                 let is_near = |[x1, y1, x2, y2]: [T; 4], _| (x1 <= x) & (x <= x2) & (y1 <= y) & (y <= y2);
                 let holds = |at: usize| Format::Cuboid.cuboid(boxes.get(at).row).contains([x, y, z].map(T::as_f64));
