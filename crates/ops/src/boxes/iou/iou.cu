@@ -16,7 +16,7 @@ __device__ inline bool stage(Box* hulls, const Real* boxes, i64 first, int count
 }
 
 // A tile has at most THREADS rows and columns, and at most TILE_PAIRS pairs.
-extern "C" __global__ __launch_bounds__(THREADS) void measure_matrix(const Real* a, const Real* b, Real* out, int rows,
+extern "C" __global__ __launch_bounds__(THREADS, 3) void measure_matrix(const Real* a, const Real* b, Real* out, int rows,
                                                                      int columns, int tile_rows, int tile_columns,
                                                                      int mode, ErrorSlot bad_a, ErrorSlot bad_b) {
   __shared__ Box row_hulls[THREADS], column_hulls[THREADS];

@@ -16,15 +16,20 @@ static SUPPRESS: Source = source!("suppress.cu", "../../base/boxes/boxes.cuh", "
 const BAD_SCORE: &str = "row {} of scores (counted through the batch) is NaN";
 const BAD_LENGTH: &str = "item {} has an impossible length";
 
-/// The boxes that a block owns. It has a thread for each box and each 64 others.
-const CHUNK: usize = 256;
+/// The boxes that a block owns. It has a thread for each box and each 64 others, and rotated boxes need more registers.
+fn chunk(format: Format) -> usize {
+    if let Some(chunk) = std::env::var("TUNE_CHUNK").ok().and_then(|c| c.parse().ok()) {
+        return chunk;
+    }
+    if format == Format::Xyxy { 256 } else { 128 }
+}
 
 pub(in crate::boxes) fn order_program<T: Real>() -> Program {
     Program::new(&ORDER).with_type::<T>("Real")
 }
 
 pub(in crate::boxes) fn program<T: Real>(format: Format) -> Program {
-    format.specialise::<T>(Program::new(&SUPPRESS)).with("CHUNK", CHUNK)
+    format.specialise::<T>(Program::new(&SUPPRESS)).with("CHUNK", chunk(format))
 }
 
 pub fn nms<T: Real>(
@@ -95,7 +100,8 @@ pub fn nms<T: Real>(
         stream.error_slot("nms", BAD_SCORE)?,
         stream.error_slot("nms", BAD_LENGTH)?,
     );
-    let launch = Launch::new(images * batch.max_rows.div_ceil(CHUNK), CHUNK * CHUNK / 64);
+    let chunk = chunk(options.format);
+    let launch = Launch::new(images * batch.max_rows.div_ceil(chunk), chunk * chunk / 64);
     // SAFETY: the first kernel has ordered each image's used rows, and an image keeps at most `limit` of them.
     unsafe { stream.launch(&program::<T>(options.format), "suppress", launch, arguments) }?;
     if batch.batched {

@@ -128,7 +128,7 @@ extern "C" __global__ __launch_bounds__(32 * MAX_LEVELS) void select_positives(c
                  candidates + level * levels.topk, levels.topk);
   __syncthreads();
   for (int i = threadIdx.x; i < places; i += blockDim.x)
-    overlaps[i] = candidates[i].index == NO_INDEX ? -1 : iou(box, load_box(anchors, candidates[i].index));
+    overlaps[i] = candidates[i].index == NO_INDEX ? -1 : iou(box, load_region(anchors, candidates[i].index));
   __syncthreads();
   if (threadIdx.x >= places) return;
 
@@ -144,7 +144,7 @@ extern "C" __global__ __launch_bounds__(32 * MAX_LEVELS) void select_positives(c
 
   for (int i = threadIdx.x; i < places; i += blockDim.x) {
     if (!(overlaps[i] >= threshold)) continue;
-    const Box anchor = load_box(anchors, candidates[i].index), at = center(anchor);
+    const Box anchor = load_region(anchors, candidates[i].index), at = center(anchor);
     if (!(fmin(fmin(at.x1 - box.x1, box.x2 - at.x1), fmin(at.y1 - box.y1, box.y2 - at.y1)) > MARGIN)) continue;
     u64* owner = reinterpret_cast<u64*>(matches + candidates[i].index);
     for (i64 rival = BACKGROUND;;) {
@@ -163,6 +163,6 @@ extern "C" __global__ void measure_positives(const Scene scene, const Outputs ou
   const i64 at = thread_in_grid();
   if (at >= (i64)scene.images * scene.anchor_count || out.matches[at] < 0) return;
   const int image = at / scene.anchor_count;
-  const Box anchor = load_box(scene.anchors_of(image), at % scene.anchor_count);
+  const Box anchor = load_region(scene.anchors_of(image), at % scene.anchor_count);
   out.quality[at] = iou(scene.boxes_of(image)[out.matches[at]], anchor);
 }

@@ -237,10 +237,10 @@ fn failures(call: &Call, run: Runner, on_cpu: Runner, on_gpu: bool) -> Vec<Strin
 #[test]
 fn the_table_holds_every_operation() {
     let listed = Vec::from_iter(host::calls::all().flat_map(|(call, _)| call.name.split(' ')));
-    // Each operation has a GPU form too. The hidden ones, for bindings, are the public ones in parts.
+    // Each operation has a GPU form too. Those whose names end in `_on`, for bindings, are the public ones in parts.
     let faces = [include_str!("../../cuda.rs"), include_str!("../../sparse/cuda.rs")].concat();
-    let faces = faces.replace("#[doc(hidden)]\npub fn", "");
-    let functions = Vec::from_iter(faces.split("pub fn ").skip(1).filter_map(|rest| rest.split(['<', '(']).next()));
+    let functions = faces.split("pub fn ").skip(1).filter_map(|rest| rest.split(['<', '(']).next());
+    let functions = Vec::from_iter(functions.filter(|name| !name.ends_with("_on")));
     assert!(listed.iter().all(|name| functions.contains(name)), "{functions:?}");
     assert_eq!(Vec::from_iter(functions.iter().filter(|name| !listed.contains(name))), [&""; 0]);
 }
