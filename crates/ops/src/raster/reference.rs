@@ -1,9 +1,10 @@
-//! The definitions, slow and obvious: every pixel looks at every edge.
+//! The definitions, slow and obvious: every pixel looks at every edge, and coverage is a sum of trapezoids.
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::shape::{Ring, Shape};
-use super::{Mode, Options, Settings};
+use super::settings::Settings;
+use super::shape::Shape;
+use super::{Mode, Options};
 use crate::base::cpu::{shaped, zeros};
 use crate::{Real, Result};
 
@@ -19,7 +20,8 @@ pub fn rasterize<T: Real, D: Dimension>(
     let (shapes, size) = (outlines.read(vertices)?, outlines.shape(&[height, width]));
     let mut images = zeros(&size)?;
     for (shape, image) in shapes.iter().zip(images.chunks_mut((height * width).max(1))) {
-        let (signs, edges) = (shape.ring_signs(), Vec::from_iter(shape.edges(falloff.shift)));
+        let edges = Vec::from_iter(shape.edges(falloff.shift));
+        let areas = if mode == Mode::Coverage { coverage(&shape, falloff.shift, height, width) } else { Vec::new() };
         for (at, value) in image.iter_mut().enumerate() {
             let pixel = [at % width, at / width].map(|index| T::of(index as f64));
             let inside = edges.iter().filter(|edge| edge.passes_right_of(pixel)).count() % 2 == 1;
@@ -31,38 +33,61 @@ pub fn rasterize<T: Real, D: Dimension>(
                 Mode::Boundary => (-squared() / options.inv_smoothness).exp(),
                 Mode::HardMask => inside.into(),
                 Mode::SignedDistance => sign * squared().sqrt(),
-                Mode::Coverage => coverage(&shape, &signs, pixel.map(|index| index.as_f64() + falloff.shift.as_f64())),
+                Mode::Coverage => areas[at],
             });
         }
     }
     shaped(&size, images)
 }
 
-/// The rings' signed areas in the pixel with this corner, summed, and folded into [0, 1] by the even-odd rule.
-fn coverage<T: Real>(shape: &Shape<T>, signs: &[f64], corner: [f64; 2]) -> f64 {
-    let area: f64 = shape.rings().zip(signs).map(|(ring, sign)| sign * clipped_area(ring, corner)).sum();
-    (area - 2.0 * (area / 2.0).round()).abs()
-}
-
-/// Clips a ring to each side of a pixel in turn (Sutherland and Hodgman).
-fn clipped_area<T: Real>(ring: Ring<T>, corner: [f64; 2]) -> f64 {
-    let sides =
-        |points: &[[f64; 2]]| Vec::from_iter((0..points.len()).map(|at| (points[at], points[(at + 1) % points.len()])));
-    let mut points =
-        Vec::from_iter(ring.vertices.iter().map(|vertex| [0, 1].map(|axis| vertex[axis].as_f64() - corner[axis])));
-    for (axis, border, inwards) in [(0, 0.0, 1.0), (0, 1.0, -1.0), (1, 0.0, 1.0), (1, 1.0, -1.0)] {
-        let depth = |point: [f64; 2]| (point[axis] - border) * inwards;
-        for (from, to) in sides(&std::mem::take(&mut points)) {
-            if depth(from) >= 0.0 {
-                points.push(from);
-            }
-            if (depth(from) >= 0.0) != (depth(to) >= 0.0) {
-                let t = depth(from) / (depth(from) - depth(to));
-                points.push([0, 1].map(|axis| from[axis] + t * (to[axis] - from[axis])));
+/// The area inside the shape in each pixel, in float64.
+///
+/// The image is cut into horizontal slabs at every row, vertex and crossing. In a slab the edges keep their order from
+/// left to right, and the inside is the trapezoids between the first and the second, the third and the fourth, and so on.
+fn coverage<T: Real>(shape: &Shape<T>, shift: T, height: usize, width: usize) -> Vec<f64> {
+    let edges = shape.edges(shift).map(|edge| <[_; 2]>::from(edge.downwards()).map(|end| end.map(T::as_f64)));
+    let mut edges = Vec::from_iter(edges);
+    edges.sort_by(|[one, _], [other, _]| one[1].total_cmp(&other[1]));
+    let x_at =
+        |[top, bottom]: &[[f64; 2]; 2], y: f64| top[0] + (y - top[1]) / (bottom[1] - top[1]) * (bottom[0] - top[0]);
+    let heights = edges.iter().flatten().map(|end| end[1]).chain((0..=height).map(|row| row as f64));
+    let (mut areas, mut active, mut waiting) = (vec![0.0; height * width], Vec::new(), edges.iter().peekable());
+    for [top, bottom] in slabs(heights, 0.0, height as f64) {
+        active.extend(std::iter::from_fn(|| waiting.next_if(|[start, _]| start[1] <= top)));
+        active.retain(|[_, end]| end[1] > top);
+        let lines = Vec::from_iter(active.iter().map(|edge| [x_at(edge, top), x_at(edge, bottom)]));
+        let gaps = lines.iter().flat_map(|one| lines.iter().map(|other| [one[0] - other[0], one[1] - other[1]]));
+        let crossings = gaps.filter(|&[above, below]| above < 0.0 && below > 0.0);
+        let crossings = crossings.map(|[above, below]| top + (bottom - top) * above / (above - below));
+        for [upper, lower] in slabs(crossings.chain([top, bottom]), top, bottom) {
+            let mut sides = Vec::from_iter(active.iter().map(|edge| [x_at(edge, upper), x_at(edge, lower)]));
+            sides.sort_by(|one, other| (one[0] + one[1]).total_cmp(&(other[0] + other[1])));
+            for &[left, right] in sides.as_chunks().0 {
+                let columns = left[0].min(left[1]) as usize..(right[0].max(right[1]).ceil() as usize).min(width);
+                for column in columns {
+                    let mean_width = share_left_of(right, column) - share_left_of(left, column);
+                    areas[top as usize * width + column] += (lower - upper) * mean_width;
+                }
             }
         }
     }
-    sides(&points).iter().map(|(from, to)| from[0] * to[1] - to[0] * from[1]).sum::<f64>() / 2.0
+    areas
+}
+
+/// The intervals between those of the `heights` that are from `top` to `bottom`.
+fn slabs(heights: impl Iterator<Item = f64>, top: f64, bottom: f64) -> Vec<[f64; 2]> {
+    let mut heights = Vec::from_iter(heights.filter(|height| (top..=bottom).contains(height)));
+    heights.sort_by(f64::total_cmp);
+    heights.dedup();
+    heights.windows(2).map(|pair| [pair[0], pair[1]]).collect()
+}
+
+/// The share of a column that is to the left of a line across a slab, given the line's x at the top and the bottom.
+fn share_left_of(line: [f64; 2], column: usize) -> f64 {
+    let [one, other] = line.map(|x| x - column as f64);
+    let [enter, leave] = [one, other].map(|x| x.clamp(0.0, 1.0));
+    let integral = (leave - enter) * (leave + enter) / 2.0 + (other.max(1.0) - one.max(1.0));
+    if one == other { enter } else { integral / (other - one) }
 }
 
 /// A COCO mask, by taking every step of every edge's walk.

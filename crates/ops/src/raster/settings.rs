@@ -2,7 +2,8 @@
 
 use polykern_gpu::Argument;
 
-use super::{Mode, Options, Outlines};
+use super::layout::Outlines;
+use super::{Mode, Options};
 use crate::base::error::ensure;
 use crate::{Real, Result};
 

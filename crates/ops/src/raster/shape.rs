@@ -52,28 +52,6 @@ impl<'a, T: Real> Shape<'a, T> {
     pub fn edges(&self, shift: T) -> impl Iterator<Item = Edge<T>> + use<'a, T> {
         self.rings().flat_map(move |ring| ring.edges(shift))
     }
-
-    /// For each ring, ±1 so that its signed area counts up if it is an outer ring and down if it is a hole.
-    ///
-    /// A ring is a hole if a point just inside its longest edge lies in an odd number of larger rings.
-    pub fn ring_signs(&self) -> Vec<f64> {
-        let areas: Vec<f64> = self.rings().map(Ring::twice_area).collect();
-        let sign_of = |(index, ring): (usize, Ring<'_, T>)| {
-            let area = areas[index];
-            let is_larger = |other: usize| (areas[other].abs(), index) > (area.abs(), other);
-            let longest = ring
-                .exact_edges()
-                .reduce(|best, edge| if edge.squared_length() > best.squared_length() { edge } else { best });
-            let crossings = longest.map_or(0, |edge| {
-                let ([dx, dy], inwards) = (edge.step(), 1e-3 * area / edge.squared_length());
-                let point = [edge.from[0] + dx / 2.0 - dy * inwards, edge.from[1] + dy / 2.0 + dx * inwards];
-                let larger = self.rings().enumerate().filter(|&(other, _)| is_larger(other));
-                larger.flat_map(|(_, ring)| ring.exact_edges()).filter(|edge| edge.passes_right_of(point)).count()
-            });
-            if (area < 0.0) == (crossings % 2 == 1) { 1.0 } else { -1.0 }
-        };
-        self.rings().enumerate().map(sign_of).collect()
-    }
 }
 
 impl<'a, T: Real> Ring<'a, T> {
@@ -89,21 +67,6 @@ impl<'a, T: Real> Ring<'a, T> {
                 ends: [(first + start) as u32, (first + end) as u32],
             }
         })
-    }
-
-    /// The edges in float64.
-    pub fn exact_edges(self) -> impl Iterator<Item = Edge<f64>> + use<'a, T> {
-        self.edges(T::zero()).map(|Edge { from, to, ends }| Edge {
-            from: from.map(T::as_f64),
-            to: to.map(T::as_f64),
-            ends,
-        })
-    }
-
-    /// Positive if the ring turns from the x axis towards the y axis.
-    fn twice_area(self) -> f64 {
-        let origin = self.vertices.first().map_or(0.0, |vertex| vertex[0].as_f64());
-        self.exact_edges().map(|Edge { from, to, .. }| (from[0] - origin + (to[0] - origin)) * (to[1] - from[1])).sum()
     }
 }
 

@@ -42,7 +42,7 @@ impl<'a, T: Real> Job<'a, T> {
 
     fn rasterizer(&self) -> Box<dyn Rasterizer<T> + '_> {
         match self.settings.mode {
-            Mode::Coverage => Box::new(Coverage::new(self.settings)),
+            Mode::Coverage => Box::new(Coverage::new(self.settings.falloff.shift)),
             _ => Box::new(Distances::new(self.level, self.settings)),
         }
     }

@@ -1,105 +1,124 @@
-// The share of each pixel's area that lies inside a shape.
+// The share of each pixel's area that lies inside a shape, by the even-odd rule.
 //
-// A block owns a 64 x 64 tile and a thread an edge. In each row, the edge adds the signed area to its right, as
-// differences from pixel to pixel. The sums are in fixed point, so their order does not matter, pixels away from the
-// outline are exactly 0 or 1, and overflow takes the winding number modulo 2, which is the even-odd rule.
-// The gradient of an edge is the integral of the image's gradient along it, times its normal.
+// A block owns a 64 x 64 tile and a thread the part of an edge that is in it. The edges are cut where they cross, and
+// each piece is directed so that the inside is on the same side of it (boundary.cuh). These pieces are the true boundary
+// of the shape. In each row, a piece adds the signed area to its right, as differences from pixel to pixel. The sums are
+// in fixed point, so their order does not matter, and pixels away from the outline are exactly 0 or 1.
+// The gradient of an edge is the integral of the image's gradient along its pieces, times their normal.
+#include "boundary.cuh"
 #include "gradient.cuh"
 
-constexpr int THREADS = 128;
-constexpr int FRACTION_BITS = 8 * sizeof(Fixed) - 1;
-constexpr Fixed ONE = Fixed(1) << FRACTION_BITS;
-// How far rounding may push an area outside [0, 1].
-constexpr Fixed SLACK = ONE >> (FRACTION_BITS + 1) / 2;
+// A whole pixel. Sums may wrap around on their way, and end between 0 and this.
+constexpr Fixed ONE = Fixed(1) << (8 * sizeof(Fixed) - 2);
 
-union Pixel {
-  Fixed area;
-  Real gradient;
+// A value for each pixel of a tile. They follow the segments in shared memory.
+template <typename Value>
+struct Tile {
+  Value* values;
+  Corner corner;
+  int columns, rows;
+
+  __device__ Tile(const Canvas& canvas, int tile)
+      : values((Value*)(dynamic_shared<Segment>() + canvas.shared_vertices)),
+        corner(canvas, tile),
+        columns(min(TILE, canvas.width - corner.x)),
+        rows(min(TILE, canvas.height - corner.y)) {}
+
+  // An odd stride puts the pixels of a column in different banks.
+  __device__ Value& at(int row, int column) const { return values[row * (columns | 1) + column]; }
+
+  // Calls visit(value, its place in the images) for the thread's share of the pixels.
+  template <typename Visit>
+  __device__ void for_each_pixel(const Canvas& canvas, int image, Visit visit) const {
+    const i64 start = ((i64)image * canvas.height + corner.y) * canvas.width + corner.x;
+    const int warps = blockDim.x / WARP;
+#pragma unroll 1
+    for (int column = lane_index(); column < columns; column += WARP) {
+#pragma unroll 8
+      for (int row = warp_index(); row < rows; row += warps)
+        visit(at(row, column), start + (i64)row * canvas.width + column);
+    }
+  }
 };
 
-using Pixels = Pixel[TILE][TILE + 1];
+// The block's own part of `orders`, which has a number for each vertex and part, or is null.
+__device__ inline u32* order_of(u32* orders, const Outlines& outlines, const Shape& shape, int part) {
+  return orders ? orders + part * outlines.vertex_count() + shape.first_vertex : nullptr;
+}
 
 __device__ inline Fixed to_fixed(Real share) { return Fixed(clamp_to<Real>(share, 0, 1) * Real(ONE)); }
 
-__device__ inline Point within(Corner corner, Point point) { return {point.x - corner.x, point.y - corner.y}; }
+// Rounding can leave a sum a little below 0, where it wraps around, or above 1.
+__device__ inline Real from_fixed(Fixed area) { return area > 2 * ONE ? 0 : Real(min(area, ONE)) * (1 / Real(ONE)); }
 
-// The row or column that holds a position, or the tile's nearest.
-__device__ inline int pixel_at(Real position) { return (int)clamp_to<Real>(position, 0, TILE - 1); }
-
-__device__ inline void add_edge(Pixels& pixels, Point from, Point to, bool reversed) {
-  const bool downwards = from.y < to.y;
-  const Point top = downwards ? from : to, bottom = downwards ? to : from;
-  if (!(top.y < bottom.y && top.y < TILE && bottom.y > 0 && min(top.x, bottom.x) < TILE)) return;
-  const auto x_at = [&](Real y) { return (bottom.x - top.x) * (y - top.y) / (bottom.y - top.y) + top.x; };
-  Real upper = max(top.y, Real(0)), upper_x = x_at(upper);
-  for (int row = (int)upper; row < TILE && row < bottom.y; row++) {
-    const Real lower = min(bottom.y, Real(row + 1)), lower_x = x_at(lower);
+// Adds the area to the right of a line that goes down, and takes off that of one that goes up.
+__device__ inline void add_line(const Tile<Fixed>& steps, const Edge& line) {
+  const Point top = line.top(), bottom = line.bottom();
+  const Real last = min(bottom.y, Real(steps.rows));
+  Real upper = max(top.y, Real(0));
+  if (!(upper < last && min(top.x, bottom.x) < steps.columns)) return;
+  const Real slope = (bottom.x - top.x) / (bottom.y - top.y);
+  Real upper_x = fma(upper - top.y, slope, top.x);
+  for (int row = (int)upper; upper < last; row++) {
+    const Real lower = min(Real(row + 1), last), lower_x = fma(lower - top.y, slope, top.x);
     const Real left = min(upper_x, lower_x), right = max(upper_x, lower_x);
-    const Fixed height = to_fixed(lower - row) - to_fixed(upper - row);
     Fixed before = 0;
-    for (int column = pixel_at(left); column < TILE && left < TILE; column++) {
-      Fixed area = height;
-      if (column < right) {
-        const Real enter = clamp_to<Real>(column, left, right), leave = clamp_to<Real>(column + 1, left, right);
-        const Real beside = column + 1 - (enter + leave) / 2;
-        const Real share = left < right ? (enter - left + (leave - enter) * beside) / (right - left) : beside;
-        area = to_fixed((lower - upper) * share);
-      }
-      atomicAdd(&pixels[row][column].area, downwards == reversed ? area - before : before - area);
+    for (int column = max((int)left, 0); column < steps.columns; column++) {
+      const Real enter = clamp_to<Real>(column, left, right), leave = clamp_to<Real>(column + 1, left, right);
+      Real share = column >= right ? 1 : column + 1 - (enter + leave) / 2;
+      if (column < right && leave - enter < right - left)
+        share = (enter - left + (leave - enter) * share) / (right - left);
+      // As a difference, so that lines that continue each other add up with no rounding.
+      const Fixed area = to_fixed((lower - row) * share) - to_fixed((upper - row) * share);
+      atomicAdd(&steps.at(row, column), line.goes_down() ? area - before : before - area);
       before = area;
-      if (!(column < right)) break;
+      if (column >= right) break;
     }
     upper = lower, upper_x = lower_x;
   }
 }
 
-// Leaves each pixel's signed area in `pixels`, with the whole block. Returns false if the shape is bad.
-__device__ inline bool measure_tile(Pixels& pixels, const Shape& shape, Corner corner, const double* ring_signs) {
-  for (int i = threadIdx.x; i < TILE * TILE; i += THREADS) pixels[i / TILE][i % TILE].area = 0;
-  __syncthreads();
-  bool good = shape.offsets_are_sorted(threadIdx.x, THREADS);
-  for (int i = threadIdx.x; i < shape.size; i += THREADS) {
-    const Ring ring = shape.ring_of(i);
-    const Point from = shape.vertex(i), to = shape.vertex(ring.after(i));
-    good = good && is_usable(from);
-    add_edge(pixels, within(corner, from), within(corner, to), ring_signs && ring_signs[ring.index] < 0);
-  }
-  good = __syncthreads_and(good);
-  if (threadIdx.x < TILE) {
-    Fixed area = 0;
-#pragma unroll 16
-    for (int column = 0; column < TILE; column++)
-      pixels[threadIdx.x][column].area = area += pixels[threadIdx.x][column].area;
-  }
-  __syncthreads();
-  return good;
+// Adds a line's area only as far as the window's right border.
+__device__ inline void add_within(const Tile<Fixed>& steps, const Window& window, Point from, Point to) {
+  add_line(steps, {from, to});
+  add_line(steps, {{window.high.x, to.y}, {window.high.x, from.y}});
 }
 
-// Calls visit(pixel of the tile, its place in the images) for the thread's share of the tile.
-template <typename Visit>
-__device__ inline void for_each_pixel(Pixels& pixels, const Canvas& canvas, int image, Corner corner, Visit visit) {
-  const int column = threadIdx.x % TILE, rows = min(TILE, canvas.height - corner.y);
-  const i64 start = ((i64)image * canvas.height + corner.y) * canvas.width + corner.x + column;
-  if (corner.x + column >= canvas.width) return;
-#pragma unroll 8
-  for (int row = threadIdx.x / TILE; row < rows; row += THREADS / TILE)
-    visit(pixels[row][column], start + (i64)row * canvas.width);
-}
-
-// `ring_signs` may be null if no shape has two rings.
-extern "C" __global__ void __launch_bounds__(THREADS)
-forward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict__ ring_signs,
-        Real* __restrict__ images) {
-  __shared__ Pixels pixels;
-  const int index = blockIdx.x / canvas.parts;
+extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS)
+forward(Outlines outlines, Canvas canvas, Real shift, u32* orders, Real* __restrict__ images) {
+  __shared__ TracerMemory memory;
+  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
   const Shape shape(outlines, index, shift);
-  for (int tile = blockIdx.x % canvas.parts; tile < canvas.tiles; tile += canvas.parts) {
-    const Corner corner(canvas, tile);
-    const bool good = measure_tile(pixels, shape, corner, ring_signs);
-    for_each_pixel(pixels, canvas, index, corner, [&](Pixel pixel, i64 place) {
-      images[place] = good ? Real(min(pixel.area, -pixel.area)) * (1 / Real(ONE)) : not_a_number<Real>();
+  u32* order = order_of(orders, outlines, shape, part);
+  for (int number = part; number < canvas.tiles; number += canvas.parts) {
+    const Tile<Fixed> tile(canvas, number);
+    Tracer tracer = {shape, memory, dynamic_shared<Segment>(), canvas.shared_vertices, order, tile.corner};
+    const Node& node = tracer.node;
+    const bool good = tracer.start(tile.columns, tile.rows);
+    if (!good || node.count == 0) {
+      const Real value = good ? Real(node.corner_is_inside) : not_a_number<Real>();
+      tile.for_each_pixel(canvas, index, [&](Fixed&, i64 place) { images[place] = value; });
+      continue;
+    }
+    tile.for_each_pixel(canvas, index, [](Fixed& step, i64) { step = 0; });
+    __syncthreads();
+    tracer.for_each_window([&] {
+      const Window& window = node.window;
+      const auto piece = [&](Place from, Place to) { add_within(tile, window, from.point, to.point); };
+      const auto left_border = [&](Real from, Real to) {
+        add_within(tile, window, {window.low.x, from}, {window.low.x, to});
+      };
+      if (node.corner_is_inside && threadIdx.x == blockDim.x - 1) left_border(window.low.y, window.high.y);
+      for_each_in_block(node.count, [&](int place) { tracer.trace(tracer.segment_at(place), piece, left_border); });
     });
     __syncthreads();
+    for_each_in_block(tile.rows, [&](int row) {
+      Fixed area = 0;
+#pragma unroll 8
+      for (int column = 0; column < tile.columns; column++) tile.at(row, column) = area += tile.at(row, column);
+    });
+    __syncthreads();
+    tile.for_each_pixel(canvas, index, [&](Fixed area, i64 place) { images[place] = from_fixed(area); });
   }
 }
 
@@ -125,116 +144,49 @@ struct Stretch {
   }
 };
 
-__device__ inline bool meets_tile(Point from, Point to) {
-  return min(from.x, to.x) <= TILE && max(from.x, to.x) >= 0 && min(from.y, to.y) <= TILE && max(from.y, to.y) >= 0;
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS)
-backward(Outlines outlines, Canvas canvas, Real shift, const double* __restrict__ ring_signs,
-         const Real* __restrict__ image_gradients, Real* copies) {
-  __shared__ Pixels pixels;
+extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS)
+backward(Outlines outlines, Canvas canvas, Real shift, u32* orders, const Real* __restrict__ image_gradients,
+         Real* copies) {
+  __shared__ TracerMemory memory;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
   const Shape shape(outlines, index, shift);
+  u32* order = order_of(orders, outlines, shape, part);
   Real* sums = gradient_of(copies, outlines, shape, part);
   fill_gradient(sums, outlines, shape, 0);
-  for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
-    const Corner corner(canvas, tile);
-    bool matters = !shape.offsets_are_sorted(threadIdx.x, THREADS);
-    for (int i = threadIdx.x; i < shape.size; i += THREADS)
-      matters |= !is_usable(shape.vertex(i)) ||
-                 meets_tile(within(corner, shape.vertex(i)), within(corner, shape.vertex(shape.after(i))));
-    if (!__syncthreads_or(matters)) continue;
-    if (!measure_tile(pixels, shape, corner, ring_signs))
-      return fill_gradient(sums, outlines, shape, not_a_number<Real>());
-    // Where the outline has crossed itself, more signed area means less coverage.
-    for_each_pixel(pixels, canvas, index, corner, [&](Pixel& pixel, i64 place) {
-      pixel.gradient = pixel.area + SLACK <= ONE + 2 * SLACK ? image_gradients[place] : -image_gradients[place];
-    });
+  for (int number = part; number < canvas.tiles; number += canvas.parts) {
+    const Tile<Real> tile(canvas, number);
+    Tracer tracer = {shape, memory, dynamic_shared<Segment>(), canvas.shared_vertices, order, tile.corner};
+    const Node& node = tracer.node;
+    if (!tracer.start(tile.columns, tile.rows)) return fill_gradient(sums, outlines, shape, not_a_number<Real>());
+    if (node.count == 0) continue;
+    tile.for_each_pixel(canvas, index, [&](Real& gradient, i64 place) { gradient = image_gradients[place]; });
     __syncthreads();
-    for (int first = 0; first < shape.size; first += THREADS) {
-      const int i = min(first + (int)threadIdx.x, shape.size - 1);
-      const Ring ring = shape.ring_of(i);
-      const Point from = within(corner, shape.vertex(i)), to = within(corner, shape.vertex(ring.after(i)));
-      const Real dx = to.x - from.x, dy = to.y - from.y;
-      Real whole = 0, towards_end = 0;
-      if (first + threadIdx.x < shape.size && meets_tile(from, to)) {
-        const Stretch edge = {0, 1, Real(ring_signs[ring.index] < 0 ? -1 : 1)};
-        edge.split(from.y, dy, min(TILE, canvas.height - corner.y), [&](int row, Stretch in_row) {
-          in_row.split(from.x, dx, min(TILE, canvas.width - corner.x), [&](int column, Stretch piece) {
-            const Real integral = pixels[row][column].gradient * piece.weight * (piece.end - piece.begin);
-            whole += integral;
-            towards_end += integral * (piece.begin + piece.end) / 2;
+    tracer.for_each_window([&] {
+      for (int first = 0; first < node.count; first += blockDim.x) {
+        const Segment segment = tracer.segment_at(min(first + (int)threadIdx.x, node.count - 1));
+        const Edge edge = tracer.edge(segment.edge);
+        const Real dx = edge.to.x - edge.from.x, dy = edge.to.y - edge.from.y;
+        Real whole = 0, towards_end = 0;
+        const auto integrate = [&](Place from, Place to) {
+          const Stretch piece = {min(from.t, to.t), max(from.t, to.t), Real(from.t < to.t ? -1 : 1)};
+          piece.split(edge.from.y, dy, tile.rows, [&](int row, Stretch in_row) {
+            in_row.split(edge.from.x, dx, tile.columns, [&](int column, Stretch in_pixel) {
+              const Real integral = tile.at(row, column) * in_pixel.weight * (in_pixel.end - in_pixel.begin);
+              whole += integral;
+              towards_end += integral * (in_pixel.begin + in_pixel.end) / 2;
+            });
           });
-        });
+        };
+        // A window's border does not move with the vertices.
+        if (first + (int)threadIdx.x < node.count) tracer.trace(segment, integrate, [](Real, Real) {});
+        // A vertex gets a share from two edges. The barrier fixes their order.
+        const auto add = [&](int vertex, Real share) {
+          if (share != 0) sums[2 * vertex] += share * dy, sums[2 * vertex + 1] -= share * dx;
+          __syncthreads();
+        };
+        add(segment.edge, whole - towards_end);
+        add(shape.after(segment.edge), towards_end);
       }
-      // A vertex gets a share from two edges. The barrier fixes their order.
-      const auto add = [&](int vertex, Real share) {
-        if (share != 0) sums[2 * vertex] += share * dy, sums[2 * vertex + 1] -= share * dx;
-        __syncthreads();
-      };
-      add(i, whole - towards_end);
-      add(ring.after(i), towards_end);
-    }
+    });
   }
-}
-
-// The two kernels below give each ring a sign that makes it count up if it is an outer ring and down if it is a
-// hole, whichever way it winds. A block is one warp, and owns a ring.
-
-// The shape that holds a ring.
-__device__ inline Shape shape_of(const Outlines& outlines, int ring) {
-  int low = outlines.shapes.packed ? 0 : ring, high = outlines.shapes.packed ? outlines.shapes.items : 0;
-  while (high - low > 1) {
-    const int middle = low + (high - low) / 2;
-    if (outlines.shapes.table[middle] <= ring) low = middle;
-    else high = middle;
-  }
-  return Shape(outlines, low, 0);
-}
-
-__device__ inline Ring own_ring(const Shape& shape) {
-  const int index = blockIdx.x;
-  const bool found = shape.size > 0 && shape.first_ring <= index && index < shape.first_ring + shape.rings;
-  const bool is_empty = !found || (shape.rings > 1 && shape.ring_offsets[index] >= shape.ring_offsets[index + 1]);
-  return is_empty ? Ring{index, 0, 0} : shape.ring(index);
-}
-
-// Twice the signed area.
-extern "C" __global__ void ring_areas(Outlines outlines, double* areas) {
-  const Shape shape = shape_of(outlines, blockIdx.x);
-  const Ring ring = own_ring(shape);
-  double area = 0;
-  for (int i = ring.begin + threadIdx.x; i < ring.end; i += 32) {
-    const Point origin = shape.vertex(ring.begin), from = shape.vertex(i), to = shape.vertex(ring.after(i));
-    area += ((double)from.x - origin.x + ((double)to.x - origin.x)) * ((double)to.y - from.y);
-  }
-  area = warp_sum(area);
-  if (threadIdx.x == 0) areas[blockIdx.x] = area;
-}
-
-// A ring is a hole if a point just inside its longest edge lies in an odd number of larger rings.
-extern "C" __global__ void ring_signs(Outlines outlines, const double* __restrict__ areas, double* signs) {
-  const Shape shape = shape_of(outlines, blockIdx.x);
-  const Ring ring = own_ring(shape);
-  const double area = areas[ring.index];
-  double longest = 0, x = 0, y = 0;
-  for (int i = ring.begin + threadIdx.x; i < ring.end; i += 32) {
-    const Point from = shape.vertex(i), to = shape.vertex(ring.after(i));
-    const double dx = (double)to.x - from.x, dy = (double)to.y - from.y, squared = dx * dx + dy * dy;
-    if (!(squared > longest)) continue;
-    const double inwards = 1e-3 * area / squared;
-    longest = squared, x = from.x + dx / 2 - dy * inwards, y = from.y + dy / 2 + dx * inwards;
-  }
-  const int owner = __ffs(__ballot_sync(ALL_LANES, longest == warp_max(longest))) - 1;
-  x = __shfl_sync(ALL_LANES, x, owner), y = __shfl_sync(ALL_LANES, y, owner);
-  int crossings = 0;
-  for (int i = threadIdx.x; i < shape.size; i += 32) {
-    const Ring other = shape.ring_of(i);
-    const Point from = shape.vertex(i), to = shape.vertex(other.after(i));
-    const double excess = fabs(areas[other.index]) - fabs(area);
-    if ((from.y > y) != (to.y > y) && (excess > 0 || (excess == 0 && other.index < ring.index)))
-      crossings += x < ((double)to.x - from.x) * (y - from.y) / ((double)to.y - from.y) + from.x;
-  }
-  crossings = warp_sum(crossings);
-  if (threadIdx.x == 0) signs[ring.index] = crossings % 2 ? -area : area;
 }

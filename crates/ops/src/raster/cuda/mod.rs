@@ -6,7 +6,7 @@ mod programs;
 use polykern_gpu::{Argument, DeviceArray, Launch, Program, Ptr, Stream, View};
 
 pub(super) use self::plan::Plan;
-use self::plan::shape_launch;
+use self::plan::{needs_edge_orders, shape_launch};
 #[cfg(test)]
 pub(super) use self::programs::all as programs;
 use super::target::{DeviceTargets, Targets, check_range};
@@ -135,39 +135,24 @@ impl<'a, T: Real> Input<'a, T> {
         Ok(gradient)
     }
 
-    /// A number for each ring, whose sign makes its area count up if it is an outer ring and down if it is a hole.
-    fn ring_signs(&self) -> Result<DeviceArray<f64>> {
-        let (program, rings) = (programs::coverage::<T>(), self.outlines.rings.items);
-        let areas = self.stream.empty(&[rings])?;
-        // Bad offsets on the device can leave rings with no shape to look up.
-        if self.outlines.count() == 0 {
-            return Ok(areas);
-        }
-        // SAFETY: a block writes its ring's number.
-        unsafe { self.stream.launch(&program, "ring_areas", Launch::new(rings, 32), (self.argument, areas.ptr())) }?;
-        if !self.outlines.shapes.is_packed() {
-            return Ok(areas);
-        }
-        let signs = self.stream.empty(&[rings])?;
-        let arguments = (self.argument, areas.ptr(), signs.ptr());
-        // SAFETY: as above.
-        unsafe { self.stream.launch(&program, "ring_signs", Launch::new(rings, 32), arguments) }?;
-        Ok(signs)
+    /// Room for each block of coverage.cu to reorder its shape's edges, if they may not all fit in shared memory.
+    fn edge_orders(&self, plan: Plan) -> Result<Option<DeviceArray<u32>>> {
+        let shape = [plan.parts, self.outlines.rings.rows()];
+        Ok(needs_edge_orders::<T>(&self.outlines).then(|| self.stream.empty(&shape)).transpose()?)
     }
 
     pub fn render(&self, settings: &Settings<T>, plan: Plan) -> Result<DeviceArray<T>> {
         let Self { stream, outlines, argument, .. } = self;
-        let (images, canvas) =
-            (stream.empty(&outlines.shape(&[settings.height, settings.width]))?, plan.canvas(settings));
+        let images = stream.empty(&outlines.shape(&[settings.height, settings.width]))?;
         if settings.mode == Mode::Coverage {
-            let signs = outlines.shapes.is_packed().then(|| self.ring_signs()).transpose()?;
-            let signs = signs.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
-            let arguments = (*argument, canvas, settings.falloff.shift, signs, images.ptr());
-            let launch = plan.coverage_launch();
-            // SAFETY: there is an image for each shape, and a sign for each ring or none.
-            unsafe { stream.launch(&programs::coverage::<T>(), "forward", launch, arguments) }?;
+            let plan = plan.for_coverage(outlines, settings);
+            let orders = self.edge_orders(plan)?;
+            let orders = orders.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
+            let arguments = (*argument, plan.canvas(settings), settings.falloff.shift, orders, images.ptr());
+            // SAFETY: there is an image for each shape, and an order for each part if one is needed.
+            unsafe { stream.launch(&programs::coverage::<T>(), "forward", plan.launch(), arguments) }?;
         } else {
-            let arguments = (*argument, canvas, settings.falloff, images.ptr());
+            let arguments = (*argument, plan.canvas(settings), settings.falloff, images.ptr());
             // SAFETY: there is an image for each shape.
             unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch().early(), arguments) }?;
         }
@@ -197,23 +182,25 @@ impl<'a, T: Real> Input<'a, T> {
 
     /// `upstream` has an image for each shape.
     pub fn differentiate(&self, settings: &Settings<T>, plan: Plan, upstream: View<T>) -> Result<DeviceArray<T>> {
-        let Self { stream, argument, .. } = self;
-        let (upstream, canvas) = (upstream.ptr_on(stream, "image_gradient")?, plan.canvas(settings));
+        let Self { stream, outlines, argument, .. } = self;
+        let upstream = upstream.ptr_on(stream, "image_gradient")?;
         match settings.mode {
             Mode::HardMask => self.sum_edges(Ptr::NULL),
             Mode::Coverage => {
-                let (program, signs) = (programs::coverage::<T>(), self.ring_signs()?);
-                let launch = plan.coverage_launch();
+                let (program, plan) = (programs::coverage::<T>(), plan.for_coverage(outlines, settings));
+                let orders = self.edge_orders(plan)?;
+                let orders = orders.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
                 self.sum_copies(&program, plan, |copies| {
-                    let arguments = (*argument, canvas, settings.falloff.shift, signs.ptr(), upstream, copies);
-                    // SAFETY: there is an image for each shape, a sign for each ring and a copy for each part.
-                    Ok(unsafe { stream.launch(&program, "backward", launch, arguments) }?)
+                    let arguments =
+                        (*argument, plan.canvas(settings), settings.falloff.shift, orders, upstream, copies);
+                    // SAFETY: there is an image for each shape, and for each part a copy and, if needed, an order.
+                    Ok(unsafe { stream.launch(&program, "backward", plan.launch(), arguments) }?)
                 })
             }
             _ => {
                 let program = programs::distance(settings);
                 self.sum_copies(&program, plan, |copies| {
-                    let arguments = (*argument, canvas, settings.falloff, upstream, copies);
+                    let arguments = (*argument, plan.canvas(settings), settings.falloff, upstream, copies);
                     // SAFETY: there is an image for each shape and a copy for each part.
                     Ok(unsafe { stream.launch(&program, "backward", plan.launch().early(), arguments) }?)
                 })

@@ -5,8 +5,10 @@ use polykern_gpu::{Argument, Launch, Properties};
 use crate::raster::{Outlines, Settings};
 
 const TILE: usize = 64;
-/// The most memory for the blocks' copies of a gradient.
+/// The most memory for the blocks' copies of a gradient, and again for their orders of the edges.
 const COPIES_BYTES: usize = 32 << 20;
+/// The shared memory for the segments of coverage.cu. With a tile of float64 pixels, it stays below 48 KiB.
+const SEGMENTS_BYTES: usize = 12 << 10;
 
 /// `Canvas` in shapes.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +30,7 @@ pub(in crate::raster) struct Plan {
     blocks: usize,
     /// The blocks that share a shape's tiles.
     pub parts: usize,
-    /// The warps that share a tile: 4, 8 or 16.
+    /// The warps that share a tile: 4, 8 or 16, or 1 for the coverage of a small shape.
     warps: usize,
     /// The most vertices of an outline that is kept in shared memory.
     shared_vertices: usize,
@@ -65,7 +67,27 @@ fn vertex_bytes<T>(warps: usize, backward: bool) -> usize {
     edge_bytes::<T>() + if backward { 2 * warps * size_of::<T>() } else { 0 }
 }
 
+/// A `Segment` of segment.cuh.
+fn segment_bytes<T>() -> usize {
+    6 * size_of::<T>() + 8
+}
+
+/// Whether a tile may have more segments than coverage.cu keeps in shared memory.
+pub(super) fn needs_edge_orders<T>(outlines: &Outlines) -> bool {
+    most_vertices(outlines) > Plan::segment_capacity::<T>()
+}
+
+/// A block for each tile, or else at most `most`. An odd number does not give one block a whole column of tiles.
+fn parts_within(tiles: usize, most: usize) -> usize {
+    if tiles <= most { tiles.max(1) } else { most.saturating_sub(1) | 1 }
+}
+
 impl Plan {
+    /// The most segments that a block of coverage.cu keeps in shared memory.
+    pub fn segment_capacity<T>() -> usize {
+        SEGMENTS_BYTES / segment_bytes::<T>()
+    }
+
     /// The most vertices that a block keeps in shared memory. They are few enough that registers limit the blocks on
     /// a multiprocessor, and with the kernels' own 3 KiB they fit the 64 KiB of sm_75.
     pub fn shared_capacity<T>(warps: usize, backward: bool) -> usize {
@@ -86,9 +108,27 @@ impl Plan {
     pub fn backward<T>(outlines: &Outlines, settings: &Settings<T>, device: Properties) -> Self {
         let copies = COPIES_BYTES / (2 * size_of::<T>() * outlines.rings.rows()).max(1);
         let most = copies.min((16 * device.multiprocessors).div_ceil(outlines.count().max(1)));
-        // An odd stride does not give one block a whole column of tiles.
-        let parts = if tiles(settings) <= most { tiles(settings).max(1) } else { most.saturating_sub(1) | 1 };
+        let parts = parts_within(tiles(settings), most);
         Self::new::<T>(outlines, parts, warps(outlines.count() * parts, device), true)
+    }
+
+    /// The same plan for coverage.cu, which keeps segments and a tile's pixels in shared memory.
+    pub(super) fn for_coverage<T>(self, outlines: &Outlines, settings: &Settings<T>) -> Self {
+        let (vertices, shapes) = (outlines.rings.rows(), outlines.count());
+        let most = if needs_edge_orders::<T>(outlines) { COPIES_BYTES / (4 * vertices) } else { usize::MAX };
+        let (parts, rows, columns) =
+            (parts_within(self.parts, most), settings.height.min(TILE), settings.width.min(TILE));
+        // A thread owns an edge, so more warps would only keep other blocks off the multiprocessor.
+        let is_small = self.warps == 4 && rows * columns <= 32 * 32 && vertices <= 32 * shapes;
+        let shared_vertices = most_vertices(outlines).min(Self::segment_capacity::<T>());
+        let shared_bytes = shared_vertices * segment_bytes::<T>() + rows * (columns | 1) * size_of::<T>();
+        Self {
+            blocks: shapes * parts,
+            parts,
+            warps: if is_small { 1 } else { self.warps },
+            shared_vertices,
+            shared_bytes,
+        }
     }
 
     pub(super) fn canvas<T>(&self, settings: &Settings<T>) -> Canvas {
@@ -101,9 +141,5 @@ impl Plan {
 
     pub(super) fn launch(&self) -> Launch {
         Launch::new(self.blocks, 32 * self.warps).shared(self.shared_bytes)
-    }
-
-    pub(super) fn coverage_launch(&self) -> Launch {
-        Launch::new(self.blocks, 128)
     }
 }

@@ -10,7 +10,8 @@ static DISTANCE: Source =
     source!("distance.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
 static DICE: Source =
     source!("dice.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
-static COVERAGE: Source = source!("coverage.cu", "shapes.cuh", "gradient.cuh");
+static COVERAGE: Source =
+    source!("coverage.cu", "shapes.cuh", "gradient.cuh", "segment.cuh", "window.cuh", "boundary.cuh");
 static SUM_EDGES: Source = source!("sum_edges.cu", "shapes.cuh");
 static CHECK: Source = source!("check.cu", "shapes.cuh");
 static COCO: Source = source!("coco.cu", "shapes.cuh");

@@ -15,7 +15,7 @@ pub const MODES: [Mode; 5] = [Mode::Mask, Mode::Boundary, Mode::HardMask, Mode::
 /// The warps that a block may have.
 pub const WARPS: [usize; 3] = [4, 8, 16];
 
-type Ring = Vec<[f64; 2]>;
+pub type Ring = Vec<[f64; 2]>;
 
 pub struct Case {
     pub name: String,
@@ -43,9 +43,13 @@ pub fn assert_close<T: Real, U: Real>(actual: &[T], expected: &[U], tolerance: f
 }
 
 impl Case {
-    fn new(name: impl Into<String>, height: usize, width: usize, shapes: &[Vec<Ring>]) -> Self {
-        let totals =
-            |sizes: Vec<usize>| Vec::from_iter((0..=sizes.len()).map(|end| sizes[..end].iter().sum::<usize>() as i64));
+    pub fn new(name: impl Into<String>, height: usize, width: usize, shapes: &[Vec<Ring>]) -> Self {
+        let totals = |sizes: Vec<usize>| {
+            sizes.iter().fold(vec![0], |mut totals, &size| {
+                totals.push(totals[totals.len() - 1] + size as i64);
+                totals
+            })
+        };
         let (name, rings) = (name.into(), shapes.concat());
         let ring_offsets = totals(rings.iter().map(Vec::len).collect());
         let shape_offsets = totals(shapes.iter().map(Vec::len).collect());
@@ -105,6 +109,7 @@ impl Case {
             counts
                 .extend([Plan::shared_capacity::<f32>(warps, backward), Plan::shared_capacity::<f64>(warps, backward)]);
         }
+        counts.extend([Plan::segment_capacity::<f32>(), Plan::segment_capacity::<f64>()]);
         counts.sort_unstable();
         counts.dedup();
         let outlines =
@@ -151,11 +156,6 @@ impl Case {
     /// [`upstream`](Self::upstream), but zero for the pixels whose gradient may jump with the rounding of `T`.
     pub fn stable_upstream<T: Real>(&self, options: &Options) -> ArrayD<T> {
         let (vertices, mut upstream) = (self.vertices::<f64>(), self.upstream::<T>());
-        if options.mode == Mode::Coverage && !self.is_degenerate {
-            // Where an outline crosses itself, coverage has kinks at 0 and 1.
-            let shares = crate::rasterize(&vertices, self.height, self.width, options).unwrap();
-            upstream.zip_mut_with(&shares, |weight, share| *weight *= T::of((share.min(1.0 - share) > 1e-4).into()));
-        }
         if matches!(options.mode, Mode::Coverage | Mode::HardMask) {
             return upstream;
         }
@@ -193,6 +193,10 @@ impl Case {
         T::epsilon().as_f64() * (self.width.max(self.height) as f64 + 100.0)
     }
 
+    fn edges_per_row(&self) -> f64 {
+        self.vertices.len() as f64 / self.height.max(1) as f64
+    }
+
     /// Every mode, and falloffs from far thinner than a pixel to wider than the image.
     pub fn options(&self) -> impl Iterator<Item = Options<'_>> {
         let options = Options::default().layout(self.layout());
@@ -207,7 +211,12 @@ impl Case {
     #[track_caller]
     pub fn assert_images<T: Real>(&self, options: &Options, actual: &[T], expected: &[T]) {
         let falloff = options.inv_smoothness.sqrt().min(1.0);
-        let tolerance = if options.mode == Mode::HardMask { 0.0 } else { self.rounding::<T>() / falloff };
+        let tolerance = match options.mode {
+            Mode::HardMask => 0.0,
+            // Each of the edges in a pixel is rounded.
+            Mode::Coverage => self.rounding::<T>() * (2.0 + self.edges_per_row().sqrt()),
+            _ => self.rounding::<T>() / falloff,
+        };
         // Each image has a scale of its own.
         let size = (self.height * self.width).max(1);
         assert_eq!(actual.len(), expected.len());

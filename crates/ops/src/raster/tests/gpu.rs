@@ -5,8 +5,8 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 
 use super::cases::WARPS;
-use super::{Case, MODES, coco};
-use crate::base::testing::{assert_compiles, assert_deferred, devices, for_each_seed, rng, stream, uniform};
+use super::{Case, MODES, coco, coverage};
+use crate::base::testing::{assert_compiles, assert_deferred, cases, devices, for_each_seed, rng, stream, uniform};
 use crate::raster::cuda::{Input, Plan, programs};
 use crate::raster::{Dice, Layout, Mode, Options, Outlines, Settings, Target, Targets};
 use crate::{Real, Result, cuda};
@@ -158,6 +158,41 @@ fn gpu_random_shapes_match_the_cpu() {
         }
     }
     for_each_seed(56, [&check::<f32>, &check::<f64>]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_coverage_of_crossing_outlines_matches_the_cpu() {
+    fn check<T: Real>(stream: &Stream, case: &Case) {
+        let variants = Variant::all(stream);
+        let gradients = compare::<T>(stream, case, &coverage::options(case), &[&variants[..], &variants[..1]].concat());
+        assert!(gradients[0] == gradients[variants.len()], "{} does not repeat", case.name);
+    }
+    [coverage::crossing_cases(), coverage::overlapping_cases()].par_iter().flatten().for_each(|case| {
+        check::<f32>(&stream(), case);
+        check::<f64>(&stream(), case);
+    });
+}
+
+/// Where edges lie on each other, rounding decides which one-sided gradient they get, so only the images are compared.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_coverage_on_a_lattice_matches_the_cpu() {
+    fn check<T: Real>(stream: &Stream, case: &Case) {
+        let (vertices, options) = (case.vertices::<T>(), coverage::options(case));
+        let expected = crate::rasterize(&vertices, case.height, case.width, &options).unwrap();
+        let (settings, outlines) = Settings::for_images(vertices.shape(), case.height, case.width, &options).unwrap();
+        let vertices = stream.upload(&vertices).unwrap();
+        let input = Input::new(stream, vertices.view(), outlines).unwrap();
+        for variant in Variant::all(stream) {
+            let images = values(input.render(&settings, variant.plans(&outlines, &settings)[0]));
+            case.assert_images(&options, &images, expected.as_slice().unwrap());
+        }
+    }
+    (0..cases(20)).into_par_iter().map(coverage::lattice_case).for_each(|case| {
+        check::<f32>(&stream(), &case);
+        check::<f64>(&stream(), &case);
+    });
 }
 
 #[test]

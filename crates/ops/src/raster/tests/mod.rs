@@ -1,5 +1,6 @@
 mod cases;
 mod coco;
+mod coverage;
 mod dice;
 mod gpu;
 mod interrupts;
@@ -142,7 +143,7 @@ fn shapes_that_share_edges_share_no_pixel() {
 
 #[test]
 fn holes_and_islands_count_whichever_way_they_wind() {
-    // All three outlines pass through the same pixels, where only their signs tell them apart.
+    // All three outlines pass through the same pixels, where a sum of signed areas would be wrong.
     let square = |inset: f64| [[inset, inset], [4.0 - inset, inset], [4.0 - inset, 4.0 - inset], [inset, 4.0 - inset]];
     for windings in 0..8 {
         let mut rings = [square(0.5), square(0.75), square(0.25)];
