@@ -51,7 +51,8 @@ fn coverage<T: Real>(shape: &Shape<T>, shift: T, height: usize, width: usize) ->
     let x_at =
         |[top, bottom]: &[[f64; 2]; 2], y: f64| top[0] + (y - top[1]) / (bottom[1] - top[1]) * (bottom[0] - top[0]);
     let heights = edges.iter().flatten().map(|end| end[1]).chain((0..=height).map(|row| row as f64));
-    let (mut areas, mut active, mut waiting) = (vec![0.0; height * width], Vec::new(), edges.iter().peekable());
+    let (mut active, mut waiting) = (Vec::<&[[f64; 2]; 2]>::new(), edges.iter().peekable());
+    let mut areas = vec![0.0; height * width];
     for [top, bottom] in slabs(heights, 0.0, height as f64) {
         active.extend(std::iter::from_fn(|| waiting.next_if(|[start, _]| start[1] <= top)));
         active.retain(|[_, end]| end[1] > top);

@@ -5,7 +5,7 @@
 #pragma once
 #include "window.cuh"
 
-constexpr int MOST_WARPS = 16;
+constexpr int MOST_WARPS = 8;
 constexpr int MOST_HALVINGS = 32;
 // Halving may raise the number of pairs of segments by this factor, since the next halving often more than pays it back.
 constexpr float MOST_GROWTH = 1.2f;

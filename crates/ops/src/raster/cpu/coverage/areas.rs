@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 
 use num_traits::{clamp, clamp_max, clamp_min};
 
-use super::boundary::{Piece, Visitor};
+use super::pieces::{Piece, Visitor};
 use super::segment::Point;
 use super::window::Window;
 use crate::base::cpu::{Progress, zeros};

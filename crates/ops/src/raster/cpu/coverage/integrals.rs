@@ -2,7 +2,7 @@
 
 use num_traits::{clamp, clamp_max, clamp_min};
 
-use super::boundary::{Piece, Visitor};
+use super::pieces::{Piece, Visitor};
 use super::window::Window;
 use crate::base::cpu::Progress;
 use crate::raster::cpu::tiles::Region;

@@ -7,7 +7,10 @@
 mod areas;
 mod boundary;
 mod integrals;
+mod parities;
+mod pieces;
 mod segment;
+mod sweep;
 mod window;
 
 use std::mem::MaybeUninit;

@@ -1,7 +1,5 @@
 //! Finds, for 64 rows of an image, which pixels are inside and which edges matter where.
 
-use std::ops::Range;
-
 use fearless_simd::Simd;
 
 use super::candidates::{Candidates, cover_with_patches, cull, is_wide, subdivide};
