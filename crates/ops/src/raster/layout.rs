@@ -70,7 +70,7 @@ impl<'a> Outlines<'a> {
         self.shapes.items
     }
 
-    /// `tail` behind an axis of shapes, unless the vertices are a lone polygon.
+    /// An array shape: the number of shapes and then `tail`, or only `tail` if the vertices are a single polygon.
     pub fn shape(&self, tail: &[usize]) -> Vec<usize> {
         let batched = self.rings.batched || self.rings.is_packed();
         batched.then_some(self.count()).into_iter().chain(tail.iter().copied()).collect()

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::base::cpu::{checkpoint, reserve};
 
-/// So many short steps take a few milliseconds at most.
+/// This many short steps take a few milliseconds at most.
 const STEPS_BETWEEN_CHECKPOINTS: usize = 1 << 16;
 
 /// Calls `visit` on consecutive parts of `0..count`, with a checkpoint between them.
@@ -23,7 +23,7 @@ pub(super) fn in_parts(count: usize, mut visit: impl FnMut(Range<usize>) -> Resu
     }
 }
 
-/// Makes sure that so many `more` values fit.
+/// Makes sure that `more` further values fit.
 #[inline(always)]
 pub(super) fn grow<T: Copy>(values: &mut Vec<T>, more: usize) -> Result<()> {
     if values.capacity() - values.len() < more { reallocate(values, more) } else { Ok(()) }

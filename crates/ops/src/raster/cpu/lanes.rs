@@ -46,7 +46,7 @@ pub(super) fn tags_from<T: Real, S: Simd>(simd: S, first: usize) -> Vector<T, S>
 /// The tags of whole numbers below 2²³.
 #[inline(always)]
 pub(super) fn to_tags<T: Real, S: Simd>(numbers: Vector<T, S>) -> Vector<T, S> {
-    // Adding this leaves them in the lowest bits.
+    // Adding this constant moves the whole numbers into the lowest bits of the floats.
     let magic = Vector::<T, S>::splat(numbers.token(), T::epsilon().recip());
     Vector::<T, S>::from_bits((numbers + magic).to_bits() - magic.to_bits())
 }
@@ -104,7 +104,7 @@ impl<T: Real> Block<T> {
 #[inline(always)]
 pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: T) -> Vector<T, S> {
     let (fraction_bits, degree) = if size_of::<T>() == 4 { (23, 6) } else { (52, 13) };
-    // Adding this leaves the nearest integer in the lowest bits.
+    // Adding this constant rounds to the nearest integer, and moves it into the lowest bits of the float.
     let magic = T::of(1.5 * (1u64 << fraction_bits) as f64);
     let halvings = rate * T::of(-std::f64::consts::LOG2_E);
     let whole = x.mul_add(halvings, magic);

@@ -20,7 +20,8 @@ use self::distance::Distances;
 use self::gradient::add_to_vertices;
 use super::layout::Shapes;
 use super::scratch::{extend, grow, in_parts};
-use super::{Dice, Mode, Settings};
+use super::settings::Settings;
+use super::{Dice, Mode};
 use crate::base::cpu::{Progress, dispatch, for_each, map, reserve, zeros};
 use crate::{Real, Result};
 
@@ -35,9 +36,8 @@ struct Job<'a, T: Real> {
 }
 
 impl<'a, T: Real> Job<'a, T> {
-    fn new(level: Level, shapes: &'a Shapes<T>, settings: &'a Settings<T>) -> Result<Self> {
-        let bands = Bands::new(shapes, settings);
-        Ok(Self { level, settings, bands })
+    fn new(level: Level, shapes: &'a Shapes<T>, settings: &'a Settings<T>) -> Self {
+        Self { level, settings, bands: Bands::new(shapes, settings) }
     }
 
     fn rasterizer(&self) -> Box<dyn Rasterizer<T> + '_> {
@@ -51,7 +51,7 @@ impl<'a, T: Real> Job<'a, T> {
 pub(super) fn render<T: Real>(level: Level, shapes: &Shapes<T>, settings: &Settings<T>) -> Result<Vec<T>> {
     let size = [shapes.len(), settings.height, settings.width];
     let mut images = reserve(&size)?;
-    let (job, mut rest) = (Job::new(level, shapes, settings)?, images.spare_capacity_mut());
+    let (job, mut rest) = (Job::new(level, shapes, settings), images.spare_capacity_mut());
     let tasks = job.bands.tasks().map(|task| {
         let count = job.bands.get(task.end - 1).pixels.end - job.bands.get(task.start).pixels.start;
         (task, rest.split_off_mut(..count).expect("the bands lie in the images"))
@@ -79,7 +79,7 @@ pub(super) fn differentiate<T: Real>(
     if settings.mode == Mode::HardMask {
         return Ok(gradient.into_flattened());
     }
-    let (job, mut rest, mut taken) = (Job::new(level, shapes, settings)?, &mut gradient[..], 0);
+    let (job, mut rest, mut taken) = (Job::new(level, shapes, settings), &mut gradient[..], 0);
     // With one band to an image no two tasks share a vertex, so each adds straight to its own part of the gradient.
     let mut own_part = |task: &Range<usize>| {
         let end = task.clone().rev().find_map(|item| shapes.get(item).rings.last())?.end;
@@ -95,7 +95,7 @@ pub(super) fn differentiate<T: Real>(
                 if let Some((gradient, first)) = &mut own {
                     add_to_vertices(gradient, *first, &edges[part]);
                 } else {
-                    // With a long reach every band lists every edge, so only those with a gradient are kept.
+                    // With a wide falloff every band lists every edge, so only those with a gradient are kept.
                     let nonzero = edges[part].iter().filter(|(_, gradient)| *gradient != [T::zero(); 4]);
                     grow(&mut postponed, nonzero.clone().count())?;
                     postponed.extend(nonzero);
@@ -119,7 +119,7 @@ pub(super) fn dice<T: Real>(
     settings: &Settings<T>,
     target: &Pixels<T>,
 ) -> Result<Dice<Vec<T>>> {
-    let job = Job::new(level, shapes, settings)?;
+    let job = Job::new(level, shapes, settings);
     let mut sums = zeros::<[f64; 2]>(&[job.bands.len()])?;
     let mut rest = &mut sums[..];
     let tasks = job.bands.tasks().map(|task| (rest.split_off_mut(..task.len()).expect("each band has sums"), task));

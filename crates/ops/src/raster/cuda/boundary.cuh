@@ -91,13 +91,13 @@ struct Tracer {
   __device__ void trace(const Segment& own, Piece piece, Border left_border) const {
     if (own.is_point()) return;
     const Window& window = node.window;
-    Cut cut = {-1, 0, own.top};
+    Cut cut = {-1, own.top};
     Place from = {own.top, own.top_on_edge};
     bool is_inside = false;
-    // A thread has no room for a list of cuts, so it searches again for each.
-    for (bool is_first = true, are_more = true;; is_first = false, is_inside = !is_inside) {
-      Cut next = {2, 0, own.bottom};
-      int later_cuts = 0;
+    // A thread has no room for a list of cuts, so it searches again for each. Equal cuts are taken together.
+    for (bool is_first = true, are_more = true;; is_first = false) {
+      Cut next = {2, own.bottom};
+      int later_cuts = 0, copies = 0;
       // The way from the corner to the probe goes down the left border and then right, past the segment itself.
       bool starts_inside = node.corner_is_inside;
       if (are_more) {
@@ -107,7 +107,8 @@ struct Tracer {
           starts_inside ^= own.meet(other, [&](const Cut& found) {
             if (!cut.is_before(found)) return;
             later_cuts++;
-            if (found.is_before(next)) next = found;
+            if (found.is_before(next)) next = found, copies = 0;
+            copies += !next.is_before(found);
           });
         });
       }
@@ -122,7 +123,8 @@ struct Tracer {
         left_border(goes_down ? y : window.high.y, goes_down ? window.high.y : y);
       }
       if (later_cuts == 0) return;
-      from = to, cut = next, are_more = later_cuts > 1;
+      from = to, cut = next, are_more = later_cuts > copies;
+      is_inside ^= copies % 2 == 1;
     }
   }
 

@@ -8,6 +8,8 @@
 #include "boundary.cuh"
 #include "gradient.cuh"
 
+// Left to itself, the compiler aims at more blocks on a multiprocessor, and spills registers.
+constexpr int LEAST_BLOCKS = sizeof(Real) == 4 ? 2 : 1;
 // A whole pixel. Sums may wrap around on their way, and end between 0 and this.
 constexpr Fixed ONE = Fixed(1) << (8 * sizeof(Fixed) - 2);
 
@@ -84,7 +86,7 @@ __device__ inline void add_within(const Tile<Fixed>& steps, const Window& window
   add_line(steps, {{window.high.x, to.y}, {window.high.x, from.y}});
 }
 
-extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS)
+extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS, LEAST_BLOCKS)
 forward(Outlines outlines, Canvas canvas, Real shift, u32* orders, Real* __restrict__ images) {
   __shared__ TracerMemory memory;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
@@ -144,7 +146,7 @@ struct Stretch {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS)
+extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS, LEAST_BLOCKS)
 backward(Outlines outlines, Canvas canvas, Real shift, u32* orders, const Real* __restrict__ image_gradients,
          Real* copies) {
   __shared__ TracerMemory memory;

@@ -80,7 +80,7 @@ __device__ inline void sum_by_edge(PixelGradient (&gradients)[RUN], Add add) {
     const Real x = kept.x + __shfl_xor_sync(ALL_LANES, sent.x, 16), y = kept.y + __shfl_xor_sync(ALL_LANES, sent.y, 16);
     Real sum = (along_y ? y : x) + __shfl_xor_sync(ALL_LANES, along_y ? x : y, 8);
     for (int step = 4; step > 0; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-    // A lone vertex is both ends of its edge. The far end then gets zero, which is skipped.
+    // In a ring of one vertex, both ends of the edge are that vertex. The second end's share is zero, and is skipped.
     if (lane % 8 == 0 && sum != 0) add(start, for_end, along_y, sum);
     __syncwarp();
   }

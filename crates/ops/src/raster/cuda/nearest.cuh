@@ -12,10 +12,10 @@
 constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH;
 constexpr int RUN = 4;
 constexpr int MAX_WARPS = 16;
-// Longer outlines share slots, which only makes a cell look at more chunks.
+// In a longer outline several chunks share a slot. That is still correct, but a cell then looks at more chunks.
 constexpr int CHUNK_SLOTS = 512;
 
-// Without SIGNED, which asks for signed distances, this describes a mask or a boundary. A hard mask has no reach.
+// How a mask or a boundary falls off with distance. A hard mask has a reach of zero. SIGNED selects signed distances.
 struct Falloff {
   Real shift;      // makes pixel centres whole numbers
   Real sharpness;  // 1 / inv_smoothness

@@ -2,13 +2,16 @@
 
 use polykern_gpu::{Argument, Launch, Properties};
 
-use crate::raster::{Outlines, Settings};
+use crate::raster::layout::Outlines;
+use crate::raster::settings::Settings;
 
 const TILE: usize = 64;
 /// The most memory for the blocks' copies of a gradient, and again for their orders of the edges.
 const COPIES_BYTES: usize = 32 << 20;
 /// The shared memory for the segments of coverage.cu. With a tile of float64 pixels, it stays below 48 KiB.
 const SEGMENTS_BYTES: usize = 12 << 10;
+/// `MOST_WARPS` in boundary.cuh.
+const MOST_COVERAGE_WARPS: usize = 8;
 
 /// `Canvas` in shapes.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +33,7 @@ pub(in crate::raster) struct Plan {
     blocks: usize,
     /// The blocks that share a shape's tiles.
     pub parts: usize,
-    /// The warps that share a tile: 4, 8 or 16, or 1 for the coverage of a small shape.
+    /// The warps that share a tile: 4, 8 or 16, and for coverage 1 to 8.
     warps: usize,
     /// The most vertices of an outline that is kept in shared memory.
     shared_vertices: usize,
@@ -118,17 +121,12 @@ impl Plan {
         let most = if needs_edge_orders::<T>(outlines) { COPIES_BYTES / (4 * vertices) } else { usize::MAX };
         let (parts, rows, columns) =
             (parts_within(self.parts, most), settings.height.min(TILE), settings.width.min(TILE));
-        // A thread owns an edge, so more warps would only keep other blocks off the multiprocessor.
-        let is_small = self.warps == 4 && rows * columns <= 32 * 32 && vertices <= 32 * shapes;
+        // If the blocks fill the device, more warps than the edges and pixels need would only keep other blocks out.
+        let needed = vertices.div_ceil(32 * shapes.max(1)).max((rows * columns).div_ceil(32 * TILE));
+        let warps = if self.warps == 4 { needed.clamp(1, 4) } else { MOST_COVERAGE_WARPS };
         let shared_vertices = most_vertices(outlines).min(Self::segment_capacity::<T>());
         let shared_bytes = shared_vertices * segment_bytes::<T>() + rows * (columns | 1) * size_of::<T>();
-        Self {
-            blocks: shapes * parts,
-            parts,
-            warps: if is_small { 1 } else { self.warps },
-            shared_vertices,
-            shared_bytes,
-        }
+        Self { blocks: shapes * parts, parts, warps, shared_vertices, shared_bytes }
     }
 
     pub(super) fn canvas<T>(&self, settings: &Settings<T>) -> Canvas {

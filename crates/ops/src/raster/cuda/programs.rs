@@ -4,7 +4,8 @@ use polykern_gpu::{Program, Source};
 
 use crate::Real;
 use crate::base::gpu::source;
-use crate::raster::{Mode, Settings};
+use crate::raster::Mode;
+use crate::raster::settings::Settings;
 
 static DISTANCE: Source =
     source!("distance.cu", "shapes.cuh", "gradient.cuh", "nearest.cuh", "decay.cuh", "render.cuh", "differentiate.cuh");
@@ -16,7 +17,7 @@ static SUM_EDGES: Source = source!("sum_edges.cu", "shapes.cuh");
 static CHECK: Source = source!("check.cu", "shapes.cuh");
 static COCO: Source = source!("coco.cu", "shapes.cuh");
 
-/// From this reach on, comparing edges with each other saves more than it costs.
+/// If edges affect pixels at least this far away, it pays to drop those that another edge is always nearer than.
 const WIDE_REACH: f64 = 20.0;
 
 fn nearest<T: Real>(source: &'static Source, settings: &Settings<T>) -> Program {

@@ -74,7 +74,7 @@ __device__ inline void render_tiles(const Outlines& outlines, const Canvas& canv
     const Corner corner(canvas, tile);
     const bool good = search.scan_edges(corner);
     const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & summary.cells;
-    // These only write, and their stores drain while the others are measured.
+    // Cells with no edge nearby come first, so that their stores complete while the other cells are measured.
     for (u32 own = cells_of_warp(cells & ~near); own;) {
       const Cell cell(corner, take_highest(own));
       const Real one = good ? 1 : not_a_number<Real>(), zero = good ? 0 : one;

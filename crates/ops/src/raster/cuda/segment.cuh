@@ -27,12 +27,10 @@ __device__ inline Real difference_of_products(Real a, Real b, Real c, Real d) {
 struct Cut {
   // From 0 at the segment's top to 1 at its bottom.
   Real along;
-  // Tells apart the cuts that are equally far along.
-  int number;
   Point point;
 
   __device__ bool is_before(const Cut& other) const {
-    return along < other.along || (along == other.along && number < other.number);
+    return along < other.along || (along == other.along && precedes(point, other.point));
   }
 };
 
@@ -77,7 +75,7 @@ struct Segment {
     else if (other_end == 0) point = other.bottom;
     else if (precedes(top, other.top)) point = crossing(along, other);
     else point = other.crossing(other_start / (other_start - other_end), *this);
-    cut(Cut{along, 2 * other.edge, point});
+    cut(Cut{along, point});
     return flips;
   }
 
@@ -85,11 +83,11 @@ struct Segment {
   template <typename Visit>
   __device__ bool overlap(const Segment& other, Visit cut) const {
     const auto distance = [&](Point point) { return fabs(point.x - top.x) + (point.y - top.y); };
-    const auto cut_at = [&](Point point, int number) {
-      if (precedes(top, point) && precedes(point, bottom)) cut(Cut{distance(point) / distance(bottom), number, point});
+    const auto cut_at = [&](Point point) {
+      if (precedes(top, point) && precedes(point, bottom)) cut(Cut{distance(point) / distance(bottom), point});
     };
-    cut_at(other.top, 2 * other.edge);
-    cut_at(other.bottom, 2 * other.edge + 1);
+    cut_at(other.top);
+    cut_at(other.bottom);
     return precedes(top, other.top) != precedes(top, other.bottom);
   }
 

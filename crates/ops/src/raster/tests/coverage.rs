@@ -40,6 +40,8 @@ pub fn crossing_cases() -> Vec<Case> {
     let far = vec![[-900.0, -700.3], [800.0, 650.1], [-850.0, 601.7], [910.0, -630.2]];
     let bars = (0..60).map(|bar| 0.13 + 0.31 * f64::from(bar));
     let bars = bars.flat_map(|at| [rectangle([at, -1.0, at + 0.14, 18.9]), rectangle([0.05, at, 21.0, at + 0.14])]);
+    let mut nested = Vec::from_iter((1..300).map(|ring| star(3, 1, [16.2, 14.9], 0.06 * f64::from(ring))));
+    nested.push(star(5, 2, [15.0, 15.5], 13.0));
     vec![
         Case::new("stars", 20, 23, &[vec![star(5, 2, [11.2, 9.7], 9.0)], vec![star(31, 13, [9.1, 10.3], 14.0)]]),
         Case::new("crossed bars", 9, 10, &[vec![rectangle([1.3, 2.4, 8.6, 5.7]), upright.clone()]]),
@@ -47,6 +49,7 @@ pub fn crossing_cases() -> Vec<Case> {
         Case::new("vertices far outside", 70, 66, &[vec![far]]),
         Case::new("a grid of bars", 20, 20, &[bars.collect()]),
         Case::new("a star with a crowded centre", 5, 5, &[vec![star(401, 200, [2.3, 2.6], 4.0)]]),
+        Case::new("nested rings and a star", 30, 34, &[nested]),
         Case::new("many small rings", 70, 90, &[scribbles(1, [70, 90], 400, 4, 3.0)]),
         Case::new("many rings in a few pixels", 2, 3, &[scribbles(2, [2, 3], 200, 3, 0.4)]),
     ]
@@ -65,7 +68,12 @@ pub fn overlapping_cases() -> Vec<Case> {
         vec![vec![[0.0, 0.0], [6.0, 6.0], [6.0, 0.0], [0.0, 6.0], [3.0, 6.0], [3.0, 0.0]]],
         vec![rectangle([-1e6, -1e6, 1e6, 1e6]), rectangle([-1e15, 2.5, 1e15, 1e15]), rectangle([-9e9, 0.0, -8e9, 5.0])],
     ];
-    vec![Case::new("overlapping edges", 7, 7, &shapes), Case::new("many equal rings", 6, 6, &[vec![square; 401]])]
+    let interleaved = [&square, &pentagram, &rectangle([2.0, 1.0, 6.5, 5.0])].map(Ring::clone);
+    vec![
+        Case::new("overlapping edges", 7, 7, &shapes),
+        Case::new("many equal rings", 6, 6, &[vec![square; 201]]),
+        Case::new("equal rings that cross", 7, 7, &[interleaved.iter().cycle().take(106).cloned().collect()]),
+    ]
 }
 
 /// Rings on a coarse lattice, in which most vertices lie on other edges or on pixel borders.
@@ -100,16 +108,16 @@ fn known_areas() {
 
 #[test]
 fn areas_match_the_reference() {
-    fn check<T: Real>(case: &Case) {
-        let options = options(case);
-        let expected = reference::rasterize(&case.vertices::<T>(), case.height, case.width, &options).unwrap();
+    fn check<T: Real>(case: &Case, expected: &ArrayD<f64>) {
+        let (options, expected) = (options(case), expected.mapv(T::of));
         for level in levels() {
             case.assert_images(&options, &render_at::<T>(level, case, &options), expected.as_slice().unwrap());
         }
     }
     for case in crossing_cases().into_iter().chain(overlapping_cases()).chain((0..cases(60)).map(lattice_case)) {
-        check::<f32>(&case);
-        check::<f64>(&case);
+        let expected = reference::rasterize(&case.vertices::<f64>(), case.height, case.width, &options(&case)).unwrap();
+        check::<f32>(&case, &expected);
+        check::<f64>(&case, &expected);
     }
 }
 
@@ -155,9 +163,17 @@ fn the_two_loops_of_a_bow_tie_pull_opposite_ways() {
 /// Comparing all pairs of these rings would take minutes.
 #[test]
 fn many_rings_have_their_area() {
+    let image = |rings: Vec<Ring>| {
+        let case = Case::new("many rings", 50, 50, &[rings]);
+        rasterize(&case.vertices::<f64>(), 50, 50, &options(&case)).unwrap()
+    };
     let corners = (0..200 * 200).map(|ring| [ring % 200, ring / 200].map(|index| 0.25 * f64::from(index)));
-    let rings = Vec::from_iter(corners.map(|[x, y]| rectangle([x, y, x + 0.125, y + 0.125])));
-    let case = Case::new("40,000 squares", 50, 50, &[rings]);
-    let image = rasterize(&case.vertices::<f64>(), 50, 50, &options(&case)).unwrap();
-    assert_close(image.as_slice().unwrap(), &[0.25; 2500], 1e-12, &case.name);
+    let apart = image(corners.map(|[x, y]| rectangle([x, y, x + 0.125, y + 0.125])).collect());
+    assert_close(apart.as_slice().unwrap(), &[0.25; 2500], 1e-12, &"squares");
+
+    let diamond = |r: f64| vec![[25.0 - r, 25.0], [25.0, 25.0 - r], [25.0 + r, 25.0], [25.0, 25.0 + r]];
+    assert_close(&[image(vec![diamond(3.0); 20_001]).sum()], &[18.0], 1e-10, &"equal");
+    // The squares of 1 to n, with alternating signs, add up to n (n + 1) / 2.
+    let nested = image((1..=8192).map(|ring| diamond(f64::from(ring) / 512.0)).collect());
+    assert_close(&[nested.sum()], &[8192.0 * 8193.0 / 512.0 / 512.0], 1e-10, &"nested");
 }

@@ -3,7 +3,7 @@
 //! In each row, a line adds the signed area to its right, as differences from pixel to pixel. The sums are in fixed
 //! point, so pixels away from the outline are exactly 0 or 1.
 
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, replace};
 
 use num_traits::{clamp, clamp_max, clamp_min};
 
@@ -73,7 +73,7 @@ impl Areas {
     fn add_line(&mut self, from: Point, to: Point) -> Result<()> {
         let (top, bottom, sign) = if from[1] < to[1] { (from, to, 1) } else { (to, from, -1) };
         let (mut upper, last) = (clamp_min(top[1], 0.0), clamp_max(bottom[1], self.rows as f64));
-        if upper >= last || clamp_max(top[0], bottom[0]) >= self.columns as f64 {
+        if upper >= last {
             return Ok(());
         }
         let slope = (bottom[0] - top[0]) / (bottom[1] - top[1]);
@@ -84,27 +84,27 @@ impl Areas {
             let (left, right) = (clamp_max(upper_x, lower_x), clamp_min(upper_x, lower_x));
             // As a difference, so that lines that continue each other add up with no rounding.
             let part = |share: f64| to_fixed((lower - row_top) * share) - to_fixed((upper - row_top) * share);
-            let steps = &mut self.steps[row as usize * self.stride..][..self.columns];
-            let (first, mut before) = ((left as i32).max(0), 0);
-            let mut column = first;
-            while let Some(step) = steps.get_mut(column as usize) {
-                let x = f64::from(column);
-                let area = if x >= right {
-                    part(1.0)
-                } else if left >= x && right <= x + 1.0 {
-                    part(x + 1.0 - (left + right) / 2.0)
-                } else {
+            let (steps, mut before) = (&mut self.steps[row as usize * self.stride..][..self.columns], 0);
+            let mut set_area = |column: i32, area: i64| {
+                if let Some(step) = steps.get_mut(column as usize) {
+                    *step = step.wrapping_add(sign * (area - replace(&mut before, area)));
+                }
+            };
+            // The line passes through the columns from `first` to before `end`, and has all later ones to its right.
+            let (first, end) = ((left as i32).max(0), if right > 0.0 { right as i32 + 1 } else { 0 });
+            if end == first + 1 && left >= 0.0 {
+                set_area(first, part(f64::from(end) - (left + right) / 2.0));
+            } else {
+                let height_per_column = (lower - upper) / (right - left);
+                for column in first..end {
+                    let x = f64::from(column);
                     let (enter, leave) = (clamp(x, left, right), clamp(x + 1.0, left, right));
                     let beside = x + 1.0 - (enter + leave) / 2.0;
-                    to_fixed((lower - upper) * (enter - left + (leave - enter) * beside) / (right - left))
-                };
-                *step = step.wrapping_add(sign * (area - before));
-                if x >= right {
-                    break;
+                    set_area(column, to_fixed(height_per_column * (enter - left + (leave - enter) * beside)));
                 }
-                (before, column) = (area, column + 1);
             }
-            self.progress.advance(10 + 10 * (column - first) as usize)?;
+            set_area(end, part(1.0));
+            self.progress.advance(10 + 10 * (end - first) as usize)?;
             (row, upper, upper_x) = (row + 1, lower, lower_x);
         }
         Ok(())
@@ -113,7 +113,10 @@ impl Areas {
     /// Adds a line's area only as far as the window's right border.
     fn add_within(&mut self, window: &Window, [from, to]: [Point; 2]) -> Result<()> {
         self.add_line(from, to)?;
-        self.add_line([window.high[0], to[1]], [window.high[0], from[1]])
+        if window.high[0] < self.columns as f64 {
+            self.add_line([window.high[0], to[1]], [window.high[0], from[1]])?;
+        }
+        Ok(())
     }
 }
 

@@ -13,11 +13,11 @@ use crate::raster::scratch::{extend, grow};
 use crate::raster::shape::{Edge, Shape};
 use crate::{Real, Result};
 
-/// A window with this many segments is never halved.
+/// A window with at most this many segments is never halved.
 const FEW_SEGMENTS: usize = 64;
 /// One with more than this many is halved even if it is quick to sweep, since a sort cannot be interrupted.
 const MANY_SEGMENTS: usize = 1 << 16;
-/// A band is halved at most this many times, which takes the widest to less than a thousandth of a pixel.
+/// A band is halved at most this many times, which bounds the recursion.
 const MOST_HALVINGS: usize = 48;
 
 /// It keeps its memory from one band to the next.
@@ -91,13 +91,13 @@ impl Tracer {
         let Self { edges, segments, sweep, .. } = self;
         let (direction, is_small) = (Direction::best_for(segments, window), segments.len() <= FEW_SEGMENTS);
         if is_small || (direction.seems_quick() && segments.len() <= MANY_SEGMENTS) {
-            sweep.sort(segments, direction)?;
+            sweep.sort(segments, direction, &window.grid)?;
             if is_small || sweep.is_quick() {
                 return sweep.run(window, corner_is_inside, segments, edges, visitor);
             }
         }
         let Some([first, second]) = window.halve(segments).filter(|_| depth < MOST_HALVINGS) else {
-            sweep.sort(segments, direction)?;
+            sweep.sort(segments, direction, &window.grid)?;
             return sweep.run(window, corner_is_inside, segments, edges, visitor);
         };
         let edges = self.order[..count].iter().map(|&index| &self.edges[index as usize]);

@@ -23,8 +23,13 @@ impl Grid {
     }
 
     #[inline]
+    pub fn steps(&self, coordinate: f64) -> i64 {
+        (coordinate * self.steps_per_pixel) as i64
+    }
+
+    #[inline]
     pub fn snap(&self, coordinate: f64) -> f64 {
-        (coordinate * self.steps_per_pixel) as i64 as f64 * self.step
+        self.steps(coordinate) as f64 * self.step
     }
 }
 
@@ -85,23 +90,28 @@ impl Segment {
         difference_of_products(x - top[0], bottom[1] - top[1], y - top[1], bottom[0] - top[0])
     }
 
-    /// Calls `cut` for each cut that `other` makes in this segment. Returns whether `other` changes the side on which
+    /// Adds the cuts that `other` makes in this segment to `cuts`. Returns whether `other` changes the side on which
     /// the inside is at the top, as it does by passing to the left of it. Neither segment may be a point.
-    #[inline]
-    pub fn meet(&self, other: &Self, grid: &Grid, mut cut: impl FnMut(Cut)) -> bool {
-        if !self.is_horizontal() && (other.bottom[1] <= self.top[1] || other.top[1] >= self.bottom[1]) {
-            return false;
-        }
+    #[inline(always)]
+    pub fn meet(&self, other: &Self, grid: &Grid, cuts: &mut Vec<Cut>) -> bool {
         let passes_top = (other.top[1] <= self.top[1]) & (self.top[1] < other.bottom[1]);
         let ([left, right], [other_left, other_right]) = (self.range(0), other.range(0));
-        if (other_right < left) | (other_left > right) {
-            return passes_top & (other_right < left);
+        let shares_heights = self.is_horizontal() | ((other.bottom[1] > self.top[1]) & (other.top[1] < self.bottom[1]));
+        if shares_heights & (other_right >= left) & (other_left <= right) {
+            return self.meet_closely(other, passes_top, grid, cuts);
         }
+        passes_top & (other_right < left)
+    }
+
+    /// [`meet`](Self::meet) for segments whose bounds overlap. `passes_top` says whether `other` has a point just below
+    /// the height of this one's top.
+    #[inline(never)]
+    fn meet_closely(&self, other: &Self, passes_top: bool, grid: &Grid, cuts: &mut Vec<Cut>) -> bool {
         let (start, end) = (other.side(self.top), other.side(self.bottom));
         let flips = passes_top && start >= 0.0;
         if start == 0.0 && end == 0.0 {
             // Of two edges that run along each other, the later one counts as lying on the positive side.
-            return flips ^ (other.edge > self.edge && self.overlap(other, cut));
+            return flips ^ (other.edge > self.edge && self.overlap(other, cuts));
         }
         if (start >= 0.0) == (end >= 0.0) || end == 0.0 {
             return flips;
@@ -124,16 +134,16 @@ impl Segment {
         } else {
             other.crossing(other_start / (other_start - other_end), self, grid)
         };
-        cut(Cut { along, point });
+        cuts.push(Cut { along, point });
         flips
     }
 
     /// Cuts this segment at the ends of one on the same line, and returns whether that one covers its top.
-    fn overlap(&self, other: &Self, mut cut: impl FnMut(Cut)) -> bool {
+    fn overlap(&self, other: &Self, cuts: &mut Vec<Cut>) -> bool {
         let distance = |[x, y]: Point| (x - self.top[0]).abs() + (y - self.top[1]);
         for point in [other.top, other.bottom] {
             if precedes(self.top, point) && precedes(point, self.bottom) {
-                cut(Cut { along: distance(point) / distance(self.bottom), point });
+                cuts.push(Cut { along: distance(point) / distance(self.bottom), point });
             }
         }
         precedes(self.top, other.top) != precedes(self.top, other.bottom)

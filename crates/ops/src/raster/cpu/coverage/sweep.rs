@@ -5,7 +5,7 @@
 
 use super::parities::Parities;
 use super::pieces::{Visitor, visit_pieces};
-use super::segment::{Cut, Point, Segment};
+use super::segment::{Cut, Grid, Point, Segment};
 use super::window::Window;
 use crate::Result;
 use crate::base::cpu::Progress;
@@ -67,8 +67,9 @@ impl Direction {
 /// A segment in the order of the sweep. Equal segments follow each other, in the order of their edges.
 #[derive(Clone, Copy)]
 struct Entry {
-    enter: f64,
-    leave: f64,
+    /// Its span, in steps of the grid, since integers sort faster.
+    enter: i64,
+    leave: i64,
     segment: u32,
     /// The number of equal segments from this one on.
     copies: u32,
@@ -90,16 +91,16 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    pub fn sort(&mut self, segments: &[Segment], direction: Direction) -> Result<()> {
-        let Self { entries, .. } = self;
+    pub fn sort(&mut self, segments: &[Segment], direction: Direction, grid: &Grid) -> Result<()> {
+        let entries = &mut self.entries;
         entries.clear();
         extend(entries, segments.len(), |part| {
             part.map(|index| {
-                let [enter, leave] = direction.span(&segments[index]);
+                let [enter, leave] = direction.span(&segments[index]).map(|position| grid.steps(position));
                 Entry { enter, leave, segment: index as u32, copies: 1 }
             })
         })?;
-        entries.sort_unstable_by(|one, other| one.enter.total_cmp(&other.enter));
+        entries.sort_unstable_by_key(|entry| entry.enter);
         let key = |entry: &Entry| {
             let Segment { top, bottom, edge, .. } = &segments[entry.segment as usize];
             ([top[0], top[1], bottom[0], bottom[1]].map(f64::to_bits), *edge)
@@ -155,20 +156,24 @@ impl Sweep {
             for entry in &entries[at..][..first.copies as usize] {
                 let (segment, mut is_inside, mut met) = (segment_of(entry), beyond_copies ^ (entry.copies % 2 == 0), 0);
                 cuts.clear();
-                active.iter().map(|&other| other as usize).chain(later_neighbors(entries, at)).for_each(|other| {
-                    // Equal segments cancel in pairs, unless this one's edge comes between theirs.
+                let mut meet = |other: usize| {
                     let copies = &entries[other..][..entries[other].copies as usize];
-                    let earlier = match copies {
-                        [_] => 1,
-                        _ => copies.partition_point(|copy| segment_of(copy).edge < segment.edge),
-                    };
-                    for part in <[_; 2]>::from(copies.split_at(earlier)) {
-                        if part.len() % 2 == 1 {
-                            is_inside ^= segment.meet(segment_of(&part[0]), &window.grid, |cut| cuts.push(cut));
-                        }
+                    let mut meet_one = |copy| is_inside ^= segment.meet(segment_of(copy), &window.grid, cuts);
+                    if let [only] = copies {
+                        meet_one(only);
+                    } else {
+                        // Equal segments cancel in pairs, unless this one's edge comes between theirs.
+                        let (earlier, later) =
+                            copies.split_at(copies.partition_point(|copy| segment_of(copy).edge < segment.edge));
+                        [earlier, later]
+                            .into_iter()
+                            .filter(|part| part.len() % 2 == 1)
+                            .for_each(|part| meet_one(&part[0]));
                     }
                     met += 1;
-                });
+                };
+                active.iter().for_each(|&other| meet(other as usize));
+                later_neighbors(entries, at).for_each(meet);
                 progress.advance(50 + 10 * met + 50 * cuts.len())?;
                 cuts.sort_unstable_by(|one, other| one.along.total_cmp(&other.along));
                 visit_pieces(window, segment, &edges[segment.edge as usize], is_inside, cuts, visitor)?;

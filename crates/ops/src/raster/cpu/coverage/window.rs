@@ -46,6 +46,22 @@ impl Window {
     /// never on a corner.
     #[inline]
     pub fn clip(&self, edge: &Edge<f64>, index: u32) -> Option<Segment> {
+        let is_clear = |point: Point, axis: usize| {
+            (point[axis] >= self.low[axis] + self.grid.step) & (point[axis] <= self.high[axis] - self.grid.step)
+        };
+        let ends = if is_clear(edge.from, 0) & is_clear(edge.from, 1) & is_clear(edge.to, 0) & is_clear(edge.to, 1) {
+            let snap = |[x, y]: Point| [self.grid.snap(x), self.grid.snap(y)];
+            [(snap(edge.from), 0.0), (snap(edge.to), 1.0)]
+        } else {
+            self.clip_at_borders(edge)?
+        };
+        let first = usize::from(precedes(ends[1].0, ends[0].0));
+        let (top, bottom) = (ends[first], ends[1 - first]);
+        Some(Segment { top: top.0, bottom: bottom.0, on_edge: [top.1, bottom.1], edge: index })
+    }
+
+    /// The two ends of that part, and where they are on the edge.
+    fn clip_at_borders(&self, edge: &Edge<f64>) -> Option<[(Point, f64); 2]> {
         let (top, bottom) = edge.downwards();
         let mut ends = [(top, 0.0), (bottom, 1.0)];
         let mut cut_on = [None; 2];
@@ -70,9 +86,7 @@ impl Window {
             };
             ([snap(0), snap(1)], if edge.from[1] < edge.to[1] { t } else { 1.0 - t })
         };
-        let (one, other) = (place(0), place(1));
-        let (top, bottom) = if precedes(other.0, one.0) { (other, one) } else { (one, other) };
-        Some(Segment { top: top.0, bottom: bottom.0, on_edge: [top.1, bottom.1], edge: index })
+        Some([place(0), place(1)])
     }
 
     /// The window's corner is inside a shape if an odd number of edges pass to the left of it.

@@ -15,7 +15,7 @@ use crate::{Real, Result};
 /// An edge's index in the band and the patch's first block in its tile, both as tags.
 pub(super) type Candidates<T> = Columns<T, 2>;
 
-/// From this reach on, comparing edges with each other saves more than it costs.
+/// If edges affect pixels at least this far away, it pays to drop those that another edge is always nearer than.
 pub(super) fn is_wide<T: Real>(reach: T) -> bool {
     reach > T::of(16.0)
 }

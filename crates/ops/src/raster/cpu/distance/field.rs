@@ -160,7 +160,8 @@ impl<T: Real> DistanceField<T> {
                         let least = squared[block].load(simd, start);
                         squared[block].store::<S>(start, offset.squared.min(least));
                         if OWNERS {
-                            // Later numbers are larger. A select would become a masked store, which is slow on AMD.
+                            // Later candidates have larger numbers, so `max` keeps the last one that was nearer. A
+                            // select would become a masked store, which is slow on AMD.
                             let claim = offset.squared.simd_lt(least).select(candidate.number, no_owner);
                             owners[block].store::<S>(start, claim.max(owners[block].load(simd, start)));
                         }

@@ -139,7 +139,7 @@ pub(super) fn by_blocks([a, b, c, d]: [u64; BLOCK]) -> [u64; BLOCK] {
     [a, b, c, d]
 }
 
-/// A bit for each pixel of a block, and above them those of other blocks.
+/// A bit for each pixel of a block, in the lowest 16 bits. The higher bits belong to other blocks.
 #[inline(always)]
 pub(super) fn bits_of(rows: &[[u64; BLOCK]; BLOCKS], block: usize) -> u64 {
     rows[block / BLOCKS][block % BLOCK] >> (block % BLOCKS / BLOCK * BLOCK * BLOCK)
