@@ -102,6 +102,32 @@ def _other_modes(bench: Bench, name: str, vertices: Tensor, upstream: Tensor) ->
         bench.report(f"{name} {mode} tau={tau}", bench.time(call), correct=correct, note="checked in float64")
 
 
+def _coverage(bench: Bench) -> None:
+    """Both passes, on many small shapes and on one shape of many rings. An image's sum must be its shape's area."""
+    rng = np.random.default_rng(0)
+    angles = (np.arange(8) + rng.random((51_200, 8))) * np.pi / 4
+    octagons = 14 + rng.uniform(6, 14, (51_200, 8, 1)) * np.stack([np.cos(angles), np.sin(angles)], -1)
+    corners = rng.permutation(np.mgrid[:100, :100].reshape(2, -1).T) * 5.0
+    squares = corners[:, None] + rng.random((10_000, 1, 2)) + [[0, 0], [3, 0], [3, 3], [0, 3]]
+    as_one_shape = {"ring_offsets": np.arange(0, 40_001, 4), "shape_offsets": np.array([0, 10_000])}
+
+    def both(vertices: Tensor, upstream: Tensor, **layout: Any) -> Pair:
+        image = pk.rasterize(vertices, upstream.shape[1], upstream.shape[2], mode="coverage", **layout)
+        return image, pk.rasterize_backward(vertices, upstream, mode="coverage", **layout)
+
+    for name, rings, side, layout in (
+        ("51,200 octagons", octagons, 28, {}),
+        ("10,000 rings", squares, 512, as_one_shape),
+    ):
+        x, y = rings[..., 0], rings[..., 1]
+        areas = (x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)).reshape(1 if layout else len(rings), -1).sum(1) / 2
+        vertices = bench.tensor(rings.reshape(-1, 2) if layout else rings).float()
+        offsets = {key: bench.tensor(table) for key, table in layout.items()}
+        call = partial(both, vertices, vertices.new_ones(len(areas), side, side), **offsets)
+        correct = np.allclose(call()[0].sum((1, 2)).cpu(), areas, rtol=1e-4)
+        bench.report(f"raster-coverage {name}", bench.time(call), correct=correct, note="checked by area")
+
+
 def _dice(bench: Bench, name: str, vertices: Tensor, side: int, tau: float) -> None:
     target = pk.rasterize(vertices.roll(1, 0), side, side, mode="hard_mask")
     ones = vertices.new_ones(len(vertices))
@@ -168,6 +194,8 @@ def on_gpu(bench: Bench) -> None:
         bench.report(f"{name} autograd", bench.time(recorded), baseline, their_time, correct=correct)
         _other_modes(bench, name, vertices, upstream)
         _dice(bench, name, vertices, upstream.shape[1], tau)
+    if bench.wants("raster-coverage"):
+        _coverage(bench)
     if bench.wants("coco-targets"):
         _mask_targets(bench)
 
@@ -191,5 +219,7 @@ def on_cpu(bench: Bench) -> None:
             bench.report(f"{name} two threads", shared, "one thread", alone, correct=correct)
         _other_modes(bench, name, vertices, upstream)
         _dice(bench, name, vertices, upstream.shape[1], tau)
+    if bench.wants("raster-coverage"):
+        _coverage(bench)
     if bench.wants("coco-targets"):
         _mask_targets(bench)
