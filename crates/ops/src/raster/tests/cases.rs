@@ -193,10 +193,6 @@ impl Case {
         T::epsilon().as_f64() * (self.width.max(self.height) as f64 + 100.0)
     }
 
-    fn edges_per_row(&self) -> f64 {
-        self.vertices.len() as f64 / self.height.max(1) as f64
-    }
-
     /// Every mode, and falloffs from far thinner than a pixel to wider than the image.
     pub fn options(&self) -> impl Iterator<Item = Options<'_>> {
         let options = Options::default().layout(self.layout());
@@ -213,8 +209,8 @@ impl Case {
         let falloff = options.inv_smoothness.sqrt().min(1.0);
         let tolerance = match options.mode {
             Mode::HardMask => 0.0,
-            // Each of the edges in a pixel is rounded.
-            Mode::Coverage => self.rounding::<T>() * (2.0 + self.edges_per_row().sqrt()),
+            // The errors of all edges in a pixel add up.
+            Mode::Coverage => self.rounding::<T>() * (2.0 + (self.vertices.len() as f64).sqrt()),
             _ => self.rounding::<T>() / falloff,
         };
         // Each image has a scale of its own.

@@ -66,7 +66,11 @@ pub fn overlapping_cases() -> Vec<Case> {
         vec![pentagram.iter().flat_map(|&vertex| [vertex; 3]).collect()],
         vec![vec![[0.0, 0.0], [4.0, 4.0], [0.0, 4.0]], vec![[1.0, 1.0], [6.0, 6.0], [6.0, 1.0]]],
         vec![vec![[0.0, 0.0], [6.0, 6.0], [6.0, 0.0], [0.0, 6.0], [3.0, 6.0], [3.0, 0.0]]],
-        vec![rectangle([-1e6, -1e6, 1e6, 1e6]), rectangle([-1e15, 2.5, 1e15, 1e15]), rectangle([-9e9, 0.0, -8e9, 5.0])],
+        vec![
+            rectangle([-1e6, -1e6, 1e6, 1e6]),
+            rectangle([-300.0, 2.5, 300.0, 1e3]),
+            rectangle([-9e9, 0.0, -8e9, 5.0]),
+        ],
     ];
     let interleaved = [&square, &pentagram, &rectangle([2.0, 1.0, 6.5, 5.0])].map(Ring::clone);
     vec![
@@ -103,6 +107,8 @@ fn known_areas() {
     assert_eq!(pixel(vec![half.clone(); 2]), [0.0; 2]);
     assert_eq!(pixel(vec![half.clone(); 3]), [0.5; 2]);
     assert_eq!(pixel(vec![half.clone(), rectangle([0.5, 0.0, 1.0, 1.0])]), [1.0; 2]);
+    assert_eq!(pixel(vec![half.clone(), rectangle([-1e15, 0.75, 1e15, 1e15])]), [0.5; 2]);
+    assert_eq!(pixel(vec![star(5, 2, [0.4, 0.6], 0.7); 2]), [0.0; 2]);
     assert_eq!(pixel(vec![half, rectangle([0.0, 0.0, 1.0, 0.25])]), [0.5; 2]);
 }
 

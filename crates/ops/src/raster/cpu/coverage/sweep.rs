@@ -175,7 +175,7 @@ impl Sweep {
                 active.iter().for_each(|&other| meet(other as usize));
                 later_neighbors(entries, at).for_each(meet);
                 progress.advance(50 + 10 * met + 50 * cuts.len())?;
-                cuts.sort_unstable_by(|one, other| one.along.total_cmp(&other.along));
+                sort_cuts(cuts);
                 visit_pieces(window, segment, &edges[segment.edge as usize], is_inside, cuts, visitor)?;
             }
             active.push(at as u32);
@@ -202,6 +202,22 @@ impl Sweep {
         let asking = if direction.unit[0] > 0.0 { segments } else { &[] };
         behind.reset(asking.iter().map(|segment| segment.top[1]))
     }
+}
+
+/// Puts cuts in order. Two at the same point cancel, so that equal segments get equal pieces.
+#[inline]
+fn sort_cuts(cuts: &mut Vec<Cut>) {
+    cuts.sort_unstable_by(|one, other| one.along.total_cmp(&other.along));
+    let mut kept = 0;
+    for at in 0..cuts.len() {
+        if kept > 0 && cuts[kept - 1].point == cuts[at].point {
+            kept -= 1;
+        } else {
+            cuts[kept] = cuts[at];
+            kept += 1;
+        }
+    }
+    cuts.truncate(kept);
 }
 
 /// The runs of equal segments that the line enters while it touches the entry at `at`.
