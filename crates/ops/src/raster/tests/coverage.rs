@@ -32,6 +32,11 @@ fn scribbles(seed: u64, [height, width]: [usize; 2], rings: usize, vertices: usi
     (0..rings).map(ring).collect()
 }
 
+/// More edges than a GPU's block keeps in shared memory.
+pub fn crowded_case() -> Case {
+    Case::new("many rings in a few pixels", 2, 3, &[scribbles(2, [2, 3], 200, 3, 0.4)])
+}
+
 /// Shapes that cross themselves at clear angles, so that their coverage has a gradient.
 pub fn crossing_cases() -> Vec<Case> {
     let mut nearly_horizontal = rectangle([1.3, 2.4, 8.6, 5.7]);
@@ -51,7 +56,7 @@ pub fn crossing_cases() -> Vec<Case> {
         Case::new("a star with a crowded centre", 5, 5, &[vec![star(401, 200, [2.3, 2.6], 4.0)]]),
         Case::new("nested rings and a star", 30, 34, &[nested]),
         Case::new("many small rings", 70, 90, &[scribbles(1, [70, 90], 400, 4, 3.0)]),
-        Case::new("many rings in a few pixels", 2, 3, &[scribbles(2, [2, 3], 200, 3, 0.4)]),
+        crowded_case(),
     ]
 }
 

@@ -174,6 +174,13 @@ fn gpu_coverage_of_crossing_outlines_matches_the_cpu() {
     });
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_coverage_of_a_small_case_whose_tile_is_halved() {
+    let case = coverage::crowded_case();
+    compare::<f32>(&stream(), &case, &coverage::options(&case), &[Variant::Forced { parts: 1, warps: 4 }]);
+}
+
 /// Where edges lie on each other, rounding decides which one-sided gradient they get, so only the images are compared.
 #[test]
 #[ignore = "needs a GPU"]
