@@ -128,5 +128,8 @@ def test_dice_refuses_a_float_target_outside_0_to_1(value):
 
 
 def test_coco_masks_refuses_nan():
+    polygons = [[[1, 1, 5, 1, 5, 5]], [[1, 1, 5, 1, np.nan, 5]]]
+    with pytest.raises(ValueError, match=r"segmentations\[1\]\[0\].*NaN"):
+        pk.coco_masks(polygons, HEIGHT, WIDTH)
     with pytest.raises(ValueError, match="NaN in item 1, row 2"):
-        pk.coco_masks([[[1, 1, 5, 1, 5, 5]], [[1, 1, 5, 1, np.nan, 5]]], HEIGHT, WIDTH)
+        pk.coco_masks(np.reshape(polygons, (6, 2)), HEIGHT, WIDTH, ring_offsets=[0, 3, 6])
