@@ -43,7 +43,8 @@ pub fn rasterize<T: Real, D: Dimension>(
 /// The area inside the shape in each pixel, in float64.
 ///
 /// The image is cut into horizontal slabs at every row, vertex and crossing. In a slab the edges keep their order from
-/// left to right, and the inside is the trapezoids between the first and the second, the third and the fourth, and so on.
+/// left to right, and the inside is the trapezoids between the first and the second, the third and the fourth, and so
+/// on.
 fn coverage<T: Real>(shape: &Shape<T>, shift: T, height: usize, width: usize) -> Vec<f64> {
     let edges = shape.edges(shift).map(|edge| <[_; 2]>::from(edge.downwards()).map(|end| end.map(T::as_f64)));
     let mut edges = Vec::from_iter(edges);

@@ -1,13 +1,15 @@
 // Finds the boundary of the inside of a shape, for one tile, with a whole block.
 //
 // The tile is halved into windows whose segments fit in shared memory. All that a window needs to know of the rest of
-// the shape is whether its top left corner is inside. In a window, a thread owns a segment, and meets it with the others.
+// the shape is whether its top left corner is inside. In a window, a thread owns a segment, and meets it with the
+// others.
 #pragma once
 #include "window.cuh"
 
 constexpr int MOST_WARPS = 8;
 constexpr int MOST_HALVINGS = 32;
-// Halving may raise the number of pairs of segments by this factor, since the next halving often more than pays it back.
+// Halving may raise the number of pairs of segments by this factor, since the next halving often more than pays it
+// back.
 constexpr float MOST_GROWTH = 1.2f;
 
 // A window with the number of edges in it.

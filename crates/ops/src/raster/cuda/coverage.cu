@@ -1,9 +1,9 @@
 // The share of each pixel's area that lies inside a shape, by the even-odd rule.
 //
 // A block owns a 64 x 64 tile and a thread the part of an edge that is in it. The edges are cut where they cross, and
-// each piece is directed so that the inside is on the same side of it (boundary.cuh). These pieces are the true boundary
-// of the shape. In each row, a piece adds the signed area to its right, as differences from pixel to pixel. The sums are
-// in fixed point, so their order does not matter, and pixels away from the outline are exactly 0 or 1.
+// each piece is directed so that the inside is on the same side of it (boundary.cuh). These pieces are the true
+// boundary of the shape. In each row, a piece adds the signed area to its right, as differences from pixel to pixel.
+// The sums are in fixed point, so their order does not matter, and pixels away from the outline are exactly 0 or 1.
 // The gradient of an edge is the integral of the image's gradient along its pieces, times their normal.
 #include "boundary.cuh"
 #include "gradient.cuh"

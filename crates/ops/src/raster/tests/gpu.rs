@@ -114,7 +114,8 @@ fn compare_dice_in_turn<T: Real + Target<T>>(
     }
 }
 
-/// The usual mask runs with each number of warps, which sets how long an outline fits in shared memory. The other options take turns.
+/// The usual mask runs with each number of warps, which sets how long an outline fits in shared memory. The other
+/// options take turns.
 fn compare_table<T: Real + Target<T>>() {
     Case::table().par_iter().enumerate().for_each(|(number, case)| {
         let stream = stream();

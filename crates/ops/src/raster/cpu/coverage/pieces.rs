@@ -23,7 +23,8 @@ pub(super) trait Visitor {
     fn left_border(&mut self, window: &Window, heights: [f64; 2]) -> Result<()>;
 }
 
-/// Hands over a segment's pieces, given its cuts in order. `is_inside` says whether the segment's probe starts inside the shape.
+/// Hands over a segment's pieces, given its cuts in order. `is_inside` says whether the segment's probe starts inside
+/// the shape.
 pub(super) fn visit_pieces(
     window: &Window,
     segment: &Segment,

@@ -1,8 +1,9 @@
 //! Exact tests between two segments. segment.cuh has the same for the GPU.
 //!
-//! The ends of segments lie on a [`Grid`], so the side of a line on which a point lies is known exactly. Ties are broken
-//! by following a *probe*: a copy of the segment, moved right by an infinitesimal amount and down by far less. It passes
-//! through no vertex and runs along no edge, so it goes in or out of the shape exactly where it crosses a segment.
+//! The ends of segments lie on a [`Grid`], so the side of a line on which a point lies is known exactly. Ties are
+//! broken by following a *probe*: a copy of the segment, moved right by an infinitesimal amount and down by far less.
+//! It passes through no vertex and runs along no edge, so it goes in or out of the shape exactly where it crosses a
+//! segment.
 
 use num_traits::clamp;
 

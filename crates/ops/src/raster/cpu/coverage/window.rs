@@ -10,7 +10,8 @@ use crate::raster::shape::Edge;
 const MARGINS: [f64; 2] = [23.0 / 64.0, 9.0 / 64.0];
 /// A side shorter than this many steps of the grid is not halved.
 const SHORTEST_SIDE: f64 = 64.0;
-/// Halving may raise the number of pairs of segments by this factor, since the next halving often more than pays it back.
+/// Halving may raise the number of pairs of segments by this factor, since the next halving often more than pays it
+/// back.
 const MOST_GROWTH: f64 = 1.2;
 
 /// A rectangle that includes its left and top borders, but not the other two. Its corners are on the grid.
