@@ -1,6 +1,7 @@
 //! A call's options and image size, checked.
 
-use super::{Mode, Options, Outlines};
+use super::layout::Outlines;
+use super::{Mode, Options};
 use crate::base::error::ensure;
 use crate::base::gpu::mirror;
 use crate::{Real, Result};
