@@ -221,9 +221,11 @@ def test_a_matrix_of_more_than_2_to_the_31_values():
 
 
 @pytest.mark.gpu
-def test_the_gpu_poisons_bad_input_or_raises_on_request():
+def test_the_gpu_reports_bad_input_later_or_at_once_on_request():
     anchors = torch.tensor(ANCHORS, device="cuda")
     assert pk.match_boxes([anchors.flip(1), anchors[:1]], anchors, **RPN).tolist() == [[-2, -2, -2], [0, -1, -1]]
+    with pytest.raises(ValueError, match=r"an earlier match_boxes .* item 0"):
+        pk.match_boxes(anchors, anchors, **RPN)
     program = (
         "import torch, polykern as pk; boxes = torch.tensor([[5.0, 5, 2, 9]], device='cuda');"
         "pk.match_boxes([boxes], boxes.abs().cumsum(1), low=0.3, high=0.7)"

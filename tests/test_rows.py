@@ -97,16 +97,17 @@ def test_the_sum_is_the_same_for_any_thread_count(targets):
     plain, exact = np.zeros((targets, 9), np.float32), np.zeros((targets, 9))
     np.add.at(plain, indices, rows)
     np.add.at(exact, indices, rows)
-    expected = pk.scatter_add(rows, indices)
-    if targets == 3000:
-        assert np.array_equal(expected, plain)
-    else:
-        assert np.abs(expected - exact).mean() < np.abs(plain - exact).mean()
+    expected, reduced = pk.scatter_add(rows, indices), pk.scatter_reduce(rows, indices, "sum")
+    for sums in (expected, reduced):
+        if targets == 3000:
+            assert np.array_equal(sums, plain)
+        else:
+            assert np.abs(sums - exact).mean() < np.abs(plain - exact).mean()
     try:
         for threads in (1, 3):
             pk.set_threads(threads)
             assert np.array_equal(pk.scatter_add(rows, indices), expected)
-            assert np.array_equal(pk.scatter_reduce(rows, indices, "sum"), expected)
+            assert np.array_equal(pk.scatter_reduce(rows, indices, "sum"), reduced)
     finally:
         pk.set_threads(before)
 

@@ -63,7 +63,8 @@ def _scipy(cost: Tensor, lengths: list[int]) -> list[tuple[np.ndarray, np.ndarra
 def _is_optimal(cost: Tensor, lengths: list[int], found: Tensor) -> bool:
     items = zip(cost.cpu().double().numpy(), found.cpu().numpy(), _scipy(cost, lengths), strict=True)
     return all(
-        np.isclose(item[ours >= 0, ours[ours >= 0]].sum(), item[theirs].sum(), rtol=1e-12) for item, ours, theirs in items
+        np.isclose(item[ours >= 0, ours[ours >= 0]].sum(), item[theirs].sum(), rtol=1e-12)
+        for item, ours, theirs in items
     )
 
 
@@ -105,7 +106,9 @@ def on_gpu(bench: Bench) -> None:
     if bench.wants("assign-large"):
         cost = bench.tensor(torch.rand(1, 10_000, 10_000, generator=torch.Generator().manual_seed(0)))
         ours, theirs = bench.time(lambda: pk.assign(cost)), bench.time(lambda: _scipy(cost, [10_000]))
-        bench.report("assign-large", ours, "copy and SciPy", theirs, correct=_is_optimal(cost, [10_000], pk.assign(cost)))
+        bench.report(
+            "assign-large", ours, "copy and SciPy", theirs, correct=_is_optimal(cost, [10_000], pk.assign(cost))
+        )
 
 
 def on_cpu(bench: Bench) -> None:

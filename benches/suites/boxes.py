@@ -146,7 +146,9 @@ def _run(bench: Bench) -> None:
     if bench.wants("iou-xyxy"):
         a, b = bench.tensor(_image_boxes(generator, 2, 2000))
         ours, theirs = (lambda: pk.box_iou(a, b)), (lambda: torchvision.ops.box_iou(a, b))
-        bench.report("iou-xyxy", bench.time(ours), "torchvision", bench.time(theirs), correct=torch.equal(ours(), theirs()))
+        bench.report(
+            "iou-xyxy", bench.time(ours), "torchvision", bench.time(theirs), correct=torch.equal(ours(), theirs())
+        )
     for threshold in (0.8, 0.1) if bench.wants("nms-rotated") else ():
         _rotated_nms(bench, proposals, bench.tensor(torch.randperm(9000, generator=generator) / 9000), threshold)
     for name, shape in {"nms-batch": (8, 8819, 5, 0.7), "nms-small": (1, 1000, 80, 0.5)}.items():

@@ -172,6 +172,13 @@ impl<'py> Call<'py> {
         self.array(name)?.typed()
     }
 
+    /// An array that Python has taken out of the argument `whole`, which is the name that an error then gives.
+    pub fn typed_part<T: Element>(&self, whole: &'static str, name: &str) -> PyResult<Typed<'_, T>> {
+        let array = self.adopt(whole, self.required(name)?)?;
+        self.check_device(array)?;
+        array.typed()
+    }
+
     pub fn optional_typed<T: Element>(&self, name: &'static str) -> PyResult<Option<Typed<'_, T>>> {
         self.given(name).map(|_| self.typed(name)).transpose()
     }

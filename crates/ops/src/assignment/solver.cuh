@@ -69,7 +69,7 @@ struct Solver {
       const int rounds = is_auction ? PHASE_ROUNDS : stage == 0 ? FIRST_ROUNDS : LAST_ROUNDS;
       bid(rounds, is_auction ? least_bid : 0, is_auction ? rows / SETTLED_SHARE : FEW_ROWS);
       if (stage == 0 && spread > 0 && rows >= MIN_AUCTION_ROWS && *free_rows > rows / STALLED_SHARE)
-        phases = BASE_PHASES + (31 - __clz(rows)) / 2;
+        phases = BASE_PHASES + (31 - __clz(rows)) / 3;
     }
 
     for (int first = 0; first < rows; first += WARP) {

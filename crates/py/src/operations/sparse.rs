@@ -66,7 +66,7 @@ pub fn tile_layout(taps: usize) -> [usize; 3] {
 /// The one table that a product reads stands for both.
 fn links<'a>(call: &'a Call, kernel_size: &'a [usize], reads_backward: bool) -> PyResult<Links<'a, Typed<'a, i32>>> {
     let has_backward = call.given("backward").is_some();
-    let table = call.typed(if reads_backward && has_backward { "backward" } else { "forward" })?;
+    let table = call.typed_part("rules", if reads_backward && has_backward { "backward" } else { "forward" })?;
     let (in_rows, out_rows) = (call.count("in_rows")?, call.count("out_rows")?);
     Ok(Links { forward: table, backward: has_backward.then_some(table), kernel_size, in_rows, out_rows })
 }

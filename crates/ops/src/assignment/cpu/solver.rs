@@ -79,7 +79,7 @@ impl<'a, S: Simd, T: Real> Solver<'a, S, T> {
         self.bid(FIRST_ROUNDS, 0.0, FEW_ROWS)?;
         if spread > 0.0 && rows >= MIN_AUCTION_ROWS && self.free_rows > rows / STALLED_SHARE {
             let mut least_bid = spread;
-            for _ in 0..BASE_PHASES + rows.ilog2() as usize / 2 {
+            for _ in 0..BASE_PHASES + rows.ilog2() as usize / 3 {
                 least_bid /= BID_DIVISOR as f64;
                 self.free_all();
                 self.bid(PHASE_ROUNDS, least_bid, rows / SETTLED_SHARE)?;

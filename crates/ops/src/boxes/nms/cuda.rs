@@ -18,9 +18,6 @@ const BAD_LENGTH: &str = "item {} has an impossible length";
 
 /// The boxes that a block owns. It has a thread for each box and each 64 others, and rotated boxes need more registers.
 fn chunk(format: Format) -> usize {
-    if let Some(chunk) = std::env::var("TUNE_CHUNK").ok().and_then(|c| c.parse().ok()) {
-        return chunk;
-    }
     if format == Format::Xyxy { 256 } else { 128 }
 }
 

@@ -8,6 +8,7 @@ use ndarray::Array2;
 use super::costs::{Cloud, Costs, TILE, fast_min, rounding};
 use super::scan::{LISTED, List, Scanner};
 use crate::base::cpu::checkpoint;
+use crate::base::cpu;
 use crate::base::spatial::Bounds;
 use crate::emd::Options;
 use crate::{Real, Result};
@@ -47,8 +48,8 @@ impl<'a, W: Real> Auction<'a, W> {
             options,
             prices: vec![W::infinity(); targets.axes[0].len()],
             owners: vec![NO_ROW; targets.len()],
-            lists: Vec::new(),
-            list_costs: vec![[W::zero(); LISTED]; bidders.len() + 1],
+            lists: cpu::reserve(&[targets.len()])?,
+            list_costs: cpu::filled(&[bidders.len() + 1], [W::zero(); LISTED])?,
             open: VecDeque::new(),
             epsilon: W::zero(),
             scanner: Scanner::new(level, &targets),

@@ -4,6 +4,7 @@ use fearless_simd::Level;
 use fearless_simd::prelude::*;
 use ndarray::Array2;
 
+use crate::base::cpu::collect;
 use crate::base::spatial::{Bounds, kd_buckets};
 use crate::{Real, Result};
 
@@ -25,11 +26,10 @@ impl<W: Real> Cloud<W> {
     pub fn new(level: Level, points: &Array2<W>) -> Result<Self> {
         let buckets = kd_buckets(level, points.view(), TILE)?;
         let further = |axis| {
-            let mut values: Vec<W> = buckets.order.iter().map(|&row| points[[row as usize, axis]]).collect();
-            values.resize(buckets.axes[0].len(), W::zero());
-            values
+            let values = buckets.order.iter().map(|&row| points[[row as usize, axis]]);
+            collect(values.chain(std::iter::repeat(W::zero())).take(buckets.axes[0].len()))
         };
-        let extra = (3..points.ncols()).map(further).collect();
+        let extra = (3..points.ncols()).map(further).collect::<Result<_>>()?;
         Ok(Self { order: buckets.order, axes: buckets.axes, extra, tiles: buckets.bounds })
     }
 

@@ -17,7 +17,7 @@ use ndarray::{Array2, ArrayView2, Axis};
 
 use super::Options;
 use super::host::Solution;
-use crate::base::cpu::checkpoint;
+use crate::base::cpu::{checkpoint, collect};
 use crate::{Real, Result};
 use auction::Auction;
 use initial::EqualPoints;
@@ -30,10 +30,15 @@ pub(super) fn solve<T: Real>(
 ) -> Result<Solution> {
     checkpoint()?;
     if options.needs_f64::<T>(targets.nrows()) {
-        solve_in(level, [bidders, targets].map(|cloud| cloud.mapv(T::as_f64)), options)
+        solve_in(level, [converted::<T, f64>(bidders)?, converted(targets)?], options)
     } else {
-        solve_in(level, [bidders, targets].map(|cloud| cloud.mapv(|value| value.as_f64() as f32)), options)
+        solve_in(level, [converted::<T, f32>(bidders)?, converted(targets)?], options)
     }
+}
+
+fn converted<T: Real, W: Real>(cloud: ArrayView2<T>) -> Result<Array2<W>> {
+    let values = collect(cloud.iter().map(|value| W::of(value.as_f64())))?;
+    Ok(Array2::from_shape_vec(cloud.dim(), values).expect("it has the cloud's shape"))
 }
 
 fn solve_in<W: Real>(level: Level, mut clouds: [Array2<W>; 2], options: &Options) -> Result<Solution> {
