@@ -31,7 +31,10 @@ pub(super) fn batches<'a>(shape: &[usize], options: &Options<'a>) -> Result<[Bat
     ensure!(matches!(shape.len(), 2 | 3), "cost has shape {shape:?}; give [R, C] or [B, R, C]");
     let sizes = |lengths: Option<Ints<'a>>| lengths.map_or(Sizes::Full, Sizes::Lengths);
     let rows = Batch::new(Names { lengths: "row_lengths", ..Names::plain("cost") }, shape, sizes(options.row_lengths))?;
-    ensure!(rows.max_rows.max(rows.width) <= MAX_COUNT, "cost has shape {shape:?}; give at most {MAX_COUNT} rows and columns");
+    ensure!(
+        rows.max_rows.max(rows.width) <= MAX_COUNT,
+        "cost has shape {shape:?}; give at most {MAX_COUNT} rows and columns"
+    );
     let names = Names { lengths: "column_lengths", ..Names::plain("the transpose of cost") };
     let columns = Batch::new(names, &rows.shape(&[rows.width, rows.max_rows]), sizes(options.column_lengths))?;
     Ok([rows, columns])

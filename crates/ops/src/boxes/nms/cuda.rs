@@ -51,7 +51,11 @@ pub fn nms<T: Real>(
     }
 
     let device = stream.properties();
-    let wanted = if batch.max_rows <= SINGLE_BLOCK_ROWS { 1 } else { batch.max_rows.div_ceil(share(rows, batch.max_rows, device)) };
+    let wanted = if batch.max_rows <= SINGLE_BLOCK_ROWS {
+        1
+    } else {
+        batch.max_rows.div_ceil(share(rows, batch.max_rows, device))
+    };
     let (team_size, mut layout) = (wanted.min(device.multiprocessors / images).max(1), Layout::default());
     let teams = Teams::new(&mut layout, if team_size > 1 { images * team_size } else { 1 });
     let (keys, orders) = ([(); 2].map(|()| layout.add::<T>(rows)), [(); 2].map(|()| layout.add::<u32>(rows)));

@@ -7,8 +7,8 @@ use ndarray::Array2;
 
 use super::costs::{Cloud, Costs, TILE, fast_min, rounding};
 use super::scan::{LISTED, List, Scanner};
-use crate::base::cpu::checkpoint;
 use crate::base::cpu;
+use crate::base::cpu::checkpoint;
 use crate::base::spatial::Bounds;
 use crate::emd::Options;
 use crate::{Real, Result};

@@ -2,13 +2,9 @@
 
 use polykern_gpu::{Launch, Properties};
 
-<<<<<<< HEAD
 use crate::base::gpu::mirror;
-use crate::raster::{Outlines, Settings};
-=======
 use crate::raster::layout::Outlines;
 use crate::raster::settings::Settings;
->>>>>>> coverage
 
 const TILE: usize = 64;
 /// The most memory for the blocks' copies of a gradient, and again for their orders of the edges.
