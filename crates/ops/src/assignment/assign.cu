@@ -41,8 +41,9 @@ __device__ inline T* take(u8*& memory, int count) {
 // `SHARED_PARTS` of the solver's two parts are in shared memory; see `part_bytes` in cuda.rs. An item has
 // `spilled_bytes` of `spilled` for the others.
 extern "C" __global__ __launch_bounds__(1024) void assign(const Real* cost, Batch row_sizes, Batch column_sizes,
-                                                          Real sign, Real* transposes, u8* spilled, i64 spilled_bytes,
-                                                          i64* result, ErrorSlot bad_cost, ErrorSlot no_assignment) {
+                                                          Real sign, int search_threads, Real* transposes, u8* spilled,
+                                                          i64 spilled_bytes, i64* result, ErrorSlot bad_cost,
+                                                          ErrorSlot no_assignment) {
   __shared__ int free_rows;
   const int item = blockIdx.x;
   const Span rows = row_sizes.span(item), columns = column_sizes.span(item);
@@ -51,7 +52,8 @@ extern "C" __global__ __launch_bounds__(1024) void assign(const Real* cost, Batc
   const bool is_tall = rows.count > columns.count;
   result += rows.first;
 
-  Solver solver = {is_tall ? Problem{transposes + first_cost, rows.count, columns.count, rows.count, sign} : given};
+  const Problem turned = {transposes + first_cost, rows.count, columns.count, rows.count, sign};
+  Solver solver = {is_tall ? turned : given, search_threads};
   const int shorter = solver.problem.rows, longer = solver.problem.columns;
   u8 *shared = dynamic_shared<u8>(), *global = spilled + item * spilled_bytes;
   u8 *&first_part = SHARED_PARTS > 0 ? shared : global, *&second_part = SHARED_PARTS > 1 ? shared : global;

@@ -18,8 +18,8 @@ const MAX_THREADS: usize = 1024;
 /// More than the kernel's own shared variables take.
 const STATIC_SHARED_BYTES: usize = 2048;
 
-/// `shared_parts` of the solver's two parts are in shared memory. In a `wide` problem, a thread has several columns.
-pub(super) fn program<T: Real>(shared_parts: usize, wide: bool) -> Program {
+/// `shared_parts` of the solver's two parts are in shared memory. A searching thread loads `at_once` of its columns together.
+pub(super) fn program<T: Real>(shared_parts: usize, at_once: usize) -> Program {
     let schedule = [
         ("FIRST_ROUNDS", FIRST_ROUNDS),
         ("LAST_ROUNDS", LAST_ROUNDS),
@@ -31,7 +31,10 @@ pub(super) fn program<T: Real>(shared_parts: usize, wide: bool) -> Program {
         ("BID_DIVISOR", BID_DIVISOR),
         ("BASE_PHASES", BASE_PHASES),
     ];
-    let program = Program::new(&ASSIGN).with_type::<T>("Real").with("SHARED_PARTS", shared_parts).with("WIDE", wide);
+    let program = Program::new(&ASSIGN)
+        .with_type::<T>("Real")
+        .with("SHARED_PARTS", shared_parts)
+        .with("SEARCHED_AT_ONCE", at_once);
     schedule.into_iter().fold(program, |program, (name, value)| program.with(name, value))
 }
 
@@ -41,10 +44,11 @@ fn part_bytes(shorter: usize, longer: usize) -> [usize; 2] {
     [20 * longer, 4 * longer + 20 * shorter]
 }
 
-/// A thread for each column, unless the batch alone fills the device.
-fn threads(items: usize, longer: usize, device: Properties) -> usize {
-    let fair_share = (MAX_THREADS * device.multiprocessors / items).clamp(64, MAX_THREADS);
-    longer.next_multiple_of(32).clamp(32, fair_share / 32 * 32)
+/// The threads of a block, and those of them that search for paths. Bids gain from many warps, unless the batch alone
+/// fills the device. A search is quickest with two columns for each thread.
+fn threads(items: usize, longer: usize, device: Properties) -> [usize; 2] {
+    let fair_share = (MAX_THREADS * device.multiprocessors / items).clamp(64, MAX_THREADS) / 32 * 32;
+    [4 * longer, longer.div_ceil(2)].map(|wanted| wanted.next_multiple_of(32).clamp(32, fair_share))
 }
 
 /// Whether some item may have more rows than columns.
@@ -88,11 +92,13 @@ pub(super) fn assign_on<T: Real>(
     let scratch = Scratch::new(stream, &layout)?;
     let tables = [DeviceBatch::new(stream, &rows)?, DeviceBatch::new(stream, &columns)?];
 
+    let [threads, search_threads] = threads(rows.items, longer, device);
     let arguments = (
         cost.ptr_on(stream, "cost")?,
         tables[0].argument,
         tables[1].argument,
         if options.maximize { -T::one() } else { T::one() },
+        search_threads as i32,
         scratch.ptr(transposes),
         scratch.ptr(spilled),
         spilled_bytes as i64,
@@ -100,9 +106,9 @@ pub(super) fn assign_on<T: Real>(
         stream.error_slot("assign", BAD_COST)?,
         stream.error_slot("assign", NO_ASSIGNMENT)?,
     );
-    let threads = threads(rows.items, longer, device);
-    let (program, launch) = (program::<T>(shared_parts, longer > threads), Launch::new(rows.items, threads));
+    let program = program::<T>(shared_parts, if longer > 2 * search_threads { 4 } else { 2 });
+    let launch = Launch::new(rows.items, threads).shared(shared);
     // SAFETY: no item is larger than the memory was sized for, and the kernel checks each length.
-    unsafe { stream.launch(&program, "assign", launch.shared(shared), arguments) }?;
+    unsafe { stream.launch(&program, "assign", launch, arguments) }?;
     Ok(result)
 }

@@ -1,8 +1,8 @@
 // Solves one problem whose rows are the shorter side, with the steps and the bits of cpu/solver.rs.
 //
 // A block owns the problem. In a round of bids, a warp takes a free row, and a column goes to the greatest key, which
-// does not depend on timing. In a search for a path, a thread owns some columns and their distances, so each step
-// needs only the barrier of finding the nearest column.
+// does not depend on timing. Paths are searched by the block's first threads alone, since more would only slow each
+// step. Each of them owns some columns and their distances, so a step needs just the barrier of finding the nearest.
 #pragma once
 #include "keys.cuh"
 
@@ -42,6 +42,7 @@ __device__ inline double block_max(double value) {
 
 struct Solver {
   Problem problem;
+  int search_threads;
   // For each column. A round of bids keeps its keys in `distances`, and leaves zeros there.
   double *prices, *distances;
   int *owners, *previous;
@@ -72,13 +73,35 @@ struct Solver {
         phases = BASE_PHASES + (31 - __clz(rows)) / 3;
     }
 
-    for (int first = 0; first < rows; first += WARP) {
+    return __syncthreads_and(threadIdx.x >= search_threads || augment_all());
+  }
+
+  __device__ bool augment_all() {
+    for (int first = 0; first < problem.rows; first += WARP) {
       const int row = first + lane_index();
-      // A path frees no row and fills none but its start.
-      for (u32 free = __ballot_sync(ALL_LANES, row < rows && choices[row] == NOBODY); free; free &= free - 1)
+      // A path frees no row, and fills none but its start.
+      for (u32 free = __ballot_sync(ALL_LANES, row < problem.rows && choices[row] == NOBODY); free; free &= free - 1)
         if (!augment(first + __ffs(free) - 1)) return false;
     }
     return true;
+  }
+
+  __device__ void sync_search() const { asm volatile("barrier.sync 1, %0;" ::"r"(search_threads) : "memory"); }
+
+  // Calls `visit(column, cost)` for this lane's columns of a row, with several loads in flight at once. Beyond the end,
+  // the last column stands in with an infinite cost.
+  template <typename Visit>
+  __device__ void for_each_cost(int row, Visit visit) const {
+    constexpr int AT_ONCE = 8;
+    const Real* costs = problem.costs + row * problem.stride;
+    for (int first = lane_index(); first < problem.columns; first += AT_ONCE * WARP) {
+      Real loaded[AT_ONCE];
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; i++)
+        loaded[i] = first + i * WARP < problem.columns ? costs[first + i * WARP] : problem.sign * infinity<Real>();
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; i++) visit(min(first + i * WARP, problem.columns - 1), loaded[i] * problem.sign);
+    }
   }
 
   __device__ void free_all() {
@@ -94,10 +117,9 @@ struct Solver {
     const int size = problem.rows;
     bool is_forbidden = false;
     for (int row = warp_index(); row < size; row += blockDim.x / WARP) {
-      double least = infinity<double>();
-#pragma unroll 8
-      for (int column = lane_index(); column < size; column += WARP) least = fmin(least, problem.cost(row, column));
-      least = from_ordered_key(warp_min(ordered_key(least)));
+      Real own = infinity<Real>();
+      for_each_cost(row, [&](int, Real cost) { own = fmin(own, cost); });
+      const double least = from_ordered_key(warp_min(ordered_key<double>(own)));
       if (lane_index() == 0) levels[row] = least;
       is_forbidden |= isinf(least);
     }
@@ -141,23 +163,23 @@ struct Solver {
   }
 
   __device__ void make_bid(int row, double least_bid, u64* keys) {
-    const int columns = problem.columns;
-    const auto column_at = [=](int step) { return row + step < columns ? row + step : row + step - columns; };
     double best = infinity<double>(), second = best;
-    u32 best_step = ~0u;
-#pragma unroll 8
-    for (int step = lane_index(); step < columns; step += WARP) {
-      const double reduced = problem.cost(row, column_at(step)) - prices[column_at(step)];
-      const bool is_best = reduced < best;
-      second = is_best ? best : reduced < second ? reduced : second;
-      best = is_best ? reduced : best, best_step = is_best ? step : best_step;
-    }
-    const Choice winner = warp_least({ordered_key(best), best_step});
-    second = from_ordered_key(warp_min(ordered_key(best_step == winner.tag ? second : best)));
+    // A tie goes to the first column from the row's own number on, which has the lowest tag as that wraps around.
+    u32 best_tag = ~0u;
+    for_each_cost(row, [&](int column, Real cost) {
+      const double reduced = cost - prices[column];
+      const u32 tag = column - row;
+      const bool is_best = (reduced < best) | ((reduced == best) & (tag < best_tag));
+      const double loser = is_best ? best : reduced;
+      second = loser < second ? loser : second;
+      best = is_best ? reduced : best, best_tag = is_best ? tag : best_tag;
+    });
+    const Choice winner = warp_least({ordered_key(best), best_tag});
+    second = from_ordered_key(warp_min(ordered_key(best_tag == winner.tag ? second : best)));
     best = from_ordered_key(winner.key);
     if (lane_index() != 0 || best == infinity<double>()) return;
 
-    const int column = column_at(winner.tag);
+    const int column = winner.tag + row;
     const double gap = fmin(second - best, greatest_bid), amount = (isfinite(gap) ? gap : 0) + least_bid;
     levels[row] = best + amount, amounts[row] = amount;
     if (amount > 0 || owners[column] == NOBODY) atomicMax(&keys[column], (u64)to_bits((float)amount) << 32 | ~(u32)row);
@@ -165,23 +187,27 @@ struct Solver {
 
   // Shortens the distances of this thread's columns by the way through `row`, and gives the nearest of them.
   __device__ Choice relax(int row, double offset) {
-    constexpr int AT_ONCE = WIDE ? 4 : 1;
     constexpr u32 OWNED = 1u << 31;
+    const Real* costs = problem.costs + row * problem.stride;
     double nearest = infinity<double>();
     u32 nearest_tag = ~0u;
-    for (int first = threadIdx.x; first < problem.columns; first += AT_ONCE * blockDim.x) {
-      double reduced[AT_ONCE], known[AT_ONCE];
-      u32 tags[AT_ONCE];
+    for (int first = threadIdx.x; first < problem.columns; first += SEARCHED_AT_ONCE * search_threads) {
+      Real loaded[SEARCHED_AT_ONCE];
+      // Beyond the end, the thread's first column stands in, and meeting it again changes nothing.
+      const auto column_at = [&](int i) {
+        return first + i * search_threads < problem.columns ? first + i * search_threads : first;
+      };
 #pragma unroll
-      for (int i = 0, column = first; i < AT_ONCE; i++, column += blockDim.x) {
-        const int loaded = column < problem.columns ? column : first;
-        known[i] = distances[loaded], tags[i] = owners[loaded] == NOBODY ? column : column | OWNED;
-        reduced[i] = problem.cost(row, loaded) - prices[loaded];
-      }
+      for (int i = 0; i < SEARCHED_AT_ONCE; i++) loaded[i] = costs[column_at(i)];
 #pragma unroll
-      for (int i = 0, column = first; i < AT_ONCE && column < problem.columns; i++, column += blockDim.x) {
-        if (reduced[i] + offset < known[i]) distances[column] = known[i] = reduced[i] + offset, previous[column] = row;
-        if (known[i] < nearest || (known[i] == nearest && tags[i] < nearest_tag)) nearest = known[i], nearest_tag = tags[i];
+      for (int i = 0; i < SEARCHED_AT_ONCE; i++) {
+        const int column = column_at(i);
+        const u32 tag = owners[column] == NOBODY ? column : column | OWNED;
+        const double distance = (loaded[i] * problem.sign - prices[column]) + offset;
+        double known = distances[column];
+        if (distance < known) distances[column] = known = distance, previous[column] = row;
+        const bool is_nearer = (known < nearest) | ((known == nearest) & (tag < nearest_tag));
+        nearest = is_nearer ? known : nearest, nearest_tag = is_nearer ? tag : nearest_tag;
       }
     }
     return {ordered_key(nearest), nearest_tag};
@@ -190,14 +216,14 @@ struct Solver {
   // Gives the row `start` a column by Dijkstra's search for the nearest free one. False if none can be reached.
   __device__ bool augment(int start) {
     __shared__ Choice of_warps[2][WARP];
-    for (int column = threadIdx.x; column < problem.columns; column += blockDim.x) distances[column] = infinity<double>();
+    for (int column = threadIdx.x; column < problem.columns; column += search_threads) distances[column] = infinity<double>();
     int row = start, column;
     double offset = 0, total;
     for (int turn = 0;; turn ^= 1) {
       const Choice own = relax(row, offset), of_warp = warp_least(own);
       if (lane_index() == 0) of_warps[turn][warp_index()] = of_warp;
-      __syncthreads();
-      const Choice nearest = warp_least(of_warps[turn][min(lane_index(), blockDim.x / WARP - 1)]);
+      sync_search();
+      const Choice nearest = warp_least(of_warps[turn][min(lane_index(), search_threads / WARP - 1)]);
       column = nearest.tag & 0x7fffffff, total = from_ordered_key(nearest.key);
       if (total == infinity<double>()) return false;
       if (nearest.tag == column) break;
@@ -206,12 +232,12 @@ struct Solver {
       if (own.tag == nearest.tag) distances[column] = not_a_number<double>(), amounts[row] = total;
     }
 
-    for (int settled = threadIdx.x; settled < problem.columns; settled += blockDim.x) {
+    for (int settled = threadIdx.x; settled < problem.columns; settled += search_threads) {
       if (!isnan(distances[settled])) continue;
       const int owner = owners[settled];
       prices[settled] -= total - amounts[owner], levels[owner] += total - amounts[owner];
     }
-    __syncthreads();
+    sync_search();
     if (threadIdx.x == 0) {
       levels[start] = total;
       while (column != NOBODY) {
@@ -219,7 +245,7 @@ struct Solver {
         owners[column] = taker, choices[taker] = column, column = given_up;
       }
     }
-    __syncthreads();
+    sync_search();
     return true;
   }
 };

@@ -129,11 +129,11 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    let variants = || [(2, false), (2, true), (1, true), (0, true)].into_iter();
+    let variants = || [(2, 2), (2, 4), (1, 4), (0, 4)].into_iter();
     assert_compiles(|_| {
         variants()
-            .map(|(parts, wide)| cuda::program::<f32>(parts, wide))
-            .chain([cuda::program::<f64>(2, true)])
+            .map(|(parts, at_once)| cuda::program::<f32>(parts, at_once))
+            .chain([cuda::program::<f64>(2, 2)])
             .collect()
     });
 }

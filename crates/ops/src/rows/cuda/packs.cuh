@@ -62,7 +62,8 @@ struct AccurateSums {
   }
 
   __device__ void merge(const AccurateSums& later) {
-    FOR_EACH_VALUE(i) add(i, later.values.at[i]), add(i, later.errors.at[i]);
+    // The error of an infinite sum is NaN, which must not spread to it.
+    FOR_EACH_VALUE(i) add(i, later.values.at[i]), add(i, isnan(later.errors.at[i]) ? 0 : later.errors.at[i]);
   }
 
   __device__ void divide(Sum<Feature> count) {
