@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -73,12 +75,12 @@ def _rows(bench: Bench, name: str, cost: Tensor, lengths: list[int] | None = Non
         return pk.assign(cost, column_lengths=lengths)
 
     used = lengths or [cost.shape[2]] * len(cost)
-    time, correct = bench.time(ours), _is_optimal(cost, used, ours())
+    milliseconds, correct = bench.time(ours), _is_optimal(cost, used, ours())
     baseline = "copy and SciPy" if cost.is_cuda else "SciPy"
-    bench.report(name, time, baseline, bench.time(lambda: _scipy(cost, used)), correct=correct)
+    bench.report(name, milliseconds, baseline, bench.time(lambda: _scipy(cost, used)), correct=correct)
     if cost.is_cuda and set(used) == {cost.shape[2]} and (peer := optional_module("torch_linear_assignment")):
         theirs = bench.time(lambda: peer.batch_linear_assignment(cost))
-        bench.report(name, time, "torch-linear-assignment", theirs, correct=correct)
+        bench.report(name, milliseconds, "torch-linear-assignment", theirs, correct=correct)
 
 
 def _square_costs(bench: Bench, items: int) -> dict[str, Tensor]:
@@ -90,6 +92,16 @@ def _square_costs(bench: Bench, items: int) -> dict[str, Tensor]:
         "assign-apart": torch.cdist(x, y / 2 + 0.7),
         "assign-images": torch.cdist(noise, data).square(),
     }
+
+
+def _large(bench: Bench) -> None:
+    """SciPy takes seconds, so it runs once."""
+    cost = torch.rand(10_000, 10_000, generator=torch.Generator().manual_seed(0))
+    began = time.perf_counter()
+    optimum = cost.double().numpy()[linear_sum_assignment(cost)].sum()
+    theirs, cost = 1e3 * (time.perf_counter() - began), bench.tensor(cost)
+    correct = np.isclose(cost.gather(1, pk.assign(cost)[:, None]).double().sum().item(), optimum, rtol=1e-12)
+    bench.report("assign-large", bench.time(lambda: pk.assign(cost)), "SciPy", theirs, correct=correct)
 
 
 def on_gpu(bench: Bench) -> None:
@@ -104,11 +116,7 @@ def on_gpu(bench: Bench) -> None:
         if bench.wants(name):
             _rows(bench, name, cost)
     if bench.wants("assign-large"):
-        cost = bench.tensor(torch.rand(1, 10_000, 10_000, generator=torch.Generator().manual_seed(0)))
-        ours, theirs = bench.time(lambda: pk.assign(cost)), bench.time(lambda: _scipy(cost, [10_000]))
-        bench.report(
-            "assign-large", ours, "copy and SciPy", theirs, correct=_is_optimal(cost, [10_000], pk.assign(cost))
-        )
+        _large(bench)
 
 
 def on_cpu(bench: Bench) -> None:

@@ -95,7 +95,7 @@ fn gpu_calls_work_after_running_out_of_memory() {
     let (row, indices) = (stream.zeros::<f32>(&[1, 1 << 20]).unwrap(), stream.zeros::<i32>(&[1 << 20]).unwrap());
     let (features, picked) = (stream.upload(&array![[1.0_f32], [2.0]]).unwrap(), stream.upload(&array![1, 0]).unwrap());
     let assert_recovers = |refused: crate::Result<()>| {
-        assert_error(refused, &["no room"]);
+        assert_error(refused, &["too little memory"]);
         assert_eq!(values(&gather(&stream, features.view(), picked.view()).unwrap()), [2.0, 1.0]);
     };
     assert_recovers(gather(&stream, row.view(), indices.view()).map(drop));
