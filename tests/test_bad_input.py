@@ -327,6 +327,14 @@ def test_an_out_that_overlaps_an_input_is_refused_or_right(library):
         pk.scatter_add(library.array(values[:3, :1]), indices, out=indices.view(library.module.float32)[:, None])
 
 
+def test_masked_values_are_refused():
+    cost = np.ma.array([[0, 5.0], [5, 0]], mask=[[1, 0], [0, 0]])
+    for call in (pk.assign, lambda x: pk.knn(torch.ones(1, 2), x, 1), lambda x: pk.sparse.voxelize(x, 1.0)):
+        with pytest.raises(ValueError, match="has masked values"):
+            call(cost)
+    assert pk.assign(np.ma.array(cost.data)).tolist() == [0, 1]
+
+
 def test_an_out_may_not_overlap_itself():
     memory = torch.zeros(16)
     for strides in [(0, 1), (1, 0), (0, 0), (1, 1), (2, 4)]:

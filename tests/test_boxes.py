@@ -100,6 +100,15 @@ def test_xyxy_has_torchvisions_bits_and_gradient(device):
     torch.testing.assert_close(*(torch.autograd.grad(iou.square().sum(), (a, b)) for iou in (found, expected)))
 
 
+def test_equal_sides_split_the_gradient_as_pytorch_does(device):
+    steps = torch.randint(1, 5, (2, 60, 2, 2), generator=torch.Generator().manual_seed(0)).cumsum(2).flatten(2)
+    a, b = (side.to(device).requires_grad_() for side in steps.double() / 10)
+    found, expected = pk.box_iou(a, b), torchvision.ops.box_iou(a, b)
+    # Boxes that only touch get no gradient here, and one from PyTorch's clamp.
+    weights = (expected > 0).double()
+    torch.testing.assert_close(*(torch.autograd.grad(iou, (a, b), weights) for iou in (found, expected)))
+
+
 @pytest.mark.parametrize("aligned", [True, False])
 @pytest.mark.parametrize("mode", ["iou", "iof", "intersection"])
 @pytest.mark.parametrize("format", FORMATS)
@@ -126,7 +135,7 @@ def test_bad_boxes_and_names_are_errors():
     with pytest.raises(ValueError, match="format is 'xywh'; use 'xyxy', 'rotated', '3d' or 'bev'"):
         pk.box_iou([good], [good], format="xywh")
     assert pk.box_iou([], [good], format="rotated").shape == (0, 1)
-    assert pk.nms([], [], 0.5).shape == (0,)
+    assert pk.nms([], [], 0.5).shape == pk.points_in_boxes([], [[1.0] * 7]).shape == (0,)
 
 
 def test_the_example_fits_a_rotated_box(device):
@@ -142,6 +151,12 @@ def test_nms_is_torchvisions(device, count, threshold):
     expected = torchvision.ops.boxes._batched_nms_vanilla(boxes, scores, classes, threshold)
     assert torch.equal(pk.nms(boxes, scores, threshold, classes=classes), expected)
     assert torch.equal(pk.nms(boxes, scores, threshold, classes=classes.int(), max_kept=20), expected[:20])
+
+
+def test_scores_and_boxes_each_keep_their_precision(device):
+    boxes = torch.tensor([[0, 0, 0.3, 1], [0, 0, 0.21000001, 1]], device=device)
+    assert pk.box_iou(boxes, boxes)[0, 1] > 0.7
+    assert pk.nms(boxes, torch.tensor([1, 1 + 1e-12], dtype=torch.float64, device=device), 0.7).tolist() == [1]
 
 
 @pytest.mark.parametrize("format", FORMATS)

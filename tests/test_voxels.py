@@ -136,3 +136,11 @@ def test_a_bad_site_names_its_row(device, site):
 
     with pytest.raises(ValueError, match="row 1"):
         write_and_go_on()
+
+
+@pytest.mark.parametrize("size", [0.05, 0.3])
+def test_far_float32_points_lie_in_their_voxels(device, size):
+    points = torch.tensor([500_020, -5_400_000]) + torch.arange(400)[:, None] * torch.tensor([0.03125, 0.5])
+    voxels = pk.sparse.voxelize(points.to(device), size)
+    cells = voxels.coords[voxels.indices, 1:].flip(1).cpu() + (torch.tensor(voxels.origin, dtype=float) / size).round()
+    assert torch.equal(cells, (points.double() / size).floor())

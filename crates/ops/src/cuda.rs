@@ -12,9 +12,10 @@
 //! # Ok::<(), polykern::Error>(())
 //! ```
 //!
-//! Reading values back would stall the GPU, so a call cannot fail on a bad value. Where its result has a place for a NaN,
-//! the bad item gets NaN. Otherwise the kernel records the error, and the stream's next call, `synchronize` or `to_host`
-//! returns the error. With `POLYKERN_CHECK=1` in the environment, each call waits and returns the errors of the CPU.
+//! Reading values back would stall the GPU, so a call cannot fail on a bad value. Where its result has a place for a
+//! NaN, the bad item gets NaN. Otherwise the kernel records the error, and the stream's next call, `synchronize` or
+//! `to_host` returns the error. With `POLYKERN_CHECK=1` in the environment, each call waits and returns the errors of
+//! the CPU.
 
 pub use polykern_gpu::{AsView, Device, DeviceArray, Stream, View, ViewMut};
 
@@ -303,15 +304,22 @@ pub fn box_iou_backward<T: Real>(
 
 /// [`nms`](fn@crate::nms) on a GPU. It waits for the GPU only if `boxes` has no batch axis, to learn the result's size.
 /// A bad box, score or length is a deferred error.
-pub fn nms<T: Real>(
+pub fn nms<T: Real, S: Real>(
     stream: &Stream,
     boxes: impl AsView<T>,
-    scores: impl AsView<T>,
+    scores: impl AsView<S>,
     classes: Option<View<i64>>,
     threshold: f64,
     options: &NmsOptions,
 ) -> Result<DeviceArray<i64>> {
-    compiled!(boxes::nms::cuda::nms::<T: Real>(stream, boxes.as_view(), scores.as_view(), classes, threshold, options))
+    compiled!(boxes::nms::cuda::nms::<T: Real, S: Real>(
+        stream,
+        boxes.as_view(),
+        scores.as_view(),
+        classes,
+        threshold,
+        options
+    ))
 }
 
 /// [`points_in_boxes`](crate::points_in_boxes) on a GPU. A bad point or box is a deferred error.

@@ -74,6 +74,9 @@ pub fn describe(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Option<Memory
         return torch.describe(name, object).map(Some);
     }
     if let Ok(array) = object.cast::<PyUntypedArray>() {
+        if !object.is_exact_instance_of::<PyUntypedArray>() {
+            helper(py, "check_unmasked")?.call1((name, object))?;
+        }
         let dtype = array.dtype();
         let plain = array.is_c_contiguous() && dtype.is_native_byteorder() != Some(false);
         // SAFETY: the object is a live NumPy array.

@@ -56,8 +56,10 @@ impl Matrix<'_> {
     ///
     /// `is_integer` says that the file stores the column as integers, which is evidence even in a few rows.
     pub fn first_column_doubt(&self, is_integer: bool) -> Option<&'static str> {
-        if self.width < 4 || self.rows == 0 {
+        if self.width < 3 || self.rows == 0 {
             None
+        } else if self.width == 3 {
+            (self.rows >= PATTERN_ROWS && self.starts_with_clock_time()).then_some("times")
         } else if self.starts_with_clock_time() || self.starts_with_elapsed_time() {
             Some("times")
         } else {
@@ -95,7 +97,8 @@ impl Matrix<'_> {
         let is_late = |row| {
             let time = (self.value)(row, 0);
             time >= EARLIEST_TIME
-                && (1..4).all(|at| (self.value)(row, at).abs() < time / 20.0 || (self.value)(row, at).is_nan())
+                && (1..self.width.min(4))
+                    .all(|at| (self.value)(row, at).abs() < time / 20.0 || (self.value)(row, at).is_nan())
         };
         (0..self.rows).all(is_late)
     }

@@ -116,6 +116,9 @@ fn a_first_column_of_ids_or_times_is_not_taken_for_x() {
         let as_x = read_with("a.npy", &files(&rows)[1].1, &ReadOptions::default().columns(width));
         assert_eq!(as_x.unwrap().points(), pick(&rows, [0, 1, 2]));
     }
+    for (name, file) in files(&with_first_column(|at| 1.7e9 + 0.1 * at, random(30, 2))) {
+        assert_refused(name, &file, "may hold times or x");
+    }
     assert_refused("a.csv", "7,5100020.25,471200.50,12.10,CP\n90,5100023.75,471204.00,11.85,OAK\n", "add a header");
 }
 

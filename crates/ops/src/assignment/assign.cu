@@ -19,7 +19,8 @@ __device__ inline bool check_and_transpose(const Problem& given, Real* turned) {
     const int place = task % across, first = task / across * AT_ONCE;
     Real costs[AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i++) costs[i] = given.costs[place * step_across + min(first + i, down - 1) * step_down];
+    for (int i = 0; i < AT_ONCE; i++)
+      costs[i] = given.costs[place * step_across + min(first + i, down - 1) * step_down];
 #pragma unroll
     for (int i = 0; i < AT_ONCE; i++) {
       const bool is_small = sizeof(Real) == 4 ? isfinite(costs[i]) : fabs(costs[i]) <= MAX_COST;
@@ -62,7 +63,8 @@ extern "C" __global__ __launch_bounds__(1024) void assign(const Real* cost, Batc
   solver.levels = take<double>(second_part, shorter), solver.amounts = take<double>(second_part, shorter);
   solver.choices = take<int>(second_part, shorter), solver.free_rows = &free_rows;
 
-  const bool is_good = !rows.bad && !columns.bad && check_and_transpose(given, is_tall ? transposes + first_cost : nullptr);
+  const bool is_good =
+      !rows.bad && !columns.bad && check_and_transpose(given, is_tall ? transposes + first_cost : nullptr);
   const bool is_solved = is_good && shorter > 0 && solver.solve();
   if (threadIdx.x == 0 && !is_good) bad_cost.report_item(item);
   if (threadIdx.x == 0 && is_good && shorter > 0 && !is_solved) no_assignment.report_item(item);

@@ -18,7 +18,8 @@ const MAX_THREADS: usize = 1024;
 /// More than the kernel's own shared variables take.
 const STATIC_SHARED_BYTES: usize = 2048;
 
-/// `shared_parts` of the solver's two parts are in shared memory. A searching thread loads `at_once` of its columns together.
+/// `shared_parts` of the solver's two parts are in shared memory. A searching thread loads `at_once` of its columns
+/// together.
 pub(super) fn program<T: Real>(shared_parts: usize, at_once: usize) -> Program {
     let schedule = [
         ("FIRST_ROUNDS", FIRST_ROUNDS),

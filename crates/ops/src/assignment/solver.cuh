@@ -55,7 +55,8 @@ struct Solver {
   // False if there is no assignment.
   __device__ bool solve() {
     const int rows = problem.rows;
-    for (int column = threadIdx.x; column < problem.columns; column += blockDim.x) prices[column] = distances[column] = 0;
+    for (int column = threadIdx.x; column < problem.columns; column += blockDim.x)
+      prices[column] = distances[column] = 0;
     free_all();
     const double spread = rows == problem.columns ? reduce() : 0;
     if (spread < 0) return false;
@@ -132,7 +133,8 @@ struct Solver {
       for (int row = 0; row < size; row++) least = fmin(least, problem.cost(row, column) - levels[row]);
       const int sampled = (column + size - size / 2) % size;
       const double sample = problem.cost(sampled, column) - levels[sampled] - least;
-      prices[column] = least, greatest = fmax(greatest, least), spread = isfinite(sample) ? fmax(spread, sample) : spread;
+      prices[column] = least, greatest = fmax(greatest, least);
+      if (isfinite(sample)) spread = fmax(spread, sample);
     }
     greatest_bid = block_max(greatest);
     return isinf(greatest_bid) ? -1 : fmin(block_max(spread), greatest_bid);
@@ -216,7 +218,8 @@ struct Solver {
   // Gives the row `start` a column by Dijkstra's search for the nearest free one. False if none can be reached.
   __device__ bool augment(int start) {
     __shared__ Choice of_warps[2][WARP];
-    for (int column = threadIdx.x; column < problem.columns; column += search_threads) distances[column] = infinity<double>();
+    for (int column = threadIdx.x; column < problem.columns; column += search_threads)
+      distances[column] = infinity<double>();
     int row = start, column;
     double offset = 0, total;
     for (int turn = 0;; turn ^= 1) {

@@ -280,10 +280,10 @@ impl Device {
     }
 
     /// [`nms`](crate::nms()) on this device.
-    pub fn nms<T: Real, D: Dimension>(
+    pub fn nms<T: Real, S: Real, D: Dimension>(
         &self,
         boxes: &ArrayRef<T, impl Dimension>,
-        scores: &ArrayRef<T, D>,
+        scores: &ArrayRef<S, D>,
         classes: Option<ArrayView<i64, D>>,
         threshold: f64,
         options: &NmsOptions,

@@ -112,4 +112,4 @@ def points_in_boxes(points: Array, boxes: Array) -> Array:
         >>> pk.points_in_boxes([[1.5, 0, 0], [0, 1.5, 0]], [[0, 0, 0, 4, 1, 1, 0]]).tolist()
         [0, -1]
     """
-    return empty(points, points.shape[:-1], "int64")
+    return empty(points, _rows(points), "int64")

@@ -33,10 +33,10 @@ fn nms<'py>(call: &Call<'py>) -> Answer<'py> {
     let (mut options, classes) = (NmsOptions::default().format(call.box_format()?), call.optional_typed("classes")?);
     options.max_kept = call.given("max_kept").map(|_| call.count("max_kept")).transpose()?;
     options.lengths = call.ints("lengths")?;
-    with_type!(T: Real = real_kind([boxes, scores])? => {
-        let (boxes, scores) = (boxes.typed::<T>()?, scores.typed()?);
+    with_type!(T: Real = boxes.real_kind()? => with_type!(S: Real = scores.real_kind()? => {
+        let (boxes, scores) = (boxes.typed::<T>()?, scores.typed::<S>()?);
         run!(call, |on| nms(&boxes.on(on), &scores.on(on), classes.map(|classes| classes.on(on)), threshold, &options))
-    })
+    }))
 }
 
 fn points_in_boxes<'py>(call: &Call<'py>) -> Answer<'py> {

@@ -74,8 +74,8 @@ fn bad_cost<T: Real>(item: usize, problem: &Problem<T>) -> Error {
     let mut places = (0..problem.rows).flat_map(|row| (0..problem.columns).map(move |column| (row, column)));
     let (row, column) = places.find(is_bad).unwrap_or_default();
     Error::Value(format!(
-        "cost holds {:?} in item {item}, row {row}, column {column}; give a number within {MAX_COST:e} of zero, or {} to \
-         forbid the pair",
+        "cost holds {:?} in item {item}, row {row}, column {column}; give a number within {MAX_COST:e} of zero, \
+         or {} to forbid the pair",
         problem.row(row)[column],
         problem.sign * T::infinity()
     ))

@@ -1,4 +1,4 @@
-//! Solves one problem whose rows are the shorter side. `solve.cu` takes the same steps.
+//! Solves one problem whose rows are the shorter side. `solver.cuh` takes the same steps.
 
 use fearless_simd::Simd;
 

@@ -1,7 +1,7 @@
 // Boxes of the format FORMAT, with numbers of the type Real: loading, checking, and the overlap of a pair.
 //
-// A kernel holds a box as a `Region`. `overlap` bounds the IoU of two regions in a few instructions, and `measure` gives
-// its exact value, with the bits that a CPU gets.
+// A kernel holds a box as a `Region`. `overlap` bounds the IoU of two regions in a few instructions, and `measure`
+// gives its exact value, with the bits that a CPU gets.
 #pragma once
 #include "rotated.cuh"
 
@@ -47,7 +47,8 @@ __device__ inline T measure_of(int mode, T shared, T first, T second) {
 
 __device__ inline Cuboid load_cuboid(const Real* row) {
   const auto half = [=](int column) { return row[column] * 0.5; };
-  if (FORMAT == XYXY) return {{half(0) + half(2), half(1) + half(3), 0}, {half(2) - half(0), half(3) - half(1), 0.5}, 0};
+  if (FORMAT == XYXY)
+    return {{half(0) + half(2), half(1) + half(3), 0}, {half(2) - half(0), half(3) - half(1), 0.5}, 0};
   if (FORMAT == ROTATED) return {{row[0], row[1], 0}, {half(2), half(3), 0.5}, row[4]};
   if (FORMAT == CUBOID) return {{row[0], row[1], row[2]}, {half(3), half(4), half(5)}, row[6]};
   return {{row[0], row[1], 0}, {half(3), half(4), 0.5}, row[6]};

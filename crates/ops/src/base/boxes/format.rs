@@ -4,6 +4,7 @@ use polykern_gpu::Program;
 
 use super::rotated::{Cuboid, MAX_ANGLE};
 use super::upright::{self, MAX_COORDINATE, Xyxy};
+use crate::base::cpu::Progress;
 use crate::{Error, Real, Result};
 
 /// What the numbers of a box mean.
@@ -115,7 +116,9 @@ impl Format {
 
     /// Names the first of an item's boxes that is bad input.
     pub(crate) fn check<T: Real>(self, name: &str, item: usize, boxes: &[T]) -> Result<()> {
+        let mut progress = Progress::default();
         for (row, values) in boxes.chunks_exact(self.columns()).enumerate() {
+            progress.advance(5)?;
             if let Some(remedy) = self.problem(values) {
                 return Err(Error::Value(format!("{name} holds {values:?} in item {item}, row {row}; {remedy}")));
             }

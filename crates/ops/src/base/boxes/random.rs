@@ -1,4 +1,5 @@
-//! Random boxes for tests, rich in the pairs that are hard: nearly equal, touching, thin, flat, and far from the origin.
+//! Random boxes for tests, rich in the pairs that are hard: nearly equal, touching, thin, flat, and far from the
+//! origin.
 
 use std::f64::consts::{FRAC_PI_2, PI};
 

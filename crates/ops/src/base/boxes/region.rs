@@ -38,8 +38,8 @@ impl<'a, T: Real> Region<'a, T> {
         Self { hull, area: T::of(larger(cuboid.footprint(), MIN_SIZE * MIN_SIZE)), row }
     }
 
-    /// False only if the IoU with a box of this hull and area is 0, or below `bar`. An IoU of cuboids is at most that of
-    /// their footprints.
+    /// False only if the IoU with a box of this hull and area is 0, or below `bar`. An IoU of cuboids is at most that
+    /// of their footprints.
     #[inline(always)]
     pub fn may_reach(&self, hull: Xyxy<T>, area: T, bar: T) -> bool {
         let shared = smaller(shared_area(self.hull, hull), smaller(self.area, area));

@@ -5,6 +5,7 @@ use std::fmt::Arguments;
 use ndarray::ArrayD;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::interrupt::checkpoint;
 use crate::{Error, Result};
 
 /// Asking the system takes a fraction of a millisecond, which is negligible only beside writing this many bytes.
@@ -32,8 +33,14 @@ pub(crate) fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
 
 /// Copies of a value for an array of this shape.
 pub(crate) fn filled<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {
-    let mut values = reserve(shape)?;
-    values.resize(shape.iter().product(), value);
+    /// First touching so many values takes some tens of milliseconds.
+    const STEP: usize = 1 << 22;
+    let (mut values, count) = (reserve(shape)?, shape.iter().product::<usize>());
+    while count - values.len() > STEP {
+        values.resize(values.len() + STEP, value.clone());
+        checkpoint()?;
+    }
+    values.resize(count, value);
     Ok(values)
 }
 

@@ -2,7 +2,8 @@
 
 use fearless_simd::Level;
 
-/// `fearless_simd::dispatch!` without SSE4.2, whose code would be a quarter of all vector code and gains little on SSE2.
+/// `fearless_simd::dispatch!` without SSE4.2, whose code would be a quarter of all vector code and gains little on
+/// SSE2.
 #[cfg(target_arch = "x86_64")]
 macro_rules! dispatch {
     ($level:expr, $simd:pat => $work:expr) => {{

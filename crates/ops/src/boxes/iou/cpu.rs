@@ -1,4 +1,5 @@
-//! Overlaps on the CPU. A row of the matrix tests its box against all hulls at once, and measures the few that it meets.
+//! Overlaps on the CPU. A row of the matrix tests its box against all hulls at once, and measures the few that it
+//! meets.
 
 use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayViewD};
@@ -37,11 +38,16 @@ pub fn box_iou<T: Real>(level: Level, a: &ArrayViewD<T>, b: &ArrayViewD<T>, opti
         let (others, task_rows) = (outlines.regions(format, &b), TASK_PAIRS.div_ceil(width));
         cpu::for_each(result.chunks_mut(request.a.max_rows * width).enumerate(), pairs, |(item, matrix)| {
             let others = others.slice(request.b.range(item));
-            let (hulls, nanoseconds) = (Hulls::of(others)?, matrix.len());
-            let tasks = matrix.chunks_mut(task_rows * width).zip(request.a.item(&a, item).chunks(task_rows * columns));
-            cpu::for_each(tasks, nanoseconds, |(matrix, a)| {
-                dispatch!(level, _ => for (values, row) in matrix.chunks_mut(width).zip(a.chunks_exact(columns)) {
-                    measure_row(options, Region::new(format, row), others, &hulls, values);
+            let panels = (0..width).step_by(TASK_PAIRS).map(|first| others.slice(first..first + TASK_PAIRS));
+            let panels = cpu::map(panels, 5 * width, |panel| Ok((panel, Hulls::of(panel)?)))?;
+            // A task is some whole rows, or one panel's part of a long row.
+            let (nanoseconds, task_values) = (matrix.len(), task_rows * width.min(TASK_PAIRS));
+            let bands = matrix.chunks_mut(task_rows * width).zip(request.a.item(&a, item).chunks(task_rows * columns));
+            let tasks =
+                bands.flat_map(|(band, a)| band.chunks_mut(task_values).zip(&panels).map(move |part| (part, a)));
+            cpu::for_each(tasks, nanoseconds, |((part, (panel, hulls)), a)| {
+                dispatch!(level, _ => for (values, row) in part.chunks_mut(width).zip(a.chunks_exact(columns)) {
+                    measure_row(options, Region::new(format, row), *panel, hulls, values);
                 });
                 Ok(())
             })

@@ -7,8 +7,8 @@
 // Derivatives by a cuboid's centre, its sizes and its angle.
 using Slopes = double[7];
 
-__device__ inline double share_inside(double offset, double half) {
-  return fabs(offset) == half ? 0.5 : fabs(offset) < half;
+__device__ inline double share_inside(double offset, double half, double rounding) {
+  return fabs(fabs(offset) - half) <= rounding ? 0.5 : fabs(offset) < half;
 }
 
 struct Part {
@@ -16,7 +16,7 @@ struct Part {
 };
 
 __device__ inline Part clip(const double (&middle)[2], const double (&direction)[2], double reach,
-                            const double (&half)[3]) {
+                            const double (&half)[3], double rounding) {
   double from = -reach, to = reach, share = 1;
 #pragma unroll
   for (int axis = 0; axis < 2; axis++) {
@@ -24,7 +24,7 @@ __device__ inline Part clip(const double (&middle)[2], const double (&direction)
       const double crossing = -middle[axis] / direction[axis], spread = half[axis] / fabs(direction[axis]);
       from = fmax(from, crossing - spread), to = fmin(to, crossing + spread);
     } else {
-      share = share_inside(middle[axis], half[axis]);
+      share = share_inside(middle[axis], half[axis], rounding);
     }
   }
   return from < to ? Part{share * (to - from), (from + to) * 0.5} : Part{0, 0};
@@ -36,19 +36,24 @@ __device__ inline void add_shared_slopes(const Cuboid& own, const Cuboid& other,
   const Direction relative = sin_cos(own.angle - other.angle);
   const double axes[2][2] = {{relative.cos, relative.sin}, {-relative.sin, relative.cos}};
   const auto& half = own.half_size;
+  double rounding = 0;
+#pragma unroll
+  for (int axis = 0; axis < 3; axis++) rounding += fabs(own.center[axis]) + half[axis] + other.half_size[axis];
+  rounding *= 4e-16;
 #pragma unroll 1
   for (int side = -1; side <= 1; side += 2) {
 #pragma unroll
     for (int axis = 0; axis < 2; axis++) {
       const double reach = side * half[axis];
       const double middle[2] = {center.x + reach * axes[axis][0], center.y + reach * axes[axis][1]};
-      const Part part = clip(middle, axes[1 - axis], half[1 - axis], other.half_size);
+      const Part part = clip(middle, axes[1 - axis], half[1 - axis], other.half_size, rounding);
       const double face = part.length * height;
       slopes[axis] += side * face;
       slopes[3 + axis] += 0.5 * face;
       slopes[6] += side * face * (axis == 0 ? -part.offset : part.offset);
     }
-    const double face = area * share_inside(own.center[2] - other.center[2] + side * half[2], other.half_size[2]);
+    const double offset = own.center[2] - other.center[2] + side * half[2];
+    const double face = area * share_inside(offset, other.half_size[2], rounding);
     slopes[2] += side * face;
     slopes[5] += 0.5 * face;
   }

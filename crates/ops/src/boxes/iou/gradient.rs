@@ -9,20 +9,21 @@ use crate::boxes::{Format, Mode};
 /// Derivatives by a cuboid's centre, its sizes and its angle.
 pub(super) type Slopes = [f64; 7];
 
-/// How much of a side at this offset counts as inside ±`half`. On the boundary, the two boxes get half each.
-fn share_inside(offset: f64, half: f64) -> f64 {
-    if offset.abs() == half { 0.5 } else { f64::from(offset.abs() < half) }
+/// How much of a side at this offset counts as inside ±`half`. On the boundary, the two boxes get half each. Sides
+/// that were given as equal can be apart by the `rounding` of their centres and sizes.
+fn share_inside(offset: f64, half: f64, rounding: f64) -> f64 {
+    if (offset.abs() - half).abs() <= rounding { 0.5 } else { f64::from(offset.abs() < half) }
 }
 
 /// The length and the middle of the part of `middle` + t `direction`, for t in ±`reach`, that lies in ±`half`.
-fn clip(middle: [f64; 2], direction: [f64; 2], reach: f64, half: [f64; 3]) -> (f64, f64) {
+fn clip(middle: [f64; 2], direction: [f64; 2], reach: f64, half: [f64; 3], rounding: f64) -> (f64, f64) {
     let (mut from, mut to, mut share) = (-reach, reach, 1.0);
     for axis in 0..2 {
         if direction[axis].abs() > 1e-100 {
             let (crossing, spread) = (-middle[axis] / direction[axis], half[axis] / direction[axis].abs());
             (from, to) = (from.max(crossing - spread), to.min(crossing + spread));
         } else {
-            share = share_inside(middle[axis], half[axis]);
+            share = share_inside(middle[axis], half[axis], rounding);
         }
     }
     if from < to { (share * (to - from), (from + to) * 0.5) } else { (0.0, 0.0) }
@@ -32,16 +33,18 @@ fn clip(middle: [f64; 2], direction: [f64; 2], reach: f64, half: [f64; 3]) -> (f
 fn shared_slopes(own: &Cuboid, other: &Cuboid, area: f64, height: f64) -> Slopes {
     let (Pose { center, sin, cos }, half) = (other.pose_of(own), own.half_size);
     let (axes, mut slopes) = ([[cos, sin], [-sin, cos]], [0.0; 7]);
+    let rounding =
+        (0..3).fold(0.0, |sum, axis| sum + (own.center[axis].abs() + half[axis] + other.half_size[axis])) * 4e-16;
     for side in [-1.0, 1.0] {
         for axis in 0..2 {
             let middle = [0, 1].map(|at| center[at] + side * half[axis] * axes[axis][at]);
-            let (length, offset) = clip(middle, axes[1 - axis], half[1 - axis], other.half_size);
+            let (length, offset) = clip(middle, axes[1 - axis], half[1 - axis], other.half_size, rounding);
             let face = length * height;
             slopes[axis] += side * face;
             slopes[3 + axis] += 0.5 * face;
             slopes[6] += side * face * if axis == 0 { -offset } else { offset };
         }
-        let face = area * share_inside(own.center[2] - other.center[2] + side * half[2], other.half_size[2]);
+        let face = area * share_inside(own.center[2] - other.center[2] + side * half[2], other.half_size[2], rounding);
         slopes[2] += side * face;
         slopes[5] += 0.5 * face;
     }

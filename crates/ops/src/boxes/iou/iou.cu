@@ -16,9 +16,9 @@ __device__ inline bool stage(Box* hulls, const Real* boxes, i64 first, int count
 }
 
 // A tile has at most THREADS rows and columns, and at most TILE_PAIRS pairs.
-extern "C" __global__ __launch_bounds__(THREADS, 3) void measure_matrix(const Real* a, const Real* b, Real* out, int rows,
-                                                                     int columns, int tile_rows, int tile_columns,
-                                                                     int mode, ErrorSlot bad_a, ErrorSlot bad_b) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+  measure_matrix(const Real* a, const Real* b, Real* out, int rows, int columns, int tile_rows, int tile_columns,
+                 int mode, ErrorSlot bad_a, ErrorSlot bad_b) {
   __shared__ Box row_hulls[THREADS], column_hulls[THREADS];
   const u32 tiles_across = (columns - 1) / tile_columns + 1, tiles_down = (rows - 1) / tile_rows + 1;
   const u32 band = blockIdx.x / tiles_across, item = band / tiles_down;
@@ -57,7 +57,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 3) void measure_matrix(const Re
   __syncthreads();
   for (int at = threadIdx.x; at < queued; at += THREADS) {
     const int row = queue[at] / THREADS, column = queue[at] % THREADS;
-    out[(i64)row * columns + column] = measure_rows(mode, a + (first_a + row) * COLUMNS, b + (first_b + column) * COLUMNS);
+    out[(i64)row * columns + column] =
+        measure_rows(mode, a + (first_a + row) * COLUMNS, b + (first_b + column) * COLUMNS);
   }
 #endif
 }

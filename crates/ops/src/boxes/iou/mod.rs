@@ -15,11 +15,11 @@ use crate::base::batch::dynamic;
 use crate::base::compiled::compiled;
 use crate::{Real, Result};
 
-/// The overlap of each box of `a`, `[N, K]`, with each of `b`, `[M, K]`, as `[N, M]`; or of each pair of rows, as `[N]`,
-/// if the options say `aligned`. Both may have a batch axis.
+/// The overlap of each box of `a`, `[N, K]`, with each of `b`, `[M, K]`, as `[N, M]`; or of each pair of rows, as
+/// `[N]`, if the options say `aligned`. Both may have a batch axis.
 ///
-/// An IoU is always in [0, 1], and is 0 for a box of no area. One of xyxy boxes has the bits of torchvision's `box_iou`.
-/// A NaN or a negative size is an error.
+/// An IoU is always in [0, 1], and is 0 for a box of no area. One of xyxy boxes has the bits of torchvision's
+/// `box_iou`. A NaN or a negative size is an error.
 ///
 /// ```
 /// use polykern::boxes::{Format, IouOptions};
@@ -41,7 +41,7 @@ pub fn box_iou<T: Real>(
 
 /// The gradients for `a` and `b`, from the `gradient` of [`box_iou`]'s result.
 ///
-/// Boxes that share no area get zeros. Where two sides coincide, the result is the mean of the one-sided derivatives.
+/// Boxes that share no area get zeros. Where two sides coincide, the result lies between the one-sided derivatives.
 pub fn box_iou_backward<T: Real>(
     a: &ArrayRef<T, impl Dimension>,
     b: &ArrayRef<T, impl Dimension>,

@@ -24,10 +24,10 @@ fn turn<T: Real>(score: T, row: usize) -> Turn {
     (Reverse(if bits < 0 { bits ^ i64::MAX } else { bits }), row)
 }
 
-pub fn nms<T: Real>(
+pub fn nms<T: Real, S: Real>(
     level: Level,
     boxes: &ArrayViewD<T>,
-    scores: &ArrayViewD<T>,
+    scores: &ArrayViewD<S>,
     classes: Option<ArrayViewD<i64>>,
     threshold: f64,
     options: &NmsOptions,
@@ -50,11 +50,9 @@ pub fn nms<T: Real>(
         let queued = |(row, &score)| (classes.map_or(0, |classes: &[i64]| classes[row]), turn(score, row));
         let mut queue = cpu::collect(scores.iter().enumerate().map(queued))?;
         cpu::sort(&mut queue)?;
-        let by_class = cpu::map(
-            queue.chunk_by(|a, b| a.0 == b.0),
-            nanoseconds(queue.len()),
-            |class| dispatch!(level, _ => suppress(options.format, boxes, class, T::of(threshold), limit)),
-        )?;
+        let by_class = cpu::map(queue.chunk_by(|a, b| a.0 == b.0), nanoseconds(queue.len()), |class| {
+            suppress_at(level, options.format, boxes, class, T::of(threshold), limit)
+        })?;
         let mut kept = cpu::collect(by_class.into_iter().flatten())?;
         cpu::sort(&mut kept)?;
         result.iter_mut().zip(kept).for_each(|(to, (_, row))| *to = row as i64);
@@ -65,6 +63,19 @@ pub fn nms<T: Real>(
     }
     result.truncate(result.partition_point(|&row| row >= 0));
     cpu::shaped(&[result.len()], result)
+}
+
+/// Not generic in the scores, so that the vector code is compiled once for both of their types.
+#[inline(never)]
+fn suppress_at<T: Real>(
+    level: Level,
+    format: Format,
+    boxes: &[T],
+    queue: &[(i64, Turn)],
+    threshold: T,
+    limit: usize,
+) -> Result<Vec<Turn>> {
+    dispatch!(level, _ => suppress(format, boxes, queue, threshold, limit))
 }
 
 /// The first `limit` boxes that one class keeps.

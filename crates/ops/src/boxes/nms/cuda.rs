@@ -29,10 +29,10 @@ pub(in crate::boxes) fn program<T: Real>(format: Format) -> Program {
     format.specialise::<T>(Program::new(&SUPPRESS)).with("CHUNK", chunk(format))
 }
 
-pub fn nms<T: Real>(
+pub fn nms<T: Real, S: Real>(
     stream: &Stream,
     boxes: View<T>,
-    scores: View<T>,
+    scores: View<S>,
     classes: Option<View<i64>>,
     threshold: f64,
     options: &NmsOptions,
@@ -58,7 +58,7 @@ pub fn nms<T: Real>(
     };
     let (team_size, mut layout) = (wanted.min(device.multiprocessors / images).max(1), Layout::default());
     let teams = Teams::new(&mut layout, if team_size > 1 { images * team_size } else { 1 });
-    let (keys, orders) = ([(); 2].map(|()| layout.add::<T>(rows)), [(); 2].map(|()| layout.add::<u32>(rows)));
+    let (keys, orders) = ([(); 2].map(|()| layout.add::<S>(rows)), [(); 2].map(|()| layout.add::<u32>(rows)));
     let kept_regions = layout.add::<T>(images * limit * options.format.region_values());
     let kept_classes = layout.add::<i64>(images * limit);
     let (scratch, table) = (Scratch::new(stream, &layout)?, DeviceBatch::new(stream, &batch)?);
@@ -80,13 +80,13 @@ pub fn nms<T: Real>(
         progress.ptr(),
         kept.ptr(),
         width as i64,
+        stream.error_slot("nms", BAD_SCORE)?,
     );
     // SAFETY: the scratch has a key and an index for each row, and a team of one block uses no counter or partial.
-    unsafe { stream.launch(&order_program::<T>(), "order_by_score", launch, arguments) }?;
+    unsafe { stream.launch(&order_program::<S>(), "order_by_score", launch, arguments) }?;
 
     let arguments = (
         boxes.ptr_on(stream, "boxes")?,
-        scores,
         classes.map_or(Ok(Ptr::NULL), |classes| classes.ptr_on(stream, "classes"))?,
         table.argument,
         order,
@@ -98,7 +98,6 @@ pub fn nms<T: Real>(
         kept.ptr(),
         width as i64,
         bad_box_slot(stream, "nms", "boxes")?,
-        stream.error_slot("nms", BAD_SCORE)?,
         stream.error_slot("nms", BAD_LENGTH)?,
     );
     let chunk = chunk(options.format);

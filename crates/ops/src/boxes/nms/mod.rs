@@ -16,8 +16,8 @@ use crate::{Real, Result};
 
 /// The boxes that greedy non-maximum suppression keeps, by falling score.
 ///
-/// Boxes take their turns by falling score, the lowest index first on a tie. A box is dropped if its IoU with a kept box
-/// of its class exceeds `threshold`, which is first rounded to `T`. Without `classes`, all boxes are of one class.
+/// Boxes take their turns by falling score, the lowest index first on a tie. A box is dropped if its IoU with a kept
+/// box of its class exceeds `threshold`, which is first rounded to `T`. Without `classes`, all boxes are of one class.
 ///
 /// `boxes` is `[N, K]`, and `scores` and `classes` are `[N]`: the result is the kept indices. With a batch axis on all
 /// three, the result is `[B, max_kept]` or `[B, N]`, padded with −1.
@@ -30,13 +30,20 @@ use crate::{Real, Result};
 /// assert_eq!(kept, array![1, 2].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn nms<T: Real, D: Dimension>(
+pub fn nms<T: Real, S: Real, D: Dimension>(
     boxes: &ArrayRef<T, impl Dimension>,
-    scores: &ArrayRef<T, D>,
+    scores: &ArrayRef<S, D>,
     classes: Option<ArrayView<i64, D>>,
     threshold: f64,
     options: &NmsOptions,
 ) -> Result<ArrayD<i64>> {
     let classes = classes.map(ArrayView::into_dyn);
-    compiled!(cpu::nms::<T: Real>(Level::new(), &dynamic(boxes), &dynamic(scores), classes, threshold, options))
+    compiled!(cpu::nms::<T: Real, S: Real>(
+        Level::new(),
+        &dynamic(boxes),
+        &dynamic(scores),
+        classes,
+        threshold,
+        options
+    ))
 }

@@ -10,7 +10,8 @@ using Key = Bits<Real>;
 // `progress` has a word for each image and one more. `kept` has `width` places for each image.
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   order_by_score(const Real* scores, Batch batch, u32 team_size, Key* keys, Key* spare_keys, u32* order,
-                 u32* spare_order, u32* arrivals, Partial* partials, u64* progress, i64* kept, i64 width) {
+                 u32* spare_order, u32* arrivals, Partial* partials, u64* progress, i64* kept, i64 width,
+                 ErrorSlot bad_score) {
   __shared__ RadixSpace<Key> space;
   const u32 image = blockIdx.x / team_size;
   Team team(blockIdx.x % team_size, team_size, arrivals + image, partials + image * team_size);
@@ -24,7 +25,11 @@ extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   u32 *from_order = order + span.first, *to_order = spare_order + span.first;
   u32 begin, end;
   team.share(span.count, begin, end);
-  for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) from[at] = ~ordered_key(scores[span.first + at]);
+  for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) {
+    const Real score = scores[span.first + at];
+    if (isnan(score)) bad_score.report_item(span.first + at);
+    from[at] = ~ordered_key(score);
+  }
   __syncthreads();
   // The number of passes is even, so the last one writes to `order`.
   for (u32 pass = 0; pass < sizeof(Key); pass++) {

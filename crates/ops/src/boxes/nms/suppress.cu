@@ -43,9 +43,9 @@ struct Rivals {
 
 // `progress` starts as zeros, with the counter of chunks after the images' words. `kept` starts as −1.
 extern "C" __global__ __launch_bounds__(THREADS) void suppress(
-    const Real* boxes, const Real* scores, const i64* classes, Batch batch, const u32* order, Real threshold, u32 limit,
+    const Real* boxes, const i64* classes, Batch batch, const u32* order, Real threshold, u32 limit,
     Region* kept_regions, i64* kept_classes, u64* progress, i64* kept, i64 width, ErrorSlot bad_box,
-    ErrorSlot bad_score, ErrorSlot bad_length) {
+    ErrorSlot bad_length) {
   __shared__ Rivals rivals;
   __shared__ u64 within_chunk[PARTS][CHUNK], ticket, news;
   __shared__ u32 dropped[WORDS], keeping[2][WORDS];
@@ -65,7 +65,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void suppress(
   bool is_alive = place < span.count && is_valid(own);
   if (part == 0) {
     if (!is_valid(own)) bad_box.report_item(row);
-    if (isnan(scores[row])) bad_score.report_item(row);
     rivals.regions[slot] = own, rivals.classes[slot] = own_class;
   }
   if (__syncthreads_or(threadIdx.x == 0 && boxes_kept(load_acquire(progress)) == limit)) return;
@@ -89,7 +88,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void suppress(
         rivals.regions[slot] = kept_regions[seen + slot], rivals.classes[slot] = kept_classes[seen + slot];
       __syncthreads();
       const int tested = is_alive ? min(count - first, share) : 0;
-      const u32 hits = __ballot_sync(ALL_LANES, rivals.suppressing(own, own_class, threshold, first, tested, true) != 0);
+      const bool is_hit = rivals.suppressing(own, own_class, threshold, first, tested, true) != 0;
+      const u32 hits = __ballot_sync(ALL_LANES, is_hit);
       if (hits && lane_index() == 0) atomicOr(&dropped[word], hits);
       __syncthreads();
       is_alive &= !(dropped[word] >> lane_index() & 1);

@@ -40,6 +40,7 @@ pub fn points_in_boxes<T: Real>(
 
 /// The checked shapes of the points and the boxes.
 fn batches(points: &[usize], boxes: &[usize]) -> Result<[Batch<'static>; 2]> {
+    let points = if points == [0] { &[0, 3] } else { points };
     ensure!(
         matches!(points, [_, 3] | [_, _, 3]),
         "points has shape {points:?}; give [N, 3] or [B, N, 3], with x, y and z alone"

@@ -95,6 +95,17 @@ fn cpu_is_accurate_on_random_cases() {
 }
 
 #[test]
+fn a_long_row_is_the_transpose_of_a_long_column() {
+    for format in [Format::Xyxy, Format::Rotated] {
+        let (many, options) = (boxes::<f64>(&mut rng(1), format, 1, 70_000), IouOptions::default().format(format));
+        let few = many.slice(s![.., ..;30_000, ..]);
+        let (rows, columns) = (box_iou(&few, &many, &options).unwrap(), box_iou(&many, &few, &options).unwrap());
+        assert_eq!(rows[[0, 2, 60_000]], 1.0);
+        assert!((rows - columns.permuted_axes(vec![0, 2, 1])).iter().all(|error| error.abs() < 1e-9));
+    }
+}
+
+#[test]
 fn gradients_are_finite_differences() {
     for seed in 0..48 {
         let (rng, format) = (&mut rng(seed), FORMATS[seed as usize % 4]);

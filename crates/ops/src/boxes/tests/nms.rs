@@ -91,7 +91,7 @@ fn check_gpu<T: Real>(seed: u64) {
 fn known_answers(device: &Device) {
     // Each box suppresses the next, so every second one is kept, however the chain is cut into chunks.
     let chain = Array2::from_shape_fn((700, 4), |(row, column)| [row, 0, row + 4, 1][column] as f32);
-    let (scores, plain) = (Array1::zeros(700), NmsOptions::default());
+    let (scores, plain) = (Array1::<f32>::zeros(700), NmsOptions::default());
     let kept = |threshold, options| Vec::from_iter(device.nms(&chain, &scores, None, threshold, &options).unwrap());
     assert_eq!(kept(0.5, plain), Vec::from_iter((0..700).step_by(2)));
     assert_eq!(kept(0.0, plain.max_kept(3)), [0, 4, 8]);

@@ -17,8 +17,8 @@ static BOXES: Source =
 static ATSS: Source =
     source!("atss.cu", "tiles.cuh", "rule.cuh", "../../base/boxes/boxes.cuh", "../../base/boxes/rotated.cuh");
 
-const BAD_IMAGE: &str = "item {} has a box or anchor with a negative size, a NaN, a number beyond 1e18 or an angle beyond \
-                         1e8, or has an impossible length";
+const BAD_IMAGE: &str = "item {} has a box or anchor with a negative size, a NaN, a number beyond 1e18 or an angle \
+                         beyond 1e8, or has an impossible length";
 
 /// Anchors that a warp holds.
 const TILE: usize = 128;

@@ -10,6 +10,9 @@ use crate::{Real, Result};
 /// Bounds this close to a whole number of voxels, in voxels, are taken to be one.
 const SLACK: f64 = 0.01;
 const MAX_ALIGN: usize = 1 << 16;
+/// So many voxels from zero, a float32 quotient starts to be wrong by a thousandth of a voxel. It is in voxelize.cu
+/// too.
+const FAR_CELLS: f64 = 8192.0;
 
 /// Axes are in the points' order (x, y, z), and those from `dims` on are unused.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +21,7 @@ pub(super) struct Grid {
     /// Points are kept in `low..high`.
     low: [f64; 3],
     high: [f64; 3],
-    /// A point's cell is `floor((point - anchor) / size) - first`, with the quotient in the points' precision.
+    /// A point's cell is `cell(point, anchor, size) - first`.
     anchor: [f64; 3],
     size: [f64; 3],
     first: [f64; 3],
@@ -29,6 +32,13 @@ pub(super) struct Grid {
 }
 
 mirror!(Grid as "Grid" in "voxelize.cu" { low, high, anchor, size, first, cells, dims, skipped });
+
+/// The quotient is in the points' precision, as in other libraries. Without bounds, a far point's is in float64.
+#[inline]
+fn cell<T: Real>(value: T, anchor: f64, size: f64, has_bounds: bool) -> f64 {
+    let quotient = ((value - T::of(anchor)) / T::of(size)).as_f64();
+    if has_bounds || quotient.abs() < FAR_CELLS { quotient.floor() } else { (value.as_f64() / size).floor() }
+}
 
 impl Grid {
     /// `extent` gives the lowest and highest corner of the points, and is called if there are no bounds.
@@ -62,7 +72,7 @@ impl Grid {
         } else {
             let ([lowest, highest], align) = (extent()?, options.align as f64);
             for axis in 0..dims {
-                let cell = |corner: [f64; 3]| (T::of(corner[axis]) / T::of(size[axis])).floor().as_f64();
+                let cell = |corner: [f64; 3]| cell(T::of(corner[axis]), 0.0, size[axis], false);
                 let block = |corner| if lowest[axis] <= highest[axis] { (cell(corner) / align).floor() } else { 0.0 };
                 (first[axis], cells[axis]) = (block(lowest) * align, (block(highest) - block(lowest) + 1.0) * align);
             }
@@ -85,8 +95,7 @@ impl Grid {
             if value < T::of(self.low[axis]) || value >= T::of(self.high[axis]) {
                 return self.skipped;
             }
-            let cell =
-                ((value - T::of(self.anchor[axis])) / T::of(self.size[axis])).floor().as_f64() - self.first[axis];
+            let cell = cell(value, self.anchor[axis], self.size[axis], self.low[axis].is_finite()) - self.first[axis];
             key = key * self.cells[axis] + (cell as u64).min(self.cells[axis] - 1);
         }
         key

@@ -75,15 +75,16 @@ fn voxelize_core<T: Real>(points: &ArrayViewD<T>, options: &VoxelOptions) -> Res
     let batch = Batch::finite(NAMES, points.shape(), options.sizes, &values)?;
     let items = if values.is_empty() { 0 } else { batch.items };
     let cloud = |item| batch.item(&values, item).chunks_exact(batch.width);
+    let mut progress = Progress::default();
     let grid = Grid::new::<T>(&batch, options, || {
         let (mut lowest, mut highest) = ([f64::INFINITY; 3], [f64::NEG_INFINITY; 3]);
         for (axis, value) in (0..items).flat_map(cloud).flat_map(|point| point.iter().enumerate()) {
+            progress.advance(2)?;
             (lowest[axis], highest[axis]) = (lowest[axis].min(value.as_f64()), highest[axis].max(value.as_f64()));
         }
         Ok([lowest, highest])
     })?;
     let mut keys = filled(&[batch.rows()], grid.skipped)?;
-    let mut progress = Progress::default();
     for item in 0..items {
         for (key, point) in keys[batch.range(item)].iter_mut().zip(cloud(item)) {
             progress.advance(POINT_COST)?;
@@ -97,9 +98,7 @@ fn describe(groups: Groups<u64>, grid: &Grid, batch: &Batch) -> Result<Voxels> {
     let Groups { keys, positions, starts } = groups;
     let (voxels, width, shape) = (starts.len() - 1, 1 + batch.width, batch.shape(&[batch.max_rows]));
     let (mut coords, mut counts) = (zeros(&[voxels, width])?, zeros(&[voxels])?);
-    let (mut indices, mut targets) = (zeros(&shape)?, zeros(&shape)?);
-    indices.fill(-1);
-    targets.fill(voxels as u32);
+    let (mut indices, mut targets) = (filled(&shape, -1)?, filled(&shape, voxels as u32)?);
     let mut progress = Progress::default();
     for (voxel, bounds) in starts.windows(2).enumerate() {
         progress.advance(POINT_COST * (bounds[1] - bounds[0]) as usize)?;

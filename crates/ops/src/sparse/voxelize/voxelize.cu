@@ -31,6 +31,13 @@ __device__ inline int item_of(const Batch& batch, u32 row) {
 
 __device__ inline bool is_finite(Real value) { return value - value == 0; }
 
+// `cell` of grid.rs.
+__device__ inline double cell_of(Real value, double anchor, double size, bool has_bounds) {
+  constexpr Real FAR_CELLS = 8192;
+  const Real quotient = (value - (Real)anchor) / (Real)size;
+  return sizeof(Real) == 8 || has_bounds || fabs(quotient) < FAR_CELLS ? floor(quotient) : floor(value / size);
+}
+
 extern "C" __global__ void measure(const Real* points, Batch batch, u32 rows, int dims, Status* status) {
   const int axis = blockIdx.y;
   u64 lowest = ~0ull, highest = ~0ull;
@@ -64,7 +71,8 @@ extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
       const Real value = points[row * grid.dims + axis];
       if (!is_finite(value)) status->finite = 0;
       inside &= value >= (Real)grid.low[axis] && value < (Real)grid.high[axis];
-      const double cell = (double)floor((value - (Real)grid.anchor[axis]) / (Real)grid.size[axis]) - grid.first[axis];
+      const bool has_bounds = isfinite(grid.low[axis]);
+      const double cell = cell_of(value, grid.anchor[axis], grid.size[axis], has_bounds) - grid.first[axis];
       key = key * grid.cells[axis] + min((u64)cell, grid.cells[axis] - 1);
     }
     return inside ? key : grid.skipped;

@@ -1,7 +1,7 @@
 """Arrays of any library. The native module calls some of these functions, for its rare cases."""
 
 from .copies import check_copy_fits, check_writable, convert, copy
-from .foreign import adopt, adopt_writable
+from .foreign import adopt, adopt_writable, check_unmasked
 from .libraries import Array, BoxFormat, Counts, cupy_empty, cupy_stream, has_tensor, is_cupy, torch_stream
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "adopt",
     "adopt_writable",
     "check_copy_fits",
+    "check_unmasked",
     "check_writable",
     "convert",
     "copy",

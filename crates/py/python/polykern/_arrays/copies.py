@@ -65,7 +65,7 @@ def _check_lossless(name: str, array: Array, dtype: str) -> None:
     if dtype.startswith(("int", "uint")):
         least, most, remedy = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), "use smaller values"
     else:
-        least, most, remedy = -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64, "subtract an origin first"
+        least, most, remedy = -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64, "subtract an origin first, or give floats"
     for value in (int(array.min()), int(array.max())):
         if not least <= value <= most:
             raise ValueError(f"{name} holds {value}, which {dtype} cannot hold exactly; {remedy}")

@@ -21,6 +21,7 @@ def adopt(name: str, value: Any) -> Array:
     """The value as an array of NumPy, CuPy or PyTorch. Another library's array stays where it is, with no copy."""
     if has_tensor(value) or is_cupy(value):
         return value
+    check_unmasked(name, value)
     is_foreign = hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray)
     device = value.__dlpack_device__()[0] if is_foreign else None
     if device == _DLPACK_CUDA or (device not in _DLPACK_HOST and hasattr(value, "__cuda_array_interface__")):
@@ -28,7 +29,14 @@ def adopt(name: str, value: Any) -> Array:
     try:
         return np.from_dlpack(value) if device in _DLPACK_HOST else np.asarray(value)
     except (ValueError, BufferError, RuntimeError) as error:
-        raise ValueError(f"{name} cannot be read as an array ({error}); give rows of equal length") from error
+        remedy = "give rows of equal length, stack tensors into one, and pad a ragged batch and give its lengths"
+        raise ValueError(f"{name} cannot be read as an array ({error}); {remedy}") from error
+
+
+def check_unmasked(name: str, value: Any) -> None:
+    """Operations read a masked array's data, and would use the masked values as if they were real."""
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values; remove their rows, or replace them with filled()")
 
 
 def adopt_writable(name: str, value: Any) -> Array:

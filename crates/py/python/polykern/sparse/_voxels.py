@@ -61,6 +61,8 @@ def _pool_features(arguments: Arguments, results: Results) -> Voxels:
         raise ValueError(
             f"features has shape {list(features.shape)}; give a row for each point of {list(points.shape)}"
         )
+    if "float" not in getattr(features.dtype, "name", str(features.dtype)):
+        raise TypeError(f"features has type {features.dtype}; convert it to float16, bfloat16, float32 or float64")
     inverted = InvertedIndex(copy(indices), coords.shape[0], tuple(tables))
     items = len(offsets) - 1 if offsets is not None else points.shape[0] if points.ndim == 3 else 1
     pooled = scatter_reduce(features, inverted, arguments["reduce"])
