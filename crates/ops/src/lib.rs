@@ -26,9 +26,9 @@ pub use base::batch::{Ints, Sizes};
 pub use base::cpu;
 pub use base::error::{Error, Result};
 pub use base::scalar::{Feature, Index, Real};
-pub use device::Device;
 #[doc(hidden)]
 pub use device::backend;
+pub use device::{Device, DeviceName};
 pub use {half, ndarray};
 
 pub use emd::{emd, emd_backward, emd_matrix};

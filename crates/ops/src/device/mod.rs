@@ -1,6 +1,7 @@
 //! One call for either device.
 
 pub mod backend;
+mod name;
 mod operations;
 
 use std::fmt::{self, Display, Formatter};
@@ -10,6 +11,7 @@ use polykern_gpu::Stream;
 
 use crate::base::results::display_in_notebooks;
 use crate::{Error, Result, cpu};
+pub use name::DeviceName;
 
 /// Where operations run. Its methods take `ndarray` arrays and return them, on the CPU and on a GPU alike.
 ///
@@ -39,7 +41,7 @@ pub enum Device {
 impl Device {
     /// The first GPU if there is one, and else the CPU. A GPU that cannot be used is an error.
     pub fn auto() -> Result<Self> {
-        if polykern_gpu::Device::count().unwrap_or(0) == 0 { Ok(Self::Cpu) } else { Self::cuda(0) }
+        if name::gpu_count() == 0 { Ok(Self::Cpu) } else { Self::cuda(0) }
     }
 
     /// The GPU with this number.
@@ -47,11 +49,20 @@ impl Device {
         Ok(Self::Cuda(Stream::new(ordinal)?))
     }
 
+    /// The device of this name.
+    pub fn open(name: DeviceName) -> Result<Self> {
+        match name {
+            DeviceName::Auto => Self::auto(),
+            DeviceName::Cpu => Ok(Self::Cpu),
+            DeviceName::Cuda(ordinal) => Self::cuda(ordinal),
+        }
+    }
+
     /// `cpu` or `cuda:N`, which [`parse`](str::parse) turns back into a device.
     pub fn name(&self) -> String {
         match self {
-            Self::Cpu => "cpu".into(),
-            Self::Cuda(stream) => format!("cuda:{}", stream.device().ordinal()),
+            Self::Cpu => DeviceName::Cpu.to_string(),
+            Self::Cuda(stream) => DeviceName::Cuda(stream.device().ordinal()).to_string(),
         }
     }
 
@@ -63,15 +74,7 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name.to_ascii_lowercase().as_str() {
-            "auto" => Self::auto(),
-            "cpu" => Ok(Self::Cpu),
-            "cuda" | "gpu" => Self::cuda(0),
-            other => match other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()) {
-                Some(ordinal) => Self::cuda(ordinal),
-                None => Err(Error::Value(format!("the device is {name:?}; use auto, cpu, cuda or cuda:N"))),
-            },
-        }
+        Self::open(name.parse()?)
     }
 }
 
