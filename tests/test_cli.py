@@ -91,6 +91,7 @@ def test_a_failure_names_its_cause_and_writes_nothing(run, tmp_path, arguments, 
 @pytest.mark.usefixtures("points")
 def test_a_missing_gpu_is_an_error_and_not_a_fallback(run):
     assert run("fps", "in.ply", "-k", "3", "--device", "cuda:99", status=1).startswith("error: ")
+    assert run("info", "--device", "cuda:99", "--json")["version"] == pk.__version__
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
@@ -118,3 +119,12 @@ def test_the_window_is_a_default_feature_that_a_build_can_leave_out(package):
 
     assert window_crates() == {"eframe", "rfd", "wgpu", "winit"}
     assert not window_crates("--no-default-features")
+
+
+def test_the_demo_checks_every_family_and_says_what_its_times_cover(run, backend):
+    result = run("demo", "--json", *backend)
+    for family in ("fps", "emd", "rasterize", "match_boxes", "gather_scatter"):
+        assert result[family]["agrees_with_reference"]
+        assert result[family]["seconds"] > 0
+    assert result["device"].startswith(backend[1])
+    assert "copies" in result["times"]

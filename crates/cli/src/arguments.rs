@@ -1,7 +1,7 @@
 //! The command line.
 
 use clap::{Parser, Subcommand};
-use polykern_viewer::compute::Device;
+use polykern::DeviceName;
 
 use crate::{emd, fps, info, view};
 
@@ -13,7 +13,7 @@ pub struct Arguments {
     pub command: Command,
     /// auto (a GPU if there is one), cpu, cuda or cuda:N
     #[arg(long, global = true, default_value = "auto", display_order = 100)]
-    pub device: Device,
+    pub device: DeviceName,
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,

@@ -1,11 +1,11 @@
 //! `polykern emd`
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polykern_viewer::compute::{Device, Transport};
+use polykern::{Device, DeviceName};
+use polykern_viewer::compute::{self, Transport};
 use polykern_viewer::format::count;
 
 use crate::files::{Reading, check_output};
@@ -31,7 +31,7 @@ pub struct Arguments {
     reading: Reading,
 }
 
-pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
+pub fn run(arguments: &Arguments, device: DeviceName) -> Result<Report> {
     let Arguments { first, second, tolerance, squared, output, reading } = arguments;
     check_output(output.as_deref(), &[first, second])?;
     let (progress, mut report) = (Progress::new(3 + usize::from(output.is_some())), Report::default());
@@ -49,8 +49,10 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
     }
 
     progress.step(format!("Matching {} with {} points", count(sizes[0]), count(sizes[1])));
+    let (device, options) =
+        (Device::open(device)?, polykern::emd::Options::default().tolerance(*tolerance).squared(*squared));
     let began = Instant::now();
-    let transport = device.emd(&x, &y, *tolerance, *squared, &AtomicBool::new(false))?;
+    let transport = compute::emd(&device, &x, &y, &options)?;
     let time = began.elapsed();
 
     if let Some(output) = output {
@@ -73,7 +75,7 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
         .data("tolerance", *tolerance)
         .data("squared", *squared)
         .data("converged", transport.converged)
-        .timing(device, time);
+        .timing(&device, time);
     report.text("output", output.as_ref().map(|output| output.display()));
     Ok(report)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polykern_viewer::compute::Device;
+use polykern::{Device, DeviceName};
+use polykern_viewer::compute;
 use polykern_viewer::format::count;
 
 use crate::files::{Reading, check_output};
@@ -28,7 +29,7 @@ pub struct Arguments {
     reading: Reading,
 }
 
-pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
+pub fn run(arguments: &Arguments, device: DeviceName) -> Result<Report> {
     let Arguments { input, output, start, reading, .. } = arguments;
     check_output(output.as_deref(), &[input])?;
     let (progress, mut report) = (Progress::new(2 + usize::from(output.is_some())), Report::default());
@@ -38,9 +39,10 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
     ensure!(*start < points, "--start is {start}; it must be from 0 to {}", points - 1);
 
     progress.step(format!("Picking {} of {} points", count(k), count(points)));
+    let device = Device::open(device)?;
     let began = Instant::now();
     // The next sample's radius is how far any point lies from these.
-    let sampling = device.fps(&cloud, points.min(k + 1), *start)?;
+    let sampling = compute::fps(&device, &cloud, points.min(k + 1), *start)?;
     let (time, indices) = (began.elapsed(), &sampling.indices[..k]);
 
     if let Some(output) = output {
@@ -48,7 +50,7 @@ pub fn run(arguments: &Arguments, device: Device) -> Result<Report> {
         report.notes(output, &polykern_io::write_points(output, &cloud.select(indices))?, &progress);
     }
     report.count("points", points).data("dropped", cloud.dropped()).count("samples", k).data("indices", indices);
-    report.number("coverage_radius", sampling.radii.get(k).copied().unwrap_or(0.0)).timing(device, time);
+    report.number("coverage_radius", sampling.radii.get(k).copied().unwrap_or(0.0)).timing(&device, time);
     report.text("output", output.as_ref().map(|output| output.display()));
     Ok(report)
 }

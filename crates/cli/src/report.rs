@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use polykern_viewer::compute::Device;
+use polykern::Device;
 use polykern_viewer::format;
 use serde_json::{Map, Value};
 
@@ -43,7 +43,7 @@ impl Report {
         self.field(key, number, format::number(number))
     }
 
-    pub fn timing(&mut self, device: Device, time: Duration) -> &mut Self {
+    pub fn timing(&mut self, device: &Device, time: Duration) -> &mut Self {
         self.field("device", device.name(), device.to_string()).lines.push(("time", format::time(time)));
         self.data("seconds", time.as_secs_f64())
     }

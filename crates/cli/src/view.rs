@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use polykern::DeviceName;
 use polykern_viewer::app::{self, Options, ViewName};
-use polykern_viewer::compute::Device;
 use polykern_viewer::{Scene, Theme};
 
 use crate::files::Reading;
@@ -45,7 +45,7 @@ fn size(text: &str) -> Result<[usize; 2], &'static str> {
     sides.ok_or("give a width and a height in pixels, such as 1920x1080")
 }
 
-pub fn run(arguments: Arguments, device: Device) -> Result<Report> {
+pub fn run(arguments: Arguments, device: DeviceName) -> Result<Report> {
     let mut options =
         Options::default().files(arguments.files).read(arguments.reading.options()).size(arguments.size).device(device);
     (options.view, options.theme) = (arguments.view, arguments.theme);

@@ -1,6 +1,8 @@
 //! Pictures without a window, checked pixel by pixel.
 
-use ndarray::{Array2, array};
+use ndarray::{Array2, Array3, Axis, array};
+use polykern::Device;
+use polykern::sparse::VoxelOptions;
 use polykern_viewer::{Scene, Theme, plot};
 
 const SIDE: usize = 400;
@@ -52,7 +54,7 @@ fn empty_single_and_extreme_inputs_draw() {
         plot::mask(&array![[f64::NAN, f64::INFINITY]])
             .and_then(|scene| scene.polygon("far", &array![[1e30, 0.0], [0.0, 1.0]])),
         plot::boxes(&boxes, &boxes, &[0, -2], None),
-        plot::voxels(&array![[0, 0, 0]], None),
+        plot::voxels(&array![[0, 0, 0]]),
     ];
     for scene in scenes.map(Result::unwrap) {
         let rgb = scene.picture([SIDE; 2]).unwrap().rgb();
@@ -61,11 +63,31 @@ fn empty_single_and_extreme_inputs_draw() {
 }
 
 #[test]
+fn results_and_batches_of_one_draw_as_matrices_do() -> polykern_viewer::Result<()> {
+    let same = |a: Scene, b: Scene| assert!(a.picture([SIDE; 2]).unwrap().rgb() == b.picture([SIDE; 2]).unwrap().rgb());
+    let points = array![[0.0_f32, 0.0, 0.0], [1.0, 0.5, 0.0], [4.0, 2.0, 1.0]];
+    let picked = Device::Cpu.fps(&points, 2, &Default::default())?.indices;
+    let x = Device::Cpu.gather(&points, &picked)?;
+    same(plot::matching(&x, &points, &picked)?, plot::matching(&points.select(Axis(0), &[0, 2]), &points, &[0, 2])?);
+    same(plot::samples(&points.view().insert_axis(Axis(0)), &picked)?, plot::samples(&points, &[0, 2])?);
+    same(plot::mask(&array![[[true, false], [true, true]]].into_dyn())?, plot::mask(&array![[1, 1], [0, 1]].t())?);
+    let voxels = Device::Cpu.voxelize(&points, &VoxelOptions::new(&[2.0]))?;
+    same(
+        plot::voxel_values(&voxels.coords, &voxels.counts)?,
+        plot::voxel_values(&array![[0, 0, 0], [0, 1, 2]], &[2.0, 1.0])?,
+    );
+    Ok(())
+}
+
+#[test]
 fn bad_input_is_named() {
     let points = array![[0.0, 0.0, 0.0], [1.0, 1.0, 1.0]];
     let message = |result: polykern_viewer::Result<Scene>| result.unwrap_err().to_string();
     assert_eq!(message(plot::samples(&points, &[0, 2])), "indices[1] is 2; it must be from -1 to 1");
+    assert_eq!(message(plot::mask(&array![1.0, 2.0])), "image has shape [2]; it needs two axes");
+    assert!(message(plot::samples(&Array3::<f32>::zeros((2, 5, 3)), &[0])).contains("pick one item of the batch"));
+    assert!(message(plot::samples(&Array2::<f32>::zeros((5, 0)), &[0])).contains("needs 2 or 3 columns"));
     assert!(message(plot::boxes(&points, &points, &[0, 0], None)).contains("needs 4 columns"));
-    assert!(message(plot::voxels(&array![[0, 0, 0]], Some(&[]))).contains("one for each voxel"));
+    assert!(message(plot::voxel_values(&array![[0, 0, 0]], &[1.0, 2.0])).contains("one for each voxel"));
     assert!(plot::samples(&points, &[0]).unwrap().picture([1 << 20; 2]).unwrap_err().to_string().contains("4096"));
 }

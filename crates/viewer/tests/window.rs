@@ -8,9 +8,10 @@ use egui::accesskit::Role;
 use egui::{Event, Key, PointerButton, Pos2, vec2};
 use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
+use polykern::DeviceName;
 use polykern_io::{Cloud, ReadOptions};
 use polykern_viewer::app::{Options, ViewName, Viewer};
-use polykern_viewer::compute::{Device, Transport};
+use polykern_viewer::compute::Transport;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -44,12 +45,12 @@ const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 200, 
     {"image_id": 1, "category_id": 1, "segmentation": [[20, 20, 84, 20, 84, 84, 20, 84]]},
     {"image_id": 1, "category_id": 2, "segmentation": [[150, 150, 158, 150, 158, 154]]}]}"#;
 
-fn viewer(device: Device, view: ViewName, files: Vec<PathBuf>) -> Viewer {
+fn viewer(device: DeviceName, view: ViewName, files: Vec<PathBuf>) -> Viewer {
     Viewer::new(&Options::default().device(device).view(view).files(files)).unwrap()
 }
 
 impl Window {
-    fn open(device: Device, view: ViewName, files: &[(&str, &str)]) -> Self {
+    fn open(device: DeviceName, view: ViewName, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
         let files = files.iter().map(|(name, _)| folder.path().join(name)).collect();
@@ -65,7 +66,7 @@ impl Window {
         for (file, points) in files.iter().zip(clouds) {
             polykern_io::write_points(file, &Cloud::from_f32(points)).unwrap();
         }
-        Self::start(viewer(Device::Cpu, ViewName::Matching, files.into()), folder)
+        Self::start(viewer(DeviceName::Cpu, ViewName::Matching, files.into()), folder)
     }
 
     fn start(viewer: Viewer, folder: TempDir) -> Self {
@@ -175,10 +176,10 @@ impl Window {
     }
 }
 
-fn sampling(device: Device) {
+fn sampling(device: DeviceName) {
     let mut window = Window::open(device, ViewName::Samples, &[("slab.xyz", &slab(0.0))]);
     window.slide("Samples", 2.0);
-    assert!(window.says("2 samples of 81 points") && window.says(&format!("on {}", device.name())));
+    assert!(window.says("2 samples of 81 points") && window.says(&format!("on {device} (")));
     assert_eq!(window.fact("Radius at k = 2"), 8.0);
 
     let corner = window.at([5_400_008.123, 0.0, 0.0]);
@@ -193,7 +194,7 @@ fn sampling(device: Device) {
     assert!(window.says("distance to the nearest sample: 3"));
 }
 
-fn matching(device: Device) {
+fn matching(device: DeviceName) {
     let mut window = Window::open(device, ViewName::Matching, &[("low.xyz", &slab(0.0)), ("high.xyz", &slab(2.0))]);
     window.slide("Tolerance", 0.0);
     assert_eq!((window.fact("Cost"), window.fact("Lower bound")), (2.0, 2.0));
@@ -208,7 +209,7 @@ fn matching(device: Device) {
     assert_eq!(window.export_points("Pairs…").attributes()[1].column().unwrap().iter().last(), Some(80.0));
 }
 
-fn masks(device: Device) {
+fn masks(device: DeviceName) {
     let mut window = Window::open(device, ViewName::Masks, &[("coco.json", COCO)]);
     window.click("Coverage");
     let middle = window.at([24.5, 20.5, 0.0]);
@@ -230,7 +231,7 @@ fn masks(device: Device) {
     assert_eq!(window.fact("Vertices"), 3.0);
 }
 
-fn boxes(device: Device) {
+fn boxes(device: DeviceName) {
     let mut window = Window::open(device, ViewName::Boxes, &[("coco.json", COCO)]);
     assert!(window.says("No anchor matches wedge") && window.fact("tile") > 0.0);
     window.click("Rescue each box's best anchors");
@@ -247,7 +248,7 @@ fn boxes(device: Device) {
     assert!(window.says("2 boxes and 0 anchors"));
 }
 
-fn voxels(device: Device) {
+fn voxels(device: DeviceName) {
     let mut window = Window::open(device, ViewName::Voxels, &[("slab.xyz", &slab(0.0))]);
     window.slide("Voxel size", 1.9);
     assert!(window.says("25 voxels"));
@@ -262,12 +263,12 @@ fn voxels(device: Device) {
 
 #[test]
 fn samples_follow_the_slider_and_the_clicked_start() {
-    sampling(Device::Cpu);
+    sampling(DeviceName::Cpu);
 }
 
 #[test]
 fn a_matching_shows_its_cost_and_morphs() {
-    matching(Device::Cpu);
+    matching(DeviceName::Cpu);
 }
 
 fn random_points(count: usize, seed: u64) -> Vec<[f32; 3]> {
@@ -327,28 +328,28 @@ fn a_cloud_beyond_the_limit_is_named() {
 
 #[test]
 fn a_polygon_is_edited_and_fitted() {
-    masks(Device::Cpu);
+    masks(DeviceName::Cpu);
 }
 
 #[test]
 fn a_box_without_anchors_is_rescued_or_dragged_larger() {
-    boxes(Device::Cpu);
+    boxes(DeviceName::Cpu);
 }
 
 #[test]
 fn a_picked_voxel_shows_the_rows_it_gathers() {
-    voxels(Device::Cpu);
+    voxels(DeviceName::Cpu);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_views_show_the_same() {
-    [sampling, matching, masks, boxes, voxels].iter().for_each(|view| view(Device::Cuda(0)));
+    [sampling, matching, masks, boxes, voxels].iter().for_each(|view| view(DeviceName::Cuda(0)));
 }
 
 #[test]
 fn the_camera_zooms_to_the_cursor_pans_orbits_and_fits() {
-    let mut window = Window::open(Device::Cpu, ViewName::Samples, &[("slab.xyz", &slab(0.0))]);
+    let mut window = Window::open(DeviceName::Cpu, ViewName::Samples, &[("slab.xyz", &slab(0.0))]);
     let (near, far) = ([5_400_002.123, 2.0, 0.0], [5_400_005.123, 2.0, 0.0]);
     let (start, length) = (window.at(near), window.at(near).distance(window.at(far)));
     window.hover(start);
@@ -367,7 +368,7 @@ fn the_camera_zooms_to_the_cursor_pans_orbits_and_fits() {
 
 #[test]
 fn dropped_files_open_and_their_faults_show_in_the_window() {
-    let mut window = Window::open(Device::Cpu, ViewName::Boxes, &[]);
+    let mut window = Window::open(DeviceName::Cpu, ViewName::Boxes, &[]);
     window.drop_file("doubt.txt", "1,234\t2\t3\n4\t5\t6\nnan\t0\t0\n");
     assert!(window.says("line 1: the comma"));
     for label in ["Open with options…", "Comma", "Open"] {
@@ -386,7 +387,7 @@ fn dropped_files_open_and_their_faults_show_in_the_window() {
 
 #[test]
 fn a_failed_operation_shows_in_the_window() {
-    let viewer = viewer(Device::Cuda(99), ViewName::Boxes, vec![]);
+    let viewer = viewer(DeviceName::Cuda(99), ViewName::Boxes, vec![]);
     let mut harness = Harness::new_ui_state(|ui, viewer: &mut Viewer| viewer.show(ui), viewer);
     while harness.state().is_busy() {
         harness.step();

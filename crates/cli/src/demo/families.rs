@@ -3,33 +3,18 @@
 use std::f32::consts::TAU;
 
 use anyhow::Result;
-use polykern::cuda::{self, Stream};
 use polykern::matcher::{Boxes, Rescue};
 use polykern::ndarray::{Array, Array2, Array3, ArrayRef, Axis, Dimension, ShapeBuilder, s};
-use polykern::{emd, fps, matcher, raster, rows};
+use polykern::{Device, emd, fps, matcher, raster, rows};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::timing::{Outcome, timed};
 
-type Family = fn(Option<&Stream>) -> Result<Outcome>;
+type Family = fn(&Device) -> Result<Outcome>;
 
 pub const ALL: [(&str, Family); 5] =
     [("fps", sample), ("emd", transport), ("rasterize", draw), ("match_boxes", assign), ("gather_scatter", move_rows)];
-
-/// Times a call on the CPU, or its twin on the GPU with these arrays uploaded, and gives host results.
-macro_rules! on_device {
-    ($stream:ident, [$($input:ident),*], $cpu:expr, $gpu:expr, |$result:ident| $download:expr) => {
-        match $stream {
-            None => timed(None, || $cpu)?,
-            Some($stream) => {
-                $(let $input = $stream.upload(&$input)?;)*
-                let ($result, time) = timed(Some($stream), || $gpu)?;
-                ($download, time)
-            }
-        }
-    };
-}
 
 fn uniform<D: Dimension>(seed: u64, shape: impl ShapeBuilder<Dim = D>) -> Array<f32, D> {
     let mut rng = SmallRng::seed_from_u64(seed);
@@ -50,56 +35,39 @@ fn close<D: Dimension, E: Dimension>(found: &ArrayRef<f32, D>, expected: &ArrayR
     found.shape() == expected.shape() && found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 1e-4)
 }
 
-fn sample(stream: Option<&Stream>) -> Result<Outcome> {
+fn sample(device: &Device) -> Result<Outcome> {
     let (points, k, options) = (clouds(1, 8, 16_384), 4096, fps::Options::default());
-    let (indices, time) = on_device!(
-        stream,
-        [points],
-        polykern::fps(&points, k, &options).map(|samples| samples.indices),
-        cuda::fps(stream, points.view(), k, &options),
-        |samples| samples.indices.to_host()?
-    );
+    let (samples, time) = timed(|| device.fps(&points, k, &options))?;
     let expected = fps::reference::fps(points.index_axis(Axis(0), 0), k, 0).into_iter().map(|(row, _)| row as i64);
-    let agrees = expected.eq(indices.into_iter().take(k));
+    let agrees = expected.eq(samples.indices.into_iter().take(k));
     Ok(Outcome { task: "8 clouds of 16,384 points to 4,096 samples", time, agrees })
 }
 
-fn transport(stream: Option<&Stream>) -> Result<Outcome> {
+fn transport(device: &Device) -> Result<Outcome> {
     const TOLERANCE: f32 = 0.05;
     let (x, y, options) =
         (clouds(2, 16, 1024), clouds(3, 16, 1024), emd::Options::default().tolerance(TOLERANCE.into()));
-    let ((cost, bound), time) = on_device!(
-        stream,
-        [x, y],
-        polykern::emd(&x, &y, &options).map(|matching| (matching.cost, matching.lower_bound)),
-        cuda::emd(stream, x.view(), y.view(), &options),
-        |matching| (matching.cost.to_host()?, matching.lower_bound.to_host()?)
-    );
-    let optimum = emd::reference::emd(&x.index_axis(Axis(0), 0), &y.index_axis(Axis(0), 0), &options)?.cost[[]];
-    let guarantee = [bound[0], optimum, cost[0], (1.0 + TOLERANCE) * bound[0]];
+    let (matching, time) = timed(|| device.emd(&x, &y, &options))?;
+    let optimum = emd::reference::emd(&x.index_axis(Axis(0), 0), &y.index_axis(Axis(0), 0), &options)?.mean_cost();
+    let bound = matching.lower_bound[0];
+    let guarantee = [bound, optimum, matching.cost[0], (1.0 + TOLERANCE) * bound];
     let agrees = guarantee.is_sorted_by(|lower, upper| *lower <= upper * (1.0 + 1e-5));
     Ok(Outcome { task: "16 pairs of 1,024 points", time, agrees })
 }
 
-fn draw(stream: Option<&Stream>) -> Result<Outcome> {
+fn draw(device: &Device) -> Result<Outcome> {
     let (reach, options) = (uniform(4, (256, 64)), raster::Options::default());
     let vertices = Array3::from_shape_fn((256, 64, 2), |(item, vertex, axis)| {
         let angle = TAU * vertex as f32 / 64.0;
         32.0 + (22.0 + 6.0 * reach[[item, vertex]]) * [angle.cos(), angle.sin()][axis]
     });
-    let (images, time) = on_device!(
-        stream,
-        [vertices],
-        polykern::rasterize(&vertices, 64, 64, &options),
-        cuda::rasterize(stream, vertices.view(), 64, 64, &options),
-        |images| images.to_host()?
-    );
+    let (images, time) = timed(|| device.rasterize(&vertices, 64, 64, &options))?;
     let expected = raster::reference::rasterize(&vertices.index_axis(Axis(0), 0), 64, 64, &options)?;
     let agrees = close(&images.index_axis(Axis(0), 0), &expected);
     Ok(Outcome { task: "256 polygons of 64 vertices to 64 x 64 masks", time, agrees })
 }
 
-fn assign(stream: Option<&Stream>) -> Result<Outcome> {
+fn assign(device: &Device) -> Result<Outcome> {
     // Four sizes of square at every cell of a 256 x 256 grid.
     let anchors = Array2::from_shape_fn((1 << 18, 4), |(anchor, side)| {
         let centre = [anchor % 256, anchor / 256 % 256][side % 2] as f32 * 4.0;
@@ -110,37 +78,18 @@ fn assign(stream: Option<&Stream>) -> Result<Outcome> {
         800.0 * draws[[item, truth, side % 2]] + if side < 2 { 0.0 } else { 10.0 + 200.0 * draws[[item, truth, side]] }
     });
     let options = matcher::Options::new(0.3, 0.7).rescuing(Rescue::Keep);
-    let (matches, time) = on_device!(
-        stream,
-        [boxes, anchors],
-        polykern::match_boxes(&Boxes::new(boxes.view()), &anchors, &options).map(|result| result.matches),
-        cuda::match_boxes(stream, &Boxes::new(boxes.view()), anchors.view(), &options),
-        |result| result.matches.to_host()?
-    );
+    let (assigned, time) = timed(|| device.match_boxes(&Boxes::new(boxes.view()), &anchors, &options))?;
     let (first, all) = (Vec::from_iter(boxes.slice(s![0, .., ..]).iter().copied()), Vec::from_iter(anchors));
     let overlaps = matcher::reference::iou_matrix(first.as_chunks().0, all.as_chunks().0);
     let expected = matcher::reference::match_quality(&overlaps, &[], &options).into_iter().map(|found| found.matched);
-    let agrees = expected.eq(matches.into_iter().take(overlaps.ncols()));
+    let agrees = expected.eq(assigned.matches.into_iter().take(overlaps.ncols()));
     Ok(Outcome { task: "8 images of 20 boxes and 262,144 anchors", time, agrees })
 }
 
-fn move_rows(stream: Option<&Stream>) -> Result<Outcome> {
+fn move_rows(device: &Device) -> Result<Outcome> {
     let (size, options) = (100_000, rows::Options::default());
     let (features, indices) = (uniform(6, (size, 32)), uniform(7, 250_000).mapv(|at| (at * size as f32) as i64 - 1));
-    let (sums, time) = on_device!(
-        stream,
-        [features, indices],
-        polykern::gather(&features, &indices)
-            .and_then(|picked| polykern::scatter_add(&picked, &indices, size, &options)),
-        cuda::gather(stream, features.view(), indices.view()).and_then(|picked| cuda::scatter_add(
-            stream,
-            picked.view(),
-            indices.view(),
-            size,
-            &options
-        )),
-        |sums| sums.to_host()?
-    );
+    let (sums, time) = timed(|| device.scatter_add(&device.gather(&features, &indices)?, &indices, size, &options))?;
     let indices = indices.to_vec();
     let picked = rows::reference::gather(features.view(), &indices);
     let expected = rows::reference::scatter_add(Array2::zeros(features.dim()).view(), picked.view(), &indices);

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use polykern::cuda::Stream;
+
+/// What a time means, for the reader of the report.
+pub const METHOD: &str = "the best of three calls, including any copies to and from a GPU";
 
 /// What one family did.
 pub struct Outcome {
@@ -13,12 +15,11 @@ pub struct Outcome {
     pub agrees: bool,
 }
 
-/// A call's result, and the least time of a few calls after the first, which may compile kernels.
-pub fn timed<R>(stream: Option<&Stream>, call: impl Fn() -> polykern::Result<R>) -> Result<(R, Duration)> {
+/// A call's result, and the least time of three calls after the first, which may compile kernels.
+pub fn timed<R>(call: impl Fn() -> polykern::Result<R>) -> Result<(R, Duration)> {
     let once = || -> Result<_> {
         let began = Instant::now();
         let result = call()?;
-        stream.map(Stream::synchronize).transpose()?;
         Ok((result, began.elapsed()))
     };
     let (result, _) = once()?;

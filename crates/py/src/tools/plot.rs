@@ -52,8 +52,11 @@ impl Scene {
 
     #[staticmethod]
     fn voxels(coords: PyReadonlyArray2<i64>, values: Option<PyReadonlyArray1<f64>>) -> PyResult<Self> {
-        let values = values.map(|values| values.as_array().to_vec());
-        plot::voxels(&coords.as_array(), values.as_deref()).map(Self).map_err(exception)
+        let scene = match values {
+            Some(values) => plot::voxel_values(&coords.as_array(), values.as_array()),
+            None => plot::voxels(&coords.as_array()),
+        };
+        scene.map(Self).map_err(exception)
     }
 
     fn styled(&self, title: Option<String>, theme: &str, up: &str, view: Option<(f64, f64)>) -> PyResult<Self> {

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
+use polykern::{Device, DeviceName};
+
 use crate::Result;
-use crate::compute::Device;
 
 /// Where jobs run, and the window to wake when one ends.
 pub(super) struct JobContext<'a> {
     pub context: &'a egui::Context,
-    pub device: Device,
+    pub device: DeviceName,
 }
 
 /// One run of a job. It times the operation, apart from the work around it.
@@ -23,9 +24,9 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn timed<T>(&mut self, operation: impl FnOnce(Device) -> T) -> T {
+    pub fn timed<T>(&mut self, operation: impl FnOnce(&Device) -> T) -> T {
         let start = Instant::now();
-        let result = operation(self.device);
+        let result = operation(&self.device);
         self.time += start.elapsed();
         result
     }
@@ -67,7 +68,7 @@ impl<I, O> Drop for Running<I, O> {
 
 pub(super) struct Job<I, O> {
     operation: &'static str,
-    requested: Option<(I, Device)>,
+    requested: Option<(I, DeviceName)>,
     running: Option<Running<I, O>>,
     done: Option<(I, O, Run)>,
     error: Option<String>,
@@ -114,13 +115,18 @@ impl<I: Clone + PartialEq + Send + 'static, O: Send + 'static> Job<I, O> {
             return running.stop();
         }
         let (sender, result) = channel();
-        let mut run = Run { device: jobs.device, cancel: Arc::default(), time: Duration::ZERO };
+        let (device, cancel) = (jobs.device, Arc::<AtomicBool>::default());
         self.requested = request;
-        self.running = Some(Running { result, cancel: run.cancel.clone(), start: Instant::now() });
+        self.running = Some(Running { result, cancel: cancel.clone(), start: Instant::now() });
+        let open_and_work = move || {
+            // Opening a GPU is slow and may fail, so that belongs to the run too.
+            let mut run = Run { device: Device::open(device)?, cancel, time: Duration::ZERO };
+            work(&input, &mut run).map(|output| (input, output, run))
+        };
         let context = jobs.context.clone();
         std::thread::spawn(move || {
             // The receiver is gone if another file has been opened since.
-            sender.send(work(&input, &mut run).map(|output| (input, output, run))).ok();
+            sender.send(open_and_work()).ok();
             context.request_repaint();
         });
     }
@@ -153,7 +159,7 @@ impl<I: Clone + PartialEq + Send + 'static, O: Send + 'static> Job<I, O> {
     }
 
     pub fn status(&self) -> Status {
-        let timing = self.done.as_ref().map(|(.., run)| (self.operation, run.device, run.time));
+        let timing = self.done.as_ref().map(|(.., run)| (self.operation, run.device.clone(), run.time));
         Status { busy: self.elapsed().is_some(), error: self.error.clone(), timing }
     }
 }
@@ -165,12 +171,16 @@ mod tests {
 
     /// Input 0 runs until it is stopped. Any other is its own result.
     fn request(job: &mut Job<u32, u32>, input: u32) {
-        job.request(&JobContext { context: &egui::Context::default(), device: Device::Cpu }, input, |&input, run| {
-            while input == 0 && !run.cancel.load(Ordering::Relaxed) {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            if input == 0 { Err(Error::Invalid("stopped".into())) } else { Ok(input) }
-        });
+        job.request(
+            &JobContext { context: &egui::Context::default(), device: DeviceName::Cpu },
+            input,
+            |&input, run| {
+                while input == 0 && !run.cancel.load(Ordering::Relaxed) {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                if input == 0 { Err(Error::Invalid("stopped".into())) } else { Ok(input) }
+            },
+        );
     }
 
     fn request_until(job: &mut Job<u32, u32>, input: u32, is_done: fn(&Job<u32, u32>) -> bool) {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use derive_setters::Setters;
+use polykern::DeviceName;
 use polykern_io::ReadOptions;
 
 use super::views::ViewName;
-use crate::compute::Device;
 use crate::{Scene, Theme};
 
 /// What the viewer opens with.
@@ -21,7 +21,7 @@ pub struct Options {
     /// The first view. By default it suits the files.
     pub view: Option<ViewName>,
     /// Where the operations run.
-    pub device: Device,
+    pub device: DeviceName,
     /// The colours: by default the scene's, or dark without one.
     pub theme: Option<Theme>,
     /// The window's width and height.
@@ -33,7 +33,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (files, read) = Default::default();
-        Self { files, read, view: None, device: Device::default(), theme: None, size: [1360, 840], scene: None }
+        Self { files, read, view: None, device: DeviceName::Auto, theme: None, size: [1360, 840], scene: None }
     }
 }
 

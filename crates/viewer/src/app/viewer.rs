@@ -3,6 +3,7 @@
 #[cfg(feature = "app")]
 use eframe::egui_wgpu::RenderState;
 use egui::{Align, Frame, Key, Layout, Margin, Panel, RichText, Ui};
+use polykern::DeviceName;
 
 use super::files::{Export, Files, Notice};
 use super::job::JobContext;
@@ -11,7 +12,6 @@ use super::source::{Scan, Source};
 use super::viewport::Viewport;
 use super::views::{self, View, ViewName};
 use super::widgets;
-use crate::compute::Device;
 #[cfg(feature = "app")]
 use crate::draw::gpu::Renderer;
 use crate::draw::{Canvas, theme};
@@ -32,8 +32,8 @@ pub struct Viewer {
     current: usize,
     /// The last cloud opened, which the next one is matched with.
     last_scan: Option<Scan>,
-    device: Device,
-    devices: Vec<Device>,
+    device: DeviceName,
+    devices: Vec<DeviceName>,
     canvas: Canvas,
     /// The GPU's renderer while the CPU draws the points.
     #[cfg(feature = "app")]
@@ -55,7 +55,7 @@ impl Viewer {
             current: 0,
             last_scan: None,
             device: options.device,
-            devices: Device::all(),
+            devices: DeviceName::all(),
             canvas: Canvas::default(),
             #[cfg(feature = "app")]
             idle_renderer: None,
@@ -272,7 +272,7 @@ impl Viewer {
 
     fn status_bar(&mut self, ui: &mut Ui) {
         let (status, help) = (self.tab().0.status(), self.tab().0.help());
-        ui.menu_button(RichText::new(self.device.to_string()).size(12.5), |ui| {
+        ui.menu_button(RichText::new(format!("Device: {}", self.device)).size(12.5), |ui| {
             for &device in &self.devices {
                 ui.selectable_value(&mut self.device, device, device.to_string());
             }
@@ -280,7 +280,7 @@ impl Viewer {
         .response
         .on_hover_text("Where the operations run");
         if let Some((operation, device, time)) = status.timing {
-            ui.label(RichText::new(format!("{operation} took {} on {}", format::time(time), device.name())).size(12.5));
+            ui.label(RichText::new(format!("{operation} took {} on {device}", format::time(time))).size(12.5));
         }
         if status.busy || self.files.is_busy() {
             ui.add(egui::Spinner::new().size(13.0)).accessible_name("Working");

@@ -1,11 +1,10 @@
 //! The operations on polygons and boxes.
 
 use ndarray::{Array2, ArrayD, arr1, aview2};
-use polykern::cuda;
+use polykern::Device;
 use polykern::matcher::{self, Boxes, Rescue};
-use polykern::raster::{self, Dice, Layout, Mode};
+use polykern::raster::{self, Layout, Mode};
 
-use super::Device;
 use crate::Result;
 
 /// The rings of one shape, packed.
@@ -29,59 +28,40 @@ impl Shape {
     }
 }
 
-impl Device {
-    /// A square image of one shape, `[1, side, side]`.
-    pub(crate) fn rasterize(self, rings: &[Vec<[f64; 2]>], side: usize, mode: Mode, tau: f64) -> Result<ArrayD<f64>> {
-        let shape = Shape::new(rings);
-        let options = shape.options(tau).mode(mode);
-        Ok(self.run(
-            || polykern::rasterize(&shape.vertices, side, side, &options),
-            |stream| {
-                Ok(cuda::rasterize(stream, stream.upload(&shape.vertices)?.view(), side, side, &options)?.to_host()?)
-            },
-        )?)
-    }
+/// A square image of one shape, `[1, side, side]`.
+pub(crate) fn rasterize(
+    device: &Device,
+    rings: &[Vec<[f64; 2]>],
+    side: usize,
+    mode: Mode,
+    tau: f64,
+) -> Result<ArrayD<f64>> {
+    let shape = Shape::new(rings);
+    Ok(device.rasterize(&shape.vertices, side, side, &shape.options(tau).mode(mode))?)
+}
 
-    /// The Dice loss of a shape's soft mask against `target`, and its gradient for each vertex.
-    pub(crate) fn dice(self, rings: &[Vec<[f64; 2]>], target: &ArrayD<f64>, tau: f64) -> Result<(f64, Vec<[f64; 2]>)> {
-        let shape = Shape::new(rings);
-        let (options, one) = (shape.options(tau), arr1(&[1.0]));
-        let (loss, gradient) = self.run(
-            || {
-                let dice = polykern::polygon_dice(&shape.vertices, target, &options)?;
-                let views = Dice::new(dice.loss.view(), dice.denominator.view());
-                Ok((dice.loss.sum(), polykern::polygon_dice_backward(&shape.vertices, target, &views, &one, &options)?))
-            },
-            |stream| {
-                let (vertices, target, one) =
-                    (stream.upload(&shape.vertices)?, stream.upload(target)?, stream.upload(&one)?);
-                let dice = cuda::polygon_dice(stream, vertices.view(), target.view(), &options)?;
-                let views = Dice::new(dice.loss.view(), dice.denominator.view());
-                let gradient =
-                    cuda::polygon_dice_backward(stream, vertices.view(), target.view(), &views, one.view(), &options)?;
-                Ok((dice.loss.to_host()?.sum(), gradient.to_host()?))
-            },
-        )?;
-        Ok((loss, gradient.rows().into_iter().map(|row| [row[0], row[1]]).collect()))
-    }
+/// The Dice loss of a shape's soft mask against `target`, and its gradient for each vertex.
+pub(crate) fn dice(
+    device: &Device,
+    rings: &[Vec<[f64; 2]>],
+    target: &ArrayD<f64>,
+    tau: f64,
+) -> Result<(f64, Vec<[f64; 2]>)> {
+    let shape = Shape::new(rings);
+    let options = shape.options(tau);
+    let dice = device.polygon_dice(&shape.vertices, target, &options)?;
+    let gradient = device.polygon_dice_backward(&shape.vertices, target, &dice, &arr1(&[1.0]), &options)?;
+    Ok((dice.mean_loss(), gradient.rows().into_iter().map(|row| [row[0], row[1]]).collect()))
+}
 
-    pub(crate) fn match_boxes(
-        self,
-        boxes: &[[f64; 4]],
-        anchors: &[[f64; 4]],
-        [low, high]: [f64; 2],
-        rescue: bool,
-    ) -> Result<Vec<i64>> {
-        let options = matcher::Options::new(low, high);
-        let options = if rescue { options.rescuing(Rescue::Keep) } else { options };
-        let (boxes, anchors) = (aview2(boxes), aview2(anchors));
-        let matches = self.run(
-            || Ok(polykern::match_boxes(&Boxes::new(boxes), &anchors, &options)?.matches),
-            |stream| {
-                let (boxes, anchors) = (stream.upload(&boxes)?, stream.upload(&anchors)?);
-                Ok(cuda::match_boxes(stream, &Boxes::new(boxes.view()), anchors.view(), &options)?.matches.to_host()?)
-            },
-        )?;
-        Ok(matches.into_iter().collect())
-    }
+pub(crate) fn match_boxes(
+    device: &Device,
+    boxes: &[[f64; 4]],
+    anchors: &[[f64; 4]],
+    [low, high]: [f64; 2],
+    rescue: bool,
+) -> Result<Vec<i64>> {
+    let mut options = matcher::Options::new(low, high);
+    options.rescue = rescue.then_some(Rescue::Keep);
+    Ok(device.match_boxes(&Boxes::new(aview2(boxes)), &aview2(anchors), &options)?.matches.into_iter().collect())
 }

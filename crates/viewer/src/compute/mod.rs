@@ -1,11 +1,8 @@
-//! polykern's operations from host data to host data, on a [`Device`] picked at run time.
-//!
-//! The viewer and the command both compute through this module.
+//! polykern's operations on what the viewer and the command hold: clouds from files, polygons and boxes.
 
 mod clouds;
-mod device;
 mod images;
 
-pub(crate) use clouds::Grid;
-pub use clouds::{Sampling, Transport};
-pub use device::Device;
+pub(crate) use clouds::{Grid, voxelize};
+pub use clouds::{Sampling, Transport, emd, fps, nearest_distances};
+pub(crate) use images::{dice, match_boxes, rasterize};

@@ -3,7 +3,6 @@
 use egui::{CursorIcon, Pos2, Slider, Ui};
 
 use super::{View, floats};
-use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
@@ -14,6 +13,7 @@ use crate::draw::rect;
 use crate::scene::boxes::Matches;
 use crate::scene::{Figure, Scene};
 use crate::shared::Shared;
+use crate::{Result, compute};
 
 const STRIDES: [f64; 5] = [8.0, 16.0, 32.0, 64.0, 128.0];
 /// An anchor's side is this many strides, as in RetinaNet.
@@ -79,7 +79,7 @@ fn anchors([width, height]: [f64; 2], levels: [bool; STRIDES.len()]) -> Vec<[f64
 fn solve(settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
     let Settings { boxes, names, low, high, rescue, .. } = settings;
     let anchors = anchors(settings.image, settings.levels);
-    let matches = run.timed(|device| device.match_boxes(boxes, &anchors, [*low, *high], *rescue))?;
+    let matches = run.timed(|device| compute::match_boxes(device, boxes, &anchors, [*low, *high], *rescue))?;
     let found = Matches { boxes, names, anchors: &anchors, matches: &matches, high: *high };
     let (box_stats, scene) = (found.box_stats(), found.scene(Some(settings.image), settings.show_ignored));
     Ok(Outcome { anchors, matches, box_stats, scene }.into())

@@ -6,7 +6,6 @@ use polykern::raster::Mode;
 
 use super::fitting::Fitting;
 use super::{View, floats, indices};
-use crate::Result;
 use crate::app::examples;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
@@ -16,6 +15,7 @@ use crate::app::widgets::{choice, fact, hint, section, slider, stepper};
 use crate::format::{count, number};
 use crate::scene::{Bounds, Figure, Scene, color, mask};
 use crate::shared::Buffer;
+use crate::{Result, compute};
 
 type Rings = Vec<Vec<[f64; 2]>>;
 
@@ -70,10 +70,12 @@ fn circle() -> Rings {
 fn render(settings: &Settings, run: &mut Run) -> Result<Outcome> {
     let Settings { mode, tau, side, .. } = *settings;
     let [rings, target] = [&settings.rings, &settings.target].map(|rings| scaled(rings, side as f64));
-    let target = run.device.rasterize(&target, side, Mode::Coverage, tau)?.mapv(|share| share.clamp(0.0, 1.0));
+    let target =
+        compute::rasterize(&run.device, &target, side, Mode::Coverage, tau)?.mapv(|share| share.clamp(0.0, 1.0));
     run.timed(|device| {
-        let (loss, gradient) = device.dice(&rings, &target, tau)?;
-        Ok(Outcome { image: device.rasterize(&rings, side, mode, tau)?.into_iter().collect(), loss, gradient })
+        let (loss, gradient) = compute::dice(device, &rings, &target, tau)?;
+        let image = compute::rasterize(device, &rings, side, mode, tau)?;
+        Ok(Outcome { image: image.into_iter().collect(), loss, gradient })
     })
 }
 

@@ -12,7 +12,7 @@ use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::widgets::{fact, hint, section, slider};
-use crate::compute::Transport;
+use crate::compute::{self, Transport};
 use crate::format::number;
 use crate::scene::matching::{self, Pairs};
 use crate::scene::{Bounds, Scene};
@@ -98,8 +98,9 @@ fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Share
     Transport::check_size(&x.name, &x.cloud)?;
     Transport::check_size(&y.name, &y.cloud)?;
     let cancel = run.cancel.clone();
-    let transport =
-        run.timed(|device| device.emd(&x.cloud, &y.cloud, settings.tolerance, settings.squared, &cancel))?;
+    let options =
+        polykern::emd::Options::default().tolerance(settings.tolerance).squared(settings.squared).cancel(&cancel);
+    let transport = run.timed(|device| compute::emd(device, &x.cloud, &y.cloud, &options))?;
     let pairs = Pairs::new([&x.points, &y.points], &transport.partners);
     Ok(Outcome { transport, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }.into())
 }

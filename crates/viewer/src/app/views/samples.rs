@@ -12,7 +12,7 @@ use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::viewport::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
-use crate::compute::Sampling;
+use crate::compute::{self, Sampling};
 use crate::format::{count, number};
 use crate::scene::samples::{self, CloudColors};
 use crate::scene::{Colormap, Colors, Scale, Scene, color};
@@ -91,7 +91,7 @@ fn geometric(last: usize, ratio: f64) -> impl Iterator<Item = usize> {
 }
 
 fn distances(scan: &Scan, samples: &[usize], run: &Run) -> Result<Vec<f64>> {
-    run.device.nearest_distances(&scan.cloud.select(samples), &scan.cloud)
+    compute::nearest_distances(&run.device, &scan.cloud.select(samples), &scan.cloud)
 }
 
 fn random_coverage(scan: &Scan, length: usize, run: &Run) -> Result<Vec<[f64; 2]>> {
@@ -156,7 +156,7 @@ impl View for Samples {
     fn compute(&mut self, jobs: &JobContext) {
         let (scan, length) = (self.scan.clone(), self.length());
         self.sampling.request(jobs, (self.start, length), move |&(start, length), run| {
-            Ok(run.timed(|device| device.fps(&scan.cloud, length, start))?.into())
+            Ok(run.timed(|device| compute::fps(device, &scan.cloud, length, start))?.into())
         });
         let Some(shown) = self.shown() else { return };
         let scan = self.scan.clone();

@@ -11,7 +11,7 @@ use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::viewport::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider};
-use crate::compute::Grid;
+use crate::compute::{self, Grid};
 use crate::draw::theme::paint;
 use crate::format::{count, number};
 use crate::scene::{Colormap, Colors, Layer, Points, Scale, Scene, Shape, color, voxels};
@@ -87,7 +87,7 @@ impl Outcome {
 
 fn solve(scan: &Scan, settings: Settings, run: &mut Run) -> Result<Shared<Outcome>> {
     let Settings { size, kernel, dilation } = settings;
-    let grid = run.timed(|device| device.voxelize(&scan.points.positions, size, kernel, dilation))?;
+    let grid = run.timed(|device| compute::voxelize(device, &scan.points.positions, size, kernel, dilation))?;
     let center = |cell: &[i32; 3]| (DVec3::from(grid.origin) + size * (DVec3::from(cell.map(f64::from)) + 0.5)).into();
     Ok(Outcome { settings, centers: grid.cells.iter().map(center).collect::<Vec<_>>().into(), grid }.into())
 }
