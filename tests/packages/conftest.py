@@ -12,9 +12,13 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session")
-def run():
-    """Runs a command that must succeed, and gives its output. All builds share one target folder."""
-    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+def target():
+    return Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+
+
+@pytest.fixture(scope="session")
+def run(target):
+    """Runs a command that must succeed, and gives its output. Builds share the checkout's target folder."""
 
     def run(*command, cwd=None, **variables):
         environment = {"CARGO_PROFILE_DEV_DEBUG": "false", **os.environ, "CARGO_TARGET_DIR": str(target), **variables}
@@ -25,16 +29,10 @@ def run():
     return run
 
 
-@pytest.fixture(scope="session", autouse=True)
-def forget_earlier_packages(run):
-    """An archive's files have a fixed date, so cargo would take an earlier build of the same version for this one."""
-    members = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=ROOT))["packages"]
-    run("cargo", "clean", *[f"--package={member['name']}" for member in members], cwd=ROOT)
-    # `cargo package` also keeps what it has unpacked from its own nameless registry.
-    sources = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
-    for member in members:
-        for folder in sources.glob(f"-*/{member['name']}-{member['version']}"):
-            shutil.rmtree(folder)
+@pytest.fixture(scope="session")
+def members(run):
+    """The workspace's crates, as `cargo metadata` describes them."""
+    return json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=ROOT))["packages"]
 
 
 @pytest.fixture(scope="session")

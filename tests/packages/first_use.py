@@ -1,4 +1,4 @@
-"""Each family, a file and a picture, from an installed polykern with nothing but NumPy beside it."""
+"""Each family, a file and a picture, from an installed polykern with nothing but its own dependencies beside it."""
 
 import re
 import sys
