@@ -4,6 +4,7 @@ Kernels cannot share that folder: they all name their crate alike, and would loa
 """
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-HOME = Path(__file__).resolve().parents[2] / "target" / "notebooks"
+SUPPORT = Path(__file__).resolve().parent
+HOME = SUPPORT.parents[1] / "target" / "notebooks"
 
 
 def link_or_copy(source: str, destination: str) -> None:
@@ -22,17 +24,40 @@ def link_or_copy(source: str, destination: str) -> None:
         shutil.copy2(source, destination)
 
 
+def copy_build(folder: Path) -> Path:
+    """Gives the folder in which evcxr is to build the cells."""
+    built, cells = HOME / "built", folder / "cells"
+    shutil.copytree(built / ".cargo", folder / ".cargo")
+    unused = shutil.ignore_patterns("incremental")
+    shutil.copytree(built / "target", cells / "target", ignore=unused, copy_function=link_or_copy)
+    # evcxr's start would empty a lock file, so init.evcxr puts it in place afterwards.
+    shutil.copy(built / "Cargo.lock", cells / "versions.lock")
+    return cells
+
+
+def write_settings(folder: Path) -> dict[str, str]:
+    """Gives the variables by which evcxr finds the settings."""
+    cargo_home = os.environ.get("CARGO_HOME") or str(Path.home() / ".cargo")
+    (folder / "init.evcxr").write_text(
+        ":linker system\n"
+        f":build_env CARGO_HOME={cargo_home}\n"
+        '!cp "$EVCXR_TMPDIR/versions.lock" "$EVCXR_TMPDIR/Cargo.lock"\n'
+    )
+    # rust-analyzer runs $CARGO_HOME/bin/cargo, and has no setting for another.
+    cargo = folder / "analysis" / "bin" / "cargo"
+    cargo.parent.mkdir(parents=True)
+    command = shlex.join([sys.executable, "-IS", str(SUPPORT / "analysis_cargo.py"), cargo_home])
+    cargo.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    cargo.chmod(0o755)
+    return {"EVCXR_CONFIG_DIR": str(folder), "CARGO_HOME": str(folder / "analysis")}
+
+
 def main() -> int:
     # By default this signal would leave the folder behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with tempfile.TemporaryDirectory(prefix="polykern-kernel-") as folder:
-        built, cells = HOME / "built", Path(folder, "cells")
-        shutil.copytree(built / ".cargo", Path(folder, ".cargo"))
-        unused = shutil.ignore_patterns("incremental")
-        shutil.copytree(built / "target", cells / "target", ignore=unused, copy_function=link_or_copy)
-        # evcxr's start would empty a lock file, so init.evcxr puts it in place afterwards.
-        shutil.copy(built / "Cargo.lock", cells / "versions.lock")
-        environment = os.environ | {"EVCXR_TMPDIR": str(cells), "EVCXR_CONFIG_DIR": str(Path(__file__).parent)}
+    with tempfile.TemporaryDirectory(prefix="polykern-kernel-") as name:
+        folder = Path(name)
+        environment = os.environ | write_settings(folder) | {"EVCXR_TMPDIR": str(copy_build(folder))}
         return subprocess.call([HOME / "bin" / "evcxr_jupyter", *sys.argv[1:]], env=environment)
 
 
