@@ -39,7 +39,9 @@ def test_a_notebook_has_small_clean_outputs(path):
     assert [link for link in re.findall(r"\]\(([\w./-]+)\)", prose) if not (path.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("path", [path for path in NOTEBOOKS if path.name.startswith("rust")], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [path for path in NOTEBOOKS if path.name.startswith("rust")], ids=lambda path: path.stem
+)
 def test_a_rust_cell_neither_branches_on_the_device_nor_casts_a_rank(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     code = "".join(line for cell in cells if cell["cell_type"] == "code" for line in cell["source"])
