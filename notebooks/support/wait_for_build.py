@@ -1,4 +1,4 @@
-"""Holds a Python notebook's first cell until `scripts/notebooks` has built the package. IPython runs it at its start."""
+"""Makes a Python notebook wait until `scripts/notebooks` has built the package. IPython runs it at its start."""
 
 
 def _wait_for_build(_cell: object) -> None:
