@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use eframe::egui_wgpu::{RenderState, RendererOptions, ScreenDescriptor, WgpuConfiguration};
 use egui::{Event, PointerButton, Pos2, Rect, pos2};
+use polykern::DeviceName;
 use polykern_viewer::app::{Options, Viewer};
 use polykern_viewer::format;
 use rand::rngs::SmallRng;
