@@ -68,7 +68,7 @@ fn the_shaders_draw_what_the_cpu_draws() {
     let scenes = [
         plot::samples(&spiral(0.0), &[0, 150, 299]),
         plot::matching(&spiral(0.0), &spiral(0.7), &every),
-        plot::voxels(&cells, None),
+        plot::voxels(&cells),
     ];
     let mut renderer = renderer();
     for scene in scenes.map(Result::unwrap) {
