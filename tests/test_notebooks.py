@@ -60,7 +60,7 @@ def test_type_inference_reads_only_the_crates_that_a_cell_can_name(tmp_path):
         f"dependencies = {{ polykern-notebooks.path = '{support}', rayon = '1' }}\n"
     )
     cargo_home = os.environ.get("CARGO_HOME", Path.home() / ".cargo")
-    command = [sys.executable, support / "analysis_cargo.py", cargo_home, "metadata", "--format-version=1"]
+    command = [sys.executable, support / "kernel_cargo.py", cargo_home, "metadata", "--format-version=1"]
     names = {package["name"] for package in json.loads(subprocess.check_output(command, cwd=tmp_path))["packages"]}
     assert names >= {"polykern", "polykern-viewer", "ndarray", "rand"}
     assert names >= {"rayon", "rayon-core"}, "the user's own dependency stays whole"

@@ -24,7 +24,12 @@ PATIENCE = 900  # seconds of silence, after which a kernel counts as hung
 END = "the notebook has ended"
 LAST_WORDS = {"rust": f'eprintln!("{END}");', "python3": f'import sys; print("{END}", file=sys.stderr)'}
 BAD_CELLS = {
-    "rust": ['panic!("meant to fail");', 'Err::<(), _>("meant to fail")?;', 'compile_error!("meant to fail");'],
+    "rust": [
+        'panic!("meant to fail");',
+        'Err::<(), _>("meant to fail")?;',
+        'compile_error!("meant to fail");',
+        'let of_unknown_type = (missing, compile_error!("meant to fail"));',
+    ],
     "python3": ['raise ValueError("meant to fail")'],
 }
 

@@ -30,26 +30,28 @@ def copy_build(folder: Path) -> Path:
     shutil.copytree(built / ".cargo", folder / ".cargo")
     unused = shutil.ignore_patterns("incremental")
     shutil.copytree(built / "target", cells / "target", ignore=unused, copy_function=link_or_copy)
-    # evcxr's start would empty a lock file, so init.evcxr puts it in place afterwards.
+    # kernel_cargo.py makes the lock file from this.
     shutil.copy(built / "Cargo.lock", cells / "versions.lock")
     return cells
 
 
-def write_settings(folder: Path) -> dict[str, str]:
-    """Gives the variables by which evcxr finds the settings."""
+def write_script(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def redirect_cargo(folder: Path) -> dict[str, str]:
+    """Gives the variables under which evcxr runs kernel_cargo.py. It has no setting for that."""
+    # Its rust-analyzer runs $CARGO_HOME/bin/cargo.
     cargo_home = os.environ.get("CARGO_HOME") or str(Path.home() / ".cargo")
-    (folder / "init.evcxr").write_text(
-        ":linker system\n"
-        f":build_env CARGO_HOME={cargo_home}\n"
-        '!cp "$EVCXR_TMPDIR/versions.lock" "$EVCXR_TMPDIR/Cargo.lock"\n'
-    )
-    # rust-analyzer runs $CARGO_HOME/bin/cargo, and has no setting for another.
-    cargo = folder / "analysis" / "bin" / "cargo"
-    cargo.parent.mkdir(parents=True)
-    command = shlex.join([sys.executable, "-IS", str(SUPPORT / "analysis_cargo.py"), cargo_home])
-    cargo.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    cargo.chmod(0o755)
-    return {"EVCXR_CONFIG_DIR": str(folder), "CARGO_HOME": str(folder / "analysis")}
+    cargo = folder / "cargo-home" / "bin" / "cargo"
+    command = shlex.join([sys.executable, "-IS", str(SUPPORT / "kernel_cargo.py"), cargo_home])
+    write_script(cargo, f'exec {command} "$@"')
+    # The rest of it asks rustup where cargo is.
+    rustup, real = folder / "path" / "rustup", shlex.quote(shutil.which("rustup") or "false")
+    write_script(rustup, f'[ "$*" = "which cargo" ] || exec {real} "$@"\necho {shlex.quote(str(cargo))}')
+    return {"CARGO_HOME": str(cargo.parents[1]), "PATH": f"{rustup.parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def main() -> int:
@@ -57,7 +59,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory(prefix="polykern-kernel-") as name:
         folder = Path(name)
-        environment = os.environ | write_settings(folder) | {"EVCXR_TMPDIR": str(copy_build(folder))}
+        folders = {"EVCXR_TMPDIR": str(copy_build(folder)), "EVCXR_CONFIG_DIR": str(SUPPORT)}
+        environment = os.environ | folders | redirect_cargo(folder)
         return subprocess.call([HOME / "bin" / "evcxr_jupyter", *sys.argv[1:]], env=environment)
 
 

@@ -1,13 +1,21 @@
-"""Cargo, as the rust-analyzer inside evcxr runs it: `cargo metadata` leaves out polykern's private dependencies.
+"""Cargo, as a Rust kernel runs it. It differs in three ways, each of which spares a cell a long wait.
 
-To find the types of a cell's variables, rust-analyzer first reads every crate that the metadata lists. That is some 140
-crates, of which a cell can name a handful. Builds use the real cargo, and the crates of a user's `:dep` stay whole.
+`metadata` leaves out polykern's private dependencies. To find the types of a cell's variables, evcxr first reads every
+crate that is listed, and a cell can name only a handful of them. The crates of a user's `:dep` stay whole.
+
+`check` becomes `build`. evcxr checks a cell that has an error, and cargo would check every dependency first, though all
+are built.
+
+The lock file is restored. evcxr tries each `:dep` alone, which drops polykern's versions from the file, and with newer
+ones everything would be built again.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 # The crates whose types and traits appear in polykern's signatures, or that polykern-notebooks exports.
@@ -35,8 +43,17 @@ def without_private_dependencies(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
+def restore_lock_file() -> None:
+    lock, original = Path("Cargo.lock"), Path("versions.lock")
+    if original.exists() and not (lock.exists() and 'name = "polykern"' in lock.read_text()):
+        shutil.copy(original, lock)
+
+
 def main(cargo_home: str, *arguments: str) -> int:
+    restore_lock_file()
     environment = os.environ | {"CARGO_HOME": cargo_home}
+    if arguments[:1] == ("check",):
+        arguments = ("build", *arguments[1:])
     if "metadata" not in arguments or "--no-deps" in arguments:
         os.execvpe("cargo", ["cargo", *arguments], environment)
     done = subprocess.run(["cargo", *arguments], env=environment, stdout=subprocess.PIPE)
