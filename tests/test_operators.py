@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -236,3 +237,21 @@ def test_the_stub_describes_the_native_module(tmp_path):
     command = [sys.executable, "-m", "mypy.stubtest", "--concise", "--allowlist", "allowed", "polykern._native"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_untested_release_of_pytorch_gets_the_same_results(device):
+    """It takes the dispatcher and the public functions for every call."""
+    code = f"""
+import sys, torch
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+torch.__version__ = sys.argv[1]
+from test_operators import CALLS, DIFFERENTIABLE, cloud, tree_leaves
+from polykern import _torch_internals
+print(_torch_internals.IS_TESTED)
+for name, call in CALLS.items():
+    x = cloud({device!r}).requires_grad_()
+    found = tree_leaves(call(x))
+    print([part.tolist() for part in (*found, *(torch.autograd.grad(found[0].sum(), x) if name in DIFFERENTIABLE else ()))])
+"""
+    tested, untested = (run_python("-c", code, version).split("\n", 1) for version in ("2.11.0", "2.99.0"))
+    assert (tested[0], untested[0], tested[1]) == ("True", "False", untested[1])

@@ -1,6 +1,7 @@
 //! One call from Python: its arguments by name, its device, and the library in which it answers.
 
 use std::cell::{Cell, OnceCell};
+use std::ptr::null_mut;
 
 use elsa::FrozenVec;
 use polykern::backend::Cpu;
@@ -8,6 +9,7 @@ use polykern::boxes::Format;
 use polykern::{Device, Ints, Sizes};
 use polykern_gpu::{Element, Kind, Stream};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyTuple};
@@ -32,6 +34,23 @@ pub fn count(name: &str, value: &Object) -> PyResult<usize> {
     }
 }
 
+/// The arguments that are not `None`, with their names. Most are, and pyo3's iterator would count a reference to each.
+pub fn entries<'a, 'py>(
+    arguments: &'a Bound<'py, PyDict>,
+) -> impl Iterator<Item = (Borrowed<'a, 'py, PyAny>, Object<'py>)> {
+    let (py, none, mut position) = (arguments.py(), arguments.py().None(), 0);
+    let (mut name, mut value) = (null_mut(), null_mut());
+    // SAFETY: the dictionary belongs to one call, and keeps its entries while that reads them.
+    std::iter::from_fn(move || unsafe {
+        while ffi::PyDict_Next(arguments.as_ptr(), &mut position, &mut name, &mut value) != 0 {
+            if value != none.as_ptr() {
+                return Some((Borrowed::from_ptr(py, name), Bound::from_borrowed_ptr(py, value)));
+            }
+        }
+        None
+    })
+}
+
 /// Where a call runs, which its first array decides.
 struct Place {
     device: Device,
@@ -52,7 +71,7 @@ pub struct Call<'py> {
 impl<'py> Call<'py> {
     pub fn new(given: &Bound<'py, PyDict>) -> PyResult<Self> {
         let mut arguments = Vec::with_capacity(given.len());
-        for (name, value) in given.iter().filter(|(_, value)| !value.is_none()) {
+        for (name, value) in entries(given) {
             arguments.push((name.extract()?, value));
         }
         Ok(Self { py: given.py(), arguments, arrays: FrozenVec::new(), place: OnceCell::new(), guest: Cell::new(None) })
@@ -112,7 +131,9 @@ impl<'py> Call<'py> {
     pub fn counts(&self, name: &str) -> PyResult<Vec<usize>> {
         let value = self.required(name)?;
         let Ok(each) = value.try_iter() else { return Ok(vec![count(name, value)?]) };
-        each.map(|value| count(&format!("one of {name}"), &value?)).collect()
+        // The name is only formatted for an error.
+        let one = |value: Object| count("", &value).or_else(|_| count(&format!("one of {name}"), &value));
+        each.map(|value| one(value?)).collect()
     }
 
     /// Takes an array, on any device, for as long as the call lasts.

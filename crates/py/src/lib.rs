@@ -10,6 +10,7 @@ mod info;
 mod library;
 mod operations;
 mod results;
+mod route;
 mod segmentations;
 mod signals;
 mod tools;
@@ -25,6 +26,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(error::check_memory, module)?)?;
     module.add_function(wrap_pyfunction!(library::is_writable, module)?)?;
     module.add_function(wrap_pyfunction!(library::hold_until_done, module)?)?;
+    module.add_function(wrap_pyfunction!(route::route, module)?)?;
     info::register(module)?;
     tools::register(module)
 }

@@ -18,18 +18,27 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from . import _native, _torch
-from ._arrays import Array
+from ._arrays import Array, has_tensor
 
 Arguments: TypeAlias = dict[str, Any]
 Results: TypeAlias = tuple[Array, ...]
 Declaration = TypeVar("Declaration", bound=Callable[..., Any])
 
+# The ways that a call takes; see route.rs.
+NO_TENSORS, PLAIN, RECORDED, DISPATCHED = range(4)
+
 
 class SavedCall(dict[str, Any]):
     """What a gradient rule gets of the forward call: its arguments and the kept results, by name."""
 
-    wanted: set[str]
-    """The arguments whose gradients are needed."""
+    __slots__ = ("inputs", "needs_gradient")
+    inputs: list[str]
+    needs_gradient: tuple[bool, ...]
+
+    @property
+    def wanted(self) -> set[str]:
+        """The arguments whose gradients are needed."""
+        return {name for name, is_wanted in zip(self.inputs, self.needs_gradient, strict=True) if is_wanted}
 
 
 class Gradient(NamedTuple):
@@ -60,11 +69,15 @@ class Operator:
 
     def run(self, arguments: Arguments) -> Results:
         """All results for these arguments. One that is left out is None, and one too many does no harm."""
-        if torch := sys.modules.get("torch"):
-            for value in arguments.values():
-                if isinstance(value, torch.Tensor):
-                    return _torch.operators.REGISTERED[self.name].run(arguments)
-        return self.native(arguments)
+        compiler = sys.modules.get("torch.compiler")
+        if compiler is not None and getattr(compiler, "is_compiling", bool)():
+            if has_tensor(*arguments.values()):
+                return _torch.operators.REGISTERED[self.name].dispatch(arguments)
+            return self.native(arguments)
+        route = _native.route(arguments)
+        if route == NO_TENSORS or (route == PLAIN and self.writes is None):
+            return self.native(arguments)
+        return _torch.operators.REGISTERED[self.name].run(route, arguments)
 
 
 OPERATORS: list[Operator] = []
@@ -154,8 +167,11 @@ def _as_function(
 
     # `Signature.bind` takes longer than a small kernel.
     def function(*given: Any, **keywords: Any) -> Any:
-        arguments = dict(zip(names, given), **keywords)  # noqa: B905
-        arguments = {**defaults, **arguments}
+        arguments = defaults.copy()
+        for at, value in enumerate(given[:positional]):
+            arguments[names[at]] = value
+        if keywords:
+            arguments.update(keywords)
         if (
             len(given) > positional
             or len(arguments) != len(names)

@@ -6,6 +6,7 @@ With any other release, every call goes through the dispatcher and the public fu
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -16,16 +17,34 @@ IS_TESTED = tuple(torch.__version__.split(".")[:2]) in TESTED_RELEASES
 
 
 class Shortcuts(NamedTuple):
-    """What the native module calls in place of `torch.cuda.current_stream` and `torch.empty`."""
+    """What the native module calls in place of `torch.cuda.current_stream`, `torch.empty` and the like."""
 
     raw_stream: Callable[[int], int]
     current_device: Callable[[], int]
     empty_strided: Callable[..., torch.Tensor]
+    allocate: Callable[[int, int], int]
+    free: Callable[[int], None]
+
+
+class Probes(NamedTuple):
+    """What the native module asks, to learn whether a call may go around the dispatcher."""
+
+    observers: tuple[Callable[[], object], ...]
+    """Each tells whether some mode, transform or tracer is active."""
+    forward_ad: ModuleType
+    is_vectorized: Callable[[torch.Tensor], bool]
+    """Whether a tensor is a batch of gradients, as in `jacobian(vectorize=True)`."""
 
 
 _C: Any = torch._C
 SHORTCUTS = (
-    Shortcuts(_C._cuda_getCurrentRawStream, _C._cuda_getDevice, _C._dynamo.guards._empty_strided_cuda)
+    Shortcuts(
+        _C._cuda_getCurrentRawStream,
+        _C._cuda_getDevice,
+        _C._dynamo.guards._empty_strided_cuda,
+        _C._cuda_cudaCachingAllocator_raw_alloc,
+        _C._cuda_cudaCachingAllocator_raw_delete,
+    )
     if IS_TESTED and torch.version.cuda
     else None
 )
@@ -39,18 +58,17 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-if IS_TESTED:
-    _dispatch_modes, _has_function_mode, _is_tracing = (
-        _C._len_torch_dispatch_stack,
-        _C._is_torch_function_mode_enabled,
-        _C._is_tracing,
+PROBES = (
+    Probes(
+        (_C._len_torch_dispatch_stack, _C._is_torch_function_mode_enabled, in_transform, _C._is_tracing),
+        forward_ad,
+        _C._functorch.is_legacy_batchedtensor,
     )
-    is_vectorized: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
-    """Whether a tensor is a batch of gradients, as in `jacobian(vectorize=True)`."""
+    if IS_TESTED
+    else None
+)
 
 
-def is_unobserved() -> bool:
-    """Whether no mode, transform or tracer needs to see the operators that are called."""
-    return IS_TESTED and not (
-        _dispatch_modes() or _has_function_mode() or in_transform() or _is_tracing() or forward_ad._current_level >= 0
-    )
+def bare_apply(function: Any) -> Any:
+    """`apply` of an autograd function, without the Python steps that only `torch.func` needs."""
+    return super(torch.autograd.Function, function).apply if IS_TESTED else function.apply

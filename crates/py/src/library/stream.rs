@@ -15,7 +15,7 @@ pub fn current_stream(py: Python<'_>, library: Library, ordinal: usize) -> PyRes
     let (raw, allocator): (_, Box<dyn Allocator>) = if library == Library::Torch {
         let torch = Torch::get(py)?;
         let (raw, is_current) = torch.stream(py, ordinal)?;
-        (raw, Box::new(TorchAllocator { torch, ordinal, is_current }))
+        (raw, Box::new(TorchAllocator { torch, ordinal, stream: raw, is_current }))
     } else {
         (helper(py, "cupy_stream")?.call1((ordinal,))?.extract()?, Box::new(CupyAllocator { ordinal }))
     };
@@ -41,6 +41,7 @@ fn signed(kind: Kind) -> Kind {
 struct TorchAllocator {
     torch: &'static Torch,
     ordinal: usize,
+    stream: usize,
     is_current: bool,
 }
 
@@ -55,6 +56,13 @@ impl Allocator for TorchAllocator {
     fn allocate_scratch(&self, bytes: usize) -> polykern_gpu::Result<Allocation> {
         if bytes == 0 {
             return Ok(Allocation { address: 0, owner: Box::new(()) });
+        }
+        // A tensor checks an absurd size, and its cost is nothing beside the work on a large one.
+        if self.is_current && bytes < 1 << 30 {
+            let block = Python::attach(|py| self.torch.block(py, bytes, self.stream));
+            if let Some(block) = block.map_err(|error| polykern_gpu::Error::Allocator(error.into()))? {
+                return Ok(Allocation { address: block.address, owner: Box::new(block) });
+            }
         }
         self.allocate(Kind::U8, &[bytes])
     }

@@ -5,10 +5,11 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
 
 use super::dlpack::Exchange;
 use super::{KINDS, Library, Memory, Scalar, helper, imported};
+use crate::route::Route;
 
 /// The parts of PyTorch that every call needs, looked up once.
 pub struct Torch {
@@ -19,6 +20,7 @@ pub struct Torch {
     empty: Py<PyAny>,
     from_numpy: Py<PyAny>,
     get_num_threads: Py<PyAny>,
+    probes: Option<Probes>,
     shortcuts: Option<Shortcuts>,
     exchange: Option<Exchange>,
     types: Vec<(Scalar, Py<PyAny>)>,
@@ -32,6 +34,29 @@ struct Shortcuts {
     current_device: Py<PyAny>,
     /// Allocates on the current device.
     empty_strided: Py<PyAny>,
+    /// The same with no tensor, for scratch.
+    allocate: Py<PyAny>,
+    free: Py<PyAny>,
+}
+
+/// What tells whether PyTorch has to see a call. Without them it sees every call.
+#[derive(FromPyObject)]
+struct Probes {
+    observers: Vec<Py<PyAny>>,
+    forward_ad: Py<PyAny>,
+    is_vectorized: Py<PyAny>,
+}
+
+/// Memory from PyTorch's allocator, which reuses it in the order of the stream that it was taken on.
+pub(super) struct Block {
+    pub address: u64,
+    free: &'static Py<PyAny>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        Python::try_attach(|py| drop(self.free.bind(py).call1((self.address,))));
+    }
 }
 
 /// Makes PyTorch's thread count the default, if it has been imported. A `DataLoader` sets it to 1 in each worker.
@@ -43,7 +68,7 @@ pub fn follow_torch_threads(py: Python<'_>) -> PyResult<()> {
 }
 
 impl Torch {
-    pub(super) fn if_imported(py: Python<'_>) -> PyResult<Option<&'static Self>> {
+    pub fn if_imported(py: Python<'_>) -> PyResult<Option<&'static Self>> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         if let Some(torch) = TORCH.get(py) {
             return Ok(Some(torch));
@@ -56,6 +81,7 @@ impl Torch {
             let torch = py.import("torch")?;
             let get = |name| torch.getattr(name).map(Bound::unbind);
             let tensor = torch.getattr("Tensor")?;
+            let internals = py.import("polykern._torch_internals")?;
             let small = ["int8", "int16", "uint16"].map(|name| (Scalar::SmallInteger, name));
             let names = KINDS.iter().map(|&(kind, name)| (Scalar::Exact(kind), name)).chain(small);
             PyResult::Ok(Self {
@@ -65,7 +91,8 @@ impl Torch {
                 empty: get("empty")?,
                 from_numpy: get("from_numpy")?,
                 get_num_threads: get("get_num_threads")?,
-                shortcuts: py.import("polykern._torch_internals")?.getattr("SHORTCUTS")?.extract()?,
+                probes: internals.getattr("PROBES")?.extract()?,
+                shortcuts: internals.getattr("SHORTCUTS")?.extract()?,
                 exchange: Exchange::find(&tensor),
                 tensor: tensor.unbind(),
                 types: names.filter_map(|(scalar, name)| Some((scalar, get(name).ok()?))).collect(),
@@ -84,6 +111,40 @@ impl Torch {
 
     pub(super) fn is_tensor(&self, object: &Bound<'_, PyAny>) -> PyResult<bool> {
         object.is_instance(self.tensor.bind(object.py()))
+    }
+
+    /// Whether a mode, a transform or a tracer needs to see the operators that are called.
+    pub fn is_observed(&self, py: Python<'_>) -> PyResult<bool> {
+        let Some(Probes { observers, forward_ad, .. }) = &self.probes else { return Ok(true) };
+        for observer in observers {
+            if observer.bind(py).call0()?.is_truthy()? {
+                return Ok(true);
+            }
+        }
+        Ok(forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0)
+    }
+
+    /// The shortest way that is right for one argument.
+    pub fn route_of(&self, value: &Bound<'_, PyAny>) -> PyResult<Route> {
+        let (py, class) = (value.py(), value.get_type());
+        if !(class.is(&self.tensor) || class.is(&self.parameter)) {
+            let is_number = value.is_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>();
+            return Ok(if !is_number && class.is_subclass(self.tensor.bind(py))? {
+                Route::Dispatched
+            } else {
+                Route::NoTensors
+            });
+        }
+        let Some(probes) = &self.probes else { return Ok(Route::Dispatched) };
+        // SAFETY: the type has just been checked.
+        let has_memory = self.exchange.as_ref().is_some_and(|exchange| unsafe { exchange.describe(value) }.is_some());
+        let is_true = |name| value.getattr(name)?.is_truthy();
+        if !has_memory
+            && (is_true(intern!(py, "is_meta"))? || probes.is_vectorized.bind(py).call1((value,))?.is_truthy()?)
+        {
+            return Ok(Route::Dispatched);
+        }
+        Ok(if is_true(intern!(py, "requires_grad"))? { Route::Recorded } else { Route::Plain })
     }
 
     pub(super) fn describe(&self, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Memory> {
@@ -133,6 +194,12 @@ impl Torch {
         };
         let current: usize = shortcuts.current_device.bind(py).call0()?.extract()?;
         Ok((shortcuts.raw_stream.bind(py).call1((ordinal,))?.extract()?, current == ordinal))
+    }
+
+    /// Memory of the current device for a stream, if there is a quick way to it.
+    pub(super) fn block(&'static self, py: Python<'_>, bytes: usize, stream: usize) -> PyResult<Option<Block>> {
+        let Some(Shortcuts { allocate, free, .. }) = &self.shortcuts else { return Ok(None) };
+        Ok(Some(Block { address: allocate.bind(py).call1((bytes, stream))?.extract()?, free }))
     }
 
     pub(super) fn empty<'py>(

@@ -7,9 +7,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import operators, tracing
+    from . import autocast, operators, tracing
 
-__all__ = ["operators", "tracing"]
+__all__ = ["autocast", "operators", "tracing"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,17 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
-from torch.nn import Parameter
 
 from .. import _torch_internals as internals
-from .._operator import OPERATORS, Arguments, Operator, Results
+from .._operator import DISPATCHED, OPERATORS, RECORDED, Arguments, Operator, Results
 from .autograd import Autograd
 from .schema import Schema
 from .vmap import mapped
 
 _LIBRARY: Any = torch.library.Library("polykern", "FRAGMENT")  # type: ignore[no-untyped-call]
-_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Registered:
@@ -36,36 +33,20 @@ class Registered:
         torch.library.register_fake(self.overload, self._fake, lib=_LIBRARY)
         if operator.writes is None:
             torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
-        self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema.arrays, self.dispatch)
+        self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema, self.dispatch)
         if self.autograd:
             backward = self.autograd.backward
             torch.library.register_autograd(self.overload, backward, setup_context=self._save, lib=_LIBRARY)
         else:
             _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
 
-    def run(self, arguments: Arguments) -> Results:
+    def run(self, route: int, arguments: Arguments) -> Results:
         """The dispatcher costs more than a small kernel, so plain tensors in eager mode go around it."""
-        if is_compiling():
-            return self.dispatch(arguments)
-        if not internals.is_unobserved():
+        if route == DISPATCHED:
             return self._run_observed(arguments)
-        needs_gradient = has_others = False
-        for name in self.schema.arrays:
-            value = arguments.get(name)
-            if value is None:
-                continue
-            if type(value) is Tensor or type(value) is Parameter:
-                if value.is_meta or internals.is_vectorized(value):
-                    return self.dispatch(arguments)
-                needs_gradient = needs_gradient or value.requires_grad
-            elif isinstance(value, Tensor):
-                return self.dispatch(arguments)
-            else:
-                has_others = True
-        if needs_gradient and self.autograd and torch.is_grad_enabled():
-            arguments = self.schema.with_tensors(arguments) if has_others else arguments
+        if route == RECORDED and self.autograd and torch.is_grad_enabled():
             return self.autograd.record(self.autograd.direct, arguments)
-        return self._run_native(arguments) if self.operator.writes else self.operator.native(arguments)
+        return self._run_native(arguments)
 
     def dispatch(self, arguments: Arguments) -> Results:
         return self._as_tuple(self.overload(*self.schema.flatten(arguments)))
@@ -113,14 +94,9 @@ class Registered:
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         assert self.autograd
-        self.autograd.save(ctx, self.schema.by_name(inputs), self.schema.slot_names, self._as_tuple(output))
-
-
-def autocast(arguments: Arguments) -> None:
-    """Casts the arguments as `torch.autocast` would for a dense convolution."""
-    for name, value in list(arguments.items()) if internals.in_autocast() else ():
-        if isinstance(value, Tensor) and value.dtype in _CASTABLE and torch.is_autocast_enabled(value.device.type):
-            arguments[name] = value.to(torch.get_autocast_dtype(value.device.type))
+        arguments = self.schema.by_name(inputs)
+        tensors = [name for name in self.schema.arrays if isinstance(arguments[name], Tensor)]
+        self.autograd.save(ctx, arguments, tensors, self.schema.slot_names, self._as_tuple(output))
 
 
 def is_recording(*values: Any) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from .. import _torch
-from .._arrays import Array, has_tensor
+from .._arrays import Array
 from .._operator import Arguments, SavedCall, gradient_of, operator, run
 from .._shapes import empty
 from ._rulebook import Rulebook
@@ -37,9 +38,10 @@ def conv_weight_gradient(features: Array, gradient: Array, rules: Rulebook, *, a
 def _product(product: Any, factors: Arguments, rules: Rulebook, allow_tf32: bool) -> Array:
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; give the result of polykern.sparse.rulebook")
-    if has_tensor(*factors.values()):
-        _torch.operators.autocast(factors)
-    return run(product, {**factors, **rules._links, "allow_tf32": allow_tf32})[0]
+    if "torch" in sys.modules and _torch.autocast.is_active():
+        _torch.autocast.cast(factors)
+    factors.update(rules._links, allow_tf32=allow_tf32)
+    return run(product, factors)[0]
 
 
 def _layer(
