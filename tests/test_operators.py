@@ -251,7 +251,8 @@ print(_torch_internals.IS_TESTED)
 for name, call in CALLS.items():
     x = cloud({device!r}).requires_grad_()
     found = tree_leaves(call(x))
-    print([part.tolist() for part in (*found, *(torch.autograd.grad(found[0].sum(), x) if name in DIFFERENTIABLE else ()))])
+    found += torch.autograd.grad(found[0].sum(), x) if name in DIFFERENTIABLE else ()
+    print([part.tolist() for part in found])
 """
     tested, untested = (run_python("-c", code, version).split("\n", 1) for version in ("2.11.0", "2.99.0"))
     assert (tested[0], untested[0], tested[1]) == ("True", "False", untested[1])

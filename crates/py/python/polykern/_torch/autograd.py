@@ -13,7 +13,6 @@ from .._operator import Arguments, Gradient, Operator, Results, SavedCall
 from .._torch_internals import bare_apply
 from .schema import Schema
 
-
 _Call: TypeAlias = tuple[Arguments, list[str]]
 """A call's arguments, and the names of the tensors among them. PyTorch is given those tensors separately."""
 
