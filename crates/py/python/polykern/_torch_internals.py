@@ -6,6 +6,7 @@ With any other release, every call goes through the dispatcher and the public fu
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -32,8 +33,9 @@ class Probes(NamedTuple):
     observers: tuple[Callable[[], object], ...]
     """Each tells whether some mode, transform or tracer is active."""
     forward_ad: ModuleType
-    is_vectorized: Callable[[torch.Tensor], bool]
-    """Whether a tensor is a batch of gradients, as in `jacobian(vectorize=True)`."""
+    wrappers: tuple[Callable[[torch.Tensor], bool], ...]
+    """Each tells whether a tensor only stands for values: a meta tensor, a batch of gradients as in
+    `jacobian(vectorize=True)`, or one that has outlived a transform."""
 
 
 _C: Any = torch._C
@@ -62,7 +64,7 @@ PROBES = (
     Probes(
         (_C._len_torch_dispatch_stack, _C._is_torch_function_mode_enabled, in_transform, _C._is_tracing),
         forward_ad,
-        _C._functorch.is_legacy_batchedtensor,
+        (attrgetter("is_meta"), _C._functorch.is_legacy_batchedtensor, _C._functorch.is_functorch_wrapped_tensor),
     )
     if IS_TESTED
     else None

@@ -44,7 +44,7 @@ struct Shortcuts {
 struct Probes {
     observers: Vec<Py<PyAny>>,
     forward_ad: Py<PyAny>,
-    is_vectorized: Py<PyAny>,
+    wrappers: Vec<Py<PyAny>>,
 }
 
 /// Memory from PyTorch's allocator, which reuses it in the order of the stream that it was taken on.
@@ -138,13 +138,12 @@ impl Torch {
         let Some(probes) = &self.probes else { return Ok(Route::Dispatched) };
         // SAFETY: the type has just been checked.
         let has_memory = self.exchange.as_ref().is_some_and(|exchange| unsafe { exchange.describe(value) }.is_some());
-        let is_true = |name| value.getattr(name)?.is_truthy();
-        if !has_memory
-            && (is_true(intern!(py, "is_meta"))? || probes.is_vectorized.bind(py).call1((value,))?.is_truthy()?)
-        {
-            return Ok(Route::Dispatched);
+        for is_wrapper in if has_memory { &[][..] } else { &probes.wrappers } {
+            if is_wrapper.bind(py).call1((value,))?.is_truthy()? {
+                return Ok(Route::Dispatched);
+            }
         }
-        Ok(if is_true(intern!(py, "requires_grad"))? { Route::Recorded } else { Route::Plain })
+        Ok(if value.getattr(intern!(py, "requires_grad"))?.is_truthy()? { Route::Recorded } else { Route::Plain })
     }
 
     pub(super) fn describe(&self, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Memory> {
