@@ -30,7 +30,8 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
     let work = nanoseconds(indices.len(), size_of_val(rows));
     let parts = threads().min(work / 100_000).max(1);
     // Adding in place would round half precision after every row.
-    if size_of::<T>() < size_of::<T::Sum>() && !unique && has_repeat(indices, size, parts)? {
+    let is_half = size_of::<T>() < size_of::<T::Sum>();
+    if is_half && !unique && has_repeat(indices, size, parts)? {
         return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
     }
     // A thread owns a range of targets and picks its own indices from all, which keeps their order.
@@ -41,7 +42,7 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
         .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
     for_each(tasks, work, |(first, out)| {
         let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
-        let counted = if unique || indices.len() < LONG_RUN { 0 } else { targets };
+        let counted = if unique || is_half || indices.len() < LONG_RUN { 0 } else { targets };
         let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
         let mut progress = Progress::default();
         for (step, indices) in indices.chunks(STEP).enumerate() {
@@ -81,6 +82,7 @@ impl<T: Feature> LongRuns<T> {
         let mut short = 0;
         dispatch!(level, simd => for at in 0..pairs.len() {
             let [target, position] = pairs[at];
+            lanes::prefetch(&self.counts, pairs.get(at + 4 * AHEAD).map_or(0, |later| later[0]), 1);
             let count = &mut self.counts[target];
             if *count < LONG_RUN as u32 - 1 {
                 (*count, pairs[short], short) = (*count + 1, pairs[at], short + 1);
