@@ -42,7 +42,7 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
         .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
     for_each(tasks, work, |(first, out)| {
         let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
-        let counted = if unique || is_half || indices.len() < LONG_RUN { 0 } else { targets };
+        let counted = if !unique && !is_half && has_long_run(indices, first, targets)? { targets } else { 0 };
         let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
         let mut progress = Progress::default();
         for (step, indices) in indices.chunks(STEP).enumerate() {
@@ -59,6 +59,26 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
         dispatch!(level, simd => long.add_to(simd, out, channels));
         Ok(())
     })
+}
+
+/// Whether one of the `targets` from `first` on is named [`LONG_RUN`] times. Asking costs far less than keeping track.
+fn has_long_run<I: Index>(indices: &[I], first: usize, targets: usize) -> Result<bool> {
+    if indices.len() < LONG_RUN {
+        return Ok(false);
+    }
+    // The last count takes all other indices, which spares a branch.
+    let (mut counts, mut progress) = (zeros::<u8>(&[targets + 1])?, Progress::default());
+    for indices in indices.chunks(STEP) {
+        progress.advance(2 * STEP)?;
+        for &index in indices {
+            let target = (index.into() as usize).wrapping_sub(first).min(targets);
+            counts[target] += u8::from(target < targets);
+            if usize::from(counts[target]) == LONG_RUN {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// The sums of the rows from each target's [`LONG_RUN`]th on.
@@ -79,8 +99,17 @@ impl<T: Feature> Default for LongRuns<T> {
 impl<T: Feature> LongRuns<T> {
     /// Sums the `[target, position]` pairs that belong to long runs. It moves the rest to the front, and counts them.
     fn take(&mut self, level: Level, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
+        dispatch!(level, simd => match channels {
+            1 => self.take_rows(simd, pairs, rows, 1),
+            3 => self.take_rows(simd, pairs, rows, 3),
+            _ => self.take_rows(simd, pairs, rows, channels),
+        })
+    }
+
+    #[inline(always)]
+    fn take_rows(&mut self, simd: impl Simd, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
         let mut short = 0;
-        dispatch!(level, simd => for at in 0..pairs.len() {
+        for at in 0..pairs.len() {
             let [target, position] = pairs[at];
             lanes::prefetch(&self.counts, pairs.get(at + 4 * AHEAD).map_or(0, |later| later[0]), 1);
             let count = &mut self.counts[target];
@@ -96,7 +125,7 @@ impl<T: Feature> LongRuns<T> {
             let sums = &mut self.sums[(*count as usize - LONG_RUN) * 2 * channels..][..2 * channels];
             lanes::prefetch(rows, pairs.get(at + AHEAD).map_or(0, |later| later[1]), channels);
             lanes::add_accurately(simd, sums, &rows[position * channels..][..channels]);
-        });
+        }
         short
     }
 
