@@ -64,3 +64,15 @@ def test_a_large_matrix_with_a_known_optimum(device):
     assert torch.equal(found.sort().values, torch.arange(size, device=device))
     optimum = (x.sort().values - y.sort().values).square().sum().item()
     assert (x - y[found]).square().sum().item() == pytest.approx(optimum, rel=1e-9)
+
+
+@pytest.mark.gpu
+def test_replays_in_a_cuda_graph():
+    cost, other = torch.rand(2, 3, 300, 9, generator=torch.Generator().manual_seed(0)).cuda()
+    before, graph = pk.assign(cost, column_lengths=[9, 0, 4]), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = pk.assign(cost, column_lengths=[9, 0, 4])
+    cost.copy_(other)
+    graph.replay()
+    assert torch.equal(captured, pk.assign(other, column_lengths=[9, 0, 4]))
+    assert not torch.equal(captured, before)

@@ -179,6 +179,19 @@ def test_nms_of_200_000_boxes(device):
     assert torch.equal(kept.cpu(), torch.arange(50_000))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [300, 6000])
+def test_nms_of_a_batch_replays_in_a_cuda_graph(count):
+    boxes, scores, _ = (values.cuda()[None] for values in detections(count))
+    before, graph = pk.nms(boxes, scores, 0.5), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = pk.nms(boxes, scores, 0.5)
+    scores.neg_()
+    graph.replay()
+    assert torch.equal(captured, pk.nms(boxes, scores, 0.5))
+    assert not torch.equal(captured, before)
+
+
 def test_points_in_boxes_is_the_test_in_each_boxs_frame(device):
     generator = torch.Generator().manual_seed(0)
     points, boxes = (
