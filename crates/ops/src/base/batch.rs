@@ -177,13 +177,14 @@ impl<'a> Batch<'a> {
     /// As `new`, for a CPU call: the sizes must be on the host.
     pub fn on_host(names: Names, shape: &[usize], sizes: Sizes<'a>) -> Result<Self> {
         let batch = Self::new(names, shape, sizes)?;
-        ensure!(
-            batch.is_known(),
-            "{} is on the GPU, but {} is on the CPU; copy it to the host",
-            batch.table_name(),
-            names.array
-        );
-        Ok(batch)
+        batch.check_on_host().map(|()| batch)
+    }
+
+    /// A CPU call needs the sizes on the host.
+    pub fn check_on_host(&self) -> Result<()> {
+        let (table, array) = (self.table_name(), self.names.array);
+        ensure!(self.is_known(), "{table} is on the GPU, but {array} is on the CPU; copy it to the host");
+        Ok(())
     }
 
     fn check_sizes(&self) -> Result<()> {

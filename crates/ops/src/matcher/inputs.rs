@@ -62,7 +62,8 @@ impl<'a, A> Boxes<'a, A> {
     }
 
     /// The same boxes in other arrays.
-    pub(crate) fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Boxes<'a, B> {
+    #[doc(hidden)]
+    pub fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Boxes<'a, B> {
         let Ok(boxes) = self.try_map(|array| Ok::<_, Infallible>(convert(array)));
         boxes
     }

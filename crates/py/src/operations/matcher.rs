@@ -1,13 +1,10 @@
-use std::convert::Infallible;
-
-use polykern::backend::Backend;
 use polykern::matcher::{AtssOptions, Boxes, Label, Options, Rescue};
-use polykern_gpu::{Element, Kind};
+use polykern_gpu::Kind;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::array::{Array, Typed, real_kind};
+use crate::array::{Array, real_kind};
 use crate::call::{Answer, Call};
 
 pub const TABLE: super::Table = &[("match", match_quality), ("match_boxes", match_boxes), ("match_atss", match_atss)];
@@ -63,11 +60,6 @@ fn start<'a, 'py>(call: &'a Call<'py>) -> PyResult<(&'a Array<'py>, Boxes<'a, &'
     })
 }
 
-fn views<'a, T: Element, B: Backend>(boxes: &Boxes<'a, Typed<'a, T>>, on: &'a B) -> Boxes<'a, B::View<'a, T>> {
-    let Ok(boxes) = boxes.try_map(|array| Ok::<_, Infallible>(array.on(on)));
-    boxes
-}
-
 fn match_quality<'py>(call: &Call<'py>) -> Answer<'py> {
     let (options, [quality], lengths) = (options(call)?, call.start(["quality"])?, call.ints("lengths")?);
     with_type!(T: Real = quality.real_kind()? => {
@@ -81,7 +73,7 @@ fn match_boxes<'py>(call: &Call<'py>) -> Answer<'py> {
     let boxes = boxes.format(call.box_format()?);
     with_type!(T: Real = kind => {
         let (anchors, boxes) = (anchors.typed::<T>()?, boxes.try_map(|array| array.typed())?);
-        run!(call, |on| match_boxes(&views(&boxes, on), &anchors.on(on), &options))
+        run!(call, |on| match_boxes(&boxes.map(|array| array.on(on)), &anchors.on(on), &options))
     })
 }
 
@@ -90,6 +82,6 @@ fn match_atss<'py>(call: &Call<'py>) -> Answer<'py> {
     let (options, (anchors, boxes, kind)) = (options.return_quality(call.flag("return_quality")?), start(call)?);
     with_type!(T: Real = kind => {
         let (anchors, boxes) = (anchors.typed::<T>()?, boxes.try_map(|array| array.typed())?);
-        run!(call, |on| match_atss(&views(&boxes, on), &anchors.on(on), &options))
+        run!(call, |on| match_atss(&boxes.map(|array| array.on(on)), &anchors.on(on), &options))
     })
 }

@@ -8,16 +8,15 @@ use ndarray::{ArrayD, ArrayViewD};
 use solver::{Problem, Solver};
 
 use super::request::{MAX_COST, Options, batches};
-use crate::base::batch::{Batch, flat};
+use crate::base::batch::flat;
 use crate::base::cpu::{self, Progress, dispatch};
 use crate::base::error::ensure;
 use crate::{Error, Real, Result};
 
 pub fn assign<T: Real>(level: Level, cost: &ArrayViewD<T>, options: &Options) -> Result<ArrayD<i64>> {
     let [rows, columns] = batches(cost.shape(), options)?;
-    for batch in [rows, columns] {
-        Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes)?;
-    }
+    rows.check_on_host()?;
+    columns.check_on_host()?;
     let (shape, cost) = (rows.shape(&[rows.max_rows]), flat(cost)?);
     let (mut result, sign) = (cpu::filled(&shape, -1)?, if options.maximize { -T::one() } else { T::one() });
     cpu::for_each(result.chunks_mut(rows.max_rows.max(1)).enumerate(), 2 * cost.len(), |(item, result)| {

@@ -6,7 +6,7 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayViewD};
 
 use super::request::{NmsOptions, Request};
-use crate::base::batch::{Batch, flat};
+use crate::base::batch::flat;
 use crate::base::boxes::Region;
 use crate::base::cpu::{self, Progress, dispatch};
 use crate::base::error::ensure;
@@ -35,7 +35,7 @@ pub fn nms<T: Real, S: Real>(
     let shapes = [boxes.shape(), scores.shape()];
     let Request { batch, limit, width } =
         Request::new(shapes, classes.as_ref().map(|of| of.shape()), threshold, options)?;
-    Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes)?;
+    batch.check_on_host()?;
     let (boxes, scores, classes) = (flat(boxes)?, flat(scores)?, classes.as_deref().map(flat).transpose()?);
     check_boxes(&batch, options.format, &boxes)?;
     let mut result = cpu::filled(&[batch.items, width], -1)?;

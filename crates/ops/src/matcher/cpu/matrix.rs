@@ -5,7 +5,7 @@ use fearless_simd::{Level, Simd};
 use ndarray::ArrayViewD;
 
 use super::outputs::{Outputs, Part};
-use super::{check_on_host, compete, maximum};
+use super::{compete, maximum};
 use crate::base::batch::flat;
 use crate::base::boxes::upright::larger;
 use crate::base::cpu;
@@ -33,7 +33,7 @@ pub fn match_quality<T: Real>(
     options: &Options,
 ) -> Result<HostMatches<T>> {
     let batch = matrix_batch(quality.shape(), lengths)?;
-    check_on_host(&batch)?;
+    batch.check_on_host()?;
     let (rule, columns, shape) = (Rule::new(options, 1.0)?, batch.width, batch.shape(&[batch.width]));
     let mut outputs = Outputs::new(&shape, options.return_quality, options.return_best)?;
     let values = flat(&quality)?;

@@ -39,7 +39,7 @@ impl<'a, T: Real> HostBoxes<'a, T> {
         rows: &'a Rows,
         images: usize,
     ) -> Result<Self> {
-        rows.batch.as_ref().map_or(Ok(()), check_on_host)?;
+        rows.batch.as_ref().map_or(Ok(()), Batch::check_on_host)?;
         let outlined = |array: &'a ArrayView<T, D>| {
             let values = flat(array)?;
             Outlines::new(format, &values).map(|outlines| (values, outlines))
@@ -56,10 +56,6 @@ impl<'a, T: Real> HostBoxes<'a, T> {
         let (values, outlines) = &self.arrays[array];
         outlines.regions(self.format, values).slice(rows)
     }
-}
-
-fn check_on_host(batch: &Batch) -> Result<()> {
-    Batch::on_host(batch.names, &[batch.items, batch.max_rows, batch.width], batch.sizes).map(drop)
 }
 
 /// A call's checked boxes, and its anchors with their index.

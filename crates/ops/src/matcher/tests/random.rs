@@ -3,20 +3,17 @@
 use ndarray::Array3;
 use rand::Rng;
 use rand::rngs::SmallRng;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::SliceRandom;
 
 use super::backends::{Case, Images, Layout};
 use crate::Real;
+use crate::base::boxes::random::pick;
 use crate::matcher::{AtssOptions, Label, Options, Rescue};
 
 /// Both sides of each warp, tile, strip and group.
 pub const PROPOSALS: [usize; 17] = [1, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 2048, 2049, 4096, 4097];
 const TRUTHS: [usize; 10] = [0, 1, 1, 2, 3, 5, 9, 32, 33, 70];
 const SIDE: f64 = 128.0;
-
-fn pick<T: Copy>(rng: &mut SmallRng, choices: &[T]) -> T {
-    *choices.choose(rng).unwrap()
-}
 
 /// Each image has one of the numbers `truths` of ground truths.
 #[derive(Clone, Copy, Debug)]
