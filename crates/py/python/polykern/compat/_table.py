@@ -1,0 +1,64 @@
+"""Which import path each stand-in serves."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class StandIn(NamedTuple):
+    """One module of `polykern.compat`, and the places where it takes another's."""
+
+    library: str
+    """The name by which `install` knows it."""
+    source: str | None
+    """The module whose `__all__` it offers. None offers nothing, and only lets the import succeed."""
+    paths: tuple[str, ...]
+    """Import paths. "*.name" is a module of that name at the top or in any package, since forks rename theirs."""
+    serves: Literal["named or missing", "named", "missing"] = "named or missing"
+    """When: if `install` names its library, if the original is not installed, or either."""
+    is_compiled: bool = False
+    """Wrappers import all of a compiled module's names at once, so one that is not offered fails only when called."""
+    is_cuda_only: bool = False
+    """The original has no CPU code, so its users move their tensors to a GPU without asking whether there is one."""
+    may_come_late: bool = False
+    """Its names work beside the original's, so that they can replace those of a module that is already imported."""
+
+
+def _under(package: str, submodules: str) -> tuple[str, ...]:
+    return package, *(f"{package}.{name}" for name in submodules.split())
+
+
+def _compiled(library: str, source: str | None, *paths: str) -> StandIn:
+    return StandIn(library, source and f"_extensions.{source}", paths, is_compiled=True, is_cuda_only=True)
+
+
+def _import_only(*names: str) -> list[StandIn]:
+    return [_compiled(name, None, f"*.{name}" if name.endswith(("_cuda", "_ext")) else name) for name in names]
+
+
+STAND_INS = [
+    # Sparse convolution
+    StandIn("spconv", "spconv", ("spconv", "spconv.core", *_under("spconv.pytorch", "conv core modules pool utils"))),
+    # Scatter
+    # Graphs
+    StandIn("torch_cluster", "torch_cluster", ("torch_cluster",)),
+    # PyTorch3D
+    StandIn("pytorch3d", None, ("pytorch3d",)),
+    StandIn("pytorch3d", "pytorch3d", ("pytorch3d.ops", "pytorch3d.loss"), may_come_late=True),
+    # 3-D detection
+    # PointNet++ and its forks
+    StandIn("pointnet2_ops", None, ("pointnet2_ops",)),
+    StandIn("pointnet2_ops", "pointnet2", ("pointnet2_ops.pointnet2_utils",), is_cuda_only=True),
+    # Losses of point clouds and polygons
+    StandIn("emd_module", "msn", ("emd_module",)),
+    StandIn("diff_ras", None, ("diff_ras",)),
+    StandIn("diff_ras", "boundaryformer", ("diff_ras.polygon",)),
+    # 2-D detection
+    StandIn("detectron2", "detectron2", ("detectron2.modeling.matcher",), "named", may_come_late=True),
+    StandIn("maskrcnn_benchmark", "maskrcnn", ("maskrcnn_benchmark._C",), is_compiled=True, may_come_late=True),
+    StandIn("torchvision", "torchvision", ("torchvision.models.detection._utils",), "named", may_come_late=True),
+    # Kernels that are no part of polykern's job, which repositories import beside those that are
+    *_import_only("bev_pool_ext", "ingroup_inds_cuda", "roipoint_pool3d_cuda"),
+    *_import_only("cubic_feature_sampling", "gridding", "gridding_distance", "expansion_penalty", "MDS"),
+    *_import_only("MultiScaleDeformableAttention"),
+]
