@@ -7,10 +7,20 @@ use crate::Feature;
 use crate::base::gpu::source;
 use crate::sparse::rulebook::tiles::TILE_ROWS;
 
-static CONVOLVE: Source =
-    source!("convolve.cu", "rows.cuh", "tensor_cores.cuh", "warpgroups.cuh", "../rulebook/tiles.cuh");
-static WEIGHT_GRADIENT: Source =
-    source!("weight_gradient.cu", "rows.cuh", "tensor_cores.cuh", "warpgroups.cuh", "../rulebook/tiles.cuh");
+static CONVOLVE: Source = source!(
+    "convolve.cu",
+    "rows.cuh",
+    "../rulebook/tiles.cuh",
+    "../../base/gpu/tensor_cores.cuh",
+    "../../base/gpu/warpgroups.cuh",
+);
+static WEIGHT_GRADIENT: Source = source!(
+    "weight_gradient.cu",
+    "rows.cuh",
+    "../rulebook/tiles.cuh",
+    "../../base/gpu/tensor_cores.cuh",
+    "../../base/gpu/warpgroups.cuh",
+);
 static REPACK: Source = source!("repack.cu", "rows.cuh");
 
 /// Kernels read rows in vectors of this many bytes.

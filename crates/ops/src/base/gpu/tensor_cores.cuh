@@ -1,4 +1,4 @@
-// The PTX behind the convolution kernels: asynchronous copies and matrix instructions.
+// The PTX behind matrix products: asynchronous copies and matrix instructions.
 #pragma once
 #include "common.cuh"
 
