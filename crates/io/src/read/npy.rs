@@ -2,7 +2,7 @@
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeStr};
 
-use super::matrix::{Matrix, is_transposed};
+use super::matrix::Matrix;
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, catch_panic, excerpt, records};
@@ -80,7 +80,11 @@ fn read_matrix(
     let size = column(kind, &[], 1, 0).map(|_| kind.size_field() as usize)?;
     let data = records(file, offset, rows, width.saturating_mul(size), "points")?;
     let is_ours = is_from_polykern(&file[..offset]);
-    let transposed = !is_ours && is_transposed(rows as usize, width, columns)?;
+    let stored = |row: usize, at: usize| {
+        let place = if header.order() == Order::C { row * width + at } else { at * rows as usize + row };
+        column(kind, &data[place * size..][..size], size, 0).map_or(f64::NAN, |one| one.value(0))
+    };
+    let transposed = !is_ours && Matrix { rows: rows as usize, width, value: &stored }.is_transposed(columns, false)?;
     let width = if transposed { rows as usize } else { width };
     if width > MAX_COLUMNS {
         return Err(wrong_shape(&format!(", up to {MAX_COLUMNS}")));

@@ -18,6 +18,10 @@ fn with_first_column(first: impl Fn(f64) -> f64, mut rows: Rows) -> Rows {
     rows
 }
 
+fn whole(rows: Rows) -> Rows {
+    rows.iter().map(|row| row.iter().map(|value| (50.0 * value).round()).collect()).collect()
+}
+
 fn text(rows: &Rows) -> String {
     rows.iter().map(|row| row.iter().map(f64::to_string).collect::<Vec<_>>().join(" ") + "\n").collect()
 }
@@ -40,7 +44,9 @@ fn pick(rows: &Rows, columns: [usize; 3]) -> Vec<[f64; 3]> {
 
 #[test]
 fn a_matrix_that_may_be_transposed_asks_which_way_it_lies() {
-    for (count, width) in [(3, 17), (3, 40), (4, 1000), (6, 256), (9, 4096), (16, 20), (35, 512)] {
+    for (count, width) in
+        [(3, 4), (3, 8), (4, 12), (3, 17), (3, 40), (4, 1000), (6, 256), (9, 4096), (16, 20), (35, 512)]
+    {
         let rows = random(count, width);
         let by_column: Vec<[f64; 3]> = (0..width).map(|at| [0, 1, 2].map(|row| rows[row][at])).collect();
         for (name, file) in files(&rows) {
@@ -67,7 +73,14 @@ fn ordinary_matrices_need_no_option() {
             .map(|(at, rest)| vec![place(at)[fast], place(at)[1 - fast], rest[0], rest[1]])
             .collect()
     };
-    let shapes = [(1, 3), (1, 4), (2, 7), (3, 3), (3, 16), (4, 12), (5, 8), (40, 35), (100, 131)];
+    let sorted_scan = |attributes: &dyn Fn(f64) -> Vec<f64>| -> Rows {
+        let point =
+            |row: &Vec<f64>| [vec![30.0 + 30.0 * row[0], 20.0 * row[1], row[2]], attributes(row[3].abs())].concat();
+        let mut rows: Rows = random(100, 4).iter().map(point).collect();
+        rows.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        rows
+    };
+    let shapes = [(1, 3), (1, 4), (2, 7), (3, 3), (5, 8), (40, 35), (100, 131)];
     let others = [
         sorted,
         grid(1.0, 0),
@@ -75,7 +88,20 @@ fn ordinary_matrices_need_no_option() {
         grid(0.25, 0),
         grid(0.25, 1),
         with_first_column(|_| 0.0, random(30, 3)),
-        with_first_column(|at| at, random(30, 2)),
+        (0..30).map(|at| vec![f64::from(at), 0.0, f64::from(at).sin()]).collect(),
+        whole(random(300, 3)),
+        whole(random(300, 4)),
+        sorted_scan(&|_| vec![]),
+        sorted_scan(&|share| vec![share]),
+        sorted_scan(&|share| vec![4000.0 * share]),
+        sorted_scan(&|share| vec![(255.0 * share).round(); 3]),
+        sorted_scan(&|share| vec![share.sin(), -share.cos(), 0.0]),
+        sorted_scan(&|share| vec![share])[97..].to_vec(),
+        vec![
+            vec![0.0, 0.0, 0.0, 255.0, 0.0, 0.0],
+            vec![1.0, 0.0, 0.0, 0.0, 255.0, 0.0],
+            vec![0.0, 1.0, 0.0, 0.0, 0.0, 255.0],
+        ],
         (0..10).map(|row| (0..4).map(|at| f64::from(4 * row + at)).collect()).collect(),
         random(30, 4).iter().map(|row| vec![5.4e9 + row[0], 6e8 + row[1], row[2], row[3]]).collect(),
     ];
@@ -93,14 +119,20 @@ fn ordinary_matrices_need_no_option() {
 #[test]
 fn a_first_column_of_ids_or_times_is_not_taken_for_x() {
     let path: Rows = (0..200).map(|at| f64::from(at) / 50.0).map(|t| vec![t.sin(), t.cos(), 0.1 * t]).collect();
-    let voxels: Rows =
-        random(30, 3).iter().map(|row| row.iter().map(|value| (50.0 * value).round()).collect()).collect();
+    let voxels = || whole(random(30, 3));
+    let street: Rows = random(50, 3).iter().map(|row| vec![40.0 * row[0], 20.0 * row[1], 2.0 * row[2]]).collect();
+    let irregular = |at: f64| 0.3 * at + 0.14 * (at * at).sin();
     let cases = [
         ("point numbers", with_first_column(|at| at, random(30, 3))),
         ("point numbers", with_first_column(|at| 1000.0 + 10.0 * at, random(30, 6))),
         ("point numbers", with_first_column(|at| (at * 7919.0) % 1009.0, random(30, 3))),
         ("point numbers", with_first_column(|at| (at / 10.0).floor(), random(30, 3))),
-        ("point numbers", with_first_column(|at| if at < 20.0 { at } else { at + 100.0 }, voxels)),
+        ("point numbers", with_first_column(|at| if at < 20.0 { at } else { at + 100.0 }, voxels())),
+        ("point numbers", with_first_column(|at| (at * 7.0) % 30.0, voxels())),
+        ("point numbers", with_first_column(|at| (at * 7919.0) % 100_003.0, voxels())),
+        ("times", with_first_column(irregular, random(30, 3))),
+        ("times", with_first_column(irregular, street.clone())),
+        ("times", with_first_column(|at| irregular((at / 5.0).floor()), street)),
         ("times", with_first_column(|at| 1.7e9 + 0.1 * at, random(2, 3))),
         ("times", with_first_column(|at| 1.7e18 + 1e8 * at, random(30, 4))),
         ("times", with_first_column(|at| 0.05 * at + if at < 20.0 { 0.0 } else { 3.0 }, random(30, 3))),
@@ -118,6 +150,14 @@ fn a_first_column_of_ids_or_times_is_not_taken_for_x() {
     }
     for (name, file) in files(&with_first_column(|at| 1.7e9 + 0.1 * at, random(30, 2))) {
         assert_refused(name, &file, "may hold times or x");
+    }
+    let flat = [
+        with_first_column(|at| at, random(30, 2)),
+        with_first_column(|at| at + 1.0, whole(random(30, 2))),
+        with_first_column(|at| (at * 7919.0) % 1009.0, random(30, 2)),
+    ];
+    for (name, file) in flat.iter().flat_map(files) {
+        assert_refused(name, &file, "may hold point numbers or x");
     }
     assert_refused("a.csv", "7,5100020.25,471200.50,12.10,CP\n90,5100023.75,471204.00,11.85,OAK\n", "add a header");
 }

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use cells::Separator;
 use number::{DecimalMarks, is_missing, is_number};
 
-use super::matrix::{self, Matrix};
+use super::matrix::Matrix;
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
@@ -39,7 +39,10 @@ pub(super) fn read(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
     let decimal = options.decimal.map_or_else(|| table.decimal(&axes, separator), Ok)?;
     table.drop_summary_rows(axes[0], decimal);
     if named.is_none() {
-        if matrix::is_transposed(table.lines.len(), candidates.len(), options.columns)? {
+        let value = |row: usize, at: usize| table.number(row, candidates[at], decimal);
+        let matrix = Matrix { rows: table.lines.len(), width: candidates.len(), value: &value };
+        let has_names = table.names.iter().flatten().any(|name| !name.is_empty() && !is_number(name));
+        if matrix.is_transposed(options.columns, has_names)? {
             return table.transposed(&candidates, decimal);
         }
         axes = table.unnamed_axes(&candidates, decimal)?;
@@ -199,12 +202,14 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The columns of numbers, after any that the header calls an id or a time.
+    fn number(&self, row: usize, at: usize, decimal: Decimal) -> f64 {
+        value(&self.columns[at][row], decimal).unwrap_or(f64::NAN)
+    }
+
+    /// The columns of numbers that may be coordinates, for all that the header says.
     fn numeric_columns(&self) -> Parsed<Vec<usize>> {
-        let is_skipped = |at: usize| self.names.as_ref().is_some_and(|names| names::is_id_or_time(&names[at]));
-        let has_numbers = |at: usize| self.columns[at].iter().any(|cell| is_number(cell));
-        let numeric: Vec<usize> =
-            (0..self.columns.len()).skip_while(|&at| is_skipped(at)).filter(|&at| has_numbers(at)).collect();
+        let mut numeric = self.names.as_deref().map_or_else(|| (0..self.columns.len()).collect(), names::possible_axes);
+        numeric.retain(|&at| self.columns[at].iter().any(|cell| is_number(cell)));
         if numeric.len() < 2 {
             return Err(
                 "there are fewer than two columns of coordinates; add a header line that names x, y and z".into()
@@ -220,7 +225,7 @@ impl<'a> Table<'a> {
                 "the rows are called x, y and z, so the table is transposed; save it with a point in each row".into()
             );
         }
-        let value = |row: usize, at: usize| value(&self.columns[numeric[at]][row], decimal).unwrap_or(f64::NAN);
+        let value = |row: usize, at: usize| self.number(row, numeric[at], decimal);
         let matrix = Matrix { rows: self.lines.len(), width: numeric.len(), value: &value };
         if let Some((pose, note)) = matrix.pose_names() {
             let names = self.names.get_or_insert_with(|| vec![String::new(); self.columns.len()]);
@@ -232,7 +237,7 @@ impl<'a> Table<'a> {
         match matrix.first_column_doubt(is_integer) {
             Some(other) => Err(format!(
                 "column {}, which starts with {}, may hold {other} or x; add a header line with a name for each of \
-                 the {} columns, among them x, y and z",
+                 the {} columns, in which the coordinates are called x, y and z",
                 numeric[0] + 1,
                 excerpt(&self.columns[numeric[0]][0]),
                 self.columns.len()

@@ -8,7 +8,28 @@ const AXES: [&[&str]; 3] = [
 ];
 const IDS: &[&str] = &["", "index", "idx", "no", "nr", "row", "number", "point", "pointid", "pt", "pid", "unnamed0"];
 const TIMES: &[&str] = &["t", "ts", "stamp", "sec", "secs", "seconds", "gpstime", "frame"];
-/// Words that make a name ending in x, y or z something other than a position.
+const ATTRIBUTES: &[&str] = &[
+    "red",
+    "green",
+    "blue",
+    "alpha",
+    "rgb",
+    "color",
+    "colour",
+    "intensity",
+    "reflectance",
+    "label",
+    "class",
+    "classification",
+    "weight",
+    "confidence",
+    "curvature",
+    "range",
+    "azimuth",
+    "theta",
+    "phi",
+];
+/// Words that make a name with x, y or z something other than a position.
 const OTHER_VECTORS: &[&str] =
     &["n", "normal", "q", "quat", "orientation", "r", "rot", "rotation", "v", "vel", "velocity", "a", "acc", "w"];
 
@@ -26,20 +47,39 @@ pub(super) fn named_axes(names: &[String]) -> Option<Vec<usize>> {
     if let [Some(x), Some(y), z] = AXES.map(|aliases| aliases.iter().find_map(|alias| find(alias))) {
         return Some([x, y].into_iter().chain(z).collect());
     }
-    // Names with a common prefix, such as tx, ty and tz. An unknown prefix counts only if the columns before it
+    // Names with a common prefix or suffix, such as tx, ty and tz. An unknown one counts only if the columns before it
     // cannot be the coordinates.
-    let first = names.iter().take_while(|name| is_id_or_time(name)).count();
+    let possible = possible_axes(names);
     keys.iter().enumerate().find_map(|(x, key)| {
-        let prefix = key.strip_suffix('x')?;
+        let (prefix, suffix) =
+            key.strip_suffix('x').map(|rest| (rest, "")).or_else(|| Some(("", key.strip_prefix('x')?)))?;
         let is_position = ["t", "p", "translation"].contains(&prefix)
             || prefix.ends_with("pose")
-            || (x < first + 3 && !OTHER_VECTORS.contains(&prefix));
-        is_position.then(|| Some(vec![x, find(&format!("{prefix}y"))?, find(&format!("{prefix}z"))?]))?
+            || (possible.iter().take(3).any(|&at| at == x) && !OTHER_VECTORS.contains(&suffix));
+        let axis = |letter: char| find(&format!("{prefix}{letter}{suffix}"));
+        is_position.then(|| Some(vec![x, axis('y')?, axis('z')?]))?
     })
 }
 
+/// The columns that may be coordinates: no colours, normals or other attributes, and none of the ids and times in
+/// front. They start at x1, x2 and x3 if the header has those.
+pub(super) fn possible_axes(names: &[String]) -> Vec<usize> {
+    let keys: Vec<String> = names.iter().map(|name| words(name).concat()).collect();
+    let has_colors = ["r", "g", "b"].iter().all(|channel| keys.iter().any(|key| key == channel));
+    let is_attribute = |key: &str| {
+        ATTRIBUTES.contains(&key)
+            || (has_colors && ["r", "g", "b", "a"].contains(&key))
+            || key.strip_suffix(['x', 'y', 'z']).is_some_and(|prefix| OTHER_VECTORS.contains(&prefix))
+    };
+    let start = keys.windows(3).position(|three| three == ["x0", "x1", "x2"] || three == ["x1", "x2", "x3"]);
+    (start.unwrap_or(0)..names.len())
+        .filter(|&at| !is_attribute(&keys[at]))
+        .skip_while(|&at| is_id_or_time(&names[at]))
+        .collect()
+}
+
 /// Whether a column numbers the rows or gives their times.
-pub(super) fn is_id_or_time(name: &str) -> bool {
+fn is_id_or_time(name: &str) -> bool {
     let words = words(name);
     let key = words.concat();
     IDS.contains(&key.as_str())
