@@ -43,7 +43,7 @@ fn tables_as_people_save_them_read_alike() {
         "#timestamp [ns], p_RS_R_x [m], p_RS_R_y [m], p_RS_R_z [m]\n14036,1.5,2,3\n14037,4,-5.25,1006\n",
         "GPS time,a,b,c\n0.1,1.5,2,3\n0.2,4,-5.25,1006\n",
         "r,g,b,X1,X2,X3\n9,8,7,1.5,2,3\n6,5,4,4,-5.25,1006\n",
-        "mass,X1,X2,X3\n0.5,1.5,2,3\n0.25,4,-5.25,1006\n",
+        "mass,X3,X2,X1\n0.5,3,2,1.5\n0.25,1006,-5.25,4\n",
         "mass,x_world,y_world,z_world\n0.5,1.5,2,3\n0.25,4,-5.25,1006\n",
         "nx,ny,nz,intensity,id,u,v,w\n0,0,1,0.5,7,1.5,2,3\n0,1,0,0.25,8,4,-5.25,1006\n",
         "a,b,c,ux,uy,uz\n1.5,2,3,0,0,1\n4,-5.25,1006,0,1,0\n",

@@ -62,7 +62,7 @@ pub(super) fn named_axes(names: &[String]) -> Option<Vec<usize>> {
 }
 
 /// The columns that may be coordinates: no colours, normals or other attributes, and none of the ids and times in
-/// front. They start at x1, x2 and x3 if the header has those.
+/// front. If the header has x1, x2, x3 and so on, they are those.
 pub(super) fn possible_axes(names: &[String]) -> Vec<usize> {
     let keys: Vec<String> = names.iter().map(|name| words(name).concat()).collect();
     let has_colors = ["r", "g", "b"].iter().all(|channel| keys.iter().any(|key| key == channel));
@@ -71,11 +71,13 @@ pub(super) fn possible_axes(names: &[String]) -> Vec<usize> {
             || (has_colors && ["r", "g", "b", "a"].contains(&key))
             || key.strip_suffix(['x', 'y', 'z']).is_some_and(|prefix| OTHER_VECTORS.contains(&prefix))
     };
-    let start = keys.windows(3).position(|three| three == ["x0", "x1", "x2"] || three == ["x1", "x2", "x3"]);
-    (start.unwrap_or(0)..names.len())
-        .filter(|&at| !is_attribute(&keys[at]))
-        .skip_while(|&at| is_id_or_time(&names[at]))
-        .collect()
+    let mut numbered: Vec<(u32, usize)> =
+        keys.iter().enumerate().filter_map(|(at, key)| Some((key.strip_prefix('x')?.parse().ok()?, at))).collect();
+    if numbered.len() >= 3 {
+        numbered.sort_unstable();
+        return numbered.into_iter().map(|(_, at)| at).collect();
+    }
+    (0..names.len()).filter(|&at| !is_attribute(&keys[at])).skip_while(|&at| is_id_or_time(&names[at])).collect()
 }
 
 /// Whether a column numbers the rows or gives their times.
