@@ -1,16 +1,33 @@
 """The spconv drop-in, against dense convolution and against spconv's CPU build."""
 
+import importlib.util
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from polykern.compat import spconv
+from polykern.compat import spconv, tensorview
+
+
+@pytest.fixture
+def real():
+    """spconv's CPU build, on one thread, since its kernels race on several."""
+    library = pytest.importorskip("spconv.pytorch")
+    if not pytest.importorskip("spconv.cppconstants").CPU_ONLY_BUILD:
+        pytest.skip("needs spconv's CPU build")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield library
+    torch.set_num_threads(threads)
 
 
 def occupied(dims):
     torch.manual_seed(dims)
-    return torch.randn(2, *[9] * dims, 4) * (torch.rand(2, *[9] * dims, 1) < 0.2)
+    return torch.randn(2, *[9] * dims, 4) * (torch.rand(2, *[9] * dims, 1) < (0.2 if dims > 1 else 0.7))
 
 
 def network(library, dims):
@@ -33,19 +50,12 @@ def network(library, dims):
     )
 
 
-@pytest.mark.parametrize("dims", [2, 3])
-def test_a_real_checkpoint_gives_the_real_outputs(device, dims):
-    real = pytest.importorskip("spconv.pytorch")
-    if not pytest.importorskip("spconv.cppconstants").CPU_ONLY_BUILD:
-        pytest.skip("needs spconv's CPU build")
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_a_real_checkpoint_gives_the_real_outputs(real, device, dims):
     theirs, ours, dense = network(real, dims), network(spconv, dims), occupied(dims)
     ours.load_state_dict(theirs.state_dict())
-    # spconv's CPU kernels race when they have several threads.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     with torch.no_grad():
         expected = theirs(real.SparseConvTensor.from_dense(dense))
-    torch.set_num_threads(threads)
     found = ours.to(device)(spconv.SparseConvTensor.from_dense(dense.to(device)))
     assert (found.spatial_shape, len(found.indices)) == (list(expected.spatial_shape), len(expected.indices))
     assert expected.features.any()
@@ -68,9 +78,87 @@ def test_a_1x1_weight_is_read_as_spconv_reads_it():
     assert layer(one).features.tolist() == [[0, 1, 2]]
 
 
+def test_a_wrapper_may_write_the_private_features():
+    x = spconv.SparseConvTensor.from_dense(occupied(3))
+    x._features = torch.ones(len(x.indices), 2, 3)
+    assert x.features is x._features
+    assert (x + x).features.shape == (len(x.indices), 2, 3)
+    copied = "voxel_num", "benchmark", "benchmark_record", "thrust_allocator", "_timer", "force_algo", "int8_scale"
+    assert not any(getattr(x, name) for name in copied)
+
+
+def test_keys_give_the_sites_and_layers_share_rulebooks_without_them(device):
+    x = spconv.SparseConvTensor.from_dense(occupied(3).to(device))
+    same, keyed = spconv.SubMConv3d(4, 4, 3).to(device), spconv.SubMConv3d(4, 4, 3, indice_key="late").to(device)
+    down = spconv.SparseConv3d(4, 4, 2, 2, indice_key="down", record_voxel_count=True).to(device)
+    fine = same(x)
+    coarse = down(fine)
+    assert coarse.indice_dict["down"].out_indices is coarse.indices
+    assert down.get_max_num_voxels().tolist() == [len(coarse.indices)]
+    back = keyed(spconv.SparseInverseConv3d(4, 4, 2, "down").to(device)(same(coarse)))
+    assert back.indice_dict["late"] is fine.indice_dict.submanifold[0]
+    assert (list(x.indice_dict), list(back.indice_dict)) == ([], ["down", "late"])
+    fine.indices[:, 1:] *= 2
+    fine.spatial_shape = [18] * 3
+    assert_close(same(fine).features, fine.features @ same.weight[:, 1, 1, 1].T + same.bias)
+
+
+def test_an_added_input_comes_before_the_activation():
+    x, layer = spconv.SparseConvTensor.from_dense(occupied(2)), spconv.SubMConv2d(4, 4, 3)
+    expected = layer(x).features + x.features
+    assert_close(layer(x, x).features, expected)
+    layer.act_type = tensorview.gemm.Activation.ReLU
+    assert_close(layer(x, add_input=x).features, expected.relu())
+
+
+def test_average_and_global_pooling_count_only_active_sites(device):
+    dense = occupied(2).to(device)
+    x, planes = spconv.SparseConvTensor.from_dense(dense), dense.movedim(-1, 1)
+    sums, counts = (
+        nn.functional.avg_pool2d(each, 3, 2, 1, divisor_override=1) for each in (planes, 1.0 * (planes != 0))
+    )
+    assert_close(spconv.SparseAvgPool2d(3, 2, 1)(x).dense(), sums / counts.clamp(min=1))
+    items = [x.features[x.indices[:, 0] == item] for item in range(2)]
+    assert_close(spconv.SparseGlobalAvgPool()(x), torch.stack([rows.mean(0) for rows in items]))
+    assert_close(spconv.SparseGlobalMaxPool()(x), torch.stack([rows.amax(0) for rows in items]))
+
+
+def test_tables_branch_and_join(device):
+    dense = occupied(2).to(device)
+    x, other = spconv.SparseConvTensor.from_dense(dense), spconv.SparseConvTensor.from_dense(dense.flip(1))
+    branches = spconv.ConcatTable().add(spconv.Identity()).add(spconv.SparseReLU())
+    both = [x.features, x.features.relu()]
+    assert_close(spconv.SparseSequential(branches, spconv.JoinTable())(x).features, torch.cat(both, 1))
+    assert_close(spconv.SparseSequential(branches, spconv.AddTable())(x).features, sum(both))
+    assert_close(spconv.SparseBatchNorm(4).to(device)(x).features, nn.BatchNorm1d(4).to(device)(x.features))
+    assert_close(spconv.AddTableMisaligned()([x, other]).dense(False), dense + dense.flip(1))
+    shuffled, part = x.select_by_index(torch.randperm(len(x.indices))), x.select_by_index(torch.arange(3))
+    total = spconv.functional.sparse_add(part, shuffled)
+    assert total.indices is shuffled.indices
+    assert_close(total.dense(), x.dense() + part.dense())
+    with pytest.raises(ValueError, match="AddTableMisaligned"):
+        spconv.AddTable()([x, part])
+
+
+def test_lists_of_pairs_give_what_the_layers_give(device):
+    x = spconv.SparseConvTensor.from_dense(occupied(2).to(device))
+    down, up = spconv.SparseConv2d(4, 5, 3, 2, 1, bias=False, indice_key="a"), spconv.SparseInverseConv2d(5, 2, 3, "a")
+    coarse, window = down.to(device)(x), ([3, 3], [2, 2], [1, 1], [1, 1])
+    sites, *pairs = spconv.ops.get_indice_pairs(x.indices, 2, x.spatial_shape, down.algo, *window, [0, 0])
+    assert_close(sites, coarse.indices)
+    assert_close((pairs[0] >= 0).sum(2).int(), pairs[1].expand(2, -1))
+    assert spconv.ops.get_conv_output_size(x.spatial_shape, *window) == coarse.spatial_shape
+    assert_close(spconv.functional.indice_conv(x.features, down.weight, *pairs, len(sites), down.algo), coarse.features)
+    gradients = spconv.ops.indice_conv_backward(x.features, down.weight, coarse.features.detach(), *pairs)
+    assert_close(gradients[1], torch.autograd.grad(coarse.features, down.weight, coarse.features)[0])
+    back = spconv.functional.indice_inverse_conv(coarse.features, up.to(device).weight, *pairs, len(x.indices), up.algo)
+    assert_close(back + up.bias, up(coarse).features)
+    assert_close(spconv.ops.indice_maxpool(x.features, *pairs, len(sites)), spconv.SparseMaxPool2d(3, 2, 1)(x).features)
+
+
 def test_what_is_not_supported_raises():
-    with pytest.raises(NotImplementedError, match="groups=2"):
-        spconv.SubMConv3d(4, 4, 3, groups=2)
+    with pytest.raises(NotImplementedError, match="SubMConv4d has 4 spatial axes, but polykern stands in"):
+        spconv.SubMConv4d(4, 4, 3)
     with pytest.raises(ValueError, match="'absent'"):
         spconv.SparseInverseConv3d(4, 4, 3, "absent")(spconv.SparseConvTensor.from_dense(occupied(3)))
 
@@ -92,3 +180,53 @@ def test_points_to_voxels_equals_the_real_one():
     points, options = torch.randn(5000, 4) * 2, ([0.3, 0.3, 0.5], [-3, -3, -2, 3, 3, 2], 4, 900, 3)
     ours, theirs = (library.PointToVoxel(*options).generate_voxel_with_id(points) for library in (spconv, real))
     assert_close(ours, theirs)
+
+
+def test_the_array_generator_equals_the_real_one():
+    theirs, their_arrays = pytest.importorskip("spconv.utils"), pytest.importorskip("cumm.tensorview")
+    points = np.random.default_rng(0).normal(0, 2, (5000, 4)).astype(np.float32)
+    options = [0.3, 0.3, 0.5], np.array([-3, -3, -2, 3, 3, 2], np.float32), 4, 900, 3
+    generator = theirs.Point2VoxelCPU3d(*options)
+    expected = generator.point_to_voxel(their_arrays.from_numpy(points))
+    for arrays in (tensorview, their_arrays):
+        found = spconv.utils.Point2VoxelCPU3d(*options).point_to_voxel(arrays.from_numpy(points))
+        assert_close([each.numpy() for each in found], [each.numpy() for each in expected], rtol=0, atol=0)
+
+
+IMPORTS = """
+import importlib.machinery, sys
+import numpy as np, polykern
+
+is_installed = sys.argv[1] == "installed"
+if not is_installed:
+    find = importlib.machinery.PathFinder.find_spec
+    hidden = lambda name, *rest: None if name in ("spconv", "cumm") else find(name, *rest)
+    importlib.machinery.PathFinder.find_spec = hidden
+polykern.compat.install(*["spconv"] * is_installed)
+
+import spconv
+assert float(spconv.__version__[2:]) >= 2.2
+spconv.constants.SPCONV_USE_DIRECT_TABLE = False
+assert not hasattr(spconv.utils if not is_installed else importlib.import_module("spconv.utils"), "VoxelGenerator")
+import cumm.tensorview as tv
+from spconv.utils import Point2VoxelCPU3d
+generator = Point2VoxelCPU3d([1, 1, 1], [0, 0, 0, 4, 4, 4], 3, 9, 2)
+assert generator.point_to_voxel(tv.from_numpy(np.float32([[1, 2, 3]])))[1].numpy().tolist() == [[3, 2, 1]]
+
+import spconv.pytorch as spconv
+from spconv.pytorch import Identity, SparseConv4d, SubMConv4d, functional, ops
+from spconv.pytorch.tables import AddTable
+layer = spconv.SubMConv3d(1, 1, 3)
+assert type(layer) is polykern.compat.spconv.SubMConv3d and isinstance(layer, spconv.conv.SparseConvolution)
+assert spconv.modules.is_spconv_module(layer) and spconv.modules.is_spconv_module(AddTable())
+assert hasattr(ops, "implicit_gemm") == is_installed
+if is_installed:
+    from spconv.pytorch.hash import HashTable
+"""
+
+
+@pytest.mark.parametrize("state", ["missing", "installed"])
+def test_the_imports_of_repositories_find_the_drop_in(state):
+    if state == "installed" and not importlib.util.find_spec("spconv"):
+        pytest.skip("needs spconv")
+    subprocess.run([sys.executable, "-c", IMPORTS, state], check=True, timeout=200)

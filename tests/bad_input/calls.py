@@ -32,6 +32,13 @@ from polykern.compat import torchvision as vision
 # Results, base classes and names that take no data. The calls below make or use them.
 NO_INPUT = """info Info Matching Neighbors InvertedIndex sparse.Rulebook sparse.Voxels plot.Picture plot.Style
     nn.SparseModule compat.install compat.spconv.ConvAlgo compat.spconv.SparseModule compat.spconv.SparseConvolution"""
+# The same, and spconv's layers that share the code of a row below, or only hand their input to PyTorch.
+_SPCONV = """SubMConv4d SparseConv4d SparseConvTranspose4d SparseInverseConv4d SparseMaxPool4d SparseMaxPool
+    SparseAvgPool AddTable AddTableMisaligned ConcatTable JoinTable Identity RemoveDuplicate RemoveGrid SparseReLU
+    SparseBatchNorm SparseSyncBatchNorm SparseIdentity SparseGlobalAvgPool SparseGlobalMaxPool
+    SubMConv1d SparseConv1d SparseConvTranspose1d SparseInverseConv1d SparseMaxPool1d SparseAvgPool1d
+    assign_name_for_sparse_modules expand_nd is_sparse_conv is_spconv_module"""
+NO_INPUT += "".join(f" compat.spconv.{name}" for name in _SPCONV.split())
 
 X, Y, POLYGONS = Points("B N D"), Points("B M D"), Points("B N 2")
 XYZ, CENTRES, PACKED = Points("B N 3"), Points("B M 3"), Points("N D")
@@ -117,9 +124,12 @@ def sparse_layers(dims):
     def drop_in(size):
         kinds = "SubMConv", "SparseConv", "SparseInverseConv", "SparseConvTranspose"
         layers = [getattr(spconv, f"{kind}{dims}d")(2, 2, size, indice_key=kind[:6]) for kind in kinds]
-        return [*layers, getattr(spconv, pool)(size), spconv.ToDense()]
+        return [*layers, getattr(spconv, pool)(size), getattr(spconv, average)(size), spconv.ToDense()]
 
-    pool, shape = f"SparseMaxPool{dims}d", (GRID,) * dims
+    def on_drop_in(model, features, coords, batch_size):
+        return model(spconv.SparseConvTensor(features, coords, shape, batch_size))
+
+    pool, average, shape = f"SparseMaxPool{dims}d", f"SparseAvgPool{dims}d", (GRID,) * dims
     arguments = {"features": Values("N 2"), "coords": Sites(f"N {1 + dims}"), "kernel_size": Count(2)}
     row = partial(Call, result="1 2" + " ?" * dims, tensors=True, batch_size=Count(1), **arguments)
     shared = [f"{kind}{dims}d" for kind in ("SparseConv", "SparseInverseConv", "SparseConvTranspose", "SparseMaxPool")]
@@ -129,10 +139,10 @@ def sparse_layers(dims):
         network(own, nn.SparseSequential, lambda model, *x: model(nn.SparseTensor(*x[:2], shape, x[2])).dense()),
     )
     yield row(
-        " ".join(f"compat.spconv.{name}" for name in (f"SubMConv{dims}d", "SparseConvTensor", "ToDense", *shared)),
-        network(
-            drop_in, spconv.SparseSequential, lambda model, *x: model(spconv.SparseConvTensor(*x[:2], shape, x[2]))
+        " ".join(
+            f"compat.spconv.{name}" for name in (f"SubMConv{dims}d", "SparseConvTensor", "ToDense", average, *shared)
         ),
+        network(drop_in, spconv.SparseSequential, on_drop_in),
     )
 
 

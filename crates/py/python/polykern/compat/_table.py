@@ -38,7 +38,17 @@ def _import_only(*names: str) -> list[StandIn]:
 
 STAND_INS = [
     # Sparse convolution
-    StandIn("spconv", "spconv", ("spconv", "spconv.core", *_under("spconv.pytorch", "conv core modules pool utils"))),
+    StandIn("spconv", "spconv", ("spconv", "spconv.pytorch")),
+    StandIn("spconv", "spconv.constants", ("spconv.constants",), "missing"),
+    StandIn("spconv", "spconv.core", ("spconv.core", "spconv.pytorch.core")),
+    StandIn("spconv", "spconv.tables", tuple(f"spconv.pytorch.{name}" for name in ("identity", "spatial", "tables"))),
+    StandIn("spconv", "spconv.utils", ("spconv.utils", "spconv.pytorch.utils")),
+    *[
+        StandIn("spconv", f"spconv.{name}", (f"spconv.pytorch.{name}",))
+        for name in ("conv", "functional", "modules", "ops", "pool")
+    ],
+    StandIn("spconv", None, ("cumm",), "missing"),
+    StandIn("spconv", "tensorview", ("cumm.tensorview",), "missing"),
     # Scatter
     # Graphs
     StandIn("torch_cluster", "torch_cluster", ("torch_cluster",)),

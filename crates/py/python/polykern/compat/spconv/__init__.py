@@ -1,44 +1,15 @@
-"""spconv 2.x's PyTorch interface (`spconv.pytorch`), in 2-D and 3-D. Its checkpoints load as they are."""
+"""spconv 2.x's PyTorch interface (`spconv.pytorch`), in one to three dimensions. Its checkpoints load as they are."""
 
-from ._layers import (
-    ConvAlgo,
-    SparseConv2d,
-    SparseConv3d,
-    SparseConvolution,
-    SparseConvTranspose2d,
-    SparseConvTranspose3d,
-    SparseInverseConv2d,
-    SparseInverseConv3d,
-    SparseMaxPool2d,
-    SparseMaxPool3d,
-    SparseModule,
-    SparseSequential,
-    SubMConv2d,
-    SubMConv3d,
-    ToDense,
-)
-from ._tensor import SparseConvTensor
-from ._voxels import PointToVoxel, gather_features_by_pc_voxel_id
+from . import constants as constants
+from . import conv, core, modules, pool, tables
+from . import functional as functional
+from . import ops as ops
+from ._layers import *  # noqa: F403
+from .core import *  # noqa: F403
+from .utils import PointToVoxel, gather_features_by_pc_voxel_id
 
 __version__ = "2.3.8"
-__all__ = [
-    "ConvAlgo",
-    "PointToVoxel",
-    "SparseConv2d",
-    "SparseConv3d",
-    "SparseConvTensor",
-    "SparseConvTranspose2d",
-    "SparseConvTranspose3d",
-    "SparseConvolution",
-    "SparseInverseConv2d",
-    "SparseInverseConv3d",
-    "SparseMaxPool2d",
-    "SparseMaxPool3d",
-    "SparseModule",
-    "SparseSequential",
-    "SubMConv2d",
-    "SubMConv3d",
-    "ToDense",
-    "__version__",
-    "gather_features_by_pc_voxel_id",
-]
+SPCONV_VERSION_NUMBERS = [2, 3, 8]
+
+__all__ = ["SPCONV_VERSION_NUMBERS", "PointToVoxel", "__version__", "gather_features_by_pc_voxel_id"]
+__all__ += conv.__all__ + core.__all__ + modules.__all__ + pool.__all__ + tables.__all__

@@ -1,14 +1,29 @@
-"""spconv's point-to-voxel class."""
+"""`spconv.pytorch.utils` and `spconv.utils`: the voxel generators."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..._rows import gather
-from .._shared import as_float, only
+from .. import tensorview
+from .._shared import as_float
+
+__all__ = [
+    "Point2VoxelCPU1d",
+    "Point2VoxelCPU2d",
+    "Point2VoxelCPU3d",
+    "Point2VoxelCPU4d",
+    "Point2VoxelGPU1d",
+    "Point2VoxelGPU2d",
+    "Point2VoxelGPU3d",
+    "Point2VoxelGPU4d",
+    "PointToVoxel",
+    "gather_features_by_pc_voxel_id",
+]
 
 
 class PointToVoxel:
@@ -41,8 +56,8 @@ class PointToVoxel:
         self.num_point_features = num_point_features
         self.max_num_voxels = max_num_voxels
         self.max_num_points_per_voxel = max_num_points_per_voxel
-        self._size = torch.tensor(vsize_xyz, dtype=torch.float32)
-        self._low, high = torch.tensor(coors_range_xyz, dtype=torch.float32).view(2, -1)
+        self._size = torch.as_tensor(vsize_xyz, dtype=torch.float32)
+        self._low, high = torch.as_tensor(coors_range_xyz, dtype=torch.float32).view(2, -1)
         self._cells = ((high - self._low) / self._size + 0.5).long()
         self.grid_size = self._cells.flip(0).tolist()
 
@@ -55,7 +70,6 @@ class PointToVoxel:
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The voxels' points, `[V, P, C]`, their (z, y, x) cells, their counts, and each point's voxel or -1."""
-        only("clear_voxels", clear_voxels, True)
         if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
             raise ValueError(f"pc has shape {list(pc.shape)}; give [N, {self.num_point_features}]")
         points, room = as_float("pc", pc.detach()), self.max_num_points_per_voxel
@@ -87,3 +101,36 @@ def gather_features_by_pc_voxel_id(seg_res_features: Tensor, pc_voxel_id: Tensor
     """Each point's voxel's row, or `invalid_value` for a point in no voxel."""
     padded = torch.cat([seg_res_features, seg_res_features.new_full((1, *seg_res_features.shape[1:]), invalid_value)])
     return padded[pc_voxel_id.to(padded.device)]
+
+
+class _Point2Voxel:
+    """`PointToVoxel` for the arrays of `cumm.tensorview`."""
+
+    def __init__(
+        self,
+        vsize_xyz: Sequence[float],
+        coors_range_xyz: Sequence[float],
+        num_point_features: int,
+        max_num_voxels: int,
+        max_num_points_per_voxel: int,
+    ) -> None:
+        limits = num_point_features, max_num_voxels, max_num_points_per_voxel
+        self._generator = PointToVoxel(vsize_xyz, coors_range_xyz, *limits)
+        self.grid_size = self._generator.grid_size
+
+    def point_to_voxel(self, points: Any, clear_voxels: bool = True, empty_mean: bool = False) -> tuple[Any, ...]:
+        """The voxels' points, `[V, P, C]`, their (z, y, x) cells, and their counts."""
+        if not isinstance(points, tensorview.Tensor):  # The real cumm is installed.
+            points = tensorview.from_numpy((points if points.device == -1 else points.cpu()).numpy_view())
+        return tuple(map(tensorview.Tensor, self._generator(points.values, clear_voxels, empty_mean)))
+
+    def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        """The same, with each voxel's mean in its empty slots."""
+        return self.point_to_voxel(points, clear_voxels, True)
+
+    point_to_voxel_hash = point_to_voxel
+
+
+# The options give the number of axes, and the points the device.
+Point2VoxelCPU1d = Point2VoxelCPU2d = Point2VoxelCPU3d = Point2VoxelCPU4d = _Point2Voxel
+Point2VoxelGPU1d = Point2VoxelGPU2d = Point2VoxelGPU3d = Point2VoxelGPU4d = _Point2Voxel
