@@ -1,7 +1,7 @@
 """Drop-in replacements for other libraries' extensions, each with that library's own signatures and conventions.
 
-Import a module from here in place of the original, or call `install` before the original is imported. They all need
-PyTorch. docs/migration.md lists every way in which results differ.
+Call `install` before the originals are imported, or import a module from here in place of one. They all need PyTorch.
+docs/migration.md lists every way in which results differ.
 """
 
 from __future__ import annotations
@@ -10,23 +10,13 @@ import importlib
 from types import ModuleType
 
 from ._install import install
-
-_MODULES = (
-    "boundaryformer",
-    "detectron2",
-    "maskrcnn",
-    "msn",
-    "pointnet2",
-    "pytorch3d",
-    "spconv",
-    "torch_cluster",
-    "torchvision",
-)
+from ._table import STAND_INS
 
 __all__ = ["install"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name not in _MODULES:
-        raise AttributeError(f"polykern.compat has no {name!r}; it offers {', '.join(_MODULES)}")
+    offered = sorted({each.source.partition(".")[0] for each in STAND_INS if each.source and each.source[0] != "_"})
+    if name not in offered:
+        raise AttributeError(f"polykern.compat has no {name!r}; it offers {', '.join(offered)}")
     return importlib.import_module(f".{name}", __name__)

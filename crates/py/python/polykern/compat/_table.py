@@ -57,9 +57,23 @@ STAND_INS = [
     StandIn("pytorch3d", "pytorch3d", ("pytorch3d.ops", "pytorch3d.loss"), may_come_late=True),
     # 3-D detection
     # PointNet++ and its forks
+    _compiled("pointnet2_batch_cuda", "pointnet2_batch", "*.pointnet2_batch_cuda", "*.pointnet2_cuda"),
+    _compiled("pointnet2_stack_cuda", "pointnet2_stack", "*.pointnet2_stack_cuda"),
+    StandIn("pointnet2", None, ("pointnet2",), "missing"),
+    _compiled("pointnet2", "pointnet2", "pointnet2._ext"),
     StandIn("pointnet2_ops", None, ("pointnet2_ops",)),
+    _compiled("pointnet2_ops", "pointnet2", "pointnet2_ops._ext"),
+    StandIn("pointnet2_ops", "pointnet2_modules", ("pointnet2_ops.pointnet2_modules",), "missing"),
     StandIn("pointnet2_ops", "pointnet2", ("pointnet2_ops.pointnet2_utils",), is_cuda_only=True),
+    StandIn("pointops", "pointops", ("pointops",), "missing", is_cuda_only=True),
+    _compiled("pointops", "pointops", "pointops._C"),
+    _compiled("pointops_cuda", "pointops", "*.pointops_cuda", "*.pointops2_cuda"),
+    StandIn("knn_cuda", "knn_cuda", ("knn_cuda",), is_cuda_only=True),
     # Losses of point clouds and polygons
+    _compiled("chamfer", "chamfer", "chamfer", "chamfer_2D", "chamfer_3D", "chamfer_5D", "chamfer_6D"),
+    _compiled("emd", "emd", "emd"),
+    _compiled("emd_cuda", "approximate_emd", "*.emd_cuda"),
+    _compiled("native_rasterizer", "native_rasterizer", "native_rasterizer"),
     StandIn("emd_module", "msn", ("emd_module",)),
     StandIn("diff_ras", None, ("diff_ras",)),
     StandIn("diff_ras", "boundaryformer", ("diff_ras.polygon",)),
