@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 _TENSOR_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
@@ -27,6 +28,14 @@ def enable_without_gpu() -> None:
     for name in ("set_device", "synchronize"):
         setattr(torch.cuda, name, lambda device=None: None)
     _OnCpu().__enter__()  # type: ignore[no-untyped-call]
+    backward = BackwardCFunction.apply
+
+    # PyTorch leaves a mode for the length of each call that the mode handles, and `backward()` is such a call.
+    def backward_on_cpu(*arguments: Any) -> Any:
+        with _OnCpu():
+            return backward(*arguments)  # type: ignore[no-untyped-call]
+
+    BackwardCFunction.apply = backward_on_cpu  # type: ignore[method-assign]
 
 
 @functools.cache

@@ -227,7 +227,7 @@ def query_and_group(
     with_feat: bool = True,
     with_xyz: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Like `knn_query_and_group`, skipping `dilation` neighbours after each that is taken, or fewer in a small cloud."""
+    """Like `knn_query_and_group`, skipping `dilation` neighbours after each one, or fewer in a small cloud."""
     if idx is None:
         found = knn_query(1 + (nsample - 1) * (dilation + 1), xyz, offset, new_xyz, new_offset)[0]
         last = ((found >= 0).sum(1, keepdim=True) - 1).clamp(min=0)

@@ -1,4 +1,4 @@
-"""The Chamfer extension (`chamfer`, `chamfer_3D`). GRNet's fork returns its results; AtlasNet's takes them as arguments."""
+"""The Chamfer extension (`chamfer`, `chamfer_3D`). GRNet's fork returns its results, and AtlasNet's fills arguments."""
 
 from __future__ import annotations
 
