@@ -97,7 +97,7 @@ class _Finder(MetaPathFinder):
             spec = ModuleSpec(path, _Loader(stand_in, None), is_package=True)
             spec.submodule_search_locations = original.submodule_search_locations if original else []
             return spec
-        if stand_in.library in self.named and stand_in.serves != "missing":
+        if stand_in.compiles_on_import or (stand_in.library in self.named and stand_in.serves != "missing"):
             original.loader = _Loader(stand_in, original.loader)
         return original
 
@@ -128,7 +128,8 @@ class _Loader(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if self._run_original(module):
-            vars(module).update(_offered(self.stand_in))
+            if self.stand_in.library in _FINDER.named:
+                vars(module).update(_offered(self.stand_in))
             return
         path, offered = module.__name__, _offered(self.stand_in)
         # Importing a submodule later would put it in the place of the function with its name.
@@ -146,7 +147,9 @@ class _Loader(Loader):
         module.__loader__ = module.__spec__.loader = self.original
         try:
             self.original.exec_module(module)
-        except _BROKEN:
+        except Exception as error:
+            if not (isinstance(error, _BROKEN) or self.stand_in.compiles_on_import):
+                raise
             module.__loader__ = module.__spec__.loader = self
             return False
         return True

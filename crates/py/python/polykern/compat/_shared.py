@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -22,3 +24,17 @@ def as_float(name: str, tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         raise TypeError(f"{name} has type {tensor.dtype}; convert it to float32")
     return tensor.float()
+
+
+def write_into(out: Tensor, values: Tensor) -> None:
+    """Fills a tensor that the caller of an extension allocated, whatever shape it has given to those elements."""
+    if out.numel() != values.numel():
+        raise ValueError(f"the tensor for the result has shape {list(out.shape)}; give {list(values.shape)}")
+    out.detach().copy_(values.detach().reshape(out.shape))
+
+
+def gradients(function: Callable[..., Tensor], incoming: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """An extension's backward function, by running its forward function again."""
+    inputs = tuple(each.detach().requires_grad_() for each in inputs)
+    with torch.enable_grad():  # type: ignore[no-untyped-call]
+        return torch.autograd.grad(function(*inputs), inputs, incoming)

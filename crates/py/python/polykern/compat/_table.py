@@ -22,6 +22,8 @@ class StandIn(NamedTuple):
     """The original has no CPU code, so its users move their tensors to a GPU without asking whether there is one."""
     may_come_late: bool = False
     """Its names work beside the original's, so that they can replace those of a module that is already imported."""
+    compiles_on_import: bool = False
+    """The original is Python that compiles CUDA code as it is imported. Where that fails, it counts as missing."""
 
 
 def _under(package: str, submodules: str) -> tuple[str, ...]:
@@ -56,6 +58,11 @@ STAND_INS = [
     StandIn("pytorch3d", None, ("pytorch3d",)),
     StandIn("pytorch3d", "pytorch3d", ("pytorch3d.ops", "pytorch3d.loss"), may_come_late=True),
     # 3-D detection
+    _compiled("iou3d_nms_cuda", "iou3d_nms_cuda", "*.iou3d_nms_cuda", "iou3d_cuda"),
+    _compiled("roiaware_pool3d_cuda", "roiaware_pool3d_cuda", "*.roiaware_pool3d_cuda"),
+    _compiled("mmcv", "mmcv", "mmcv._ext"),
+    StandIn("pcdet", "_extensions.pcdet_version", ("pcdet.version",), "missing"),
+    StandIn("rotate_iou", "_extensions.rotate_iou", ("*.rotate_iou",), compiles_on_import=True),
     # PointNet++ and its forks
     _compiled("pointnet2_batch_cuda", "pointnet2_batch", "*.pointnet2_batch_cuda", "*.pointnet2_cuda"),
     _compiled("pointnet2_stack_cuda", "pointnet2_stack", "*.pointnet2_stack_cuda"),
