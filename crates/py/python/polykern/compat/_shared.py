@@ -36,5 +36,5 @@ def write_into(out: Tensor, values: Tensor) -> None:
 def gradients(function: Callable[..., Tensor], incoming: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
     """An extension's backward function, by running its forward function again."""
     inputs = tuple(each.detach().requires_grad_() for each in inputs)
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         return torch.autograd.grad(function(*inputs), inputs, incoming)
