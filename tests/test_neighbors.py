@@ -30,6 +30,18 @@ def test_searches_follow_the_definition(device, size, width, dtype):
     found = pk.ball_query(points.to(device), queries.to(device), radius, 20)
     assert torch.equal(found.cpu(), order.masked_fill(outside > 0, -1)[..., :20])
 
+    inside = (squared_distances(points, queries) < radius**2).flatten(0, 1)
+    for most in (None, 2**31 - 1, 20, 0):
+        kept = inside if most is None else inside & (inside.cumsum(1) <= most)
+        indices, offsets = pk.radius_search(points.to(device), queries.to(device), radius, max_neighbors=most)
+        assert torch.equal(indices.cpu(), kept.nonzero()[:, 1])
+        assert offsets.tolist() == [0, *kept.sum(1).cumsum(0).tolist()]
+
+    sums, order = torch.cdist(queries, points, p=1).sort(stable=True)
+    indices, distances = pk.knn(points.to(device), queries.to(device), 20, norm=1)
+    assert torch.equal(indices.cpu(), order[..., :20])
+    assert torch.equal(distances.cpu(), sums[..., :20])
+
 
 def test_numpy_lists_strides_and_integers():
     scan = np.random.default_rng(0).random((3000, 4), np.float32)
@@ -41,6 +53,8 @@ def test_numpy_lists_strides_and_integers():
     assert pk.knn([[2**24], [2**24 + 1]], [[2**24 + 1]], 3, squared=True).distances.tolist() == [[0, 1, np.inf]]
     assert pk.chamfer([[0], [3]], [[1]]) == 3.5
     assert pk.chamfer([[0], [3]], [[1]], squared=False) == 2.5
+    assert pk.chamfer([[0, 0], [3, 3]], [[1, 2]], norm=1) == 6
+    assert pk.nn.ChamferLoss(norm=1)(torch.tensor([[0.0, 0]]), torch.tensor([[1.0, 2]])) == 6
 
 
 def test_half_precision_computes_in_float32(device):
@@ -74,11 +88,11 @@ def test_padded_and_packed_batches_equal_their_items(device):
     assert torch.equal(pk.chamfer(*packed, x_offsets=offsets, y_offsets=query_offsets), costs)
 
 
-@pytest.mark.parametrize("squared", [False, True])
-def test_gradients(device, squared):
+@pytest.mark.parametrize("metric", [{"squared": False}, {"squared": True}, {"norm": 1}])
+def test_gradients(device, metric):
     sides = [cloud.requires_grad_() for cloud in clouds((2, 6, 3), (2, 4, 3), dtype=torch.float64, device=device)]
-    assert torch.autograd.gradcheck(lambda x, y: pk.knn(x, y, 3, lengths=[6, 3], squared=squared).distances, sides)
-    assert torch.autograd.gradcheck(lambda x, y: pk.chamfer(x, y, y_lengths=[1, 4], squared=squared), sides)
+    assert torch.autograd.gradcheck(lambda x, y: pk.knn(x, y, 3, lengths=[6, 3], **metric).distances, sides)
+    assert torch.autograd.gradcheck(lambda x, y: pk.chamfer(x, y, y_lengths=[1, 4], **metric), sides)
 
 
 def test_coinciding_points_have_zero_gradient_and_none_has_a_second(device):
@@ -106,6 +120,10 @@ def test_bad_input_is_named():
         pk.knn(cloud, cloud, -1)
     with pytest.raises(TypeError):
         pk.knn(cloud, cloud, 1.5)
+    with pytest.raises(ValueError, match="norm is 3; use 1 or 2"):
+        pk.chamfer(cloud, cloud, norm=3)
+    with pytest.raises(ValueError, match="max_neighbors is -1"):
+        pk.radius_search(cloud, cloud, 1, max_neighbors=-1)
     with pytest.raises(ValueError, match="radius is -1"):
         pk.ball_query(cloud, cloud, -1, 1)
     with pytest.raises(ValueError, match=r"query_lengths\[1\] is 5"):

@@ -46,6 +46,7 @@ def through_inverted(x):
 DIFFERENTIABLE = {
     "knn": lambda x: pk.knn(x[:8], x[8:], 2).distances,
     "knn, packed": lambda x: pk.knn(x[:8], x[8:], 2, offsets=[0, 3, 8], query_offsets=ints(x, [0, 1, 4])).distances,
+    "knn, norm 1": lambda x: pk.knn(x[:8], x[8:], 2, norm=1).distances,
     "chamfer": lambda x: pk.chamfer(x[:8], x[8:]),
     "chamfer, padded": lambda x: pk.chamfer(x.view(2, 6, 3), x.view(2, 6, 3) * 2, x_lengths=[6, 2]),
     "emd": lambda x: pk.emd(x[:6], x[6:], tolerance=0).distances,
@@ -72,6 +73,7 @@ CALLS = DIFFERENTIABLE | {
     "fps, padded": lambda x: pk.fps(x.view(2, 6, 3), 3, lengths=ints(x, [6, 2]), start=[1, 0]),
     "fps, packed": lambda x: pk.fps(x, ratio=0.5, offsets=[0, 4, 12], start="random", seed=4),
     "ball_query": lambda x: pk.ball_query(x[:8], x[8:], 0.6, 3),
+    "radius_search": lambda x: pk.radius_search(x[:8], x[8:], 2.0, max_neighbors=3),
     "emd_matrix": lambda x: pk.emd_matrix(x.view(2, 6, 3), x.view(3, 4, 3), tolerance=0),
     "coco_masks": lambda x: pk.coco_masks(x[:5, :2] * 4, 4, 3, ring_offsets=[0, 5]),
     "match": lambda x: pk.match(x, **BANDS, return_quality=True, return_best=True),
@@ -85,7 +87,7 @@ CALLS = DIFFERENTIABLE | {
     "assign, padded": lambda x: pk.assign(x.view(2, 6, 3), column_lengths=ints(x, [3, 2]), maximize=True),
 }
 # The sizes of their results depend on values, which a meta tensor lacks.
-DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed", "nms"}
+DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed", "nms", "radius_search"}
 
 
 def cloud(device, *batch):

@@ -24,7 +24,9 @@ use crate::boxes::{self, IouOptions, NmsOptions};
 use crate::emd::{self, DeviceMatching, Gradients};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, DeviceMatches};
-use crate::neighbors::{self, BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
+use crate::neighbors::{
+    self, BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions,
+};
 use crate::raster::{self, Dice, Layout, Target, Targets};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction};
 use crate::{Feature, Index, Ints, Real, Result, assignment};
@@ -63,6 +65,17 @@ pub fn ball_query<T: Real>(
     options: &BallOptions,
 ) -> Result<DeviceArray<i64>> {
     compiled!(neighbors::cuda::ball_query::<T: Real>(stream, points.as_view(), queries.as_view(), radius, k, options))
+}
+
+/// [`radius_search`](crate::radius_search) on a GPU. It synchronises to learn the number of neighbours.
+pub fn radius_search<T: Real>(
+    stream: &Stream,
+    points: impl AsView<T>,
+    queries: impl AsView<T>,
+    radius: f64,
+    options: &RadiusOptions,
+) -> Result<NeighborLists<DeviceArray<i64>>> {
+    compiled!(neighbors::cuda::radius_search::<T: Real>(stream, points.as_view(), queries.as_view(), radius, options))
 }
 
 /// [`chamfer`](crate::chamfer) on a GPU.

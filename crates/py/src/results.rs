@@ -102,6 +102,7 @@ results! {
     <A, B> (A, B): |pair| [pair.0, pair.1];
     <A, B> fps::Samples<A, B>: |found| [found.indices, found.radii];
     <A, B> neighbors::Neighbors<A, B>: |found| [found.distances, found.indices];
+    <A> neighbors::NeighborLists<A>: |found| [found.indices, found.offsets];
     <A, B> neighbors::Chamfer<A, B>: |found| [found.cost, found.x_nearest, found.y_nearest];
     <A, B, C> emd::Matching<A, B, C>: |found| [found.cost, found.assignment, found.distances, found.lower_bound, found.converged];
     <A> emd::Gradients<A>: |found| [found.x, found.y];

@@ -9,7 +9,7 @@ use crate::boxes::{IouOptions, NmsOptions};
 use crate::emd::{self, Gradients, HostMatching};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, HostMatches};
-use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
+use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions};
 use crate::raster::{self, Dice, Layout, Target};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction};
 use crate::sparse::{Rulebook, RulebookOptions, VoxelOptions, Voxels, matrix};
@@ -68,6 +68,17 @@ impl Device {
         options: &BallOptions,
     ) -> Result<ArrayD<i64>> {
         run!(self, |on| ball_query(&on.load(points)?, &on.load(queries)?, radius, k, options))
+    }
+
+    /// [`radius_search`](crate::radius_search()) on this device.
+    pub fn radius_search<T: Real>(
+        &self,
+        points: &ArrayRef<T, impl Dimension>,
+        queries: &ArrayRef<T, impl Dimension>,
+        radius: f64,
+        options: &RadiusOptions,
+    ) -> Result<NeighborLists<ArrayD<i64>>> {
+        run!(self, |on| radius_search(&on.load(points)?, &on.load(queries)?, radius, options))
     }
 
     /// [`chamfer`](crate::chamfer()) on this device.

@@ -1,9 +1,9 @@
-//! Exact neighbour search: [`knn`], [`ball_query`] and the [`chamfer`] distance.
+//! Exact neighbour search: [`knn`], [`ball_query`], [`radius_search`] and the [`chamfer`] distance.
 //!
 //! Clouds are `[N, D]`, `[B, N, D]` or packed, as their [`Sizes`] say, and the two sides of a call pair
 //! up item by item. An index counts from its cloud's first row, or from the array's if that is packed.
-//! A squared distance is the sum of (a − b)² over the axes in order, with no fused multiply-add. Ties
-//! go to the lowest index, so every CPU and GPU gives the same bits.
+//! A squared distance is the sum of (a − b)² over the axes in order, with no fused multiply-add, and an
+//! L1 distance that of |a − b|. Ties go to the lowest index, so every CPU and GPU gives the same bits.
 
 mod cpu;
 pub(crate) mod cuda;
@@ -18,8 +18,8 @@ mod tests;
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-pub use self::options::{BallOptions, ChamferOptions, KnnOptions};
-pub use self::results::{Chamfer, Neighbors};
+pub use self::options::{BallOptions, ChamferOptions, KnnOptions, Norm, RadiusOptions};
+pub use self::results::{Chamfer, NeighborLists, Neighbors};
 use crate::base::batch::dynamic;
 use crate::base::compiled::compiled;
 use crate::{Real, Result};
@@ -64,6 +64,28 @@ pub fn ball_query<T: Real>(
     options: &BallOptions,
 ) -> Result<ArrayD<i64>> {
     compiled!(host::ball_query::<T: Real>(&dynamic(points), &dynamic(queries), radius, k, options))
+}
+
+/// For each of `queries`, all `points` nearer than `radius`, in memory that follows their number.
+///
+/// The test is that of [`ball_query`].
+///
+/// ```
+/// use polykern::ndarray::array;
+///
+/// let points = array![[0.9_f32], [1.0], [-0.5]];
+/// let found = polykern::radius_search(&points, &array![[0.0], [5.0], [1.95]], 1.0, &Default::default())?;
+/// assert_eq!(found.indices, array![0, 2, 1].into_dyn());
+/// assert_eq!(found.offsets, array![0, 2, 2, 3].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn radius_search<T: Real>(
+    points: &ArrayRef<T, impl Dimension>,
+    queries: &ArrayRef<T, impl Dimension>,
+    radius: f64,
+    options: &RadiusOptions,
+) -> Result<NeighborLists<ArrayD<i64>>> {
+    compiled!(host::radius_search::<T: Real>(&dynamic(points), &dynamic(queries), radius, options))
 }
 
 /// The mean distance from each point of `x` to its nearest of `y`, plus the same from `y` to `x`.

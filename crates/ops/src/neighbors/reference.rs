@@ -1,7 +1,8 @@
 //! The definitions, slow and obvious.
 
 use crate::Real;
-use crate::neighbors::request::{Pair, SearchSpec};
+use crate::neighbors::NeighborLists;
+use crate::neighbors::request::{Metric, Pair, SearchSpec};
 
 pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], spec: SearchSpec<T>) -> (Vec<i64>, Vec<T>) {
     let (k, width) = (spec.k, pair.points.width);
@@ -11,26 +12,37 @@ pub fn search<T: Real>(pair: &Pair, [points, queries]: [&[T]; 2], spec: SearchSp
         let base = if pair.points.is_packed() { pair.points.range(item).start } else { 0 };
         for row in pair.queries.range(item) {
             let query = &queries[row * width..][..width];
-            let squared =
-                |point: &[T]| point.iter().zip(query).fold(T::zero(), |sum, (&a, &b)| sum + (a - b) * (a - b));
-            let mut found: Vec<_> = pair.points.item(points, item).chunks(width).map(squared).zip(base..).collect();
+            let term = |a: T, b: T| if spec.metric == Metric::Manhattan { (a - b).abs() } else { (a - b) * (a - b) };
+            let sum = |point: &[T]| point.iter().zip(query).fold(T::zero(), |sum, (&a, &b)| sum + term(a, b));
+            let mut found: Vec<_> = pair.points.item(points, item).chunks(width).map(sum).zip(base..).collect();
             match spec.ball {
                 Some(limit) => found.retain(|&(distance, _)| distance < limit),
                 None => found.sort_by(|a, b| a.partial_cmp(b).unwrap()),
             }
             for (rank, &(distance, index)) in found.iter().take(k).enumerate() {
                 indices[row * k + rank] = index as i64;
-                distances[row * k + rank] = if spec.squared { distance } else { distance.sqrt() };
+                distances[row * k + rank] = if spec.metric == Metric::Euclidean { distance.sqrt() } else { distance };
             }
         }
     }
     (indices, if spec.ball.is_some() { Vec::new() } else { distances })
 }
 
-pub fn chamfer<T: Real>(pair: &Pair, [x, y]: [&[T]; 2], squared: bool) -> Vec<f64> {
+pub fn lists<T: Real>(pair: &Pair, values: [&[T]; 2], spec: SearchSpec<T>) -> NeighborLists<Vec<i64>> {
+    let k = spec.k.min(pair.points.longest());
+    let (padded, _) = search(pair, values, SearchSpec { k, ..spec });
+    let mut lists = NeighborLists { indices: Vec::new(), offsets: vec![0] };
+    for row in 0..pair.queries.rows() {
+        lists.indices.extend(padded[row * k..][..k].iter().filter(|&&index| index >= 0));
+        lists.offsets.push(lists.indices.len() as i64);
+    }
+    lists
+}
+
+pub fn chamfer<T: Real>(pair: &Pair, [x, y]: [&[T]; 2], metric: Metric) -> Vec<f64> {
     let mut cost = vec![0.0; pair.points.items];
     for (pair, values) in [(*pair, [x, y]), (pair.swapped(), [y, x])] {
-        let (_, distances) = search(&pair, values, SearchSpec { k: 1, ball: None, squared });
+        let (_, distances) = search(&pair, values, SearchSpec { k: 1, ball: None, metric });
         for item in (0..cost.len()).filter(|&item| !pair.points.range(item).is_empty()) {
             let rows = pair.queries.range(item);
             cost[item] += rows.clone().map(|row| distances[row].as_f64() / rows.len() as f64).sum::<f64>();

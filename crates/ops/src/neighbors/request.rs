@@ -1,9 +1,32 @@
 //! The checks that CPU and GPU calls share, and the checked form of their arguments.
 
-use super::ChamferOptions;
+use super::{ChamferOptions, Norm};
 use crate::base::batch::{Batch, Names};
 use crate::base::error::ensure;
 use crate::{Real, Result, Sizes};
+
+/// The distance that a call reports. Neighbours are ranked by a sum over the axes, from which it follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Metric {
+    Manhattan,
+    Euclidean,
+    Squared,
+}
+
+impl Metric {
+    pub fn new(norm: Norm, squared: bool) -> Self {
+        match norm {
+            Norm::L1 => Self::Manhattan,
+            Norm::L2 if squared => Self::Squared,
+            Norm::L2 => Self::Euclidean,
+        }
+    }
+
+    #[inline(always)]
+    pub fn distance<T: Real>(self, sum: T) -> T {
+        if self == Self::Euclidean { sum.sqrt() } else { sum }
+    }
+}
 
 /// What each query is to find.
 #[derive(Clone, Copy, Debug)]
@@ -11,20 +34,25 @@ pub(super) struct SearchSpec<T> {
     pub k: usize,
     /// The squared radius of a ball query.
     pub ball: Option<T>,
-    pub squared: bool,
+    pub metric: Metric,
 }
 
 impl<T: Real> SearchSpec<T> {
-    pub fn nearest(k: usize, squared: bool) -> Result<Self> {
+    pub fn nearest(k: usize, metric: Metric) -> Result<Self> {
         ensure!(k <= i32::MAX as usize, "k is {k}; it must be from 0 to {}", i32::MAX);
-        Ok(Self { k, ball: None, squared })
+        Ok(Self { k, ball: None, metric })
     }
 
     pub fn ball(k: usize, radius: f64) -> Result<Self> {
         ensure!(radius >= 0.0, "radius is {radius}; it must be zero or more");
         // However small a ball is, it holds its centre.
         let least = if radius > 0.0 { T::min_positive_value() * T::epsilon() } else { T::zero() };
-        Ok(Self { ball: Some((T::of(radius) * T::of(radius)).max(least)), ..Self::nearest(k, true)? })
+        Ok(Self { ball: Some((T::of(radius) * T::of(radius)).max(least)), ..Self::nearest(k, Metric::Squared)? })
+    }
+
+    /// A ball that keeps all its points, or at most so many.
+    pub fn whole_ball(most: Option<usize>, radius: f64) -> Result<Self> {
+        Self::ball(most.unwrap_or(usize::MAX).min(i32::MAX as usize), radius)
     }
 }
 

@@ -35,6 +35,34 @@ impl<T: Real> Display for Neighbors<ArrayD<i64>, ArrayD<T>> {
     }
 }
 
+/// The result of [`radius_search`](crate::radius_search), in host or device arrays.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct NeighborLists<Indices> {
+    /// The neighbours of each query in turn, by rising index.
+    pub indices: Indices,
+    /// Query `q` has `indices[offsets[q]..offsets[q + 1]]`. Queries count through the whole batch, padding included.
+    pub offsets: Indices,
+}
+
+impl NeighborLists<ArrayD<i64>> {
+    display_in_notebooks!();
+}
+
+impl NeighborLists<DeviceArray<i64>> {
+    /// Waits for the result, and copies it to the host.
+    pub fn to_host(&self) -> Result<NeighborLists<ArrayD<i64>>> {
+        Ok(NeighborLists { indices: self.indices.to_host()?, offsets: self.offsets.to_host()? })
+    }
+}
+
+impl Display for NeighborLists<ArrayD<i64>> {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let queries = self.offsets.len().saturating_sub(1);
+        write!(out, "NeighborLists({} neighbours of {queries} queries)", self.indices.len())
+    }
+}
+
 /// The result of [`chamfer`](crate::chamfer), in host or device arrays.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

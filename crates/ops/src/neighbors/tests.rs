@@ -4,8 +4,9 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 
+use super::cuda::lists::lists;
 use super::cuda::search::{Cloud, Method, search};
-use super::request::{Pair, SearchSpec};
+use super::request::{Metric, Pair, SearchSpec};
 use super::*;
 use crate::Sizes;
 use crate::base::testing::{assert_compiles, assert_error, for_each_seed, rng, stream, uniform};
@@ -86,9 +87,18 @@ impl Case {
             .map(|(seed, sizes)| Side::new(seed, sizes, self.width, self.data, self.form))
     }
 
-    fn searches<T: Real>(&self) -> [SearchSpec<T>; 2] {
-        let radius = if self.width > 3 { 0.75 * (self.width as f64).sqrt() } else { 0.5 };
-        [SearchSpec::nearest(self.k, self.k.is_multiple_of(3)).unwrap(), SearchSpec::ball(self.k, radius).unwrap()]
+    fn radius(&self) -> f64 {
+        if self.width > 3 { 0.75 * (self.width as f64).sqrt() } else { 0.5 }
+    }
+
+    fn searches<T: Real>(&self) -> [SearchSpec<T>; 3] {
+        let metrics = [Metric::new(Norm::L2, self.k.is_multiple_of(3)), Metric::Manhattan];
+        let [l2, l1] = metrics.map(|metric| SearchSpec::nearest(self.k, metric).unwrap());
+        [l2, l1, SearchSpec::ball(self.k, self.radius()).unwrap()]
+    }
+
+    fn list_searches<T: Real>(&self) -> [SearchSpec<T>; 2] {
+        [None, Some(self.k)].map(|most| SearchSpec::whole_ball(most, self.radius()).unwrap())
     }
 }
 
@@ -154,6 +164,10 @@ fn check_cpu<T: Real>(case: &Case) {
             assert!(cpu::search(level, &pair, values, spec).unwrap() == expected, "{case:?} {spec:?} {level:?}");
         }
     }
+    for spec in case.list_searches() {
+        let found = cpu::lists(fearless_simd::Level::new(), &pair, values, spec).unwrap();
+        assert!(found == reference::lists(&pair, values, spec), "{case:?} {spec:?}");
+    }
 }
 
 #[test]
@@ -172,14 +186,16 @@ fn ragged(form: Form) -> [Side<f64>; 2] {
 
 #[test]
 fn chamfer_equals_the_reference_and_gradients_equal_differences() {
-    for (form, squared) in [(Form::Padded, true), (Form::Packed, false)] {
+    for (form, squared, norm) in
+        [(Form::Padded, true, Norm::L2), (Form::Packed, false, Norm::L2), (Form::Padded, true, Norm::L1)]
+    {
         let sides = ragged(form);
         let ([x, y], pair) = (&sides, pair_of(&sides));
-        let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
-        let knn_options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
+        let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared).norm(norm);
+        let knn_options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared).norm(norm);
         let (result, found) =
             (chamfer(&x.values, &y.values, &options).unwrap(), knn(&x.values, &y.values, 3, &knn_options).unwrap());
-        let expected = reference::chamfer(&pair, [x.flat(), y.flat()], squared);
+        let expected = reference::chamfer(&pair, [x.flat(), y.flat()], Metric::new(norm, squared));
         assert!(result.cost.iter().zip(expected).all(|(cost, expected)| (cost - expected).abs() < 1e-12));
 
         let random = |shape| uniform::<f64>(&mut rng(5), shape, -1.0, 1.0);
@@ -247,7 +263,13 @@ fn host<T: Element>(array: &DeviceArray<T>) -> Vec<T> {
     array.to_host().unwrap().into_iter().collect()
 }
 
-/// The result of each method that can take this width.
+/// The methods that can take this width.
+fn methods(pair: &Pair) -> &'static [Method] {
+    let all = &[Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }, Method::Direct, Method::Tree];
+    &all[..if pair.points.width > 3 { 2 } else { 4 }]
+}
+
+/// The result of each method.
 fn gpu_searches<T: Real>(
     stream: &Stream,
     pair: &Pair,
@@ -257,8 +279,6 @@ fn gpu_searches<T: Real>(
     let values = values.map(|values| stream.upload(values).unwrap());
     let points = Cloud::new(stream, pair.points, values[0].view()).unwrap();
     let queries = Cloud::new(stream, pair.queries, values[1].view()).unwrap();
-    let methods = [Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }, Method::Direct, Method::Tree];
-    let methods = &methods[..if pair.points.width > 3 { 2 } else { 4 }];
     let run = |&method| {
         let shape = pair.result_shape(&[spec.k]);
         let indices = stream.empty(&shape).unwrap();
@@ -274,7 +294,7 @@ fn gpu_searches<T: Real>(
         .unwrap();
         (indices, distances)
     };
-    let queued = Vec::from_iter(methods.iter().map(run));
+    let queued = Vec::from_iter(methods(pair).iter().map(run));
     queued
         .iter()
         .map(|(indices, distances)| (host(indices), distances.as_ref().map(host).unwrap_or_default()))
@@ -288,6 +308,17 @@ fn check_gpu<T: Real>(case: &Case) {
         let expected = reference::search(&pair, sides.each_ref().map(Side::flat), spec);
         let found = gpu_searches(&stream, &pair, sides.each_ref().map(|side| &side.values), spec);
         assert_eq!(found.iter().position(|found| *found != expected), None, "{case:?} {spec:?}");
+    }
+    let values = sides.each_ref().map(|side| stream.upload(&side.values).unwrap());
+    let points = Cloud::new(&stream, pair.points, values[0].view()).unwrap();
+    let queries = Cloud::new(&stream, pair.queries, values[1].view()).unwrap();
+    for spec in case.list_searches() {
+        let expected = reference::lists(&pair, sides.each_ref().map(Side::flat), spec);
+        for &method in methods(&pair) {
+            let found = lists(&stream, method, [&points, &queries], spec).unwrap();
+            let found = NeighborLists { indices: host(&found.indices), offsets: host(&found.offsets) };
+            assert!(found == expected, "{case:?} {spec:?} {method:?}");
+        }
     }
     // An outlier's distance overflows, and has no gradient to compare.
     if !matches!(case.data, Data::Outlier) {
@@ -310,7 +341,7 @@ fn gpu_is_exact_on_random_cases() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_bad_items_alone_are_poisoned() {
-    let (stream, spec) = (stream(), SearchSpec::nearest(2, false).unwrap());
+    let (stream, spec) = (stream(), SearchSpec::nearest(2, Metric::Euclidean).unwrap());
     let mut sides =
         [(0, 200), (1, 2)].map(|(seed, size)| Side::<f32>::new(seed, &[size; 4], 3, Data::Uniform, Form::Dense));
     let expected = reference::search(&pair_of(&sides), sides.each_ref().map(Side::flat), spec);
@@ -348,12 +379,13 @@ fn check_gpu_gradients<T: Real>(stream: &Stream, case: &Case, [x, y]: &[Side<T>;
     };
     let on_device = [x, y].map(|side| stream.upload(&side.values).unwrap());
     let ([device_x, device_y], squared) = (on_device.each_ref().map(DeviceArray::view), case.k.is_multiple_of(4));
+    let norm = if case.k % 4 == 1 { Norm::L1 } else { Norm::L2 };
     let random_weights = |shape: &[usize]| {
         let weights = uniform::<T>(&mut rng(5), shape, -1.0, 1.0);
         (stream.upload(&weights).unwrap(), weights)
     };
 
-    let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared);
+    let options = ChamferOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).squared(squared).norm(norm);
     let expected = chamfer(&x.values, &y.values, &options).unwrap();
     let result = cuda::chamfer(stream, device_x, device_y, &options).unwrap();
     let ((device_weights, weights), nearest) =
@@ -364,7 +396,7 @@ fn check_gpu_gradients<T: Real>(stream: &Stream, case: &Case, [x, y]: &[Side<T>;
     );
     assert_eq!(result.cost.to_host().unwrap(), expected.cost, "{case:?}");
 
-    let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared);
+    let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared).norm(norm);
     let found = cuda::knn(stream, device_x, device_y, case.k, &options).unwrap().indices;
     let (device_weights, weights) = random_weights(found.shape());
     assert_close(

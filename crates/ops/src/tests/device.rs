@@ -20,6 +20,7 @@ fn clouds(device: &Device) -> Result<()> {
     let (_, for_ends) = device.knn_backward(&x, &ends, &near.indices, &Array2::ones((2, 2)), &Default::default())?;
     assert_eq!(for_ends, array![[-1.0], [1.0]].into_dyn());
     assert_eq!(device.ball_query(&x, &ends, 2.0, 2, &Default::default())?, array![[0, 1], [2, -1]].into_dyn());
+    assert_eq!(device.radius_search(&x, &ends, 2.0, &Default::default())?.indices, array![0, 1, 2].into_dyn());
 
     let chamfer = device.chamfer(&x, &ends, &Default::default())?;
     assert_eq!(chamfer.mean_cost(), 2.5);
@@ -101,6 +102,7 @@ fn bad_values(device: &Device) {
     let clouds = array![[[0.0], [1.0]], [[2.0], [f32::NAN]]];
     assert_error(device.fps(&clouds, 2, &Default::default()), &["item 1"]);
     assert_error(device.ball_query(&clouds, &clouds, 1.0, 2, &Default::default()), &["item 1"]);
+    assert_error(device.radius_search(&clouds, &clouds, 1.0, &Default::default()), &["item 1"]);
     let (flipped, anchors) =
         (array![[[0.0, 0.0, 1.0, 1.0]], [[5.001, 0.0, 5.0, 1.0]]], array![[0.0_f32, 0.0, 1.0, 1.0]]);
     let (boxes, rule) = (Boxes::new(flipped.view()), matcher::Options::new(0.3, 0.7));

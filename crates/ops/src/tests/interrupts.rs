@@ -30,6 +30,7 @@ fn searches_and_matchings_stop() {
         assert_stops(|| crate::fps(points, 100_000, &Default::default()));
         assert_stops(|| crate::knn(points, &points.slice(s![..200, ..]), 8, &Default::default()));
         assert_stops(|| crate::ball_query(points, points, 5.0, 8, &Default::default()));
+        assert_stops(|| crate::radius_search(points, points, 0.01, &Default::default()));
         assert_stops(|| crate::chamfer(points, points, &Default::default()));
     }
     assert_stops(|| crate::emd(&narrow, &(&narrow * 0.5), &Default::default()));

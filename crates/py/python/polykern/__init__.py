@@ -28,6 +28,7 @@ from ._neighbors import Neighbors as Neighbors
 from ._neighbors import ball_query as ball_query
 from ._neighbors import chamfer as chamfer
 from ._neighbors import knn as knn
+from ._neighbors import radius_search as radius_search
 from ._raster import coco_masks as coco_masks
 from ._raster import polygon_dice as polygon_dice
 from ._raster import rasterize as rasterize

@@ -1,4 +1,5 @@
-use polykern::neighbors::{BallOptions, ChamferOptions, KnnOptions};
+use polykern::neighbors::{BallOptions, ChamferOptions, KnnOptions, Norm, RadiusOptions};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::array::real_kind;
@@ -8,17 +9,26 @@ pub const TABLE: super::Table = &[
     ("knn", knn),
     ("knn_backward", knn_backward),
     ("ball_query", ball_query),
+    ("radius_search", radius_search),
     ("chamfer", chamfer),
     ("chamfer_backward", chamfer_backward),
 ];
 
+fn norm(call: &Call) -> PyResult<Norm> {
+    match call.get::<i64>("norm")? {
+        1 => Ok(Norm::L1),
+        2 => Ok(Norm::L2),
+        other => Err(PyValueError::new_err(format!("norm is {other}; use 1 or 2"))),
+    }
+}
+
 fn knn_options<'a>(call: &'a Call) -> PyResult<KnnOptions<'a>> {
-    let options = KnnOptions::default().sizes(call.sizes("lengths", "offsets")?);
+    let options = KnnOptions::default().norm(norm(call)?).sizes(call.sizes("lengths", "offsets")?);
     Ok(options.query_sizes(call.sizes("query_lengths", "query_offsets")?).squared(call.flag("squared")?))
 }
 
 fn chamfer_options<'a>(call: &'a Call) -> PyResult<ChamferOptions<'a>> {
-    let options = ChamferOptions::default().x_sizes(call.sizes("x_lengths", "x_offsets")?);
+    let options = ChamferOptions::default().norm(norm(call)?).x_sizes(call.sizes("x_lengths", "x_offsets")?);
     Ok(options.y_sizes(call.sizes("y_lengths", "y_offsets")?).squared(call.flag("squared")?))
 }
 
@@ -46,6 +56,17 @@ fn ball_query<'py>(call: &Call<'py>) -> Answer<'py> {
     with_type!(T: Real = real_kind([points, queries])? => {
         let (points, queries) = (points.typed::<T>()?, queries.typed()?);
         run!(call, |on| ball_query(&points.on(on), &queries.on(on), radius, k, &options))
+    })
+}
+
+fn radius_search<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([points, queries], radius) = (call.start(["points", "queries"])?, call.get("radius")?);
+    let mut options = RadiusOptions::default().sizes(call.sizes("lengths", "offsets")?);
+    options.query_sizes = call.sizes("query_lengths", "query_offsets")?;
+    options.max_neighbors = call.given("max_neighbors").map(|_| call.count("max_neighbors")).transpose()?;
+    with_type!(T: Real = real_kind([points, queries])? => {
+        let (points, queries) = (points.typed::<T>()?, queries.typed()?);
+        run!(call, |on| radius_search(&points.on(on), &queries.on(on), radius, &options))
     })
 }
 

@@ -6,24 +6,21 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i32x16, mask32x16};
 
-use crate::Real;
 use crate::neighbors::request::SearchSpec;
+use crate::{Real, Result};
 
 pub const BUCKET: usize = 32;
 
 /// The longest list of candidates that is sorted by counting. A place in it fits the low bits of a key.
 const SHORT_LIST: usize = 128;
 
-/// The result's rows for a run of queries, filled with "missing" to begin with.
-pub struct Rows<'a, T> {
-    pub indices: &'a mut [i64],
-    pub distances: &'a mut [T],
-    /// The index of the cloud's first point.
-    pub base: usize,
-    pub spec: SearchSpec<T>,
-}
+/// Takes the neighbours of one query after another.
+pub type Sink<'a, Found> = &'a mut dyn FnMut(&[Found]) -> Result<()>;
 
 pub trait Collector<T: Real> {
+    /// What it keeps of a neighbour.
+    type Found;
+
     fn new(spec: SearchSpec<T>) -> Self;
     /// No point beyond this squared distance is wanted.
     fn reach(&self) -> T;
@@ -31,8 +28,8 @@ pub trait Collector<T: Real> {
     fn wants(&self, distance: T, index: u32) -> bool;
     /// Takes a bucket's squared distances. Its indices rise, and distances beyond them repeat the last one.
     fn offer<S: Simd>(&mut self, simd: S, distances: &[T; BUCKET], indices: &[u32]);
-    /// Writes one row, and starts afresh.
-    fn finish<S: Simd>(&mut self, simd: S, rows: &mut Rows<T>, row: usize);
+    /// Hands over the neighbours in order, and starts afresh.
+    fn finish<S: Simd>(&mut self, simd: S, sink: Sink<Self::Found>) -> Result<()>;
 }
 
 /// A key that orders as a squared distance does, except that it can tie where they differ.
@@ -100,6 +97,8 @@ fn order<T: Real>(candidate: &(T, u32)) -> (u64, u32) {
 }
 
 impl<T: Real> Collector<T> for Nearest<T> {
+    type Found = (T, u32);
+
     fn new(spec: SearchSpec<T>) -> Self {
         Self { k: spec.k, candidates: Vec::new(), spare: Vec::new(), worst: (T::infinity(), u32::MAX), full: spec.k }
     }
@@ -144,7 +143,7 @@ impl<T: Real> Collector<T> for Nearest<T> {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&mut self, simd: S, rows: &mut Rows<T>, row: usize) {
+    fn finish<S: Simd>(&mut self, simd: S, sink: Sink<(T, u32)>) -> Result<()> {
         if self.k == 1 {
             self.candidates.push(self.worst);
         } else if self.candidates.len() <= SHORT_LIST {
@@ -152,13 +151,10 @@ impl<T: Real> Collector<T> for Nearest<T> {
         } else {
             self.candidates.sort_unstable_by_key(order);
         }
-        let outputs = rows.indices[row * self.k..][..self.k].iter_mut().zip(&mut rows.distances[row * self.k..]);
-        for ((index, distance), &(squared, found)) in outputs.zip(&self.candidates) {
-            *index = (rows.base + found as usize) as i64;
-            *distance = if rows.spec.squared { squared } else { squared.sqrt() };
-        }
+        sink(&self.candidates[..self.k.min(self.candidates.len())])?;
         self.candidates.clear();
         (self.worst, self.full) = ((T::infinity(), u32::MAX), self.k);
+        Ok(())
     }
 }
 
@@ -171,6 +167,8 @@ pub struct Ball<T> {
 }
 
 impl<T: Real> Collector<T> for Ball<T> {
+    type Found = u32;
+
     fn new(spec: SearchSpec<T>) -> Self {
         Self { k: spec.k, squared_radius: spec.ball.unwrap_or_default(), candidates: Vec::new(), worst: u32::MAX }
     }
@@ -205,11 +203,11 @@ impl<T: Real> Collector<T> for Ball<T> {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&mut self, _: S, rows: &mut Rows<T>, row: usize) {
+    fn finish<S: Simd>(&mut self, _: S, sink: Sink<u32>) -> Result<()> {
         self.candidates.sort_unstable();
-        for (index, found) in rows.indices[row * self.k..][..self.k].iter_mut().zip(self.candidates.drain(..)) {
-            *index = (rows.base + found as usize) as i64;
-        }
+        sink(&self.candidates[..self.k.min(self.candidates.len())])?;
+        self.candidates.clear();
         self.worst = u32::MAX;
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use super::items::split_items;
 use crate::base::batch::Batch;
 use crate::base::cpu;
-use crate::neighbors::request::{Links, Pair};
+use crate::neighbors::request::{Links, Metric, Pair};
 use crate::{Error, Real, Result};
 
 /// One cloud of a pair, and its gradient so far.
@@ -26,7 +26,7 @@ impl<'a, T: Real> Side<'a, T> {
         other: &mut Self,
         indices: &[i64],
         k: usize,
-        squared: bool,
+        metric: Metric,
         weight: impl Fn(usize) -> f64,
     ) -> Result<()> {
         let (width, rows, targets) = (self.batch.width, self.batch.range(self.item), other.batch.range(self.item));
@@ -44,12 +44,17 @@ impl<'a, T: Real> Side<'a, T> {
             }
             let (from, to) = (row * width, (index - base) as usize * width);
             let difference = |axis: usize| self.values[from + axis].as_f64() - other.values[to + axis].as_f64();
-            let distance =
-                if squared { 0.5 } else { (0..width).map(|axis| difference(axis).powi(2)).sum::<f64>().sqrt() };
+            let distance = match metric {
+                Metric::Manhattan => 1.0,
+                Metric::Euclidean => (0..width).map(|axis| difference(axis).powi(2)).sum::<f64>().sqrt(),
+                Metric::Squared => 0.5,
+            };
             let scale = if distance == 0.0 { 0.0 } else { weight(link) / distance };
             for axis in 0..width {
-                self.sums[from + axis] += scale * difference(axis);
-                other.sums[to + axis] -= scale * difference(axis);
+                let along = difference(axis);
+                let pull = if metric == Metric::Manhattan && along != 0.0 { along.signum() } else { along };
+                self.sums[from + axis] += scale * pull;
+                other.sums[to + axis] -= scale * pull;
             }
         }
         Ok(())
@@ -60,7 +65,7 @@ pub fn gradients<T: Real>(
     pair: &Pair,
     values: [&[T]; 2],
     links: Links<&[i64], &[T]>,
-    squared: bool,
+    metric: Metric,
 ) -> Result<[Vec<T>; 2]> {
     let width = pair.points.width;
     let (mut for_points, mut for_queries) = (cpu::zeros(&[values[0].len()])?, cpu::zeros(&[values[1].len()])?);
@@ -71,13 +76,13 @@ pub fn gradients<T: Real>(
             (Side::new(&pair.points, values[0], item)?, Side::new(&pair.queries, values[1], item)?);
         match links {
             Links::Knn { k, indices, weights } => {
-                queries.link(&mut points, indices, k, squared, |link| weights[link].as_f64())?
+                queries.link(&mut points, indices, k, metric, |link| weights[link].as_f64())?
             }
             Links::Chamfer { nearest, weights } => {
                 let shares =
                     [pair.points, pair.queries].map(|batch| weights[item].as_f64() / batch.range(item).len() as f64);
-                points.link(&mut queries, nearest[0], 1, squared, |_| shares[0])?;
-                queries.link(&mut points, nearest[1], 1, squared, |_| shares[1])?;
+                points.link(&mut queries, nearest[0], 1, metric, |_| shares[0])?;
+                queries.link(&mut points, nearest[1], 1, metric, |_| shares[1])?;
             }
         }
         for (output, side) in [(outputs.0, points), (outputs.1, queries)] {

@@ -7,9 +7,10 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, i32x16};
 use ndarray::ArrayView2;
 
-use super::collect::{BUCKET, Collector, Rows, coarse};
+use super::collect::{BUCKET, Collector, Sink, coarse};
 use crate::base::cpu;
 use crate::base::spatial::{Bounds, Buckets, kd_buckets};
+use crate::neighbors::request::{Metric, SearchSpec};
 use crate::{Real, Result};
 
 const FAN_OUT: usize = 16;
@@ -36,7 +37,7 @@ impl<T: Real> Index<T> {
     /// Roughly how many nanoseconds the queries take.
     pub fn cost(points: usize, width: usize, queries: usize, k: usize) -> usize {
         let looking = if Self::tree_is_faster(points, width, queries) { 100 } else { points * width / 8 };
-        queries.saturating_mul(looking + 25 * k)
+        queries.saturating_mul(looking + 25 * k.min(points))
     }
 
     /// `points` holds at least one row.
@@ -59,36 +60,42 @@ impl<T: Real> Index<T> {
     }
 
     #[inline(always)]
-    pub fn answer<S: Simd, C: Collector<T>>(&self, simd: S, queries: &[T], mut rows: Rows<T>) -> Result<()> {
+    pub fn answer<S: Simd, C: Collector<T>>(
+        &self,
+        simd: S,
+        queries: &[T],
+        spec: SearchSpec<T>,
+        sink: Sink<C::Found>,
+    ) -> Result<()> {
         let mut progress = cpu::Progress::default();
         match self {
             Self::Tree(tree) => {
-                let mut collector = C::new(rows.spec);
+                let mut collector = C::new(spec);
                 let mut path =
                     [Step { node: 0, distances: [T::zero(); FAN_OUT], priorities: i32x16::splat(simd, 0) }; DEPTH];
-                for (row, query) in queries.chunks_exact(tree.width).enumerate() {
+                for query in queries.chunks_exact(tree.width) {
                     let query = [0, 1, 2].map(|axis| query.get(axis).copied().unwrap_or_default());
                     // At worst, a search looks at every point.
-                    progress.advance(tree.buckets.order.len() / 16 + 25 * rows.spec.k)?;
-                    tree.search(simd, query, &mut path, &mut collector);
-                    collector.finish(simd, &mut rows, row);
+                    progress.advance(tree.buckets.order.len() / 16 + 25 * spec.k.min(tree.buckets.order.len()))?;
+                    tree.search(simd, query, spec.metric, &mut path, &mut collector);
+                    collector.finish(simd, sink)?;
                 }
             }
             &Self::BruteForce { ref values, width, count } => {
-                let mut collectors = [(); GROUP].map(|()| C::new(rows.spec));
-                for (group, queries) in queries.chunks(GROUP * width).enumerate() {
+                let mut collectors = [(); GROUP].map(|()| C::new(spec));
+                for queries in queries.chunks(GROUP * width) {
                     for (first, bucket) in (0..count).step_by(BUCKET).zip(values.chunks_exact(BUCKET * width)) {
                         progress.advance(BUCKET * width)?;
                         let indices: [u32; BUCKET] = std::array::from_fn(|at| (first + at) as u32);
                         for (query, collector) in queries.chunks_exact(width).zip(&mut collectors) {
                             if collector.wants(T::zero(), first as u32) {
-                                let distances = bucket_distances(simd, bucket.as_chunks().0.iter(), query);
+                                let distances = bucket_distances(simd, bucket.as_chunks().0.iter(), query, spec.metric);
                                 collector.offer(simd, &distances, &indices[..BUCKET.min(count - first)]);
                             }
                         }
                     }
-                    for (at, collector) in collectors[..queries.len() / width].iter_mut().enumerate() {
-                        collector.finish(simd, &mut rows, group * GROUP + at);
+                    for collector in &mut collectors[..queries.len() / width] {
+                        collector.finish(simd, sink)?;
                     }
                 }
             }
@@ -97,17 +104,24 @@ impl<T: Real> Index<T> {
     }
 }
 
+/// What one axis adds to a distance.
+#[inline(always)]
+fn term<S: Simd, T: Real>(difference: T::Native<S>, metric: Metric) -> T::Native<S> {
+    if metric == Metric::Manhattan { difference.abs() } else { difference * difference }
+}
+
 #[inline(always)]
 fn bucket_distances<'a, S: Simd, T: Real>(
     simd: S,
     axes: impl Iterator<Item = &'a [T; BUCKET]>,
     query: &[T],
+    metric: Metric,
 ) -> [T; BUCKET] {
     let (lanes, mut sums) = (T::Native::<S>::LEN, [T::zero(); BUCKET]);
     for (axis, &centre) in axes.zip(query) {
         for (sums, values) in sums.chunks_exact_mut(lanes).zip(axis.chunks_exact(lanes)) {
             let difference = T::Native::<S>::from_slice(simd, values) - centre;
-            (T::Native::<S>::from_slice(simd, sums) + difference * difference).store_slice(sums);
+            (T::Native::<S>::from_slice(simd, sums) + term::<S, T>(difference, metric)).store_slice(sums);
         }
     }
     sums
@@ -170,7 +184,7 @@ impl<T: Real> Tree<T> {
     }
 
     #[inline(always)]
-    fn enter<S: Simd>(&self, simd: S, level: usize, at: usize, query: [T; 3], step: &mut Step<S, T>) {
+    fn enter<S: Simd>(&self, simd: S, level: usize, at: usize, query: [T; 3], metric: Metric, step: &mut Step<S, T>) {
         let (node, lanes) = (&self.levels[level][at], T::Native::<S>::LEN);
         for first in (0..FAN_OUT).step_by(lanes) {
             let mut sum = T::Native::<S>::splat(simd, T::zero());
@@ -178,7 +192,7 @@ impl<T: Real> Tree<T> {
                 let low = T::Native::<S>::from_slice(simd, &node.low[axis][first..first + lanes]);
                 let high = T::Native::<S>::from_slice(simd, &node.high[axis][first..first + lanes]);
                 let difference = low.max(centre).min(high) - centre;
-                sum += difference * difference;
+                sum += term::<S, T>(difference, metric);
             }
             sum.store_slice(&mut step.distances[first..first + lanes]);
         }
@@ -195,11 +209,12 @@ impl<T: Real> Tree<T> {
         &self,
         simd: S,
         query: [T; 3],
+        metric: Metric,
         path: &mut [Step<S, T>; DEPTH],
         collector: &mut impl Collector<T>,
     ) {
         let mut level = self.levels.len() - 1;
-        self.enter(simd, level, 0, query, &mut path[level]);
+        self.enter(simd, level, 0, query, metric, &mut path[level]);
         while level < self.levels.len() {
             let step = &mut path[level];
             let priority = step.priorities.reduce_min();
@@ -215,10 +230,11 @@ impl<T: Real> Tree<T> {
             let child = step.node * FAN_OUT + place;
             if level > 0 {
                 level -= 1;
-                self.enter(simd, level, child, query, &mut path[level]);
+                self.enter(simd, level, child, query, metric, &mut path[level]);
             } else {
                 let Buckets { order, axes, .. } = &self.buckets;
-                let distances = bucket_distances(simd, axes.iter().map(|axis| &axis.as_chunks().0[child]), &query);
+                let distances =
+                    bucket_distances(simd, axes.iter().map(|axis| &axis.as_chunks().0[child]), &query, metric);
                 collector.offer(simd, &distances, &order[child * BUCKET..order.len().min((child + 1) * BUCKET)]);
             }
         }

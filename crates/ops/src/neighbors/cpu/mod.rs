@@ -4,79 +4,121 @@ mod collect;
 mod gradient;
 mod index;
 mod items;
+mod outputs;
+
+use std::sync::atomic::AtomicUsize;
 
 use fearless_simd::Level;
 
 use self::collect::{Ball, Collector, Nearest};
 pub(super) use self::gradient::gradients;
 use self::index::Index;
-use self::items::split_items;
-use super::Chamfer;
+use self::items::rows_with_padding;
+use self::outputs::{Lists, Output, Table};
+use super::{Chamfer, NeighborLists};
+use crate::base::batch::Batch;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
-use crate::neighbors::request::{Pair, SearchSpec};
+use crate::neighbors::request::{Metric, Pair, SearchSpec};
 use crate::{Real, Result};
 
 const QUERIES_PER_TASK: usize = 256;
 
-/// The indices and, unless it is a ball query, the distances.
+/// `k` indices for each query and, unless it is a ball query, their distances.
 pub(super) fn search<T: Real>(
     level: Level,
     pair: &Pair,
     values: [&[T]; 2],
     spec: SearchSpec<T>,
 ) -> Result<(Vec<i64>, Vec<T>)> {
-    match spec.ball {
-        None => search_with::<T, Nearest<T>>(level, pair, values, spec),
-        Some(_) => search_with::<T, Ball<T>>(level, pair, values, spec),
+    let rows = pair.queries.rows();
+    let distances_per_row = if spec.ball.is_some() { 0 } else { spec.k };
+    let (mut indices, mut distances) = (cpu::zeros(&[rows, spec.k])?, cpu::zeros(&[rows, distances_per_row])?);
+    if !indices.is_empty() {
+        let mut rest = Table { indices: &mut indices, distances: &mut distances, spec };
+        let mut outputs = cpu::collect(task_sizes(&pair.queries).map(|rows| rest.split_off(rows)))?;
+        match spec.ball {
+            None => search_into::<T, Nearest<T>>(level, pair, values, spec, &mut outputs)?,
+            Some(_) => search_into::<T, Ball<T>>(level, pair, values, spec, &mut outputs)?,
+        }
     }
+    Ok((indices, distances))
 }
 
-fn search_with<T: Real, C: Collector<T>>(
+/// The points in each query's ball, with no padding.
+pub(super) fn lists<T: Real>(
+    level: Level,
+    pair: &Pair,
+    values: [&[T]; 2],
+    spec: SearchSpec<T>,
+) -> Result<NeighborLists<Vec<i64>>> {
+    let mut offsets = cpu::zeros(&[pair.queries.rows() + 1])?;
+    if spec.k == 0 || pair.queries.rows() == 0 {
+        return Ok(NeighborLists { indices: Vec::new(), offsets });
+    }
+    let (mut counts, reserved) = (&mut offsets[1..], AtomicUsize::new(0));
+    let output = |rows| Lists::new(counts.split_off_mut(..rows).unwrap_or_default(), &reserved);
+    let mut outputs = cpu::collect(task_sizes(&pair.queries).map(output))?;
+    search_into::<T, Ball<T>>(level, pair, values, spec, &mut outputs)?;
+    let indices = Lists::join(outputs)?;
+    (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
+    Ok(NeighborLists { indices, offsets })
+}
+
+/// How many rows each task takes. The tasks cover the padding too, and none spans two clouds.
+fn task_sizes(queries: &Batch) -> impl Iterator<Item = usize> {
+    let of_item = |rows: usize| (0..rows).step_by(QUERIES_PER_TASK).map(move |row| QUERIES_PER_TASK.min(rows - row));
+    (0..queries.items).map(|item| rows_with_padding(queries, item)).flat_map(of_item)
+}
+
+/// There is an output for each task.
+fn search_into<T: Real, C: Collector<T>>(
     level: Level,
     pair: &Pair,
     [points, queries]: [&[T]; 2],
     spec: SearchSpec<T>,
-) -> Result<(Vec<i64>, Vec<T>)> {
-    let (k, width, rows) = (spec.k, pair.points.width, pair.queries.rows());
-    let distances_per_row = if spec.ball.is_some() { 0 } else { k };
-    let (mut indices, mut distances) = (cpu::zeros(&[rows, k])?, cpu::zeros(&[rows, distances_per_row])?);
-    if indices.is_empty() {
-        return Ok((indices, distances));
-    }
-    let outputs = split_items(&pair.queries, &mut indices, k);
-    let outputs = outputs.zip(split_items(&pair.queries, &mut distances, distances_per_row));
-    let cost = Index::<T>::cost(pair.points.rows() / pair.points.items, width, rows, k) + 20 * pair.points.rows();
-    cpu::for_each(outputs.enumerate(), cost, |(item, (indices, mut distances))| {
+    mut outputs: &mut [impl Output<C::Found>],
+) -> Result<()> {
+    let width = pair.points.width;
+    let cost = |item| Index::<T>::cost(pair.points.range(item).len(), width, pair.queries.range(item).len(), spec.k);
+    let total_cost = (0..pair.points.items).map(cost).fold(20 * pair.points.rows(), usize::saturating_add);
+    let items = (0..pair.points.items).map(|item| {
+        let tasks = rows_with_padding(&pair.queries, item).div_ceil(QUERIES_PER_TASK);
+        (item, outputs.split_off_mut(..tasks).unwrap_or_default())
+    });
+    cpu::for_each(items, total_cost, |(item, outputs)| {
         let (points, queries) = (pair.points.item(points, item), pair.queries.item(queries, item));
-        indices.fill(-1);
-        distances.fill(T::infinity());
-        if points.is_empty() || queries.is_empty() {
-            return Ok(());
-        }
+        let is_empty = points.is_empty() || queries.is_empty();
+        let index = (!is_empty).then(|| Index::new(level, points, width, queries.len() / width)).transpose()?;
         let base = if pair.points.is_packed() { pair.points.range(item).start } else { 0 };
-        let index = Index::new(level, points, width, queries.len() / width)?;
-        let tasks = queries.chunks(QUERIES_PER_TASK * width).zip(indices.chunks_mut(QUERIES_PER_TASK * k));
-        let tasks = tasks.map(|(queries, indices)| {
-            let distances = distances.split_off_mut(..queries.len() / width * distances_per_row).unwrap_or_default();
-            (queries, indices, distances)
-        });
-        let cost = Index::<T>::cost(points.len() / width, width, queries.len() / width, k);
-        cpu::for_each(tasks, cost, |(queries, indices, distances)| {
-            let rows = collect::Rows { indices, distances, base, spec };
-            dispatch!(level, simd => index.answer::<_, C>(simd, queries, rows))
+        cpu::for_each(outputs.iter_mut().enumerate(), cost(item), |(task, output)| {
+            if let (Some(index), Some(queries)) = (&index, queries.chunks(QUERIES_PER_TASK * width).nth(task)) {
+                answer::<T, C>(level, index, queries, spec, &mut |found| output.push(base, found))?;
+            }
+            output.pad();
+            Ok(())
         })
-    })?;
-    Ok((indices, distances))
+    })
+}
+
+/// Not generic over the output, so that the vector code is compiled once for each collector.
+fn answer<T: Real, C: Collector<T>>(
+    level: Level,
+    index: &Index<T>,
+    queries: &[T],
+    spec: SearchSpec<T>,
+    sink: collect::Sink<C::Found>,
+) -> Result<()> {
+    dispatch!(level, simd => index.answer::<_, C>(simd, queries, spec, sink))
 }
 
 pub(super) fn chamfer<T: Real>(
     level: Level,
     pair: &Pair,
     [x, y]: [&[T]; 2],
-    squared: bool,
+    metric: Metric,
 ) -> Result<Chamfer<Vec<i64>, Vec<T>>> {
-    let spec = SearchSpec::nearest(1, squared)?;
+    let spec = SearchSpec::nearest(1, metric)?;
     let (x_nearest, from_x) = search(level, &pair.swapped(), [y, x], spec)?;
     let (y_nearest, from_y) = search(level, pair, [x, y], spec)?;
     let mut cost = cpu::zeros(&[pair.points.items])?;

@@ -15,15 +15,24 @@ struct Search {
   const Real *points, *queries;
   i64* indices;
   Real* distances;  // null with BALL
+  u32* counts;       // with COUNT, the only result
+  const u32* starts;  // where each query's indices start, or null if each has k
   Clouds point_clouds, query_clouds;
   ErrorSlot errors;  // with BALL, whose result has no place for a NaN
   double squared_radius;
   u32 dims, k;
-  u32 squared;
+  u32 squared;  // whether the sum over the axes is the distance, with no root
   int bad_index;  // the index that a bad item gets
 };
 
-__device__ inline Real square(Real value) { return value * value; }
+// What one axis adds to a distance.
+__device__ inline Real term(Real difference) {
+#if MANHATTAN
+  return fabs(difference);
+#else
+  return difference * difference;
+#endif
+}
 
 #if BALL
 struct Key {
@@ -142,12 +151,15 @@ struct TopK {
   __device__ void store(const Search& search, u32 row, Rows points, bool valid) const {
     const u32 base = search.point_clouds.packed ? points.start : 0;
     if (BALL && !valid && lane_index() == 0) search.errors.report_item(search.query_clouds.cloud_of(row));
+    const bool listed = BALL && search.starts;
+    const u64 start = listed ? search.starts[row] : u64(row) * search.k;
+    const u32 room = listed ? search.starts[row + 1] - u32(start) : NO_POINT;
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
       const u32 rank = 32 * slot + lane_index();
-      if (rank >= length) continue;
+      if (rank >= length || done + rank >= room) continue;
       const Key key = slots[slot];
-      const u64 at = u64(row) * search.k + done + rank;
+      const u64 at = start + done + rank;
       search.indices[at] = !valid ? search.bad_index : key.index != NO_POINT ? i64(base + key.index) : -1;
 #if !BALL
       search.distances[at] = !valid ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
@@ -155,6 +167,30 @@ struct TopK {
     }
   }
 };
+
+#if COUNT
+// Stands in for the list, and counts the points in a ball, up to k.
+struct Collector {
+  Key worst;
+  u32 count, most;
+
+  __device__ void begin(u32, u32 k) { worst = Key::last(), count = 0, most = k; }
+  __device__ bool exhausted() const { return false; }
+
+  __device__ void offer(Key key) {
+    count += __popc(__ballot_sync(ALL_LANES, key < worst));
+    if (count >= most) worst = Key{};
+  }
+
+  __device__ void store(const Search& search, u32 row, Rows, bool valid) const {
+    if (lane_index() > 0) return;
+    if (!valid) search.errors.report_item(search.query_clouds.cloud_of(row));
+    search.counts[row] = valid ? min(count, most) : 0;
+  }
+};
+#else
+using Collector = TopK;
+#endif
 
 // What a row of the queries is to be compared with.
 struct Task {
@@ -179,7 +215,7 @@ __device__ inline void answer_query(const Search& search, Find find) {
   const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
   const Real* query = search.queries + u64(row) * search.dims;
   bool valid = task.valid;
-  TopK best;
+  Collector best;
   u32 done = 0;
   do {
     best.begin(done, search.k);

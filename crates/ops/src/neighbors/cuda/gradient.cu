@@ -1,12 +1,15 @@
 // The gradients of neighbours' distances, with no atomics.
 //
-// A link joins a row of one side to its neighbour on the other, and pulls both by scale * (own - other). Rows are
-// numbered through both sides, and links too. In `weigh_links` a thread owns a link. The links are then sorted by
-// neighbour, and in `sum_links` a thread owns one coordinate and adds its links in their order; its warp helps if they
-// are many.
+// A link joins a row of one side to its neighbour on the other, and pulls both by scale * (own - other), or by
+// scale times its sign. Rows are numbered through both sides, and links too. In `weigh_links` a thread owns a link. The
+// links are then sorted by neighbour, and in `sum_links` a thread owns one coordinate and adds its links in their
+// order; its warp helps if they are many.
 #include "clouds.cuh"
 
 constexpr u32 THREADS = 256;
+
+// As in request.rs.
+enum Metric : u32 { MANHATTAN, EUCLIDEAN, SQUARED };
 
 // Both structs are mirrored in gradient.rs.
 struct Side {
@@ -21,7 +24,12 @@ struct Graph {
   Side sides[2];
   u32* targets;  // for each link, its neighbour's row, or `rows` for none
   double* scales;
-  u32 rows, links, dims, squared;
+  u32 rows, links, dims;
+  Metric metric;
+
+  __device__ double pull(double difference) const {
+    return metric == MANHATTAN && fabs(difference) > 0 ? copysign(1.0, difference) : difference;
+  }
 
   __device__ const Real* row(u32 number) const {
     const Side& side = sides[number >= sides[1].first_row];
@@ -52,8 +60,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     scale = not_a_number<double>();
   } else if (used && u64(index) - u64(base) < u64(to.count)) {
     target = other.first_row + to.first + (index - base);
-    double distance = 0.5;
-    if (!graph.squared) {
+    double distance = graph.metric == SQUARED ? 0.5 : 1;
+    if (graph.metric == EUCLIDEAN) {
       const Real *a = graph.row(source), *b = graph.row(target);
       double sum = 0;
       for (u32 axis = 0; axis < graph.dims; ++axis) sum += (double(a[axis]) - b[axis]) * (double(a[axis]) - b[axis]);
@@ -89,13 +97,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const double value = graph.row(row)[axis];
   const auto incoming = [&](u32 at, double own, u32 along) {
     const u32 link = sorted_links[at];
-    return graph.scales[link] * (own - graph.row(graph.source(link))[along]);
+    return graph.scales[link] * graph.pull(own - graph.row(graph.source(link))[along]);
   };
 
   double sum = 0;
   for (u32 rank = 0; rank < side.k; ++rank) {
     const u32 link = side.first_link + (row - side.first_row) * side.k + rank, target = graph.targets[link];
-    sum += graph.scales[link] * (target < graph.rows ? value - graph.row(target)[axis] : 0);
+    sum += graph.scales[link] * (target < graph.rows ? graph.pull(value - graph.row(target)[axis]) : 0);
   }
   const u32 begin = count_below(sorted_targets, graph.links, row);
   const bool many = active && begin + WARP < graph.links && sorted_targets[begin + WARP] == row;

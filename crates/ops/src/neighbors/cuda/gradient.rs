@@ -5,7 +5,7 @@ use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
 use super::search::Cloud;
 use crate::base::gpu::{BatchArgument, checking, index_errors, mirror, source};
 use crate::base::sort::{countable, sort_pairs};
-use crate::neighbors::request::Links;
+use crate::neighbors::request::{Links, Metric};
 use crate::{Real, Result};
 
 static GRADIENT: Source = source!("gradient.cu", "../../base/spatial/clouds.cuh");
@@ -35,10 +35,10 @@ struct Graph<T> {
     rows: u32,
     links: u32,
     dims: u32,
-    squared: u32,
+    metric: u32,
 }
 
-mirror!(Graph<T> as "Graph" in "gradient.cu" { sides, targets, scales, rows, links, dims, squared });
+mirror!(Graph<T> as "Graph" in "gradient.cu" { sides, targets, scales, rows, links, dims, metric });
 
 pub(super) fn program<T: Real>() -> Program {
     Program::new(&GRADIENT).with_type::<T>("Real")
@@ -48,7 +48,7 @@ pub(super) fn gradients<T: Real>(
     stream: &Stream,
     clouds: [Cloud<T>; 2],
     links: Links<View<i64>, View<T>>,
-    squared: bool,
+    metric: Metric,
 ) -> Result<(DeviceArray<T>, DeviceArray<T>)> {
     let (neighbors, ks, weights, means) = match links {
         Links::Knn { k, indices, weights } => ([Ptr::NULL, indices.ptr_on(stream, "indices")?], [0, k], weights, 0_u32),
@@ -71,9 +71,9 @@ pub(super) fn gradients<T: Real>(
         first_link: (side * rows[0] * ks[0]) as u32,
         k: ks[side] as u32,
     });
-    let (dims, squared) = (width as u32, squared.into());
+    let (dims, metric) = (width as u32, metric as u32);
     let graph =
-        Graph { sides, targets: targets.ptr(), scales: scales.ptr(), rows: all_rows, links: all_links, dims, squared };
+        Graph { sides, targets: targets.ptr(), scales: scales.ptr(), rows: all_rows, links: all_links, dims, metric };
     let thread_each = |count: usize| Launch::new(count.div_ceil(THREADS), THREADS);
 
     let errors = index_errors(stream, if means == 1 { "chamfer_backward" } else { "knn_backward" })?;

@@ -1,17 +1,18 @@
-//! Neighbour search on a GPU. No call synchronises with the GPU.
+//! Neighbour search on a GPU. Only a radius search synchronises with the GPU.
 //!
 //! A NaN or infinite point, or an impossible size, gives −1 and NaN to all of its item's queries. A
 //! query that is not finite gets them in its own row. A ball query has no distances, so it reports a deferred error.
 
 mod gradient;
+pub(super) mod lists;
 pub(super) mod search;
 
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use self::search::{Cloud, plan, search, search_both_ways};
-use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbors};
+use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions};
 use crate::base::gpu::{begin, check_finite, source};
-use crate::neighbors::request::{Links, Pair, SearchSpec};
+use crate::neighbors::request::{Links, Metric, Pair, SearchSpec};
 use crate::{Real, Result};
 
 static MEAN: Source = source!("mean.cu");
@@ -24,7 +25,7 @@ pub fn knn<T: Real>(
     options: &KnnOptions,
 ) -> Result<Neighbors<DeviceArray<i64>, DeviceArray<T>>> {
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
-    let spec = SearchSpec::nearest(k, options.squared)?;
+    let spec = SearchSpec::nearest(k, Metric::new(options.norm, options.squared))?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let shape = pair.result_shape(&[k]);
     let found = Neighbors { indices: stream.empty(&shape)?, distances: stream.empty(&shape)? };
@@ -55,6 +56,19 @@ pub fn ball_query<T: Real>(
     Ok(indices)
 }
 
+pub fn radius_search<T: Real>(
+    stream: &Stream,
+    points: View<T>,
+    queries: View<T>,
+    radius: f64,
+    options: &RadiusOptions,
+) -> Result<NeighborLists<DeviceArray<i64>>> {
+    let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
+    let spec = SearchSpec::whole_ball(options.max_neighbors, radius)?;
+    let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
+    lists::lists(stream, plan(&pair, 1, stream.properties()), [&points, &queries], spec)
+}
+
 pub fn chamfer<T: Real>(
     stream: &Stream,
     x: View<T>,
@@ -62,7 +76,7 @@ pub fn chamfer<T: Real>(
     options: &ChamferOptions,
 ) -> Result<Chamfer<DeviceArray<i64>, DeviceArray<T>>> {
     let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
-    let spec = SearchSpec::nearest(1, options.squared)?;
+    let spec = SearchSpec::nearest(1, Metric::new(options.norm, options.squared))?;
     let [x, y] = checked_clouds(stream, &pair, [x, y])?;
     let result = Chamfer {
         cost: stream.empty(&pair.cost_shape())?,
@@ -93,7 +107,12 @@ pub fn knn_backward<T: Real>(
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
     let k = pair.check_knn_gradient(indices.shape(), gradient.shape())?;
     let links = Links::Knn { k, indices, weights: gradient };
-    gradient::gradients(stream, checked_clouds(stream, &pair, [points, queries])?, links, options.squared)
+    gradient::gradients(
+        stream,
+        checked_clouds(stream, &pair, [points, queries])?,
+        links,
+        Metric::new(options.norm, options.squared),
+    )
 }
 
 pub fn chamfer_backward<T: Real>(
@@ -107,7 +126,12 @@ pub fn chamfer_backward<T: Real>(
     let pair = Pair::of_chamfer(x.shape(), y.shape(), options)?;
     pair.check_chamfer_gradient(nearest.map(|nearest| nearest.shape()), gradient.shape())?;
     let links = Links::Chamfer { nearest, weights: gradient };
-    gradient::gradients(stream, checked_clouds(stream, &pair, [x, y])?, links, options.squared)
+    gradient::gradients(
+        stream,
+        checked_clouds(stream, &pair, [x, y])?,
+        links,
+        Metric::new(options.norm, options.squared),
+    )
 }
 
 fn checked_clouds<'a, T: Real>(stream: &Stream, pair: &Pair<'a>, values: [View<T>; 2]) -> Result<[Cloud<'a, T>; 2]> {
@@ -123,12 +147,14 @@ fn mean_program<T: Real>() -> Program {
 
 #[cfg(test)]
 pub(super) fn programs<T: Real>() -> Vec<Program> {
-    let mut programs = vec![mean_program::<T>(), gradient::program::<T>(), search::build_program::<T>()];
-    for (k, ball) in [32, 64, 128].into_iter().flat_map(|k| [(k, None), (k, Some(T::one()))]) {
-        programs.extend(
-            [search::Method::Tree, search::Method::Tiled { parts: 1 }]
-                .map(|method| search::program(method, SearchSpec { k, ball, squared: true })),
-        );
+    let mut programs =
+        vec![mean_program::<T>(), gradient::program::<T>(), search::build_program::<T>(), lists::program()];
+    let ball = |k| SearchSpec { k, ball: Some(T::one()), metric: Metric::Squared };
+    for method in [search::Method::Tree, search::Method::Tiled { parts: 1 }] {
+        let specs = [32, 64, 128].into_iter().flat_map(|k| [ball(k), SearchSpec { ball: None, ..ball(k) }]);
+        let manhattan = SearchSpec { k: 1, ball: None, metric: Metric::Manhattan };
+        programs.extend(specs.chain([manhattan]).map(|spec| search::program(method, spec)));
+        programs.push(search::count_program(method, ball(1)));
     }
     programs
 }

@@ -23,8 +23,8 @@ __device__ inline Record load_whole(const Record* record) {
   return loaded.whole;
 }
 
-__device__ inline Real squared_distance(const Position& a, const Position& b) {
-  return square(a.axis[0] - b.axis[0]) + square(a.axis[1] - b.axis[1]) + square(a.axis[2] - b.axis[2]);
+__device__ inline Real sum_of_terms(const Position& a, const Position& b) {
+  return term(a.axis[0] - b.axis[0]) + term(a.axis[1] - b.axis[1]) + term(a.axis[2] - b.axis[2]);
 }
 
 struct Traversal {
@@ -32,10 +32,10 @@ struct Traversal {
   const Tree& tree;
   const Task& task;
   Position query;
-  TopK& best;
+  Collector& best;
 
   __device__ Key key_of(const Entry& entry) const {
-    return Key::of(search, squared_distance(entry.position, query), entry.index);
+    return Key::of(search, sum_of_terms(entry.position, query), entry.index);
   }
 
   __device__ Key key_of(const Node& node) const {
@@ -92,7 +92,7 @@ struct Traversal {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
-  answer_query(search, [&](const Task& task, const Real* query, TopK& best) {
+  answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
     Traversal traversal{search, tree, task, position_of(query, search.dims, 0), best};
     if (!tree.finite[task.cloud] || !Bounds::of(traversal.query).is_finite()) return false;
     for (u32 group = 0; group < nodes_in_level(task.points.size, LEVELS); ++group) traversal.visit<LEVELS - 1>(group);
@@ -101,13 +101,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search,
 }
 
 __device__ inline void answer_directly(const Search& search) {
-  answer_query(search, [&](const Task& task, const Real* query, TopK& best) {
+  answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
     const Position centre = position_of(query, search.dims, 0);
     const u32 size = task.points.size;
     bool finite = true;
     for (u32 index = lane_index(); index < size + lane_index(); index += 32) {
       const Position point = position_of(search.points, search.dims, task.points.start + min(index, size - 1));
-      const Real distance = squared_distance(point, centre);
+      const Real distance = sum_of_terms(point, centre);
       // Finite coordinates can overflow too, so check the coordinates themselves.
       if (!isfinite(distance)) finite &= Bounds::of(point).is_finite() && Bounds::of(centre).is_finite();
       best.offer(index < size ? Key::of(search, distance, index) : Key::last());

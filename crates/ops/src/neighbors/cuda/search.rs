@@ -6,7 +6,7 @@ use crate::base::batch::Batch;
 use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::CurvePlan;
-use crate::neighbors::request::{Pair, SearchSpec};
+use crate::neighbors::request::{Metric, Pair, SearchSpec};
 use crate::{Real, Result};
 
 static BUILD: Source = source!(
@@ -79,6 +79,8 @@ struct Search<T> {
     queries: Ptr<T>,
     indices: Ptr<i64>,
     distances: Ptr<T>,
+    counts: Ptr<u32>,
+    starts: Ptr<u32>,
     point_clouds: BatchArgument,
     query_clouds: BatchArgument,
     errors: ErrorSlot,
@@ -90,8 +92,8 @@ struct Search<T> {
 }
 
 mirror!(Search<T> as "Search" in "best.cuh" {
-    points, queries, indices, distances, point_clouds, query_clouds, errors, squared_radius, dims, k, squared,
-    bad_index,
+    points, queries, indices, distances, counts, starts, point_clouds, query_clouds, errors, squared_radius, dims, k,
+    squared, bad_index,
 });
 
 impl<T: Real> Search<T> {
@@ -101,13 +103,15 @@ impl<T: Real> Search<T> {
             queries: queries.values,
             indices,
             distances,
+            counts: Ptr::NULL,
+            starts: Ptr::NULL,
             point_clouds: points.table.argument,
             query_clouds: queries.table.argument,
             errors: ErrorSlot::NONE,
             squared_radius: spec.ball.unwrap_or_default().as_f64(),
             dims: points.batch.width as u32,
             k: spec.k as u32,
-            squared: spec.squared.into(),
+            squared: (spec.metric != Metric::Euclidean).into(),
             bad_index: -1,
         }
     }
@@ -131,7 +135,12 @@ pub(super) fn build_program<T: Real>() -> Program {
 pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
     let program =
         Program::new(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }).with_type::<T>("Real");
-    program.with("SLOTS", spec.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two()).with("BALL", spec.ball.is_some())
+    let program = program.with("SLOTS", spec.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two());
+    program.with("BALL", spec.ball.is_some()).with("MANHATTAN", spec.metric == Metric::Manhattan)
+}
+
+pub(super) fn count_program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
+    program(method, SearchSpec { k: 1, ..spec }).with("COUNT", true)
 }
 
 /// The tree lives in the scratch.
@@ -180,36 +189,70 @@ pub(in crate::neighbors) fn search<T: Real>(
     indices: Ptr<i64>,
     distances: Ptr<T>,
 ) -> Result<()> {
-    let rows = queries.batch.rows();
-    if rows == 0 || spec.k == 0 {
+    if queries.batch.rows() == 0 || spec.k == 0 {
         return Ok(());
     }
-    let mut search = Search::new([points, queries], spec, (indices, distances));
-    if spec.ball.is_some() {
-        let problem = "item {} of points or queries holds NaN or infinity, or has an impossible size";
-        search.errors = stream.error_slot("ball_query", problem)?;
+    Searcher::new(stream, method, points)?.run(queries, spec, Outputs::Table { indices, distances })
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Outputs<T> {
+    /// `k` entries for each query.
+    Table { indices: Ptr<i64>, distances: Ptr<T> },
+    /// How many points each query's ball holds, up to `k`.
+    Counts(Ptr<u32>),
+    /// A ball's indices for each query, from its start to the next one's.
+    Lists { indices: Ptr<i64>, starts: Ptr<u32> },
+}
+
+/// Points that are ready for any number of searches.
+pub(super) struct Searcher<'a, T> {
+    stream: &'a Stream,
+    method: Method,
+    points: &'a Cloud<'a, T>,
+    tree: Option<(Tree<T>, Scratch)>,
+}
+
+impl<'a, T: Real> Searcher<'a, T> {
+    pub fn new(stream: &'a Stream, method: Method, points: &'a Cloud<'a, T>) -> Result<Self> {
+        let tree = (method == Method::Tree).then(|| build_tree(stream, points)).transpose()?;
+        Ok(Self { stream, method, points, tree })
     }
-    let (program, warp_each) = (program(method, spec), Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS));
-    let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
-    // SAFETY: the kernels read rows within the batches' spans, and write `k` entries for each query.
-    unsafe {
-        match method {
-            Method::Tree => {
-                let (tree, _scratch) = build_tree(stream, points)?;
-                stream.launch(&program, "search_tree", warp_each, (search, tree))?
-            }
-            Method::Direct => stream.launch(&program, "search_direct", warp_each, (search, search))?,
-            Method::Tiled { parts: 1 } => stream.launch(&program, "search_tiled", tiled(1), (search,))?,
-            Method::Tiled { parts } => {
-                let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
-                let slots = (layout.add(entries), layout.add(entries));
-                let scratch = Scratch::new(stream, &layout)?;
-                let (indices, distances) = (scratch.ptr(slots.0), scratch.ptr(slots.1));
-                let partial = Search { indices, distances, squared: 1, bad_index: -2, ..search };
-                stream.launch(&program, "search_tiled", tiled(parts), (partial,))?;
-                stream.launch(&program, "merge_parts", warp_each, (search, indices, distances, parts as u32))?
+
+    /// There is at least one query, and `k` is not zero.
+    pub fn run(&self, queries: &Cloud<T>, spec: SearchSpec<T>, outputs: Outputs<T>) -> Result<()> {
+        let (stream, rows) = (self.stream, queries.batch.rows());
+        let blank = Search::new([self.points, queries], spec, (Ptr::NULL, Ptr::NULL));
+        let (mut search, operation) = match outputs {
+            Outputs::Table { indices, distances } => (Search { indices, distances, ..blank }, "ball_query"),
+            Outputs::Counts(counts) => (Search { counts, ..blank }, "radius_search"),
+            Outputs::Lists { indices, starts } => (Search { indices, starts, ..blank }, "radius_search"),
+        };
+        if spec.ball.is_some() {
+            let problem = "item {} of points or queries holds NaN or infinity, or has an impossible size";
+            search.errors = stream.error_slot(operation, problem)?;
+        }
+        let counts = matches!(outputs, Outputs::Counts(_));
+        let program = if counts { count_program(self.method, spec) } else { program(self.method, spec) };
+        let warp_each = Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS);
+        let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
+        // SAFETY: the kernels read rows within the batches' spans, and write what `outputs` has room for.
+        unsafe {
+            match (self.method, &self.tree) {
+                (_, Some((tree, _))) => stream.launch(&program, "search_tree", warp_each, (search, *tree))?,
+                (Method::Tiled { parts }, _) if parts > 1 && !counts && spec.k <= LONGEST_LIST => {
+                    let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
+                    let slots = (layout.add(entries), layout.add(entries));
+                    let scratch = Scratch::new(stream, &layout)?;
+                    let (indices, distances) = (scratch.ptr(slots.0), scratch.ptr(slots.1));
+                    let partial = Search { indices, distances, starts: Ptr::NULL, squared: 1, bad_index: -2, ..search };
+                    stream.launch(&program, "search_tiled", tiled(parts), (partial,))?;
+                    stream.launch(&program, "merge_parts", warp_each, (search, indices, distances, parts as u32))?
+                }
+                (Method::Tiled { .. }, _) => stream.launch(&program, "search_tiled", tiled(1), (search,))?,
+                _ => stream.launch(&program, "search_direct", warp_each, (search, search))?,
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -36,7 +36,7 @@ __device__ inline bool stage(TileRow* tile, const Real* rows, u32 count, u32 dim
 }
 
 // Offers this block's tiles of a cloud to the `count` queries from `row` on. Returns whether the points are finite.
-__device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32 count, TopK (&best)[WARP_QUERIES]) {
+__device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32 count, Collector (&best)[WARP_QUERIES]) {
   __shared__ TileRow points[TILE_POINTS], queries[TILE_QUERIES];
   const u32 lane = lane_index(), own = warp_index() * WARP_QUERIES, dims = search.dims;
   bool finite = true;
@@ -62,7 +62,7 @@ __device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32
 #pragma unroll
           for (u32 step = 0; step < 4 * WARP_QUERIES; ++step) {
             const u32 q = step % WARP_QUERIES, axis = step / WARP_QUERIES;
-            sums[q][p] += square(point.axis[axis] - query[q].axis[axis]);
+            sums[q][p] += term(point.axis[axis] - query[q].axis[axis]);
           }
         }
       }
@@ -86,7 +86,7 @@ __device__ inline bool scan_cloud(const Search& search, Rows cloud, u32 row, u32
 __device__ inline void answer_queries(const Search& search, u32 cloud, u32 row, u32 count) {
   const Rows points = Task::of(search, cloud, row).points, queries = search.query_clouds.rows(cloud);
   const u32 used = points.size ? min(count, queries.start + queries.size - row) : 0;
-  TopK best[WARP_QUERIES];
+  Collector best[WARP_QUERIES];
   bool finite_points = true;
   u32 done = 0;
   do {
@@ -123,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_ti
 
 // Each part has `search`'s shape, squared distances, and an index below -1 for bad input.
 extern "C" __global__ void merge_parts(Search search, const i64* indices, const Real* distances, u32 parts) {
-  answer_query(search, [&](const Task& task, const Real*, TopK& best) {
+  answer_query(search, [&](const Task& task, const Real*, Collector& best) {
     const u32 base = search.point_clouds.packed ? task.points.start : 0, count = parts * search.k;
     bool valid = true;
     for (u32 first = 0; first < count; first += 32) {

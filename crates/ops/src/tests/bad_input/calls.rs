@@ -3,7 +3,7 @@
 use super::{Given, Read, api, sparse_api, writable};
 use crate::boxes::{IouOptions, NmsOptions};
 use crate::matcher::{self, AtssOptions, Rescue};
-use crate::neighbors::{BallOptions, ChamferOptions, KnnOptions};
+use crate::neighbors::{BallOptions, ChamferOptions, KnnOptions, RadiusOptions};
 use crate::raster::{self, Dice, Layout, Mode};
 use crate::rows::Reduction;
 use crate::sparse::{RulebookOptions, VoxelOptions};
@@ -70,6 +70,11 @@ fn points() -> Vec<(Call, Run)> {
                 read!(run!(g, api::ball_query, g.real(0), g.real(1), g.number(2), g.count(3), &options)?)
             }
         ),
+        call!("radius_search", "?", [x, y, Number(5.0), lengths, others], |g| {
+            let options = RadiusOptions::default().sizes(sizes(g, 3)).query_sizes(sizes(g, 4));
+            let found = run!(g, api::radius_search, g.real(0), g.real(1), g.number(2), &options)?;
+            read!(found.indices, found.offsets)
+        }),
         call!("chamfer", "B", [x, y, lengths], |g| {
             read!(run!(g, api::chamfer, g.real(0), g.real(1), &ChamferOptions::default().x_sizes(sizes(g, 2)))?.cost)
         }),

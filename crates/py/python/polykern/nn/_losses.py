@@ -47,8 +47,8 @@ class EMDLoss(_Loss):
 class ChamferLoss(_Loss):
     """`polykern.chamfer`."""
 
-    def __init__(self, *, squared: bool = True, reduction: Reduction = "mean") -> None:
-        super().__init__(reduction, squared=squared)
+    def __init__(self, *, squared: bool = True, norm: int = 2, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction, squared=squared, **({} if norm == 2 else {"norm": norm}))
 
     def forward(
         self, x: Tensor, y: Tensor, *, x_lengths: Tensor | None = None, y_lengths: Tensor | None = None
