@@ -1,14 +1,10 @@
-"""The drop-ins for detectors, and `install`."""
+"""The drop-ins for 2-D detectors."""
 
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from torchvision.models.detection import _utils as real
 
-import polykern as pk
 from polykern.compat import boundaryformer, detectron2, maskrcnn, torchvision
 
 
@@ -58,69 +54,3 @@ def test_boundaryformer_takes_width_first_with_centres_at_integers(device):
     assert torch.autograd.grad(outline[0, 0, 0], square)[0][0, 0].tolist() == pytest.approx(
         [-2 / torch.e] * 2, rel=1e-4
     )
-
-
-def test_install_names_what_it_offers():
-    with pytest.raises(ValueError, match=r"'pointnet3'.*pointnet2_ops"):
-        pk.compat.install("pointnet3")
-
-
-INSTALL = """
-import importlib.util, sys, types
-import torch
-import polykern as pk
-from polykern import compat
-from torchvision.models.detection import rpn
-
-assert "pointnet2_ops" not in sys.modules and rpn.det_utils.Matcher is not compat.torchvision.Matcher
-sys.modules["emd_module"] = types.ModuleType("emd_module")
-try:
-    compat.install("emd_module")
-    raise SystemExit("a module that was already imported was replaced")
-except RuntimeError:
-    del sys.modules["emd_module"]
-
-
-def rpn_gradient():
-    torch.manual_seed(0)
-    sizes = rpn.AnchorGenerator(((16, 32),), ((0.5, 1.0),))
-    most = {"training": 50, "testing": 50}
-    network = rpn.RegionProposalNetwork(sizes, rpn.RPNHead(4, 4), 0.7, 0.3, 64, 0.5, most, most, 0.7)
-    images = rpn.ImageList(torch.zeros(1, 3, 64, 64), [(64, 64)])
-    targets = [{"boxes": torch.tensor([[5.0, 9, 30, 41]])}]
-    sum(network(images, {"0": torch.randn(1, 4, 8, 8)}, targets)[1].values()).backward()
-    return type(network.proposal_matcher), network.head.bbox_pred.weight.grad
-
-
-before = rpn_gradient()
-names = "detectron2 diff_ras emd_module maskrcnn_benchmark pointnet2_ops pytorch3d spconv torch_cluster torchvision"
-compat.install(*names.split())
-compat.install("spconv", "pytorch3d")
-after = rpn_gradient()
-assert after[0] is compat.torchvision.Matcher and torch.equal(before[1], after[1]) and after[1].any()
-
-import emd_module
-import spconv.pytorch as spconv
-from detectron2.modeling.matcher import Matcher
-from diff_ras.polygon import SoftPolygon
-from maskrcnn_benchmark import _C
-from pointnet2_ops import pointnet2_modules
-from pytorch3d.loss import chamfer_distance
-from pytorch3d.ops import knn_points
-from spconv.pytorch.utils import PointToVoxel
-from torch_cluster import fps
-
-assert pointnet2_modules.pointnet2_utils.ball_query is compat.pointnet2.ball_query
-assert isinstance(spconv.SubMConv3d(1, 1, 3), spconv.conv.SparseConvolution)
-assert _C.match_proposals is compat.maskrcnn.match_proposals and importlib.util.find_spec("torch_cluster")
-"""
-
-
-def test_install_redirects_imports_and_keeps_a_package_s_own_python(tmp_path):
-    package = tmp_path / "pointnet2_ops"
-    package.mkdir()
-    (package / "__init__.py").write_text("import pointnet2_ops.pointnet2_modules\n")
-    (package / "pointnet2_modules.py").write_text("from pointnet2_ops import pointnet2_utils\n")
-    (package / "pointnet2_utils.py").write_text("raise ImportError('the extension is not built')\n")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
-    subprocess.run([sys.executable, "-c", INSTALL], check=True, env=environment, timeout=200)

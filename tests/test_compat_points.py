@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from torch.testing import assert_close
 
 from clouds import cloud, farthest, squared_distances
-from polykern.compat import msn, pointnet2
+from polykern.compat import knn_cuda, msn, pointnet2, pointnet2_modules
 
 
 def test_msn_matches_on_the_unsquared_cost_and_reports_squares(device):
@@ -62,3 +62,26 @@ def test_pointnet2_interpolates(device):
     assert_close((distances, idx), (nearest.values.sqrt(), nearest.indices.int()))
     weight = distances / distances.sum(2, keepdim=True)
     assert_close(pointnet2.three_interpolate(features, idx, weight)[0], (features[0][:, idx[0]] * weight).sum(2))
+
+
+def test_pointnet2_layers_have_the_original_s_parameters_and_values(device):
+    xyz, features = cloud(device, 2, 30, 3), cloud(device, 2, 4, 30)
+    down = pointnet2_modules.PointnetSAModuleMSG(5, [0.3, 0.6], [4, 8], [[4, 6], [4, 2]], bn=False).to(device)
+    assert list(down.state_dict()) == [f"mlps.{scale}.0.{part}" for scale in (0, 1) for part in ("weight", "bias")]
+    centres, pooled = down(xyz, features)
+    assert_close(centres[1], xyz[1, farthest(xyz[1], 5)])
+    assert_close(pooled[:, 6:], down.mlps[1](pointnet2.QueryAndGroup(0.6, 8)(xyz, centres, features)).amax(3))
+    assert pointnet2_modules.PointnetSAModule([4, 7]).to(device)(xyz, features)[1].shape == (2, 7, 1)
+
+    # With no layers, a point that is a centre gets that centre's features back, and then its own.
+    up = pointnet2_modules.PointnetFPModule([12])
+    assert_close(up(centres, centres, features[..., :5], pooled), torch.cat([pooled, features[..., :5]], 1))
+
+
+def test_knn_cuda_takes_points_as_columns_or_rows(device):
+    ref, query = cloud(device, 2, 20, 4), cloud(device, 2, 6, 4, seed=1)
+    squared, rows = squared_distances(query, ref).topk(3, largest=False)
+    assert_close(knn_cuda.KNN(3, transpose_mode=True)(ref, query), (squared.sqrt(), rows))
+    assert_close(knn_cuda.KNN(3)(ref.mT, query.mT), (squared.sqrt().mT, rows.mT))
+    with pytest.raises(ValueError, match="k is 21, but ref has 20 points"):
+        knn_cuda.KNN(21)(ref.mT, query.mT)
