@@ -161,7 +161,7 @@ def operations():
     yield Call("knn", pk.knn, "B M K", needs="D", **SEARCH)
     yield Call("knn", pk.knn, "M K", needs="B D", k=Count("K"), **PACKED_SEARCH)
     yield Call("ball_query", pk.ball_query, "B M K", needs="D", radius=Number(5.0), **SEARCH)
-    lists = {name: value for name, value in SEARCH.items() if name != "k"} | {"max_neighbors": Count(3)}
+    lists = {name: value for name, value in SEARCH.items() if name != "k"}
     yield Call("radius_search", pk.radius_search, "?", needs="D", radius=Number(5.0), **lists)
     yield Call("chamfer", pk.chamfer, "B", needs="D", **PAIRS)
     yield Call("emd", lambda **given: pk.emd(**given)[:3], "B", needs="D", tolerance=Number(0.0), **PAIRS)
