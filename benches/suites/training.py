@@ -5,16 +5,16 @@ from __future__ import annotations
 import copy
 import importlib
 import importlib.util
+import math
 from collections.abc import Callable
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection import rpn
 
-from harness import Bench
+from harness import Bench, optional_module
 from polykern import compat
 
 
@@ -48,59 +48,31 @@ def _compare(bench: Bench, name: str, ours: tuple[float, float], baseline: str, 
     bench.report(name, ours[1], baseline, theirs[1], correct=correct, note=f"losses {ours[0]:.4f}, {theirs[0]:.4f}")
 
 
-class _PlainGrouping(nn.Module):
-    """`QueryAndGroup` in plain PyTorch."""
-
-    def __init__(self, radius: float, size: int) -> None:
-        super().__init__()
-        self.radius, self.size = radius, size
-
-    def forward(self, xyz: Tensor, centres: Tensor, features: Tensor) -> Tensor:
-        count = xyz.shape[1]
-        near = torch.cdist(centres, xyz) < self.radius
-        rows = torch.where(near, torch.arange(count, device=xyz.device, dtype=torch.int32), count)
-        rows = rows.topk(self.size, largest=False).values.long()
-        rows = torch.where(rows == count, rows[..., :1], rows)
-        values = torch.cat([xyz.transpose(1, 2), features], 1)
-        grouped = values.take_along_dim(rows.flatten(1).unsqueeze(1), 2).unflatten(2, rows.shape[1:])
-        return torch.cat([grouped[:, :3] - centres.transpose(1, 2).unsqueeze(3), grouped[:, 3:]], 1)
-
-
-def _plain_fps(xyz: Tensor, count: int) -> Tensor:
-    gaps = torch.full_like(xyz[..., 0], torch.inf)
-    picks = [gaps.argmax(1, keepdim=True)]
-    while len(picks) < count:
-        gaps = gaps.minimum((xyz - xyz.take_along_dim(picks[-1].unsqueeze(2), 1)).square().sum(2))
-        picks.append(gaps.argmax(1, keepdim=True))
-    return torch.cat(picks, 1)
-
-
 def _pointnet(bench: Bench, name: str) -> None:
-    """Four set-abstraction levels on lidar, as in PointRCNN's backbone."""
+    """Four set-abstraction levels on lidar, as in PointRCNN's backbone, beside pointnet2_ops where it is built."""
     points = bench.tensor(bench.workloads.fps("fps-lidar")[0])
     levels, widths = [(4096, 0.5), (1024, 1.0), (256, 2.0), (64, 4.0)], [1, 64, 128, 256, 512]
 
-    def layer(before: int, after: int) -> list[nn.Module]:
-        return [nn.Conv2d(before, after, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]
-
-    stack = nn.ModuleList(nn.Sequential(*layer(3 + a, b // 2), *layer(b // 2, b)) for a, b in pairwise(widths))
-
-    def train(operations: Any) -> tuple[float, float]:
-        model = copy.deepcopy(stack).to(bench.device)
+    def train(layers: Any) -> tuple[float, float]:
+        torch.manual_seed(0)
+        model = nn.ModuleList(
+            layers.PointnetSAModule([before, after // 2, after], count, radius, 32)
+            for (count, radius), (before, after) in zip(levels, pairwise(widths), strict=True)
+        ).to(bench.device)
 
         def loss() -> Tensor:
-            xyz, features = points, points[:, None, :, 2]
-            for (count, radius), network in zip(levels, model, strict=True):
-                centres = xyz.take_along_dim(operations.furthest_point_sample(xyz, count).long().unsqueeze(2), 1)
-                features = network(operations.QueryAndGroup(radius, 32)(xyz, centres, features)).amax(3)
-                xyz = centres
+            xyz, features = points, points[:, None, :, 2].contiguous()
+            for level in model:
+                xyz, features = level(xyz, features)
             return features.square().mean()
 
         return _step(bench, model, loss)
 
-    sampler, baseline = (bench.upstream.fps, "upstream FPS, cdist") if bench.upstream else (_plain_fps, "plain PyTorch")
-    before = SimpleNamespace(furthest_point_sample=sampler, QueryAndGroup=_PlainGrouping)
-    _compare(bench, name, train(compat.pointnet2), baseline, train(before))
+    ours = train(compat.pointnet2_modules)
+    if original := optional_module("pointnet2_ops.pointnet2_modules"):
+        _compare(bench, name, ours, "pointnet2_ops", train(original))
+    else:
+        bench.report(name, ours[1], correct=math.isfinite(ours[0]), note="pointnet2_ops is not installed")
 
 
 def _backbone(library: Any) -> nn.Module:

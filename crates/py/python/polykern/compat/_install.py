@@ -148,7 +148,7 @@ class _Loader(Loader):
         try:
             self.original.exec_module(module)
         except Exception as error:
-            if not (isinstance(error, _BROKEN) or self.stand_in.compiles_on_import):
+            if self.stand_in.source is None and not isinstance(error, _BROKEN):
                 raise
             module.__loader__ = module.__spec__.loader = self
             return False

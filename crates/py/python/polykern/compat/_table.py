@@ -75,7 +75,7 @@ STAND_INS = [
     StandIn("pointops", "pointops", ("pointops",), "missing", is_cuda_only=True),
     _compiled("pointops", "pointops", "pointops._C"),
     _compiled("pointops_cuda", "pointops", "*.pointops_cuda", "*.pointops2_cuda"),
-    StandIn("knn_cuda", "knn_cuda", ("knn_cuda",), is_cuda_only=True),
+    StandIn("knn_cuda", "knn_cuda", ("knn_cuda",), is_cuda_only=True, compiles_on_import=True),
     # Losses of point clouds and polygons
     _compiled("chamfer", "chamfer", "chamfer", "chamfer_2D", "chamfer_3D", "chamfer_5D", "chamfer_6D"),
     _compiled("emd", "emd", "emd"),
