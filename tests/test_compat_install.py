@@ -177,6 +177,7 @@ class Doubled(torch.autograd.Function):
 with pytest.warns(UserWarning, match="no GPU"):
     x = torch.ones(3).cuda(non_blocking=True).requires_grad_()
 torch.cuda.set_device(0)
+assert x.to(torch.cuda.current_device()).is_cpu
 Doubled.apply(x.to("cuda:0")).sum().backward()
 assert x.grad.tolist() == [2, 2, 2] and not torch.cuda.is_available()
 assert torch.nn.Linear(3, 1).cuda().to(torch.device("cuda"))(x).is_cpu

@@ -136,6 +136,15 @@ def test_ball_query_takes_a_shell_and_the_centre(device, inner):
         assert row.tolist() == (near + near[:1] * 6)[:6]
 
 
+def test_the_centres_of_an_untrained_model_have_empty_balls(device):
+    xyz, counts = random(0, 3000, 3), torch.tensor([3000], dtype=torch.int32)
+    centres = xyz.clone()
+    centres[:3, 0] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    arguments = centres, counts, xyz, counts, integers(3000, 1)
+    idx = called(device, mmcv.stack_ball_query_forward, *arguments, max_radius=1e-4, nsample=1)[4]
+    assert idx[:, 0].tolist() == [-1] * 3 + list(range(3, 3000))
+
+
 def test_searches_and_sampling(device):
     xyz, centres = random(0, 2, 30, 3), random(1, 2, 7, 3)
     distances, nearest = torch.cdist(centres, xyz).topk(3, largest=False)

@@ -27,6 +27,7 @@ def enable_without_gpu() -> None:
         setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
     for name in ("set_device", "synchronize"):
         setattr(torch.cuda, name, lambda device=None: None)
+    torch.cuda.current_device = lambda: torch.device("cpu")  # type: ignore[assignment,return-value]
     _OnCpu().__enter__()  # type: ignore[no-untyped-call]
     backward = BackwardCFunction.apply
 
