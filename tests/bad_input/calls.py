@@ -258,11 +258,19 @@ def drop_ins():
     two, clouds = {"x": PACKED, "y": Points("M D")}, {"needs": "D"}
     packed = {"src": PACKED, "ptr": OFFSETS, "ratio": Number(0.5)}
     yield row("torch_cluster.fps", partial(cluster.fps, random_start=False), "?", needs="B D", loose="src", **packed)
-    yield row("torch_cluster.knn", cluster.knn, "2 ?", loose="x y", k=Count("K"), **two, **clouds)
-    near = {"r": Number(5.0), "max_num_neighbors": Count("K"), **clouds}
-    yield row("torch_cluster.radius", cluster.radius, "2 ?", loose="x y", **two, **near)
-    yield row("torch_cluster.knn_graph", cluster.knn_graph, "2 ?", loose="x", x=PACKED, k=Count("K"), **clouds)
-    yield row("torch_cluster.radius_graph", cluster.radius_graph, "2 ?", loose="x", x=PACKED, **near)
+    most, near = {"most": Count("K"), **clouds}, {"r": Number(5.0)}
+    for name, call, arguments in [
+        ("knn", lambda x, y, most: cluster.knn(x, y, most), two),
+        ("radius", lambda x, y, r, most: cluster.radius(x, y, r, max_num_neighbors=most), two | near),
+        ("knn_graph", lambda x, most: cluster.knn_graph(x, most), {"x": PACKED}),
+        ("radius_graph", lambda x, r, most: cluster.radius_graph(x, r, max_num_neighbors=most), {"x": PACKED} | near),
+    ]:
+        yield row(f"torch_cluster.{name}", call, "2 ?", loose="x y", **arguments, **most)
+    yield row("torch_cluster.nearest", cluster.nearest, "N", loose="x y", needs="D M", **two)
+    grid = {"loose": "pos", "needs": "D", "pos": PACKED}
+    yield row(
+        "torch_cluster.grid_cluster", lambda pos: cluster.grid_cluster(pos, pos.new_ones(pos.shape[1:2])), "N", **grid
+    )
 
     features, triples = Values("B C N"), Indices("B M 3", "N")
     ball = {"radius": Number(5.0), "nsample": Count("K"), "xyz": XYZ, "new_xyz": CENTRES}
@@ -286,6 +294,7 @@ def drop_ins():
         ("knn_points", "B M K", search),
         ("knn_gather", "B M 3 C", {"x": Values("B N C"), "idx": triples}),
         ("ball_query", "B M K", {"radius": Number(5.0), **search}),
+        ("masked_gather", "B M K D", {"points": Values("B N D"), "idx": Indices("B M K", "N")}),
         ("chamfer_distance", "", {**PAIRS, **clouds}),
     ]:
         yield row(f"pytorch3d.{name}", getattr(pytorch3d, name), result, **arguments)

@@ -97,9 +97,13 @@ class _Finder(MetaPathFinder):
             spec = ModuleSpec(path, _Loader(stand_in, None), is_package=True)
             spec.submodule_search_locations = original.submodule_search_locations if original else []
             return spec
-        if stand_in.compiles_on_import or (stand_in.library in self.named and stand_in.serves != "missing"):
+        if stand_in.compiles_on_import or self.replaces(stand_in):
             original.loader = _Loader(stand_in, original.loader)
         return original
+
+    def replaces(self, stand_in: StandIn) -> bool:
+        """Whether its names go over those of an original that works."""
+        return stand_in.serves == "installed" or (stand_in.library in self.named and stand_in.serves != "missing")
 
     def _active(self, path: str) -> StandIn | None:
         stand_in = _stand_in_for(path)
@@ -107,7 +111,7 @@ class _Finder(MetaPathFinder):
             return stand_in
         # A named library needs packages to hang from.
         for inner, stand_in in _BY_PATH.items() if self.named else ():
-            if stand_in.library in self.named and inner.startswith(f"{path}."):
+            if stand_in.library in self.named and stand_in.serves != "installed" and inner.startswith(f"{path}."):
                 return StandIn(stand_in.library, None, (path,))
         return None
 
@@ -128,7 +132,7 @@ class _Loader(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if self._run_original(module):
-            if self.stand_in.library in _FINDER.named:
+            if _FINDER.replaces(self.stand_in):
                 vars(module).update(_offered(self.stand_in))
             return
         path, offered = module.__name__, _offered(self.stand_in)

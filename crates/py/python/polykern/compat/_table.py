@@ -14,8 +14,9 @@ class StandIn(NamedTuple):
     """The module whose `__all__` it offers. None offers nothing, and only lets the import succeed."""
     paths: tuple[str, ...]
     """Import paths. "*.name" is a module of that name at the top or in any package, since forks rename theirs."""
-    serves: Literal["named or missing", "named", "missing"] = "named or missing"
-    """When: if `install` names its library, if the original is not installed, or either."""
+    serves: Literal["named or missing", "named", "missing", "installed"] = "named or missing"
+    """When: if `install` names its library, if the original is not installed, or either. "installed" corrects a
+    module that draws a wrong conclusion from the presence of the library's other stand-ins."""
     is_compiled: bool = False
     """Wrappers import all of a compiled module's names at once, so one that is not offered fails only when called."""
     is_cuda_only: bool = False
@@ -53,10 +54,24 @@ STAND_INS = [
     StandIn("spconv", "tensorview", ("cumm.tensorview",), "missing"),
     # Scatter
     # Graphs
-    StandIn("torch_cluster", "torch_cluster", ("torch_cluster",)),
+    StandIn("torch_cluster", "_extensions.torch_cluster", ("torch_cluster",), is_compiled=True),
+    *[
+        StandIn("torch_cluster", "torch_cluster", (f"torch_cluster.{name}",), is_compiled=True)
+        for name in ("fps", "graclus", "grid", "knn", "nearest", "radius", "rw", "sampler")
+    ],
+    StandIn("pyg_lib", "_extensions.pyg_lib", ("pyg_lib",), "missing"),
+    StandIn("pyg_lib", "_extensions.pyg_lib", ("pyg_lib.ops",)),
+    StandIn("pyg_lib", None, ("pyg_lib.sampler",), "missing", is_compiled=True),
+    StandIn("pyg_lib", "_pyg_flags", ("torch_geometric.typing",), "installed", may_come_late=True),
     # PyTorch3D
     StandIn("pytorch3d", None, ("pytorch3d",)),
-    StandIn("pytorch3d", "pytorch3d", ("pytorch3d.ops", "pytorch3d.loss"), may_come_late=True),
+    StandIn(
+        "pytorch3d",
+        "pytorch3d",
+        _under("pytorch3d.ops", "ball_query knn sample_farthest_points utils") + _under("pytorch3d.loss", "chamfer"),
+        may_come_late=True,
+    ),
+    StandIn("pytorch3d", "_extensions.pytorch3d", ("pytorch3d._C",), "missing", is_compiled=True),
     # 3-D detection
     _compiled("iou3d_nms_cuda", "iou3d_nms_cuda", "*.iou3d_nms_cuda", "iou3d_cuda"),
     _compiled("roiaware_pool3d_cuda", "roiaware_pool3d_cuda", "*.roiaware_pool3d_cuda"),

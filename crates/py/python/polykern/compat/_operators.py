@@ -1,0 +1,54 @@
+"""Functions as PyTorch operators, for TorchScript and for libraries that call `torch.ops` themselves."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from ._missing import not_offered
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+Result = Literal["edges", "samples", "one for each point"]
+
+
+def serves(name: str, result: Result) -> Callable[[Function], Function]:
+    """Makes a typed function, which returns indices, the operator `namespace::name`.
+
+    If the original library has defined that operator, the function replaces its kernels.
+    """
+    namespace, _, bare_name = name.partition("::")
+
+    def decorate(function: Function) -> Function:
+        library = _library(namespace)
+        if not hasattr(getattr(torch.ops, namespace), bare_name):
+            library.define(torch.library.infer_schema(function, mutates_args=(), op_name=bare_name))
+            library.impl(bare_name, torch.library.fallthrough_kernel, "Autograd")
+            torch.library.register_fake(name, functools.partial(_fake, result), lib=library)
+        for device in ("CPU", "CUDA"):
+            library.impl(bare_name, torch.no_grad()(function), device)
+        return function
+
+    return decorate
+
+
+def refuses(library: str, namespace: str, *names: str) -> None:
+    """Makes these operators say, when they are called, that polykern lacks them. The original's are left alone."""
+    operators = getattr(torch.ops, namespace)
+    for name in names:
+        if not hasattr(operators, name):
+            setattr(operators, name, not_offered(library, name))
+
+
+@functools.cache
+def _library(namespace: str) -> Any:
+    """The cache also keeps it alive, and with it its operators."""
+    return torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def _fake(result: Result, points: Tensor, *_others: Any) -> Tensor:
+    count = points.shape[0] if result == "one for each point" else torch.library.get_ctx().new_dynamic_size()
+    return points.new_empty((2, count) if result == "edges" else (count,), dtype=torch.int64)
