@@ -77,6 +77,28 @@ def test_padded_and_packed_batches(device, tables):
     assert pk.fps(rows, ratio=[0.2, 1, 1], **packed).tolist() == long + [40 + index for index in short]
 
 
+@pytest.mark.parametrize(("size", "dims", "k"), [(100, 2, 100), (2000, 3, 400), (30_000, 4, 3000), (600, 33, 80)])
+def test_continuing_gives_the_same_samples(device, size, dims, k):
+    points = torch.from_numpy(cloud(2, size, dims)).to(device)
+    whole, radii = pk.fps(points, k, start=5, return_radii=True)
+    for given in (1, k // 3, k):
+        found, found_radii = pk.fps(points, k, picked=whole[:, :given], return_radii=True)
+        assert torch.equal(found, whole)
+        assert torch.equal(found_radii[:, given:], radii[:, given:])
+        assert found_radii[:, :given].isinf().all()
+
+
+def test_picked_rows_in_each_layout(device):
+    line = on_x_axis([0, 1, 2, 6, 7, 10], device)
+    assert pk.fps(line, 4, picked=[5, 1]).tolist() == [5, 1, 3, 0]
+    assert pk.fps(line, 2, picked=[], start=4).tolist() == [4, 0]
+    pair = torch.stack([line, line])
+    for picked in ([[5, 1], []], torch.tensor([[5, 1], [-1, -1]], dtype=torch.int32, device=device)):
+        assert pk.fps(pair, 3, picked=picked, start=3).tolist() == [[5, 1, 3], [3, 0, 5]]
+    rows = torch.tensor([2, 11, 7], device=device)
+    assert pk.fps(pair.view(12, 3), 3, offsets=[0, 6, 12], picked=rows).tolist() == [2, 5, 3, 11, 7, 9]
+
+
 def test_empty_inputs(device):
     for shape, k, expected in [
         ((0, 3), 2, (0,)),
@@ -124,6 +146,10 @@ def test_random_starts(device):
         ({"k": 2, "start": 1.0}, TypeError, "start holds 1.0"),
         ({"k": 2, "start": "first"}, ValueError, "start is 'first'"),
         ({"k": 2, "seed": 1}, ValueError, "seed is 1"),
+        ({"k": 2, "picked": [0, 1]}, ValueError, r"picked has shape \(2,\); give \[2, P\]"),
+        ({"k": 2, "picked": [[0, 1, 2], [0]]}, ValueError, "count towards k"),
+        ({"k": 2, "picked": [[0], [5]]}, IndexError, "picked holds 5"),
+        ({"k": 2, "picked": [[0.5], [1]]}, TypeError, "picked"),
         ({"k": 2, "lengths": [5, 6]}, ValueError, r"lengths\[1\] is 6"),
         ({"k": 2, "offsets": [0, 5, 10]}, ValueError, "packed"),
     ],
@@ -174,7 +200,7 @@ def test_compiles(device, dynamic):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(3, 500, 3), (3, 20_000, 3), (3, 900, 8)])
+@pytest.mark.parametrize("shape", [(3, 500, 3), (3, 20_000, 3), (3, 900, 9)])
 def test_replays_in_a_graph(shape):
     points, lengths = torch.zeros(shape, device="cuda"), torch.zeros(3, dtype=torch.int32, device="cuda")
     pk.fps(points, 200, lengths=lengths, start=[0, 1, 2])
@@ -189,7 +215,7 @@ def test_replays_in_a_graph(shape):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(3, 500, 3), (3, 20_000, 3), (3, 900, 8)])
+@pytest.mark.parametrize("shape", [(3, 500, 3), (3, 20_000, 3), (3, 900, 9)])
 def test_bad_tables_on_the_gpu_poison_their_cloud(shape):
     points = torch.from_numpy(cloud(*shape)).cuda()
     expected = pk.fps(points, 20)
@@ -205,9 +231,12 @@ def test_bad_tables_on_the_gpu_poison_their_cloud(shape):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["normal", "lattice", "line", "padded", "outlier", "spilled", "ragged", "many"])
-def test_large_clouds_agree_with_the_cpu(kind):
-    points, arguments = cloud(216_000, 3), {"k": 30_000}
+@pytest.mark.parametrize("dims", [3, 6])
+@pytest.mark.parametrize(
+    "kind", ["normal", "lattice", "line", "padded", "outlier", "spilled", "ragged", "dust", "many", "continued"]
+)
+def test_large_clouds_agree_with_the_cpu(kind, dims):
+    points, arguments = cloud(216_000, dims), {"k": 30_000}
     if kind == "lattice":
         points = np.indices((60, 60, 60), np.float32).reshape(3, -1).T
     elif kind == "line":
@@ -217,10 +246,14 @@ def test_large_clouds_agree_with_the_cpu(kind):
     elif kind == "outlier":
         points[77] = 1e15
     elif kind == "spilled":
-        points = cloud(2_000_000, 3)
+        points = cloud(2_000_000, dims)
     elif kind == "ragged":
         arguments = {"ratio": 0.25, "offsets": [*range(0, 30_000, 150), 35_000, 60_000, 215_000, 216_000]}
+    elif kind == "dust":
+        arguments = {"ratio": 0.25, "offsets": [*range(0, 9000, 3), *range(9000, 200_000, 300), 216_000]}
     elif kind == "many":
-        points, arguments = cloud(300, 5000, 3), {"k": 1000}
+        points, arguments = cloud(300, 5000, dims), {"k": 1000}
+    elif kind == "continued":
+        points, arguments = cloud(2_000_000, dims), {"k": 30_000, "picked": np.arange(20_000)}
     expected = pk.fps(points, **arguments)
     np.testing.assert_array_equal(pk.fps(torch.from_numpy(points).cuda(), **arguments).cpu().numpy(), expected)

@@ -146,7 +146,7 @@ OPERATIONS = {
     "fps-steps": lambda given: sampling(given, 4, 500, 3, count=100),
     "fps-block": lambda given: sampling(given, 4, 2000, 3, count=400),
     "fps-rounds": lambda given: sampling(given, 3, 40_000, 3, count=1000, lengths=[40_000, 300, 25_000]),
-    "fps-shortlist": lambda given: sampling(given, 2, 6000, 8, count=100),
+    "fps-shortlist": lambda given: sampling(given, 2, 6000, 9, count=100),
     "knn-direct": lambda given: nearest(given, 500, 300, 3),
     "knn-tree": lambda given: nearest(given, 40_000, 1000, 3),
     "knn-tiled": lambda given: nearest(given, 4000, 100, 16),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,29 @@ def textbook(points: torch.Tensor, count: int) -> torch.Tensor:
     return torch.cat(picks, 1)
 
 
+def variations(bench: Bench) -> None:
+    """A sweep with a fourth axis, beside tiny clouds, and continued. Each is timed against the plain call."""
+    sweep = bench.workloads.lidar()
+    intensity = np.random.default_rng(0).random((len(sweep), 1), np.float32)
+    points, wide = bench.tensor(sweep), bench.tensor(np.hstack([sweep, intensity]))
+    if bench.wants("fps-intensity"):
+        call = partial(pk.fps, wide, 8192)
+        correct = torch.equal(call()[:256], textbook(wide[None], 256)[0])
+        theirs = bench.time(partial(pk.fps, points, 8192))
+        bench.report("fps-intensity", bench.time(call), "its three axes", theirs, correct=correct)
+    if bench.wants("fps-ragged"):
+        offsets = np.append(0, np.arange(100_000, 120_001, 2))
+        call = partial(pk.fps, points[:120_000], ratio=0.1, offsets=offsets)
+        alone = partial(pk.fps, points[:100_000], ratio=0.1)
+        correct = call().tolist() == alone().tolist() + offsets[1:-1].tolist()
+        bench.report("fps-ragged", bench.time(call), "its large cloud", bench.time(alone), correct=correct)
+    if bench.wants("fps-continued"):
+        anew = partial(pk.fps, points, 17_408)
+        call = partial(anew, picked=anew()[:16_384])
+        correct = torch.equal(call(), anew())
+        bench.report("fps-continued", bench.time(call), "sampling anew", bench.time(anew), correct=correct)
+
+
 def on_gpu(bench: Bench) -> None:
     for name in filter(bench.wants, (*SPATIAL, "fps-features")):
         array, count = bench.workloads.fps(name)
@@ -46,6 +70,7 @@ def on_gpu(bench: Bench) -> None:
             bench.report(name, ours, "PyTorch loop", bench.time(partial(textbook, points, count)), correct=correct)
         else:
             bench.report(name, ours, correct=correct)
+    variations(bench)
 
 
 def _bucket_fps(fpsample: Any, clouds: Any, count: int, height: int) -> None:
@@ -70,3 +95,8 @@ def on_cpu(bench: Bench) -> None:
         both, alone = bench.on_two_threads(call)
         with threads(2):
             bench.report(f"{name}, two threads", both, "one thread", alone, correct=np.array_equal(call(), found))
+        if (cores := os.cpu_count() or 1) > 2 and len(points) == 1:
+            with threads(cores):
+                correct = np.array_equal(call(), found)
+                bench.report(f"{name}, {cores} threads", bench.time(call), "one thread", ours, correct=correct)
+    variations(bench)

@@ -38,7 +38,7 @@ fn close<D: Dimension, E: Dimension>(found: &ArrayRef<f32, D>, expected: &ArrayR
 fn sample(device: &Device) -> Result<Outcome> {
     let (points, k, options) = (clouds(1, 8, 16_384), 4096, fps::Options::default());
     let (samples, time) = timed(|| device.fps(&points, k, &options))?;
-    let expected = fps::reference::fps(points.index_axis(Axis(0), 0), k, 0).into_iter().map(|(row, _)| row as i64);
+    let expected = fps::reference::fps(points.index_axis(Axis(0), 0), k, &[0]).into_iter().map(|(row, _)| row as i64);
     let agrees = expected.eq(samples.indices.into_iter().take(k));
     Ok(Outcome { task: "8 clouds of 16,384 points to 4,096 samples", time, agrees })
 }

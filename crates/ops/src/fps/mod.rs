@@ -2,6 +2,7 @@
 
 mod cpu;
 pub(crate) mod cuda;
+mod picked;
 #[doc(hidden)]
 pub mod reference;
 mod request;
@@ -61,8 +62,13 @@ impl Default for Start<'_> {
 pub struct Options<'a> {
     /// The rows of each cloud, in a padded or packed batch.
     pub sizes: Sizes<'a>,
-    /// The first sample. The default is each cloud's first point.
+    /// The first sample of a cloud that has no `picked` rows. The default is its first point.
     pub start: Start<'a>,
+    /// Rows to continue from, which come first in the result and count towards its size. They have the form of
+    /// [`Samples::indices`], in C order: as many entries for each cloud, ending in any number of −1, or for a packed batch
+    /// rows of `points`, one cloud's after another.
+    #[setters(strip_option, into)]
+    pub picked: Option<Ints<'a>>,
     /// Whether to return [`Samples::radii`].
     pub radii: bool,
 }
@@ -83,6 +89,9 @@ pub struct Options<'a> {
 /// let samples = polykern::fps(&points, 3, &Options::default().radii(true))?;
 /// assert_eq!(samples.indices, array![0, 2, 3].into_dyn());
 /// assert_eq!(samples.radii, Some(array![f32::INFINITY, 10.0, 5.0].into_dyn()));
+///
+/// let continued = polykern::fps(&points, 3, &Options::default().picked(&[1, 2]))?;
+/// assert_eq!(continued.indices, array![1, 2, 3].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
 pub fn fps<'a, T: Real>(

@@ -1,17 +1,28 @@
 //! Checks a call's arguments, and works out how many samples each cloud gives and where they go.
 
-use super::{Count, Options, Start};
+use std::ops::Range;
+
+use super::{Count, Options, Start, picked};
 use crate::base::batch::{Batch, Names};
 use crate::base::error::ensure;
-use crate::{Error, Result, Sizes};
+use crate::{Error, Ints, Result, Sizes};
 
 pub(super) const NAMES: Names = Names::plain("points");
 const MAX_SAMPLES: usize = i32::MAX as usize;
+
+/// The axes of the code that a spatial method uses for a cloud of `dims`. With more, boxes rule out too little.
+pub(super) fn padded_axes(dims: usize) -> Option<usize> {
+    [3, 4, 6, 8].into_iter().find(|&axes| axes >= dims)
+}
 
 /// A checked call.
 pub(super) struct Request<'a> {
     pub batch: Batch<'a>,
     pub start: Start<'a>,
+    /// The rows to continue from, unless there are none.
+    pub picked: Option<Ints<'a>>,
+    /// Each cloud's entries of `picked`, if that is on the host.
+    entries: Vec<Range<usize>>,
     pub radii: bool,
     /// The most samples that a cloud is asked for.
     pub width: usize,
@@ -32,7 +43,10 @@ impl<'a> Request<'a> {
             (Count::Ratio(ratio), Sizes::Full) => (share(ratio, batch.max_rows)?, None),
             _ => tabulate(&batch, count)?,
         };
-        let request = Self { batch, start: options.start, radii: options.radii, width, totals };
+        let picked = options.picked.filter(|picked| picked.len() > 0);
+        let mut request =
+            Self { batch, start: options.start, picked, entries: Vec::new(), radii: options.radii, width, totals };
+        request.entries = picked::check(&request)?;
         request.check_starts()?;
         Ok(request)
     }
@@ -42,6 +56,10 @@ impl<'a> Request<'a> {
         ensure!(
             !matches!(options.start, Start::PerCloud(starts) if starts.host().is_none()),
             "start is on the GPU, but points is on the CPU; copy it to the host"
+        );
+        ensure!(
+            options.picked.is_none_or(|picked| picked.host().is_some()),
+            "picked is on the GPU, but points is on the CPU; copy it to the host"
         );
         Self::new(batch, count, options)
     }
@@ -68,8 +86,17 @@ impl<'a> Request<'a> {
         Ok(())
     }
 
-    /// A cloud's first sample, where the host knows it.
-    pub fn start(&self, cloud: usize) -> i64 {
+    /// The samples with which a cloud begins, counted within it: its picked rows, or else its start.
+    pub fn given(&self, cloud: usize) -> impl Iterator<Item = usize> {
+        let picked = self.picked.and_then(|picked| picked.host());
+        let rows = picked.map_or(&[][..], |picked| &picked[self.entries[cloud].clone()]);
+        let origin = if self.batch.is_packed() { self.batch.range(cloud).start } else { 0 };
+        let start = rows.is_empty().then(|| self.start(cloud) as usize);
+        rows.iter().map(move |&row| row as usize - origin).chain(start)
+    }
+
+    /// A cloud's start, where the host knows it.
+    fn start(&self, cloud: usize) -> i64 {
         match self.start {
             Start::Index(index) => index,
             Start::PerCloud(starts) => starts.host().map_or(0, |starts| starts[cloud]),

@@ -15,7 +15,8 @@ pub struct Samples<Indices, Radii> {
     /// The samples in the order of their picking: `[k]`, `[B, k]` padded with −1, or for a packed batch the rows of all
     /// clouds' samples, one cloud after another.
     pub indices: Indices,
-    /// If asked for, each sample's distance to the earlier ones: infinite for the first, and zero for padding.
+    /// If asked for, each sample's distance to the earlier ones: infinite for the first and for rows that were
+    /// given as `picked`, and zero for padding.
     pub radii: Option<Radii>,
 }
 

@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 
 use super::cpu::Method;
 use super::cuda::plan::{Plan, TILES, TeamKernel, plan};
-use super::request::{NAMES, Request};
+use super::request::{NAMES, Request, padded_axes};
 use super::*;
 use crate::base::batch::{Batch, flat};
 use crate::base::testing::{assert_compiles, assert_deferred, assert_error, devices, for_each_seed, rng, stream};
@@ -22,7 +22,7 @@ fn on_cpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
     let methods = [Method::Scan(1), Method::Scan(3), Method::Tree, Method::Rounds(1), Method::Rounds(5)];
     for level in crate::base::cpu::levels() {
-        for &method in &methods[..if request.batch.width > 3 { 2 } else { 5 }] {
+        for &method in &methods[..if padded_axes(request.batch.width).is_some() { 5 } else { 2 }] {
             let found = cpu::sample(level, |_| method, &request, &flat(points).unwrap());
             check(found.unwrap(), format!("{method:?} with {level:?}"));
         }
@@ -36,18 +36,18 @@ fn on_gpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &
     // With few multiprocessors and little shared memory, small clouds already make large cells and spill.
     let mut small = oldest;
     small.multiprocessors = 2;
-    let teams = |teamwork| Plan { single_block: None, teams: Some(teamwork) };
+    let teams = |teamwork| Plan { tiles: Vec::new(), teams: Some(teamwork) };
     let mut plans = vec![(device, plan::<T>(&request, device)), (small, plan::<T>(&request, small))];
     plans.extend([device, small].map(|device| (device, teams(TeamKernel::Shortlist))));
-    if request.batch.width <= 3 {
+    if let Some(axes) = padded_axes(request.batch.width) {
         plans.extend([device, small].map(|device| (device, teams(TeamKernel::Rounds))));
-        let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(request.width, device.shared_memory));
+        let tiles = TILES.into_iter().filter(|tile| tile.fits::<T>(axes, request.width, device.shared_memory));
         let holding = tiles.filter(|tile| tile.capacity() >= request.batch.longest()).take(3);
-        plans.extend(holding.map(|tile| (device, Plan { single_block: Some(tile), teams: None })));
+        plans.extend(holding.map(|tile| (device, Plan { tiles: vec![(tile, request.width)], teams: None })));
     }
     // All are queued before any is read, since each wait is long on a GPU that others use too.
-    let run = |&(device, plan)| {
-        let found = cuda::sample(&stream, device, |_, _| plan, uploaded.view(), count, options).unwrap();
+    let run = |(device, plan): &(_, Plan)| {
+        let found = cuda::sample(&stream, *device, |_, _| plan.clone(), uploaded.view(), count, options).unwrap();
         if points.iter().any(|value| !value.is_finite()) && matches!(options.sizes, Sizes::Full) {
             assert_deferred(&stream, &["earlier fps", "item 1 of points holds NaN or infinity"]);
         }
@@ -66,7 +66,8 @@ fn expected<T: Real>(points: &ArrayD<T>, count: Count, options: &Options) -> Fou
     for cloud in 0..batch.items {
         let range = batch.range(cloud);
         let origin = if batch.is_packed() { range.start } else { 0 };
-        let picks = reference::fps(rows.slice(s![range, ..]), request.asked(cloud), request.start(cloud) as usize);
+        let picks =
+            reference::fps(rows.slice(s![range, ..]), request.asked(cloud), &Vec::from_iter(request.given(cloud)));
         samples.extend(picks.into_iter().map(|(index, radius)| ((origin + index) as i64, radius)));
         if !batch.is_packed() {
             samples.resize((cloud + 1) * request.width, (-1, T::zero()));
@@ -123,7 +124,7 @@ fn known_answers<T: Real>(backend: Backend<T>) {
 
 fn hard_clouds<T: Real>(backend: Backend<T>) {
     for kind in KINDS {
-        for (size, dims, count) in [(1300, 3, 400), (200, 2, 200), (300, 7, 90)] {
+        for (size, dims, count) in [(1300, 3, 400), (200, 2, 200), (300, 7, 90), (150, 9, 40)] {
             agrees(backend, kind, &cloud(kind, size, dims, &mut rng(1)), count.into(), Options::default());
         }
     }
@@ -139,7 +140,7 @@ fn boundaries<T: Real>(backend: Backend<T>) {
     for count in [1, 32, 64, 100, 128, 256, 512].into_iter().flat_map(|count| [count, count + 1]) {
         agrees(backend, "uniform", &cloud("uniform", 600, 3, &mut rng(2)), count.into(), Options::default());
     }
-    for dims in [3, 4, 8, 9, 32, 33] {
+    for dims in [3, 4, 5, 8, 9, 32, 33] {
         agrees(backend, "uniform", &cloud("uniform", 129, dims, &mut rng(2)), 40.into(), Options::default());
     }
     // Two multiprocessors take this in many turns, and in more regions than a warp tries at once.
@@ -171,9 +172,32 @@ fn batches<T: Real>(backend: Backend<T>) {
     }
 }
 
+fn continuations<T: Real>(backend: Backend<T>) {
+    for (kind, size, dims, given, count) in [
+        ("uniform", 3000, 3, 700, 1000),
+        ("line", 40_000, 3, 150, 170),
+        ("repeats", 500, 3, 130, 500),
+        ("repeats", 700, 4, 33, 700),
+        ("padded", 900, 11, 70, 300),
+        ("huge", 100, 2, 2, 50),
+        ("lattice", 60, 3, 60, 60),
+    ] {
+        let (points, mut rng) = (cloud::<T>(kind, size, dims, &mut rng(7)), rng(8));
+        let picked = Vec::from_iter(rand::seq::index::sample(&mut rng, size, given).iter().map(|row| row as i64));
+        agrees(backend, kind, &points, count.into(), Options::default().picked(&picked));
+    }
+    let packed = cloud::<T>("uniform", 9300, 3, &mut rng(9));
+    let offsets =
+        Options::default().sizes(Sizes::Offsets((&[0, 9, 9, 9100, 9110, 9300]).into())).start(Start::Index(4));
+    agrees(backend, "packed", &packed, Count::PerCloud(&[3, 0, 300, 2, 9]), offsets.picked(&[8, 0, 1, 9099, 9, 9110]));
+    let padded = packed.into_shape_with_order((3, 3100, 3)).unwrap().into_dyn();
+    let lengths = Options::default().sizes(Sizes::Lengths((&[3100, 50, 2]).into()));
+    agrees(backend, "padded", &padded, 140.into(), lengths.picked(&[7, 3099, 5, -1, -1, -1, 1, -1, -1]));
+}
+
 fn random_batch<T: Real>(backend: Backend<T>, seed: u64) {
     let mut rng = rng(seed);
-    let dims = [1, 2, 3, 3, 3, 4, 17][rng.random_range(0..7)];
+    let dims = [1, 2, 3, 3, 3, 4, 4, 17][rng.random_range(0..8)];
     let octaves = if seed % 100 < 98 { 0.0..11.5_f64 } else { 11.5..16.5 };
     let clouds = Vec::from_iter((0..rng.random_range(1..5)).map(|_| {
         let (kind, size) = (KINDS[rng.random_range(0..KINDS.len())], rng.random_range(octaves.clone()).exp2());
@@ -193,6 +217,11 @@ fn random_batch<T: Real>(backend: Backend<T>, seed: u64) {
     let ratio = rng.random::<f64>().powi(2) * (3000.0 / longest as f64).powi(2).clamp(0.01, 1.0);
     let options = Options::default().sizes(sizes).start(Start::Random(seed));
     agrees(backend, &format!("seed {seed}"), &points, Count::Ratio(ratio), options);
+    if seed % 3 == 0 {
+        let picked = fps(&points, Count::Ratio(ratio / 2.0), &options.start(Start::Random(!seed))).unwrap().indices;
+        let options = options.picked(picked.as_slice().unwrap());
+        agrees(backend, &format!("seed {seed}, continued"), &points, Count::Ratio(ratio), options);
+    }
 }
 
 #[test]
@@ -227,6 +256,7 @@ on_both! {
     known_answers: cpu_gives_known_answers gpu_gives_known_answers,
     hard_clouds: cpu_is_exact_on_hard_clouds gpu_is_exact_on_hard_clouds,
     boundaries: cpu_is_exact_at_boundaries gpu_is_exact_at_boundaries,
+    continuations: cpu_continues_from_picked_rows gpu_continues_from_picked_rows,
     batches: cpu_is_exact_on_batches gpu_is_exact_on_batches,
 }
 
@@ -256,6 +286,48 @@ fn gpu_poisons_only_the_cloud_that_is_not_finite() {
             assert_eq!(found.indices, expected, "{label}");
             assert_eq!(found.radii.unwrap().mapv(f32::is_nan), expected.mapv(|index| index < 0), "{label}");
         });
+    }
+}
+
+/// Rows that are wrong for two clouds of five points, which give three samples each, and whether those are packed.
+const BAD_ROWS: [(&[i64], bool, &str); 9] = [
+    (&[0, 5], false, "holds 5, but item 1 of points has 5 rows"),
+    (&[-2, 0], false, "holds -2"),
+    (&[0, 1, -1, 2], false, "holds 2 out of order"),
+    (&[0, 1, 2, 2], false, "row 2 twice"),
+    (&[0, 10], true, "holds 10, but points has 10 rows"),
+    (&[0, -1], true, "holds -1"),
+    (&[6, 1], true, "holds 1 out of order"),
+    (&[7, 8, 7], true, "row 7 twice"),
+    (&[0, 1, 2, 3], true, "4 rows of cloud 0, which gives 3"),
+];
+
+fn two_clouds(is_packed: bool) -> (ArrayD<f32>, Options<'static>) {
+    match is_packed {
+        true => (ArrayD::zeros(&[10, 3][..]), Options::default().sizes(Sizes::Offsets((&[0, 5, 10]).into()))),
+        false => (ArrayD::zeros(&[2, 5, 3][..]), Options::default()),
+    }
+}
+
+#[test]
+fn bad_picked_rows_are_named() {
+    let shapes: [(&[i64], _, _); 2] = [(&[0; 3], false, "equally many"), (&[-1; 8], false, "count towards k")];
+    for (rows, is_packed, phrase) in BAD_ROWS.into_iter().chain(shapes) {
+        let (points, options) = two_clouds(is_packed);
+        assert_error(fps(&points, 3, &options.picked(rows)), &["picked", phrase]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_reports_bad_picked_rows() {
+    let stream = stream();
+    for (rows, is_packed, _) in BAD_ROWS {
+        let (points, options) = two_clouds(is_packed);
+        let (points, picked) = (stream.upload(&points).unwrap(), stream.upload(&ndarray::arr1(rows)).unwrap());
+        let found = crate::cuda::fps(&stream, &points, 3, &options.picked(&picked)).unwrap();
+        assert_deferred(&stream, &["earlier fps", "of picked"]);
+        assert!(found.indices.to_host().unwrap().iter().all(|&index| index == -1), "{rows:?}");
     }
 }
 

@@ -17,17 +17,20 @@ _INT64_END = 2**63
 
 
 def _prepare(arguments: Arguments) -> None:
-    """Makes `k` and `ratio` numbers or lists, and `start` an index, a table or a seed."""
+    """Makes `k` and `ratio` numbers or lists, `start` an index, a table or a seed, and `picked` flat."""
     k, start = arguments["k"], arguments["start"]
     if k is not None and not (type(k) is int and 0 <= k < _INT64_END):
         values, each = _listed(k)
-        counts = [_integer("k", value) for value in values]
+        are_plain = set(map(type, values)) == {int} and -_INT64_END <= min(values) and max(values) < _INT64_END
+        counts = values if are_plain else [_integer("k", value) for value in values]
         arguments["k"] = counts if each else counts[0]
     if arguments["ratio"] is not None:
         ratios, each = _ratios(arguments["ratio"])
         arguments["ratio"] = ratios if each else ratios[0]
     if type(start) is not int or start != 0 or arguments["seed"] is not None:
         arguments["start"], arguments["seed"] = _start(start, arguments["seed"], has_tensor(arguments["points"]))
+    if arguments["picked"] is not None:
+        arguments["picked"] = _flat_rows(arguments["picked"], arguments["points"])
 
 
 @operator(
@@ -42,6 +45,7 @@ def fps(
     offsets: Counts | None = None,
     start: int | Counts | Literal["random"] = 0,
     seed: int | Array | None = None,
+    picked: Counts | None = None,
     return_radii: bool = False,
 ) -> Array:
     """Picks points one after another, each as far as possible from those before it, and returns their indices.
@@ -57,7 +61,11 @@ def fps(
         offsets: The B + 1 row numbers at which the clouds of a packed batch start and end.
         start: The first sample within each cloud: an index, one for each cloud, or `"random"`.
         seed: For `start="random"`. Without it, PyTorch's CPU generator is used for tensors and NumPy's otherwise.
-        return_radii: Also return each sample's distance to the earlier ones, which is infinite for the first.
+        picked: Rows to continue from, in the form of a result: `[P]`, `[B, P]` padded with -1, or for a packed batch
+            one cloud's rows after another. They come first in the result and count towards `k`. Only a cloud that has
+            none uses `start`.
+        return_radii: Also return each sample's distance to the earlier ones. It is infinite for the first, and for
+            those in `picked`.
 
     A GPU call synchronises only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`,
     or `lengths` with a `ratio`.
@@ -113,6 +121,22 @@ def _ratios(ratio: Any) -> tuple[list[float], bool]:
             for value in values
         ]
     return [float(value) for value in values], each
+
+
+def _flat_rows(picked: Any, points: Any) -> Any:
+    """`picked` with one axis. A batch's lists of rows may differ in length."""
+    batch = tuple(points.shape if hasattr(points, "shape") else np.shape(points))[:-2]
+    if not hasattr(picked, "reshape"):
+        if not batch:
+            return picked
+        if isinstance(picked, (list, tuple)) and all(isinstance(rows, (list, tuple, range)) for rows in picked):
+            width = max(map(len, picked), default=0)
+            picked = [[*rows, *[-1] * (width - len(rows))] for rows in picked]
+        picked = np.asarray(picked)
+    if picked.ndim != len(batch) + 1 or tuple(picked.shape[:-1]) != batch:
+        wanted = ", ".join([*map(str, batch), "P"])
+        raise ValueError(f"picked has shape {tuple(picked.shape)}; give [{wanted}], like a result of fps")
+    return picked.flatten()
 
 
 def _start(start: Any, seed: Any, is_torch: bool) -> tuple[Any, Any]:

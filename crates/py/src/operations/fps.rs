@@ -30,7 +30,8 @@ fn fps<'py>(call: &Call<'py>) -> Answer<'py> {
         None => call.ints("start")?.map(Start::PerCloud).unwrap_or_default(),
     };
     let options = Options::default().sizes(call.sizes("lengths", "offsets")?).start(start);
-    let options = options.radii(call.flag("return_radii")?);
+    let mut options = options.radii(call.flag("return_radii")?);
+    options.picked = call.ints("picked")?;
     with_type!(T: Real = points.real_kind()? => {
         let points = points.typed::<T>()?;
         run!(call, |on| fps(&points.on(on), count, &options))

@@ -16,8 +16,9 @@ impl<T: Real> Key<T> {
         Self { gap: -T::one(), index: u32::MAX }
     }
 
-    pub fn first(index: usize) -> Self {
-        Self { gap: T::infinity(), index: index as u32 }
+    /// A sample that the caller chose.
+    pub fn given(index: u32) -> Self {
+        Self { gap: T::infinity(), index }
     }
 
     #[inline(always)]

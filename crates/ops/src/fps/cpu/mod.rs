@@ -1,30 +1,31 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
 mod key;
+mod parts;
 mod rounds;
 mod scan;
 mod tree;
 
-use fearless_simd::{Level, Simd};
-use ndarray::{ArrayD, ArrayView2, ArrayViewD};
+use fearless_simd::Level;
+use ndarray::{ArrayD, ArrayViewD};
 
-use super::request::{NAMES, Request};
+use super::request::{NAMES, Request, padded_axes};
 use super::{Count, Options, Samples};
 use crate::base::batch::{Batch, flat};
+use crate::base::cpu;
 use crate::base::cpu::dispatch;
-use crate::base::{cpu, spatial};
 use crate::{Real, Result};
 use key::Key;
-use tree::{LEAF, Tree};
+use tree::Tree;
 
 /// How one cloud is sampled.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Method {
     /// Every pick visits every point, in this many parallel parts.
     Scan(usize),
-    /// Every pick visits the leaves near it. For up to three axes.
+    /// Every pick visits the leaves near it. For up to eight axes.
     Tree,
-    /// Many picks a round, in about this many parallel trees. For up to three axes.
+    /// Many picks a round, in about this many parallel trees. For up to eight axes.
     Rounds(usize),
 }
 
@@ -39,7 +40,7 @@ pub(super) struct Shape {
 }
 
 pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
-    if dims > 3 || size <= 256 || count <= 100 {
+    if padded_axes(dims).is_none() || size <= 256 || count <= 100 {
         Method::Scan(threads.min(size * dims / 400_000).max(1))
     } else if threads > 2 && size >= 50_000 {
         Method::Rounds((8 * threads).min(size / 2048))
@@ -86,7 +87,8 @@ pub(super) fn sample<T: Real>(
             return Ok(());
         }
         let shape = Shape { size, dims: batch.width, count, threads: (cpu::threads() * size + rows / 2) / rows };
-        let picks = sample_cloud(level, plan(shape), shape, values, request.start(cloud) as usize)?;
+        let given = cpu::collect(request.given(cloud).map(|row| row as u32))?;
+        let picks = sample_cloud(level, plan(shape), Cloud { values, dims: batch.width, given: &given }, count)?;
         let origin = if batch.is_packed() { range.start as i64 } else { 0 };
         indices.iter_mut().zip(&picks).for_each(|(index, pick)| *index = origin + i64::from(pick.index));
         radii.iter_mut().zip(&picks).for_each(|(radius, pick)| *radius = pick.gap.sqrt());
@@ -96,49 +98,76 @@ pub(super) fn sample<T: Real>(
     Ok(Samples { indices: cpu::shaped(&shape, indices)?, radii })
 }
 
-fn sample_cloud<T: Real>(
-    level: Level,
-    method: Method,
-    shape: Shape,
-    values: &[T],
-    start: usize,
-) -> Result<Vec<Key<T>>> {
-    let Shape { size, dims, count, .. } = shape;
-    let buckets = || {
-        let points = ArrayView2::from_shape((size, dims), values).expect("the values are this cloud's rows");
-        spatial::kd_buckets(level, points, LEAF)
-    };
-    let origin = std::array::from_fn(|axis| if axis < dims { values[start * dims + axis] } else { T::zero() });
-    let picks = match method {
-        Method::Scan(parts) => scan::sample(level, parts, values, dims, count, start)?,
-        Method::Rounds(parts) => rounds::sample(level, parts, &buckets()?, count, start, origin)?,
-        Method::Tree => {
-            let buckets = buckets()?;
-            let mut tree = Tree::new(&buckets, 0..buckets.bounds.len())?;
-            dispatch!(level, simd => one_by_one(simd, &mut tree, count, start, origin))?
-        }
-    };
-    append_unpicked(picks, count)
+/// One cloud's rows, and the samples with which it begins. There is at least one.
+#[derive(Clone, Copy)]
+struct Cloud<'a, T> {
+    values: &'a [T],
+    dims: usize,
+    given: &'a [u32],
 }
 
-#[inline(always)]
-fn one_by_one<T: Real, S: Simd>(
-    simd: S,
-    tree: &mut Tree<T>,
+impl<'a, T: Real> Cloud<'a, T> {
+    fn len(self) -> usize {
+        self.values.len() / self.dims
+    }
+
+    #[inline(always)]
+    fn row(self, index: u32) -> &'a [T] {
+        &self.values[index as usize * self.dims..][..self.dims]
+    }
+
+    /// A row, with zeros for the axes that it lacks.
+    #[inline(always)]
+    fn position<const A: usize>(self, index: u32) -> [T; A] {
+        let row = self.row(index);
+        std::array::from_fn(|axis| row.get(axis).copied().unwrap_or(T::zero()))
+    }
+
+    /// The given rows in bit-reversed order. The first few are then spread over them all even if they came in a scan's
+    /// order, so that the gaps fall quickly and the later ones reach few points.
+    fn spread_given<const A: usize>(self) -> Result<Vec<[T; A]>> {
+        let bits = self.given.len().next_power_of_two().ilog2().max(1);
+        let ranks = (0..1_usize << bits).map(|rank| rank.reverse_bits() >> (usize::BITS - bits));
+        cpu::collect(ranks.filter_map(|rank| self.given.get(rank)).map(|&row| self.position(row)))
+    }
+}
+
+fn sample_cloud<T: Real>(level: Level, method: Method, cloud: Cloud<T>, count: usize) -> Result<Vec<Key<T>>> {
+    let more = count - cloud.given.len();
+    let picks = match (method, padded_axes(cloud.dims)) {
+        _ if more == 0 => Vec::new(),
+        (Method::Scan(parts), _) => scan::sample(level, parts, cloud, more)?,
+        (_, Some(3)) => with_trees::<T, 3>(level, method, cloud, more)?,
+        (_, Some(4)) => with_trees::<T, 4>(level, method, cloud, more)?,
+        (_, Some(6)) => with_trees::<T, 6>(level, method, cloud, more)?,
+        _ => with_trees::<T, 8>(level, method, cloud, more)?,
+    };
+    append_unpicked(cpu::collect(cloud.given.iter().map(|&row| Key::given(row)).chain(picks))?, count)
+}
+
+/// Up to `count` picks that follow the given rows.
+fn with_trees<T: Real, const A: usize>(
+    level: Level,
+    method: Method,
+    cloud: Cloud<T>,
     count: usize,
-    start: usize,
-    origin: [T; 3],
 ) -> Result<Vec<Key<T>>> {
+    if let Method::Rounds(parts) = method {
+        return rounds::sample::<T, A>(level, parts, cloud, count);
+    }
+    let (mut tree, given) = (Tree::<T, A>::new(level, cloud, None)?, cloud.spread_given()?);
     let (mut picks, mut progress) = (cpu::reserve(&[count])?, cpu::Progress::default());
-    let (mut key, mut position) = (Key::first(start), origin);
-    while key.gap > T::zero() && picks.len() < count {
-        picks.push(key);
+    tree.lower_by_all(level, &mut given.iter().copied())?;
+    dispatch!(level, simd => loop {
+        let (key, position) = tree.best();
+        picks.extend((key.gap > T::zero()).then_some(key));
+        if key.gap == T::zero() || picks.len() == count {
+            return Ok(picks);
+        }
         // A pick lowers the gaps of the points that are nearer to it than to any other.
         progress.advance(200 + 8 * tree.len() / picks.len())?;
         tree.lower(simd, position);
-        (key, position) = tree.best();
-    }
-    Ok(picks)
+    })
 }
 
 /// A pick lowers its own gap to zero, and every method stops when no wider gap is left. The points that

@@ -1,64 +1,74 @@
 //! A wide tree of boxes in which each subtree knows its highest key, so that a pick visits only the leaves near it.
 
-use std::ops::Range;
+use fearless_simd::{Level, Simd, prelude::*};
+use ndarray::ArrayView2;
 
-use fearless_simd::{Simd, prelude::*};
-
+use super::Cloud;
 use super::key::Key;
+use super::parts::axes_by_spread;
 use crate::base::cpu;
-use crate::base::spatial::Buckets;
+use crate::base::cpu::dispatch;
+use crate::base::spatial::kd_buckets;
 use crate::{Real, Result};
 
 /// Points in a leaf, and children of a node.
-pub(super) const LEAF: usize = 64;
+const LEAF: usize = 64;
 const FAN: usize = 16;
+/// Enough for 2³¹ points.
+const MOST_TIERS: usize = 7;
 
 #[repr(C, align(64))]
-struct Leaf<T> {
-    axes: [[T; LEAF]; 3],
+struct Leaf<T, const A: usize> {
+    axes: [[T; LEAF]; A],
     gaps: [T; LEAF],
 }
 
 /// The boxes of a node's children, their widest gaps, and the slots of the points that have their highest keys.
 #[derive(Clone)]
 #[repr(C, align(64))]
-struct Node<T> {
-    low: [[T; FAN]; 3],
-    high: [[T; FAN]; 3],
+struct Node<T, const A: usize> {
+    low: [[T; FAN]; A],
+    high: [[T; FAN]; A],
     gaps: [T; FAN],
     slots: [u32; FAN],
 }
 
 /// The nodes at one depth, and those of them that the latest query has reached.
-struct Tier<T> {
-    nodes: Vec<Node<T>>,
+struct Tier<T, const A: usize> {
+    nodes: Vec<Node<T, A>>,
     reached: Vec<u32>,
 }
 
 /// A point and its key.
-pub(super) type Candidate<T> = (Key<T>, [T; 3]);
+pub(super) type Candidate<T, const A: usize> = (Key<T>, [T; A]);
 
-pub(super) struct Tree<'a, T> {
+/// The lowest and the highest corner.
+type Corners<T, const A: usize> = ([T; A], [T; A]);
+
+/// A tree for points of up to `A` axes.
+pub(super) struct Tree<T, const A: usize> {
     /// The index of the point in each slot.
-    order: &'a [u32],
-    leaves: Vec<Leaf<T>>,
+    order: Vec<u32>,
+    leaves: Vec<Leaf<T, A>>,
     reached_leaves: Vec<u32>,
     /// From the leaves' parents up to the root.
-    tiers: Vec<Tier<T>>,
+    tiers: Vec<Tier<T, A>>,
     best_slot: u32,
-    bounds: ([T; 3], [T; 3]),
+    bounds: Corners<T, A>,
 }
 
-impl<'a, T: Real> Tree<'a, T> {
-    /// A tree over some buckets, in which every gap is infinite.
-    pub fn new(buckets: &'a Buckets<T>, range: Range<usize>) -> Result<Self> {
-        let order = &buckets.order[range.start * LEAF..buckets.order.len().min(range.end * LEAF)];
-        let leaf = |bucket: usize| Leaf {
-            axes: buckets.axes.each_ref().map(|axis| axis.as_chunks().0[bucket]),
-            gaps: std::array::from_fn(|slot| starting_gap(bucket * LEAF + slot < buckets.order.len())),
-        };
-        let leaves = cpu::collect(range.clone().map(leaf))?;
-        let mut boxes: Vec<_> = buckets.bounds[range].iter().map(|bounds| (bounds.low, bounds.high)).collect();
+impl<T: Real, const A: usize> Tree<T, A> {
+    /// A tree over some rows of a cloud or over all, in which every gap is infinite.
+    pub fn new(level: Level, cloud: Cloud<T>, rows: Option<&[u32]>) -> Result<Self> {
+        let order = kd_order(level, cloud, rows)?;
+        let (mut leaves, mut boxes) = (cpu::reserve(&[order.len().div_ceil(LEAF)])?, Vec::new());
+        let mut progress = cpu::Progress::default();
+        for rows in order.chunks(LEAF) {
+            progress.advance(8 * LEAF)?;
+            let leaf = Leaf::of(cloud, rows);
+            boxes.push(dispatch!(level, simd => leaf.bounds(simd)));
+            leaves.push(leaf);
+        }
         let mut tiers = Vec::new();
         while tiers.is_empty() || boxes.len() > 1 {
             let nodes: Vec<_> = boxes.chunks(FAN).map(Node::over).collect();
@@ -74,28 +84,24 @@ impl<'a, T: Real> Tree<'a, T> {
     }
 
     #[inline(always)]
-    fn candidate(&self, slot: u32) -> Candidate<T> {
-        let (Leaf { axes: [x, y, z], gaps }, at) = (&self.leaves[slot as usize / LEAF], slot as usize % LEAF);
-        (Key { gap: gaps[at], index: self.order[slot as usize] }, [x[at], y[at], z[at]])
+    fn candidate(&self, slot: u32) -> Candidate<T, A> {
+        let (Leaf { axes, gaps }, at) = (&self.leaves[slot as usize / LEAF], slot as usize % LEAF);
+        (Key { gap: gaps[at], index: self.order[slot as usize] }, std::array::from_fn(|axis| axes[axis][at]))
     }
 
     /// The point with the highest key.
     #[inline(always)]
-    pub fn best(&self) -> Candidate<T> {
+    pub fn best(&self) -> Candidate<T, A> {
         self.candidate(self.best_slot)
     }
 
-    /// The squared distance to the box around all its points.
-    #[inline(always)]
-    pub fn squared_to(&self, position: [T; 3]) -> T {
-        let (low, high) = self.bounds;
-        let nearest = |axis: usize| num_traits::clamp(position[axis], low[axis], high[axis]);
-        squared([nearest(0), nearest(1), nearest(2)], position)
+    pub fn bounds(&self) -> Corners<T, A> {
+        self.bounds
     }
 
-    /// Lists in `reached_leaves` the leaves that may have `position` within a gap, of at least `floor`.
+    /// Lists in `reached_leaves` the leaves that may have `position` within a gap.
     #[inline(always)]
-    fn reach<S: Simd>(&mut self, simd: S, position: [T; 3], floor: Option<T>) {
+    fn reach<S: Simd>(&mut self, simd: S, position: [T; A]) {
         let mut tiers = &mut self.tiers[..];
         while let Some((tier, lower)) = tiers.split_last_mut() {
             if tier.nodes.len() == 1 {
@@ -105,7 +111,7 @@ impl<'a, T: Real> Tree<'a, T> {
             let children = lower.last_mut().map_or(&mut self.reached_leaves, |tier| &mut tier.reached);
             children.clear();
             for &node in &tier.reached {
-                for child in ones(tier.nodes[node as usize].near(simd, position, floor)) {
+                for child in ones(tier.nodes[node as usize].near(simd, position, None)) {
                     children.push(node * FAN as u32 + child as u32);
                 }
             }
@@ -115,9 +121,9 @@ impl<'a, T: Real> Tree<'a, T> {
 
     /// Lowers every gap to at most the squared distance from `position`.
     #[inline(always)]
-    pub fn lower<S: Simd>(&mut self, simd: S, position: [T; 3]) {
-        self.reach(simd, position, None);
-        let order = self.order;
+    pub fn lower<S: Simd>(&mut self, simd: S, position: [T; A]) {
+        self.reach(simd, position);
+        let order = &self.order[..];
         for &number in &self.reached_leaves {
             let (number, leaf) = (number as usize, &mut self.leaves[number as usize]);
             let widest = leaf.lower(simd, position);
@@ -142,63 +148,115 @@ impl<'a, T: Real> Tree<'a, T> {
         }
     }
 
-    /// Whether a point with a higher key has the candidate within its gap.
+    /// Lowers the gaps by each of many positions, most of which may be far away.
+    pub fn lower_by_all(&mut self, level: Level, positions: &mut dyn Iterator<Item = [T; A]>) -> Result<()> {
+        let (mut widest, mut progress) = (self.best().0.gap, cpu::Progress::default());
+        dispatch!(level, simd => {
+            for position in positions {
+                if squared_between(&self.bounds, &(position, position)) <= widest {
+                    self.lower(simd, position);
+                    widest = self.best().0.gap;
+                    progress.advance(200 + 20 * self.reached_leaves.len())?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether a point with a higher key has the candidate within its gap. The search goes depth first.
     #[inline(always)]
-    pub fn vetoes<S: Simd>(&mut self, simd: S, (key, position): Candidate<T>) -> bool {
-        let lanes = T::Native::<S>::LEN;
-        self.reach(simd, position, Some(key.gap));
-        for &number in &self.reached_leaves {
-            let (leaf, mut rivals) = (&self.leaves[number as usize], 0);
-            for at in (0..LEAF).step_by(lanes) {
+    pub fn vetoes<S: Simd>(&self, simd: S, (key, position): Candidate<T, A>) -> bool {
+        let top = self.tiers.len() - 1;
+        let (mut tier, mut node, mut untried) = (top, 0, [0; MOST_TIERS]);
+        untried[top] = self.tiers[top].nodes[0].near(simd, position, Some(key.gap));
+        while tier < top || untried[top] != 0 {
+            if untried[tier] == 0 {
+                (tier, node) = (tier + 1, node / FAN);
+                continue;
+            }
+            let child = node * FAN + untried[tier].trailing_zeros() as usize;
+            untried[tier] &= untried[tier] - 1;
+            if tier > 0 {
+                (tier, node) = (tier - 1, child);
+                untried[tier] = self.tiers[tier].nodes[node].near(simd, position, Some(key.gap));
+                continue;
+            }
+            let (leaf, mut rivals) = (&self.leaves[child], 0);
+            for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
                 let gaps = load::<T, S>(simd, &leaf.gaps, at);
                 rivals |= (leaf.squared(simd, at, position).simd_lt(gaps) & gaps.simd_ge(key.gap)).to_bitmask() << at;
             }
-            if ones(rivals).any(|at| self.candidate(number * LEAF as u32 + at as u32).0.above(key)) {
+            if ones(rivals).any(|at| Key { gap: leaf.gaps[at], index: self.order[child * LEAF + at] }.above(key)) {
                 return true;
             }
         }
         false
     }
 
-    /// The points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by an
-    /// earlier proposal from their leaf.
+    /// The points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by a
+    /// higher point of their leaf.
     #[inline(always)]
-    pub fn proposals<S: Simd>(&self, simd: S, threshold: T) -> Vec<Candidate<T>> {
+    pub fn proposals<S: Simd>(&self, simd: S, threshold: T) -> Vec<Candidate<T, A>> {
         let mut proposals = Vec::new();
         for (number, node) in self.tiers[0].nodes.iter().enumerate() {
-            let wide = at_least(simd, &node.gaps, threshold);
-            let Some(leader) = self.highest(ones(wide).map(|child| node.slots[child])) else { continue };
+            let widest = maximum(simd, &node.gaps);
+            if widest < threshold {
+                continue;
+            }
+            let ties = equal(simd, &node.gaps, widest);
+            let leader = self.candidate(lowest_index(&self.order, ties, widest, |child| node.slots[child]));
             proposals.push(leader);
-            for child in ones(wide) {
+            for child in ones(at_least(simd, &node.gaps, threshold) & node.beyond(simd, leader)) {
                 let (leaf, first) = (&self.leaves[number * FAN + child], (number * FAN + child) * LEAF);
                 let mut left = at_least(simd, &leaf.gaps, threshold) & leaf.beyond(simd, leader);
-                while let Some(proposal) = self.highest(ones(left).map(|at| (first + at) as u32)) {
-                    proposals.push(proposal);
-                    left &= leaf.beyond(simd, proposal);
+                let mut at = node.slots[child] as usize % LEAF;
+                while left != 0 {
+                    let highest = self.candidate((first + at) as u32);
+                    proposals.extend((left >> at & 1 == 1).then_some(highest));
+                    left &= leaf.beyond(simd, highest);
+                    let key = |at: usize| Key { gap: leaf.gaps[at], index: self.order[first + at] };
+                    at = ones(left).reduce(|at, next| if key(next).above(key(at)) { next } else { at }).unwrap_or(0);
                 }
             }
         }
         proposals
     }
-
-    #[inline(always)]
-    fn highest(&self, slots: impl Iterator<Item = u32>) -> Option<Candidate<T>> {
-        slots.map(|slot| self.candidate(slot)).reduce(|best, next| if next.0.above(best.0) { next } else { best })
-    }
 }
 
-impl<T: Real> Leaf<T> {
+impl<T: Real, const A: usize> Leaf<T, A> {
+    /// Unused slots repeat the last point.
+    fn of(cloud: Cloud<T>, rows: &[u32]) -> Self {
+        let gaps = std::array::from_fn(|slot| starting_gap(slot < rows.len()));
+        let mut leaf = Self { axes: [[T::zero(); LEAF]; A], gaps };
+        for slot in 0..LEAF {
+            let position = cloud.position::<A>(rows[slot.min(rows.len() - 1)]);
+            leaf.axes.iter_mut().zip(position).for_each(|(axis, value)| axis[slot] = value);
+        }
+        leaf
+    }
+
     #[inline(always)]
-    fn squared<S: Simd>(&self, simd: S, at: usize, position: [T; 3]) -> T::Native<S> {
-        let x = load::<T, S>(simd, &self.axes[0], at) - position[0];
-        let y = load::<T, S>(simd, &self.axes[1], at) - position[1];
-        let z = load::<T, S>(simd, &self.axes[2], at) - position[2];
-        x * x + y * y + z * z
+    fn bounds<S: Simd>(&self, simd: S) -> Corners<T, A> {
+        let mut corners = ([T::zero(); A], [T::zero(); A]);
+        for (axis, values) in self.axes.iter().enumerate() {
+            (corners.0[axis], corners.1[axis]) = (minimum(simd, values), maximum(simd, values));
+        }
+        corners
+    }
+
+    #[inline(always)]
+    fn squared<S: Simd>(&self, simd: S, at: usize, position: [T; A]) -> T::Native<S> {
+        let mut sum = T::Native::<S>::splat(simd, T::zero());
+        for (axis, values) in self.axes.iter().enumerate() {
+            let apart = load::<T, S>(simd, values, at) - position[axis];
+            sum = if axis == 0 { apart * apart } else { sum + apart * apart };
+        }
+        sum
     }
 
     /// A bit for each point that is not within the candidate's gap.
     #[inline(always)]
-    fn beyond<S: Simd>(&self, simd: S, (key, position): Candidate<T>) -> u64 {
+    fn beyond<S: Simd>(&self, simd: S, (key, position): Candidate<T, A>) -> u64 {
         let mut bits = 0;
         for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
             bits |= self.squared(simd, at, position).simd_ge(key.gap).to_bitmask() << at;
@@ -208,7 +266,7 @@ impl<T: Real> Leaf<T> {
 
     /// Returns the widest gap that is left.
     #[inline(always)]
-    fn lower<S: Simd>(&mut self, simd: S, position: [T; 3]) -> T {
+    fn lower<S: Simd>(&mut self, simd: S, position: [T; A]) -> T {
         let lanes = T::Native::<S>::LEN;
         for at in (0..LEAF).step_by(lanes) {
             let lowered = self.squared(simd, at, position).min(load::<T, S>(simd, &self.gaps, at));
@@ -218,8 +276,8 @@ impl<T: Real> Leaf<T> {
     }
 }
 
-impl<T: Real> Node<T> {
-    fn over(boxes: &[([T; 3], [T; 3])]) -> Self {
+impl<T: Real, const A: usize> Node<T, A> {
+    fn over(boxes: &[Corners<T, A>]) -> Self {
         let of = |child: usize| boxes[child.min(boxes.len() - 1)];
         Self {
             low: std::array::from_fn(|axis| std::array::from_fn(|child| of(child).0[axis])),
@@ -229,7 +287,7 @@ impl<T: Real> Node<T> {
         }
     }
 
-    fn bounds(&self) -> ([T; 3], [T; 3]) {
+    fn bounds(&self) -> Corners<T, A> {
         let low = self.low.map(|axis| axis.into_iter().fold(axis[0], T::min));
         (low, self.high.map(|axis| axis.into_iter().fold(axis[0], T::max)))
     }
@@ -239,20 +297,37 @@ impl<T: Real> Node<T> {
         (self.gaps[child], self.slots[child]) = (gap, slot);
     }
 
+    /// A bit for each child whose box is not wholly within the candidate's gap.
+    #[inline(always)]
+    fn beyond<S: Simd>(&self, simd: S, (key, position): Candidate<T, A>) -> u64 {
+        let mut children = 0;
+        for at in (0..FAN).step_by(T::Native::<S>::LEN) {
+            let mut sum = T::Native::<S>::splat(simd, T::zero());
+            for (axis, &coordinate) in position.iter().enumerate() {
+                let (low, high) = (load::<T, S>(simd, &self.low[axis], at), load::<T, S>(simd, &self.high[axis], at));
+                let (low, high) = (low - coordinate, high - coordinate);
+                sum += (low * low).max(high * high);
+            }
+            children |= sum.simd_ge(key.gap).to_bitmask() << at;
+        }
+        children
+    }
+
     /// A bit for each child whose box is within its widest gap of `position`. Rounding is monotonic, so no point in a
     /// box is computed to be nearer than the box is.
     #[inline(always)]
-    fn near<S: Simd>(&self, simd: S, position: [T; 3], floor: Option<T>) -> u64 {
+    fn near<S: Simd>(&self, simd: S, position: [T; A], floor: Option<T>) -> u64 {
         let mut children = 0;
         for at in (0..FAN).step_by(T::Native::<S>::LEN) {
-            let mut apart = [T::Native::<S>::splat(simd, T::zero()); 3];
-            for axis in 0..3 {
+            let mut sum = T::Native::<S>::splat(simd, T::zero());
+            for (axis, &coordinate) in position.iter().enumerate() {
                 let (low, high) = (load::<T, S>(simd, &self.low[axis], at), load::<T, S>(simd, &self.high[axis], at));
-                apart[axis] = low.max(position[axis]).min(high) - position[axis];
+                let apart = low.max(coordinate).min(high) - coordinate;
+                sum = if axis == 0 { apart * apart } else { sum + apart * apart };
             }
-            let ([x, y, z], gaps) = (apart, load::<T, S>(simd, &self.gaps, at));
+            let gaps = load::<T, S>(simd, &self.gaps, at);
             // Equality counts, so that the first pick reaches every leaf even where distances overflow.
-            let mut near = (x * x + y * y + z * z).simd_le(gaps);
+            let mut near = sum.simd_le(gaps);
             if let Some(floor) = floor {
                 near &= gaps.simd_ge(floor);
             }
@@ -262,10 +337,37 @@ impl<T: Real> Node<T> {
     }
 }
 
+/// The rows in the kd order of the three axes on which they spread most.
+fn kd_order<T: Real>(level: Level, cloud: Cloud<T>, rows: Option<&[u32]>) -> Result<Vec<u32>> {
+    let size = rows.map_or(cloud.len(), <[u32]>::len);
+    let order = |values: &[T], dims| {
+        let points = ArrayView2::from_shape((size, dims), values).expect("the values are these rows");
+        Result::Ok(kd_buckets(level, points, LEAF)?.order)
+    };
+    if rows.is_none() && cloud.dims <= 3 {
+        return order(cloud.values, cloud.dims);
+    }
+    let row = |at: usize| rows.map_or(at as u32, |rows| rows[at]);
+    let axes = axes_by_spread(cloud, &Vec::from_iter((0..64).map(|step| row(step * size / 64))));
+    let axes = [0, 1, 2].map(|rank| axes[rank.min(axes.len() - 1)]);
+    let mut projected = cpu::zeros(&[size, 3])?;
+    for (at, projected) in projected.as_chunks_mut::<3>().0.iter_mut().enumerate() {
+        let point = cloud.row(row(at));
+        *projected = [point[axes[0]], point[axes[1]], point[axes[2]]];
+    }
+    let mut order = order(&projected, 3)?;
+    order.iter_mut().for_each(|at| *at = row(*at as usize));
+    Ok(order)
+}
+
+/// The squared distance between two boxes. No two of their points are computed to be nearer.
 #[inline(always)]
-fn squared<T: Real>(a: [T; 3], b: [T; 3]) -> T {
-    let (x, y, z) = (a[0] - b[0], a[1] - b[1], a[2] - b[2]);
-    x * x + y * y + z * z
+pub(super) fn squared_between<T: Real, const A: usize>(a: &Corners<T, A>, b: &Corners<T, A>) -> T {
+    (0..A).fold(T::zero(), |sum, axis| {
+        let apart = num_traits::clamp_min(a.0[axis] - b.1[axis], T::zero());
+        let apart = num_traits::clamp_min(b.0[axis] - a.1[axis], apart);
+        sum + apart * apart
+    })
 }
 
 fn starting_gap<T: Real>(used: bool) -> T {
@@ -284,6 +386,15 @@ fn maximum<T: Real, S: Simd>(simd: S, values: &[T]) -> T {
         widest = widest.max(load::<T, S>(simd, values, vector * lanes));
     }
     widest.reduce_max()
+}
+
+#[inline(always)]
+fn minimum<T: Real, S: Simd>(simd: S, values: &[T]) -> T {
+    let (lanes, mut least) = (T::Native::<S>::LEN, load::<T, S>(simd, values, 0));
+    for vector in 1..values.len() / lanes {
+        least = least.min(load::<T, S>(simd, values, vector * lanes));
+    }
+    least.reduce_min()
 }
 
 /// A bit for each of up to 64 values that equals `wanted`.

@@ -1,4 +1,4 @@
-// Tens of picks a round, for small clouds of up to three axes.
+// Tens of picks a round, for small clouds of up to AXES axes.
 //
 // A block owns a cloud, and a thread keeps POINTS of its points in registers. In a round, the lowest of the warps' best
 // keys is the threshold. Every point that reaches it is proposed, so every point that could veto a proposal is among
@@ -19,6 +19,11 @@ struct ThreadPoints {
   Position positions[POINTS];
   Gap gaps[POINTS];
   u32 indices[POINTS];
+
+  __device__ void lower(const Position& pick) {
+#pragma unroll
+    for (u32 slot = 0; slot < POINTS; ++slot) gaps[slot] = min(gaps[slot], gap_between(positions[slot], pick));
+  }
 };
 
 // Each run of WARPS points is spread over the warps from a hashed start, so that every warp holds a similar sample of
@@ -71,10 +76,11 @@ __device__ inline void accept(u32 count, u32 picked, SharedStorage& shared, Key*
 }
 
 // Once every gap is zero, the points that are left follow in the order of their indices.
-__device__ inline void write_unpicked(const Task& task, const Key* picks, u32 picked, u8* is_picked) {
+__device__ inline void write_unpicked(const Job& job, const Task& task, const Key* picks, u32 picked, u8* is_picked) {
   for (u32 index = threadIdx.x; index < THREADS * POINTS; index += THREADS) is_picked[index] = false;
   __syncthreads();
   for (u32 at = threadIdx.x; at < picked; at += THREADS) is_picked[picks[at].index] = true;
+  for (u32 rank = threadIdx.x; rank < task.earlier; rank += THREADS) is_picked[job.earlier_row(task, rank)] = true;
   __syncthreads();
   for (u32 index = threadIdx.x; threadIdx.x < 32 && picked < task.count; index += 32) {
     const u32 lanes = __ballot_sync(ALL_LANES, !is_picked[index]), rank = picked + count_earlier(lanes);
@@ -97,11 +103,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
   for (u32 slot = 0; slot < POINTS; ++slot) {
     const u32 index = own.indices[slot] = index_of(slot);
     const Position position = own.positions[slot] = position_of(task.points, job.dims, min(index, task.size - 1));
-    finite &= isfinite(position.axis[0]) && isfinite(position.axis[1]) && isfinite(position.axis[2]);
+    finite &= is_finite(position);
     own.gaps[slot] = index < task.size ? gap_between(position, start) : 0;
   }
   if (threadIdx.x == 0) picks[0] = {BEYOND_INFINITY, task.start}, shared.picked = 1;
   if (__syncthreads_or(!finite)) return job.reject(task, threadIdx.x, THREADS);
+#pragma unroll 2
+  for (u32 rank = 0; rank < task.earlier; ++rank) {
+    own.lower(position_of(task.points, job.dims, job.earlier_row(task, rank)));
+  }
 
   u32 picked = 1;
   while (true) {
@@ -141,13 +151,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
 #pragma unroll 4
     for (u32 at = 0; at < accepted; ++at) {
       const Point pick = shared.accepted[at];
-#pragma unroll
-      for (u32 slot = 0; slot < POINTS; ++slot) {
-        own.gaps[slot] = min(own.gaps[slot], gap_between(own.positions[slot], pick.position));
-      }
+      own.lower(pick.position);
     }
   }
   Key* spare = picks + THREADS * POINTS;
-  if (picked < task.count) write_unpicked(task, picks, picked, reinterpret_cast<u8*>(spare));
+  if (picked < task.count) write_unpicked(job, task, picks, picked, reinterpret_cast<u8*>(spare));
   write_in_order<4>(task, picks, spare, picked, threadIdx.x, THREADS, [] { __syncthreads(); });
 }

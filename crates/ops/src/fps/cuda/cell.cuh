@@ -4,17 +4,19 @@
 #include "proposals.cuh"
 
 constexpr Gap PICKED = NO_GAP - 1;
-constexpr u32 PARTS = 4;    // boxes in a patch's outline
-constexpr u32 GROUP = 4;    // points that a lane has in flight
-constexpr u32 SCANNED = 4;  // proposals that a lane has in flight
+constexpr u32 PARTS = 4;                               // boxes in a patch's outline
+constexpr u32 GROUP = sizeof(Position) <= 24 ? 4 : 2;  // points that a lane has in flight
+constexpr u32 SCANNED = GROUP;                         // proposals that a lane has in flight
 
 // A warp's list of the proposals that reach its patch, and the 32 of them that it is working on.
 struct ProposalQueue {
   Point points[32];
   u32 indices[32];
-  u32 waiting[32 * (SCANNED + 1)];
+  u32 waiting[32 * 5];
   Bounds parts[PARTS];
 };
+
+static_assert(sizeof(ProposalQueue) == 32 * sizeof(Point) + 768 + 8 * sizeof(Position), "teams.rs reserves this much");
 
 // Where the cells lie, in shared or global memory: point `slot` of lane `lane` is at lane * across + slot * along.
 struct Store {
@@ -57,7 +59,7 @@ struct Patch {
     const u32 lane = lane_index();
     Position previous = cell_size ? own(cell_size - 1).position : Position{};
 #pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) previous.axis[axis] = __shfl_up_sync(ALL_LANES, previous.axis[axis], 1);
+    for (u32 axis = 0; axis < AXES; ++axis) previous.axis[axis] = __shfl_up_sync(ALL_LANES, previous.axis[axis], 1);
     Bounds passed = Bounds::empty(), before = passed, after = passed;
     Gap longest = NO_GAP;
     for (u32 slot = 0; slot < cell_size; ++slot) {
@@ -89,7 +91,7 @@ struct Patch {
     best = cell_best.key.over_warp();
     const u32 lane = first_lane(__ballot_sync(ALL_LANES, cell_best.key.index == best.index));
 #pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) leader.axis[axis] = __shfl_sync(ALL_LANES, point.position.axis[axis], lane);
+    for (u32 axis = 0; axis < AXES; ++axis) leader.axis[axis] = __shfl_sync(ALL_LANES, point.position.axis[axis], lane);
     return point;
   }
 

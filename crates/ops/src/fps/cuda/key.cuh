@@ -1,6 +1,6 @@
 // The order in which points are picked. A point's gap is its squared distance to the picked points.
 #pragma once
-#include "box.cuh"
+#include "space.cuh"
 
 // A gap is held as the bits of its number, which order as the numbers do. Negative ones mark picked points and padding.
 __device__ inline int gap_of(float squared) { return __float_as_int(squared); }
@@ -31,8 +31,20 @@ struct alignas(2 * sizeof(Gap)) Key {
 };
 
 __device__ inline Gap gap_between(const Position& a, const Position& b) {
-  const Real x = a.axis[0] - b.axis[0], y = a.axis[1] - b.axis[1], z = a.axis[2] - b.axis[2];
-  return gap_of(x * x + y * y + z * z);
+  Real sum;
+#pragma unroll
+  for (u32 axis = 0; axis < AXES; ++axis) {
+    const Real apart = a.axis[axis] - b.axis[axis];
+    sum = axis == 0 ? apart * apart : sum + apart * apart;
+  }
+  return gap_of(sum);
+}
+
+__device__ inline bool is_finite(const Position& position) {
+  bool finite = true;
+#pragma unroll
+  for (u32 axis = 0; axis < AXES; ++axis) finite &= isfinite(position.axis[axis]);
+  return finite;
 }
 
 struct alignas(16) Point {

@@ -2,6 +2,7 @@
 
 mod launch;
 pub(super) mod plan;
+mod teams;
 
 use polykern_gpu::{DeviceArray, Properties, Stream, View};
 
@@ -33,7 +34,7 @@ pub(super) fn sample<T: Real>(
 ) -> Result<Samples<DeviceArray<i64>, DeviceArray<T>>> {
     gpu::begin(stream)?;
     let (mut batch, mut options) = (Batch::new(NAMES, points.shape(), options.sizes)?, *options);
-    let (sizes, starts);
+    let (sizes, starts, picked);
     if let Some(table) = batch.table().filter(|_| !batch.is_known())
         && (Request::needs_sizes(&batch, count) || gpu::checking())
     {
@@ -46,7 +47,11 @@ pub(super) fn sample<T: Real>(
         starts = table.read()?;
         options.start = Start::PerCloud(Ints::Host(&starts));
     }
+    if let Some(table) = options.picked.filter(|_| gpu::checking()) {
+        picked = table.read()?;
+        options.picked = Some(Ints::Host(&picked));
+    }
     let request = Request::new(batch, count, &options)?;
     gpu::check_finite(&batch, points)?;
-    launch::launch(stream, device, plan(&request, device), &request, points)
+    launch::launch(stream, device, &plan(&request, device), &request, points)
 }

@@ -4,12 +4,12 @@
 // the rounds and each round's work grow with the cloud, so beyond LARGEST_CELL a warp serves several patches in turn,
 // and saves them in global memory.
 //
-// Macro: LARGE. Without it there is one turn and one region, which spares every round their bookkeeping.
+// Macros: without LARGE there is one turn and one region, which spares every round their bookkeeping. Without CONTINUES
+// a task has no earlier rows.
 #pragma once
-#include "cell.cuh"
-#include "teams.cuh"
+#include "earlier.cuh"
 
-constexpr u32 LARGEST_CELL = 16;   // as in launch.rs
+constexpr u32 LARGEST_CELL = 16;   // as in teams.rs
 constexpr u32 FEW_PATCHES = 1024;  // with fewer, reading every proposal is quicker than choosing regions
 
 struct SavedCell {
@@ -24,11 +24,12 @@ struct SavedPatch {
   Bounds box, parts[PARTS];
 };
 
-static_assert(sizeof(SavedCell) <= 10 * sizeof(Real) && sizeof(SavedPatch) <= 36 * sizeof(Real) &&
-              sizeof(Region) <= 9 * sizeof(Real), "launch.rs reserves this much");
+static_assert(sizeof(SavedCell) <= (4 + 2 * AXES) * sizeof(Real) &&
+              sizeof(SavedPatch) <= (3 + 11 * AXES) * sizeof(Real) &&
+              sizeof(Region) <= (3 + 2 * AXES) * sizeof(Real), "teams.rs reserves this much");
 
 // Where the cells and patches are kept in global memory. A turn is one of the patches that a warp handles one after
-// another, and each block has storage for `most_turns` of them. Mirrored in launch.rs.
+// another, and each block has storage for `most_turns` of them. Mirrored in teams.rs.
 struct CellStorage {
   u32* order;            // for each row
   Point* spilled;        // for each row, unless every cell fits in shared memory
@@ -84,23 +85,25 @@ struct Patches {
     return own_first;
   }
 
-  // Loads a patch, with each point's gap to the first sample.
-  __device__ void build(u32 number, u32 dims, Patch& patch, ProposalQueue& queue) const {
+  // Loads a patch, with each point's gap to the start and the earlier rows.
+  __device__ void build(u32 number, const Job& job, const EarlierRows& earlier, Patch& patch,
+                        ProposalQueue& queue) const {
     const u32* order = storage.order + task.first + locate(number, patch);
     const bool fits = !LARGE || (turns == 1 && capacity <= storage.shared_slots);
     if (fits) {
-      Point* points = dynamic_shared<Point>();
+      Point* points = reinterpret_cast<Point*>(dynamic_shared<ProposalQueue>() + WARPS);
       u32* indices = reinterpret_cast<u32*>(points + storage.shared_slots * (THREADS + 1));
       patch.store = {points + 32 * warp_index(), indices + 32 * warp_index(), 1, THREADS + 1};
     }
-    const Position start = position_of(task.points, dims, task.start);
+    const Position start = position_of(task.points, job.dims, task.start);
     patch.cell_box = Bounds::empty();
 #pragma unroll 4
     for (u32 slot = 0; slot < patch.cell_size; ++slot) {
       const u32 index = __ldg(order + slot);
-      const Position position = position_of(task.points, dims, index);
+      const Position position = position_of(task.points, job.dims, index);
       patch.cell_box.include(Bounds::of(position));
-      patch.own(slot) = {position, index == task.start ? PICKED : gap_between(position, start)};
+      const bool is_picked = index == task.start || (CONTINUES && job.is_given(task, index));
+      patch.own(slot) = {position, is_picked ? PICKED : gap_between(position, start)};
       if (fits) patch.store.indices[patch.store.at(lane_index(), slot)] = index;
     }
     patch.box = patch.cell_box.over_warp();
@@ -108,6 +111,7 @@ struct Patches {
     patch.rescan_cell();
     patch.find_leader();
     patch.outline(queue);
+    if (CONTINUES) earlier.lower(task, patch, queue);
     if (region_count > 1 && lane_index() == 0) saved(number).box = patch.box;
     if (turns == 1) return;
     saved_cell(number).box = patch.cell_box;

@@ -3,10 +3,17 @@
 use polykern_gpu::Properties;
 
 use crate::Real;
-use crate::fps::request::Request;
+use crate::fps::request::{Request, padded_axes};
 
 /// The threads of a block that works in a team.
 pub(super) const THREADS: usize = 512;
+/// With more clouds than this for each multiprocessor, a launch of their own beats sharing one with larger clouds.
+const MANY_CLOUDS: usize = 4;
+
+/// The size of `Point` in key.cuh.
+pub(super) fn point_bytes<T>(axes: usize) -> usize {
+    ((axes + 1) * size_of::<T>()).next_multiple_of(16)
+}
 
 /// A kernel in which one block samples each cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,19 +53,23 @@ impl Tile {
     }
 
     /// `Steps` keeps the points, and the picks with a warp's worth to spare. `Block` keeps two keys a point.
-    pub(super) fn shared_bytes<T>(self, count: usize) -> usize {
-        let picks = if self.kernel == BlockKernel::Steps { count.min(self.capacity()) + 32 } else { 0 };
-        (4 * self.capacity() + 2 * picks) * size_of::<T>()
+    pub(super) fn shared_bytes<T>(self, axes: usize, count: usize) -> usize {
+        let (capacity, key_bytes) = (self.capacity(), 2 * size_of::<T>());
+        match self.kernel {
+            BlockKernel::Steps => capacity * point_bytes::<T>(axes) + (count.min(capacity) + 32) * key_bytes,
+            BlockKernel::Block => 2 * capacity * key_bytes,
+        }
     }
 
-    pub fn fits<T>(self, count: usize, shared_memory: usize) -> bool {
-        let fixed_bytes = 2560 * size_of::<T>();
-        self.shared_bytes::<T>(count) + fixed_bytes <= shared_memory
+    /// Whether its points fit in the registers, and all else in shared memory.
+    pub fn fits<T>(self, axes: usize, count: usize, shared_memory: usize) -> bool {
+        let registers = self.points * ((axes + 1) * size_of::<T>() / 4 + 1) + 32;
+        let fixed_bytes = 512 * (point_bytes::<T>(axes) + size_of::<T>());
+        registers <= (2048 / self.warps).min(255) && self.shared_bytes::<T>(axes, count) + fixed_bytes <= shared_memory
     }
 
     /// Whether it beats the other kernels. `crowded` says that the clouds outnumber the multiprocessors.
     fn wins(self, count: usize, crowded: bool) -> bool {
-        let count = count.min(self.capacity());
         match self.kernel {
             BlockKernel::Steps => self.capacity() <= 512 || count <= 256,
             BlockKernel::Block => count > 256 && self.capacity() * count <= if crowded { 12 << 20 } else { 4 << 20 },
@@ -69,32 +80,71 @@ impl Tile {
 /// A kernel in which a team of blocks samples each cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TeamKernel {
-    /// `rounds.cu`, for up to three axes.
+    /// `rounds.cu`, for up to eight axes.
     Rounds,
     /// `shortlist.cu`.
     Shortlist,
 }
 
-/// `single_block` takes the clouds that it holds, and `teams` the others.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A cloud goes to the first of the tiles that holds it, or else to the teams.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plan {
-    pub single_block: Option<Tile>,
+    /// Each with the most samples that one of its clouds gives.
+    pub tiles: Vec<(Tile, usize)>,
     pub teams: Option<TeamKernel>,
 }
 
+/// Some clouds: their number, and the most samples that one of them gives.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    clouds: usize,
+    count: usize,
+}
+
+impl Group {
+    fn of(groups: &[Self]) -> Self {
+        let join = |a: Self, b: &Self| Self { clouds: a.clouds + b.clouds, count: a.count.max(b.count) };
+        groups.iter().fold(Self::default(), join)
+    }
+}
+
+/// The exponent of the least power of two that reaches a size.
+fn size_class(size: usize) -> usize {
+    size.next_power_of_two().ilog2() as usize
+}
+
+/// The clouds of each size class. Where the host does not know the sizes, all count as large as they may be.
+fn by_size(request: &Request) -> [Group; 32] {
+    let (batch, mut groups) = (&request.batch, [Group::default(); 32]);
+    let mut add = |size: usize, clouds, asked: usize| {
+        let group = &mut groups[size_class(size)];
+        *group = Group::of(&[*group, Group { clouds, count: asked.min(size) }]);
+    };
+    if batch.table().is_some() && batch.is_known() {
+        (0..batch.items).for_each(|cloud| add(batch.range(cloud).len(), 1, request.asked(cloud)));
+    } else {
+        add(batch.max_rows, batch.items, request.width);
+    }
+    groups
+}
+
 pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
-    let batch = &request.batch;
-    if batch.width > 3 {
-        return Plan { single_block: None, teams: Some(TeamKernel::Shortlist) };
+    let (groups, mut tiles) = (by_size(request), Vec::new());
+    let axes = padded_axes(request.batch.width).filter(|_| std::env::var_os("FPS_SHORTLIST").is_none());
+    // The last tile takes the `held` clouds from class `first` on. While they are few, a larger tile may replace it.
+    let (mut first, mut held, mut past) = (0, 0, 0);
+    for (tile, axes) in TILES.into_iter().filter_map(|tile| Some((tile, axes?))) {
+        let end = size_class(tile.capacity()) + 1;
+        let Group { clouds, count } = Group::of(&groups[first..end]);
+        let crowded = clouds > device.multiprocessors;
+        if clouds > held && tile.fits::<T>(axes, count, device.shared_memory) && tile.wins(count, crowded) {
+            tiles.truncate(tiles.len() - usize::from(held > 0));
+            tiles.push((tile, count));
+            (first, held) = if clouds > MANY_CLOUDS * device.multiprocessors { (end, 0) } else { (first, clouds) };
+            past = end;
+        }
     }
-    let (count, crowded) = (request.width, batch.items > device.multiprocessors);
-    let tiles =
-        TILES.into_iter().filter(|tile| tile.fits::<T>(count, device.shared_memory) && tile.wins(count, crowded));
-    let holding = |size| tiles.clone().find(|tile| tile.capacity() >= size);
-    if let Some(tile) = holding(batch.longest()) {
-        return Plan { single_block: Some(tile), teams: None };
-    }
-    let packed = (0..batch.items).filter(|_| batch.is_packed());
-    let single_block = packed.filter_map(|cloud| holding(batch.range(cloud).len())).max_by_key(|tile| tile.capacity());
-    Plan { single_block, teams: Some(if count <= 128 { TeamKernel::Shortlist } else { TeamKernel::Rounds }) }
+    let large = Group::of(&groups[past..]);
+    let kernel = if axes.is_some() && large.count > 128 { TeamKernel::Rounds } else { TeamKernel::Shortlist };
+    Plan { tiles, teams: (large.clouds > 0).then_some(kernel) }
 }

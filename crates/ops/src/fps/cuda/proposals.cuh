@@ -10,7 +10,7 @@ constexpr u32 NOWHERE = ~0u;  // in place of its place in the list
 __device__ inline Gap gap_between(const Bounds& box, const Position& position) {
   Position nearest;
 #pragma unroll
-  for (u32 axis = 0; axis < 3; ++axis) {
+  for (u32 axis = 0; axis < AXES; ++axis) {
     nearest.axis[axis] = fmin(fmax(position.axis[axis], box.low[axis]), box.high[axis]);
   }
   return gap_between(nearest, position);
@@ -19,7 +19,7 @@ __device__ inline Gap gap_between(const Bounds& box, const Position& position) {
 __device__ inline Gap gap_between(const Bounds& a, const Bounds& b) {
   Position apart;
 #pragma unroll
-  for (u32 axis = 0; axis < 3; ++axis) {
+  for (u32 axis = 0; axis < AXES; ++axis) {
     apart.axis[axis] = fmax(fmax(a.low[axis] - b.high[axis], b.low[axis] - a.high[axis]), Real(0));
   }
   return gap_between(apart, Position{});

@@ -1,4 +1,4 @@
-// Hundreds of picks a round, for large clouds of up to three axes.
+// Hundreds of picks a round, for large clouds of up to AXES axes.
 //
 // A team of blocks owns a cloud, and a thread owns cells of it (cell.cuh). In a round, cells with a wide gap propose
 // their best point. A point q vetoes a proposal p if q has the higher key and p lies within q's gap. The proposals that
@@ -10,9 +10,18 @@
 #include "merge.cuh"
 #include "patches.cuh"
 
-// A proposal's gap is at least this share of the last round's widest. A lower share gives fewer rounds, but more
-// vetoes.
-constexpr Real THRESHOLD = 0.6;
+// A proposal's gap falls short of the last round's widest by at most a share, the slack. More slack gives fewer rounds,
+// but more vetoes. The more directions a cloud extends in, the more alike its gaps are, so the slack shrinks while
+// nearly all proposals are vetoed.
+struct Tuning {
+  float most_slack;
+  u32 least_proposals, proposals_per_pick, unused;
+};
+
+__device__ inline float next_slack(const Tuning& tuning, float slack, u32 proposed, u32 picked) {
+  const bool wasteful = proposed > max(u64(tuning.least_proposals), u64(tuning.proposals_per_pick) * picked);
+  return wasteful ? fmax(slack * 0.7f, 0.01f) : fmin(slack * 1.2f, tuning.most_slack);
+}
 
 // What a team counts in one round.
 struct Counters {
@@ -26,15 +35,18 @@ struct alignas(128) CounterRing {
   Counters of_round[3];
 };
 
-// Mirrors `RoundsWork` in launch.rs.
+// Mirrors `RoundsWork` in teams.rs.
 struct Work {
   Teams teams;
   CellStorage storage;
-  const Bounds* boxes;     // for each cloud
+  EarlierRows earlier;
+  const Real* boxes;       // six numbers for each item, which are NaN if it is not finite
   Key *keys, *spare_keys;  // for each row
-  CounterRing* rings;           // two for each block, zero at the launch
+  CounterRing* rings;      // two for each block, zero at the launch
   Point* proposed_points;  // two for each turn of each thread
   u32* proposed_indices;
+  float most_slack;
+  u32 least_proposals, proposals_per_pick, unused;
 };
 
 struct Round {
@@ -68,7 +80,7 @@ __device__ inline u32 advance(const Task& task, Patch& patch, ProposalQueue& que
 
   // Points that coincide with a pick are taken in the order of their indices, so those with a high index are never
   // needed.
-  if (key.gap < 0 || (key.gap == 0 && key.index >= task.count)) key = Key::none();
+  if (key.gap < 0 || (key.gap == 0 && key.index >= task.count + (CONTINUES ? task.earlier : 0))) key = Key::none();
   const Point point = patch.find_leader();
   const bool dominated = key.index != patch.best.index && gap_between(patch.leader, point.position) < patch.best.gap;
   const bool proposes = key.gap >= round.threshold && !dominated;
@@ -93,15 +105,16 @@ __device__ inline u32 advance(const Task& task, Patch& patch, ProposalQueue& que
 // Runs rounds until the cloud's samples are all among the `picks`, and returns the number of those.
 __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const Task& task, CounterRing& ring,
                            Key* picks) {
-  __shared__ ProposalQueue queues[WARPS];
-  ProposalQueue& queue = queues[warp_index()];
+  ProposalQueue& queue = dynamic_shared<ProposalQueue>()[warp_index()];
   const Patches patches(work.storage, team, task);
   Patch patch;
-  patches.for_own([&](u32 number) { patches.build(number, job.dims, patch, queue); });
+  if (CONTINUES) work.earlier.list(job, team, task);
+  patches.for_own([&](u32 number) { patches.build(number, job, work.earlier, patch, queue); });
   patches.build_regions(team);
   if (team.thread() == 0) picks[0] = {BEYOND_INFINITY, task.start};
 
   Gap threshold = BEYOND_INFINITY;
+  float slack = work.most_slack;
   for (u32 count = 0, picked = 1, proposed = 0;; ++count) {
     // The rounds' arrays rotate with periods of two and three. Adding five therefore gives the previous round's, with
     // no negative number.
@@ -119,13 +132,14 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
     Counters& counters = *round.counters;
     picked += u32(counters.counts);
     proposed = round.proposals.count = counters.counts >> 32;
+    slack = next_slack({work.most_slack, work.least_proposals, work.proposals_per_pick}, slack, proposed, u32(counters.counts));
     const Gap widest = Gap(counters.widest - 1);
     if (last.proposals.count == 0 && widest == NO_GAP) return picked;
     if (team.thread() == 0) *last.counters = {};
     for (u32 region = team.thread(); LARGE && region < patches.region_count; region += team.threads()) {
       patches.regions()[region].proposals[last.proposals.counter] = 0;
     }
-    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * THRESHOLD);
+    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * Real(1 - slack));
     if (proposed == 0) continue;
 
     patches.for_own([&](u32 number) {
@@ -147,8 +161,8 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_rounds(Job job, Work work) {
-  work.teams.for_each_task(job, [&](Team& team, const Task& task) {
-    if (!work.boxes[task.cloud].is_finite()) return job.reject(task, team.thread(), team.threads());
+  work.teams.for_each_task(job, [&](Team& team, const Task& task, u32 item) {
+    if (!isfinite(work.boxes[6 * u64(item)])) return job.reject(task, team.thread(), team.threads());
     CounterRing& ring = work.rings[2 * (blockIdx.x - team.rank) + (team.blocks == 1)];
     if (team.blocks == 1 && threadIdx.x == 0) ring = {};
     __syncthreads();

@@ -9,7 +9,7 @@
 #include "teams.cuh"
 
 constexpr u32 LISTED = 32;
-constexpr u32 PITCH = LISTED + 4;  // `TABLE_PITCH` in launch.rs
+constexpr u32 PITCH = LISTED + 4;  // `TABLE_PITCH` in teams.rs
 constexpr u32 TOGETHER = 8;        // picks whose distances a thread sums at once
 static_assert(2 * WARPS == LISTED, "each warp puts two keys on its block's list");
 
@@ -18,7 +18,7 @@ struct Offer {
   Key keys[LISTED], bound;
 };
 
-// Mirrors `ShortlistWork` in launch.rs.
+// Mirrors `ShortlistWork` in teams.rs.
 struct Work {
   Teams teams;
   Real* columns;  // each cloud, transposed
@@ -120,17 +120,23 @@ __device__ inline u32 merge_offers(const Team& team, const Offer* offers, u32 le
   return min(pooled, LISTED);
 }
 
+// Fills the table with the coordinates of the rows `row_at(0)` to `row_at(count - 1)`, and copies of the last.
+template <class RowAt>
+__device__ inline void load_table(const Task& task, u32 dims, Real* table, u32 count, RowAt row_at) {
+  for (u32 axis = lane_index(); axis < dims; axis += 32) {
+#pragma unroll
+    for (u32 place = warp_index(); place < LISTED; place += WARPS) {
+      table[u64(axis) * PITCH + place] = task.points[u64(row_at(min(place, count - 1))) * dims + axis];
+    }
+  }
+  __syncthreads();
+}
+
 // Runs the textbook loop on the list, and leaves the picks' coordinates in the table.
 __device__ inline void choose(const Team& team, const Task& task, u32 dims, Real* table, SharedStorage& shared,
                               u32 listed, Key bound, u32 done) {
   const u32 lane = lane_index(), warp = warp_index();
-  for (u32 axis = lane; axis < dims; axis += 32) {
-#pragma unroll
-    for (u32 place = warp; place < LISTED; place += WARPS) {
-      table[u64(axis) * PITCH + place] = task.points[u64(shared.list[min(place, listed - 1)].index) * dims + axis];
-    }
-  }
-  __syncthreads();
+  load_table(task, dims, table, listed, [&](u32 place) { return shared.list[place].index; });
   if (warp < listed) {
     Real sums[2] = {};
 #pragma unroll 8
@@ -188,8 +194,16 @@ __device__ inline bool load_columns(const Team& team, const Task& task, const Wo
 extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_shortlist(Job job, Work work) {
   __shared__ SharedStorage shared;
   Real* table = work.tables ? work.tables + u64(blockIdx.x) * job.dims * PITCH : dynamic_shared<Real>();
-  work.teams.for_each_task(job, [&](Team& team, const Task& task) {
+  work.teams.for_each_task(job, [&](Team& team, const Task& task, u32) {
     const bool finite = load_columns(team, task, work, job.dims);
+    for (u32 first = 0; first < task.earlier; first += LISTED) {
+      const u32 count = min(LISTED, task.earlier - first);
+      if (threadIdx.x < count) shared.picked_indices[threadIdx.x] = job.earlier_row(task, first + threadIdx.x);
+      if (threadIdx.x == 0) shared.picks = count;
+      load_table(task, job.dims, table, count, [&](u32 place) { return job.earlier_row(task, first + place); });
+      lower(team, task, work, job.dims, table, shared);
+      __syncthreads();
+    }
     const u32 length = min(LISTED, THREADS / team.blocks);
     if (threadIdx.x == 0) shared.list[0] = {BEYOND_INFINITY, task.start};
     __syncthreads();

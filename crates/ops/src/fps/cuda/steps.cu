@@ -1,4 +1,4 @@
-// One pick a step, for small clouds of up to three axes: the textbook loop itself.
+// One pick a step, for small clouds of up to AXES axes: the textbook loop itself.
 //
 // A block owns a cloud, and a thread keeps POINTS consecutive points in registers. Lower lanes and warps thus hold
 // lower indices, and a tie goes to the first of them. A step has one barrier.
@@ -23,7 +23,8 @@ __device__ inline Key highest(const Key* of_warps) {
 }
 
 // Once every gap is zero, the points that are left follow in the order of their indices.
-__device__ inline void append_unpicked(const Task& task, Point* points, Key* picks, u32 done) {
+__device__ inline void append_unpicked(const Job& job, const Task& task, Point* points, Key* picks, u32 done) {
+  for (u32 rank = threadIdx.x; rank < task.earlier; rank += THREADS) points[job.earlier_row(task, rank)].gap = NO_GAP;
   for (u32 rank = threadIdx.x; rank < done; rank += THREADS) points[picks[rank].index].gap = NO_GAP;
   __syncthreads();
   for (u32 index = threadIdx.x; threadIdx.x < 32 && done < task.count; index += 32) {
@@ -47,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
   for (u32 slot = 0; slot < POINTS; ++slot) {
     const u32 index = slot * THREADS + threadIdx.x;
     const Position position = position_of(task.points, job.dims, min(index, task.size - 1));
-    finite &= isfinite(position.axis[0]) && isfinite(position.axis[1]) && isfinite(position.axis[2]);
+    finite &= is_finite(position);
     points[index] = {position, 0};
   }
   if (__syncthreads_or(!finite)) return job.reject(task, threadIdx.x, THREADS);
@@ -59,6 +60,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
   for (u32 slot = 0; slot < POINTS; ++slot) {
     own[slot] = points[threadIdx.x * POINTS + slot].position;
     gaps[slot] = BEYOND_INFINITY;
+  }
+#pragma unroll 2
+  for (u32 rank = 0; rank < task.earlier; ++rank) {
+    const Point given = points[job.earlier_row(task, rank)];
+#pragma unroll
+    for (u32 slot = 0; slot < POINTS; ++slot) gaps[slot] = min(gaps[slot], gap_between(own[slot], given.position));
   }
 
   Key pick = {BEYOND_INFINITY, task.start};
@@ -86,6 +93,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) fps_solo(Job job) {
     ++done;
   }
   __syncthreads();
-  if (done < task.count) append_unpicked(task, points, picks, done);
+  if (done < task.count) append_unpicked(job, task, points, picks, done);
   for (u32 rank = threadIdx.x; rank < task.count; rank += THREADS) task.write(rank, picks[rank]);
 }

@@ -21,29 +21,43 @@ struct alignas(128) Arrivals {
   u32 count;
 };
 
-// Mirrored in launch.rs. Offsets have been checked by the host.
+// The clouds that teams sample, as a batch of their own. Its rows are the ones that are shared out, and that scratch is
+// kept for. Mirrored in teams.rs. Offsets have been checked by the host.
+struct Selection {
+  Batch batch;
+  Ints clouds;  // for each of its items, unless they are all of the call's
+
+  __device__ u32 cloud(u32 item) const { return clouds.present() ? clouds[item] : item; }
+};
+
+// Mirrored in teams.rs.
 struct Teams {
+  Selection selection;
   Arrivals* arrivals;  // for each block, zero at the launch
   u64 share;
 
+  // Calls `work(team, task, item)` for each item of the selection that this block has a part in.
   template <class Work>
   __device__ void for_each_task(const Job& job, Work work) const {
-    const Batch& batch = job.batch;
-    const auto first_row = [&](u32 cloud) { return batch.packed ? u32(batch.table[cloud]) : cloud * batch.max_rows; };
+    const Batch& batch = selection.batch;
+    const auto first_row = [&](u32 item) { return batch.packed ? u32(batch.table[item]) : item * batch.max_rows; };
     const u32 rows = share, begin = blockIdx.x * rows;
-    u32 cloud = batch.packed ? 0 : begin / batch.max_rows;
-    for (u32 past = batch.items; batch.packed && past - cloud > 1;) {
-      const u32 middle = (cloud + past) / 2;
-      (first_row(middle) <= begin ? cloud : past) = middle;
+    u32 item = batch.packed ? 0 : begin / batch.max_rows;
+    for (u32 past = batch.items; batch.packed && past - item > 1;) {
+      const u32 middle = (item + past) / 2;
+      (first_row(middle) <= begin ? item : past) = middle;
     }
-    for (; cloud < batch.items && first_row(cloud) < begin + rows; ++cloud) {
-      const u32 first_block = (first_row(cloud) + rows - 1) / rows, past = (first_row(cloud + 1) + rows - 1) / rows;
+    for (; item < batch.items && first_row(item) < begin + rows; ++item) {
+      const u32 first_block = (first_row(item) + rows - 1) / rows, past = (first_row(item + 1) + rows - 1) / rows;
       const bool member = first_block <= blockIdx.x && blockIdx.x < past;
-      if (!member && (first_block < past || first_row(cloud) < begin)) continue;
+      if (!member && (first_block < past || first_row(item) < begin)) continue;
       Team team = member ? Team{{&arrivals[first_block].count, past - first_block}, blockIdx.x - first_block}
                          : Team{{nullptr, 1}, 0};
       Task task;
-      if (job.open(cloud, team.thread(), team.threads(), task)) work(team, task);
+      if (job.open(selection.cloud(item), team.thread(), team.threads(), task)) {
+        task.first = first_row(item);
+        work(team, task, item);
+      }
       __syncthreads();
     }
   }
