@@ -71,6 +71,7 @@ DIFFERENTIABLE = {
 CALLS = DIFFERENTIABLE | {
     "fps": lambda x: pk.fps(x, 4, return_radii=True),
     "fps, padded": lambda x: pk.fps(x.view(2, 6, 3), 3, lengths=ints(x, [6, 2]), start=[1, 0]),
+    "fps, continued": lambda x: pk.fps(x.view(2, 6, 3), 4, picked=ints(x, [[5, 2], [4, -1]])),
     "fps, packed": lambda x: pk.fps(x, ratio=0.5, offsets=[0, 4, 12], start="random", seed=4),
     "ball_query": lambda x: pk.ball_query(x[:8], x[8:], 0.6, 3),
     "radius_search": lambda x: pk.radius_search(x[:8], x[8:], 2.0, max_neighbors=3),
