@@ -15,6 +15,7 @@ mod request;
 mod results;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 

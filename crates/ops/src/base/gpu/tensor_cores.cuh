@@ -15,6 +15,16 @@ __device__ inline void start_copy(void* to, const void* from, bool wanted = true
 #endif
 }
 
+// The same for one word.
+__device__ inline void start_word_copy(void* to, const void* from, bool wanted = true) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(wanted ? 4 : 0)
+               : "memory");
+#else
+  *(u32*)to = wanted ? *(const u32*)from : 0;
+#endif
+}
+
 __device__ inline void close_copy_group() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -22,6 +22,8 @@ pub trait Collector<T: Real> {
     type Found;
 
     fn new(spec: SearchSpec<T>) -> Self;
+    /// What it keeps of a squared distance and an index.
+    fn keep(neighbour: (T, u32)) -> Self::Found;
     /// No point beyond this squared distance is wanted.
     fn reach(&self) -> T;
     /// Whether a point could be wanted if its squared distance and its index are at least these.
@@ -99,6 +101,10 @@ fn order<T: Real>(candidate: &(T, u32)) -> (u64, u32) {
 impl<T: Real> Collector<T> for Nearest<T> {
     type Found = (T, u32);
 
+    fn keep(neighbour: (T, u32)) -> (T, u32) {
+        neighbour
+    }
+
     fn new(spec: SearchSpec<T>) -> Self {
         Self { k: spec.k, candidates: Vec::new(), spare: Vec::new(), worst: (T::infinity(), u32::MAX), full: spec.k }
     }
@@ -168,6 +174,10 @@ pub struct Ball<T> {
 
 impl<T: Real> Collector<T> for Ball<T> {
     type Found = u32;
+
+    fn keep((_, index): (T, u32)) -> u32 {
+        index
+    }
 
     fn new(spec: SearchSpec<T>) -> Self {
         Self { k: spec.k, squared_radius: spec.ball.unwrap_or_default(), candidates: Vec::new(), worst: u32::MAX }

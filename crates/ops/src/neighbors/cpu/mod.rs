@@ -1,6 +1,7 @@
 //! Neighbour search on the CPU. Threads take clouds, and runs of queries within a cloud.
 
 mod collect;
+mod filtered;
 mod gradient;
 mod index;
 mod items;
@@ -11,6 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use fearless_simd::Level;
 
 use self::collect::{Ball, Collector, Nearest};
+use self::filtered::Filtered;
 pub(super) use self::gradient::gradients;
 use self::index::Index;
 use self::items::rows_with_padding;
@@ -88,12 +90,16 @@ fn search_into<T: Real, C: Collector<T>>(
     });
     cpu::for_each(items, total_cost, |(item, outputs)| {
         let (points, queries) = (pair.points.item(points, item), pair.queries.item(queries, item));
-        let is_empty = points.is_empty() || queries.is_empty();
-        let index = (!is_empty).then(|| Index::new(level, points, width, queries.len() / width)).transpose()?;
+        let filtered = Filtered::new(points, width, queries.len() / width, spec);
+        let needs_index = filtered.is_none() && !points.is_empty() && !queries.is_empty();
+        let index = needs_index.then(|| Index::new(level, points, width, queries.len() / width)).transpose()?;
         let base = if pair.points.is_packed() { pair.points.range(item).start } else { 0 };
         cpu::for_each(outputs.iter_mut().enumerate(), cost(item), |(task, output)| {
-            if let (Some(index), Some(queries)) = (&index, queries.chunks(QUERIES_PER_TASK * width).nth(task)) {
-                answer::<T, C>(level, index, queries, spec, &mut |found| output.push(base, found))?;
+            let sink = &mut |found: &[C::Found]| output.push(base, found);
+            match (queries.chunks(QUERIES_PER_TASK * width).nth(task), &filtered, &index) {
+                (Some(queries), Some(filtered), _) => filtered.answer::<C>(level, queries, spec, sink)?,
+                (Some(queries), _, Some(index)) => answer::<T, C>(level, index, queries, spec, sink)?,
+                _ => {}
             }
             output.pad();
             Ok(())

@@ -17,6 +17,7 @@ struct Search {
   Real* distances;  // null with BALL
   u32* counts;       // with COUNT, the only result
   const u32* starts;  // where each query's indices start, or null if each has k
+  const u32* pending;  // if not null, the queries with a zero here have been answered
   Clouds point_clouds, query_clouds;
   ErrorSlot errors;  // with BALL, whose result has no place for a NaN
   double squared_radius;
@@ -211,7 +212,7 @@ struct Task {
 template <class Find>
 __device__ inline void answer_query(const Search& search, Find find) {
   const u32 row = thread_in_grid() / WARP;
-  if (row >= search.query_clouds.all_rows()) return;
+  if (row >= search.query_clouds.all_rows() || (search.pending && !search.pending[row])) return;
   const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
   const Real* query = search.queries + u64(row) * search.dims;
   bool valid = task.valid;

@@ -7,6 +7,7 @@ use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
 use crate::base::spatial::cuda::CurvePlan;
 use crate::neighbors::request::{Metric, Pair, SearchSpec};
+use crate::neighbors::wide::cuda::try_filter;
 use crate::{Real, Result};
 
 static BUILD: Source = source!(
@@ -74,13 +75,14 @@ impl<'a, T: Real> Cloud<'a, T> {
 /// `Search` in best.cuh.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Search<T> {
+pub(in crate::neighbors) struct Search<T> {
     points: Ptr<T>,
     queries: Ptr<T>,
-    indices: Ptr<i64>,
+    pub indices: Ptr<i64>,
     distances: Ptr<T>,
     counts: Ptr<u32>,
     starts: Ptr<u32>,
+    pending: Ptr<u32>,
     point_clouds: BatchArgument,
     query_clouds: BatchArgument,
     errors: ErrorSlot,
@@ -92,12 +94,16 @@ struct Search<T> {
 }
 
 mirror!(Search<T> as "Search" in "best.cuh" {
-    points, queries, indices, distances, counts, starts, point_clouds, query_clouds, errors, squared_radius, dims, k,
-    squared, bad_index,
+    points, queries, indices, distances, counts, starts, pending, point_clouds, query_clouds, errors, squared_radius,
+    dims, k, squared, bad_index,
 });
 
 impl<T: Real> Search<T> {
-    fn new([points, queries]: [&Cloud<T>; 2], spec: SearchSpec<T>, (indices, distances): (Ptr<i64>, Ptr<T>)) -> Self {
+    pub fn new(
+        [points, queries]: [&Cloud<T>; 2],
+        spec: SearchSpec<T>,
+        (indices, distances): (Ptr<i64>, Ptr<T>),
+    ) -> Self {
         Self {
             points: points.values,
             queries: queries.values,
@@ -105,6 +111,7 @@ impl<T: Real> Search<T> {
             distances,
             counts: Ptr::NULL,
             starts: Ptr::NULL,
+            pending: Ptr::NULL,
             point_clouds: points.table.argument,
             query_clouds: queries.table.argument,
             errors: ErrorSlot::NONE,
@@ -133,8 +140,12 @@ pub(super) fn build_program<T: Real>() -> Program {
 }
 
 pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
-    let program =
-        Program::new(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }).with_type::<T>("Real");
+    listing_program(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }, spec)
+}
+
+/// A kernel file that includes best.cuh.
+pub(in crate::neighbors) fn listing_program<T: Real>(source: &'static Source, spec: SearchSpec<T>) -> Program {
+    let program = Program::new(source).with_type::<T>("Real");
     let program = program.with("SLOTS", spec.k.min(LONGEST_LIST).div_ceil(32).next_power_of_two());
     program.with("BALL", spec.ball.is_some()).with("MANHATTAN", spec.metric == Metric::Manhattan)
 }
@@ -232,6 +243,9 @@ impl<'a, T: Real> Searcher<'a, T> {
             let problem = "item {} of points or queries holds NaN or infinity, or has an impossible size";
             search.errors = stream.error_slot(operation, problem)?;
         }
+        let is_tiled = matches!(self.method, Method::Tiled { .. });
+        let pending = if is_tiled { try_filter(stream, [self.points, queries], spec, search)? } else { None };
+        search.pending = pending.as_ref().map_or(Ptr::NULL, |pending| pending.flags);
         let counts = matches!(outputs, Outputs::Counts(_));
         let program = if counts { count_program(self.method, spec) } else { program(self.method, spec) };
         let warp_each = Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS);

@@ -113,6 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_ti
   const u32 tiles = (clouds.max_rows + TILE_QUERIES - 1) / TILE_QUERIES, run = blockIdx.x / tiles * clouds.max_rows;
   u32 row = run + blockIdx.x % tiles * TILE_QUERIES;
   const u32 end = min(row + TILE_QUERIES, run + clouds.max_rows);
+  if (search.pending && !__syncthreads_or(row + threadIdx.x < end && search.pending[row + threadIdx.x])) return;
   while (row < end) {
     const u32 cloud = clouds.cloud_of(row);
     const u32 stop = clouds.packed ? min(end, max(row + 1, clouds.start(cloud + 1))) : end;
