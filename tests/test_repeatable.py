@@ -102,6 +102,17 @@ def reducing(given, reduce):
     return with_gradients(lambda rows: pk.scatter_reduce(rows, indices, reduce, size=5000), given.ties(60_000, 8) / 7)
 
 
+def segments(given):
+    offsets = [0, 7, 7, 100, 20_000, 60_000]
+    return with_gradients(lambda rows: pk.segment_reduce(rows, offsets, "mean"), given.values(60_000, 8))
+
+
+def interpolating(given):
+    indices = given.indices(500, 60_000).view(-1, 3)
+    mix = lambda features, weights: pk.interpolate(features, indices, weights)  # noqa: E731
+    return with_gradients(mix, given.values(500, 24), given.values(20_000, 3))
+
+
 def voxels(given):
     points = given.values(40_000, 3)
 
@@ -182,6 +193,8 @@ OPERATIONS = {
     ),
     "scatter_reduce-mean": lambda given: reducing(given, "mean"),
     "scatter_reduce-max": lambda given: reducing(given, "max"),
+    "segment_reduce": segments,
+    "interpolate": interpolating,
     "voxelize": voxels,
     "rulebook": rulebooks,
     "conv-half": lambda given: convolution(given, 64, torch.float16, submanifold=True),

@@ -8,7 +8,7 @@ import torch
 import polykern as pk
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-REDUCTIONS = ["sum", "mean", "max"]
+REDUCTIONS = ["sum", "mean", "max", "min"]
 
 
 def table(device, shape=(7, 5), size=6, dtype=torch.int64):
@@ -21,7 +21,7 @@ def values(device, *shape, dtype=torch.float64, grad=False):
 
 def torch_reduce(rows, indices, reduce, size):
     rows, indices = rows[indices >= 0].double(), indices[indices >= 0].long()
-    name = {"max": "amax"}.get(reduce, reduce)
+    name = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     zeros = rows.new_zeros(size, rows.shape[1])
     return zeros.scatter_reduce(0, indices[:, None].expand_as(rows), rows, name, include_self=False)
 
@@ -157,7 +157,8 @@ def test_bad_calls_are_named_and_change_nothing():
         (IndexError, r"indices\[1\] is 3", lambda: pk.scatter_add(rows, [0, 3], out=out)),
         (IndexError, r"indices\[0\] is -2", lambda: pk.gather(out, [-2])),
         (TypeError, "indices has type float64", lambda: pk.scatter_add(rows, [0.0, np.nan])),
-        (TypeError, "features has type int64", lambda: pk.gather([[1]], [0])),
+        (TypeError, "features has type complex128", lambda: pk.gather([[1j]], [0])),
+        (TypeError, "rows has type uint8", lambda: pk.scatter_add(np.uint8([1]), [0])),
         (TypeError, "rows has type float32", lambda: pk.scatter_add(np.float32(rows), [0, 1], out=out)),
         (TypeError, "out is a list", lambda: pk.scatter_add(rows, [0, 1], out=out.tolist())),
         (TypeError, "out is a ndarray", lambda: pk.scatter_add(torch.tensor(rows), [0, 1], out=out)),
@@ -165,7 +166,11 @@ def test_bad_calls_are_named_and_change_nothing():
         (ValueError, "out shares memory", lambda: pk.scatter_add(out[1:], [0, 1], out=out)),
         (ValueError, "size is 2, but out has 3", lambda: pk.scatter_add(rows, [0, 1], size=2, out=out)),
         (ValueError, "size is -1", lambda: pk.scatter_add(rows, [0, 1], size=-1)),
-        (ValueError, 'reduce is "min"', lambda: pk.scatter_reduce(rows, [0, 1], "min")),
+        (ValueError, "reduce is 'mul'", lambda: pk.scatter_reduce(rows, [0, 1], "mul")),
+        (ValueError, "return_argument is set", lambda: pk.scatter_reduce(rows, [0, 1], "sum", return_argument=True)),
+        (ValueError, "offsets runs from 1 to 2", lambda: pk.segment_reduce(rows, [1, 2], "sum")),
+        (ValueError, "offsets falls from 2 to 1", lambda: pk.segment_reduce(rows, [0, 2, 1, 2], "sum")),
+        (ValueError, r"weights has shape \[1\]", lambda: pk.interpolate(rows, [0, 1], [1.0])),
         (ValueError, "inverted for 2 rows", lambda: pk.gather(out, pk.invert_indices([0, 1]))),
         (MemoryError, "no memory", lambda: pk.scatter_add(rows, [0, 10**15])),
     ]:
@@ -287,3 +292,65 @@ def test_an_inverted_index_keeps_its_own_indices(device):
     inverted = pk.invert_indices(indices, 2)
     indices.zero_()
     assert pk.gather(rows, inverted).tolist() == pk.scatter_add(rows, inverted).tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_gather_takes_any_type(device, dtype):
+    features = np.random.default_rng(0).integers(-(2**63), 2**63, (4, 3)).astype(dtype)
+    expected = np.stack([features[3], np.zeros(3, dtype), features[0]])
+    assert (found := pk.gather(features, [3, -1, 0])).dtype == dtype
+    assert np.array_equal(found, expected)
+    found = pk.gather(torch.from_numpy(features).to(device), torch.tensor([3, -1, 0], device=device))
+    assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32])
+def test_single_values_and_integers(device, dtype):
+    large = {torch.int32: 2**29 + 1, torch.int64: 2**61 + 1, torch.float32: 7}[dtype]
+    rows = torch.tensor([large, -4, 3, large, 1], dtype=dtype, device=device)
+    indices, mean = torch.tensor([2, 0, -1, 2, 0], device=device), -1.5 if dtype.is_floating_point else -2
+    results = {"sum": [-3, 0, 2 * large], "mean": [mean, 0, large], "max": [1, 0, large], "min": [-4, 0, large]}
+    for reduce, expected in results.items():
+        for found in (pk.scatter_reduce(rows, indices, reduce), pk.segment_reduce(rows[[1, 4, 0, 3]], [0, 2, 2, 4], reduce)):
+            assert (found.dtype, found.tolist()) == (dtype, expected)
+    assert pk.scatter_add(rows, indices, out=rows.new_ones(3)).tolist() == [-2, 1, 2 * large + 1]
+    assert pk.gather(rows, indices).tolist() == [3, large, 0, 3, large]
+
+
+def test_the_argument_is_the_first_row_with_the_extreme(device):
+    rows = torch.tensor([[1.0, 5], [3, 5], [1, 2], [9, 9]], device=device)
+    indices = torch.tensor([0, 0, 0, 2], device=device)
+    for reduce, first in (("max", [1, 0]), ("min", [0, 2])):
+        for found, argument in (
+            pk.scatter_reduce(rows, indices, reduce, return_argument=True),
+            pk.segment_reduce(rows, [0, 3, 3, 4], reduce, return_argument=True),
+        ):
+            assert (argument.dtype, argument.tolist()) == (torch.int64, [first, [-1, -1], [3, 3]])
+            assert torch.equal(found, rows.gather(0, argument.clamp(min=0)) * (argument >= 0))
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_segments_are_a_scatter_of_sorted_rows(device, reduce):
+    lengths = torch.tensor([3, 0, 70, 1, 5000, 0], device=device)
+    rows, offsets = values(device, 5074, 6, grad=True), torch.cat([lengths[:1] * 0, lengths.cumsum(0)])
+    found = pk.segment_reduce(rows, offsets, reduce)
+    expected = torch_reduce(rows, torch.repeat_interleave(lengths), reduce, 6)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sin().sum(), rows) for result in (found, expected)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(6,), (6, 16), (7, 6, 3)])
+def test_interpolate_is_a_weighted_gather(device, dtype, shape):
+    features, indices = values(device, *shape, dtype=dtype, grad=True), table(device, (7, 4, 3))
+    weights = values(device, 7, 4, 3, dtype=torch.float32, grad=True)
+    rows = pk.gather(features.double(), indices)
+    expected = (rows * weights.view(7, 4, 3, *[1] * (rows.ndim - 3))).sum(2).to(dtype)
+    found = pk.interpolate(features, indices, weights)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, (features, weights), found) for each in (found, expected)))
+
+
+def test_interpolate_has_second_derivatives(device):
+    indices, inputs = table(device, (2, 4, 3)), (values(device, 2, 6, 2, grad=True), values(device, 2, 4, 3, grad=True))
+    assert torch.autograd.gradgradcheck(lambda features, weights: pk.interpolate(features, indices, weights), inputs)

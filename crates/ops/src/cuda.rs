@@ -17,6 +17,7 @@
 //! `to_host` returns the error. With `POLYKERN_CHECK=1` in the environment, each call waits and returns the errors of
 //! the CPU.
 
+use polykern_gpu::Element;
 pub use polykern_gpu::{AsView, Device, DeviceArray, Stream, View, ViewMut};
 
 use crate::base::compiled::compiled;
@@ -28,7 +29,7 @@ use crate::neighbors::{
     self, BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions,
 };
 use crate::raster::{self, Dice, Layout, Target, Targets};
-use crate::rows::{self, InvertedIndex, Reduced, Reduction};
+use crate::rows::{self, InvertedIndex, Reduced, Reduction, Segments, Value};
 use crate::{Feature, Index, Ints, Real, Result, assignment};
 
 /// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
@@ -355,34 +356,34 @@ pub fn assign<T: Real>(
 }
 
 /// [`gather`](crate::gather) on a GPU. An index out of range gives zeros, and a deferred error.
-pub fn gather<T: Feature, I: Index>(
+pub fn gather<T: Element, I: Index>(
     stream: &Stream,
     features: impl AsView<T>,
     indices: impl AsView<I>,
 ) -> Result<DeviceArray<T>> {
-    compiled!(rows::cuda::gather::<T: Feature, I: Index>(stream, features.as_view(), indices.as_view()))
+    compiled!(rows::cuda::gather::<T: Element, I: Index>(stream, features.as_view(), indices.as_view()))
 }
 
 /// [`scatter_add`](crate::scatter_add) on a GPU.
-pub fn scatter_add<T: Feature, I: Index>(
+pub fn scatter_add<T: Value, I: Index>(
     stream: &Stream,
     rows: impl AsView<T>,
     indices: impl AsView<I>,
     size: usize,
     options: &rows::Options,
 ) -> Result<DeviceArray<T>> {
-    compiled!(rows::cuda::scatter_add::<T: Feature, I: Index>(stream, rows.as_view(), indices.as_view(), size, options))
+    compiled!(rows::cuda::scatter_add::<T: Value, I: Index>(stream, rows.as_view(), indices.as_view(), size, options))
 }
 
 /// [`scatter_add_into`](crate::scatter_add_into) on a GPU.
-pub fn scatter_add_into<'a, T: Feature, I: Index>(
+pub fn scatter_add_into<'a, T: Value, I: Index>(
     stream: &Stream,
     out: impl Into<ViewMut<'a, T>>,
     rows: impl AsView<T>,
     indices: impl AsView<I>,
     options: &rows::Options,
 ) -> Result<()> {
-    compiled!(rows::cuda::scatter_add_into::<T: Feature, I: Index>(
+    compiled!(rows::cuda::scatter_add_into::<T: Value, I: Index>(
         stream,
         out.into(),
         rows.as_view(),
@@ -401,13 +402,13 @@ pub fn invert_indices<I: Index>(
 }
 
 /// [`scatter_add_inverted`](crate::scatter_add_inverted) on a GPU.
-pub fn scatter_add_inverted<'a, T: Feature>(
+pub fn scatter_add_inverted<'a, T: Value>(
     stream: &Stream,
     out: impl Into<ViewMut<'a, T>>,
     rows: impl AsView<T>,
     inverted: &InvertedIndex<impl AsView<u32>>,
 ) -> Result<()> {
-    compiled!(rows::cuda::scatter_add_inverted::<T: Feature>(
+    compiled!(rows::cuda::scatter_add_inverted::<T: Value>(
         stream,
         out.into(),
         rows.as_view(),
@@ -416,30 +417,25 @@ pub fn scatter_add_inverted<'a, T: Feature>(
 }
 
 /// [`scatter_reduce`](crate::scatter_reduce) on a GPU.
-pub fn scatter_reduce<T: Feature>(
+pub fn scatter_reduce<T: Value>(
     stream: &Stream,
     rows: impl AsView<T>,
     inverted: &InvertedIndex<impl AsView<u32>>,
     reduction: Reduction,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    compiled!(rows::cuda::scatter_reduce::<T: Feature>(
-        stream,
-        rows.as_view(),
-        &inverted.map(AsView::as_view),
-        reduction
-    ))
+    compiled!(rows::cuda::scatter_reduce::<T: Value>(stream, rows.as_view(), &inverted.map(AsView::as_view), reduction))
 }
 
 /// [`scatter_reduce`] on indices that are inverted for this call alone, which takes fewer allocations.
 #[doc(hidden)]
-pub fn scatter_reduce_indices<T: Feature, I: Index>(
+pub fn scatter_reduce_indices<T: Value, I: Index>(
     stream: &Stream,
     rows: impl AsView<T>,
     indices: impl AsView<I>,
     size: usize,
     reduction: Reduction,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    compiled!(rows::cuda::scatter_reduce_indices::<T: Feature, I: Index>(
+    compiled!(rows::cuda::scatter_reduce_indices::<T: Value, I: Index>(
         stream,
         rows.as_view(),
         indices.as_view(),
@@ -462,5 +458,83 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
         indices.as_view(),
         trace.as_view(),
         reduction
+    ))
+}
+
+/// [`segment_reduce`](crate::segment_reduce) on a GPU. Bad offsets on the device give zeros, and a deferred error.
+pub fn segment_reduce<'a, T: Value>(
+    stream: &Stream,
+    rows: impl AsView<T>,
+    offsets: impl Into<Segments<'a>>,
+    reduction: Reduction,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    compiled!(rows::cuda::segment_reduce::<T: Value>(stream, rows.as_view(), offsets.into(), reduction))
+}
+
+/// [`segment_reduce_backward`](crate::segment_reduce_backward) on a GPU.
+pub fn segment_reduce_backward<'a, T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    offsets: impl Into<Segments<'a>>,
+    count: usize,
+    trace: impl AsView<i32>,
+    reduction: Reduction,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::segment_reduce_backward::<T: Feature>(
+        stream,
+        gradient.as_view(),
+        offsets.into(),
+        count,
+        trace.as_view(),
+        reduction
+    ))
+}
+
+/// [`interpolate`](crate::interpolate) on a GPU.
+pub fn interpolate<T: Feature, I: Index>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    indices: impl AsView<I>,
+    weights: impl AsView<T::Sum>,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::interpolate::<T: Feature, I: Index>(
+        stream,
+        features.as_view(),
+        indices.as_view(),
+        weights.as_view()
+    ))
+}
+
+/// [`interpolate_feature_gradient`](crate::interpolate_feature_gradient) on a GPU.
+pub fn interpolate_feature_gradient<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    indices: impl AsView<I>,
+    weights: impl AsView<T::Sum>,
+    size: usize,
+    options: &rows::Options,
+) -> Result<DeviceArray<T>> {
+    compiled!(rows::cuda::interpolate_feature_gradient::<T: Feature, I: Index>(
+        stream,
+        gradient.as_view(),
+        indices.as_view(),
+        weights.as_view(),
+        size,
+        options
+    ))
+}
+
+/// [`interpolate_weight_gradient`](crate::interpolate_weight_gradient) on a GPU.
+pub fn interpolate_weight_gradient<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    features: impl AsView<T>,
+    indices: impl AsView<I>,
+) -> Result<DeviceArray<T::Sum>> {
+    compiled!(rows::cuda::interpolate_weight_gradient::<T: Feature, I: Index>(
+        stream,
+        gradient.as_view(),
+        features.as_view(),
+        indices.as_view()
     ))
 }

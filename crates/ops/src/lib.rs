@@ -43,6 +43,7 @@ pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_bac
 #[doc(hidden)]
 pub use rows::scatter_reduce_indices;
 pub use rows::{
-    gather, invert_indices, scatter_add, scatter_add_into, scatter_add_inverted, scatter_reduce,
-    scatter_reduce_backward,
+    gather, interpolate, interpolate_feature_gradient, interpolate_weight_gradient, invert_indices, scatter_add,
+    scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward, segment_reduce,
+    segment_reduce_backward,
 };

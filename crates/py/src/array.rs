@@ -35,7 +35,7 @@ impl<'py> Array<'py> {
         &self.memory.shape
     }
 
-    fn wrong_type<T>(&self, wanted: &str) -> PyResult<T> {
+    pub fn wrong_type<T>(&self, wanted: &str) -> PyResult<T> {
         let dtype = self.object.getattr("dtype")?;
         Err(PyTypeError::new_err(format!("{} has type {dtype}; convert it to {wanted}", self.name)))
     }
@@ -54,6 +54,22 @@ impl<'py> Array<'py> {
         match self.memory.scalar {
             Scalar::Exact(kind @ (Kind::F16 | Kind::Bf16 | Kind::F32 | Kind::F64)) => Ok(kind),
             _ => self.wrong_type("float16, bfloat16, float32 or float64"),
+        }
+    }
+
+    /// The type of rows that are summed or reduced: that of features, `I32` or `I64`.
+    pub fn value_kind(&self) -> PyResult<Kind> {
+        match self.memory.scalar {
+            Scalar::Exact(kind @ (Kind::I32 | Kind::I64)) => Ok(kind),
+            _ => self.feature_kind().or_else(|_| self.wrong_type("a float type, int32 or int64")),
+        }
+    }
+
+    /// The type of rows that are only copied: that of values, `U8` or `Bool`.
+    pub fn element_kind(&self) -> PyResult<Kind> {
+        match self.memory.scalar {
+            Scalar::Exact(kind @ (Kind::U8 | Kind::Bool)) => Ok(kind),
+            _ => self.value_kind(),
         }
     }
 

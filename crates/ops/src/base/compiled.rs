@@ -7,7 +7,7 @@
 /// Calls a generic function, but runs the instance of it that this crate has compiled.
 ///
 /// `compiled!(search::<T: Real>(points, k))` is `search::<T>(points, k)`. Each of the function's type parameters is a
-/// `Real`, a `Feature` or an `Index`.
+/// `Real`, a `Feature`, a `Value`, an `Element` or an `Index`.
 macro_rules! compiled {
     ($($path:ident)::+ ::<$($parameter:ident: $bound:ident),+>($($argument:expr),+ $(,)?)) => {{
         // Not generic, so the instances that it names are compiled here.
@@ -31,12 +31,24 @@ macro_rules! compiled {
             @match $path $chosen $kind [$($rest)*] F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64
         )
     };
+    (@choose $path:tt $chosen:tt $kind:ident: Value $($rest:tt)*) => {
+        $crate::base::compiled::compiled!(
+            @match $path $chosen $kind [$($rest)*] F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64, I32 i32, I64 i64
+        )
+    };
+    (@choose $path:tt $chosen:tt $kind:ident: Element $($rest:tt)*) => {
+        $crate::base::compiled::compiled!(
+            @match $path $chosen $kind [$($rest)*]
+            F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64, I32 i32, I64 i64, Bool bool, U8 u8, U32 u32, U64 u64
+        )
+    };
     (@choose $path:tt $chosen:tt $kind:ident: Index $($rest:tt)*) => {
         $crate::base::compiled::compiled!(@match $path $chosen $kind [$($rest)*] I32 i32, I64 i64)
     };
     (@match $path:tt $chosen:tt $kind:ident $rest:tt $($name:ident $type:ty),+) => {
         match $kind {
             $(polykern_gpu::Kind::$name => $crate::base::compiled::compiled!(@add $path $chosen $type, $rest),)+
+            #[allow(unreachable_patterns)]
             _ => unreachable!("the trait has no other types"),
         }
     };

@@ -11,7 +11,7 @@ use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, HostMatches};
 use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions};
 use crate::raster::{self, Dice, Layout, Target};
-use crate::rows::{self, InvertedIndex, Reduced, Reduction};
+use crate::rows::{self, InvertedIndex, Reduced, Reduction, Segments, Value};
 use crate::sparse::{Rulebook, RulebookOptions, VoxelOptions, Voxels, matrix};
 use crate::{Feature, Index, Ints, Real, Result, assignment, on_device};
 
@@ -327,7 +327,7 @@ impl Device {
     }
 
     /// [`gather`](crate::gather()) on this device.
-    pub fn gather<T: Feature, I: Index>(
+    pub fn gather<T: Element, I: Index>(
         &self,
         features: &ArrayRef<T, impl Dimension>,
         indices: &ArrayRef<I, impl Dimension>,
@@ -336,7 +336,7 @@ impl Device {
     }
 
     /// [`scatter_add`](crate::scatter_add()) on this device.
-    pub fn scatter_add<T: Feature, I: Index>(
+    pub fn scatter_add<T: Value, I: Index>(
         &self,
         rows: &ArrayRef<T, impl Dimension>,
         indices: &ArrayRef<I, impl Dimension>,
@@ -356,7 +356,7 @@ impl Device {
     }
 
     /// [`scatter_reduce`](crate::scatter_reduce()) on this device.
-    pub fn scatter_reduce<T: Feature>(
+    pub fn scatter_reduce<T: Value>(
         &self,
         rows: &ArrayRef<T, impl Dimension>,
         inverted: &InvertedIndex<ArrayD<u32>>,
@@ -374,6 +374,66 @@ impl Device {
         reduction: Reduction,
     ) -> Result<ArrayD<T>> {
         run!(self, |on| scatter_reduce_backward(&on.load(gradient)?, &on.load(indices)?, &on.load(trace)?, reduction))
+    }
+
+    /// [`segment_reduce`](crate::segment_reduce()) on this device.
+    pub fn segment_reduce<'a, T: Value>(
+        &self,
+        rows: &ArrayRef<T, impl Dimension>,
+        offsets: impl Into<Segments<'a>>,
+        reduction: Reduction,
+    ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+        run!(self, |on| segment_reduce(&on.load(rows)?, offsets, reduction))
+    }
+
+    /// [`segment_reduce_backward`](crate::segment_reduce_backward()) on this device.
+    pub fn segment_reduce_backward<'a, T: Feature>(
+        &self,
+        gradient: &ArrayRef<T, impl Dimension>,
+        offsets: impl Into<Segments<'a>>,
+        count: usize,
+        trace: &ArrayRef<i32, impl Dimension>,
+        reduction: Reduction,
+    ) -> Result<ArrayD<T>> {
+        run!(self, |on| segment_reduce_backward(&on.load(gradient)?, offsets, count, &on.load(trace)?, reduction))
+    }
+
+    /// [`interpolate`](crate::interpolate()) on this device.
+    pub fn interpolate<T: Feature, I: Index>(
+        &self,
+        features: &ArrayRef<T, impl Dimension>,
+        indices: &ArrayRef<I, impl Dimension>,
+        weights: &ArrayRef<T::Sum, impl Dimension>,
+    ) -> Result<ArrayD<T>> {
+        run!(self, |on| interpolate(&on.load(features)?, &on.load(indices)?, &on.load(weights)?))
+    }
+
+    /// [`interpolate_feature_gradient`](crate::interpolate_feature_gradient()) on this device.
+    pub fn interpolate_feature_gradient<T: Feature, I: Index>(
+        &self,
+        gradient: &ArrayRef<T, impl Dimension>,
+        indices: &ArrayRef<I, impl Dimension>,
+        weights: &ArrayRef<T::Sum, impl Dimension>,
+        size: usize,
+        options: &rows::Options,
+    ) -> Result<ArrayD<T>> {
+        run!(self, |on| interpolate_feature_gradient(
+            &on.load(gradient)?,
+            &on.load(indices)?,
+            &on.load(weights)?,
+            size,
+            options
+        ))
+    }
+
+    /// [`interpolate_weight_gradient`](crate::interpolate_weight_gradient()) on this device.
+    pub fn interpolate_weight_gradient<T: Feature, I: Index>(
+        &self,
+        gradient: &ArrayRef<T, impl Dimension>,
+        features: &ArrayRef<T, impl Dimension>,
+        indices: &ArrayRef<I, impl Dimension>,
+    ) -> Result<ArrayD<T::Sum>> {
+        run!(self, |on| interpolate_weight_gradient(&on.load(gradient)?, &on.load(features)?, &on.load(indices)?))
     }
 
     /// [`sparse::voxelize`](crate::sparse::voxelize()) on this device.

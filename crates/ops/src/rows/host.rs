@@ -2,22 +2,26 @@
 
 use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
+use polykern_gpu::Element;
 
-use super::checks::Targets;
-use super::{InvertedIndex, Options, Reduced, Reduction, checks, cpu};
+use super::checks::{Mixing, Targets};
+use super::cpu::{Neighbors, Rows, Runs};
+use super::{InvertedIndex, Options, Reduced, Reduction, Segments, Value, checks, cpu};
 use crate::base::batch::flat;
-use crate::base::cpu::{for_each, reserve, shaped, zeros};
+use crate::base::cpu::{filled, for_each, reserve, shaped, zeros};
 use crate::{Feature, Index, Result};
 
-pub(super) fn gather<T: Feature, I: Index>(features: &ArrayViewD<T>, indices: &ArrayViewD<I>) -> Result<ArrayD<T>> {
+pub(super) fn gather<T: Element, I: Index>(features: &ArrayViewD<T>, indices: &ArrayViewD<I>) -> Result<ArrayD<T>> {
     let targets @ Targets { size, channels, .. } = Targets::of_array("features", features.shape(), indices.shape())?;
-    let shape = checks::with_channels(indices.shape(), channels);
+    let shape = targets.gathered_shape(indices.shape());
     let (features, table, mut out) = (flat(features)?, flat(indices)?, reserve::<T>(&shape)?);
     let width = channels * size_of::<T>();
-    // SAFETY: `out` has capacity for a row for each index, all of which get written, and any bytes are a `T`.
+    // SAFETY: `out` has capacity for a row for each index, each of which gets a copy of a row or zeros. An element has no
+    // padding.
     unsafe {
         let bytes = std::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), table.len() * width);
-        if !cpu::gather(bytemuck::cast_slice(&features), width, &table, targets.per_item(table.len()), bytes)? {
+        let features = std::slice::from_raw_parts(features.as_ptr().cast(), size_of_val(&*features));
+        if !cpu::gather(features, width, &table, targets.per_item(table.len()), bytes)? {
             checks::in_range(&table, indices.shape(), size)?;
         }
         out.set_len(table.len() * channels);
@@ -25,7 +29,7 @@ pub(super) fn gather<T: Feature, I: Index>(features: &ArrayViewD<T>, indices: &A
     shaped(&shape, out)
 }
 
-pub(super) fn scatter_add<T: Feature, I: Index>(
+pub(super) fn scatter_add<T: Value, I: Index>(
     rows: &ArrayViewD<T>,
     indices: &ArrayViewD<I>,
     size: usize,
@@ -37,7 +41,7 @@ pub(super) fn scatter_add<T: Feature, I: Index>(
     Ok(out)
 }
 
-pub(super) fn scatter_add_into<T: Feature, I: Index>(
+pub(super) fn scatter_add_into<T: Value, I: Index>(
     out: &mut ArrayViewMutD<T>,
     rows: &ArrayViewD<T>,
     indices: &ArrayViewD<I>,
@@ -63,28 +67,47 @@ pub(super) fn invert_indices<I: Index>(indices: &ArrayViewD<I>, size: usize) -> 
     checks::table_lengths(indices.len(), size)?;
     let table = flat(indices)?;
     checks::in_range(&table, indices.shape(), size)?;
-    Ok(cpu::invert(&table, size)?.into_inverted(indices.shape(), size))
+    Ok(cpu::invert(&table, size, table.len())?.into_inverted(indices.shape(), size))
 }
 
-pub(super) fn scatter_add_inverted<T: Feature>(
+pub(super) fn scatter_add_inverted<T: Value>(
     out: &mut ArrayViewMutD<T>,
     rows: &ArrayViewD<T>,
     inverted: &InvertedIndex<ArrayViewD<u32>>,
 ) -> Result<()> {
-    let channels = inverted.check_destination(out.shape(), rows.shape())?;
-    let (rows, runs) = (flat(rows)?, cpu::Runs::of(inverted)?);
-    in_c_order(out, |out| cpu::reduce(Level::new(), out, &mut [], &rows, channels, runs, Reduction::Sum))
+    let channels = inverted.check_destination(out.shape(), rows.shape())?.channels;
+    let (rows, runs) = (flat(rows)?, Runs::of(inverted)?);
+    in_c_order(out, |out| cpu::reduce(Level::new(), out, &mut [], Rows::new(&rows, channels), runs, Reduction::Sum))
 }
 
-pub(super) fn scatter_reduce<T: Feature>(
+pub(super) fn scatter_reduce<T: Value>(
     rows: &ArrayViewD<T>,
     inverted: &InvertedIndex<ArrayViewD<u32>>,
     reduction: Reduction,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
-    let (runs, trace_shape) = (cpu::Runs::of(inverted)?, reduction.trace_shape(shape));
+    let targets = Targets::of_result(rows.shape(), &inverted.shape, inverted.size, false)?;
+    reduce(Rows::new(&flat(rows)?, targets.channels), Runs::of(inverted)?, targets, reduction)
+}
+
+pub(super) fn segment_reduce<T: Value>(
+    rows: &ArrayViewD<T>,
+    segments: Segments,
+    reduction: Reduction,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    let (_, targets) = segments.targets(rows.shape())?;
+    reduce(Rows::new(&flat(rows)?, targets.channels), Runs::Segments(segments.on_host()?), targets, reduction)
+}
+
+fn reduce<T: Value>(
+    rows: Rows<T>,
+    runs: Runs,
+    targets: Targets,
+    reduction: Reduction,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    let shape = targets.shape();
+    let trace_shape = reduction.trace_shape(&shape);
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&trace_shape)?);
-    cpu::reduce(Level::new(), &mut values, &mut trace, &flat(rows)?, shape[1], runs, reduction)?;
+    cpu::reduce(Level::new(), &mut values, &mut trace, rows, runs, reduction)?;
     Ok(Reduced { values: shaped(&shape, values)?, trace: shaped(&trace_shape, trace)? })
 }
 
@@ -94,15 +117,74 @@ pub(super) fn scatter_reduce_backward<T: Feature, I: Index>(
     trace: &ArrayViewD<i32>,
     reduction: Reduction,
 ) -> Result<ArrayD<T>> {
-    let [_, channels] = checks::gradient_shape(gradient.shape(), trace.shape(), reduction)?;
+    let channels = Targets::of_gradient(gradient.shape(), trace.shape(), reduction)?.channels;
     let mut out = gather(gradient, indices)?;
     let (indices, trace) = (flat(indices)?, flat(trace)?);
     in_c_order(&mut out.view_mut(), |out| cpu::distribute_gradient(out, channels, &indices, &trace, reduction))?;
     Ok(out)
 }
 
+pub(super) fn segment_reduce_backward<T: Feature>(
+    gradient: &ArrayViewD<T>,
+    segments: Segments,
+    count: usize,
+    trace: &ArrayViewD<i32>,
+    reduction: Reduction,
+) -> Result<ArrayD<T>> {
+    checks::row_for_each_segment(gradient.shape(), segments.check(count)?)?;
+    let mut indices = filled(&[count], -1_i32)?;
+    for (bounds, segment) in segments.on_host()?.windows(2).zip(0..i32::MAX) {
+        indices[bounds[0] as usize..bounds[1] as usize].fill(segment);
+    }
+    scatter_reduce_backward(gradient, &shaped(&[count], indices)?.view(), trace, reduction)
+}
+
+pub(super) fn interpolate<T: Feature, I: Index>(
+    features: &ArrayViewD<T>,
+    indices: &ArrayViewD<I>,
+    weights: &ArrayViewD<T::Sum>,
+) -> Result<ArrayD<T>> {
+    let mixing = Mixing::of_features(features.shape(), indices.shape())?;
+    checks::weight_for_each_index(weights.shape(), indices.shape())?;
+    let (shape, table) = (mixing.result_shape(indices.shape()), flat(indices)?);
+    checks::in_range(&table, indices.shape(), mixing.targets.size)?;
+    let (neighbors, mut out) = (Neighbors { features: &flat(features)?, indices: &table, mixing }, zeros(&shape)?);
+    neighbors.interpolate(Level::new(), &flat(weights)?, &mut out)?;
+    shaped(&shape, out)
+}
+
+pub(super) fn interpolate_feature_gradient<T: Feature, I: Index>(
+    gradient: &ArrayViewD<T>,
+    indices: &ArrayViewD<I>,
+    weights: &ArrayViewD<T::Sum>,
+    size: usize,
+    options: &Options,
+) -> Result<ArrayD<T>> {
+    let Mixing { targets, terms } = Mixing::of_gradient(gradient.shape(), indices.shape(), size, options.batched)?;
+    checks::weight_for_each_index(weights.shape(), indices.shape())?;
+    let (gradient, table, weights) = (flat(gradient)?, flat(indices)?, flat(weights)?);
+    checks::in_range(&table, indices.shape(), size)?;
+    let groups = cpu::invert(&table, size, targets.per_item(table.len()))?;
+    let rows = Rows { values: &gradient, channels: targets.channels, weights: Some((&*weights, terms as u32)) };
+    Ok(reduce(rows, (&groups).into(), targets, Reduction::Sum)?.values)
+}
+
+pub(super) fn interpolate_weight_gradient<T: Feature, I: Index>(
+    gradient: &ArrayViewD<T>,
+    features: &ArrayViewD<T>,
+    indices: &ArrayViewD<I>,
+) -> Result<ArrayD<T::Sum>> {
+    let mixing = Mixing::of_features(features.shape(), indices.shape())?;
+    mixing.check_gradient(gradient.shape(), indices.shape())?;
+    let (table, mut out) = (flat(indices)?, zeros(indices.shape())?);
+    checks::in_range(&table, indices.shape(), mixing.targets.size)?;
+    let neighbors = Neighbors { features: &flat(features)?, indices: &table, mixing };
+    neighbors.weight_gradient(Level::new(), &flat(gradient)?, &mut out)?;
+    shaped(indices.shape(), out)
+}
+
 /// Changes an array of any layout as a slice.
-fn in_c_order<T: Feature>(array: &mut ArrayViewMutD<T>, change: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+fn in_c_order<T: Value>(array: &mut ArrayViewMutD<T>, change: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
     if let Some(values) = array.as_slice_mut() {
         return change(values);
     }

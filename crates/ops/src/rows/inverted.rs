@@ -65,11 +65,11 @@ impl<A> InvertedIndex<A> {
         Ok(())
     }
 
-    pub(super) fn check_destination(&self, out: &[usize], rows: &[usize]) -> Result<usize> {
-        let (Targets { size, channels, .. }, own) =
+    pub(super) fn check_destination(&self, out: &[usize], rows: &[usize]) -> Result<Targets> {
+        let (targets @ Targets { size, .. }, own) =
             (Targets::of_destination(out, rows, &self.shape, false)?, self.size);
         ensure!(size == own, "out has {size} rows, but the indices were inverted for {own}; invert them for {size}");
-        Ok(channels)
+        Ok(targets)
     }
 }
 

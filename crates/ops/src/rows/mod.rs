@@ -1,6 +1,7 @@
 //! Gathering rows by index, and adding or reducing rows into the rows that indices name.
 //!
-//! Indices have any shape, and −1 means none. Half precision is summed in `f32` and rounded once.
+//! Indices have any shape, and −1 means none. Without a batch, the channel axis may be left out, and a row is then a
+//! single value. Half precision is summed in `f32` and rounded once.
 //! Rows that name the same target are summed in an order that depends on the indices alone, and the error of a sum or
 //! a mean does not grow with their number.
 
@@ -11,14 +12,18 @@ mod host;
 mod inverted;
 #[doc(hidden)]
 pub mod reference;
+mod segments;
 mod sums;
 #[cfg(test)]
 pub(crate) mod tests;
+mod value;
 
 use derive_setters::Setters;
 pub use inverted::InvertedIndex;
 use ndarray::{ArrayBase, ArrayD, ArrayRef, Data, Dimension, IxDyn};
-use polykern_gpu::DeviceArray;
+use polykern_gpu::{DeviceArray, Element};
+pub use segments::Segments;
+pub use value::Value;
 
 use crate::base::batch::dynamic;
 use crate::base::compiled::compiled;
@@ -41,18 +46,25 @@ pub struct Options {
 pub enum Reduction {
     /// Their sum.
     Sum,
-    /// Their mean.
+    /// Their mean. That of integers is rounded down.
     Mean,
     /// Each channel's largest value, or NaN if there is one. The gradient goes to the first such row.
     Max,
+    /// The same for the smallest value.
+    Min,
 }
 
 impl Reduction {
-    fn trace_shape(self, [size, channels]: [usize; 2]) -> Vec<usize> {
+    /// Whether each value of the result is that of one row.
+    fn has_winners(self) -> bool {
+        matches!(self, Self::Max | Self::Min)
+    }
+
+    fn trace_shape(self, values: &[usize]) -> Vec<usize> {
         match self {
             Self::Sum => vec![0],
-            Self::Mean => vec![size],
-            Self::Max => vec![size, channels],
+            Self::Mean => vec![values[0]],
+            Self::Max | Self::Min => values.to_vec(),
         }
     }
 }
@@ -63,12 +75,12 @@ impl Reduction {
 pub struct Reduced<Values, Trace> {
     /// `[size, C]`.
     pub values: Values,
-    /// What the gradient needs. For a mean, `[size]`: each target's count. For a maximum,
-    /// `[size, C]`: the row that each value came from, or −1. For a sum it is empty.
+    /// What the gradient needs. For a mean, `[size]`: each target's count. For a maximum or minimum,
+    /// `[size, C]`: the position of the row that each value came from, or −1. For a sum it is empty.
     pub trace: Trace,
 }
 
-impl<T: Feature> Reduced<DeviceArray<T>, DeviceArray<i32>> {
+impl<T: Element> Reduced<DeviceArray<T>, DeviceArray<i32>> {
     /// Waits for the result, and copies it to the host.
     pub fn to_host(&self) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
         Ok(Reduced { values: self.values.to_host()?, trace: self.trace.to_host()? })
@@ -86,11 +98,11 @@ impl<T: Feature> Reduced<DeviceArray<T>, DeviceArray<i32>> {
 /// assert_eq!(rows, array![[3.0, 4.0], [0.0, 0.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn gather<T: Feature, I: Index>(
+pub fn gather<T: Element, I: Index>(
     features: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,
 ) -> Result<ArrayD<T>> {
-    compiled!(host::gather::<T: Feature, I: Index>(&dynamic(features), &dynamic(indices)))
+    compiled!(host::gather::<T: Element, I: Index>(&dynamic(features), &dynamic(indices)))
 }
 
 /// Sums `rows`, `[*shape, C]`, into `size` rows of zeros at `indices`. It is the gradient of
@@ -103,13 +115,13 @@ pub fn gather<T: Feature, I: Index>(
 /// assert_eq!(sums, array![[0.0], [5.0]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn scatter_add<T: Feature, I: Index>(
+pub fn scatter_add<T: Value, I: Index>(
     rows: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,
     size: usize,
     options: &Options,
 ) -> Result<ArrayD<T>> {
-    compiled!(host::scatter_add::<T: Feature, I: Index>(&dynamic(rows), &dynamic(indices), size, options))
+    compiled!(host::scatter_add::<T: Value, I: Index>(&dynamic(rows), &dynamic(indices), size, options))
 }
 
 /// Adds `rows` to `out`, `[N, C]`, at `indices`. A bad call leaves `out` as it was.
@@ -123,13 +135,13 @@ pub fn scatter_add<T: Feature, I: Index>(
 /// assert_eq!(out, array![[1.0], [7.0]]);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn scatter_add_into<T: Feature, I: Index>(
+pub fn scatter_add_into<T: Value, I: Index>(
     out: &mut ArrayRef<T, impl Dimension>,
     rows: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,
     options: &Options,
 ) -> Result<()> {
-    compiled!(host::scatter_add_into::<T: Feature, I: Index>(
+    compiled!(host::scatter_add_into::<T: Value, I: Index>(
         &mut out.view_mut().into_dyn(),
         &dynamic(rows),
         &dynamic(indices),
@@ -162,19 +174,19 @@ pub fn invert_indices<I: Index>(
 /// assert_eq!(out, array![[7.0]]);
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn scatter_add_inverted<T: Feature>(
+pub fn scatter_add_inverted<T: Value>(
     out: &mut ArrayRef<T, impl Dimension>,
     rows: &ArrayRef<T, impl Dimension>,
     inverted: &InvertedIndex<ArrayBase<impl Data<Elem = u32>, IxDyn>>,
 ) -> Result<()> {
-    compiled!(host::scatter_add_inverted::<T: Feature>(
+    compiled!(host::scatter_add_inverted::<T: Value>(
         &mut out.view_mut().into_dyn(),
         &dynamic(rows),
         &inverted.map(|table| table.view())
     ))
 }
 
-/// The sum, mean or maximum of the `rows` that name each target.
+/// The sum, mean, maximum or minimum of the `rows` that name each target.
 ///
 /// ```
 /// use polykern::ndarray::array;
@@ -185,17 +197,17 @@ pub fn scatter_add_inverted<T: Feature>(
 /// assert_eq!(means.values, array![[0.0], [2.5]].into_dyn());
 /// # Ok::<(), polykern::Error>(())
 /// ```
-pub fn scatter_reduce<T: Feature>(
+pub fn scatter_reduce<T: Value>(
     rows: &ArrayRef<T, impl Dimension>,
     inverted: &InvertedIndex<ArrayBase<impl Data<Elem = u32>, IxDyn>>,
     reduction: Reduction,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    compiled!(host::scatter_reduce::<T: Feature>(&dynamic(rows), &inverted.map(|table| table.view()), reduction))
+    compiled!(host::scatter_reduce::<T: Value>(&dynamic(rows), &inverted.map(|table| table.view()), reduction))
 }
 
 /// [`scatter_reduce`] on indices that are inverted for this call alone.
 #[doc(hidden)]
-pub fn scatter_reduce_indices<T: Feature, I: Index>(
+pub fn scatter_reduce_indices<T: Value, I: Index>(
     rows: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,
     size: usize,
@@ -228,5 +240,118 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
         &dynamic(indices),
         &dynamic(trace),
         reduction
+    ))
+}
+
+/// The sum, mean, maximum or minimum of each segment of `rows`, `[M, C]`. Segment `s` is rows
+/// `offsets[s]..offsets[s + 1]`, and an empty one gives zeros.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::rows::Reduction;
+///
+/// let sums = polykern::segment_reduce(&array![1, 2, 4], &[0, 2, 2, 3], Reduction::Sum)?;
+/// assert_eq!(sums.values, array![3, 0, 4].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn segment_reduce<'a, T: Value>(
+    rows: &ArrayRef<T, impl Dimension>,
+    offsets: impl Into<Segments<'a>>,
+    reduction: Reduction,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    compiled!(host::segment_reduce::<T: Value>(&dynamic(rows), offsets.into(), reduction))
+}
+
+/// The gradient for the `count` rows of [`segment_reduce`], from the `gradient` of its values and its `trace`.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::rows::Reduction::Mean;
+///
+/// let means = polykern::segment_reduce(&array![1.0_f32, 4.0], &[0, 2], Mean)?;
+/// let gradient = polykern::segment_reduce_backward(&array![3.0_f32], &[0, 2], 2, &means.trace, Mean)?;
+/// assert_eq!(gradient, array![1.5, 1.5].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn segment_reduce_backward<'a, T: Feature>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    offsets: impl Into<Segments<'a>>,
+    count: usize,
+    trace: &ArrayRef<i32, impl Dimension>,
+    reduction: Reduction,
+) -> Result<ArrayD<T>> {
+    compiled!(host::segment_reduce_backward::<T: Feature>(
+        &dynamic(gradient),
+        offsets.into(),
+        count,
+        &dynamic(trace),
+        reduction
+    ))
+}
+
+/// Weighted sums of the rows of `features`, `[N, C]`, over the last axis of `indices` and `weights`, `[*shape, K]`.
+/// The result is `[*shape, C]`. An index of −1 adds nothing, whatever its weight.
+///
+/// With a batch, `[B, N, C]` and `[B, ..., K]`, each item reads its own rows.
+///
+/// ```
+/// use polykern::ndarray::array;
+///
+/// let mixed = polykern::interpolate(&array![[2.0_f32], [4.0]], &array![[0, 1]], &array![[0.75, 0.25]])?;
+/// assert_eq!(mixed, array![[2.5]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn interpolate<T: Feature, I: Index>(
+    features: &ArrayRef<T, impl Dimension>,
+    indices: &ArrayRef<I, impl Dimension>,
+    weights: &ArrayRef<T::Sum, impl Dimension>,
+) -> Result<ArrayD<T>> {
+    compiled!(host::interpolate::<T: Feature, I: Index>(&dynamic(features), &dynamic(indices), &dynamic(weights)))
+}
+
+/// The gradient for the `size` rows of features of [`interpolate`], from the `gradient` of its result.
+///
+/// ```
+/// use polykern::ndarray::array;
+///
+/// let (gradient, indices, weights) = (array![[4.0_f32]], array![[0, 1]], array![[0.75, 0.25]]);
+/// let shares = polykern::interpolate_feature_gradient(&gradient, &indices, &weights, 2, &Default::default())?;
+/// assert_eq!(shares, array![[3.0], [1.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn interpolate_feature_gradient<T: Feature, I: Index>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    indices: &ArrayRef<I, impl Dimension>,
+    weights: &ArrayRef<T::Sum, impl Dimension>,
+    size: usize,
+    options: &Options,
+) -> Result<ArrayD<T>> {
+    compiled!(host::interpolate_feature_gradient::<T: Feature, I: Index>(
+        &dynamic(gradient),
+        &dynamic(indices),
+        &dynamic(weights),
+        size,
+        options
+    ))
+}
+
+/// The gradient for the weights of [`interpolate`], from the `gradient` of its result.
+///
+/// ```
+/// use polykern::ndarray::array;
+///
+/// let slopes = polykern::interpolate_weight_gradient(&array![[3.0_f32]], &array![[2.0], [4.0]], &array![[1, -1]])?;
+/// assert_eq!(slopes, array![[12.0, 0.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
+pub fn interpolate_weight_gradient<T: Feature, I: Index>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    features: &ArrayRef<T, impl Dimension>,
+    indices: &ArrayRef<I, impl Dimension>,
+) -> Result<ArrayD<T::Sum>> {
+    compiled!(host::interpolate_weight_gradient::<T: Feature, I: Index>(
+        &dynamic(gradient),
+        &dynamic(features),
+        &dynamic(indices)
     ))
 }

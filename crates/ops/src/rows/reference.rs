@@ -38,8 +38,9 @@ pub fn scatter_reduce<T: Feature>(
     let mut backward = Array2::from_elem(rows.dim(), T::zeroed());
     let forward = Array2::from_shape_fn(gradient.dim(), |(target, channel)| {
         let (members, value) = (&members[target], |position: usize| rows[[position, channel]].widen());
-        if reduction == Reduction::Max {
-            let beats = |a: T::Sum, b: T::Sum| a > b || (a.is_nan() && !b.is_nan());
+        if matches!(reduction, Reduction::Max | Reduction::Min) {
+            let is_better = |a: T::Sum, b: T::Sum| if reduction == Reduction::Max { a > b } else { a < b };
+            let beats = |a: T::Sum, b: T::Sum| is_better(a, b) || (a.is_nan() && !b.is_nan());
             let first = members.iter().copied().reduce(|a, b| if beats(value(b), value(a)) { b } else { a });
             return first.map_or(T::zeroed(), |winner| {
                 backward[[winner, channel]] = gradient[[target, channel]];
@@ -53,4 +54,25 @@ pub fn scatter_reduce<T: Feature>(
         T::narrow(members.iter().fold(T::Sum::zero(), |sum, &position| sum + value(position)) / divisor)
     });
     (forward, backward)
+}
+
+/// The weighted sums over each row of `indices`, and from their `gradient` those of the features and of the weights.
+pub fn interpolate<T: Feature>(
+    features: ArrayView2<T>,
+    indices: ArrayView2<i64>,
+    weights: ArrayView2<T::Sum>,
+    gradient: ArrayView2<T>,
+) -> (Array2<T>, Array2<T>, Array2<T::Sum>) {
+    let zeros = |shape| Array2::from_elem(shape, T::Sum::zero());
+    let (mut sums, mut of_features, mut of_weights) =
+        (zeros(gradient.dim()), zeros(features.dim()), zeros(weights.dim()));
+    for ((row, term), &index) in indices.indexed_iter().filter(|(_, index)| **index >= 0) {
+        for (channel, value) in features.row(index as usize).indexed_iter() {
+            let (weight, slope) = (weights[[row, term]], gradient[[row, channel]].widen());
+            sums[[row, channel]] += weight * value.widen();
+            of_features[[index as usize, channel]] += weight * slope;
+            of_weights[[row, term]] += slope * value.widen();
+        }
+    }
+    (sums.mapv(T::narrow), of_features.mapv(T::narrow), of_weights)
 }

@@ -5,16 +5,17 @@
 use std::hint::select_unpredictable as select;
 
 use super::Reduction;
-use crate::{Feature, Real};
+use super::value::{Total, Value, is_half};
+use crate::Real;
 
-/// A plain sum of fewer rows than this is accurate enough. It is `CHUNK` in reduce.cu.
+/// A plain sum of fewer rows than this is accurate enough. It is `CHUNK` in reduce.cuh.
 pub(super) const LONG_RUN: usize = 64;
 
 /// Whether so many rows need an accurate sum. A mean always does, or the centroid of points far from the origin could
 /// lie outside their voxel; but `f32` already has enough extra precision for half-precision rows.
 #[inline(always)]
-pub(super) fn needs_accuracy<T: Feature>(reduction: Reduction, rows: usize) -> bool {
-    rows >= LONG_RUN || (reduction == Reduction::Mean && size_of::<T>() == size_of::<T::Sum>())
+pub(super) fn needs_accuracy<T: Value>(reduction: Reduction, rows: usize) -> bool {
+    !T::Total::IS_EXACT && (rows >= LONG_RUN || (reduction == Reduction::Mean && !is_half::<T>()))
 }
 
 /// Adds a term to a sum and its error.

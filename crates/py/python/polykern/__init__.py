@@ -35,9 +35,11 @@ from ._raster import rasterize as rasterize
 from ._raster import rasterize_backward as rasterize_backward
 from ._rows import InvertedIndex as InvertedIndex
 from ._rows import gather as gather
+from ._rows import interpolate as interpolate
 from ._rows import invert_indices as invert_indices
 from ._rows import scatter_add as scatter_add
 from ._rows import scatter_reduce as scatter_reduce
+from ._rows import segment_reduce as segment_reduce
 
 if _TYPE_CHECKING:
     from . import compat as compat

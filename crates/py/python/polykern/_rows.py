@@ -6,13 +6,15 @@ import sys
 from typing import Any, Literal, TypeAlias
 
 from . import _torch
-from ._arrays import Array, adopt, adopt_writable, convert, copy, has_tensor
-from ._operator import Arguments, SavedCall, gradient_of, operator, run
-from ._shapes import empty
+from ._arrays import Array, Counts, adopt, adopt_writable, convert, copy, has_tensor
+from ._operator import Arguments, Results, SavedCall, gradient_of, operator, run
+from ._shapes import empty, items_between, real_type
 
-Reduction: TypeAlias = Literal["sum", "mean", "max"]
+Reduction: TypeAlias = Literal["sum", "mean", "max", "min"]
 
 _INDEX_TYPES = ("int32", "int64", "torch.int32", "torch.int64")
+# For each type that the native module lacks, one of the same size that it has.
+_SAME_SIZE = {"int8": "uint8", "int16": "float16", "uint16": "float16", "uint32": "int32", "uint64": "int64"}
 
 
 class InvertedIndex:
@@ -46,14 +48,23 @@ def gather(features: Array, indices: Array | InvertedIndex) -> Array:
     With a batch, `features` is `[B, N, C]` and `indices` is `[B, ...]`, and each item reads its own rows. That is how
     to pick rows by the results of `fps`, `knn` and `ball_query`, whose -1 would be the last row to plain indexing.
 
-    Its gradient is `scatter_add`, which an `InvertedIndex` spares the sort.
+    The features are floats, integers or booleans, and `[N]` gives `[*shape]`. The gradient is `scatter_add`, which an
+    `InvertedIndex` spares the sort.
     """
-    if not isinstance(indices, InvertedIndex):
-        return run(_gather, {"features": features, "indices": indices})[0]
-    features = adopt("features", features)
-    if features.ndim == 3:
-        raise ValueError(f"features has shape {list(features.shape)}; with an InvertedIndex give [N, C]")
-    return run(_gather, {"features": features, **indices._arguments("the number of features", _rows_of(features))})[0]
+    arguments = {"features": features, "indices": indices}
+    if isinstance(indices, InvertedIndex):
+        arguments["features"] = features = adopt("features", features)
+        if features.ndim == 3:
+            raise ValueError(f"features has shape {list(features.shape)}; with an InvertedIndex give [N, C]")
+        arguments.update(indices._arguments("the number of features", _rows_of(features)))
+    try:
+        return run(_gather, arguments)[0]
+    except TypeError:
+        features = adopt("features", features)
+        dtype = str(features.dtype).removeprefix("torch.")
+        if dtype not in _SAME_SIZE:
+            raise
+    return _view(run(_gather, {**arguments, "features": _view(features, _SAME_SIZE[dtype])})[0], dtype)
 
 
 def scatter_add(
@@ -67,6 +78,7 @@ def scatter_add(
 ) -> Array:
     """Sums `rows`, `[*indices.shape, C]`, at `indices` into `size` rows of zeros, or into `out` in place.
 
+    The rows are floats, int32 or int64. Without a batch they may lack the channel axis, and then so does the result.
     An index of -1 is skipped. Repeated indices are summed in a fixed order, and half precision in float32.
     `unique=True` is a promise that none repeats. With `batched`, the first axis of `indices` is a batch axis, and each
     item adds to its own rows: `[B, size, C]`. With neither `size` nor `out`, the size is the highest index plus one,
@@ -75,7 +87,7 @@ def scatter_add(
     arguments = {"rows": rows, "indices": indices, "size": size, "unique": unique, "batched": batched}
     if out is not None:
         arguments["out"] = to = adopt_writable("out", out)
-        arguments["size"] = found = to.shape[-2] if to.ndim > 1 else None
+        arguments["size"] = found = to.shape[-2] if to.ndim > 1 else _rows_of(to)
         if size is not None and size != found:
             raise ValueError(f"size is {size}, but out has {found} rows; leave size out")
     if isinstance(indices, InvertedIndex):
@@ -95,15 +107,52 @@ def scatter_add(
     return out
 
 
-def scatter_reduce(rows: Array, indices: Array | InvertedIndex, reduce: Reduction, *, size: int | None = None) -> Array:
-    """The `"sum"`, `"mean"` or `"max"` of the `rows` that name each of `size` targets, and zero where none does.
+def scatter_reduce(
+    rows: Array,
+    indices: Array | InvertedIndex,
+    reduce: Reduction,
+    *,
+    size: int | None = None,
+    return_argument: bool = False,
+) -> Array:
+    """The sum, mean, maximum or minimum of the rows that name each target, and zero where none does.
 
-    A maximum is NaN if any of its values is, and its gradient goes to the first row that holds it.
+    Args:
+        rows: `[*indices.shape, C]`, or single values with the shape of `indices`. They are floats, int32 or int64. A
+            mean of integers is rounded down.
+        indices: Each row's target, or -1 for none.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. A maximum or minimum is NaN if any of its values is, and its
+            gradient goes to the first row that holds it.
+        size: The number of targets. By default it is the highest index plus one, and reading that synchronises with
+            the GPU.
+        return_argument: Whether to return, with each maximum or minimum, the position of that row in the flattened
+            indices. It is int64, and -1 for a target with no rows.
+
+    Returns:
+        `[size, C]` or `[size]`, or with `return_argument` a pair of such arrays.
     """
     if isinstance(indices, InvertedIndex):
-        return run(_scatter_reduce, {"rows": rows, "reduce": reduce, **indices._arguments("size", size)})[0]
-    size = _size_for(indices) if size is None else size
-    return run(_scatter_reduce, {"rows": rows, "indices": indices, "reduce": reduce, "size": size})[0]
+        results = run(_scatter_reduce, {"rows": rows, "reduce": reduce, **indices._arguments("size", size)})
+    else:
+        size = _size_for(indices) if size is None else size
+        results = run(_scatter_reduce, {"rows": rows, "indices": indices, "reduce": reduce, "size": size})
+    return _values_and_positions(results, reduce) if return_argument else results[0]
+
+
+def segment_reduce(rows: Array, offsets: Counts, reduce: Reduction, *, return_argument: bool = False) -> Array:
+    """`scatter_reduce` for rows that are in the order of their targets already, which needs no sort.
+
+    Args:
+        rows: `[M, C]` or `[M]`.
+        offsets: `[S + 1]`, from 0 to M. Segment `s` is `rows[offsets[s]:offsets[s + 1]]`, and gives zeros if empty.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`.
+        return_argument: Whether to return, with each maximum or minimum, the first row that holds it, or -1.
+
+    Returns:
+        `[S, C]` or `[S]`, or with `return_argument` a pair of such arrays.
+    """
+    results = run(_segment_reduce, {"rows": rows, "offsets": offsets, "reduce": reduce, "partial": False})
+    return _values_and_positions(results, reduce) if return_argument else results[0]
 
 
 def invert_indices(indices: Array, size: int | None = None) -> InvertedIndex:
@@ -123,7 +172,7 @@ def _sum_into_zeros(arguments: Arguments) -> Array:
 
 def _add_with_gradient(out: Array, arguments: Arguments) -> Array:
     """An operator that writes to its input cannot have a gradient, so PyTorch does the writing."""
-    if out.ndim != 2 + bool(arguments["batched"]):
+    if out.ndim not in ((3,) if arguments["batched"] else (1, 2)):
         raise ValueError(f"out has shape {list(out.shape)}; give [N, C], or [B, N, C] with batched")
     sums = _sum_into_zeros({**arguments, "out": None})
     if not has_tensor(sums):
@@ -150,19 +199,19 @@ def _invert_indices(indices: Array, size: int) -> Any:
 
 @operator("rows", extends=_inverted, batches=lambda given: given["features"].ndim == 2 and given["targets"] is None)
 def _gather(features: Array, indices: Array, **tables: Any) -> Array:
-    return empty(features, (*indices.shape, features.shape[-1]))
+    return empty(features, (*indices.shape, *_channels(features)))
 
 
 @gradient_of(_gather, shape_only=("features",))
 def _gather_gradients(call: SavedCall, rows: Array) -> dict[str, Array]:
     shape = call["features_shape"]
-    options = {"size": shape[-2], "unique": False, "batched": len(shape) == 3}
+    options = {"size": shape[len(shape) == 3], "unique": False, "batched": len(shape) == 3}
     return {"features": _sum_into_zeros({**call, "rows": rows, **options})}
 
 
 @operator("sums")
 def _scatter_add(rows: Array, indices: Array, size: int, unique: bool, batched: bool) -> Array:
-    return empty(rows, (*indices.shape[:batched], size, rows.shape[-1]))
+    return empty(rows, (*indices.shape[:batched], size, *rows.shape[indices.ndim :]))
 
 
 @gradient_of(_scatter_add, shape_only=("rows",))
@@ -177,13 +226,12 @@ def _scatter_add_(out: Array, rows: Array, indices: Array, unique: bool, batched
 
 @operator("values", "trace", extends=_inverted)
 def _scatter_reduce(rows: Array, indices: Array, reduce: str, size: int, **tables: Any) -> Any:
-    shape = (size, rows.shape[-1])
-    return empty(rows, shape), empty(rows, {"mean": shape[:1], "max": shape}.get(reduce, (0,)), "int32")
+    return _empty_reduction(rows, (size, *rows.shape[indices.ndim :]), reduce)
 
 
 @operator("rows", is_gradient=True)
 def _scatter_reduce_backward(gradient: Array, indices: Array, trace: Array, reduce: str) -> Array:
-    return empty(gradient, (*indices.shape, gradient.shape[-1]))
+    return empty(gradient, (*indices.shape, *_channels(gradient)))
 
 
 @gradient_of(_scatter_reduce, keeps=("trace",), shape_only=("rows",))
@@ -191,6 +239,94 @@ def _scatter_reduce_gradients(call: SavedCall, values: Array) -> dict[str, Array
     if call["reduce"] == "sum":
         return {"rows": gather(values, call["indices"])}
     return {"rows": run(_scatter_reduce_backward, {**call, "gradient": values})[0]}
+
+
+@operator("values", "trace")
+def _segment_reduce(rows: Array, offsets: Counts, reduce: str, partial: bool) -> Any:
+    return _empty_reduction(rows, (items_between(offsets), *_channels(rows)), reduce)
+
+
+@operator("rows", is_gradient=True)
+def _segment_reduce_backward(
+    gradient: Array, offsets: Counts, count: int, trace: Array, reduce: str, partial: bool
+) -> Array:
+    return empty(gradient, (count, *_channels(gradient)))
+
+
+@gradient_of(_segment_reduce, keeps=("trace",), shape_only=("rows",))
+def _segment_reduce_gradients(call: SavedCall, values: Array) -> dict[str, Array]:
+    return {"rows": run(_segment_reduce_backward, {**call, "gradient": values, "count": call["rows_shape"][0]})[0]}
+
+
+@operator("rows", batches=lambda given: given["features"].ndim == 2)
+def interpolate(features: Array, indices: Array, weights: Array) -> Array:
+    """Weighted sums of rows, as `(gather(features, indices) * weights[..., None]).sum(-2)` but with no gathered copy.
+
+    Args:
+        features: `[N, C]` or `[N]` floats. With a batch, `[B, N, C]`, each item reads its own rows.
+        indices: `[*shape, K]`, with the batch axis first if there is one. An index of -1 adds nothing.
+        weights: `[*shape, K]`, one for each index.
+
+    Returns:
+        `[*shape, C]`, of the features' type. It has gradients for the features and the weights, to any order.
+    """
+    return empty(features, (*indices.shape[:-1], *_channels(features)))
+
+
+@operator("features")
+def _interpolate_feature_gradient(gradient: Array, indices: Array, weights: Array, size: int, batched: bool) -> Array:
+    return empty(gradient, (*indices.shape[:batched], size, *gradient.shape[indices.ndim - 1 :]))
+
+
+@operator("weights")
+def _interpolate_weight_gradient(gradient: Array, features: Array, indices: Array) -> Array:
+    return empty(features, indices.shape, real_type(features))
+
+
+def _interpolation_gradients(wanted: set[str], arguments: Arguments) -> dict[str, Array]:
+    """The sum of `gradient * interpolate(features, indices, weights)` is linear in each of its three float arrays.
+
+    Its derivatives by them are the three operators, so the gradients of each operator are the other two.
+    """
+    shape = arguments["features"].shape
+    arguments.update(size=shape[len(shape) == 3], batched=len(shape) == 3)
+    by = {"gradient": interpolate, "features": _interpolate_feature_gradient, "weights": _interpolate_weight_gradient}
+    return {name: run(function, arguments)[0] for name, function in by.items() if name in wanted}
+
+
+@gradient_of(interpolate)
+def _interpolate_gradients(call: SavedCall, rows: Array) -> dict[str, Array]:
+    return _interpolation_gradients(call.wanted, {**call, "gradient": rows})
+
+
+@gradient_of(_interpolate_feature_gradient)
+def _feature_gradient_gradients(call: SavedCall, features: Array) -> dict[str, Array]:
+    return _interpolation_gradients(call.wanted, {**call, "features": features})
+
+
+@gradient_of(_interpolate_weight_gradient)
+def _weight_gradient_gradients(call: SavedCall, weights: Array) -> dict[str, Array]:
+    return _interpolation_gradients(call.wanted, {**call, "weights": weights})
+
+
+def _empty_reduction(rows: Array, shape: tuple[Any, ...], reduce: str) -> tuple[Array, Array]:
+    return empty(rows, shape), empty(rows, {"sum": (0,), "mean": shape[:1]}.get(reduce, shape), "int32")
+
+
+def _values_and_positions(results: Results, reduce: str) -> tuple[Array, Array]:
+    if reduce not in ("max", "min"):
+        raise ValueError(f"return_argument is set, but reduce is {reduce!r}; use 'max' or 'min'")
+    values, trace = results
+    return values, trace.long() if has_tensor(trace) else convert("the argument", trace, "int64")
+
+
+def _channels(rows: Array) -> tuple[Any, ...]:
+    """The channel axis of `[N, C]` or `[B, N, C]`, or none for `[N]`."""
+    return (rows.shape[-1],) if rows.ndim > 1 else ()
+
+
+def _view(array: Array, dtype: str) -> Array:
+    return array.view(getattr(sys.modules["torch"], dtype) if has_tensor(array) else dtype)
 
 
 def _rows_of(array: Array) -> int | None:

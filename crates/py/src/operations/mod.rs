@@ -6,12 +6,19 @@ use pyo3::types::PyDict;
 
 use crate::call::{Answer, Call};
 
-/// Evaluates `$body` with `$type` standing for the type of this kind: a `Real`, a `Feature` or an `Index`.
+/// Evaluates `$body` with `$type` standing for the type of this kind: a `Real`, a `Feature`, a `Value`, an
+/// `Element` or an `Index`.
 macro_rules! with_type {
     ($type:ident: Real = $kind:expr => $body:expr) => { with_type!($type, $kind, $body, F32 f32, F64 f64) };
     ($type:ident: Index = $kind:expr => $body:expr) => { with_type!($type, $kind, $body, I32 i32, I64 i64) };
     ($type:ident: Feature = $kind:expr => $body:expr) => {
         with_type!($type, $kind, $body, F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64)
+    };
+    ($type:ident: Value = $kind:expr => $body:expr) => {
+        with_type!($type, $kind, $body, F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64, I32 i32, I64 i64)
+    };
+    ($type:ident: Element = $kind:expr => $body:expr) => {
+        with_type!($type, $kind, $body, F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64, I32 i32, I64 i64, U8 u8, Bool bool)
     };
     ($type:ident, $kind:expr, $body:expr, $($name:ident $rust:ty),+) => {
         match $kind {

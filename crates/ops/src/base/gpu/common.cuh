@@ -19,6 +19,8 @@ __device__ inline float widen(Half value) { return half_to_float(value.bits); }
 __device__ inline float widen(BFloat16 value) { return __uint_as_float((u32)value.bits << 16); }
 __device__ inline float widen(float value) { return value; }
 __device__ inline double widen(double value) { return value; }
+__device__ inline i64 widen(int value) { return value; }
+__device__ inline i64 widen(i64 value) { return value; }
 
 template <typename T>
 using Sum = decltype(widen(T{}));

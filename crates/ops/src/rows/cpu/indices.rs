@@ -39,13 +39,21 @@ pub(super) fn has_repeat<I: Index>(indices: &[I], size: usize, parts: usize) -> 
     Ok(matches!(merged, Some(None)))
 }
 
-pub(crate) fn invert<I: Index>(indices: &[I], size: usize) -> Result<Groups<u32>> {
-    checks::table_lengths(indices.len(), size)?;
+/// Groups the positions by their row among those of all items. Each item has `size` rows and `per_item` indices.
+pub(crate) fn invert<I: Index>(indices: &[I], size: usize, per_item: usize) -> Result<Groups<u32>> {
+    let rows = size.saturating_mul(indices.len().checked_div(per_item).unwrap_or(1));
+    checks::table_lengths(indices.len(), rows)?;
     let mut keys = zeros(&[indices.len()])?;
-    let share = indices.len().div_ceil(threads()).max(1);
-    for_each(keys.chunks_mut(share).zip(indices.chunks(share)), indices.len(), |(keys, indices)| {
-        keys.iter_mut().zip(indices).for_each(|(key, &index)| *key = (index.into() as u32).min(size as u32));
+    let (share, per_item) = (indices.len().div_ceil(threads()).max(1), per_item.max(1));
+    let items = keys.chunks_mut(per_item).zip(indices.chunks(per_item)).enumerate();
+    let tasks = items.flat_map(|(item, (keys, indices))| {
+        keys.chunks_mut(share).zip(indices.chunks(share)).map(move |share| (share, (item * size) as u32))
+    });
+    for_each(tasks, indices.len(), |((keys, indices), first)| {
+        for (key, &index) in keys.iter_mut().zip(indices) {
+            *key = first.saturating_add(index.into() as u32).min(rows as u32);
+        }
         Ok(())
     })?;
-    group(keys, size as u64)
+    group(keys, rows as u64)
 }

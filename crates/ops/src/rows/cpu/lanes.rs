@@ -2,12 +2,11 @@
 
 use std::hint::select_unpredictable as select;
 
+use bytemuck::Zeroable;
 use fearless_simd::Simd;
-use num_traits::Float;
 use polykern_gpu::Kind;
 
-use crate::Feature;
-use crate::rows::sums::add;
+use crate::rows::value::{Total, Value};
 
 const LANES: usize = 8;
 const CACHE_LINE: usize = 64;
@@ -30,12 +29,12 @@ pub(crate) fn prefetch<T>(values: &[T], row: usize, channels: usize) {
 /// Whether these are `f16` values on a level with F16C, where `half` would check the processor for each value.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn converts_in_hardware<T: Feature>(simd: impl Simd) -> bool {
+fn converts_in_hardware<T: Value>(simd: impl Simd) -> bool {
     T::KIND == Kind::F16 && simd.level().as_avx2().is_some()
 }
 
 #[inline(always)]
-fn widen<T: Feature>(_simd: impl Simd, values: [T; LANES]) -> [T::Sum; LANES] {
+fn widen<T: Value>(_simd: impl Simd, values: [T; LANES]) -> [T::Total; LANES] {
     #[cfg(target_arch = "x86_64")]
     if converts_in_hardware::<T>(_simd) {
         // SAFETY: the AVX2 level includes F16C.
@@ -46,11 +45,11 @@ fn widen<T: Feature>(_simd: impl Simd, values: [T; LANES]) -> [T::Sum; LANES] {
         let bits: [u16; LANES] = bytemuck::cast(values);
         return bytemuck::cast(std::array::from_fn::<_, LANES, _>(|lane| u32::from(bits[lane]) << 16));
     }
-    std::array::from_fn(|lane| values[lane].widen())
+    std::array::from_fn(|lane| values[lane].to_total())
 }
 
 #[inline(always)]
-fn narrow<T: Feature>(_simd: impl Simd, sums: [T::Sum; LANES]) -> [T; LANES] {
+fn narrow<T: Value>(_simd: impl Simd, sums: [T::Total; LANES]) -> [T; LANES] {
     #[cfg(target_arch = "x86_64")]
     if converts_in_hardware::<T>(_simd) {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
@@ -60,32 +59,32 @@ fn narrow<T: Feature>(_simd: impl Simd, sums: [T::Sum; LANES]) -> [T; LANES] {
     if T::KIND == Kind::Bf16 {
         let bits: [u32; LANES] = bytemuck::cast(sums);
         let to_even = |bits: u32| bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
-        let rounded = |lane: usize| select(sums[lane].is_nan(), 0x7fc0, to_even(bits[lane])) as u16;
+        let rounded = |lane: usize| select(sums[lane].is_unordered(), 0x7fc0, to_even(bits[lane])) as u16;
         return bytemuck::cast(std::array::from_fn::<_, LANES, _>(rounded));
     }
-    std::array::from_fn(|lane| T::narrow(sums[lane]))
+    std::array::from_fn(|lane| T::from_total(sums[lane]))
 }
 
 /// `out += row`, with one rounding.
 #[inline(always)]
-pub(crate) fn add_rounded<T: Feature>(simd: impl Simd, out: &mut [T], row: &[T]) {
+pub(crate) fn add_rounded<T: Value>(simd: impl Simd, out: &mut [T], row: &[T]) {
     let ((outs, out_rest), (rows, row_rest)) = (out.as_chunks_mut(), row.as_chunks());
     for (out, row) in outs.iter_mut().zip(rows) {
         let (present, added) = (widen(simd, *out), widen(simd, *row));
-        *out = narrow(simd, std::array::from_fn(|lane| present[lane] + added[lane]));
+        *out = narrow(simd, std::array::from_fn(|lane| present[lane].plus(added[lane])));
     }
     for (out, value) in out_rest.iter_mut().zip(row_rest) {
-        *out = T::narrow(out.widen() + value.widen());
+        *out = T::from_total(out.to_total().plus(value.to_total()));
     }
 }
 
 /// Replaces each sum by `combine(sum, value)`.
 #[inline(always)]
-pub(crate) fn fold<T: Feature>(
+pub(crate) fn fold<T: Value>(
     simd: impl Simd,
-    sums: &mut [T::Sum],
+    sums: &mut [T::Total],
     row: &[T],
-    combine: impl Fn(T::Sum, T::Sum) -> T::Sum,
+    combine: impl Fn(T::Total, T::Total) -> T::Total,
 ) {
     let ((sums, sum_rest), (rows, row_rest)) = (sums.as_chunks_mut::<LANES>(), row.as_chunks());
     for (sums, row) in sums.iter_mut().zip(rows) {
@@ -93,47 +92,82 @@ pub(crate) fn fold<T: Feature>(
         *sums = std::array::from_fn(|lane| combine(sums[lane], values[lane]));
     }
     for (sum, value) in sum_rest.iter_mut().zip(row_rest) {
-        *sum = combine(*sum, value.widen());
+        *sum = combine(*sum, value.to_total());
     }
 }
 
-/// Adds a row to `sums`, which holds a row of sums and then a row of their errors.
+/// Adds `term` of each value of a row to `sums`, which holds a row of sums and then a row of their errors. Only an
+/// accurate sum keeps the errors.
 #[inline(always)]
-pub(super) fn add_accurately<T: Feature>(simd: impl Simd, sums: &mut [T::Sum], row: &[T]) {
+pub(super) fn add_terms<T: Value>(
+    simd: impl Simd,
+    sums: &mut [T::Total],
+    row: &[T],
+    accurately: bool,
+    term: impl Fn(T::Total) -> T::Total,
+) {
     let (sums, errors) = sums.split_at_mut(row.len());
+    if !accurately {
+        return fold(simd, sums, row, |sum, value| sum.plus(term(value)));
+    }
     let ((sums, sum_rest), (errors, error_rest)) = (sums.as_chunks_mut::<LANES>(), errors.as_chunks_mut::<LANES>());
     let (rows, row_rest) = row.as_chunks();
     for ((sums, errors), row) in sums.iter_mut().zip(errors).zip(rows) {
-        let (mut new_sums, mut new_errors, terms) = (*sums, *errors, widen(simd, *row));
+        let (mut new_sums, mut new_errors, values) = (*sums, *errors, widen(simd, *row));
         for lane in 0..LANES {
-            (new_sums[lane], new_errors[lane]) = add(new_sums[lane], new_errors[lane], terms[lane]);
+            (new_sums[lane], new_errors[lane]) = new_sums[lane].plus_accurately(new_errors[lane], term(values[lane]));
         }
         (*sums, *errors) = (new_sums, new_errors);
     }
     for ((sum, error), value) in sum_rest.iter_mut().zip(error_rest).zip(row_rest) {
-        (*sum, *error) = add(*sum, *error, value.widen());
+        (*sum, *error) = sum.plus_accurately(*error, term(value.to_total()));
     }
 }
 
+/// The sum of the products of two rows' values, in an order that is the same for every instruction set.
 #[inline(always)]
-pub(crate) fn store<T: Feature>(simd: impl Simd, out: &mut [T], sums: &[T::Sum]) {
+pub(super) fn dot<T: Value>(simd: impl Simd, a: &[T], b: &[T]) -> T::Total {
+    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks(), b.as_chunks(), [T::Total::zeroed(); LANES]);
+    for (a, b) in a.iter().zip(b) {
+        let (a, b) = (widen(simd, *a), widen(simd, *b));
+        sums = std::array::from_fn(|lane| sums[lane].plus(a[lane].times(b[lane])));
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| a.to_total().times(b.to_total()));
+    sums.into_iter().chain(rest).fold(T::Total::zeroed(), Total::plus)
+}
+
+#[inline(always)]
+pub(crate) fn store<T: Value>(simd: impl Simd, out: &mut [T], sums: &[T::Total]) {
     let ((outs, out_rest), (sums, sum_rest)) = (out.as_chunks_mut(), sums.as_chunks());
     for (out, sums) in outs.iter_mut().zip(sums) {
         *out = narrow(simd, *sums);
     }
     for (out, sum) in out_rest.iter_mut().zip(sum_rest) {
-        *out = T::narrow(*sum);
+        *out = T::from_total(*sum);
     }
 }
 
 /// Each channel's maximum over the rows of `values` named by `sources`, and the first row that holds it.
 /// NaN beats any number. With no sources, nothing is written. `best` is scratch for one row.
 #[inline(always)]
-pub(crate) fn maxima<T: Feature>(
+pub(crate) fn maxima<T: Value>(
+    simd: impl Simd,
+    values: &[T],
+    sources: impl Iterator<Item = u32>,
+    best: &mut [T::Total],
+    out: &mut [T],
+    winners: &mut [i32],
+) {
+    extremes::<T, false>(simd, values, sources, best, out, winners);
+}
+
+/// As [`maxima`], or if `LOWEST` the same for minima.
+#[inline(always)]
+pub(super) fn extremes<T: Value, const LOWEST: bool>(
     simd: impl Simd,
     values: &[T],
     mut sources: impl Iterator<Item = u32>,
-    best: &mut [T::Sum],
+    best: &mut [T::Total],
     out: &mut [T],
     winners: &mut [i32],
 ) {
@@ -142,7 +176,9 @@ pub(crate) fn maxima<T: Feature>(
     let Some(first) = sources.next() else { return };
     fold(simd, best, row(first), |_, value| value);
     winners.fill(first as i32);
-    let beats = |value: T::Sum, best: T::Sum| (value > best) | (value.is_nan() & !best.is_nan());
+    let beats = |value: T::Total, best: T::Total| {
+        (if LOWEST { value < best } else { value > best }) | (value.is_unordered() & !best.is_unordered())
+    };
     for source in sources {
         let ((bests, best_rest), (rows, row_rest)) = (best.as_chunks_mut::<LANES>(), row(source).as_chunks());
         let (winners, winner_rest) = winners.as_chunks_mut::<LANES>();
@@ -152,8 +188,8 @@ pub(crate) fn maxima<T: Feature>(
             *winners = std::array::from_fn(|lane| select(beats(new[lane], old[lane]), source as i32, held[lane]));
         }
         for ((best, winner), value) in best_rest.iter_mut().zip(winner_rest).zip(row_rest) {
-            let wins = beats(value.widen(), *best);
-            (*best, *winner) = (select(wins, value.widen(), *best), select(wins, source as i32, *winner));
+            let wins = beats(value.to_total(), *best);
+            (*best, *winner) = (select(wins, value.to_total(), *best), select(wins, source as i32, *winner));
         }
     }
     store(simd, out, best);

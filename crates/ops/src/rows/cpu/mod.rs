@@ -3,6 +3,7 @@
 mod gather;
 pub(crate) mod group;
 mod indices;
+mod interpolate;
 pub(crate) mod lanes;
 mod reduce;
 mod scatter;
@@ -13,6 +14,7 @@ mod tests;
 pub(super) use gather::{distribute_gradient, gather};
 pub(crate) use indices::first_repeat;
 pub(super) use indices::invert;
-pub(super) use reduce::{Runs, reduce};
+pub(super) use interpolate::Neighbors;
+pub(super) use reduce::{Rows, Runs, reduce};
 pub(super) use scatter::scatter_add;
 pub(crate) use tasks::nanoseconds;

@@ -1,5 +1,8 @@
-//! Reductions over an inverted index. A thread owns a range of targets, and takes each one's rows in order.
+//! Reductions over runs of rows. A thread owns a range of targets, and takes each one's rows in order.
 
+use std::ops::Range;
+
+use bytemuck::Zeroable;
 use fearless_simd::{Level, Simd};
 use ndarray::ArrayViewD;
 
@@ -8,18 +11,20 @@ use super::lanes;
 use super::tasks::{AHEAD, even_ranges, nanoseconds};
 use crate::base::cpu::dispatch;
 use crate::base::cpu::{Progress, for_each, threads, zeros};
+use crate::rows::value::{Total, Value};
 use crate::rows::{InvertedIndex, Reduction, sums};
-use crate::{Error, Feature, Real, Result};
+use crate::{Error, Result};
 
 /// Several tasks for each thread balance the load when ranges have unequal work.
 const TASKS_PER_THREAD: usize = 8;
 
-/// The tables of an inverted index.
+/// The positions of each target's rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Runs<'a> {
-    targets: &'a [u32],
-    positions: &'a [u32],
-    starts: &'a [u32],
+pub(crate) enum Runs<'a> {
+    /// The tables of an inverted index.
+    Inverted { targets: &'a [u32], positions: &'a [u32], starts: &'a [u32] },
+    /// Checked offsets.
+    Segments(&'a [i64]),
 }
 
 impl<'a> Runs<'a> {
@@ -29,105 +34,165 @@ impl<'a> Runs<'a> {
         else {
             return Err(Error::Value("the inverted index has strided tables; build it again".into()));
         };
-        Ok(Self { targets, positions, starts })
+        Ok(Self::Inverted { targets, positions, starts })
     }
 
-    /// The runs whose targets are in `first..end`.
-    fn between(self, first: usize, end: usize) -> Self {
-        let target = |start: u32| self.targets.get(start as usize).map_or(usize::MAX, |&target| target as usize);
-        let [low, high] = [first, end]
-            .map(|bound| self.starts[..self.starts.len() - 1].partition_point(|&start| target(start) < bound));
-        Self { starts: &self.starts[low..=high], ..self }
+    /// How many rows have one of `size` targets.
+    fn used(self, size: usize) -> usize {
+        match self {
+            Self::Inverted { targets, .. } => targets.partition_point(|&target| (target as usize) < size),
+            Self::Segments(offsets) => (offsets[size] - offsets[0]) as usize,
+        }
+    }
+
+    /// The target of one of the used rows, in their sorted order.
+    fn target_at(self, at: usize) -> usize {
+        match self {
+            Self::Inverted { targets, .. } => targets[at] as usize,
+            Self::Segments(offsets) => offsets.partition_point(|&offset| offset - offsets[0] <= at as i64) - 1,
+        }
+    }
+
+    /// The numbers of the runs with these targets.
+    fn of_targets(self, wanted: Range<usize>) -> Range<usize> {
+        let Self::Inverted { targets, starts, .. } = self else { return wanted };
+        let target = |start: u32| targets.get(start as usize).map_or(usize::MAX, |&target| target as usize);
+        let first_from = |bound| starts[..starts.len() - 1].partition_point(|&start| target(start) < bound);
+        first_from(wanted.start)..first_from(wanted.end)
+    }
+
+    /// A run's target, and its places in the sorted order.
+    #[inline(always)]
+    fn run(self, run: usize) -> (usize, Range<usize>) {
+        match self {
+            Self::Inverted { targets, starts, .. } => {
+                (targets[starts[run] as usize] as usize, starts[run] as usize..starts[run + 1] as usize)
+            }
+            Self::Segments(offsets) => (run, offsets[run] as usize..offsets[run + 1] as usize),
+        }
+    }
+
+    /// The target and the position at each place. Segments have neither table, since a place is a position.
+    #[inline(always)]
+    fn tables(self) -> [&'a [u32]; 2] {
+        if let Self::Inverted { targets, positions, .. } = self { [targets, positions] } else { [&[], &[]] }
     }
 }
 
 impl<'a> From<&'a Groups<u32>> for Runs<'a> {
     fn from(groups: &'a Groups<u32>) -> Self {
-        Self { targets: &groups.keys, positions: &groups.positions, starts: &groups.starts }
+        Self::Inverted { targets: &groups.keys, positions: &groups.positions, starts: &groups.starts }
+    }
+}
+
+/// What is reduced: a row for each position.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a, T: Value> {
+    pub values: &'a [T],
+    pub channels: usize,
+    /// For a weighted sum, a weight for each position, and how many positions in turn share a row of `values`.
+    pub weights: Option<(&'a [T::Total], u32)>,
+}
+
+impl<'a, T: Value> Rows<'a, T> {
+    pub fn new(values: &'a [T], channels: usize) -> Self {
+        Self { values, channels, weights: None }
+    }
+
+    #[inline(always)]
+    fn row(&self, row: u32) -> &'a [T] {
+        &self.values[row as usize * self.channels..][..self.channels]
+    }
+
+    /// Adds the rows at these positions to `sums`, a row of sums and then a row of their errors.
+    #[inline(always)]
+    fn add_to(&self, simd: impl Simd, sums: &mut [T::Total], positions: impl Iterator<Item = u32>, accurately: bool) {
+        for position in positions {
+            let Some((weights, terms)) = self.weights else {
+                lanes::add_terms(simd, sums, self.row(position), accurately, |value| value);
+                continue;
+            };
+            let weight = weights[position as usize];
+            lanes::add_terms(simd, sums, self.row(position / terms), accurately, |value| weight.times(value));
+        }
     }
 }
 
 /// Writes the targets that have rows. A sum starts from what `out` holds.
-pub(crate) fn reduce<T: Feature>(
+pub(crate) fn reduce<T: Value>(
     level: Level,
     mut out: &mut [T],
     mut trace: &mut [i32],
-    rows: &[T],
-    channels: usize,
+    rows: Rows<T>,
     runs: Runs,
     reduction: Reduction,
 ) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
-    let size = out.len() / channels;
-    let (used, traced) = (runs.targets.partition_point(|&target| (target as usize) < size), trace.len() / size);
-    let tasks = even_ranges(used, |at| runs.targets[at] as usize, TASKS_PER_THREAD * threads(), size).map(|targets| {
+    let (size, channels) = (out.len() / rows.channels, rows.channels);
+    let (used, traced) = (runs.used(size), trace.len() / size);
+    let tasks = even_ranges(used, |at| runs.target_at(at), TASKS_PER_THREAD * threads(), size).map(|targets| {
         let out = out.split_off_mut(..targets.len() * channels).unwrap_or_default();
         let trace = trace.split_off_mut(..targets.len() * traced).unwrap_or_default();
-        Task { first: targets.start, out, trace, rows, channels, reduction }
+        Task { targets, out, trace, rows, reduction }
     });
-    for_each(tasks, nanoseconds(runs.positions.len(), size_of_val(rows)), |task| {
-        let (runs, mut buffer) =
-            (runs.between(task.first, task.first + task.out.len() / channels), zeros(&[2, channels])?);
+    for_each(tasks, nanoseconds(used, used * channels * size_of::<T>()), |task| {
+        let mut buffer = zeros(&[2, channels])?;
         dispatch!(level, simd => task.run(simd, runs, &mut buffer))
     })
 }
 
-/// The targets from `first` on.
-struct Task<'a, T> {
-    first: usize,
+struct Task<'a, T: Value> {
+    targets: Range<usize>,
     out: &'a mut [T],
     trace: &'a mut [i32],
-    rows: &'a [T],
-    channels: usize,
+    rows: Rows<'a, T>,
     reduction: Reduction,
 }
 
-impl<T: Feature> Task<'_, T> {
+impl<T: Value> Task<'_, T> {
     /// `buffer` holds two rows.
     #[inline(always)]
-    fn run(self, simd: impl Simd, runs: Runs, buffer: &mut [T::Sum]) -> Result<()> {
+    fn run(self, simd: impl Simd, runs: Runs, buffer: &mut [T::Total]) -> Result<()> {
         let mut progress = Progress::default();
-        let Self { first, out, trace, rows, channels, reduction } = self;
-        if reduction == Reduction::Max {
+        let Self { targets, out, trace, rows, reduction } = self;
+        let (first, channels, [sorted_targets, sorted_positions]) = (targets.start, rows.channels, runs.tables());
+        if reduction.has_winners() {
             trace.fill(-1);
         }
-        for bounds in runs.starts.windows(2) {
-            let run = bounds[0] as usize..bounds[1] as usize;
-            let (target, count) = (runs.targets[run.start] as usize - first, run.len());
-            if let Some(&later) = runs.targets.get(run.start + AHEAD) {
+        for (target, run) in runs.of_targets(targets).map(|run| runs.run(run)).filter(|run| !run.1.is_empty()) {
+            let (target, count) = (target - first, run.len());
+            if let Some(&later) = sorted_targets.get(run.start + AHEAD) {
                 lanes::prefetch(out, later as usize - first, channels);
             }
             let out = &mut out[target * channels..][..channels];
             let positions = run.map(|at| {
-                lanes::prefetch(rows, runs.positions.get(at + AHEAD).map_or(0, |&later| later as usize), channels);
-                runs.positions[at]
+                if let Some(&later) = sorted_positions.get(at + AHEAD) {
+                    let row = rows.weights.map_or(later, |(_, terms)| later / terms);
+                    lanes::prefetch(rows.values, row as usize, channels);
+                }
+                sorted_positions.get(at).map_or(at as u32, |&position| position)
             });
             progress.advance(nanoseconds(count, count * size_of_val(out)))?;
-            if reduction == Reduction::Max {
-                let best = &mut buffer[..channels];
-                lanes::maxima(simd, rows, positions, best, out, &mut trace[target * channels..][..channels]);
+            if reduction.has_winners() {
+                let (best, winners) = (&mut buffer[..channels], &mut trace[target * channels..][..channels]);
+                match reduction {
+                    Reduction::Min => lanes::extremes::<T, true>(simd, rows.values, positions, best, out, winners),
+                    _ => lanes::maxima(simd, rows.values, positions, best, out, winners),
+                }
                 continue;
             }
             lanes::fold(simd, &mut buffer[..channels], out, |_, value| value);
-            let added = positions.map(|position| &rows[position as usize * channels..][..channels]);
-            if sums::needs_accuracy::<T>(reduction, count) || reduction == Reduction::Mean {
-                buffer[channels..].fill(T::Sum::of(0.0));
+            let accurately = sums::needs_accuracy::<T>(reduction, count);
+            if accurately || reduction == Reduction::Mean {
+                buffer[channels..].fill(T::Total::zeroed());
             }
-            if sums::needs_accuracy::<T>(reduction, count) {
-                for row in added {
-                    lanes::add_accurately(simd, buffer, row);
-                }
-            } else {
-                for row in added {
-                    lanes::fold(simd, &mut buffer[..channels], row, |sum, value| sum + value);
-                }
-            }
+            rows.add_to(simd, buffer, positions, accurately);
             let (totals, errors) = buffer.split_at_mut(channels);
             if reduction == Reduction::Mean {
                 for (total, &mut error) in totals.iter_mut().zip(errors) {
-                    *total = sums::mean(*total, error, T::Sum::of(count as f64));
+                    *total = total.mean(error, count);
                 }
                 trace[target] = count as i32;
             }

@@ -1,21 +1,22 @@
 //! Scatter-add with no sort. A target's first rows are added in place, and any further ones to an accurate sum.
 
+use bytemuck::Zeroable;
 use fearless_simd::{Level, Simd};
-use num_traits::Zero;
 
 use super::indices::{has_repeat, invert, targets};
 use super::lanes;
-use super::reduce::reduce;
+use super::reduce::{Rows, reduce};
 use super::tasks::{AHEAD, STEP, even_ranges, nanoseconds};
 use crate::base::cpu::{Progress, dispatch, for_each, threads, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
-use crate::{Feature, Index, Result};
+use crate::rows::value::{Total, Value, is_half};
+use crate::{Index, Result};
 
 /// About this many indices are sampled to estimate how the targets are distributed.
 const SAMPLE: usize = 4096;
 
-pub(crate) fn scatter_add<T: Feature, I: Index>(
+pub(crate) fn scatter_add<T: Value, I: Index>(
     level: Level,
     mut out: &mut [T],
     rows: &[T],
@@ -30,9 +31,9 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
     let work = nanoseconds(indices.len(), size_of_val(rows));
     let parts = threads().min(work / 100_000).max(1);
     // Adding in place would round half precision after every row.
-    let is_half = size_of::<T>() < size_of::<T::Sum>();
-    if is_half && !unique && has_repeat(indices, size, parts)? {
-        return reduce(level, out, &mut [], rows, channels, (&invert(indices, size)?).into(), Reduction::Sum);
+    if is_half::<T>() && !unique && has_repeat(indices, size, parts)? {
+        let groups = invert(indices, size, indices.len())?;
+        return reduce(level, out, &mut [], Rows::new(rows, channels), (&groups).into(), Reduction::Sum);
     }
     // A thread owns a range of targets and picks its own indices from all, which keeps their order.
     let sampled = if parts > 1 { indices } else { &[] };
@@ -42,7 +43,8 @@ pub(crate) fn scatter_add<T: Feature, I: Index>(
         .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
     for_each(tasks, work, |(first, out)| {
         let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
-        let counted = if !unique && !is_half && has_long_run(indices, first, targets)? { targets } else { 0 };
+        let may_lose_accuracy = !unique && !is_half::<T>() && !T::Total::IS_EXACT;
+        let counted = if may_lose_accuracy && has_long_run(indices, first, targets)? { targets } else { 0 };
         let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
         let mut progress = Progress::default();
         for (step, indices) in indices.chunks(STEP).enumerate() {
@@ -82,21 +84,21 @@ fn has_long_run<I: Index>(indices: &[I], first: usize, targets: usize) -> Result
 }
 
 /// The sums of the rows from each target's [`LONG_RUN`]th on.
-struct LongRuns<T: Feature> {
+struct LongRuns<T: Value> {
     /// For each target, its rows so far, or from `LONG_RUN` on that plus its place in `targets`.
     counts: Vec<u32>,
     targets: Vec<usize>,
     /// For each of `targets`, a row of sums and a row of their rounding errors.
-    sums: Vec<T::Sum>,
+    sums: Vec<T::Total>,
 }
 
-impl<T: Feature> Default for LongRuns<T> {
+impl<T: Value> Default for LongRuns<T> {
     fn default() -> Self {
         Self { counts: Vec::new(), targets: Vec::new(), sums: Vec::new() }
     }
 }
 
-impl<T: Feature> LongRuns<T> {
+impl<T: Value> LongRuns<T> {
     /// Sums the `[target, position]` pairs that belong to long runs. It moves the rest to the front, and counts them.
     fn take(&mut self, level: Level, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
         dispatch!(level, simd => match channels {
@@ -120,11 +122,11 @@ impl<T: Feature> LongRuns<T> {
             if *count < LONG_RUN as u32 {
                 *count = (LONG_RUN + self.targets.len()) as u32;
                 self.targets.push(target);
-                self.sums.resize(2 * channels * self.targets.len(), T::Sum::zero());
+                self.sums.resize(2 * channels * self.targets.len(), T::Total::zeroed());
             }
             let sums = &mut self.sums[(*count as usize - LONG_RUN) * 2 * channels..][..2 * channels];
             lanes::prefetch(rows, pairs.get(at + AHEAD).map_or(0, |later| later[1]), channels);
-            lanes::add_accurately(simd, sums, &rows[position * channels..][..channels]);
+            lanes::add_terms(simd, sums, &rows[position * channels..][..channels], true, |value| value);
         }
         short
     }
@@ -133,16 +135,16 @@ impl<T: Feature> LongRuns<T> {
     fn add_to(&mut self, simd: impl Simd, out: &mut [T], channels: usize) {
         for (&target, sums) in self.targets.iter().zip(self.sums.chunks_exact_mut(2 * channels)) {
             let out = &mut out[target * channels..][..channels];
-            lanes::add_accurately(simd, sums, out);
+            lanes::add_terms(simd, sums, out, true, |value| value);
             lanes::store(simd, out, &sums[..channels]);
         }
     }
 }
 
 /// Adds a row to a target for each `[target, position]`.
-fn add_pairs<T: Feature>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+fn add_pairs<T: Value>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
     #[inline(always)]
-    fn add<T: Feature>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
+    fn add<T: Value>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
         for (at, &[target, position]) in pairs.iter().enumerate() {
             if let Some(later) = pairs.get(at + AHEAD) {
                 lanes::prefetch(out, later[0], channels);

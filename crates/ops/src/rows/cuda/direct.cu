@@ -1,47 +1,18 @@
-// The kernels that handle each index independently: gather, and scatter-add where no index repeats. A thread owns one
-// pack in each of DEPTH rows, and starts all their loads before it uses any.
+// The sums that handle each index independently: scatter-add where no index repeats, and a reduction's gradient.
 #include "cache.cuh"
 #include "indices.cuh"
 #include "packs.cuh"
 
 constexpr int DEPTH = 2;
 
-// The rows that this thread's indices name, with -1 for those past the end or out of range.
-__device__ inline void read_indices(const RowIndices& indices, Tiling tiling, i64* own) {
-  const i64 first = tiling.row(DEPTH);
-#pragma unroll
-  for (int step = 0; step < DEPTH; ++step) {
-    own[step] = first + step * tiling.height < indices.count ? indices.values[first + step * tiling.height] : -1;
-  }
-#pragma unroll
-  for (int step = 0; step < DEPTH; ++step) own[step] = indices.row(first + step * tiling.height, own[step]);
-}
-
-extern "C" __global__ void gather(const Values* __restrict__ features, RowIndices indices, Tiling tiling,
-                                  Values* __restrict__ out) {
-  const i64 column = tiling.column();
-  if (column >= tiling.packs) return;
-  i64 index[DEPTH];
-  read_indices(indices, tiling, index);
-  Word words[DEPTH] = {};
-#pragma unroll
-  for (int step = 0; step < DEPTH; ++step) {
-    if (index[step] >= 0) words[step] = ((const Word*)features)[index[step] * tiling.packs + column];
-  }
-#pragma unroll
-  for (int step = 0; step < DEPTH; ++step) {
-    i64 position = tiling.row(DEPTH) + step * tiling.height;
-    if (position < indices.count) store_once((Word*)out + position * tiling.packs + column, words[step]);
-  }
-}
-
+// A thread owns one pack in each of DEPTH rows, and starts all their loads before it uses any.
 // Unless it is to `accumulate`, `out` holds zeros and is not read.
 extern "C" __global__ void add_unique(const Values* __restrict__ rows, RowIndices indices, Tiling tiling,
                                       int accumulate, Values* out) {
   const i64 column = tiling.column();
   if (column >= tiling.packs) return;
   i64 index[DEPTH];
-  read_indices(indices, tiling, index);
+  indices.read(tiling.row(DEPTH), tiling.height, index);
   Word added[DEPTH], present[DEPTH] = {};
 #pragma unroll
   for (int step = 0; step < DEPTH; ++step) {
@@ -71,7 +42,7 @@ extern "C" __global__ void add_unique_in_cache(const Word* __restrict__ rows, Ro
 }
 #endif
 
-// The gradient of a mean, from each target's count, or of a maximum, from each value's winner. A thread owns one pack.
+// The gradient of a mean, from each target's count, or of an extreme, from each value's winner. A thread owns one pack.
 extern "C" __global__ void spread(const Values* __restrict__ gradient, RowIndices indices, Tiling tiling,
                                   const int* counts, const Pack<int>* winners, Values* __restrict__ out) {
   const i64 column = tiling.column(), position = tiling.row();

@@ -13,7 +13,7 @@ use crate::{Index, Result};
 pub(super) struct RowIndices {
     values: IntsArgument,
     errors: ErrorSlot,
-    count: usize,
+    pub count: usize,
     size: usize,
     per_item: usize,
 }

@@ -2,39 +2,47 @@
 
 pub(crate) mod group;
 mod indices;
+pub(super) mod interpolate;
 pub(super) mod reduce;
+pub(super) mod segments;
 pub(crate) mod tiling;
 
-use polykern_gpu::{DeviceArray, Layout, Properties, Ptr, Scratch, Source, Stream, View, ViewMut};
+use polykern_gpu::{DeviceArray, Element, Layout, Properties, Ptr, Scratch, Source, Stream, View, ViewMut};
 
 use self::indices::RowIndices;
-use self::reduce::{Destination, Inverter, Reducer, Runs};
+pub use self::interpolate::{interpolate, interpolate_feature_gradient, interpolate_weight_gradient};
+use self::reduce::{Destination, Inverter, Reducer, Rows, Runs};
+pub use self::segments::{segment_reduce, segment_reduce_backward};
 use self::tiling::{Tiling, element_address, pack_width, program};
 use super::checks::Targets;
-use super::{InvertedIndex, Options, Reduced, Reduction, checks};
+use super::{InvertedIndex, Options, Reduced, Reduction, Value, checks};
 use crate::base::gpu::{begin, source};
 use crate::{Feature, Index, Result};
 
+pub(super) static GATHER: Source = source!("gather.cu", "cache.cuh", "indices.cuh", "packs.cuh");
 pub(super) static DIRECT: Source = source!("direct.cu", "cache.cuh", "indices.cuh", "packs.cuh");
 
-/// As in direct.cu.
+/// As in gather.cu and direct.cu.
 const DEPTH: usize = 2;
 /// Rows shorter than one access to memory are quicker added in the cache, and longer ones in registers.
 const MEMORY_ACCESS_BYTES: usize = 64;
 
-pub fn gather<T: Feature, I: Index>(stream: &Stream, features: View<T>, indices: View<I>) -> Result<DeviceArray<T>> {
+pub fn gather<T: Element, I: Index>(stream: &Stream, features: View<T>, indices: View<I>) -> Result<DeviceArray<T>> {
     let targets @ Targets { channels, .. } = Targets::of_array("features", features.shape(), indices.shape())?;
     let (table, from) = (RowIndices::begin(stream, "gather", indices, targets)?, features.ptr_on(stream, "features")?);
-    let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
-    let width = pack_width::<T>(channels, &[element_address(from), element_address(out.ptr())]);
-    let (tiling, count) = (Tiling::new(channels / width), indices.len());
+    let out = stream.empty::<T>(&targets.gathered_shape(indices.shape()))?;
+    let bytes = channels.saturating_mul(size_of::<T>());
+    let width = pack_width::<u8>(bytes, &[from, out.ptr()].map(|array| array.address() as usize));
+    let (tiling, count) = (Tiling::new(bytes / width), indices.len());
     let arguments = (from, table, tiling, out.ptr());
     // SAFETY: `out` has a row for each index, and the kernel checks each index.
-    unsafe { stream.launch(&program::<T>(&DIRECT, width), "gather", tiling.launch(count.div_ceil(DEPTH)), arguments) }?;
+    unsafe {
+        stream.launch(&program::<u8>(&GATHER, width), "gather", tiling.launch(count.div_ceil(DEPTH)), arguments)
+    }?;
     Ok(out)
 }
 
-pub fn scatter_add<T: Feature, I: Index>(
+pub fn scatter_add<T: Value, I: Index>(
     stream: &Stream,
     rows: View<T>,
     indices: View<I>,
@@ -46,7 +54,7 @@ pub fn scatter_add<T: Feature, I: Index>(
     Ok(out)
 }
 
-pub fn scatter_add_into<T: Feature, I: Index>(
+pub fn scatter_add_into<T: Value, I: Index>(
     stream: &Stream,
     out: ViewMut<T>,
     rows: View<T>,
@@ -56,7 +64,7 @@ pub fn scatter_add_into<T: Feature, I: Index>(
     add(stream, stream.properties(), out, true, rows, indices, options)
 }
 
-pub(super) fn add<T: Feature, I: Index>(
+pub(super) fn add<T: Value, I: Index>(
     stream: &Stream,
     device: Properties,
     out: ViewMut<T>,
@@ -66,7 +74,7 @@ pub(super) fn add<T: Feature, I: Index>(
     options: &Options,
 ) -> Result<()> {
     let targets = Targets::of_destination(out.view().shape(), rows.shape(), indices.shape(), options.batched)?;
-    let (size, channels) = (targets.rows(), targets.channels);
+    let channels = targets.channels;
     let (table, count) = (RowIndices::begin(stream, "scatter_add", indices, targets)?, indices.len());
     let (from, to) = (rows.ptr_on(stream, "rows")?, out.view().ptr_on(stream, "out")?);
     if options.unique {
@@ -86,20 +94,21 @@ pub(super) fn add<T: Feature, I: Index>(
     }
     let to = Destination { values: to, accumulate, whole: false, trace: Ptr::NULL };
     // SAFETY: the shapes were checked above.
-    unsafe { invert_and_reduce(stream, device, to, from, table, [count, size, channels], Reduction::Sum) }
+    unsafe { invert_and_reduce(stream, device, to, Rows::new(from), table, targets, Reduction::Sum) }
 }
 
 /// # Safety
-/// There are `count` indices and rows, `to` has `size` rows, and all rows have these channels.
-unsafe fn invert_and_reduce<T: Feature>(
+/// `rows` has a row for each index, `to` holds these targets, and all rows have their channels.
+unsafe fn invert_and_reduce<T: Value>(
     stream: &Stream,
     device: Properties,
     to: Destination<T>,
-    rows: Ptr<T>,
+    rows: Rows,
     indices: RowIndices,
-    [count, size, channels]: [usize; 3],
+    targets: Targets,
     reduction: Reduction,
 ) -> Result<()> {
+    let (count, size, channels) = (indices.count, targets.rows(), targets.channels);
     let mut layout = Layout::default();
     let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));
     let inverter = Inverter::new(&mut layout, count, size, device);
@@ -127,7 +136,7 @@ pub(super) fn invert_on<I: Index>(
     indices: View<I>,
     size: usize,
 ) -> Result<InvertedIndex<DeviceArray<u32>>> {
-    let named = Targets { items: None, size, channels: 0 };
+    let named = Targets { items: None, size, channels: 0, has_channel_axis: true };
     let (table, count) = (RowIndices::begin(stream, "invert_indices", indices, named)?, indices.len());
     let [targets, positions, starts] = checks::table_lengths(count, size)?.map(|length| stream.empty(&[length]));
     let tables = [targets?, positions?, starts?];
@@ -139,35 +148,35 @@ pub(super) fn invert_on<I: Index>(
     Ok(InvertedIndex::from_tables(tables, indices.shape(), size))
 }
 
-pub fn scatter_add_inverted<T: Feature>(
+pub fn scatter_add_inverted<T: Value>(
     stream: &Stream,
     out: ViewMut<T>,
     rows: View<T>,
     inverted: &InvertedIndex<View<u32>>,
 ) -> Result<()> {
     begin(stream)?;
-    inverted.check_destination(out.view().shape(), rows.shape())?;
+    let targets = inverted.check_destination(out.view().shape(), rows.shape())?;
     let to =
         Destination { values: out.view().ptr_on(stream, "out")?, accumulate: true, whole: false, trace: Ptr::NULL };
     // SAFETY: the shapes were just checked.
-    unsafe { reduce_to(stream, to, rows, inverted, Reduction::Sum) }
+    unsafe { reduce_to(stream, to, rows, inverted, targets.channels, Reduction::Sum) }
 }
 
-pub fn scatter_reduce<T: Feature>(
+pub fn scatter_reduce<T: Value>(
     stream: &Stream,
     rows: View<T>,
     inverted: &InvertedIndex<View<u32>>,
     reduction: Reduction,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     begin(stream)?;
-    let shape = [inverted.size, checks::row_for_each_index(rows.shape(), &inverted.shape)?];
-    let (reduced, to) = allocate_result(stream, shape, reduction)?;
+    let targets = Targets::of_result(rows.shape(), &inverted.shape, inverted.size, false)?;
+    let (reduced, to) = allocate_result(stream, targets, reduction)?;
     // SAFETY: the result was made for this inverted index and these rows.
-    unsafe { reduce_to(stream, to, rows, inverted, reduction) }?;
+    unsafe { reduce_to(stream, to, rows, inverted, targets.channels, reduction) }?;
     Ok(reduced)
 }
 
-pub fn scatter_reduce_indices<T: Feature, I: Index>(
+pub fn scatter_reduce_indices<T: Value, I: Index>(
     stream: &Stream,
     rows: View<T>,
     indices: View<I>,
@@ -175,43 +184,44 @@ pub fn scatter_reduce_indices<T: Feature, I: Index>(
     reduction: Reduction,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     let targets = Targets::of_result(rows.shape(), indices.shape(), size, false)?;
-    let (channels, count) = (targets.channels, indices.len());
-    checks::table_lengths(count, size)?;
+    checks::table_lengths(indices.len(), size)?;
     let (table, from) = (RowIndices::begin(stream, "scatter_reduce", indices, targets)?, rows.ptr_on(stream, "rows")?);
-    let (reduced, to) = allocate_result(stream, [size, channels], reduction)?;
+    let (reduced, to) = allocate_result(stream, targets, reduction)?;
     // SAFETY: the result was made for this size and these rows.
-    unsafe { invert_and_reduce(stream, stream.properties(), to, from, table, [count, size, channels], reduction) }?;
+    unsafe { invert_and_reduce(stream, stream.properties(), to, Rows::new(from), table, targets, reduction) }?;
     Ok(reduced)
 }
 
 type Pooled<T> = Reduced<DeviceArray<T>, DeviceArray<i32>>;
 
 /// Allocates a reduction's result, and returns it with the kernels' pointers to it.
-fn allocate_result<T: Feature>(
+fn allocate_result<T: Value>(
     stream: &Stream,
-    shape: [usize; 2],
+    targets: Targets,
     reduction: Reduction,
 ) -> Result<(Pooled<T>, Destination<T>)> {
-    let (values, trace) = (stream.empty(&shape)?, stream.empty::<i32>(&reduction.trace_shape(shape))?);
+    let shape = targets.shape();
+    let (values, trace) = (stream.empty(&shape)?, stream.empty::<i32>(&reduction.trace_shape(&shape))?);
     let written = if reduction == Reduction::Sum { Ptr::NULL } else { trace.ptr() };
     let to = Destination { values: values.ptr(), accumulate: false, whole: true, trace: written };
     Ok((Reduced { values, trace }, to))
 }
 
 /// # Safety
-/// `rows` has a row for each inverted index, and `to` has their channels and its size.
-unsafe fn reduce_to<T: Feature>(
+/// `rows` has a row for each inverted index, `to` has its size, and both have these channels.
+unsafe fn reduce_to<T: Value>(
     stream: &Stream,
     to: Destination<T>,
     rows: View<T>,
     inverted: &InvertedIndex<View<u32>>,
+    channels: usize,
     reduction: Reduction,
 ) -> Result<()> {
     let (runs, from) = (Runs::of(stream, inverted)?, rows.ptr_on(stream, "rows")?);
     let mut layout = Layout::default();
-    let reducer = Reducer::new::<T>(&mut layout, inverted.count(), rows.shape()[inverted.shape.len()], reduction);
+    let reducer = Reducer::new::<T>(&mut layout, inverted.count(), channels, reduction);
     // SAFETY: the caller's promise.
-    unsafe { reducer.run(stream, &Scratch::new(stream, &layout)?, from, runs, to) }
+    unsafe { reducer.run(stream, &Scratch::new(stream, &layout)?, Rows::new(from), runs, to) }
 }
 
 pub fn scatter_reduce_backward<T: Feature, I: Index>(
@@ -221,16 +231,15 @@ pub fn scatter_reduce_backward<T: Feature, I: Index>(
     trace: View<i32>,
     reduction: Reduction,
 ) -> Result<DeviceArray<T>> {
-    let [size, channels] = checks::gradient_shape(gradient.shape(), trace.shape(), reduction)?;
+    let targets @ Targets { channels, .. } = Targets::of_gradient(gradient.shape(), trace.shape(), reduction)?;
     let (from, trace) = (gradient.ptr_on(stream, "gradient")?, trace.ptr_on(stream, "trace")?);
     let (counts, winners) = match reduction {
         Reduction::Sum => return gather(stream, gradient, indices),
         Reduction::Mean => (trace, Ptr::NULL),
-        Reduction::Max => (Ptr::NULL, trace),
+        Reduction::Max | Reduction::Min => (Ptr::NULL, trace),
     };
-    let targets = Targets { items: None, size, channels };
     let (table, count) = (RowIndices::begin(stream, "scatter_reduce_backward", indices, targets)?, indices.len());
-    let out = stream.empty::<T>(&checks::with_channels(indices.shape(), channels))?;
+    let out = stream.empty::<T>(&targets.gathered_shape(indices.shape()))?;
     let width =
         pack_width::<T>(channels, &[element_address(from), element_address(winners), element_address(out.ptr())]);
     let tiling = Tiling::new(channels / width);

@@ -12,6 +12,7 @@ using Sums = Pack<Sum<Feature>>;
 
 // `Values` as plain bits, which the compiler keeps whole in registers.
 template <int BYTES> struct WordOf;
+template <> struct WordOf<1> { using Type = u8; };
 template <> struct WordOf<2> { using Type = u16; };
 template <> struct WordOf<4> { using Type = u32; };
 template <> struct WordOf<8> { using Type = uint2; };
@@ -40,12 +41,34 @@ __device__ inline Sums widened(Values values) {
   return sums;
 }
 
-__device__ inline void add(Sums& sums, Values values) { FOR_EACH_VALUE(i) sums.at[i] += widen(values.at[i]); }
+// The terms are `Values` or `Sums`.
+template <typename T>
+__device__ inline void add(Sums& sums, Pack<T> terms) {
+  FOR_EACH_VALUE(i) sums.at[i] += widen(terms.at[i]);
+}
+
+__device__ inline Sums scaled(Sums sums, Sum<Feature> weight) {
+  FOR_EACH_VALUE(i) sums.at[i] *= weight;
+  return sums;
+}
 
 __device__ inline Values rounded(Sums sums) {
   Values values;
   FOR_EACH_VALUE(i) values.at[i] = narrow<Feature>(sums.at[i]);
   return values;
+}
+
+// The mean of `count` terms, from their sum and its error.
+template <typename Real>
+__device__ inline Real mean_of(Real sum, Real error, Real count) {
+  const Real quotient = sum / count, correction = (fma(-quotient, count, sum) + error) / count;
+  return correction != correction ? quotient : quotient + correction;
+}
+
+// That of integers is rounded down.
+__device__ inline i64 mean_of(i64 sum, i64, i64 count) {
+  const i64 quotient = sum / count;
+  return quotient - (quotient * count > sum);
 }
 
 // Sums whose error does not grow with their length: the rounded values, and what rounding has left out of them.
@@ -63,29 +86,31 @@ struct AccurateSums {
 
   __device__ void merge(const AccurateSums& later) {
     // The error of an infinite sum is NaN, which must not spread to it.
-    FOR_EACH_VALUE(i) add(i, later.values.at[i]), add(i, isnan(later.errors.at[i]) ? 0 : later.errors.at[i]);
+    FOR_EACH_VALUE(i) {
+      const Sum<Feature> error = later.errors.at[i];
+      add(i, later.values.at[i]), add(i, error != error ? 0 : error);
+    }
   }
 
   __device__ void divide(Sum<Feature> count) {
-    FOR_EACH_VALUE(i) {
-      const Sum<Feature> quotient = values.at[i] / count;
-      const Sum<Feature> correction = (fma(-quotient, count, values.at[i]) + errors.at[i]) / count;
-      values.at[i] = correction != correction ? quotient : quotient + correction;
-    }
+    FOR_EACH_VALUE(i) values.at[i] = mean_of(values.at[i], errors.at[i], count);
   }
 };
 
-// The largest values so far, and the rows that they came from. The first of equals wins, and NaN beats any number.
-struct Maxima {
+// The largest or the LOWEST values so far, and the rows that they came from. The first of equals wins, and NaN beats any
+// number.
+template <bool LOWEST>
+struct Extremes {
   Sums values;
   Pack<int> winners;
 
-  __device__ Maxima() {
+  __device__ Extremes() {
     FOR_EACH_VALUE(i) values.at[i] = 0, winners.at[i] = -1;
   }
 
   __device__ void offer(int i, Sum<Feature> value, int row) {
-    if (winners.at[i] < 0 || (!(value <= values.at[i]) && values.at[i] == values.at[i])) {
+    const bool is_no_better = LOWEST ? value >= values.at[i] : value <= values.at[i];
+    if (winners.at[i] < 0 || (!is_no_better && values.at[i] == values.at[i])) {
       values.at[i] = value;
       winners.at[i] = row;
     }
@@ -93,8 +118,10 @@ struct Maxima {
 
   template <bool>
   __device__ void take(Values offered, int row) { FOR_EACH_VALUE(i) offer(i, widen(offered.at[i]), row); }
-  __device__ void merge(const Maxima& later) { FOR_EACH_VALUE(i) offer(i, later.values.at[i], later.winners.at[i]); }
+  __device__ void merge(const Extremes& later) { FOR_EACH_VALUE(i) offer(i, later.values.at[i], later.winners.at[i]); }
 };
+
+using Maxima = Extremes<false>;
 
 // A block covers `lanes` packs of `height` rows, and the grid's second axis the rest. Mirrored in tiling.rs.
 struct Tiling {

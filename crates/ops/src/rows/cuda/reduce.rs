@@ -5,17 +5,17 @@ use polykern_gpu::{Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Sour
 use super::group::Grouper;
 use super::indices::RowIndices;
 use super::tiling::{self, Tiling, element_address, pack_width};
+use crate::Result;
 use crate::base::gpu::{mirror, source};
 use crate::base::sort::TEAM_THREADS;
-use crate::rows::{InvertedIndex, Reduction};
-use crate::{Feature, Result};
+use crate::rows::{InvertedIndex, Reduction, Value};
 
 static INVERT: Source =
     source!("invert.cu", "group.cuh", "indices.cuh", "../../base/sort/radix.cuh", "../../base/sort/team.cuh");
-pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh");
+pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh", "reduce.cuh");
 
-/// As in reduce.cu.
-const CHUNK: usize = 64;
+/// As in reduce.cuh.
+pub(super) const CHUNK: usize = 64;
 /// With `CHUNK` lines, these make a block of 512 threads that reads whole cache lines.
 const CHUNK_LANES: usize = 8;
 /// The number of runs is known on the device alone, so a bounded grid strides over them.
@@ -86,6 +86,35 @@ impl Inverter {
     }
 }
 
+/// `Rows` in a kernel: what is reduced.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Rows {
+    values: Ptr<u8>,
+    weights: Ptr<u8>,
+    terms: u32,
+    unused: u32,
+}
+
+mirror!(Rows as "Rows" in "reduce.cuh" { values, weights, terms, unused });
+
+impl Rows {
+    /// A row for each position.
+    pub fn new<T>(values: Ptr<T>) -> Self {
+        Self { values: values.cast(), weights: Ptr::NULL, terms: 0, unused: 0 }
+    }
+
+    /// A weight for each position, and a row for each `terms` of them.
+    pub fn weighted<T: Value>(values: Ptr<T>, weights: Ptr<T::Total>, terms: usize) -> Self {
+        Self { weights: weights.cast(), terms: terms as u32, ..Self::new(values) }
+    }
+}
+
+/// A variant of a source that includes reduce.cuh.
+pub(super) fn program<T: Value>(source: &'static Source, width: usize, extreme: usize, weighted: bool) -> Program {
+    tiling::program::<T>(source, width).with("EXTREME", extreme).with("WEIGHTED", weighted)
+}
+
 /// Where a reduction goes.
 pub(super) struct Destination<T> {
     pub values: Ptr<T>,
@@ -100,36 +129,50 @@ pub(super) struct Destination<T> {
 /// The scratch for reducing `count` rows.
 pub(super) struct Reducer {
     channels: usize,
-    maximum: bool,
+    reduction: Reduction,
     chunks: Slot<u8>,
     spans: Slot<u8>,
 }
 
 impl Reducer {
-    pub fn new<T: Feature>(layout: &mut Layout, count: usize, channels: usize, reduction: Reduction) -> Self {
-        let maximum = reduction == Reduction::Max;
-        // A sum and its error, or a maximum and its row with padding.
-        let bytes = channels.saturating_mul(2 * size_of::<T::Sum>());
+    pub fn new<T: Value>(layout: &mut Layout, count: usize, channels: usize, reduction: Reduction) -> Self {
+        // A sum and its error, or an extreme and its row with padding.
+        let bytes = channels.saturating_mul(2 * size_of::<T::Total>());
         let [chunks, spans] = [CHUNK, CHUNK * CHUNK].map(|rows| layout.add(count / rows * bytes));
-        Self { channels, maximum, chunks, spans }
+        Self { channels, reduction, chunks, spans }
+    }
+
+    /// The variant of `source` for these arrays, and the packs in a row.
+    pub fn program<T: Value>(&self, source: &'static Source, rows: Rows, to: &Destination<T>) -> (Program, usize) {
+        let addresses =
+            [element_address(rows.values.cast::<T>()), element_address(to.values), element_address(to.trace)];
+        let width = pack_width::<T>(self.channels, &addresses);
+        let extreme = usize::from(self.reduction.has_winners()) + usize::from(self.reduction == Reduction::Min);
+        (program::<T>(source, width, extreme, rows.terms > 0), self.channels / width)
+    }
+
+    /// The results of chunks and of spans.
+    pub fn parts(&self, scratch: &Scratch) -> (Ptr<u8>, Ptr<u8>) {
+        (scratch.ptr(self.chunks), scratch.ptr(self.spans))
+    }
+
+    /// The launch that reduces the chunks and spans of `count` rows.
+    pub fn chunk_launch(packs: usize, count: usize) -> (Tiling, Launch) {
+        let tiling = Tiling::with_height(packs, CHUNK_LANES, CHUNK);
+        (tiling, tiling.launch(count / CHUNK))
     }
 
     /// # Safety
     /// `rows` holds the rows that `runs` counts, and `to` as many rows as its size.
-    pub unsafe fn run<T: Feature>(
+    pub unsafe fn run<T: Value>(
         &self,
         stream: &Stream,
         scratch: &Scratch,
-        rows: Ptr<T>,
+        rows: Rows,
         runs: Runs,
         to: Destination<T>,
     ) -> Result<()> {
-        let width = pack_width::<T>(
-            self.channels,
-            &[element_address(rows), element_address(to.values), element_address(to.trace)],
-        );
-        let program = tiling::program::<T>(&REDUCE, width).with("MAXIMUM", self.maximum);
-        let (packs, chunks, spans) = (self.channels / width, scratch.ptr(self.chunks), scratch.ptr(self.spans));
+        let ((program, packs), (chunks, spans)) = (self.program(&REDUCE, rows, &to), self.parts(scratch));
         if to.whole {
             let launch = Launch::new((runs.size as usize * packs.max(1)).div_ceil(256), 256);
             // SAFETY: the caller's promise.
@@ -138,10 +181,9 @@ impl Reducer {
             }?;
         }
 
-        let tiling = Tiling::with_height(packs, CHUNK_LANES, CHUNK);
-        let launch = tiling.launch(runs.count as usize / CHUNK).early();
+        let (tiling, launch) = Self::chunk_launch(packs, runs.count as usize);
         // SAFETY: the caller's promise; the scratch has a row for each whole chunk and span.
-        unsafe { stream.launch(&program, "reduce_long_runs", launch, (rows, runs, tiling, chunks, spans)) }?;
+        unsafe { stream.launch(&program, "reduce_long_runs", launch.early(), (rows, runs, tiling, chunks, spans)) }?;
 
         let (tiling, blocks) = (Tiling::new(packs), BLOCKS_PER_MULTIPROCESSOR * stream.properties().multiprocessors);
         let launch = tiling.limited_launch(runs.most_runs as usize, blocks).early();

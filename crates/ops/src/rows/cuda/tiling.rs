@@ -1,8 +1,7 @@
 //! How rows are cut into packs and shared among threads. The kernels' side is in `packs.cuh`.
 
-use polykern_gpu::{Launch, Program, Ptr, Source};
+use polykern_gpu::{Element, Launch, Program, Ptr, Source};
 
-use crate::Feature;
 use crate::base::gpu::mirror;
 
 const THREADS: usize = 256;
@@ -21,16 +20,19 @@ pub(crate) fn pack_width<T>(channels: usize, addresses: &[usize]) -> usize {
         .trailing_zeros()
 }
 
-pub(crate) fn program<T: Feature>(source: &'static Source, width: usize) -> Program {
+pub(crate) fn program<T: Element>(source: &'static Source, width: usize) -> Program {
     Program::new(source).with_type::<T>("Feature").with("WIDTH", width)
 }
 
-/// A source for every type and width.
+/// A source for every width of one type.
+#[cfg(test)]
+pub(crate) fn widths<T: Element>(source: &'static Source) -> impl Iterator<Item = Program> {
+    (0..=(WIDEST_PACK / size_of::<T>()).ilog2()).map(move |power| program::<T>(source, 1 << power))
+}
+
+/// A source for every width of every type of feature.
 #[cfg(test)]
 pub(crate) fn programs(source: &'static Source) -> Vec<Program> {
-    fn widths<T: Feature>(source: &'static Source) -> impl Iterator<Item = Program> {
-        (0..=(WIDEST_PACK / size_of::<T>()).ilog2()).map(move |power| program::<T>(source, 1 << power))
-    }
     let halves = widths::<half::f16>(source).chain(widths::<half::bf16>(source));
     halves.chain(widths::<f32>(source)).chain(widths::<f64>(source)).collect()
 }

@@ -33,6 +33,10 @@ fn offsets<'a>(given: &'a Given, at: usize) -> Sizes<'a> {
     given.table(at).map_or(Sizes::Full, Sizes::Offsets)
 }
 
+fn segments<'a>(given: &'a Given, at: usize) -> crate::Ints<'a> {
+    given.table(at).unwrap_or(crate::Ints::Host(&[]))
+}
+
 fn polygons<'a>(given: &'a Given, at: usize) -> raster::Options<'a> {
     raster::Options::default().layout(given.table(at).map_or(Layout::Full, Layout::Lengths))
 }
@@ -194,6 +198,30 @@ fn rows() -> Vec<(Call, Run)> {
         }),
         call!("scatter_reduce_backward", "MC", [features, indices, Trace("NC")], |g| {
             read!(run!(g, api::scatter_reduce_backward, g.real(0), g.index(1), g.trace(2), Reduction::Max)?)
+        }),
+        call!("segment_reduce", "BC", [rows, Offsets('M')], |g| {
+            read!(run!(g, api::segment_reduce, g.real(0), segments(g, 1), Reduction::Min)?.values)
+        }),
+        call!("segment_reduce_backward", "MC", [Values("BC"), Offsets('M'), Count('M'), Trace("BC")], |g| {
+            read!(run!(
+                g,
+                api::segment_reduce_backward,
+                g.real(0),
+                segments(g, 1),
+                g.count(2),
+                g.trace(3),
+                Reduction::Min
+            )?)
+        }),
+        call!("interpolate", "MC", [features, Indices("MK", 'N'), Values("MK")], |g| {
+            read!(run!(g, api::interpolate, g.real(0), g.index(1), g.real(2))?)
+        }),
+        call!("interpolate_feature_gradient", "NC", [rows, Indices("MK", 'N'), Values("MK"), Count('N')], |g| {
+            let options = Default::default();
+            read!(run!(g, api::interpolate_feature_gradient, g.real(0), g.index(1), g.real(2), g.count(3), &options)?)
+        }),
+        call!("interpolate_weight_gradient", "MK", [rows, features, Indices("MK", 'N')], |g| {
+            read!(run!(g, api::interpolate_weight_gradient, g.real(0), g.real(1), g.index(2))?)
         }),
         call!("voxelize", "BN", [Points("BND"), Number(4.0), Lengths('N')], |g| {
             let found =

@@ -11,7 +11,10 @@ use crate::Real;
 use crate::base::sort::tests::{any_size, narrowed};
 use crate::base::testing::{assert_compiles, assert_error, cases, devices, rng, stream};
 
-const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
+mod interpolation;
+mod segments;
+
+const REDUCTIONS: [Reduction; 4] = [Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min];
 
 /// Indices, rows and channels, on both sides of a pack, a block, a chunk, a span and a team of one block.
 const SHAPES: [[usize; 3]; 18] = [
@@ -112,7 +115,8 @@ impl<T: Feature> Case<T> {
                 let (mut values, mut trace) = (found.values.mapv(|_| T::zeroed()), found.trace.mapv(|_| 0));
                 let (to, from, view) = (values.as_slice_mut().unwrap(), rows.as_slice().unwrap(), inverted.view());
                 let runs = cpu::Runs::of(&view).unwrap();
-                cpu::reduce(level, to, trace.as_slice_mut().unwrap(), from, channels, runs, reduction).unwrap();
+                cpu::reduce(level, to, trace.as_slice_mut().unwrap(), cpu::Rows::new(from, channels), runs, reduction)
+                    .unwrap();
                 assert!(values == found.values && trace == found.trace, "{name}");
             }
             self.same(Ok(found.values), &expected.0);
@@ -182,7 +186,7 @@ fn check_random_cases(count: u64, on_gpu: bool) {
     (0..cases(count)).into_par_iter().for_each(|seed| {
         let rng = &mut rng(seed);
         let bits = if seed % 16 < 15 { [10.0, 9.0, 5.0] } else { [15.0, 13.0, 4.0] };
-        let (shape, reduction) = (bits.map(|bits| any_size(rng, bits)), REDUCTIONS[seed as usize % 3]);
+        let (shape, reduction) = (bits.map(|bits| any_size(rng, bits)), REDUCTIONS[seed as usize % 4]);
         TYPES[rng.random_range(0..4)](seed, shape, on_gpu, &[reduction]);
     });
 }
@@ -236,10 +240,21 @@ fn gpu_inverts_with_every_tile() {
 #[test]
 fn kernels_compile() {
     assert_compiles(|_| {
-        let reductions = cuda::tiling::programs(&cuda::reduce::REDUCE).into_iter();
-        let reductions = reductions.flat_map(|program| [false, true].map(|max| program.clone().with("MAXIMUM", max)));
-        let inversions = [4, 8, 16].map(cuda::reduce::invert_program);
-        reductions.chain(cuda::tiling::programs(&cuda::DIRECT)).chain(inversions).collect()
+        use cuda::tiling::{programs, widths};
+        // The variants are many, so the kinds of reduction take turns among the types and widths.
+        let integers = |source| widths::<i32>(source).chain(widths::<i64>(source));
+        let reductions = [&cuda::reduce::REDUCE, &cuda::segments::SEGMENTS].into_iter().flat_map(|source| {
+            let kinds = [0_usize, 1, 2].into_iter().cycle();
+            let variants = programs(source).into_iter().chain(integers(source)).zip(kinds);
+            variants.map(|(program, extreme)| program.with("EXTREME", extreme).with("WEIGHTED", false))
+        });
+        let weighted = widths::<f16>(&cuda::reduce::REDUCE).skip(3).chain(widths::<f64>(&cuda::reduce::REDUCE).skip(1));
+        let weighted = weighted.map(|program| program.with("EXTREME", false).with("WEIGHTED", true));
+        let direct =
+            programs(&cuda::DIRECT).into_iter().chain(integers(&cuda::DIRECT)).chain(widths::<u8>(&cuda::GATHER));
+        let others =
+            programs(&cuda::interpolate::INTERPOLATE).into_iter().chain([4, 8, 16].map(cuda::reduce::invert_program));
+        reductions.chain(weighted).chain(direct).chain(others).collect()
     });
 }
 
