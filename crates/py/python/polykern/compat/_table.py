@@ -53,6 +53,13 @@ STAND_INS = [
     StandIn("spconv", None, ("cumm",), "missing"),
     StandIn("spconv", "tensorview", ("cumm.tensorview",), "missing"),
     # Scatter
+    StandIn("torch_scatter", "torch_scatter", ("torch_scatter",)),
+    StandIn("torch_scatter", "torch_scatter.utils", ("torch_scatter.utils",)),
+    StandIn("torch_scatter", "torch_scatter.composite", _under("torch_scatter.composite", "logsumexp softmax std")),
+    *[
+        StandIn("torch_scatter", f"torch_scatter._{name}", (f"torch_scatter.{name}",))
+        for name in ("scatter", "segment_coo", "segment_csr")
+    ],
     # Graphs
     StandIn("torch_cluster", "_extensions.torch_cluster", ("torch_cluster",), is_compiled=True),
     *[
