@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from conftest import run_python
 from polykern.compat import torch_scatter as ts
 from polykern.compat.torch_scatter.utils import broadcast
+from test_runtime import run_python
 
 REDUCTIONS = {"sum": "sum", "mul": "prod", "mean": "mean", "min": "amin", "max": "amax"}
 # The shape of the values, that of the index, and the axis.

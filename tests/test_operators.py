@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import polykern as pk
 from polykern import sparse
+from polykern.compat import _pointnet
 from test_runtime import SITES, run_python
 
 BANDS = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
@@ -64,6 +65,8 @@ DIFFERENTIABLE = {
     "segment_reduce": lambda x: pk.segment_reduce(x, ints(x, [0, 5, 5, 12]), "min"),
     "segment_reduce, values": lambda x: pk.segment_reduce(x[:, 0], [0, 5, 12], "sum"),
     "interpolate": lambda x: pk.interpolate(x[:4], ints(x, [[2, -1, 2], [3, 0, 1]]), x[4:6]),
+    "planes": lambda x: _pointnet.group(x.view(2, 3, 6), ints(x, [[2, -1], [2, 2]])),
+    "planes, weighted": lambda x: _pointnet.interpolate(x[None, :4], ints(x, [[[2, 0, 2]]]), x[None, 4:5]),
     "invert_indices": through_inverted,
     "conv": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, submanifold=True), bias=x[0, :1]),
     "conv, strided": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, stride=2, padding=1)),
@@ -77,6 +80,7 @@ CALLS = DIFFERENTIABLE | {
     "fps, padded": lambda x: pk.fps(x.view(2, 6, 3), 3, lengths=ints(x, [6, 2]), start=[1, 0]),
     "fps, continued": lambda x: pk.fps(x.view(2, 6, 3), 4, picked=ints(x, [[5, 2], [4, -1]])),
     "fps, packed": lambda x: pk.fps(x, ratio=0.5, offsets=[0, 4, 12], start="random", seed=4),
+    "planes, in place": lambda x: _pointnet.group(x[None, :2], ints(x, [[2, 0, 2]]), x[None, 2:4].clone()),
     "ball_query": lambda x: pk.ball_query(x[:8], x[8:], 0.6, 3),
     "radius_search": lambda x: pk.radius_search(x[:8], x[8:], 2.0, max_neighbors=3),
     "emd_matrix": lambda x: pk.emd_matrix(x.view(2, 6, 3), x.view(3, 4, 3), tolerance=0),

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import polykern as pk
+from polykern.compat.pointnet2 import grouping_operation
 
 REPEATS = 1000
 BURST = 20
@@ -113,6 +114,11 @@ def interpolating(given):
     return with_gradients(mix, given.values(500, 24), given.values(20_000, 3))
 
 
+def grouping(given):
+    indices = given.indices(500, 60_000).view(2, -1, 30)
+    return with_gradients(lambda features: grouping_operation(features, indices), given.values(2, 6, 500))
+
+
 def voxels(given):
     points = given.values(40_000, 3)
 
@@ -195,6 +201,7 @@ OPERATIONS = {
     "scatter_reduce-max": lambda given: reducing(given, "max"),
     "segment_reduce": segments,
     "interpolate": interpolating,
+    "gather_planes": grouping,
     "voxelize": voxels,
     "rulebook": rulebooks,
     "conv-half": lambda given: convolution(given, 64, torch.float16, submanifold=True),

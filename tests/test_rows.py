@@ -311,7 +311,10 @@ def test_single_values_and_integers(device, dtype):
     indices, mean = torch.tensor([2, 0, -1, 2, 0], device=device), -1.5 if dtype.is_floating_point else -2
     results = {"sum": [-3, 0, 2 * large], "mean": [mean, 0, large], "max": [1, 0, large], "min": [-4, 0, large]}
     for reduce, expected in results.items():
-        for found in (pk.scatter_reduce(rows, indices, reduce), pk.segment_reduce(rows[[1, 4, 0, 3]], [0, 2, 2, 4], reduce)):
+        for found in (
+            pk.scatter_reduce(rows, indices, reduce),
+            pk.segment_reduce(rows[[1, 4, 0, 3]], [0, 2, 2, 4], reduce),
+        ):
             assert (found.dtype, found.tolist()) == (dtype, expected)
     assert pk.scatter_add(rows, indices, out=rows.new_ones(3)).tolist() == [-2, 1, 2 * large + 1]
     assert pk.gather(rows, indices).tolist() == [3, large, 0, 3, large]

@@ -184,7 +184,10 @@ pub(super) fn interpolate_weight_gradient<T: Feature, I: Index>(
 }
 
 /// Changes an array of any layout as a slice.
-fn in_c_order<T: Value>(array: &mut ArrayViewMutD<T>, change: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+pub(super) fn in_c_order<T: Value>(
+    array: &mut ArrayViewMutD<T>,
+    change: impl FnOnce(&mut [T]) -> Result<()>,
+) -> Result<()> {
     if let Some(values) = array.as_slice_mut() {
         return change(values);
     }

@@ -11,6 +11,8 @@ pub(crate) mod cuda;
 mod host;
 mod inverted;
 #[doc(hidden)]
+pub mod planes;
+#[doc(hidden)]
 pub mod reference;
 mod segments;
 mod sums;
@@ -28,6 +30,10 @@ pub use value::Value;
 use crate::base::batch::dynamic;
 use crate::base::compiled::compiled;
 use crate::{Feature, Index, Result};
+
+pub(crate) fn tune(name: &str, usual: usize) -> usize {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(usual)
+}
 
 /// The options of [`scatter_add`].
 #[derive(Clone, Copy, Debug, Default, Setters)]

@@ -6,6 +6,7 @@ Every operation takes NumPy arrays, PyTorch tensors, CuPy arrays or lists, runs 
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from . import _planes as _planes
 from . import sparse as sparse
 from ._assignment import assign as assign
 from ._boxes import box_iou as box_iou

@@ -18,6 +18,9 @@ pub const TABLE: super::Table = &[
     ("interpolate", interpolate),
     ("interpolate_feature_gradient", interpolate_feature_gradient),
     ("interpolate_weight_gradient", interpolate_weight_gradient),
+    ("gather_planes", gather_planes),
+    ("gather_planes_", gather_planes_into),
+    ("scatter_planes", scatter_planes),
 ];
 
 fn options(call: &Call) -> PyResult<Options> {
@@ -155,5 +158,42 @@ fn interpolate_weight_gradient<'py>(call: &Call<'py>) -> Answer<'py> {
     with_type!(T: Feature = feature_kind(features, [gradient])? => with_type!(I: Index = indices.index_kind()? => {
         let (gradient, features, indices) = (gradient.typed::<T>()?, features.typed::<T>()?, indices.typed::<I>()?);
         run!(call, |on| interpolate_weight_gradient(&gradient.on(on), &features.on(on), &indices.on(on)))
+    }))
+}
+
+fn gather_planes<'py>(call: &Call<'py>) -> Answer<'py> {
+    let [features, indices] = call.start(["features", "indices"])?;
+    with_type!(T: Feature = features.feature_kind()? => with_type!(I: Index = indices.index_kind()? => {
+        let (features, indices, weights) = (features.typed::<T>()?, indices.typed::<I>()?, call.optional_typed("weights")?);
+        run!(call, |on| planes::gather(&features.on(on), &indices.on(on), weights.map(|weights| weights.on(on))))
+    }))
+}
+
+fn gather_planes_into<'py>(call: &Call<'py>) -> Answer<'py> {
+    let [out, features, indices] = call.start(["out", "features", "indices"])?;
+    let nothing = with_type!(T: Feature = feature_kind(out, [features])? => with_type!(I: Index = indices.index_kind()? => {
+        let (features, indices, to) = (features.typed::<T>()?, indices.typed::<I>()?, out.writable::<T>()?);
+        let weights = call.optional_typed("weights")?;
+        if to.overlaps(features) || to.overlaps(indices) || weights.is_some_and(|weights| to.overlaps(weights)) {
+            return Err(PyValueError::new_err("out shares memory with another argument; pass a copy of that"));
+        }
+        // SAFETY: `to` is writable, and overlaps nothing else.
+        unsafe {
+            run!(call, |on| planes::gather_into(
+                to.writable_on(on),
+                &features.on(on),
+                &indices.on(on),
+                weights.map(|weights| weights.on(on)),
+            ))
+        }
+    }))?;
+    out.write_back().map(|()| nothing)
+}
+
+fn scatter_planes<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([gradient, indices], size) = (call.start(["gradient", "indices"])?, call.count("size")?);
+    with_type!(T: Feature = gradient.feature_kind()? => with_type!(I: Index = indices.index_kind()? => {
+        let (gradient, indices, weights) = (gradient.typed::<T>()?, indices.typed::<I>()?, call.optional_typed("weights")?);
+        run!(call, |on| planes::scatter_add(&gradient.on(on), &indices.on(on), weights.map(|all| all.on(on)), size))
     }))
 }

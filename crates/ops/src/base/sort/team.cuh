@@ -38,13 +38,14 @@ struct Team {
 };
 
 // The sum of `value` over the earlier threads of the block; `total` gets the sum over all of them.
+template <u32 THREADS = TEAM_THREADS>
 __device__ inline u32 block_exclusive_sum(u32 value, u32& total) {
   __shared__ u32 warp_totals[TEAM_WARPS];
   const u32 within_warp = warp_running_sum(value);
   __syncthreads();
   if (lane_index() == 31) warp_totals[warp_index()] = within_warp;
   __syncthreads();
-  const u32 own = warp_totals[lane_index()];
+  const u32 own = THREADS == TEAM_THREADS || lane_index() < THREADS / WARP ? warp_totals[lane_index()] : 0;
   const u32 running = warp_running_sum(own);
   total = __shfl_sync(ALL_LANES, running, 31);
   return __shfl_sync(ALL_LANES, running - own, warp_index()) + within_warp - value;

@@ -95,7 +95,7 @@ __device__ inline u32 list_starts(Team& team, const Grouping<Key>& job) {
     }
   }
   const u32 threads = team.size * TEAM_THREADS;
-  for (u32 run = runs + thread_in_grid(); run <= job.most_runs; run += threads) job.starts[run] = job.count;
+  for (u32 run = runs + team.rank * TEAM_THREADS + threadIdx.x; run <= job.most_runs; run += threads) job.starts[run] = job.count;
   return runs;
 }
 

@@ -10,7 +10,7 @@ use crate::{Index, Result};
 /// `RowIndices` in indices.cuh.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct RowIndices {
+pub(in crate::rows) struct RowIndices {
     values: IntsArgument,
     errors: ErrorSlot,
     pub count: usize,

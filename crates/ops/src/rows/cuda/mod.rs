@@ -1,7 +1,8 @@
 //! Gather and scatter on a GPU.
 
+pub(super) mod buckets;
 pub(crate) mod group;
-mod indices;
+pub(super) mod indices;
 pub(super) mod interpolate;
 pub(super) mod reduce;
 pub(super) mod segments;
@@ -9,6 +10,7 @@ pub(crate) mod tiling;
 
 use polykern_gpu::{DeviceArray, Element, Layout, Properties, Ptr, Scratch, Source, Stream, View, ViewMut};
 
+use self::buckets::{Buckets, Dealer};
 use self::indices::RowIndices;
 pub use self::interpolate::{interpolate, interpolate_feature_gradient, interpolate_weight_gradient};
 use self::reduce::{Destination, Inverter, Reducer, Rows, Runs};
@@ -113,11 +115,18 @@ unsafe fn invert_and_reduce<T: Value>(
     let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));
     let inverter = Inverter::new(&mut layout, count, size, device);
     let reducer = Reducer::new::<T>(&mut layout, count, channels, reduction);
+    let dealer = Dealer::new(&mut layout, count, size, channels.saturating_mul(size_of::<T>()));
     let scratch = Scratch::new(stream, &layout)?;
-    let runs = Runs::new(tables.map(|table| scratch.ptr(table)), count, size);
+    let mut runs = Runs::new(tables.map(|table| scratch.ptr(table)), count, size);
     // SAFETY: the caller's promise; the scratch was made for the same numbers.
     unsafe {
-        inverter.run(stream, &scratch, indices, runs)?;
+        reducer.blank(stream, rows, size, &to)?;
+        let buckets = match dealer {
+            Some(dealer) => dealer.run(stream, &scratch, scratch.ptr(tables[0]), &reducer, rows, indices, &to)?,
+            None => Buckets::NONE,
+        };
+        runs.left = buckets.left;
+        inverter.run(stream, &scratch, indices, runs, buckets)?;
         reducer.run(stream, &scratch, rows, runs, to)
     }
 }
@@ -144,7 +153,7 @@ pub(super) fn invert_on<I: Index>(
     let inverter = Inverter::new(&mut layout, count, size, device);
     let runs = Runs::new(tables.each_ref().map(DeviceArray::ptr), count, size);
     // SAFETY: the tables and the scratch were made for this count and size.
-    unsafe { inverter.run(stream, &Scratch::new(stream, &layout)?, table, runs) }?;
+    unsafe { inverter.run(stream, &Scratch::new(stream, &layout)?, table, runs, Buckets::NONE) }?;
     Ok(InvertedIndex::from_tables(tables, indices.shape(), size))
 }
 
@@ -221,7 +230,10 @@ unsafe fn reduce_to<T: Value>(
     let mut layout = Layout::default();
     let reducer = Reducer::new::<T>(&mut layout, inverted.count(), channels, reduction);
     // SAFETY: the caller's promise.
-    unsafe { reducer.run(stream, &Scratch::new(stream, &layout)?, Rows::new(from), runs, to) }
+    unsafe {
+        reducer.blank(stream, Rows::new(from), inverted.size, &to)?;
+        reducer.run(stream, &Scratch::new(stream, &layout)?, Rows::new(from), runs, to)
+    }
 }
 
 pub fn scatter_reduce_backward<T: Feature, I: Index>(

@@ -1,4 +1,5 @@
 // Reductions of the rows that name each target, from the inverted index. See reduce.cuh.
+#include "buckets.cuh"
 #include "reduce.cuh"
 
 struct Bounds {
@@ -12,6 +13,7 @@ struct Head {
 // Mirrored in reduce.rs. What is read from the tables is clamped, so wrong ones cannot lead out of bounds.
 struct Runs {
   const u32 *targets, *positions, *starts;
+  const u32* left;  // see `Buckets`; if they have left nothing, the tables are not written
   u32 count, most_runs, size, unused;
 
   __device__ Bounds bounds(u32 run) const {
@@ -34,6 +36,7 @@ struct Runs {
 
 extern "C" __global__ void reduce_long_runs(Rows rows, Runs runs, Tiling tiling, Total* chunks, Total* spans) {
   wait_for_previous_kernel();
+  if (is_done(runs.left)) return;
   Job<Runs>{rows, runs, chunks, spans, tiling.packs, tiling.column()}.reduce_chunks(tiling);
 }
 
@@ -54,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(256, EXTREME ? 3 : 4)
                 int* trace) {
   const Job<Runs> job{rows, runs, chunks, spans, tiling.packs, tiling.column()};
   wait_for_previous_kernel();
-  if (job.column >= job.packs) return;
+  if (job.column >= job.packs || is_done(runs.left)) return;
   // The tables are read two runs ahead, so that only the rows are waited for.
   const u32 stride = gridDim.x * tiling.height;
   u32 run = tiling.row();

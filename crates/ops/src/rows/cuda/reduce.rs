@@ -2,6 +2,7 @@
 
 use polykern_gpu::{Launch, Layout, Program, Properties, Ptr, Scratch, Slot, Source, Stream, View};
 
+use super::buckets::Buckets;
 use super::group::Grouper;
 use super::indices::RowIndices;
 use super::tiling::{self, Tiling, element_address, pack_width};
@@ -10,9 +11,15 @@ use crate::base::gpu::{mirror, source};
 use crate::base::sort::TEAM_THREADS;
 use crate::rows::{InvertedIndex, Reduction, Value};
 
-static INVERT: Source =
-    source!("invert.cu", "group.cuh", "indices.cuh", "../../base/sort/radix.cuh", "../../base/sort/team.cuh");
-pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "packs.cuh", "reduce.cuh");
+static INVERT: Source = source!(
+    "invert.cu",
+    "buckets.cuh",
+    "group.cuh",
+    "indices.cuh",
+    "../../base/sort/radix.cuh",
+    "../../base/sort/team.cuh"
+);
+pub(in crate::rows) static REDUCE: Source = source!("reduce.cu", "buckets.cuh", "packs.cuh", "reduce.cuh");
 
 /// As in reduce.cuh.
 pub(super) const CHUNK: usize = 64;
@@ -28,18 +35,19 @@ pub(super) struct Runs {
     targets: Ptr<u32>,
     positions: Ptr<u32>,
     starts: Ptr<u32>,
+    pub left: Ptr<u32>,
     count: u32,
     most_runs: u32,
     size: u32,
     unused: u32,
 }
 
-mirror!(Runs as "Runs" in "reduce.cu" { targets, positions, starts, count, most_runs, size, unused });
+mirror!(Runs as "Runs" in "reduce.cu" { targets, positions, starts, left, count, most_runs, size, unused });
 
 impl Runs {
     pub fn new([targets, positions, starts]: [Ptr<u32>; 3], count: usize, size: usize) -> Self {
         let (count, size) = (count as u32, size as u32);
-        Self { targets, positions, starts, count, most_runs: count.min(size), size, unused: 0 }
+        Self { targets, positions, starts, left: Ptr::NULL, count, most_runs: count.min(size), size, unused: 0 }
     }
 
     pub fn of(stream: &Stream, inverted: &InvertedIndex<View<u32>>) -> Result<Self> {
@@ -78,9 +86,16 @@ impl Inverter {
     ///
     /// # Safety
     /// They are writable, and they and `indices` have this count and size.
-    pub unsafe fn run(&self, stream: &Stream, scratch: &Scratch, indices: RowIndices, runs: Runs) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        stream: &Stream,
+        scratch: &Scratch,
+        indices: RowIndices,
+        runs: Runs,
+        buckets: Buckets,
+    ) -> Result<()> {
         let (launch, job) = self.grouper.prepare(stream, scratch, (runs.targets, runs.positions, runs.starts))?;
-        let (launch, arguments) = (launch.shared(invert_shared(self.items)), (indices, job));
+        let (launch, arguments) = (launch.shared(invert_shared(self.items)), (indices, job, buckets));
         // SAFETY: the caller's promise. An index is only ever a sort key.
         Ok(unsafe { stream.launch(&invert_program(self.items), "invert", launch, arguments) }?)
     }
@@ -162,6 +177,24 @@ impl Reducer {
         (tiling, tiling.launch(count / CHUNK))
     }
 
+    /// If the `whole` result is wanted, writes all `size` targets as if they had no rows.
+    ///
+    /// # Safety
+    /// `to` has so many rows.
+    pub unsafe fn blank<T: Value>(&self, stream: &Stream, rows: Rows, size: usize, to: &Destination<T>) -> Result<()> {
+        if !to.whole {
+            return Ok(());
+        }
+        let (program, packs) = self.program(&REDUCE, rows, to);
+        let launch = Launch::new((size * packs.max(1)).div_ceil(256), 256);
+        // SAFETY: the caller's promise.
+        Ok(unsafe {
+            stream.launch(&program, "blank_results", launch, (size as u32, packs as i64, to.values, to.trace))
+        }?)
+    }
+
+    /// Writes the targets that have rows.
+    ///
     /// # Safety
     /// `rows` holds the rows that `runs` counts, and `to` as many rows as its size.
     pub unsafe fn run<T: Value>(
@@ -173,14 +206,6 @@ impl Reducer {
         to: Destination<T>,
     ) -> Result<()> {
         let ((program, packs), (chunks, spans)) = (self.program(&REDUCE, rows, &to), self.parts(scratch));
-        if to.whole {
-            let launch = Launch::new((runs.size as usize * packs.max(1)).div_ceil(256), 256);
-            // SAFETY: the caller's promise.
-            unsafe {
-                stream.launch(&program, "blank_results", launch, (runs.size, packs as i64, to.values, to.trace))
-            }?;
-        }
-
         let (tiling, launch) = Self::chunk_launch(packs, runs.count as usize);
         // SAFETY: the caller's promise; the scratch has a row for each whole chunk and span.
         unsafe { stream.launch(&program, "reduce_long_runs", launch.early(), (rows, runs, tiling, chunks, spans)) }?;

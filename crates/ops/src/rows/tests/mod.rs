@@ -237,17 +237,37 @@ fn gpu_inverts_with_every_tile() {
     }
 }
 
+/// Enough narrow rows for buckets. They all fit; or two are left to the sort, for a run of 64 and for being too full.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_agrees_with_and_without_buckets() {
+    fn check<T: Feature>(seed: u64, shape: [usize; 3]) {
+        let mut case = Case::<T>::new(seed, shape, false);
+        case.check_gpu(&stream(), &REDUCTIONS);
+        case.indices.mapv_inplace(|index| if [9, 17].contains(&index) { -1 } else { index });
+        case.indices.slice_mut(s![..6400;100]).fill(9);
+        case.indices.slice_mut(s![1..6300;100]).fill(17);
+        case.indices.slice_mut(s![10_000..17_000]).mapv_inplace(|index| index.max(0) / 1024 * 1024);
+        case.check_gpu(&stream(), &REDUCTIONS);
+    }
+    let checks = [check::<f32>, check::<f32>, check::<f16>];
+    let shapes = [[270_001, 30_000, 3], [300_000, 1_100_000, 1], [262_144, 100_000, 8]];
+    checks.into_par_iter().zip(shapes).enumerate().for_each(|(seed, (check, shape))| check(seed as u64, shape));
+}
+
 #[test]
 fn kernels_compile() {
     assert_compiles(|_| {
         use cuda::tiling::{programs, widths};
         // The variants are many, so the kinds of reduction take turns among the types and widths.
         let integers = |source| widths::<i32>(source).chain(widths::<i64>(source));
-        let reductions = [&cuda::reduce::REDUCE, &cuda::segments::SEGMENTS].into_iter().flat_map(|source| {
-            let kinds = [0_usize, 1, 2].into_iter().cycle();
-            let variants = programs(source).into_iter().chain(integers(source)).zip(kinds);
-            variants.map(|(program, extreme)| program.with("EXTREME", extreme).with("WEIGHTED", false))
-        });
+        let reductions = [&cuda::reduce::REDUCE, &cuda::segments::SEGMENTS, &cuda::buckets::BUCKETS]
+            .into_iter()
+            .flat_map(|source| {
+                let kinds = [0_usize, 1, 2].into_iter().cycle();
+                let variants = programs(source).into_iter().chain(integers(source)).zip(kinds);
+                variants.map(|(program, extreme)| program.with("EXTREME", extreme).with("WEIGHTED", false))
+            });
         let weighted = widths::<f16>(&cuda::reduce::REDUCE).skip(3).chain(widths::<f64>(&cuda::reduce::REDUCE).skip(1));
         let weighted = weighted.map(|program| program.with("EXTREME", false).with("WEIGHTED", true));
         let direct =

@@ -11,8 +11,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from .. import _fps, _neighbors
-from .._rows import gather, scatter_add
+from .. import _fps, _neighbors, _rows
+from .._planes import gather_planes, gather_planes_into, scatter_planes
 from ._shared import expect_axes
 
 # The first PointNet++ kernel takes a point for padding if its squared length is at most 1e-3.
@@ -63,34 +63,33 @@ def nearest(known: Tensor, unknown: Tensor, count: int, **layout: Tensor) -> tup
 
 def group(features: Tensor, idx: Tensor, out: Tensor | None = None) -> Tensor:
     """`[B, C, N]` at `[B, ...]` gives `[B, C, ...]`."""
-    return _channels_first(_pick(features, idx), out)
+    return _gathered(features, idx, None, out)
 
 
 def group_gradient(gradient: Tensor, idx: Tensor, size: int, out: Tensor | None = None) -> Tensor:
     """The gradient of `group`'s features, which have `size` points."""
-    sums: Tensor = scatter_add(gradient.movedim(1, -1), idx, size=size, batched=True).transpose(1, 2)
-    return sums.contiguous() if out is None else out.add_(sums)
+    return _scattered(gradient, idx, None, size, out)
 
 
 def interpolate(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
     """`[B, C, m]` at `[B, n, k]`, summed with these weights, gives `[B, C, n]`. The weights get no gradient."""
-    return _channels_first((_pick(features, idx) * weight.detach().unsqueeze(-1)).sum(2), out)
+    return _gathered(features, idx, weight.detach(), out)
 
 
 def interpolate_gradient(gradient: Tensor, idx: Tensor, weight: Tensor, size: int, out: Tensor | None = None) -> Tensor:
     """The gradient of `interpolate`'s features, which have `size` points."""
-    return group_gradient(gradient.unsqueeze(3) * weight.unsqueeze(1), idx, size, out)
+    return _scattered(gradient, idx, weight.detach(), size, out)
 
 
 def interpolate_rows(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """`interpolate` for packed clouds: `[m, C]` at `[n, k]` gives `[n, C]`."""
-    rows: Tensor = gather(features, idx)
-    return (rows * weight.detach().unsqueeze(-1)).sum(1)
+    rows: Tensor = _rows.interpolate(features, idx, weight.detach())
+    return rows
 
 
 def interpolate_rows_gradient(gradient: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
     """Adds the gradient of `interpolate_rows`'s features to `out`."""
-    scatter_add(gradient.unsqueeze(1) * weight.unsqueeze(2), idx, out=out)
+    out.add_(_rows._interpolate_feature_gradient(gradient, idx, weight, len(out), False))
 
 
 def inverse_distance_weights(distances: Tensor) -> Tensor:
@@ -99,11 +98,15 @@ def inverse_distance_weights(distances: Tensor) -> Tensor:
     return closeness / closeness.sum(-1, keepdim=True)
 
 
-def _pick(features: Tensor, idx: Tensor) -> Tensor:
-    expect_axes("features", features, "B", "C", "N")
-    rows: Tensor = gather(features.transpose(1, 2), idx)
-    return rows
+def _gathered(features: Tensor, idx: Tensor, weight: Tensor | None, out: Tensor | None) -> Tensor:
+    if out is None:
+        gathered: Tensor = gather_planes(features, idx, weight)
+        return gathered
+    # Under autocast the features may be of half precision, while the wrapper still allocates float32.
+    gather_planes_into(out, features.to(out.dtype), idx, weight)
+    return out
 
 
-def _channels_first(values: Tensor, out: Tensor | None) -> Tensor:
-    return values.movedim(-1, 1).contiguous() if out is None else out.copy_(values.movedim(-1, 1))
+def _scattered(gradient: Tensor, idx: Tensor, weight: Tensor | None, size: int, out: Tensor | None) -> Tensor:
+    sums: Tensor = scatter_planes(gradient, idx, weight, size)
+    return sums if out is None else out.add_(sums)

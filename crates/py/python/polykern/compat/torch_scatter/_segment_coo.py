@@ -39,12 +39,16 @@ def segment_mean_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_
     return scatter_mean(src, index, index.dim() - 1, out, dim_size)
 
 
-def segment_min_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None) -> tuple[Tensor, Tensor]:
+def segment_min_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
     """See `scatter_min`."""
     return scatter_min(src, index, index.dim() - 1, out, dim_size)
 
 
-def segment_max_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None) -> tuple[Tensor, Tensor]:
+def segment_max_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
     """See `scatter_max`."""
     return scatter_max(src, index, index.dim() - 1, out, dim_size)
 
