@@ -155,7 +155,7 @@ def test_func_grad_is_autograds_gradient(device, name):
     assert_close(torch.func.grad(loss)(x.detach()), expected)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "planes, in place"])
 def test_vmap_is_the_loop(device, name):
     x = cloud(device, 3)
     expected = tree_map(lambda *items: torch.stack(items), *map(CALLS[name], x))

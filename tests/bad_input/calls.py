@@ -200,7 +200,7 @@ def operations():
     yield Call("scatter_add", pk.scatter_add, "N C", out=Values("N C"), **SCATTER)
     yield Call("scatter_reduce", partial(pk.scatter_reduce, reduce="max"), "N C", size=Count("N"), **SCATTER)
     segments = {"rows": Values("N C"), "offsets": OFFSETS}
-    yield Call("segment_reduce", partial(pk.segment_reduce, reduce="min"), "B C", needs="B", **segments)
+    yield Call("segment_reduce", partial(pk.segment_reduce, reduce="max"), "B C", needs="B", **segments)
     terms = {"indices": Indices("M K", "N"), "weights": Values("M K")}
     yield Call("interpolate", pk.interpolate, "M C", features=Values("N C"), **terms)
     yield Call("invert_indices", inverted, "M C", size=Count("N"), **SCATTER)

@@ -4,8 +4,7 @@ The indexed axis goes first. The other axes along which the index varies follow,
 channels. Index `i` of group `g` names row `i * groups + g`, so one that is out of range stays so.
 """
 
-from __future__ import annotations
-
+# TorchScript cannot read a named tuple's annotations if they are postponed.
 from typing import NamedTuple
 
 import torch
