@@ -238,10 +238,9 @@ def out_of_range(trial):
         if isinstance(kind, Offsets):
             changes = [[0, end, end - 1], [0, -1, end - 1], [0, 1, end], [0, 1, end - 2], [end - 1, 1, 0]]
         if isinstance(kind, Sites):
-            changes = [
-                trial.values[name][[0, *range(SIZES["N"] - 1)]],
-                trial.values[name] + [0, *[GRID] * 3][: int(kind.axes[-1])],
-            ]
+            changes = [trial.values[name] + [0, *[GRID] * 3][: int(kind.axes[-1])]]
+            if not trial.call.is_drop_in:
+                changes.append(trial.values[name][[0, *range(SIZES["N"] - 1)]])
         for change in changes:
             trial.expect_poison((ValueError,), f"{name} is {change}", trial.run(**{name: np.array(change)}), name)
             # A table on the host is checked at once.

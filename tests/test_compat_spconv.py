@@ -71,6 +71,81 @@ def test_a_layer_and_its_gradients_equal_dense_convolution(device):
     assert_close(*(torch.autograd.grad(each.square().sum(), layer.weight)[0] for each in (found, expected)))
 
 
+def test_a_dilated_transposed_layer_has_the_real_grid(real, device):
+    dense = torch.randn(1, 4, 4, 4, 2)
+    theirs, ours = (library.SparseConvTranspose3d(2, 3, 3, dilation=2, bias=False) for library in (real, spconv))
+    ours.load_state_dict(theirs.state_dict())
+    found = ours.to(device)(spconv.SparseConvTensor.from_dense(dense.to(device)))
+    assert found.spatial_shape == [6, 6, 6]
+    assert_close(found.dense().cpu(), theirs(real.SparseConvTensor.from_dense(dense)).dense())
+
+
+def with_repeats(device, library=spconv, dtype=torch.float64):
+    """Forty rows in a grid of 25 cells, so that sites have up to several rows."""
+    torch.manual_seed(0)
+    indices = nn.functional.pad(torch.randint(5, (40, 2), dtype=torch.int32), (1, 0))
+    return library.SparseConvTensor(torch.randn(40, 4, dtype=dtype).to(device), indices.to(device), [5, 5], 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"groups": 2}, {"kernel_size": (2, 4)}, {"kernel_size": 2, "dilation": 2}])
+def test_each_row_of_a_site_is_its_own_centre_among_the_first_rows(device, options):
+    x, layer = with_repeats(device), spconv.SubMConv2d(4, 6, **{"kernel_size": 3} | options).to(device).double()
+    sites = [tuple(site) for site in x.indices.tolist()]
+    found = layer(x).features
+    for row, site in enumerate(sites):
+        others = sorted({sites.index(other) for other in sites if other != site})
+        assert_close(found[row], layer(x.select_by_index([row, *others])).features[0])
+
+
+def test_repeated_sites_go_down_and_up_as_in_spconv(real, device):
+    def layers(library):
+        down = library.SparseConv2d(4, 5, 3, 2, 1, bias=False, indice_key="down")
+        return library.SparseSequential(down, library.SparseInverseConv2d(5, 3, 3, "down", bias=False))
+
+    theirs, ours = layers(real), layers(spconv).to(device)
+    ours.load_state_dict(theirs.state_dict())
+    x, their_x = with_repeats(device, spconv, torch.float32), with_repeats("cpu", real, torch.float32)
+    assert_close(ours(x).features.cpu(), theirs(their_x).features)
+    assert_close(x.dense().cpu(), their_x.dense())
+    pooled = real.SparseMaxPool2d(2)(their_x).dense()
+    assert_close(spconv.SparseMaxPool2d(2)(x).dense().relu().cpu(), pooled)
+
+
+@pytest.mark.parametrize("pool", [spconv.SparseMaxPool, spconv.SparseAvgPool])
+def test_repeated_sites_have_the_right_gradients(device, pool):
+    x = with_repeats(device)
+    down, up = spconv.SparseConv2d(2, 2, 2, 2, indice_key="down"), spconv.SparseInverseConv2d(2, 2, 2, "down")
+    same = spconv.SubMConv2d(4, 2, 3).to(device).double()
+    rest = spconv.SparseSequential(down, up).to(device).double()
+
+    def outputs(features, weight):
+        y = torch.func.functional_call(same, {"weight": weight}, (x.replace_feature(features),))
+        return rest(y).features, y.dense(), pool(2, 3, 2)(y).features, pool(2, 3, subm=True)(y).features
+
+    inputs = x.features.clone().requires_grad_(), same.weight
+    assert torch.autograd.gradcheck(outputs, inputs, fast_mode=True)
+    assert_close(outputs(*inputs), outputs(*inputs), rtol=0, atol=0)
+
+
+def test_repeated_sites_train_under_autocast(device):
+    x, layer = with_repeats(device, dtype=torch.float32), spconv.SubMConv2d(4, 8, 3).to(device)
+    with torch.autocast(device, torch.bfloat16):
+        found = layer(x).features
+    assert found.dtype == torch.bfloat16
+    both = [(each, torch.autograd.grad(each.sum(), layer.weight)) for each in (found.float(), layer(x).features)]
+    assert_close(*both, rtol=0.05, atol=0.1)
+
+
+def test_a_model_compiles_whole(device):
+    model = spconv.SparseSequential(spconv.SubMConv2d(4, 4, 3, indice_key="a"), spconv.SubMConv2d(4, 2, 3)).to(device)
+    x = spconv.SparseConvTensor.from_dense(occupied(2).to(device))
+
+    def run(features, indices):
+        return model(spconv.SparseConvTensor(features, indices, [9, 9], 2)).dense()
+
+    assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(x.features, x.indices), model(x).dense())
+
+
 def test_a_1x1_weight_is_read_as_spconv_reads_it():
     layer = spconv.SubMConv2d(2, 3, 1, bias=False)
     layer.load_state_dict({"weight": torch.arange(6.0).view(3, 1, 1, 2)})

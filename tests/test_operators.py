@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 import polykern as pk
 from polykern import sparse
 from polykern.compat import _pointnet
+from polykern.sparse._hard_voxels import hard_voxelize
 from test_runtime import SITES, run_python
 
 BANDS = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
@@ -71,6 +72,9 @@ DIFFERENTIABLE = {
     "conv": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, submanifold=True), bias=x[0, :1]),
     "conv, strided": lambda x: sparse.conv(x[:3], x[3:].view(1, 3, 3, 3), rules(x, stride=2, padding=1)),
     "max_pool": lambda x: sparse.max_pool(x[:3], rules(x, submanifold=True)),
+    "conv, grouped": lambda x: sparse.conv(x[:3], x[3:].view(3, 3, 3, 1), rules(x, submanifold=True), groups=3),
+    "average_pool": lambda x: sparse.average_pool(x[:3], rules(x, submanifold=True)),
+    "hard_voxelize": lambda x: pk.gather(x, hard_voxelize(x, [2.0] * 3, [-8.0] * 3 + [8.0] * 3, 9, 2)[0]),
     "to_dense": lambda x: sparse.to_dense(x[:3], ints(x, SITES), (4, 4), 1),
     "from_dense": lambda x: sparse.from_dense(x.view(1, 3, 3, 4))[0],
     "voxelize": lambda x: sparse.voxelize(x, 2.0).features,
@@ -96,7 +100,7 @@ CALLS = DIFFERENTIABLE | {
     "assign, padded": lambda x: pk.assign(x.view(2, 6, 3), column_lengths=ints(x, [3, 2]), maximize=True),
 }
 # The sizes of their results depend on values, which a meta tensor lacks.
-DATA_DEPENDENT = {"conv, strided", "from_dense", "voxelize", "fps, packed", "nms", "radius_search"}
+DATA_DEPENDENT = {"conv, strided", "from_dense", "hard_voxelize", "voxelize", "fps, packed", "nms", "radius_search"}
 
 
 def cloud(device, *batch):

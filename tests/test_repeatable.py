@@ -10,6 +10,7 @@ import torch
 
 import polykern as pk
 from polykern.compat.pointnet2 import grouping_operation
+from polykern.sparse._hard_voxels import hard_voxelize
 
 REPEATS = 1000
 BURST = 20
@@ -139,18 +140,30 @@ def rulebooks(given):
     return call
 
 
-def convolution(given, channels, dtype, **geometry):
+def repeating(given):
+    sites = given.sites() // 2
+
+    def call():
+        rules = pk.sparse.rulebook(sites, GRID, 3, submanifold=True, allow_repeats=True)
+        return rules.first_rows, rules.neighbors
+
+    return call
+
+
+def convolution(given, channels, dtype, groups=1, **geometry):
     rules = pk.sparse.rulebook(given.sites(), GRID, 3, **geometry)
     features, weight = (
         given.values(20_000, channels, dtype=dtype),
-        given.values(channels, 3, 3, 3, channels, dtype=dtype),
+        given.values(channels, 3, 3, 3, channels // groups, dtype=dtype),
     )
-    return with_gradients(lambda *inputs: pk.sparse.conv(*inputs, rules), features / 8 - 0.06, weight / 8 - 0.06)
+    return with_gradients(
+        lambda *inputs: pk.sparse.conv(*inputs, rules, groups=groups), features / 8 - 0.06, weight / 8 - 0.06
+    )
 
 
-def pooling(given):
+def pooling(given, pool):
     rules = pk.sparse.rulebook(given.sites(), GRID, 3, stride=2, padding=1)
-    return with_gradients(lambda features: pk.sparse.max_pool(features, rules), given.ties(20_000, 8) / 7)
+    return with_gradients(lambda features: pool(features, rules), given.ties(20_000, 8) / 7)
 
 
 def densifying(given):
@@ -206,7 +219,13 @@ OPERATIONS = {
     "rulebook": rulebooks,
     "conv-half": lambda given: convolution(given, 64, torch.float16, submanifold=True),
     "conv-strided": lambda given: convolution(given, 8, torch.float32, stride=2, padding=1),
-    "max_pool": pooling,
+    "conv-depthwise": lambda given: convolution(given, 32, torch.float32, groups=32, submanifold=True),
+    "max_pool": lambda given: pooling(given, pk.sparse.max_pool),
+    "average_pool": lambda given: pooling(given, pk.sparse.average_pool),
+    "hard_voxelize": lambda given: calling(
+        hard_voxelize, given.values(40_000, 3), [0.05] * 3, [0] * 3 + [1] * 3, 5000, 3
+    ),
+    "rulebook-repeats": repeating,
     "to_dense": densifying,
     "from_dense": lambda given: calling(pk.sparse.from_dense, (given.values(2, 2, 16, 40, 40) - 0.9).relu()),
 }

@@ -1,5 +1,6 @@
 """Sparse convolution against PyTorch's dense convolution at the active sites."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -50,13 +51,13 @@ def dense_conv(dense, weight, bias=None, *, submanifold=False, transposed=False,
     )
 
 
-def operands(rules, channels, columns, dtype=torch.float64):
-    shapes = (len(rules.in_coords), channels), (columns, *rules.kernel_size, channels), (columns,)
+def operands(rules, channels, columns, dtype=torch.float64, groups=1):
+    shapes = (len(rules.in_coords), channels), (columns, *rules.kernel_size, channels // groups), (columns,)
     return [torch.randn(shape).to(rules.in_coords.device, dtype).requires_grad_() for shape in shapes]
 
 
 def assert_layer_matches(rules, oracle, channels, columns, dtype, error=None, **options):
-    ours = operands(rules, channels, columns, dtype)
+    ours = operands(rules, channels, columns, dtype, options.get("groups", 1))
     exact = [operand.detach().cpu().double().requires_grad_() for operand in ours]
     out = pk.sparse.conv(*ours[:2], rules, bias=ours[2], **options)
     dense = oracle(densify(exact[0], rules.in_coords.cpu(), rules.in_shape), *exact[1:])
@@ -84,6 +85,36 @@ def test_every_kind_of_kernel(device, shape, kernel_size, options):
 def test_types_and_channel_counts(device, dtype, channels, columns):
     rules = pk.sparse.rulebook(random_sites((5, 6, 7), 0.4).to(device), (5, 6, 7), 3, submanifold=True)
     assert_layer_matches(rules, lambda *arguments: dense_conv(*arguments, padding=1), channels, columns, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+@pytest.mark.parametrize(("channels", "columns", "groups"), [(12, 12, 12), (3, 6, 3), (12, 20, 4)])
+@pytest.mark.parametrize(("kernel_size", "options"), [(5, {"submanifold": True}), (3, {"stride": 2})])
+def test_groups(device, dtype, channels, columns, groups, kernel_size, options):
+    rules = pk.sparse.rulebook(random_sites((5, 6, 7), 0.4).to(device), (5, 6, 7), kernel_size, **options)
+    oracle = functools.partial(dense_conv, groups=groups, **options)
+    assert_layer_matches(rules, oracle, channels, columns, dtype, groups=groups)
+
+
+@pytest.mark.parametrize("groups", [2, 4])
+def test_a_nan_stays_in_its_group(device, groups):
+    rules = pk.sparse.rulebook(random_sites((5, 6)).to(device), (5, 6), 3)
+    features, weight, _ = (each.detach() for each in operands(rules, 4, 4, torch.float32, groups))
+    features[:, 0] = torch.nan
+    assert pk.sparse.conv(features, weight, rules, groups=groups).isnan().any(0).sum() == 4 // groups
+
+
+def test_average_pooling_counts_active_sites(device):
+    coords = random_sites((6, 7))
+    rules = pk.sparse.rulebook(coords.to(device), (6, 7), 3, stride=2, padding=1)
+    features = operands(rules, 3, 1)[0]
+    planes = [densify(rows, coords, (6, 7)) for rows in (features.cpu(), torch.ones(len(coords), 1))]
+    sums, counts = (
+        at_sites(functional.avg_pool2d(each, 3, 2, 1, divisor_override=1), rules.out_coords.cpu()) for each in planes
+    )
+    torch.testing.assert_close(pk.sparse.average_pool(features, rules).cpu(), sums / counts)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda rows: pk.sparse.average_pool(rows, rules), features, fast_mode=True)
 
 
 @pytest.mark.gpu

@@ -50,6 +50,28 @@ def test_layers_equal_their_dense_twins(device, dims):
     assert torch.equal(pooled.dense().cpu(), getattr(functional, f"max_pool{dims}d")(dense.abs(), 2))
 
 
+def test_groups_and_average_and_global_pooling(device):
+    tensor = random_tensor(device, channels=4)
+    dense, layer = tensor.dense().cpu(), nn.SparseConv3d(4, 6, 3, groups=2, bias=False, device=device)
+    expected = functional.conv3d(dense, layer.weight.cpu().movedim(-1, 1), groups=2)
+    torch.testing.assert_close(layer(tensor).dense().cpu(), expected)
+    with pytest.raises(ValueError, match="groups is 4; give a number that divides both 4 and 6"):
+        nn.SparseInverseConv3d(4, 6, 3, groups=4)
+    sums, counts = (functional.avg_pool3d(each, 2, divisor_override=1) for each in (dense, 1.0 * (dense != 0)))
+    torch.testing.assert_close(nn.SparseAvgPool3d(2)(tensor).dense().cpu(), sums / counts.clamp(min=1))
+    items = [tensor.features[tensor.coords[:, 0] == item] for item in range(2)]
+    for pool, reduce in [(nn.SparseGlobalMaxPool(), torch.amax), (nn.SparseGlobalAvgPool(), torch.mean)]:
+        model = nn.SparseSequential(pool, torch.nn.Identity())
+        torch.testing.assert_close(model(tensor), torch.stack([reduce(rows, 0) for rows in items]))
+
+
+def test_a_layer_pickled_without_groups_runs():
+    tensor, layer = random_tensor("cpu"), nn.SubmanifoldConv3d(3, 2, 3)
+    expected = layer(tensor).features
+    del layer.groups
+    assert torch.equal(pickle.loads(pickle.dumps(layer))(tensor).features, expected)
+
+
 def test_rulebooks_are_built_once_and_inverse_layers_return(device, monkeypatch):
     built, build = [], pk.sparse.rulebook
     monkeypatch.setattr(pk.sparse, "rulebook", lambda *given, **options: built.append(1) or build(*given, **options))

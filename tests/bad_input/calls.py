@@ -31,6 +31,7 @@ from polykern.compat import torchvision as vision
 
 # Results, base classes and names that take no data. The calls below make or use them.
 NO_INPUT = """info Info Matching Neighbors InvertedIndex sparse.Rulebook sparse.Voxels plot.Picture plot.Style
+    nn.SparseGlobalAvgPool nn.SparseGlobalMaxPool
     nn.SparseModule compat.install compat.spconv.ConvAlgo compat.spconv.SparseModule compat.spconv.SparseConvolution"""
 # The same, and spconv's layers that share the code of a row below, or only hand their input to PyTorch.
 _SPCONV = """SubMConv4d SparseConv4d SparseConvTranspose4d SparseInverseConv4d SparseMaxPool4d SparseMaxPool
@@ -119,7 +120,9 @@ def network(layers, sequence, to_dense):
 def sparse_layers(dims):
     def own(size):
         kinds = "SubmanifoldConv", "SparseConv", "SparseInverseConv", "SparseConvTranspose"
-        return [getattr(nn, f"{kind}{dims}d")(2, 2, size) for kind in kinds] + [getattr(nn, pool)(size)]
+        return [getattr(nn, f"{kind}{dims}d")(2, 2, size) for kind in kinds] + [
+            getattr(nn, kind)(size) for kind in (pool, average)
+        ]
 
     def drop_in(size):
         kinds = "SubMConv", "SparseConv", "SparseInverseConv", "SparseConvTranspose"
@@ -135,7 +138,7 @@ def sparse_layers(dims):
     shared = [f"{kind}{dims}d" for kind in ("SparseConv", "SparseInverseConv", "SparseConvTranspose", "SparseMaxPool")]
     shared.append("SparseSequential")
     yield row(
-        " ".join(f"nn.{name}" for name in (f"SubmanifoldConv{dims}d", "SparseTensor", *shared)),
+        " ".join(f"nn.{name}" for name in (f"SubmanifoldConv{dims}d", "SparseTensor", average, *shared)),
         network(own, nn.SparseSequential, lambda model, *x: model(nn.SparseTensor(*x[:2], shape, x[2])).dense()),
     )
     yield row(
@@ -214,6 +217,7 @@ def operations():
     yield Call("sparse.conv_input_gradient", on_rules(sparse.conv_input_gradient), "N C", weight=WEIGHT, **gradient)
     yield Call("sparse.conv_weight_gradient", on_rules(sparse.conv_weight_gradient), "O 3 3 C", **SPARSE | gradient)
     yield Call("sparse.max_pool", on_rules(sparse.max_pool), "N C", **SPARSE)
+    yield Call("sparse.average_pool", on_rules(sparse.average_pool), "N C", **SPARSE)
     to_dense = partial(sparse.to_dense, spatial_shape=SHAPE)
     yield Call("sparse.to_dense", to_dense, "2 C 4 4", batch_size=Count(2), **SPARSE)
     yield Call("sparse.from_dense", sparse.from_dense, "? C", dense=Values("B C H W"))

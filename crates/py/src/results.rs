@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use ndarray::{Array, Dimension};
 use numpy::{PyArray1, PyArrayMethods};
 use polykern::backend::Placed;
-use polykern::sparse::{Rulebook, Side, Voxels};
+use polykern::sparse::{HardVoxels, Rulebook, Side, Voxels};
 use polykern::{emd, fps, matcher, neighbors, raster, rows};
 use polykern_gpu::{DeviceArray, Element, Kind};
 use pyo3::exceptions::PyRuntimeError;
@@ -111,7 +111,8 @@ results! {
     <A, B> rows::Reduced<A, B>: |found| [found.values, found.trace];
     <A> rows::InvertedIndex<A>: |found| [Vec::from(found.into_tables())];
     <A, B, C> Voxels<A, B, C>: |found| [grid(&found), found.coords, found.indices, found.counts, found.inverted];
-    <A> Side<A>: |side| [side.coords, side.table, side.tiles];
+    <A, B> HardVoxels<A, B>: |found| [found.members, found.coords, found.counts, found.indices];
+    <A> Side<A>: |side| [side.coords, side.table, side.tiles, side.first_rows];
     <A> Rulebook<A>: |rules| [rules.into_sides()];
 }
 

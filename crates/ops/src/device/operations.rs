@@ -543,4 +543,23 @@ impl Device {
     ) -> Result<ArrayD<T>> {
         run!(self, |on| sparse::max_pool_backward(&on.load(gradient)?, &on.load(trace)?, &on.load_rules(rules)?))
     }
+
+    /// [`sparse::average_pool`](crate::sparse::average_pool()) on this device.
+    pub fn average_pool<T: Feature>(
+        &self,
+        features: &ArrayRef<T, impl Dimension>,
+        rules: &Rulebook,
+    ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+        run!(self, |on| sparse::average_pool(&on.load(features)?, &on.load_rules(rules)?))
+    }
+
+    /// [`sparse::average_pool_backward`](crate::sparse::average_pool_backward()) on this device.
+    pub fn average_pool_backward<T: Feature>(
+        &self,
+        gradient: &ArrayRef<T, impl Dimension>,
+        trace: &ArrayRef<i32, impl Dimension>,
+        rules: &Rulebook,
+    ) -> Result<ArrayD<T>> {
+        run!(self, |on| sparse::average_pool_backward(&on.load(gradient)?, &on.load(trace)?, &on.load_rules(rules)?))
+    }
 }

@@ -5,6 +5,8 @@ use polykern_gpu::{AsView, DeviceArray, Stream, View};
 pub use super::conv::cuda::ConvOptions;
 #[doc(hidden)]
 pub use super::conv::cuda::{conv_input_gradient_on, conv_on, conv_weight_gradient_on};
+#[doc(hidden)]
+pub use super::hard_voxels::cuda::hard_voxelize;
 pub use super::rulebook::cuda::Rulebook;
 pub use super::voxelize::cuda::Voxels;
 use super::{RulebookOptions, VoxelOptions, dense, pool};
@@ -40,12 +42,26 @@ pub fn to_dense<T: Feature, I: Index>(
     spatial_shape: &[usize],
     batch_size: usize,
 ) -> Result<DeviceArray<T>> {
+    to_dense_on(stream, features, coords, spatial_shape, batch_size, false)
+}
+
+/// [`to_dense`]. With `allow_repeats`, a site takes its last row.
+#[doc(hidden)]
+pub fn to_dense_on<T: Feature, I: Index>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    coords: impl AsView<I>,
+    spatial_shape: &[usize],
+    batch_size: usize,
+    allow_repeats: bool,
+) -> Result<DeviceArray<T>> {
     compiled!(dense::cuda::to_dense::<T: Feature, I: Index>(
         stream,
         features.as_view(),
         coords.as_view(),
         spatial_shape,
-        batch_size
+        batch_size,
+        allow_repeats
     ))
 }
 
@@ -56,7 +72,19 @@ pub fn to_dense_backward<T: Feature, I: Index>(
     gradient: impl AsView<T>,
     coords: impl AsView<I>,
 ) -> Result<DeviceArray<T>> {
-    compiled!(dense::cuda::to_dense_backward::<T: Feature, I: Index>(stream, gradient.as_view(), coords.as_view()))
+    to_dense_backward_on(stream, gradient, coords, false)
+}
+
+/// [`to_dense_backward`]. With `allow_repeats`, only the last row of a site gets its gradient.
+#[doc(hidden)]
+pub fn to_dense_backward_on<T: Feature, I: Index>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    coords: impl AsView<I>,
+    allow_repeats: bool,
+) -> Result<DeviceArray<T>> {
+    let (gradient, coords) = (gradient.as_view(), coords.as_view());
+    compiled!(dense::cuda::to_dense_backward::<T: Feature, I: Index>(stream, gradient, coords, allow_repeats))
 }
 
 /// [`from_dense`](crate::sparse::from_dense) on a GPU. The call synchronises with the GPU once, to count the sites.
@@ -158,4 +186,47 @@ pub fn max_pool_backward_on<T: Feature>(
         readers.as_view(),
         outputs
     ))
+}
+
+/// [`average_pool`](crate::sparse::average_pool) on a GPU, with the same result.
+pub fn average_pool<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    rules: &Rulebook,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    average_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
+}
+
+/// [`average_pool_backward`](crate::sparse::average_pool_backward) on a GPU, with the same result.
+pub fn average_pool_backward<T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    trace: impl AsView<i32>,
+    rules: &Rulebook,
+) -> Result<DeviceArray<T>> {
+    average_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
+}
+
+/// [`average_pool`] on a rulebook's table of neighbours.
+#[doc(hidden)]
+pub fn average_pool_on<T: Feature>(
+    stream: &Stream,
+    features: impl AsView<T>,
+    neighbors: impl AsView<i32>,
+    inputs: usize,
+) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
+    compiled!(pool::cuda::average_pool_on::<T: Feature>(stream, features.as_view(), neighbors.as_view(), inputs))
+}
+
+/// [`average_pool_backward`] on a rulebook's table of readers.
+#[doc(hidden)]
+pub fn average_pool_backward_on<T: Feature>(
+    stream: &Stream,
+    gradient: impl AsView<T>,
+    trace: impl AsView<i32>,
+    readers: impl AsView<i32>,
+    outputs: usize,
+) -> Result<DeviceArray<T>> {
+    let (gradient, trace, readers) = (gradient.as_view(), trace.as_view(), readers.as_view());
+    compiled!(pool::cuda::average_pool_backward_on::<T: Feature>(stream, gradient, trace, readers, outputs))
 }

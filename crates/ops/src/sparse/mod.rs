@@ -6,13 +6,14 @@
 mod conv;
 pub mod cuda;
 mod dense;
+mod hard_voxels;
 mod pool;
 mod rulebook;
 mod voxelize;
 
 pub use conv::{conv, conv_input_gradient, conv_weight_gradient};
 pub use dense::{from_dense, to_dense, to_dense_backward};
-pub use pool::{max_pool, max_pool_backward};
+pub use pool::{average_pool, average_pool_backward, max_pool, max_pool_backward};
 pub use rulebook::{Rulebook, RulebookOptions, rulebook};
 pub use voxelize::{VoxelOptions, Voxels, voxelize};
 
@@ -20,7 +21,9 @@ pub use voxelize::{VoxelOptions, Voxels, voxelize};
 #[doc(hidden)]
 pub use self::{
     conv::{Links, conv_input_gradient_on, conv_on, conv_weight_gradient_on},
-    pool::{max_pool_backward_on, max_pool_on},
+    dense::{to_dense_backward_on, to_dense_on},
+    hard_voxels::{HardVoxelOptions, HardVoxels, hard_voxelize},
+    pool::{average_pool_backward_on, average_pool_on, max_pool_backward_on, max_pool_on},
     rulebook::{Side, rulebook_geometry, tiles::tile_layout},
 };
 pub(crate) use crate::base::batch::matrix;

@@ -66,6 +66,8 @@ fn sparse_operations_stop() {
     let features = cloud(voxels.counts.len(), 16);
     assert_stops(|| sparse::conv(&features, &Array::ones((16, 3, 3, 3, 16)), &rules, None));
     assert_stops(|| sparse::conv_weight_gradient(&features, &features, &rules));
+    assert_stops(|| sparse::conv(&features, &Array::ones((16, 3, 3, 3, 1)), &rules.with_groups(16), None));
     assert_stops(|| sparse::max_pool(&features, &rules));
+    assert_stops(|| sparse::average_pool(&features, &rules));
     assert_stops(|| sparse::to_dense(&features, &voxels.coords, &voxels.spatial_shape, 1));
 }

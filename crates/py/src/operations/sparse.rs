@@ -1,7 +1,7 @@
 //! A rulebook's arrays live in Python, so that PyTorch can trace them.
 
 use polykern::sparse::cuda::ConvOptions;
-use polykern::sparse::{self, Links, RulebookOptions, VoxelOptions};
+use polykern::sparse::{self, HardVoxelOptions, Links, RulebookOptions, VoxelOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -11,12 +11,15 @@ use crate::error::exception;
 
 pub const TABLE: super::Table = &[
     ("voxelize", voxelize),
+    ("hard_voxelize", hard_voxelize),
     ("rulebook", rulebook),
     ("conv", conv),
     ("conv_input_gradient", conv_input_gradient),
     ("conv_weight_gradient", conv_weight_gradient),
     ("max_pool", max_pool),
     ("max_pool_backward", max_pool_backward),
+    ("average_pool", average_pool),
+    ("average_pool_backward", average_pool_backward),
     ("to_dense", to_dense),
     ("to_dense_backward", to_dense_backward),
     ("from_dense", from_dense),
@@ -35,11 +38,24 @@ fn voxelize<'py>(call: &Call<'py>) -> Answer<'py> {
     })
 }
 
+fn hard_voxelize<'py>(call: &Call<'py>) -> Answer<'py> {
+    let [points] = call.start(["points"])?;
+    let (voxel_size, bounds): (Vec<f64>, Vec<f64>) = (call.get("voxel_size")?, call.get("bounds")?);
+    let (max_voxels, max_points) = (call.count("max_voxels")?, call.count("max_points")?);
+    let options = HardVoxelOptions { voxel_size: &voxel_size, bounds: &bounds, max_voxels, max_points };
+    with_type!(T: Real = points.real_kind()? => {
+        let points = points.typed::<T>()?;
+        run!(call, |on| sparse::hard_voxelize(&points.on(on), &options))
+    })
+}
+
 fn rulebook_options(call: &Call) -> PyResult<RulebookOptions> {
     let options = RulebookOptions::new(&call.counts("kernel_size")?).stride(&call.counts("stride")?);
     let options = options.padding(&call.counts("padding")?).dilation(&call.counts("dilation")?);
     let options = options.output_padding(&call.counts("output_padding")?).submanifold(call.flag("submanifold")?);
-    Ok(options.transposed(call.flag("transposed")?))
+    let mut options = options.transposed(call.flag("transposed")?).allow_repeats(call.flag("allow_repeats")?);
+    options.out_shape = call.given("out_shape").map(|_| call.counts("out_shape")).transpose()?;
+    Ok(options)
 }
 
 fn rulebook<'py>(call: &Call<'py>) -> Answer<'py> {
@@ -67,8 +83,8 @@ pub fn tile_layout(taps: usize) -> [usize; 3] {
 fn links<'a>(call: &'a Call, kernel_size: &'a [usize], reads_backward: bool) -> PyResult<Links<'a, Typed<'a, i32>>> {
     let has_backward = call.given("backward").is_some();
     let table = call.typed_part("rules", if reads_backward && has_backward { "backward" } else { "forward" })?;
-    let (in_rows, out_rows) = (call.count("in_rows")?, call.count("out_rows")?);
-    Ok(Links { forward: table, backward: has_backward.then_some(table), kernel_size, in_rows, out_rows })
+    let (in_rows, out_rows, groups) = (call.count("in_rows")?, call.count("out_rows")?, call.count("groups")?);
+    Ok(Links { forward: table, backward: has_backward.then_some(table), kernel_size, in_rows, out_rows, groups })
 }
 
 fn conv_options(call: &Call) -> PyResult<(Vec<usize>, ConvOptions)> {
@@ -133,20 +149,36 @@ fn max_pool_backward<'py>(call: &Call<'py>) -> Answer<'py> {
     })
 }
 
+fn average_pool<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([features, neighbors], inputs) = (call.start(["features", "neighbors"])?, call.required("readers")?.len()?);
+    with_type!(T: Feature = features.feature_kind()? => {
+        let (features, neighbors) = (features.typed::<T>()?, neighbors.typed()?);
+        run!(call, |on| sparse::average_pool_on(&features.on(on), &neighbors.on(on), inputs))
+    })
+}
+
+fn average_pool_backward<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([gradient, readers], outputs) = (call.start(["gradient", "readers"])?, call.required("neighbors")?.len()?);
+    with_type!(T: Feature = gradient.feature_kind()? => {
+        let (gradient, trace, readers) = (gradient.typed::<T>()?, call.typed("trace")?, readers.typed()?);
+        run!(call, |on| sparse::average_pool_backward_on(&gradient.on(on), &trace.on(on), &readers.on(on), outputs))
+    })
+}
+
 fn to_dense<'py>(call: &Call<'py>) -> Answer<'py> {
-    let [features, coords] = call.start(["features", "coords"])?;
+    let ([features, coords], allow_repeats) = (call.start(["features", "coords"])?, call.flag("allow_repeats")?);
     let (shape, items) = (call.counts("spatial_shape")?, call.count("batch_size")?);
     with_type!(T: Feature = features.feature_kind()? => with_type!(I: Index = coords.index_kind()? => {
         let (features, coords) = (features.typed::<T>()?, coords.typed::<I>()?);
-        run!(call, |on| sparse::to_dense(&features.on(on), &coords.on(on), &shape, items))
+        run!(call, |on| sparse::to_dense_on(&features.on(on), &coords.on(on), &shape, items, allow_repeats))
     }))
 }
 
 fn to_dense_backward<'py>(call: &Call<'py>) -> Answer<'py> {
-    let [gradient, coords] = call.start(["gradient", "coords"])?;
+    let ([gradient, coords], allow_repeats) = (call.start(["gradient", "coords"])?, call.flag("allow_repeats")?);
     with_type!(T: Feature = gradient.feature_kind()? => with_type!(I: Index = coords.index_kind()? => {
         let (gradient, coords) = (gradient.typed::<T>()?, coords.typed::<I>()?);
-        run!(call, |on| sparse::to_dense_backward(&gradient.on(on), &coords.on(on)))
+        run!(call, |on| sparse::to_dense_backward_on(&gradient.on(on), &coords.on(on), allow_repeats))
     }))
 }
 

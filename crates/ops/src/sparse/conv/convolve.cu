@@ -176,9 +176,12 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
   }
 }
 
-// `weight` has a row for each column and offset. `bias` may be null.
+// `weight` has a row for each column and offset. `bias` may be null. The grid's second axis counts the groups, each of
+// which has `columns`.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     convolve(Rows features, Rows weight, const Feature* bias, Tiles tiles, Feature* out, u32 out_rows, u32 columns) {
+  features = features.of_group(blockIdx.y);
+  weight.data = weight.at(blockIdx.y * weight.count, 0);
   const u32 quad = lane_index() / 4, quad_lane = lane_index() % 4, column_blocks = (columns + COLUMNS - 1) / COLUMNS;
   const u32 first_column = blockIdx.x % column_blocks * COLUMNS, first_tile = blockIdx.x / column_blocks * TILES;
   u32 targets[2 * BANDS];
@@ -192,7 +195,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   if (bias) {
 #pragma unroll
     for (u32 place = 0; place < 2 * STRIPS; place++) {
-      const auto start = widen(bias[min(first_column + column_of(quad_lane, place), columns - 1)]);
+      const auto start = widen(bias[blockIdx.y * columns + min(first_column + column_of(quad_lane, place), columns - 1)]);
 #pragma unroll
       for (u32 row = 0; row < 2 * BANDS; row++) sums[row / 2][place / 2][row % 2 * 2 + place % 2] = start;
     }
@@ -214,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         run.values[i] = narrow<Feature>(sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2]);
       }
       const u32 column = first_column + column_of(quad_lane, first);
-      Feature* const to = out + (u64)targets[row] * columns + column;
+      Feature* const to = out + ((u64)targets[row] * gridDim.y + blockIdx.y) * columns + column;
       if (columns % RUN == 0) {
         if (column < columns) *(Run*)to = run;
       } else {

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use ndarray::linalg::general_mat_mul;
-use ndarray::{ArrayD, ArrayView2, ArrayViewD, ArrayViewMut2};
+use ndarray::{ArrayD, ArrayView2, ArrayViewD, ArrayViewMut2, s};
 use num_traits::{One, Zero};
 use polykern_gpu::Kind;
 
-use super::Pass;
+use super::{Pass, depthwise};
 use crate::base::batch::flat;
 use crate::base::cpu;
 use crate::base::error::ensure;
@@ -24,11 +24,16 @@ const PART_VALUES: usize = 1 << 24;
 impl Pass {
     /// Enough rows to share the cost of a GEMM call, and few enough to stay in the L2 cache.
     fn block_rows(&self) -> usize {
-        ((1 << 16) / self.channels.max(self.columns).max(1)).clamp(256, 2048)
+        ((1 << 16) / (self.groups * self.channels.max(self.columns)).max(1)).clamp(256, 2048)
     }
 
     fn nanoseconds(&self) -> usize {
-        (self.targets * self.offsets).saturating_mul(2 + self.channels * self.columns / 128)
+        (self.targets * self.offsets).saturating_mul(2 + self.products() / 128)
+    }
+
+    /// The multiplications for one link. A narrow group takes as long as a vector of them.
+    fn products(&self) -> usize {
+        self.groups * self.channels * self.columns.max(4)
     }
 
     fn table<'a>(&self, table: &'a ArrayViewD<i32>) -> Result<Cow<'a, [i32]>> {
@@ -79,18 +84,24 @@ fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
     sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
 }
 
-/// The weight as `[offsets, channels, columns]`, in the table's order of offsets.
+/// The weight as `[offsets, groups, channels, columns]`, in the table's order of offsets.
 fn matrices<T: Feature>(pass: Pass, weight: &[T]) -> Result<Vec<T::Sum>> {
-    let Pass { offsets, channels, columns, .. } = pass;
-    let mut arranged = cpu::zeros(&[offsets, channels, columns])?;
-    let (outer_stride, inner_stride, inner) =
-        if pass.transposed { (columns, 1, columns) } else { (1, columns, channels) };
+    let Pass { offsets, groups, channels, columns, .. } = pass;
+    let mut arranged = cpu::zeros(&[offsets, groups, channels, columns])?;
+    let (outer_stride, inner_stride, outer, inner) =
+        if pass.transposed { (columns, 1, channels, columns) } else { (1, columns, columns, channels) };
     for (at, line) in weight.chunks_exact(inner.max(1)).enumerate() {
         let offset = if pass.mirrored { offsets - 1 - at % offsets } else { at % offsets };
-        let first = offset * channels * columns + at / offsets * outer_stride;
+        let (group, place) = (at / offsets / outer, at / offsets % outer);
+        let first = (offset * groups + group) * channels * columns + place * outer_stride;
         arranged[first..].iter_mut().step_by(inner_stride).zip(line).for_each(|(to, value)| *to = value.widen());
     }
     Ok(arranged)
+}
+
+/// The columns of a group, in a matrix with `width` of them for each.
+fn of_group(group: usize, width: usize) -> std::ops::Range<usize> {
+    group * width..(group + 1) * width
 }
 
 pub(super) fn convolve<T: Feature>(
@@ -100,71 +111,100 @@ pub(super) fn convolve<T: Feature>(
     weight: &ArrayViewD<T>,
     bias: Option<&ArrayViewD<T>>,
 ) -> Result<ArrayD<T>> {
-    let Pass { targets, offsets, channels, columns, .. } = pass;
+    let (Pass { targets, offsets, .. }, (_, width)) = (pass, pass.widths());
     let (table, features, weight) = (pass.table(table)?, flat(features)?, matrices(pass, &flat(weight)?)?);
-    let start: Vec<_> = (0..columns).map(|column| bias.map_or(Zero::zero(), |bias| bias[column].widen())).collect();
-    let mut out = cpu::zeros(&[targets, columns])?;
-    let blocks = out.chunks_mut(pass.block_rows() * columns.max(1)).zip(table.chunks(pass.block_rows() * offsets));
+    let start: Vec<_> = (0..width).map(|column| bias.map_or(Zero::zero(), |bias| bias[column].widen())).collect();
+    let mut out = cpu::zeros(&[targets, width])?;
+    let blocks = out.chunks_mut(pass.block_rows() * width.max(1)).zip(table.chunks(pass.block_rows() * offsets));
+    let add_block = if pass.is_depthwise() { depthwise::add_products::<T> } else { add_products::<T> };
     cpu::for_each(blocks, pass.nanoseconds(), |(out, table)| {
-        let (rows, mut progress) = (table.len() / offsets, cpu::Progress::default());
-        let (mut sums, mut buffer) = (start.repeat(rows), vec![[0; 2]; rows]);
-        let (mut inputs, mut products) = (cpu::zeros(&[rows, channels])?, cpu::zeros(&[rows, columns])?);
-        for offset in 0..offsets {
-            let pairs = pass.pairs(table, offset, &mut buffer);
-            if pairs.is_empty() {
-                continue;
-            }
-            progress.advance(pairs.len() * channels * columns / 32)?;
-            let gathered = gather(&features, channels, (pairs, 1), &mut inputs);
-            let factor = matrix(&weight[offset * channels * columns..], channels, columns);
-            let product = &mut matrix_mut(&mut products, pairs.len(), columns);
-            general_mat_mul(One::one(), &gathered, &factor, Zero::zero(), product);
-            for (pair, product) in pairs.iter().zip(products.chunks_exact(columns)) {
-                add(&mut sums[pair[0] as usize * columns..], product);
-            }
-        }
+        let mut sums = start.repeat(table.len() / offsets);
+        add_block(pass, table, &features, &weight, &mut sums)?;
         out.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::narrow(sum));
         Ok(())
     })?;
-    cpu::shaped(&[targets, columns], out)
+    cpu::shaped(&[targets, width], out)
 }
 
-/// The values of `[columns, offsets, channels]`.
+/// Adds to the `sums` of a block of the table's rows what those read.
+fn add_products<T: Feature>(
+    pass: Pass,
+    table: &[i32],
+    features: &[T],
+    weight: &[T::Sum],
+    sums: &mut [T::Sum],
+) -> Result<()> {
+    let (Pass { offsets, groups, channels, columns, .. }, (in_width, width)) = (pass, pass.widths());
+    let (rows, mut progress) = (table.len() / offsets, cpu::Progress::default());
+    let (mut inputs, mut products) = (cpu::zeros(&[rows, in_width])?, cpu::zeros(&[rows, width])?);
+    let mut buffer = vec![[0; 2]; rows];
+    for offset in 0..offsets {
+        let pairs = pass.pairs(table, offset, &mut buffer);
+        if pairs.is_empty() {
+            continue;
+        }
+        progress.advance(pairs.len() * pass.products() / 32)?;
+        let gathered = gather(features, in_width, (pairs, 1), &mut inputs);
+        let mut all = matrix_mut(&mut products, pairs.len(), width);
+        for group in 0..groups {
+            let factor = matrix(&weight[(offset * groups + group) * channels * columns..], channels, columns);
+            let own = gathered.slice(s![.., of_group(group, channels)]);
+            let product = &mut all.slice_mut(s![.., of_group(group, columns)]);
+            general_mat_mul(One::one(), &own, &factor, Zero::zero(), product);
+        }
+        for (pair, product) in pairs.iter().zip(products.chunks_exact(width)) {
+            add(&mut sums[pair[0] as usize * width..], product);
+        }
+    }
+    Ok(())
+}
+
+/// The values of `[groups, columns, offsets, channels]`.
 pub(super) fn weight_gradient<T: Feature>(
     pass: Pass,
     table: &ArrayViewD<i32>,
     features: &ArrayViewD<T>,
     gradient: &ArrayViewD<T>,
 ) -> Result<Vec<T>> {
-    let Pass { targets, offsets, channels, columns, .. } = pass;
+    let (Pass { targets, offsets, channels, .. }, (_, width)) = (pass, pass.widths());
     let (table, features, gradient) = (pass.table(table)?, flat(features)?, flat(gradient)?);
-    let mut out = cpu::zeros(&[columns, offsets, channels])?;
+    let mut out = cpu::zeros(&[width, offsets, channels])?;
     if out.is_empty() || targets == 0 {
         return Ok(out);
     }
     let block = pass.block_rows().min(targets);
     let part = targets.div_ceil((PART_VALUES / out.len()).clamp(2, MAX_PARTS)).next_multiple_of(block);
-    let tasks = table.chunks(part * offsets).zip(gradient.chunks(part * columns));
-    let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| {
-        let (mut sums, mut buffer) = (cpu::zeros(&[columns, offsets, channels])?, vec![[0; 2]; block]);
-        let (mut inputs, mut outputs) = (cpu::zeros(&[block, channels])?, cpu::zeros(&[block, columns])?);
-        let mut progress = cpu::Progress::default();
-        for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * columns)) {
-            let mut all = matrix_mut(&mut sums, columns, offsets * channels);
-            for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
-                let pairs = pass.pairs(table, offset, &mut buffer);
-                progress.advance(block + pairs.len() * channels * columns / 32)?;
-                let outputs = gather(gradient, columns, (pairs, 0), &mut outputs);
-                let inputs = gather(&features, channels, (pairs, 1), &mut inputs);
-                general_mat_mul(One::one(), &outputs.t(), &inputs, One::one(), &mut sums);
-            }
-        }
-        Ok(sums)
-    })?;
+    let tasks = table.chunks(part * offsets).zip(gradient.chunks(part * width));
+    let sum_part = if pass.is_depthwise() { depthwise::weight_sums::<T> } else { weight_sums::<T> };
+    let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| sum_part(pass, table, &features, gradient))?;
     let total = parts.into_iter().reduce(|mut total, part| {
         add(&mut total, &part);
         total
     });
     out.iter_mut().zip(total.into_iter().flatten()).for_each(|(to, sum)| *to = T::narrow(sum));
     Ok(out)
+}
+
+/// The weight's gradient from some rows of the table and of the gradient.
+fn weight_sums<T: Feature>(pass: Pass, table: &[i32], features: &[T], gradient: &[T]) -> Result<Vec<T::Sum>> {
+    let (Pass { offsets, groups, channels, columns, .. }, (in_width, width)) = (pass, pass.widths());
+    let (block, mut progress) = (pass.block_rows().min(pass.targets), cpu::Progress::default());
+    let (mut sums, mut buffer) = (cpu::zeros(&[width, offsets, channels])?, vec![[0; 2]; block]);
+    let (mut inputs, mut outputs) = (cpu::zeros(&[block, in_width])?, cpu::zeros(&[block, width])?);
+    for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * width)) {
+        let mut all = matrix_mut(&mut sums, width, offsets * channels);
+        for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
+            let pairs = pass.pairs(table, offset, &mut buffer);
+            progress.advance(block + pairs.len() * pass.products() / 32)?;
+            let outputs = gather(gradient, width, (pairs, 0), &mut outputs);
+            let inputs = gather(features, in_width, (pairs, 1), &mut inputs);
+            for group in 0..groups {
+                let outputs = outputs.slice(s![.., of_group(group, columns)]);
+                let inputs = inputs.slice(s![.., of_group(group, channels)]);
+                let sums = &mut sums.slice_mut(s![of_group(group, columns), ..]);
+                general_mat_mul(One::one(), &outputs.t(), &inputs, One::one(), sums);
+            }
+        }
+    }
+    Ok(sums)
 }

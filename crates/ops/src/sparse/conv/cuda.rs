@@ -3,7 +3,7 @@
 use derive_setters::Setters;
 use polykern_gpu::{DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
 
-use super::plan::{self, Convolve, DeviceLimits, VECTOR_BYTES, WeightGradient, vectors};
+use super::plan::{self, Convolve, Depthwise, DeviceLimits, VECTOR_BYTES, WeightGradient, vectors};
 use super::{Links, Pass};
 use crate::base::compiled::compiled;
 use crate::base::error::ensure;
@@ -35,6 +35,7 @@ impl Rulebook {
             kernel_size: self.kernel_size(),
             in_rows: self.readers().shape()[0],
             out_rows: self.neighbors().shape()[0],
+            groups: self.groups,
         }
     }
 }
@@ -87,9 +88,10 @@ struct Rows {
     data: Ptr<u8>,
     count: u32,
     vectors: u32,
+    pitch: u32,
 }
 
-mirror!(Rows as "Rows" in "rows.cuh" { data, count, vectors });
+mirror!(Rows as "Rows" in "rows.cuh" { data, count, vectors, pitch });
 
 /// A checked pass over a rulebook's tiles.
 struct Call<'a> {
@@ -109,51 +111,69 @@ impl<'a> Call<'a> {
         Ok(Self { stream, pass, tiles: Tiles::new(data, pass.targets, pass.offsets), limits })
     }
 
-    /// The strided array that starts at `first`, as rows along its last axis. It is copied, into the
-    /// second result, unless it already has that form.
-    fn rows<T: Feature>(&self, first: Ptr<T>, shape: [usize; 3], strides: [i64; 3]) -> Result<(Rows, Option<Scratch>)> {
+    /// The strided array that starts at `first`, as rows along its last axis. It is copied, into the second result,
+    /// unless it already has that form. `arrays` of them follow one another.
+    fn rows<T: Feature>(
+        &self,
+        (first, arrays): (Ptr<T>, usize),
+        shape: [usize; 3],
+        strides: [i64; 3],
+    ) -> Result<(Rows, Option<Scratch>)> {
         let (count, vectors) = (shape[0] * shape[1], vectors::<T>(shape[2]));
-        let rows = |data: Ptr<T>| Rows { data: data.cast(), count: count as u32, vectors: vectors as u32 };
+        ensure!(count <= u32::MAX as usize, "{} rows in {} groups are too many; split the batch", shape[0], shape[1]);
+        let rows = |data: Ptr<T>| Rows {
+            data: data.cast(),
+            count: count as u32,
+            vectors: vectors as u32,
+            pitch: vectors as u32,
+        };
         let width = vectors * VECTOR_BYTES / size_of::<T>();
-        if is_aligned(first) && strides == [shape[1] * width, width, 1].map(|stride| stride as i64) {
+        if is_aligned(first) && width == shape[2] && strides == [shape[1] * width, width, 1].map(|stride| stride as i64)
+        {
             return Ok((rows(first), None));
         }
         let mut layout = Layout::default();
-        let values = layout.add::<T>(count * width);
+        let values = layout.add::<T>(arrays * count * width);
         let copy = Scratch::new(self.stream, &layout)?;
         let rows = rows(copy.ptr(values));
+        let launch = Launch::grid([(count * vectors).div_ceil(128), arrays, 1], 128);
         let arguments = (first, shape.map(|length| length as u32), strides, rows);
         // SAFETY: the caller's shape and strides describe an array, and a thread writes one vector of the copy.
-        unsafe {
-            self.stream.launch(
-                &plan::repack::<T>(),
-                "repack",
-                Launch::new((count * vectors).div_ceil(128), 128),
-                arguments,
-            )
-        }?;
+        unsafe { self.stream.launch(&plan::repack::<T>(), "repack", launch, arguments) }?;
         Ok((rows, Some(copy)))
     }
 
-    fn matrix<T: Feature>(&self, first: Ptr<T>, rows: usize, width: usize) -> Result<(Rows, Option<Scratch>)> {
-        self.rows(first, [rows, 1, width], [width as i64, width as i64, 1])
+    /// A matrix with `width` columns for each of its groups.
+    fn matrix<T: Feature>(&self, first: Ptr<T>, [rows, groups, width]: [usize; 3]) -> Result<(Rows, Option<Scratch>)> {
+        let (each, copy) = self.rows((first, 1), [rows, groups, width], [(groups * width) as i64, width as i64, 1])?;
+        Ok((Rows { count: rows as u32, pitch: each.vectors * groups as u32, ..each }, copy))
     }
 
     fn convolve<T: Feature>(&self, features: Ptr<T>, weight: View<T>, bias: Ptr<T>) -> Result<DeviceArray<T>> {
-        let Pass { sources, targets, offsets, channels, columns, transposed, mirrored } = self.pass;
-        let out = self.stream.empty(&[targets, columns])?;
-        let (features, _copy) = self.matrix(features, sources, channels)?;
+        let Pass { sources, targets, offsets, groups, channels, columns, transposed, mirrored } = self.pass;
+        let out = self.stream.empty(&[targets, groups * columns])?;
         let line = if transposed { columns } else { channels };
         let (first, step) = if mirrored { ((offsets - 1) * line, -(line as i64)) } else { (0, line as i64) };
-        let strides = if transposed { [1, step, (offsets * line) as i64] } else { [(offsets * line) as i64, step, 1] };
-        let first = weight.ptr_on(self.stream, "weight")?.offset(first);
-        let (weight, _copy) = self.rows(first, [columns, offsets, channels], strides)?;
+        let (first, outer) = (weight.ptr_on(self.stream, "weight")?.offset(first), (offsets * line) as i64);
 
+        if self.pass.is_depthwise() {
+            let (features, _copy) = self.matrix(features, [sources, 1, groups])?;
+            let (weight, _copy) = self.rows((first, 1), [offsets, 1, groups], [step, 0, outer])?;
+            let plan = Depthwise::new::<T>(groups);
+            let launch = Launch::grid([targets.div_ceil(TILE_ROWS), plan.runs, 1], TILE_ROWS * plan.lanes);
+            let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, groups as u32);
+            // SAFETY: the arrays have the pass's shapes, and the kernel checks every row that the tiles name.
+            unsafe { self.stream.launch(&plan.program::<T>(), "convolve_depthwise", launch, arguments) }?;
+            return Ok(out);
+        }
+        let (features, _copy) = self.matrix(features, [sources, groups, channels])?;
+        let strides = if transposed { [1, step, outer] } else { [outer, step, 1] };
+        let (weight, _copy) = self.rows((first, groups), [columns, offsets, channels], strides)?;
         let plan = Convolve::new::<T>(self.pass, self.limits);
         let blocks = targets.div_ceil(Convolve::ROWS) * columns.div_ceil(plan.columns);
-        let launch = Launch::new(blocks, Convolve::ROWS).shared(plan.shared(offsets));
+        let launch = Launch::grid([blocks, groups, 1], Convolve::ROWS).shared(plan.shared(offsets));
         let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, columns as u32);
-        // SAFETY: the arrays have the pass's shapes, and the kernel checks every row that the tiles name.
+        // SAFETY: as above.
         unsafe { self.stream.launch(&plan.program::<T>(), "convolve", launch, arguments) }?;
         Ok(out)
     }
@@ -164,13 +184,17 @@ impl<'a> Call<'a> {
         gradient: Ptr<T>,
         shape: &[usize],
     ) -> Result<DeviceArray<T>> {
-        let Pass { sources, targets, offsets, channels, columns, .. } = self.pass;
+        let Pass { sources, targets, offsets, groups, channels, columns, .. } = self.pass;
         if targets * channels * columns == 0 {
             return Ok(self.stream.zeros(shape)?);
         }
         let out = self.stream.empty::<T>(shape)?;
-        let (features, _copy) = self.matrix(features, sources, channels)?;
-        let (gradient, _copy) = self.matrix(gradient, targets, columns)?;
+        if self.pass.is_depthwise() {
+            self.depthwise_weight_gradient(features, gradient, out.ptr())?;
+            return Ok(out);
+        }
+        let (features, _copy) = self.matrix(features, [sources, groups, channels])?;
+        let (gradient, _copy) = self.matrix(gradient, [targets, groups, columns])?;
 
         let plan = WeightGradient::new::<T>(self.pass, self.limits);
         let (program, launch) =
@@ -179,9 +203,9 @@ impl<'a> Call<'a> {
         let (down, across) = (columns.div_ceil(plan.block[0]), channels.div_ceil(plan.block[1]));
         // Use one wave of blocks, but at least two for each offset to balance the load, and no more than have enough
         // tiles to work on.
-        let wave = resident.min(plan.blocks * self.limits.multiprocessors) / (down * across);
+        let wave = resident.min(plan.blocks * self.limits.multiprocessors) / (groups * down * across);
         let parts = wave.max(2 * offsets).min(offsets + targets * offsets / (32 * TILE_ROWS));
-        let size = down * plan.block[0] * across * plan.block[1];
+        let size = groups * down * plan.block[0] * across * plan.block[1];
         let mut layout = Layout::default();
         let (sums, spans) = (layout.add::<T::Sum>(parts * size), layout.add::<u32>(2 * offsets));
         let scratch = Scratch::new(self.stream, &layout)?;
@@ -189,16 +213,34 @@ impl<'a> Call<'a> {
         let totals = Launch::grid([size / 128, offsets, 1], 32 * (parts / offsets).clamp(4, 32));
         // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.
         unsafe {
-            let arguments = (features, gradient, self.tiles, sums, spans);
-            self.stream.launch(&program, "sum_parts", launch([parts, down, across]), arguments)?;
-            self.stream.launch(
-                &program,
-                "add_parts",
-                totals,
-                (sums, spans, columns as u32, channels as u32, out.ptr()),
-            )?;
+            let arguments = (features, gradient, self.tiles, down as u32, sums, spans);
+            self.stream.launch(&program, "sum_parts", launch([parts, groups * down, across]), arguments)?;
+            let arguments = (sums, spans, columns as u32, channels as u32, out.ptr());
+            self.stream.launch(&program, "add_parts", totals, arguments)?;
         }
         Ok(out)
+    }
+
+    fn depthwise_weight_gradient<T: Feature>(&self, features: Ptr<T>, gradient: Ptr<T>, out: Ptr<T>) -> Result<()> {
+        let Pass { sources, targets, offsets, groups: channels, .. } = self.pass;
+        let (features, _copy) = self.matrix(features, [sources, 1, channels])?;
+        let (gradient, _copy) = self.matrix(gradient, [targets, 1, channels])?;
+        let plan = Depthwise::new::<T>(channels);
+        // The offsets have very different numbers of tiles, which many waves of blocks even out.
+        let parts =
+            (64 * self.limits.multiprocessors / (offsets * plan.runs)).max(16).min(targets.div_ceil(16 * TILE_ROWS));
+        let (pitch, mut layout) = (plan.runs * plan.lanes * VECTOR_BYTES / size_of::<T>(), Layout::default());
+        let sums = layout.add::<T::Sum>(parts * offsets * pitch);
+        let (scratch, program) = (Scratch::new(self.stream, &layout)?, plan.program::<T>());
+        let (sums, launch) = (scratch.ptr(sums), Launch::grid([parts, offsets, plan.runs], TILE_ROWS * plan.lanes));
+        let four_values_a_block = Launch::new((offsets * channels).div_ceil(4), 128);
+        // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.
+        unsafe {
+            self.stream.launch(&program, "sum_depthwise_parts", launch, (features, gradient, self.tiles, sums))?;
+            let arguments = (sums, parts as u32, offsets as u32, pitch as u32, channels as u32, out);
+            self.stream.launch(&program, "add_depthwise_parts", four_values_a_block, arguments)?;
+        }
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod cpu;
 pub(super) mod cuda;
+mod depthwise;
 mod plan;
 #[cfg(test)]
 mod reference;
@@ -23,6 +24,8 @@ use crate::base::error::ensure;
 use crate::{Feature, Result};
 
 const MAX_CHANNELS: usize = 1 << 16;
+/// The length of the second axis of a GPU's grid.
+const MAX_GROUPS: usize = 65_535;
 
 /// What a convolution needs of a rulebook. `A` views its tables on a CPU and its tiles on a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -37,20 +40,35 @@ pub struct Links<'a, A> {
     pub in_rows: usize,
     /// The number of outputs.
     pub out_rows: usize,
+    /// The parts that the channels of both sides are cut into.
+    pub groups: usize,
 }
 
-/// One pass over a table: `targets` rows of `columns` values, from `sources` rows of `channels` values.
+/// One pass over a table: `targets` rows of `columns` values for each group, from `sources` rows of `channels` values for
+/// each group.
 #[derive(Clone, Copy, Debug)]
 struct Pass {
     sources: usize,
     targets: usize,
     offsets: usize,
+    groups: usize,
     channels: usize,
     columns: usize,
-    /// Whether the weight is `[channels, offsets, columns]`, and not `[columns, offsets, channels]`.
+    /// Whether a group's weight is `[channels, offsets, columns]`, and not `[columns, offsets, channels]`.
     transposed: bool,
     /// Whether the weight's offsets run against the table's.
     mirrored: bool,
+}
+
+impl Pass {
+    /// The values in a row of the sources and in one of the targets.
+    fn widths(&self) -> (usize, usize) {
+        (self.groups * self.channels, self.groups * self.columns)
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.channels == 1 && self.columns == 1
+    }
 }
 
 /// The width of an array that has a row for each of a rulebook's inputs or outputs.
@@ -65,28 +83,38 @@ fn width_of(name: &str, shape: &[usize], rows: usize, side: &str) -> Result<usiz
 impl<'a, A> Links<'a, A> {
     /// The same links in other arrays.
     pub fn map<'b, B>(&'b self, convert: impl Fn(&'b A) -> B) -> Links<'a, B> {
-        let Self { kernel_size, in_rows, out_rows, .. } = *self;
+        let Self { kernel_size, in_rows, out_rows, groups, .. } = *self;
         let (forward, backward) = (convert(&self.forward), self.backward.as_ref().map(&convert));
-        Links { forward, backward, kernel_size, in_rows, out_rows }
+        Links { forward, backward, kernel_size, in_rows, out_rows, groups }
     }
 
+    /// The pass between rows of these widths.
     fn pass(&self, channels: usize, columns: usize) -> Result<Pass> {
         let offsets = self.kernel_size.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
         let possible = (1..=MAX_OFFSETS).contains(&offsets) && self.in_rows.max(self.out_rows) <= MAX_SITES;
         ensure!(possible, "the rulebook has been altered; build it again");
         let widest = channels.max(columns);
         ensure!(widest <= MAX_CHANNELS, "there are {widest} channels; split them into at most {MAX_CHANNELS}");
-        let (sources, targets) = (self.in_rows, self.out_rows);
-        Ok(Pass { sources, targets, offsets, channels, columns, transposed: false, mirrored: false })
+        let (sources, targets, groups) = (self.in_rows, self.out_rows, self.groups);
+        ensure!((1..=MAX_GROUPS).contains(&groups), "groups is {groups}; give 1 to {MAX_GROUPS}");
+        ensure!(
+            channels.is_multiple_of(groups) && columns.is_multiple_of(groups),
+            "groups is {groups}, with {channels} channels in and {columns} out; give a number that divides both"
+        );
+        let (channels, columns) = (channels / groups, columns / groups);
+        Ok(Pass { sources, targets, offsets, groups, channels, columns, transposed: false, mirrored: false })
     }
 
     fn weight_shape(&self, pass: Pass) -> Vec<usize> {
-        [&[pass.columns], self.kernel_size, &[pass.channels]].concat()
+        [&[pass.widths().1], self.kernel_size, &[pass.channels]].concat()
     }
 
     fn weighted_pass(&self, weight: &[usize]) -> Result<Pass> {
         match weight {
-            [columns, kernel @ .., channels] if kernel == self.kernel_size => self.pass(*channels, *columns),
+            [columns, kernel @ .., channels] if kernel == self.kernel_size => {
+                // A bad number of groups gets its own error.
+                self.pass(channels.saturating_mul(self.groups.min(MAX_GROUPS)), *columns)
+            }
             _ => Err(crate::Error::Value(format!(
                 "weight has shape {weight:?}, but the rulebook is for kernel_size {:?}; \
                  give [out, *kernel_size, in], or a rulebook for this kernel",
@@ -98,15 +126,13 @@ impl<'a, A> Links<'a, A> {
     fn forward_pass(&self, features: &[usize], weight: &[usize], bias: Option<&[usize]>) -> Result<Pass> {
         let (channels, pass) = (width_of("features", features, self.in_rows, "inputs")?, self.weighted_pass(weight)?);
         ensure!(
-            channels == pass.channels,
-            "features has {channels} channels, but weight has shape {weight:?}; its last axis must match them"
+            channels == pass.widths().0,
+            "features has {channels} channels, but weight has shape {weight:?} and groups is {}; \
+             its last axis times groups must match them",
+            pass.groups
         );
         if let Some(bias) = bias {
-            ensure!(
-                bias == [pass.columns],
-                "bias has shape {bias:?}; give [{}], the first axis of weight",
-                pass.columns
-            );
+            ensure!(bias == [weight[0]], "bias has shape {bias:?}; give [{}], the first axis of weight", weight[0]);
         }
         Ok(pass)
     }
@@ -114,11 +140,19 @@ impl<'a, A> Links<'a, A> {
     fn backward_pass(&self, gradient: &[usize], weight: &[usize]) -> Result<Pass> {
         let (channels, pass) = (width_of("gradient", gradient, self.out_rows, "outputs")?, self.weighted_pass(weight)?);
         ensure!(
-            channels == pass.columns,
+            channels == weight[0],
             "gradient has {channels} channels, but weight has shape {weight:?}; its first axis must match them"
         );
         let (sources, targets, mirrored) = (self.out_rows, self.in_rows, self.backward.is_none());
-        Ok(Pass { sources, targets, channels, columns: pass.channels, transposed: true, mirrored, ..pass })
+        Ok(Pass {
+            sources,
+            targets,
+            channels: pass.columns,
+            columns: pass.channels,
+            transposed: true,
+            mirrored,
+            ..pass
+        })
     }
 
     fn weight_pass(&self, features: &[usize], gradient: &[usize]) -> Result<Pass> {
@@ -174,6 +208,7 @@ impl Rulebook {
             kernel_size: self.kernel_size(),
             in_rows: self.readers().nrows(),
             out_rows: self.neighbors().nrows(),
+            groups: self.groups,
         }
     }
 }
@@ -181,7 +216,7 @@ impl Rulebook {
 /// Convolves `features`, `[N, in]`, with `weight`, `[out, *kernel_size, in]`: a row for each of
 /// [`Rulebook::out_coords`]. The result equals a dense cross-correlation at those sites.
 ///
-/// Half precision is summed in `f32`. The bits are the same on every run and for any thread count.
+/// For groups, see [`Rulebook::with_groups`]. Half precision is summed in `f32`. The bits are the same on every run and for any thread count.
 ///
 /// ```
 /// use polykern::ndarray::array;

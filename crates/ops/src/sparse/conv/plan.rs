@@ -21,6 +21,7 @@ static WEIGHT_GRADIENT: Source = source!(
     "../../base/gpu/tensor_cores.cuh",
     "../../base/gpu/warpgroups.cuh",
 );
+static DEPTHWISE: Source = source!("depthwise.cu", "rows.cuh", "../rulebook/tiles.cuh");
 static REPACK: Source = source!("repack.cu", "rows.cuh");
 
 /// Kernels read rows in vectors of this many bytes.
@@ -173,5 +174,24 @@ impl WeightGradient {
         let program = program.with("COLUMNS", self.block[0]).with("CHANNELS", self.block[1]);
         let program = program.with("WARP_COLUMNS", self.warp[0]).with("WARP_CHANNELS", self.warp[1]);
         program.with("DEPTH", self.depth).with("BLOCKS", self.blocks)
+    }
+}
+
+/// A variant of depthwise.cu.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Depthwise {
+    /// The vectors of a row that a block takes, and the blocks that cover the row.
+    pub lanes: usize,
+    pub runs: usize,
+}
+
+impl Depthwise {
+    pub fn new<T: Feature>(channels: usize) -> Self {
+        let lanes = vectors::<T>(channels).next_power_of_two().clamp(2, 8);
+        Self { lanes, runs: vectors::<T>(channels).div_ceil(lanes) }
+    }
+
+    pub fn program<T: Feature>(&self) -> Program {
+        Program::new(&DEPTHWISE).with_type::<T>("Feature").with("LANES", self.lanes)
     }
 }

@@ -1,5 +1,6 @@
 // Copies a strided array of three axes into rows of whole 16-byte vectors, padded with zeros.
 // It transposes weights for the input gradient, and pads odd channel counts. A thread writes a vector.
+// The grid's second axis counts such arrays, which follow one another on both sides.
 #include "common.cuh"
 #include "rows.cuh"
 
@@ -14,6 +15,8 @@ struct Strides {
 extern "C" __global__ void repack(const Feature* from, Shape shape, Strides strides, Rows to) {
   const u64 at = thread_in_grid();
   if (at >= (u64)to.count * to.vectors) return;
+  from += (u64)blockIdx.y * to.count * shape.of[2];
+  to.data += (u64)blockIdx.y * to.count * to.vectors;
   // Neighbouring threads run along the axis that is contiguous in the source.
   const bool across = strides.of[0] == 1;
   const u32 length = across ? shape.of[0] : to.vectors;

@@ -8,10 +8,11 @@ struct alignas(16) Vector {
   Feature values[VECTOR_VALUES];
 };
 
-// Mirrored in cuda.rs.
+// A row is `pitch` vectors long, and each group of channels has `vectors` of them. Mirrored in cuda.rs.
 struct Rows {
   Vector* data;
-  u32 count, vectors;
+  u32 count, vectors, pitch;
 
-  __device__ Vector* at(u32 row, u32 vector) const { return data + vector + (u64)row * vectors; }
+  __device__ Vector* at(u32 row, u32 vector) const { return data + vector + (u64)row * pitch; }
+  __device__ Rows of_group(u32 group) const { return {data + group * vectors, count, vectors, pitch}; }
 };

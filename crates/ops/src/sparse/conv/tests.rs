@@ -1,13 +1,13 @@
 use std::collections::HashSet;
 
 use half::{bf16, f16};
-use ndarray::{Array, Array1, ArrayD, Dimension, ShapeBuilder, array};
+use ndarray::{Array, Array1, ArrayD, Dimension, ShapeBuilder, array, s};
 use polykern_gpu::{Program, Properties, Stream, View};
 use rand::Rng;
 use rayon::prelude::*;
 
 use super::cuda::ConvOptions;
-use super::plan::{Convolve, DeviceLimits, WeightGradient};
+use super::plan::{Convolve, Depthwise, DeviceLimits, WeightGradient};
 use super::reference::{Operands, layer};
 use super::*;
 use crate::Real;
@@ -52,8 +52,17 @@ impl Layer {
             weight: Array::from_shape_simple_fn((columns, offsets, channels), &mut draw),
             bias: Array::from_shape_simple_fn(columns, &mut draw),
             gradient: Array::from_shape_simple_fn((outputs, columns), &mut draw),
+            groups: 1,
         };
         Self { coords, shape: shape.to_vec(), options, inverse, rules, operands }
+    }
+
+    /// The layer with only the first channels of its weight, for so many groups.
+    fn grouped(mut self, groups: usize) -> Self {
+        let kept = s![.., .., ..self.operands.features.ncols() / groups];
+        self.operands.weight = self.operands.weight.slice(kept).as_standard_layout().into_owned();
+        (self.operands.groups, self.rules) = (groups, self.rules.with_groups(groups));
+        self
     }
 
     fn random(seed: u64, most_sites: usize, widths: (usize, usize)) -> Self {
@@ -68,8 +77,8 @@ impl Layer {
     }
 
     fn arrays<T: Feature>(&self) -> (Array2<T>, ArrayD<T>, Array1<T>, Array2<T>) {
-        let Operands { features, weight, bias, gradient } = &self.operands;
-        let shape = [&[bias.len()], self.rules.kernel_size(), &[features.ncols()]].concat();
+        let Operands { features, weight, bias, gradient, .. } = &self.operands;
+        let shape = [&[bias.len()], self.rules.kernel_size(), &[weight.dim().2]].concat();
         (narrowed(features), narrowed(weight).into_shape_with_order(shape).unwrap(), narrowed(bias), narrowed(gradient))
     }
 
@@ -85,6 +94,7 @@ impl Layer {
     fn gpu_rules(&self, stream: &Stream) -> sparse::cuda::Rulebook {
         let coords = stream.upload(&self.coords).unwrap();
         let rules = sparse::cuda::rulebook(stream, coords.view(), &self.shape, &self.options).unwrap();
+        let rules = rules.with_groups(self.operands.groups);
         if self.inverse { rules.inverse().unwrap() } else { rules }
     }
 
@@ -217,6 +227,47 @@ fn layers_follow_the_definition() {
     }
 }
 
+/// Depthwise layers on both sides of a vector and of a block's lanes, and groups on both sides of a block's widths.
+fn grouped_layers(count: u64) -> impl Iterator<Item = Layer> {
+    let depthwise = [2, 7, 8, 24, 33, 64, 72].map(|groups| (groups, 1, 1));
+    let others = [(3, 1, 2), (4, 3, 1), (2, 16, 16), (3, 8, 20), (2, 70, 130), (2, 0, 3), (2, 2, 0)];
+    let shapes = [depthwise, others].concat().into_iter().cycle();
+    let random = (0..count).zip(shapes).map(|(seed, (groups, channels, columns))| {
+        Layer::random(seed, 90, (groups * channels, groups * columns)).grouped(groups)
+    });
+    let large = [(3000, 3), (700, 5), (300, 7)].into_iter().map(|(rows, kernel): (usize, usize)| {
+        let side = (2 * rows).isqrt() + 1;
+        Layer::new(surface(rows, side), &[8, side, side], submanifold(kernel), false, (8, 8)).grouped(8)
+    });
+    random.chain(large).chain([Layer::on_surface(1500, (6, 9)).grouped(3)])
+}
+
+#[test]
+fn grouped_layers_follow_the_definition() {
+    for layer in grouped_layers(cases(28)) {
+        let expected = layer.expected();
+        layer.assert_exact(layer.on_cpu::<f16>(), &expected);
+        layer.assert_exact(layer.on_cpu::<bf16>(), &expected);
+        layer.assert_exact(layer.on_cpu::<f32>(), &expected);
+        layer.assert_exact(layer.on_cpu::<f64>(), &expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_grouped_layers_follow_the_definition() {
+    let (ways, layers) = (Way::on_gpu(), Vec::from_iter(grouped_layers(cases(42))));
+    layers.into_par_iter().for_each(|layer| layer.assert_exact_on_gpu(layer.expected(), &ways[..4]));
+}
+
+#[test]
+fn depthwise_kernels_compile() {
+    fn program<T: Feature>(channels: usize) -> Program {
+        Depthwise::new::<T>(channels).program::<T>()
+    }
+    assert_compiles(|_| vec![program::<f16>(64), program::<bf16>(2), program::<f32>(16), program::<f64>(64)]);
+}
+
 /// A layer whose sums depend on their order.
 fn inexact(rows: usize, widths: (usize, usize)) -> Layer {
     let mut layer = Layer::on_surface(rows, widths);
@@ -248,12 +299,17 @@ fn bad_shapes_are_named() {
     assert_error(conv(&zeros(&[3, 4]), &weight, &rules, None), &["features has shape [3, 4]", "2 inputs"]);
     assert_error(conv(&zeros(&[2, 6]), &weight, &rules, None), &["features has 6 channels"]);
     assert_error(conv(&features, &weight, &rules, Some(&array![1.0])), &["bias has shape [1]", "[5]"]);
+    assert_error(conv(&features, &weight, &rules.with_groups(2), None), &["groups is 2", "5 out", "divides both"]);
+    assert_error(conv(&features, &zeros(&[6, 3, 3, 4]), &rules.with_groups(2), None), &["4 channels", "groups is 2"]);
+    for groups in [0, usize::MAX] {
+        assert_error(conv_weight_gradient(&features, &features, &rules.with_groups(groups)), &["give 1 to 65535"]);
+    }
     assert_error(conv_input_gradient(&features, &weight, &rules), &["gradient has 4 channels"]);
     assert_error(conv_weight_gradient(&features, &zeros(&[2]), &rules), &["gradient has shape [2]"]);
 }
 
 fn pass(channels: usize, columns: usize) -> Pass {
-    Pass { sources: 1, targets: 1, offsets: 27, channels, columns, transposed: false, mirrored: false }
+    Pass { sources: 1, targets: 1, offsets: 27, groups: 1, channels, columns, transposed: false, mirrored: false }
 }
 
 #[test]

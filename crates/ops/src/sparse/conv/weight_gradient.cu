@@ -148,9 +148,12 @@ __device__ inline void multiply(Sums& sums, Stage& stage) {
 }
 #endif
 
-// `parts` is [blocks in x, y, z, COLUMNS, CHANNELS], and `spans` gets an entry for each offset.
+// `parts` is [blocks in x, y, z, COLUMNS, CHANNELS], and `spans` gets an entry for each offset. Along y, each
+// group has `down` blocks.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    sum_parts(Rows features, Rows gradient, Tiles tiles, Sum<Feature>* parts, Span* spans) {
+    sum_parts(Rows features, Rows gradient, Tiles tiles, u32 down, Sum<Feature>* parts, Span* spans) {
+  const u32 group = blockIdx.y / down, column_block = blockIdx.y % down;
+  features = features.of_group(group), gradient = gradient.of_group(group);
   const auto [offset, listed, span] = share_of_block(tiles);
   if (span.blocks == 0) return;
   const u32 lane = lane_index(), warp = warp_index(), rank = blockIdx.x - span.first;
@@ -179,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     }
     if (turn - AHEAD < steps) {
       const u32 slot = (turn + 1) % DEPTH;
-      gather(stages[slot].gradient, gradient, blockIdx.y, numbers[slot].targets, numbers[slot].sources);
+      gather(stages[slot].gradient, gradient, column_block, numbers[slot].targets, numbers[slot].sources);
       gather(stages[slot].features, features, blockIdx.z, numbers[slot].sources, numbers[slot].sources);
     }
     close_copy_group();
@@ -223,9 +226,10 @@ extern "C" __global__ void __launch_bounds__(1024)
   for (u32 warp = 0; warp < warps; warp++) sum += totals[warp][threadIdx.x / 4].values[threadIdx.x % 4];
   const u32 at = blockIdx.x * 4 * WARP + threadIdx.x, block = at / (COLUMNS * CHANNELS),
             across = (channels + CHANNELS - 1) / CHANNELS;
-  const u32 column = block / across * COLUMNS + at / CHANNELS % COLUMNS,
+  const u32 down = (columns + COLUMNS - 1) / COLUMNS, group = block / across / down;
+  const u32 column = block / across % down * COLUMNS + at / CHANNELS % COLUMNS,
             channel = block % across * CHANNELS + at % CHANNELS;
   if (column < columns && channel < channels) {
-    out[((u64)column * gridDim.y + blockIdx.y) * channels + channel] = narrow<Feature>(sum);
+    out[((u64)(group * columns + column) * gridDim.y + blockIdx.y) * channels + channel] = narrow<Feature>(sum);
   }
 }

@@ -25,13 +25,14 @@ struct Volume {
   }
 };
 
-// `owners` starts as NO_ROW. Of rows with the same site, the first is kept.
-extern "C" __global__ void claim_sites(Ints coords, u32 rows, Volume volume, u32* owners, ErrorSlot errors) {
+// `owners` starts as NO_ROW. Of rows with the same site, the last is kept.
+extern "C" __global__ void claim_sites(Ints coords, u32 rows, Volume volume, u32 allow_repeats, u32* owners,
+                                       ErrorSlot errors) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   const i64 site = volume.locate(coords, row);
-  const u32 other = site < 0 ? row : atomicMin(owners + site, row);
-  if (other != NO_ROW) errors.report_item(max(row, other));
+  const u32 other = site < 0 ? row : atomicMax((int*)owners + site, (int)row);
+  if (site < 0 || (other != NO_ROW && !allow_repeats)) errors.report_item(max(row, other));
 }
 
 // The grid's second axis splits the channels.
@@ -48,14 +49,15 @@ extern "C" __global__ void write_dense(const Feature* __restrict__ features, con
   }
 }
 
-// A thread owns one value of the rows.
-extern "C" __global__ void read_dense(const Feature* dense, Ints coords, u64 values, Volume volume, Feature* features,
-                                      ErrorSlot errors) {
+// A thread owns one value of the rows. Unless `owners` is null, a row that does not own its site gets zeros.
+extern "C" __global__ void read_dense(const Feature* dense, Ints coords, const u32* owners, u64 values, Volume volume,
+                                      Feature* features, ErrorSlot errors) {
   const u64 at = thread_in_grid();
   if (at >= values) return;
   const i64 row = at / volume.channels, channel = at % volume.channels, site = volume.locate(coords, row);
   if (site < 0 && channel == 0) errors.report_item(row);
-  features[at] = site < 0 ? Feature{} : dense[volume.first_place(site) + channel * volume.cells];
+  const bool reads = site >= 0 && (!owners || owners[site] == row);
+  features[at] = reads ? dense[volume.first_place(site) + channel * volume.cells] : Feature{};
 }
 
 extern "C" __global__ void mark_active(const Feature* dense, Volume volume, u32* active) {

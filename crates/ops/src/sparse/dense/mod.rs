@@ -10,7 +10,7 @@ use num_traits::Zero;
 use crate::base::batch::dynamic;
 use crate::base::batch::flat;
 use crate::base::compiled::compiled;
-use crate::base::cpu::{Progress, reserve, shaped, zeros};
+use crate::base::cpu::{Progress, collect, reserve, shaped, sort, zeros};
 use crate::base::error::ensure;
 use crate::base::gpu::mirror;
 use crate::rows::checks;
@@ -109,6 +109,20 @@ impl Volume {
         Err(Error::Value(format!("coords row {row} repeats row {first}; pool the features of equal sites first")))
     }
 
+    /// The rows whose site a later row has too.
+    fn covered(&self, sites: &[usize]) -> Result<Vec<usize>> {
+        if crate::rows::cpu::first_repeat(sites.iter().copied(), self.sites())?.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut entries = collect(sites.iter().copied().zip(0_usize..))?;
+        sort(&mut entries)?;
+        collect(entries.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].1))
+    }
+
+    fn locate_checked<I: Index>(&self, coords: &[I], allow_repeats: bool) -> Result<Vec<usize>> {
+        if allow_repeats { self.locate(coords) } else { self.locate_distinct(coords) }
+    }
+
     /// Where a site's channels lie in the dense array.
     fn places(&self, site: usize) -> impl Iterator<Item = usize> {
         let (cells, channels) = (self.cells as usize, self.channels as usize);
@@ -146,7 +160,19 @@ pub fn to_dense<T: Feature, I: Index>(
     spatial_shape: &[usize],
     batch_size: usize,
 ) -> Result<ArrayD<T>> {
-    compiled!(to_dense_core::<T: Feature, I: Index>(&dynamic(features), &dynamic(coords), spatial_shape, batch_size))
+    to_dense_on(features, coords, spatial_shape, batch_size, false)
+}
+
+/// [`to_dense`]. With `allow_repeats`, a site takes its last row.
+pub fn to_dense_on<T: Feature, I: Index>(
+    features: &ArrayRef<T, impl Dimension>,
+    coords: &ArrayRef<I, impl Dimension>,
+    spatial_shape: &[usize],
+    batch_size: usize,
+    allow_repeats: bool,
+) -> Result<ArrayD<T>> {
+    let (features, coords) = (&dynamic(features), &dynamic(coords));
+    compiled!(to_dense_core::<T: Feature, I: Index>(features, coords, spatial_shape, batch_size, allow_repeats))
 }
 
 fn to_dense_core<T: Feature, I: Index>(
@@ -154,9 +180,10 @@ fn to_dense_core<T: Feature, I: Index>(
     coords: &ArrayViewD<I>,
     spatial_shape: &[usize],
     batch_size: usize,
+    allow_repeats: bool,
 ) -> Result<ArrayD<T>> {
     let (volume, shape) = Volume::holding(features.shape(), coords.shape(), spatial_shape, batch_size)?;
-    let (mut dense, sites) = (zeros(&shape)?, volume.locate_distinct(&flat(coords)?)?);
+    let (mut dense, sites) = (zeros(&shape)?, volume.locate_checked(&flat(coords)?, allow_repeats)?);
     let mut progress = Progress::default();
     for (row, site) in flat(features)?.chunks_exact(shape[1].max(1)).zip(sites) {
         progress.advance(SCATTERED_COST * row.len())?;
@@ -178,13 +205,31 @@ pub fn to_dense_backward<T: Feature, I: Index>(
     gradient: &ArrayRef<T, impl Dimension>,
     coords: &ArrayRef<I, impl Dimension>,
 ) -> Result<ArrayD<T>> {
-    compiled!(to_dense_backward_core::<T: Feature, I: Index>(&dynamic(gradient), &dynamic(coords)))
+    to_dense_backward_on(gradient, coords, false)
 }
 
-fn to_dense_backward_core<T: Feature, I: Index>(gradient: &ArrayViewD<T>, coords: &ArrayViewD<I>) -> Result<ArrayD<T>> {
+/// [`to_dense_backward`]. With `allow_repeats`, only the last row of a site gets its gradient.
+pub fn to_dense_backward_on<T: Feature, I: Index>(
+    gradient: &ArrayRef<T, impl Dimension>,
+    coords: &ArrayRef<I, impl Dimension>,
+    allow_repeats: bool,
+) -> Result<ArrayD<T>> {
+    compiled!(to_dense_backward_core::<T: Feature, I: Index>(&dynamic(gradient), &dynamic(coords), allow_repeats))
+}
+
+fn to_dense_backward_core<T: Feature, I: Index>(
+    gradient: &ArrayViewD<T>,
+    coords: &ArrayViewD<I>,
+    allow_repeats: bool,
+) -> Result<ArrayD<T>> {
     let volume = Volume::new("gradient", gradient.shape())?;
     volume.rows(coords.shape())?;
-    volume.read(&flat(gradient)?, &volume.locate(&flat(coords)?)?)
+    let sites = volume.locate(&flat(coords)?)?;
+    let mut rows = volume.read(&flat(gradient)?, &sites)?;
+    for row in if allow_repeats { volume.covered(&sites)? } else { Vec::new() } {
+        rows.index_axis_mut(ndarray::Axis(0), row).fill(T::zeroed());
+    }
+    Ok(rows)
 }
 
 /// The features and sorted coordinates of the sites of `dense`, `[B, C, *spatial_shape]`, at which a

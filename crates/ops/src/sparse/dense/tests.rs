@@ -29,9 +29,11 @@ fn check<T: Feature>(stream: Option<&Stream>, seed: u64, shape: &[usize]) {
             return Ok((written, to_dense_backward(&dense, &coords)?, from_dense(&dense)?));
         };
         let (dense, features, coords) = (stream.upload(&dense)?, stream.upload(&features)?, stream.upload(&coords)?);
-        let written = cuda::to_dense(stream, features.view(), coords.view(), &shape[2..], shape[0])?;
-        let (read, found) =
-            (cuda::to_dense_backward(stream, dense.view(), coords.view())?, cuda::from_dense(stream, dense.view())?);
+        let written = cuda::to_dense(stream, features.view(), coords.view(), &shape[2..], shape[0], false)?;
+        let (read, found) = (
+            cuda::to_dense_backward(stream, dense.view(), coords.view(), false)?,
+            cuda::from_dense(stream, dense.view())?,
+        );
         Ok((written.to_host()?, read.to_host()?, (found.0.to_host()?, found.1.to_host()?)))
     };
     assert!(found().unwrap() == (dense, features.clone(), (features, coords)), "{shape:?}, seed {seed}");

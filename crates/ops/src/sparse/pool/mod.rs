@@ -1,5 +1,6 @@
-//! Max pooling over a rulebook. The gradient is a gather over each input's readers, so it needs no atomics.
+//! Pooling over a rulebook. The gradient is a gather over each input's readers, so it needs no atomics.
 
+mod average;
 pub(super) mod cuda;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use num_traits::Zero;
 
+pub use self::average::{average_pool, average_pool_backward, average_pool_backward_on, average_pool_on};
 use super::Rulebook;
 use crate::base::batch::{dynamic, flat};
 use crate::base::compiled::compiled;

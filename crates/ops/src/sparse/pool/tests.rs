@@ -5,6 +5,7 @@ use rand::Rng;
 use rayon::prelude::*;
 
 use super::*;
+use crate::Real;
 use crate::base::sort::tests::any_size;
 use crate::base::testing::{assert_compiles, assert_error, cases, rng, stream};
 use crate::rows::tests::{matrix, quarters};
@@ -43,6 +44,34 @@ fn check<T: Feature>(stream: Option<&Stream>, seed: u64, density: f64, channels:
         Ok([pooled.values.to_host()?, backward.to_host()?])
     };
     assert!(found().unwrap().map(matrix) == [values, backward], "seed {seed}, {channels} channels, {options:?}");
+    check_average(stream, &rules, &features, &gradient);
+}
+
+/// The sums are exact, so one rounding gives the means. Each share of the gradient is rounded too.
+fn check_average<T: Feature>(stream: Option<&Stream>, rules: &Rulebook, features: &Array2<T>, gradient: &Array2<T>) {
+    let window = |output: usize| {
+        Vec::from_iter(rules.neighbors().row(output).iter().filter_map(|&row| usize::try_from(row).ok()))
+    };
+    let count = |output| T::Sum::of(window(output).len() as f64);
+    let means = Array2::from_shape_fn(gradient.dim(), |(output, channel)| {
+        let sum = window(output).iter().fold(T::Sum::zero(), |sum, &row| sum + features[[row, channel]].widen());
+        T::narrow(sum / count(output))
+    });
+    let shares = Array2::from_shape_fn(features.dim(), |(input, channel)| {
+        let readers = rules.readers().row(input).to_vec().into_iter().filter_map(|row| usize::try_from(row).ok());
+        T::narrow(readers.fold(T::Sum::zero(), |sum, output| sum + gradient[[output, channel]].widen() / count(output)))
+    });
+    let found = || -> Result<_> {
+        let Some(stream) = stream else {
+            let pooled = average_pool(features, rules)?;
+            return Ok([pooled.values, average_pool_backward(gradient, &pooled.trace, rules)?]);
+        };
+        let (rules, gradient) = (rules.upload(stream)?, stream.upload(gradient)?);
+        let pooled = crate::sparse::cuda::average_pool(stream, stream.upload(features)?.view(), &rules)?;
+        let backward = crate::sparse::cuda::average_pool_backward(stream, &gradient, &pooled.trace, &rules)?;
+        Ok([pooled.values.to_host()?, backward.to_host()?])
+    };
+    assert!(found().unwrap().map(matrix) == [means, shares], "{rules}, {} channels", features.ncols());
 }
 
 type Check = fn(Option<&Stream>, u64, f64, usize, &RulebookOptions);

@@ -1,7 +1,7 @@
 //! Rulebooks on the CPU. An offset keeps sites in order, so each column of a table is a merge of two
 //! sorted lists. A thread takes a run of sorted sites, with a cursor into the other list for each offset.
 
-use ndarray::Array2;
+use ndarray::{Array1, Array2, Axis};
 
 use super::geometry::{Geometry, GridMapping, Site};
 use super::{Rulebook, Side};
@@ -15,6 +15,8 @@ const ROWS_PER_TASK: usize = 4096;
 pub(super) struct Sites {
     keys: Vec<u128>,
     rows: Vec<i32>,
+    /// Each other row, and the first row with its site.
+    repeats: Vec<(i32, i32)>,
 }
 
 fn key(site: Site) -> u128 {
@@ -48,15 +50,30 @@ impl Sites {
             entries.push((key(site), row));
         }
         cpu::sort(&mut entries)?;
-        let repeats = entries.windows(2).filter(|pair| pair[0].0 == pair[1].0);
-        if let Some((row, earlier)) = repeats.map(|pair| (pair[1].1, pair[0].1)).min() {
+        let runs = entries.chunk_by(|a, b| a.0 == b.0);
+        let repeats = cpu::collect(runs.flat_map(|run| run[1..].iter().map(|entry| (entry.1, run[0].1))))?;
+        if let Some(&(row, earlier)) = repeats.iter().min().filter(|_| !geometry.allow_repeats) {
             let given = &coords[row as usize * (1 + dims)..][..1 + dims];
             return Err(Error::Value(format!(
                 "coords row {row} is {given:?}, a repeat of row {earlier}; merge the two, as voxelize does"
             )));
         }
+        if !repeats.is_empty() {
+            entries.dedup_by_key(|entry| entry.0);
+        }
         let (keys, rows) = (entries.iter().map(|entry| entry.0), entries.iter().map(|entry| entry.1));
-        Ok(Self { keys: cpu::collect(keys)?, rows: cpu::collect(rows)? })
+        Ok(Self { keys: cpu::collect(keys)?, rows: cpu::collect(rows)?, repeats })
+    }
+
+    fn count(&self) -> usize {
+        self.keys.len() + self.repeats.len()
+    }
+
+    fn first_rows(&self) -> Result<Array2<i32>> {
+        let count = if self.repeats.is_empty() { 0 } else { self.count() };
+        let mut rows = cpu::collect(0..count as i32)?;
+        self.repeats.iter().for_each(|&(row, first)| rows[row as usize] = first);
+        Ok(Array1::from(rows).insert_axis(Axis(1)))
     }
 
     /// The sites that these reach.
@@ -69,7 +86,7 @@ impl Sites {
         }
         cpu::sort(&mut keys)?;
         keys.dedup();
-        Ok(Self { rows: (0..keys.len() as i32).collect(), keys })
+        Ok(Self { rows: (0..keys.len() as i32).collect(), keys, repeats: Vec::new() })
     }
 
     /// The row of `wanted`, or −1. Successive calls with one cursor must ask for rising keys.
@@ -83,7 +100,7 @@ impl Sites {
 
     /// These sites, with the rows of `others` that the mapping leads to.
     fn side(&self, shape: &[usize], mapping: &GridMapping, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
-        let (count, dims) = (self.keys.len(), shape.len());
+        let (count, dims) = (self.count(), shape.len());
         let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);
         let mut lines = cpu::collect(table.chunks_mut(offsets))?;
         let mut sorted = cpu::collect(self.rows.iter().map(|&row| std::mem::take(&mut lines[row as usize])))?;
@@ -101,16 +118,28 @@ impl Sites {
             to[0] = site[0];
             to[1..=dims].copy_from_slice(&site[4 - dims..]);
         }
+        for (row, first) in self.repeats.iter().map(|&(row, first)| (row as usize, first as usize)) {
+            table[row * offsets..][..offsets].fill(-1);
+            coords.copy_within(first * (1 + dims)..(first + 1) * (1 + dims), row * (1 + dims));
+        }
         let matrix = |width, values| Array2::from_shape_vec((count, width), values).expect("there is a row a site");
-        Ok(Side { coords: matrix(1 + dims, coords), shape: shape.to_vec(), table: matrix(offsets, table), tiles: None })
+        Ok(Side {
+            coords: matrix(1 + dims, coords),
+            shape: shape.to_vec(),
+            table: matrix(offsets, table),
+            tiles: None,
+            first_rows: None,
+        })
     }
 }
 
 pub(super) fn build(inputs: Sites, geometry: Geometry) -> Result<Rulebook> {
     let reached = (!geometry.submanifold).then(|| inputs.reached(&geometry)).transpose()?;
     let (outputs, offsets) = (reached.as_ref().unwrap_or(&inputs), geometry.offsets());
-    let forward = outputs.side(&geometry.out_shape, &geometry.inward, &inputs, offsets)?;
+    let mut forward = outputs.side(&geometry.out_shape, &geometry.inward, &inputs, offsets)?;
     let backward = || inputs.side(&geometry.in_shape, &geometry.outward, outputs, offsets);
-    let backward = (!geometry.symmetric).then(backward).transpose()?;
+    let mut backward = (!geometry.symmetric).then(backward).transpose()?;
+    backward.as_mut().unwrap_or(&mut forward).first_rows =
+        geometry.allow_repeats.then(|| inputs.first_rows()).transpose()?;
     Ok(Rulebook::new(geometry, forward, backward))
 }

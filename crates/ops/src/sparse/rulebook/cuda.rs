@@ -46,11 +46,17 @@ impl Rulebook {
         self.inputs().table.view()
     }
 
+    /// `[N, 1]`: for each input, the first row with its site. None unless a site repeats.
+    pub fn first_rows(&self) -> Option<View<'_, i32>> {
+        self.inputs().first_rows.as_ref().filter(|rows| rows.shape()[0] > 0).map(DeviceArray::view)
+    }
+
     /// Waits for the rulebook, and copies it to the host.
     pub fn to_host(&self) -> Result<super::Rulebook> {
         self.try_map(|side| {
             let (coords, table) = (matrix(side.coords.to_host()?), matrix(side.table.to_host()?));
-            Ok(Side { coords, shape: side.shape.clone(), table, tiles: None })
+            let first_rows = side.first_rows.as_ref().map(|rows| rows.to_host().map(matrix)).transpose()?;
+            Ok(Side { coords, shape: side.shape.clone(), table, tiles: None, first_rows })
         })
     }
 }
@@ -68,7 +74,8 @@ impl super::Rulebook {
             let (coords, table) = (stream.upload(&side.coords)?, stream.upload(&side.table)?);
             // SAFETY: `order` holds each row once.
             let tiles = Some(unsafe { tiles::cut(stream, &table, order.ptr()) }?);
-            Ok(Side { coords, shape: side.shape.clone(), table, tiles })
+            let first_rows = side.first_rows.as_ref().map(|rows| stream.upload(rows)).transpose()?;
+            Ok(Side { coords, shape: side.shape.clone(), table, tiles, first_rows })
         })
     }
 }
@@ -113,12 +120,12 @@ pub fn rulebook<I: Index>(
 ) -> Result<Rulebook> {
     begin(stream)?;
     let geometry = Geometry::new(coords.shape(), spatial_shape, options)?;
-    let Geometry { rows, inward, outward, batch_limit, .. } = geometry;
+    let Geometry { rows, inward, outward, batch_limit, allow_repeats, .. } = geometry;
     let (given, [entering, finding]) = (coords.ptr_on(stream, "coords")?, programs::<I>(geometry.dims));
     let candidates = if geometry.submanifold { 0 } else { geometry.candidates()? };
     let builder = Builder { stream, geometry: &geometry, entering, finding };
     let enter = |pending: &PendingSide, flag: Ptr<u32>| {
-        let arguments = (given, rows as u32, inward, batch_limit, pending.sites, flag);
+        let arguments = (given, rows as u32, inward, batch_limit, u32::from(allow_repeats), pending.sites, flag);
         // SAFETY: the set was made for these rows.
         unsafe { stream.launch(&builder.entering, "enter_sites", thread_for_each(rows), arguments) }
     };
@@ -128,22 +135,38 @@ pub fn rulebook<I: Index>(
     };
 
     let inputs = builder.new_side(rows, !options.transposed)?;
-    let (outputs, flag) = if geometry.submanifold {
+    let first_rows = allow_repeats.then(|| stream.empty::<i32>(&[rows, 1])).transpose()?;
+    let firsts = first_rows.as_ref().map_or(Ptr::NULL, DeviceArray::ptr);
+    let find_repeats = |flag: Ptr<u32>| {
+        let (launch, arguments) = (thread_for_each(rows), (inputs.sites, rows as u32, firsts, flag));
+        // SAFETY: the set holds these rows, and with `allow_repeats` the result has an entry for each.
+        unsafe { stream.launch(&builder.entering, "find_first_rows", launch, arguments) }
+    };
+    let (outputs, flags, mut has_repeats) = if geometry.submanifold {
         // No size depends on the sites, so all kernels are queued before the wait for the first.
         let outputs = (!geometry.symmetric).then(|| builder.new_side(rows, false)).transpose()?;
         let both = |flag| [&inputs].into_iter().chain(&outputs).try_for_each(|pending| enter(pending, flag));
-        let flag = ErrorFlag::watch(stream, both)?;
-        (outputs, Some(flag))
+        let faulty = ErrorFlag::watch(stream, both)?;
+        let repeated = allow_repeats.then(|| ErrorFlag::watch(stream, find_repeats)).transpose()?;
+        (outputs, Some((faulty, repeated)), false)
     } else {
-        let Some(outputs) = builder.reached(&inputs, candidates, options.transposed, enter)? else {
+        let enter = |faulty, repeated| {
+            enter(&inputs, faulty)?;
+            if allow_repeats { find_repeats(repeated) } else { Ok(()) }
+        };
+        let Some((outputs, has_repeats)) = builder.reached(&inputs, candidates, options.transposed, enter)? else {
             return input_error();
         };
-        (Some(outputs), None)
+        (Some(outputs), None, has_repeats)
     };
-    let forward = builder.link(outputs.as_ref().unwrap_or(&inputs), inward, &inputs)?;
-    let backward = outputs.as_ref().map(|outputs| builder.link(&inputs, outward, outputs)).transpose()?;
-    if flag.map_or(Ok(false), |flag| flag.is_set())? {
-        return input_error();
+    let of_outputs = if geometry.submanifold { firsts } else { Ptr::NULL };
+    let forward = builder.link(outputs.as_ref().unwrap_or(&inputs), of_outputs, inward, &inputs)?;
+    let backward = outputs.as_ref().map(|outputs| builder.link(&inputs, firsts, outward, outputs)).transpose()?;
+    if let Some((faulty, repeated)) = flags {
+        has_repeats = repeated.map_or(Ok(false), |flag| flag.is_set())?;
+        if faulty.is_set()? {
+            return input_error();
+        }
     }
 
     let side = |pending: PendingSide, shape: &[usize], [table, tiles]: [DeviceArray<i32>; 2]| Side {
@@ -151,12 +174,15 @@ pub fn rulebook<I: Index>(
         shape: shape.to_vec(),
         table,
         tiles: Some(tiles),
+        first_rows: None,
     };
-    let (outputs, inputs) = match outputs.zip(backward) {
+    let (outputs, mut inputs) = match outputs.zip(backward) {
         Some((outputs, backward)) => (outputs, Some(side(inputs, &geometry.in_shape, backward))),
         None => (inputs, None),
     };
-    let outputs = side(outputs, &geometry.out_shape, forward);
+    let mut outputs = side(outputs, &geometry.out_shape, forward);
+    inputs.as_mut().unwrap_or(&mut outputs).first_rows =
+        first_rows.map(|rows| if has_repeats { Ok(rows) } else { stream.empty(&[0, 1]) }).transpose()?;
     Ok(Rulebook::new(geometry, outputs, inputs))
 }
 
@@ -192,30 +218,30 @@ impl Builder<'_> {
         Ok(PendingSide { coords, sites, keys: keys.map(|slot| scratch.ptr(slot)), sorter, scratch })
     }
 
-    /// Inserts the inputs with `enter`, and synchronises to count the output sites that they reach. Returns `None` if
-    /// an input site is invalid.
+    /// Inserts the inputs with `enter`, which gets flags for invalid and for repeated sites, and synchronises to count
+    /// the output sites that they reach. Returns those and the second flag, or `None` if the first is set.
     fn reached(
         &self,
         inputs: &PendingSide,
         candidates: usize,
         filtered: bool,
-        enter: impl FnOnce(&PendingSide, Ptr<u32>) -> polykern_gpu::Result<()>,
-    ) -> Result<Option<PendingSide>> {
+        enter: impl FnOnce(Ptr<u32>, Ptr<u32>) -> polykern_gpu::Result<()>,
+    ) -> Result<Option<(PendingSide, bool)>> {
         let (stream, &Geometry { rows, outward, .. }) = (self.stream, self.geometry);
         let (capacity, mut layout) = (candidates + candidates / 4 + 1, Layout::default());
-        let (status, seen, listed) = (layout.add::<u32>(3), layout.add::<u64>(capacity), layout.add::<u64>(candidates));
+        let (status, seen, listed) = (layout.add::<u32>(4), layout.add::<u64>(capacity), layout.add::<u64>(candidates));
         let scratch = Scratch::new(stream, &layout)?;
         let (status, seen, listed) = (scratch.ptr(status), scratch.ptr(seen), scratch.ptr(listed));
         // SAFETY: `seen` is larger than what can enter it, the list holds every candidate, and the status's first
-        // word is the flag.
+        // and last words are the flags.
         let status = unsafe {
             stream.fill_bytes(status.cast::<u8>(), (listed.address() - status.address()) as usize, 0)?;
-            enter(inputs, status)?;
+            enter(status, status.offset(3))?;
             let arguments = (inputs.sites.coords, rows as u32, outward, seen, capacity as u32);
             stream.launch(&self.entering, "mark_outputs", thread_for_each(rows), arguments)?;
             let each_part = Launch::new(capacity.div_ceil(SLOTS_PER_BLOCK), THREADS);
             stream.launch(&self.entering, "list_outputs", each_part, (seen, capacity as u32, listed, status))?;
-            View::<u32>::from_raw(stream, status.address(), &[3]).to_host()?
+            View::<u32>::from_raw(stream, status.address(), &[4]).to_host()?
         };
         if status[0] != 0 {
             return Ok(None);
@@ -228,15 +254,22 @@ impl Builder<'_> {
         let arguments = (cells.keys.ptr(), count, outward, outputs.sites);
         // SAFETY: the set was made for these rows.
         unsafe { stream.launch(&self.entering, "enter_outputs", thread_for_each(shape[0]), arguments) }?;
-        Ok(Some(outputs))
+        Ok(Some((outputs, status[3] != 0)))
     }
 
-    /// The table and the tiles that lead from a side to the rows of the other. A side is linked once.
-    fn link(&self, from: &PendingSide, mapping: GridMapping, to: &PendingSide) -> Result<[DeviceArray<i32>; 2]> {
+    /// The table and the tiles that lead from a side to the rows of the other. A side is linked once. Unless
+    /// `first_rows` is null, only the first row of each site is.
+    fn link(
+        &self,
+        from: &PendingSide,
+        first_rows: Ptr<i32>,
+        mapping: GridMapping,
+        to: &PendingSide,
+    ) -> Result<[DeviceArray<i32>; 2]> {
         let (stream, rows, [keys, sorted, order]) = (self.stream, from.coords.shape()[0], from.keys);
         let table = stream.empty(&[rows, self.geometry.offsets()])?;
         let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), ROWS_PER_BLOCK);
-        let arguments = (from.sites.coords, rows as u32, mapping, to.sites, table.ptr(), keys);
+        let arguments = (from.sites.coords, first_rows, rows as u32, mapping, to.sites, table.ptr(), keys);
         // SAFETY: a set holds only its own rows, a warp writes its own rows of the results, and the sort's counters
         // are still zero.
         let tiles = unsafe {

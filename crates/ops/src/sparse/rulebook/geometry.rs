@@ -93,6 +93,7 @@ pub(super) struct Geometry {
     /// From an input to its outputs.
     pub outward: GridMapping,
     pub submanifold: bool,
+    pub allow_repeats: bool,
     /// Whether the outward table is the inward one with its offsets reversed.
     pub symmetric: bool,
     /// Batch indices are below this, so that the batch's output cells can be counted in 64 bits.
@@ -101,7 +102,7 @@ pub(super) struct Geometry {
 
 impl Geometry {
     pub fn new(coords: &[usize], spatial_shape: &[usize], options: &RulebookOptions) -> Result<Self> {
-        let RulebookOptions { submanifold, transposed, .. } = *options;
+        let RulebookOptions { submanifold, transposed, allow_repeats, .. } = *options;
         let dims = spatial_shape.len();
         ensure!((1..=3).contains(&dims), "spatial_shape is {spatial_shape:?}; give one, two or three lengths");
         ensure!(
@@ -127,6 +128,8 @@ impl Geometry {
         ensure!(offsets <= MAX_OFFSETS, "kernel_size is {kernel_size:?}; use at most {MAX_OFFSETS} taps in all");
         let is_zero = |values: &[usize]| values.iter().all(|&value| value == 0);
         ensure!(transposed || is_zero(&extra), "output_padding is {extra:?}; leave it out, or set transposed");
+        let cropped = options.out_shape.as_ref().map(|lengths| per_axis("out_shape", lengths, 1)).transpose()?;
+        ensure!(transposed || cropped.is_none(), "out_shape is given; leave it out, or set transposed");
 
         let spans: Vec<usize> = (0..dims).map(|axis| dilation[axis] * (kernel_size[axis] - 1)).collect();
         if submanifold {
@@ -162,11 +165,13 @@ impl Geometry {
                  use a smaller grid",
                 i32::MAX
             );
+            let kept = cropped.as_ref().map_or(out, |lengths| lengths[axis] as i64);
+            ensure!(kept <= out, "out_shape is {kept} along axis {axis}; give at most {out}, or use output_padding");
             let [kernel, dilation] = [kernel_size[axis], dilation[axis]].map(|value| value as i32);
             let shared = Axis { kernel, stride: step as i32, padding: pad as i32, dilation, size: size as i32 };
             inward.axes[axis + 3 - dims] = shared;
-            outward.axes[axis + 3 - dims] = Axis { size: out as i32, ..shared };
-            out_shape.push(out as usize);
+            outward.axes[axis + 3 - dims] = Axis { size: kept as i32, ..shared };
+            out_shape.push(kept as usize);
         }
         let items = if submanifold { u128::MAX } else { u128::from(u64::MAX) / outward.volume() };
         ensure!(items > 0, "the output grid {out_shape:?} has 2^64 cells or more; use a smaller spatial_shape");
@@ -179,6 +184,7 @@ impl Geometry {
             inward,
             outward,
             submanifold,
+            allow_repeats,
             symmetric: submanifold && spans.iter().all(|span| span % 2 == 0),
             batch_limit: items.min(1 << 31) as i64,
         })

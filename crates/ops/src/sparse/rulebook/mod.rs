@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use derive_setters::Setters;
 pub(super) use geometry::{MAX_OFFSETS, MAX_SITES};
-use ndarray::{Array2, ArrayRef, ArrayView2, ArrayViewD, Dimension};
+use ndarray::{Array2, ArrayRef, ArrayView1, ArrayView2, ArrayViewD, Dimension};
 
 use self::geometry::Geometry;
 use crate::base::batch::dynamic;
@@ -47,6 +47,11 @@ pub struct RulebookOptions {
     pub submanifold: bool,
     /// Whether it is a transposed convolution, in which a stride enlarges the grid.
     pub transposed: bool,
+    /// Crops a transposed convolution's output grid to these lengths, at its high end.
+    #[setters(skip)]
+    pub out_shape: Option<Vec<usize>>,
+    /// Whether a site may repeat. Only its first row is then linked; see [`Rulebook::first_rows`].
+    pub allow_repeats: bool,
 }
 
 impl RulebookOptions {
@@ -60,6 +65,8 @@ impl RulebookOptions {
             output_padding: vec![0],
             submanifold: false,
             transposed: false,
+            out_shape: None,
+            allow_repeats: false,
         }
     }
 
@@ -82,6 +89,11 @@ impl RulebookOptions {
     pub fn output_padding(self, output_padding: &[usize]) -> Self {
         Self { output_padding: output_padding.to_vec(), ..self }
     }
+
+    /// Sets [`out_shape`](Self#structfield.out_shape).
+    pub fn out_shape(self, out_shape: &[usize]) -> Self {
+        Self { out_shape: Some(out_shape.to_vec()), ..self }
+    }
 }
 
 /// The inputs or the outputs of a rulebook.
@@ -94,6 +106,8 @@ pub struct Side<A> {
     pub table: A,
     /// On a GPU, the table as its kernels read it.
     pub tiles: Option<A>,
+    /// For inputs that may repeat, `[N, 1]`: the first row with each row's site. It is empty if none does repeat.
+    pub first_rows: Option<A>,
 }
 
 /// The sites of a convolution and the links between them. Layers with the same sites and kernel can
@@ -104,23 +118,28 @@ pub struct Rulebook<A = Array2<i32>> {
     /// None if the outputs' table serves with its offsets reversed.
     inputs: Option<Arc<Side<A>>>,
     kernel_size: Vec<usize>,
+    pub(super) groups: usize,
 }
 
 impl<A> Clone for Rulebook<A> {
     fn clone(&self) -> Self {
-        Self { outputs: self.outputs.clone(), inputs: self.inputs.clone(), kernel_size: self.kernel_size.clone() }
+        self.with_sides(self.outputs.clone(), self.inputs.clone())
     }
 }
 
 impl<A> Rulebook<A> {
     fn new(geometry: Geometry, outputs: Side<A>, inputs: Option<Side<A>>) -> Self {
-        Self { outputs: Arc::new(outputs), inputs: inputs.map(Arc::new), kernel_size: geometry.kernel_size }
+        Self { outputs: Arc::new(outputs), inputs: inputs.map(Arc::new), kernel_size: geometry.kernel_size, groups: 1 }
+    }
+
+    fn with_sides<B>(&self, outputs: Arc<Side<B>>, inputs: Option<Arc<Side<B>>>) -> Rulebook<B> {
+        Rulebook { outputs, inputs, kernel_size: self.kernel_size.clone(), groups: self.groups }
     }
 
     /// The same rulebook in other arrays.
     fn try_map<B>(&self, convert: impl Fn(&Side<A>) -> Result<Side<B>>) -> Result<Rulebook<B>> {
         let (outputs, inputs) = (convert(&self.outputs)?, self.inputs.as_deref().map(&convert).transpose()?);
-        Ok(Rulebook { outputs: outputs.into(), inputs: inputs.map(Arc::new), kernel_size: self.kernel_size.clone() })
+        Ok(self.with_sides(outputs.into(), inputs.map(Arc::new)))
     }
 
     pub(super) fn inputs(&self) -> &Side<A> {
@@ -150,7 +169,23 @@ impl<A> Rulebook<A> {
     pub fn inverse(&self) -> Result<Self> {
         ensure!(!self.is_symmetric(), "a submanifold rulebook already leads back to its own sites; use it as it is");
         let outputs = self.inputs.as_ref().unwrap_or(&self.outputs).clone();
-        Ok(Self { outputs, inputs: Some(self.outputs.clone()), kernel_size: self.kernel_size.clone() })
+        Ok(self.with_sides(outputs, Some(self.outputs.clone())))
+    }
+
+    /// The same links for a grouped convolution, in which each of `groups` equal parts of the output channels reads only
+    /// its own part of the input channels. The weight is then `[out, *kernel_size, in / groups]`. It copies nothing.
+    ///
+    /// ```
+    /// use polykern::ndarray::array;
+    /// use polykern::sparse::{RulebookOptions, conv, rulebook};
+    ///
+    /// let rules = rulebook(&array![[0, 4], [0, 5]], &[9], &RulebookOptions::new(&[2]).stride(&[2]))?;
+    /// let (features, weight) = (array![[1.0, 3.0], [2.0, 4.0]], array![[[10.0], [1.0]], [[1.0], [10.0]]]);
+    /// assert_eq!(conv(&features, &weight, &rules.with_groups(2), None)?, array![[12.0, 43.0]]);
+    /// # Ok::<(), polykern::Error>(())
+    /// ```
+    pub fn with_groups(&self, groups: usize) -> Self {
+        Self { groups, ..self.clone() }
     }
 
     /// The outputs, and the inputs unless they are the same. It omits what a clone still shares.
@@ -181,6 +216,11 @@ impl Rulebook {
         self.inputs().table.view()
     }
 
+    /// `[N]`: for each input, the first row with its site. None unless a site repeats.
+    pub fn first_rows(&self) -> Option<ArrayView1<'_, i32>> {
+        self.inputs().first_rows.as_ref().filter(|rows| !rows.is_empty()).map(|rows| rows.column(0))
+    }
+
     display_in_notebooks!();
 }
 
@@ -196,7 +236,8 @@ impl Display for Rulebook {
 /// Links the sites `coords`, `[N, 1 + dims]` as (batch, z, y, x), to the outputs of a convolution.
 ///
 /// The outputs of a submanifold convolution are the inputs. Otherwise they are the sites that an
-/// input reaches, sorted. A repeated, negative or out-of-grid site is an error that names its row.
+/// input reaches, sorted. A negative or out-of-grid site is an error that names its row, and by default
+/// so is a repeated one.
 ///
 /// ```
 /// use polykern::ndarray::array;

@@ -46,8 +46,10 @@ __device__ inline u32 candidates(const Site& site, const GridMapping& mapping, c
   return others.filter ? landing & others.may_hold_sites(undilated(corner, mapping)) : landing;
 }
 
+// Unless `first_rows` is null, a row that repeats an earlier site gets no neighbours.
 extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
-    find_neighbors(const int* coords, u32 rows, GridMapping mapping, Sites others, int* table, u32* keys) {
+    find_neighbors(const int* coords, const u32* first_rows, u32 rows, GridMapping mapping, Sites others, int* table,
+                   u32* keys) {
   struct alignas(16) WarpStorage {
     Site sites[WARP];
     u32 bits[WARP];
@@ -61,13 +63,14 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
   const u32 offsets = depth * height * width, entries = min(rows - first_row, (u32)WARP) * offsets;
   const u32 to_bit = offsets <= KEY_BITS ? 1 << 16 : ((27 << 16) + offsets - 1) / offsets;
   const Site site = storage.sites[lane] = load_site(coords, min(row, rows - 1));
+  const bool is_linked = row < rows && (!first_rows || first_rows[row] == row);
   storage.bits[lane] = 0;
   table += (u64)first_row * offsets;
   for (u32 at = lane; at < entries / 4; at += WARP) ((int4*)table)[at] = {-1, -1, -1, -1};
   if (lane < entries % 4) table[entries - 1 - lane] = -1;
 
   for (int first[3] = {}; first[0] < depth;) {
-    u32 left = row < rows ? candidates(site, mapping, others, first) : 0;
+    u32 left = is_linked ? candidates(site, mapping, others, first) : 0;
     const u32 end = warp_running_sum((u32)__popc(left)), queued = __shfl_sync(ALL_LANES, end, WARP - 1);
     __syncwarp();
     for (u32 place = end; left; left &= left - 1) storage.queue[--place] = lane * WARP + __ffs(left) - 1;

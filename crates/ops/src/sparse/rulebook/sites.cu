@@ -5,12 +5,12 @@
 
 // What the host reads back. It starts as zeros.
 struct Status {
-  u32 faulty, outputs, cell_bits;
+  u32 faulty, outputs, cell_bits, has_repeats;
 };
 
 // A thread checks one site, copies it as int32 and enters it. `mapping` leads into the sites' grid.
-extern "C" __global__ void enter_sites(const Index* coords, u32 rows, GridMapping mapping, i64 batch_limit, Sites sites,
-                                       u32* bad_input) {
+extern "C" __global__ void enter_sites(const Index* coords, u32 rows, GridMapping mapping, i64 batch_limit,
+                                       u32 allow_repeats, Sites sites, u32* bad_input) {
   const u32 row = thread_in_grid();
   if (row >= rows) return;
   Index given[1 + DIMS];
@@ -33,7 +33,18 @@ extern "C" __global__ void enter_sites(const Index* coords, u32 rows, GridMappin
     for (int column = 0; column <= DIMS; column++) same &= coords[(i64)other * (1 + DIMS) + column] == given[column];
     return same;
   };
-  if (faulty || !sites.enter(site, row, mapping, repeats)) *bad_input = 1;
+  if (faulty || !(sites.enter(site, row, mapping, repeats) || allow_repeats)) *bad_input = 1;
+}
+
+// A thread looks up the site of one row in its own set.
+extern "C" __global__ void find_first_rows(Sites sites, u32 rows, u32* first_rows, u32* has_repeats) {
+  const u32 row = thread_in_grid();
+  if (row >= rows) return;
+  const Site site[1] = {load_site(sites.coords, row)};
+  u32 first[1];
+  sites.look_up(site, first);
+  first_rows[row] = first[0];
+  if (first[0] != row) *has_repeats = 1;
 }
 
 // A thread puts the outputs of one input in the set `seen`, as indices into the dense grid that count from 1.

@@ -77,7 +77,8 @@ struct Sites {
   __device__ u32 row_of(u32 entry) const { return (entry & slot_mask) - 1; }
   __device__ bool may_match(u32 entry, u32 hash) const { return (entry ^ hash) <= slot_mask; }
 
-  // Enters a site, unless it `repeats` a row that is there, and says whether it did.
+  // Enters a site, unless it `repeats` a row that is there, and says whether it did. Of the rows with one site, the
+  // lowest ends up in the slot.
   template <typename Repeats>
   __device__ bool enter(const Site& site, u32 row, const GridMapping& mapping, Repeats repeats) const {
     if (filter) {
@@ -85,11 +86,14 @@ struct Sites {
       const u32 place = hash_of(near.batch, near.at[0] >> 2, near.at[1] >> 2) + near.at[2] & filter_mask;
       atomicOr((u32*)filter + place / 2, 1u << place % 2 * 16 + (near.at[0] & 3) * 4 + (near.at[1] & 3));
     }
-    const u32 hash = hash_of(site);
+    const u32 hash = hash_of(site), own = hash & ~slot_mask | row + 1;
     for (u32 slot = hash;; slot += PROBE_STEP) {
-      const u32 entry = atomicCAS(slots + (slot & slot_mask), 0, hash & ~slot_mask | row + 1);
+      const u32 entry = atomicCAS(slots + (slot & slot_mask), 0, own);
       if (entry == 0) return true;
-      if (may_match(entry, hash) && repeats(row_of(entry))) return false;
+      if (may_match(entry, hash) && repeats(row_of(entry))) {
+        atomicMin(slots + (slot & slot_mask), own);
+        return false;
+      }
     }
   }
 

@@ -1,4 +1,4 @@
-use ndarray::{Array2, array};
+use ndarray::{Array2, Axis, array};
 use rand::Rng;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
@@ -71,6 +71,45 @@ fn rulebooks_follow_the_definition() {
         }
         assert_eq!(rules.readers(), readers, "{case:?}");
     }
+}
+
+/// The case's sites with a third as many again, drawn from them, in a random order.
+fn with_repeats(coords: &Array2<i32>, seed: u64) -> Array2<i32> {
+    let (rng, count) = (&mut rng(seed), coords.nrows());
+    let mut rows = Vec::from_iter((0..count).chain((0..count / 3).map(|_| rng.random_range(0..count.div_ceil(4)))));
+    rows.shuffle(rng);
+    coords.select(Axis(0), &rows)
+}
+
+#[test]
+fn only_the_first_row_of_a_site_is_linked() {
+    for seed in 0..cases(60) {
+        let case = Case::random(seed, 40);
+        let (coords, options) = (with_repeats(&case.coords, seed), case.options().allow_repeats(true));
+        let first_of = |site: ArrayView1<i32>| coords.outer_iter().position(|other| other == site).unwrap();
+        let firsts = Vec::from_iter(coords.outer_iter().map(first_of));
+        let (kept, others): (Vec<_>, Vec<_>) = (0..firsts.len()).partition(|&row| firsts[row] == row);
+        let rules = rulebook(&coords, &case.shape, &options).unwrap();
+        let distinct = rulebook(&coords.select(Axis(0), &kept), &case.shape, &options).unwrap();
+
+        let found = rules.first_rows().map(|rows| Vec::from_iter(rows.iter().map(|&row| row as usize)));
+        assert_eq!((found, distinct.first_rows()), ((!others.is_empty()).then_some(firsts), None));
+        let renumbered = distinct.neighbors().mapv(|row| if row < 0 { -1 } else { kept[row as usize] as i32 });
+        let outputs = if case.submanifold { kept } else { Vec::from_iter(0..rules.neighbors().nrows()) };
+        assert_eq!((rules.neighbors().select(Axis(0), &outputs), rules.in_coords()), (renumbered, coords.view()));
+        let links = |table: ArrayView2<i32>| table.iter().filter(|&&row| row >= 0).count();
+        assert_eq!([rules.neighbors(), rules.readers()].map(links), [links(distinct.neighbors()); 2]);
+    }
+}
+
+#[test]
+fn a_cropped_grid_loses_its_outputs() {
+    let (coords, dilated) = (array![[0, 0], [0, 3]], RulebookOptions::new(&[3]).dilation(&[2]).transposed(true));
+    let rules = rulebook(&coords, &[4], &dilated.clone().out_shape(&[6])).unwrap();
+    assert_eq!((rules.out_shape(), rules.out_coords().column(1)), (&[6][..], array![0, 2, 3, 4, 5].view()));
+    assert_eq!(rules.readers(), array![[0, 1, 3], [2, 4, -1]]);
+    assert_error(rulebook(&coords, &[4], &dilated.out_shape(&[9])), &["out_shape is 9", "at most 8"]);
+    assert_error(rulebook(&coords, &[4], &submanifold(3).out_shape(&[4])), &["set transposed"]);
 }
 
 /// Sites, their grid, a kernel and its outputs.
@@ -158,6 +197,7 @@ fn assert_gpu_agrees<I: Index>(coords: &Array2<I>, shape: &[usize], options: &Ru
     ] {
         assert_eq!(found.to_host().unwrap(), expected.into_dyn(), "{shape:?}, {options:?}");
     }
+    assert_eq!(found.to_host().unwrap().first_rows(), expected.first_rows(), "{shape:?}, {options:?}");
 }
 
 #[test]
@@ -169,6 +209,9 @@ fn gpu_random_rulebooks_equal_the_cpus() {
             assert_gpu_agrees(&case.coords, &case.shape, &case.options());
         } else {
             assert_gpu_agrees(&case.coords.mapv(i64::from), &case.shape, &case.options());
+        }
+        for coords in [with_repeats(&case.coords, seed), case.coords.clone()] {
+            assert_gpu_agrees(&coords, &case.shape, &case.options().allow_repeats(true));
         }
     });
 }
@@ -188,7 +231,13 @@ fn gpu_rulebooks_equal_the_cpus() {
     let cells = Array2::from_shape_fn((2 * 125, 4), |(row, axis)| (row / 5_usize.pow(3 - axis as u32) % 5) as i32);
     let kernels = [[1, 1, 1], [2, 2, 2], [1, 3, 3], [1, 4, 4], [1, 1, 17], [2, 4, 4], [3, 1, 11], [5, 5, 5], [16; 3]];
     let centred = kernels.map(|kernel| RulebookOptions::new(&kernel).submanifold(true));
-    let others = [submanifold(3), submanifold(3).dilation(&[2, 3, 4]), strided(), strided().transposed(true)];
+    let others = [
+        submanifold(3),
+        submanifold(3).dilation(&[2, 3, 4]),
+        strided(),
+        strided().transposed(true),
+        strided().transposed(true).out_shape(&[7]),
+    ];
     for options in centred.iter().chain(&others) {
         assert_gpu_agrees(&cells, &[5, 5, 5], options);
     }
@@ -206,7 +255,9 @@ fn gpu_rulebooks_equal_the_cpus() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_sites_with_equal_hashes_are_told_apart() {
-    assert_gpu_agrees(&surface(130_000, 500), &[8, 500, 500], &submanifold(3));
+    let coords = surface(130_000, 500);
+    assert_gpu_agrees(&coords, &[8, 500, 500], &submanifold(3));
+    assert_gpu_agrees(&with_repeats(&coords, 0), &[8, 500, 500], &submanifold(3).allow_repeats(true));
 }
 
 #[test]

@@ -249,6 +249,12 @@ fn rows() -> Vec<(Call, Run)> {
         call!("max_pool_backward", "NC", [features, Trace("NC"), Sites], |g| {
             read!(run!(g, sparse_api::max_pool_backward, g.real(0), g.trace(1), &rules(g, 2)?)?)
         }),
+        call!("average_pool", "NC", [features, Sites], |g| {
+            read!(run!(g, sparse_api::average_pool, g.real(0), &rules(g, 1)?)?.values)
+        }),
+        call!("average_pool_backward", "NC", [features, Trace("N"), Sites], |g| {
+            read!(run!(g, sparse_api::average_pool_backward, g.real(0), g.trace(1), &rules(g, 2)?)?)
+        }),
         call!("to_dense", "2C44", [features, Sites, Count('2'), Count('4')], |g| {
             read!(run!(g, sparse_api::to_dense, g.real(0), g.index(1), &[g.count(3), GRID], g.count(2))?)
         }),

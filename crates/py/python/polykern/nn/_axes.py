@@ -18,3 +18,12 @@ def per_axis(name: str, value: Any, dims: int | None, least: int) -> tuple[int, 
         if not least <= each <= _LARGEST:
             raise ValueError(f"{name} is {value!r}; give values from {least} to {_LARGEST}")
     return values * dims if dims is not None and len(values) == 1 else values
+
+
+def checked_groups(groups: Any, in_channels: int, out_channels: int) -> int:
+    (count,) = per_axis("groups", groups, 1, 1)
+    if in_channels % count or out_channels % count:
+        raise ValueError(
+            f"groups is {count}; give a number that divides both {in_channels} and {out_channels} channels"
+        )
+    return count

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import sparse
+from .._rows import Reduction, scatter_reduce
 from ..sparse import Rulebook
 from ..sparse._rulebook import PerAxis
-from ._axes import per_axis
+from ._axes import checked_groups, per_axis
 from ._sites import Kernel, Sites
 from ._sparse_tensor import SparseTensor
 
@@ -28,6 +29,11 @@ class SparseSequential(nn.Sequential, SparseModule):
             on_features = isinstance(input, SparseTensor) and not isinstance(module, SparseModule)
             input = input.with_features(module(input.features)) if on_features else module(input)
         return input
+
+
+def _check_input(layer: nn.Module, input: Any) -> None:
+    if not isinstance(input, SparseTensor):
+        raise TypeError(f"the input of {type(layer).__name__} is a {type(input).__name__}; give a SparseTensor")
 
 
 class _Windowed(SparseModule):
@@ -48,8 +54,7 @@ class _Windowed(SparseModule):
         self.output_padding = per_axis("output_padding", output_padding, self.dims, 0)
 
     def forward(self, input: SparseTensor) -> SparseTensor:
-        if not isinstance(input, SparseTensor):
-            raise TypeError(f"the input of {type(self).__name__} is a {type(input).__name__}; give a SparseTensor")
+        _check_input(self, input)
         if len(input.spatial_shape) != self.dims:
             raise ValueError(f"the input of {type(self).__name__} is {input}; give it {self.dims} spatial axes")
         rules, sites = self._follow(input._sites)
@@ -69,6 +74,8 @@ class _Windowed(SparseModule):
 
 
 class _Conv(_Windowed):
+    groups = 1
+
     def __init__(
         self,
         in_channels: int,
@@ -79,6 +86,7 @@ class _Conv(_Windowed):
         *,
         dilation: PerAxis = 1,
         output_padding: PerAxis = 0,
+        groups: int = 1,
         bias: bool = True,
         allow_tf32: bool = False,
         device: torch.device | str | None = None,
@@ -87,8 +95,9 @@ class _Conv(_Windowed):
         super().__init__(kernel_size, stride, padding, dilation, output_padding)
         (self.in_channels,) = per_axis("in_channels", in_channels, 1, 1)
         (self.out_channels,) = per_axis("out_channels", out_channels, 1, 1)
+        self.groups = checked_groups(groups, self.in_channels, self.out_channels)
         self.allow_tf32 = allow_tf32
-        shape = (self.out_channels, *self.kernel_size, self.in_channels)
+        shape = (self.out_channels, *self.kernel_size, self.in_channels // self.groups)
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias: nn.Parameter | None
         self.register_parameter("bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None)
@@ -96,16 +105,17 @@ class _Conv(_Windowed):
 
     def reset_parameters(self) -> None:
         """Draws the parameters as PyTorch's dense convolutions do."""
-        bound = 1 / math.sqrt(self.in_channels * math.prod(self.kernel_size))
+        bound = 1 / math.sqrt(self.in_channels // self.groups * math.prod(self.kernel_size))
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
     def _combine(self, features: Tensor, rules: Rulebook) -> Any:
-        return sparse.conv(features, self.weight, rules, bias=self.bias, allow_tf32=self.allow_tf32)
+        return sparse.conv(features, self.weight, rules, bias=self.bias, groups=self.groups, allow_tf32=self.allow_tf32)
 
     def extra_repr(self) -> str:
         bias = ", bias=False" if self.bias is None else ""
-        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{bias}"
+        groups = f", groups={self.groups}" if self.groups > 1 else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}{bias}"
 
 
 class _InverseConv(_Conv):
@@ -115,27 +125,42 @@ class _InverseConv(_Conv):
         out_channels: int,
         kernel_size: PerAxis,
         *,
+        groups: int = 1,
         bias: bool = True,
         allow_tf32: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(
-            in_channels, out_channels, kernel_size, bias=bias, allow_tf32=allow_tf32, device=device, dtype=dtype
-        )
+        options: dict[str, Any] = {"groups": groups, "bias": bias, "allow_tf32": allow_tf32}
+        super().__init__(in_channels, out_channels, kernel_size, **options, device=device, dtype=dtype)
 
     def _follow(self, sites: Sites) -> tuple[Rulebook, Sites]:
         return sites.back(type(self).__name__)
 
 
-class _MaxPool(_Windowed):
+class _Pool(_Windowed):
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0, *, dilation: PerAxis = 1
     ) -> None:
         super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation, 0)
 
+
+class _MaxPool(_Pool):
     def _combine(self, features: Tensor, rules: Rulebook) -> Any:
         return sparse.max_pool(features, rules)
+
+
+class _AvgPool(_Pool):
+    def _combine(self, features: Tensor, rules: Rulebook) -> Any:
+        return sparse.average_pool(features, rules)
+
+
+class _GlobalPool(SparseModule):
+    reduce: ClassVar[Reduction]
+
+    def forward(self, input: SparseTensor) -> Any:
+        _check_input(self, input)
+        return scatter_reduce(input.features, input.coords[:, 0], self.reduce, size=input.batch_size)
 
 
 class SubmanifoldConv2d(_Conv):
@@ -196,3 +221,27 @@ class SparseMaxPool3d(_MaxPool):
     """The maximum over the active sites of each window that has one."""
 
     dims = 3
+
+
+class SparseAvgPool2d(_AvgPool):
+    """The mean over the active sites of each window that has one."""
+
+    dims = 2
+
+
+class SparseAvgPool3d(_AvgPool):
+    """The mean over the active sites of each window that has one."""
+
+    dims = 3
+
+
+class SparseGlobalMaxPool(_GlobalPool):
+    """An ordinary tensor, `[B, C]`: the maximum over each item's sites, or zeros if it has none."""
+
+    reduce = "max"
+
+
+class SparseGlobalAvgPool(_GlobalPool):
+    """An ordinary tensor, `[B, C]`: the mean over each item's sites, or zeros if it has none."""
+
+    reduce = "mean"

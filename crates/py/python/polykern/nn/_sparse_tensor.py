@@ -16,7 +16,7 @@ class SparseTensor:
     """`features`, `[N, C]`, at the distinct sites `coords`, `[N, 1 + dims]` as (batch, z, y, x).
 
     Tensors on the same sites share their rulebooks, so layers need no keys. If `coords` is changed in place, the next
-    layer builds them anew. `batch_size` is needed only by `dense`.
+    layer builds them anew. `batch_size` is needed by `dense`, and spares global pooling a synchronisation.
     """
 
     def __init__(

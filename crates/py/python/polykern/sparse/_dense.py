@@ -15,10 +15,13 @@ def _prepare(arguments: Arguments) -> None:
 
 
 @operator("dense", prepare=_prepare)
-def to_dense(features: Array, coords: Array, spatial_shape: Sequence[int], batch_size: int) -> Array:
+def to_dense(
+    features: Array, coords: Array, spatial_shape: Sequence[int], batch_size: int, *, allow_repeats: bool = False
+) -> Array:
     """`[batch_size, C, *spatial_shape]` with `features`, `[N, C]`, at the sites `coords` and zeros elsewhere.
 
     A repeated, negative or out-of-grid site raises `ValueError` and names its row; on a GPU a later call raises it.
+    With `allow_repeats`, a site takes its last row.
     """
     return empty(features, (batch_size, features.shape[1], *spatial_shape))
 
@@ -34,24 +37,25 @@ def from_dense(dense: Array) -> tuple[Array, Array]:
 
 
 @operator("features")
-def _to_dense_backward(gradient: Array, coords: Array) -> Array:
+def _to_dense_backward(gradient: Array, coords: Array, allow_repeats: bool) -> Array:
     return empty(gradient, (coords.shape[0], gradient.shape[1]))
 
 
-def _spread(rows: Array, coords: Array, shape: Sequence[int]) -> Array:
-    return run(to_dense, {"features": rows, "coords": coords, "spatial_shape": shape[2:], "batch_size": shape[0]})[0]
+def _spread(rows: Array, coords: Array, shape: Sequence[int], allow_repeats: bool) -> Array:
+    grid = {"spatial_shape": shape[2:], "batch_size": shape[0], "allow_repeats": allow_repeats}
+    return run(to_dense, {"features": rows, "coords": coords, **grid})[0]
 
 
 @gradient_of(to_dense, shape_only=("features",))
 def _to_dense_gradients(call: SavedCall, dense: Array) -> dict[str, Array]:
-    return {"features": _to_dense_backward(dense, call["coords"])}
+    return {"features": _to_dense_backward(dense, call["coords"], call["allow_repeats"])}
 
 
 @gradient_of(from_dense, keeps=("coords",), shape_only=("dense",))
 def _from_dense_gradients(call: SavedCall, features: Array) -> dict[str, Array]:
-    return {"dense": _spread(features, call["coords"], call["dense_shape"])}
+    return {"dense": _spread(features, call["coords"], call["dense_shape"], False)}
 
 
 @gradient_of(_to_dense_backward, shape_only=("gradient",))
 def _second_gradients(call: SavedCall, features: Array) -> dict[str, Array]:
-    return {"gradient": _spread(features, call["coords"], call["gradient_shape"])}
+    return {"gradient": _spread(features, call["coords"], call["gradient_shape"], call["allow_repeats"])}

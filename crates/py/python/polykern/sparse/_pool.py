@@ -15,9 +15,21 @@ def max_pool(features: Array, rules: Rulebook) -> Array:
 
     It is NaN if any of them is. The gradient goes to the first input, in the kernel's order, with that value.
     """
+    return _max_pool(features, *_tables(rules))
+
+
+def average_pool(features: Array, rules: Rulebook) -> Array:
+    """The mean of `features`, `[N, C]`, over the active inputs in the window of each of `rules.out_coords`: `[M, C]`.
+
+    Inactive sites do not count, and a window with no input gives zeros. Half precision is summed in float32.
+    """
+    return _average_pool(features, *_tables(rules))
+
+
+def _tables(rules: Rulebook) -> tuple[Array, Array]:
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; make one with sparse.rulebook")
-    return _max_pool(features, rules.neighbors, rules.readers)
+    return rules.neighbors, rules.readers
 
 
 @operator("values", "trace")
@@ -34,3 +46,24 @@ def _max_pool_backward(gradient: Array, trace: Array, readers: Array) -> Array:
 @gradient_of(_max_pool, keeps=("trace",), shape_only=("features", "neighbors"))
 def _max_pool_gradients(call: SavedCall, values: Array) -> dict[str, Array]:
     return {"features": run(_max_pool_backward, {**call, "gradient": values})[0]}
+
+
+@operator("values", "trace")
+def _average_pool(features: Array, neighbors: Array, readers: Array) -> Any:
+    outputs = neighbors.shape[0]
+    return empty(features, (outputs, features.shape[1])), empty(features, (outputs,), "int32")
+
+
+@operator("features")
+def _average_pool_backward(gradient: Array, trace: Array, neighbors: Array, readers: Array) -> Array:
+    return empty(gradient, (readers.shape[0], gradient.shape[1]))
+
+
+@gradient_of(_average_pool, keeps=("trace",), shape_only=("features",))
+def _average_pool_gradients(call: SavedCall, values: Array) -> dict[str, Array]:
+    return {"features": run(_average_pool_backward, {**call, "gradient": values})[0]}
+
+
+@gradient_of(_average_pool_backward, shape_only=("gradient", "trace"))
+def _average_pool_second_gradients(call: SavedCall, features: Array) -> dict[str, Array]:
+    return {"gradient": _average_pool(features, call["neighbors"], call["readers"])}

@@ -26,6 +26,7 @@ class Side(NamedTuple):
     coords: Array
     table: Array
     tiles: Array | None = None
+    first_rows: Array | None = None
 
 
 class Rulebook:
@@ -80,6 +81,12 @@ class Rulebook:
         """`[N, K]`: the output rows that read each input, in no promised order, and -1 elsewhere."""
         return self._inputs.table
 
+    @property
+    def first_rows(self) -> Array | None:
+        """`[N]`: for each input, the first row with its site. None unless a site repeats."""
+        rows = self._inputs.first_rows
+        return None if rows is None or rows.shape[0] == 0 else rows[:, 0]
+
     def inverse(self) -> Rulebook:
         """The same links from the outputs back to the inputs, as a decoder needs them. It copies nothing."""
         if self._symmetric:
@@ -103,18 +110,28 @@ def integers(name: str, value: Any, *, or_one: bool = True) -> tuple[int, ...]:
 def _prepare(arguments: Arguments) -> None:
     for name in _GEOMETRY:
         arguments[name] = integers(name, arguments[name], or_one=name != "spatial_shape")
+    if arguments["out_shape"] is not None:
+        arguments["out_shape"] = integers("out_shape", arguments["out_shape"])
 
 
 def _assemble(arguments: Arguments, arrays: Results) -> Rulebook:
-    """The arrays are those of the outputs' side, and then those of the inputs' unless one table serves both."""
+    """The arrays are those of the outputs' side, and then those of the inputs' unless one table serves both. With
+    `allow_repeats`, the first rows follow.
+    """
+    first_rows = None
+    if arguments["allow_repeats"]:
+        first_rows, arrays = arrays[-1], arrays[:-1]
     if has_tensor(arrays[0]) and sys.modules["torch"].compiler.is_compiling():
-        options = {name: arguments[name] for name in (*_GEOMETRY, "submanifold", "transposed")}
+        options = {name: arguments[name] for name in (*_GEOMETRY, "submanifold", "transposed", "out_shape")}
         (kernel_size, in_shape, out_shape), is_symmetric = _torch.tracing.rulebook_geometry(**options)
     else:
         (kernel_size, in_shape, out_shape), is_symmetric = _native.rulebook_geometry(arguments)
     half = len(arrays) if is_symmetric else len(arrays) // 2
-    inputs = None if is_symmetric else Side(tuple(in_shape), *arrays[half:])
-    return Rulebook(tuple(kernel_size), Side(tuple(out_shape), *arrays[:half]), inputs)
+    outputs = Side(tuple(out_shape), *arrays[:half])
+    inputs = outputs if is_symmetric else Side(tuple(in_shape), *arrays[half:])
+    if first_rows is not None:
+        inputs = inputs._replace(first_rows=first_rows)
+    return Rulebook(tuple(kernel_size), *((inputs, None) if is_symmetric else (outputs, inputs)))
 
 
 @operator(prepare=_prepare, finish=_assemble)
@@ -129,14 +146,18 @@ def rulebook(
     submanifold: bool = False,
     transposed: bool = False,
     output_padding: PerAxis = 0,
+    out_shape: Sequence[int] | None = None,
+    allow_repeats: bool = False,
 ) -> Rulebook:
     """Links the sites `coords`, `[N, 1 + dims]` as (batch, z, y, x), to the outputs of a convolution.
 
     A submanifold convolution centres its kernel, and keeps the sites and their order. Otherwise the outputs are the
     sites that an input reaches, sorted. The other options are those of PyTorch's `conv3d` and `conv_transpose3d`.
+    `out_shape` crops a transposed convolution's grid at its high end.
 
-    A repeated, negative or out-of-grid site raises `ValueError` and names its row. The call synchronises with the
-    GPU once.
+    A repeated, negative or out-of-grid site raises `ValueError` and names its row. With `allow_repeats`, a site may
+    repeat: only its first row is linked, and the result's `first_rows` leads the others to it. The call synchronises
+    with the GPU once.
     """
     sizes = zip(_GEOMETRY, (spatial_shape, kernel_size, stride, padding, dilation, output_padding), strict=True)
     (kernel, _, _), is_symmetric = _native.rulebook_geometry(
@@ -150,4 +171,5 @@ def rulebook(
         return [empty(coords, shape, "int32") for shape in [(rows, coords.shape[1]), (rows, taps), *tiles]]
 
     outputs = side(coords.shape[0] if submanifold else unknown_size())
-    return outputs if is_symmetric else outputs + side(coords.shape[0])  # type: ignore[return-value]
+    first_rows = [empty(coords, (unknown_size(), 1), "int32")] if allow_repeats else []
+    return outputs + ([] if is_symmetric else side(coords.shape[0])) + first_rows  # type: ignore[return-value]

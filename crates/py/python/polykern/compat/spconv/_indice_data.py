@@ -7,22 +7,44 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ... import sparse
+from ..._rows import invert_indices
 from ...nn._sites import Kernel, versions
+
+Sizes = Sequence[int]
+
+
+def get_deconv_output_size(
+    input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, output_padding: Sizes
+) -> list[int]:
+    """Unlike PyTorch, spconv does not enlarge the grid for a dilated kernel."""
+    axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
+    return [(size - 1) * step + taps + extra - 2 * pad for size, taps, step, pad, extra in axes]
 
 
 class IndiceData:
     """A rulebook, under spconv's names for its parts."""
 
     def __init__(
-        self, indices: Tensor, spatial_shape: Sequence[int], kernel: Kernel, earlier: tuple[IndiceData, ...] = ()
+        self,
+        indices: Tensor,
+        spatial_shape: Sequence[int],
+        kernel: Kernel,
+        earlier: tuple[IndiceData, ...] = (),
+        allow_repeats: bool = True,
     ) -> None:
         self.indices, self.spatial_shape, self.kernel = indices, list(spatial_shape), kernel
         self.version = versions(indices)
         self.earlier = earlier
         """What `IndiceDict.submanifold` held before a layer left these sites, for the layer that comes back."""
-        self.rules = sparse.rulebook(indices, spatial_shape, **kernel._asdict())
+        out_shape = get_deconv_output_size(spatial_shape, *kernel[:5]) if kernel.transposed else None
+        # What the layers do depends on whether a site repeats, and a compiled graph cannot branch on that.
+        options: dict[str, Any] = {"out_shape": out_shape, "allow_repeats": allow_repeats and not is_compiling()}
+        self.rules = sparse.rulebook(indices, spatial_shape, **kernel._asdict(), **options)
+        first_rows = self.rules.first_rows
+        self.first_rows = None if first_rows is None else invert_indices(first_rows, len(first_rows))
         self.is_subm = kernel.submanifold
         self.out_indices: Tensor = indices if self.is_subm else self.rules.out_coords
         self.out_spatial_shape = list(self.rules.out_shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _MOST_VOXELS = "max_num_voxels_during_training"
 
 class Windowed(SparseModule):
     ndim: int
+    output_padding: Sequence[int] = (0, 0, 0)
     subm = transposed = inverse = record_voxel_count = False
 
     def __init__(
@@ -56,7 +58,7 @@ class Windowed(SparseModule):
         size, dilation = tuple(self.kernel_size), tuple(self.dilation)
         if self.subm:  # spconv ignores its stride and padding.
             return Kernel(size, (1,) * self.ndim, (0,) * self.ndim, dilation, (0,), True, False)
-        extra = tuple(getattr(self, "output_padding", (0,))) if self.transposed else (0,)
+        extra = tuple(self.output_padding[: self.ndim]) if self.transposed else (0,)
         return Kernel(size, tuple(self.stride), tuple(self.padding), dilation, extra, False, self.transposed)
 
     def _follow(self, input: SparseConvTensor) -> tuple[IndiceData, SparseConvTensor]:

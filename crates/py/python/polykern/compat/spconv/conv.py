@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from ... import sparse
-from ...nn._axes import per_axis
+from ..._rows import InvertedIndex, gather, scatter_add
+from ..._torch import autocast
+from ...nn._axes import checked_groups, per_axis
 from ...sparse._rulebook import PerAxis
 from .._shared import only
 from . import constants
+from ._indice_data import IndiceData
 from ._windowed import Windowed
 from .core import ConvAlgo, SparseConvTensor
 
@@ -39,7 +42,7 @@ __all__ = [
 
 
 class SparseConvolution(Windowed):
-    """The base of the convolutions. `weight` is `[out, *kernel_size, in]`."""
+    """The base of the convolutions. `weight` is `[out, *kernel_size, in / groups]`."""
 
     groups = 1
     act_type: Any = None
@@ -73,15 +76,15 @@ class SparseConvolution(Windowed):
     ) -> None:
         counts = record_voxel_count and not (subm or inverse)
         super().__init__(ndim, (kernel_size, stride, padding, dilation), indice_key, algo, counts, name)
-        only("groups", groups, 1)
+        groups = checked_groups(groups, in_channels, out_channels)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.subm, self.transposed, self.inverse = subm, transposed, inverse
         self.output_padding = list(per_axis("output_padding", output_padding, ndim, 0))
         self.fp32_accum, self.act_type, self.act_alpha, self.act_beta = fp32_accum, act_type, act_alpha, act_beta
-        self.conv1x1 = math.prod(self.kernel_size) == 1 and (subm or math.prod(self.stride) == 1)
+        self.conv1x1 = math.prod(self.kernel_size) == 1 == groups and (subm or math.prod(self.stride) == 1)
         if self.conv1x1 and not subm:
             only("padding of a 1x1 convolution", self.padding, [0] * ndim)
-        self.weight_shape = [out_channels, *self.kernel_size, in_channels]
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels // groups]
         self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
         self.bias: nn.Parameter | None
         self.register_parameter("bias", nn.Parameter(self.weight.new_empty(out_channels)) if bias else None)
@@ -102,17 +105,50 @@ class SparseConvolution(Windowed):
             output = input.replace_feature(nn.functional.linear(input.features, matrix.T, self.bias))
         else:
             data, output = self._follow(input)
-            rules = data.rules.inverse() if self.inverse else data.rules
-            allow_tf32 = sys.modules.get("spconv.constants", constants).SPCONV_ALLOW_TF32
-            output.features = sparse.conv(input.features, self.weight, rules, bias=self.bias, allow_tf32=allow_tf32)
+            output.features = self._convolve(input.features, data)
         if add_input is not None:
             output.features = output.features + add_input.features
         if self.act_type is not None:
             output.features = activate(output.features, self.act_type, self.act_alpha)
         return output
 
+    def _convolve(self, features: Tensor, data: IndiceData) -> Any:
+        """The rulebook links only the first row of each site. This takes care of the others, if there are any."""
+        rules, first_rows = data.rules.inverse() if self.inverse else data.rules, data.first_rows
+        allow_tf32 = sys.modules.get("spconv.constants", constants).SPCONV_ALLOW_TF32
+        options: dict[str, Any] = {"bias": self.bias, "groups": self.groups, "allow_tf32": allow_tf32}
+        if first_rows is None:
+            return sparse.conv(features, self.weight, rules, **options)
+        if self.subm:
+            return _with_own_rows(features, self.weight, data, first_rows, options)
+        if self.inverse:
+            return gather(sparse.conv(features, self.weight, rules, **options), first_rows)
+        return sparse.conv(scatter_add(features, first_rows), self.weight, rules, **options)
+
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
+
+
+def _with_own_rows(
+    features: Tensor, weight: Tensor, data: IndiceData, first_rows: InvertedIndex, options: dict[str, Any]
+) -> Any:
+    """A submanifold convolution in which the rows of a site have the same neighbours, but each is its own centre."""
+    factors = {"features": features, "weight": weight}
+    autocast.cast(factors)
+    features, weight = factors.values()
+    taps = [divmod(gap * (size - 1) // 2, gap) for size, gap in zip(data.ksize, data.dilation, strict=True)]
+    if any(rest for _, rest in taps):  # An even, dilated kernel passes over its own site.
+        return gather(sparse.conv(features, weight, data.rules, **options), first_rows)
+    centre, around = (slice(None), *[tap for tap, _ in taps]), weight.clone()
+    around[centre].zero_()
+    sums = gather(sparse.conv(features, around, data.rules, **options), first_rows)
+    if options["groups"] == 1:
+        return sums.addmm_(features, weight[centre].T)
+    rows, matrices = (
+        features.unflatten(1, (options["groups"], -1)),
+        weight[centre].unflatten(0, (options["groups"], -1)),
+    )
+    return sums + torch.einsum("ngi,goi->ngo", rows, matrices).flatten(1)
 
 
 def activate(features: Tensor, act_type: Any, alpha: float) -> Tensor:

@@ -87,7 +87,10 @@ class SparseConvTensor:
         return math.prod(self.spatial_shape)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        dense: Tensor = sparse.to_dense(self._features, self.indices, self.spatial_shape, self.batch_size)
+        """A site that repeats takes its last row, as in spconv on a CPU."""
+        dense: Tensor = sparse.to_dense(
+            self._features, self.indices, self.spatial_shape, self.batch_size, allow_repeats=True
+        )
         return dense if channels_first else dense.movedim(1, -1).contiguous()
 
     def shadow_copy(self) -> SparseConvTensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from ..._rows import gather, scatter_add, scatter_reduce
 from ...nn._axes import per_axis
 from ...nn._sites import Kernel
-from ._indice_data import IndiceData
+from ._indice_data import IndiceData, Sizes, get_deconv_output_size
 from .conv import activate
 from .core import ConvAlgo
 
@@ -25,8 +24,6 @@ __all__ = [
     "indice_maxpool",
 ]
 
-Sizes = Sequence[int]
-
 
 def get_conv_output_size(input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
     """A kernel size of -1 covers its whole axis."""
@@ -34,14 +31,6 @@ def get_conv_output_size(input_size: Sizes, kernel_size: Sizes, stride: Sizes, p
     return [
         1 if taps == -1 else (size + 2 * pad - gap * (taps - 1) - 1) // step + 1 for size, taps, step, pad, gap in axes
     ]
-
-
-def get_deconv_output_size(
-    input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, output_padding: Sizes
-) -> list[int]:
-    """Unlike PyTorch, spconv does not enlarge the grid for a dilated kernel."""
-    axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
-    return [(size - 1) * step + taps + extra - 2 * pad for size, taps, step, pad, extra in axes]
 
 
 def get_indice_pairs(
@@ -67,7 +56,7 @@ def get_indice_pairs(
         "out_padding": out_padding if transpose else 0,
     }
     sizes: list[Any] = [per_axis(name, value, len(spatial_shape), 0) for name, value in given.items()]
-    data = IndiceData(indices, spatial_shape, Kernel._make([*sizes, subm, transpose]))
+    data = IndiceData(indices, spatial_shape, Kernel._make([*sizes, subm, transpose]), allow_repeats=False)
     return data.out_indices, data.indice_pairs, data.indice_pair_num
 
 

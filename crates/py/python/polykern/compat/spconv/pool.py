@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from torch import Tensor
+from typing import Any, ClassVar
 
 from ... import sparse
-from ..._rows import gather, scatter_reduce
+from ..._rows import Reduction, gather, scatter_reduce
 from ...sparse._rulebook import PerAxis
-from ._indice_data import IndiceData
 from ._windowed import Windowed
 from .core import ConvAlgo, SparseConvTensor
 from .modules import SparseModule
@@ -30,6 +27,8 @@ __all__ = [
 
 
 class _Pool(Windowed):
+    _reduce: ClassVar[Reduction]
+
     def __init__(
         self,
         ndim: int,
@@ -49,25 +48,24 @@ class _Pool(Windowed):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         data, output = self._follow(input)
-        output.features = self._pool(input.features, data)
+        features, first_rows = input.features, data.first_rows
+        if first_rows is not None:
+            features = scatter_reduce(features, first_rows, self._reduce)
+        pooled = (sparse.max_pool if self._reduce == "max" else sparse.average_pool)(features, data.rules)
+        output.features = gather(pooled, first_rows) if self.subm and first_rows is not None else pooled
         return output
-
-    def _pool(self, features: Tensor, data: IndiceData) -> Any:
-        raise NotImplementedError
 
 
 class SparseMaxPool(_Pool):
     """The maximum over the active sites of each window."""
 
-    def _pool(self, features: Tensor, data: IndiceData) -> Any:
-        return sparse.max_pool(features, data.rules)
+    _reduce = "max"
 
 
 class SparseAvgPool(_Pool):
     """The mean over the active sites of each window."""
 
-    def _pool(self, features: Tensor, data: IndiceData) -> Any:
-        return gather(features, data.rules.neighbors).sum(1) / (data.rules.neighbors >= 0).sum(1, keepdim=True)
+    _reduce = "mean"
 
 
 class _OfFixedAxes(_Pool):

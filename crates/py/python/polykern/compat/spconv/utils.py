@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..._rows import gather
+from ...sparse._hard_voxels import hard_voxelize
 from .. import tensorview
 from .._shared import as_float
 
@@ -56,10 +58,10 @@ class PointToVoxel:
         self.num_point_features = num_point_features
         self.max_num_voxels = max_num_voxels
         self.max_num_points_per_voxel = max_num_points_per_voxel
-        self._size = torch.as_tensor(vsize_xyz, dtype=torch.float32)
-        self._low, high = torch.as_tensor(coors_range_xyz, dtype=torch.float32).view(2, -1)
-        self._cells = ((high - self._low) / self._size + 0.5).long()
-        self.grid_size = self._cells.flip(0).tolist()
+        self._size, self._bounds = [float(size) for size in vsize_xyz], [float(end) for end in coors_range_xyz]
+        size, (low, high) = np.array(self._size, np.float32), np.array(self._bounds, np.float32).reshape(2, -1)
+        self.vsize, self.coors_range = size[::-1].tolist(), [*low[::-1].tolist(), *high[::-1].tolist()]
+        self.grid_size = np.floor((high - low) / size + 0.5).astype(np.int64)[::-1].tolist()
 
     def __call__(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
@@ -72,29 +74,12 @@ class PointToVoxel:
         """The voxels' points, `[V, P, C]`, their (z, y, x) cells, their counts, and each point's voxel or -1."""
         if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
             raise ValueError(f"pc has shape {list(pc.shape)}; give [N, {self.num_point_features}]")
-        points, room = as_float("pc", pc.detach()), self.max_num_points_per_voxel
-        low, size, extent = (each.to(pc.device) for each in (self._low, self._size, self._cells))
-        cells = ((points[:, : self.ndim] - low) / size).floor()
-        inside = ((cells >= 0) & (cells < extent)).all(1).nonzero()[:, 0]
-        cells = cells[inside].long()
-
-        # A stable sort by cell puts each voxel's points side by side, in their own order.
-        keys, order = (cells * (extent.cumprod(0) // extent)).sum(1).sort(stable=True)
-        counts = keys.unique_consecutive(return_counts=True)[1]  # type: ignore[no-untyped-call]
-        starts = counts.cumsum(0) - counts
-        appearance = order[starts].argsort()
-        rank = appearance.argsort()
-        voxel_ids = torch.full((len(points),), -1, device=pc.device)
-        voxel_ids[inside[order]] = rank.masked_fill(rank >= self.max_num_voxels, -1).repeat_interleave(counts)
-
-        kept = appearance[: self.max_num_voxels]
-        starts, counts = starts[kept], counts[kept].clamp(max=room)
-        slots = torch.arange(room, device=pc.device)
-        empty = slots >= counts.unsqueeze(1)
-        voxels = gather(points[inside[order]], (starts.unsqueeze(1) + slots).masked_fill(empty, -1))
+        points, limits = as_float("pc", pc.detach()), (self.max_num_voxels, self.max_num_points_per_voxel)
+        members, cells, counts, voxel_ids = hard_voxelize(points, self._size, self._bounds, *limits)
+        voxels = gather(points, members)
         if empty_mean:
-            voxels = torch.where(empty.unsqueeze(2), voxels.sum(1, keepdim=True) / counts.view(-1, 1, 1), voxels)
-        return voxels, cells[order[starts]].flip(1).int(), counts.int(), voxel_ids
+            voxels = torch.where(members.unsqueeze(2) < 0, voxels.sum(1, keepdim=True) / counts.view(-1, 1, 1), voxels)
+        return voxels, cells, counts, voxel_ids
 
 
 def gather_features_by_pc_voxel_id(seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0) -> Tensor:
