@@ -136,14 +136,9 @@ def test_repeated_sites_train_under_autocast(device):
     assert_close(*both, rtol=0.05, atol=0.1)
 
 
-def test_a_model_compiles_whole(device):
-    model = spconv.SparseSequential(spconv.SubMConv2d(4, 4, 3, indice_key="a"), spconv.SubMConv2d(4, 2, 3)).to(device)
-    x = spconv.SparseConvTensor.from_dense(occupied(2).to(device))
-
-    def run(features, indices):
-        return model(spconv.SparseConvTensor(features, indices, [9, 9], 2)).dense()
-
-    assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(x.features, x.indices), model(x).dense())
+def test_a_compiled_model_takes_repeated_sites(device):
+    x, model = with_repeats(device), spconv.SubMConv2d(4, 2, 3).to(device).double()
+    assert_close(torch.compile(model, backend="aot_eager")(x).features, model(x).features)
 
 
 def test_a_1x1_weight_is_read_as_spconv_reads_it():

@@ -5,7 +5,7 @@
 // matrix into shared memory, DEPTH - 1 steps ahead of their use. A warp owns two bands of 16 rows. Every sum runs over
 // offsets and channels in order, so results are deterministic.
 //
-// Further macros: Feature, TENSOR_CORES and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
+// Further macros: Feature, TENSOR_CORES, SPLIT and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
 #include "rows.cuh"
 #include "tiles.cuh"
 #include "warpgroups.cuh"
@@ -53,25 +53,28 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
   close_products();
 }
 #elif TENSOR_CORES
+#include "products.cuh"
+
 __device__ inline void multiply(Sums& sums, const Stage& stage) {
   const u32 lane = lane_index();
 #pragma unroll
   for (u32 vector = 0; vector < VECTORS; vector += 2) {
-    u32 rows[BANDS][4], weights[4];
+    Fragment rows[BANDS], weights;
 #pragma unroll
     for (u32 band = 0; band < BANDS; band++) {
-      load_fragments(rows[band], stage.rows + first_row_of(band) * VECTORS + swizzled(lane % 16, vector + lane / 16));
-      round_factors(Feature{}, rows[band]);
+      const u32 at = first_row_of(band) * VECTORS + swizzled(lane % 16, vector + lane / 16);
+      load_fragments(rows[band].high, stage.rows + at);
+      rows[band].prepare();
     }
 #pragma unroll
     for (u32 strip = 0; strip < STRIPS; strip += 2) {
       const u32 at = swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2);
-      load_fragments(weights, stage.weights + 8 * strip * VECTORS + at);
-      round_factors(Feature{}, weights);
+      load_fragments(weights.high, stage.weights + 8 * strip * VECTORS + at);
+      weights.prepare();
 #pragma unroll
       for (u32 band = 0; band < BANDS; band++) {
-        multiply_fragments(Feature{}, sums[band][strip], rows[band], weights[0], weights[1]);
-        multiply_fragments(Feature{}, sums[band][strip + 1], rows[band], weights[2], weights[3]);
+        add_product(sums[band][strip], rows[band], weights, 0, 1);
+        add_product(sums[band][strip + 1], rows[band], weights, 2, 3);
       }
     }
   }

@@ -9,6 +9,7 @@ use crate::sparse::rulebook::tiles::TILE_ROWS;
 
 static CONVOLVE: Source = source!(
     "convolve.cu",
+    "products.cuh",
     "rows.cuh",
     "../rulebook/tiles.cuh",
     "../../base/gpu/tensor_cores.cuh",
@@ -16,6 +17,7 @@ static CONVOLVE: Source = source!(
 );
 static WEIGHT_GRADIENT: Source = source!(
     "weight_gradient.cu",
+    "products.cuh",
     "rows.cuh",
     "../rulebook/tiles.cuh",
     "../../base/gpu/tensor_cores.cuh",
@@ -58,6 +60,12 @@ impl DeviceLimits {
             Kind::F16 => MultiplyUnit::Warp,
             Kind::Bf16 if self.architecture >= 80 => MultiplyUnit::Warp,
             Kind::F32 if self.tf32 && self.architecture >= 80 => MultiplyUnit::Warp,
+            // Elsewhere, three TF32 products take longer than one of scalars.
+            Kind::F32
+                if [80, 90, 100].contains(&self.architecture) && std::env::var_os("POLYKERN_SCALAR").is_none() =>
+            {
+                MultiplyUnit::Split
+            }
             _ => MultiplyUnit::Thread,
         }
     }
@@ -69,13 +77,21 @@ impl DeviceLimits {
 enum MultiplyUnit {
     Thread,
     Warp,
+    /// A warp, with three products of TF32 parts for each one of `f32` values.
+    Split,
     Warpgroup,
 }
 
 impl MultiplyUnit {
     fn program<T: Feature>(self, source: &'static Source) -> Program {
         let program = Program::new(source).with_type::<T>("Feature");
+        let program = program.with("SPLIT", self == Self::Split);
         program.with("TENSOR_CORES", self != Self::Thread).with("WARPGROUP", self == Self::Warpgroup)
+    }
+
+    /// Whether arithmetic limits it, and not memory, so that wide blocks gain nothing.
+    fn is_slow(self) -> bool {
+        matches!(self, Self::Thread | Self::Split)
     }
 
     /// The shared memory that may be lost to alignment.
@@ -105,14 +121,14 @@ impl Convolve {
     pub const ROWS: usize = 128;
 
     pub fn new<T: Feature>(pass: Pass, limits: DeviceLimits) -> Self {
-        let widest = if limits.unit::<T>(0) == MultiplyUnit::Thread { 256 / size_of::<T::Sum>() } else { 128 };
+        let widest = if limits.unit::<T>(0).is_slow() { 256 / size_of::<T::Sum>() } else { 128 };
         let columns = block_width(pass.columns, widest);
         let (unit, vectors) = (limits.unit::<T>(columns), vectors::<T>(pass.channels).next_power_of_two().clamp(2, 8));
         // As many blocks as the registers for a thread's sums allow.
         let blocks = match columns * size_of::<T::Sum>() / 4 {
             128.. => 2,
             64.. => 3,
-            _ if unit == MultiplyUnit::Thread => 4,
+            _ if unit.is_slow() => 4,
             32.. => 5,
             _ => 8,
         };
@@ -151,7 +167,7 @@ pub(super) struct WeightGradient {
 impl WeightGradient {
     pub fn new<T: Feature>(pass: Pass, limits: DeviceLimits) -> Self {
         // The stages of the widest blocks fit in 64 KiB, or go to a warpgroup.
-        let widest = (256 / size_of::<T>()).min(if limits.unit::<T>(0) == MultiplyUnit::Thread { 64 } else { 128 });
+        let widest = (256 / size_of::<T>()).min(if limits.unit::<T>(0).is_slow() { 64 } else { 128 });
         let block = [pass.columns, pass.channels].map(|width| block_width(width, widest));
         let unit = limits.unit::<T>(block[0].min(block[1]));
         let warp = match unit {

@@ -179,7 +179,8 @@ impl Way {
         let mut between = own;
         (between.architecture, between.shared_memory) = (own.architecture.min(80), own.shared_memory.min(163 << 10));
         let devices = [own, oldest, between].into_iter();
-        devices.flat_map(|device| Self::each_type(DeviceLimits::new(device, true), Some(device))).collect()
+        let rounding = devices.flat_map(|device| Self::each_type(DeviceLimits::new(device, true), Some(device)));
+        [Self::new::<f32>(DeviceLimits::new(own, false), Some(own))].into_iter().chain(rounding).collect()
     }
 }
 
@@ -257,7 +258,7 @@ fn grouped_layers_follow_the_definition() {
 #[ignore = "needs a GPU"]
 fn gpu_grouped_layers_follow_the_definition() {
     let (ways, layers) = (Way::on_gpu(), Vec::from_iter(grouped_layers(cases(42))));
-    layers.into_par_iter().for_each(|layer| layer.assert_exact_on_gpu(layer.expected(), &ways[..4]));
+    layers.into_par_iter().for_each(|layer| layer.assert_exact_on_gpu(layer.expected(), &ways[..5]));
 }
 
 #[test]
@@ -376,7 +377,7 @@ fn gpu_layers_of_any_size_equal_the_cpus() {
     let ways = Way::on_gpu();
     sizes.into_par_iter().for_each(|(rows, widths)| {
         let layer = Layer::on_surface(rows, widths);
-        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()), &ways[..7]);
+        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()), &ways[..8]);
     });
 }
 
@@ -395,6 +396,22 @@ fn gpu_bits_repeat_and_f32_is_not_tf32() {
     assert!(run(plain) == run(plain));
     assert!(errors(run(plain)) < 1e-6);
     assert!(errors(run(plain.allow_tf32(true))) < 1e-3);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_f32_keeps_infinite_and_extreme_features() {
+    let (stream, mut layer) = (stream(), Layer::on_surface(200, (16, 16)));
+    layer.operands.weight.mapv_inplace(|weight| if weight == 0.0 { 0.125 } else { weight / 8.0 });
+    for (row, value) in [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, f32::MAX.into()].into_iter().enumerate() {
+        layer.operands.features[[40 * row, row]] = value;
+    }
+    let ([found, ..], [expected, ..]) =
+        (layer.on_gpu::<f32>(&stream, &layer.gpu_rules(&stream), &ConvOptions::default()), layer.on_cpu::<f32>());
+    for (&found, expected) in found.iter().zip(expected) {
+        let is_near = expected.is_finite() && (found - expected).abs() <= 1e-6 * expected.abs();
+        assert!(found == expected || is_near || (found.is_nan() && expected.is_nan()), "{found} for {expected}");
+    }
 }
 
 #[test]

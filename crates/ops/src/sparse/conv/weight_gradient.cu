@@ -5,7 +5,7 @@
 // into shared memory DEPTH - 1 tiles ahead. A second kernel adds the blocks' sums in a fixed order, so there are no
 // atomics and results are deterministic.
 //
-// Further macros: Feature, TENSOR_CORES and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
+// Further macros: Feature, TENSOR_CORES, SPLIT and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
 #include "rows.cuh"
 #include "tiles.cuh"
 #include "warpgroups.cuh"
@@ -101,24 +101,28 @@ __device__ inline void multiply(Sums& sums, Stage& stage) {
   close_products();
 }
 #elif TENSOR_CORES
+#include "products.cuh"
+
 constexpr u32 ROWS_AT_ONCE = 32 / sizeof(Feature);
 
 // The fragments of 16 values of ROWS_AT_ONCE rows: [first 8 values, last 8] of the upper rows, then of the lower.
 template <u32 WIDTH>
-__device__ inline void load_square(u32 (&to)[4], Gathered<WIDTH>& from, u32 row, u32 place) {
+__device__ inline void load_square(Fragment& to, Gathered<WIDTH>& from, u32 row, u32 place) {
   const u32 lane = lane_index();
-  if (sizeof(Feature) == 2) return load_transposed(to, from.at(row + lane / 16 * 8 + lane % 8, place + (lane & 8)));
+  if (sizeof(Feature) == 2) {
+    return load_transposed(to.high, from.at(row + lane / 16 * 8 + lane % 8, place + (lane & 8)));
+  }
 #pragma unroll
   for (u32 i = 0; i < 4; i++) {
-    to[i] = to_bits(widen(*from.at(row + i / 2 * 4 + lane % 4, place + i % 2 * 8 + lane / 4)));
+    to.high[i] = to_bits(widen(*from.at(row + i / 2 * 4 + lane % 4, place + i % 2 * 8 + lane / 4)));
   }
-  round_factors(Feature{}, to);
+  to.prepare();
 }
 
 __device__ inline void multiply(Sums& sums, Stage& stage) {
 #pragma unroll
   for (u32 row = 0; row < TILE_ROWS; row += ROWS_AT_ONCE) {
-    u32 gradient[BANDS][4], features[4];
+    Fragment gradient[BANDS], features;
 #pragma unroll
     for (u32 band = 0; band < BANDS; band++) load_square(gradient[band], stage.gradient, row, first_column_of(band));
 #pragma unroll
@@ -126,8 +130,8 @@ __device__ inline void multiply(Sums& sums, Stage& stage) {
       load_square(features, stage.features, row, first_channel_of(strip));
 #pragma unroll
       for (u32 band = 0; band < BANDS; band++) {
-        multiply_fragments(Feature{}, sums[band][strip], gradient[band], features[0], features[2]);
-        multiply_fragments(Feature{}, sums[band][strip + 1], gradient[band], features[1], features[3]);
+        add_product(sums[band][strip], gradient[band], features, 0, 2);
+        add_product(sums[band][strip + 1], gradient[band], features, 1, 3);
       }
     }
   }

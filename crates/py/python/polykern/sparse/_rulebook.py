@@ -127,11 +127,10 @@ def _assemble(arguments: Arguments, arrays: Results) -> Rulebook:
     else:
         (kernel_size, in_shape, out_shape), is_symmetric = _native.rulebook_geometry(arguments)
     half = len(arrays) if is_symmetric else len(arrays) // 2
-    outputs = Side(tuple(out_shape), *arrays[:half])
-    inputs = outputs if is_symmetric else Side(tuple(in_shape), *arrays[half:])
-    if first_rows is not None:
-        inputs = inputs._replace(first_rows=first_rows)
-    return Rulebook(tuple(kernel_size), *((inputs, None) if is_symmetric else (outputs, inputs)))
+    inputs = Side(tuple(in_shape), *arrays[-half:], first_rows=first_rows)  # type: ignore[misc]
+    if is_symmetric:
+        return Rulebook(tuple(kernel_size), inputs, None)
+    return Rulebook(tuple(kernel_size), Side(tuple(out_shape), *arrays[:half]), inputs)
 
 
 @operator(prepare=_prepare, finish=_assemble)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from ... import sparse
 from ..._rows import invert_indices
@@ -40,9 +39,9 @@ class IndiceData:
         self.earlier = earlier
         """What `IndiceDict.submanifold` held before a layer left these sites, for the layer that comes back."""
         out_shape = get_deconv_output_size(spatial_shape, *kernel[:5]) if kernel.transposed else None
-        # What the layers do depends on whether a site repeats, and a compiled graph cannot branch on that.
-        options: dict[str, Any] = {"out_shape": out_shape, "allow_repeats": allow_repeats and not is_compiling()}
-        self.rules = sparse.rulebook(indices, spatial_shape, **kernel._asdict(), **options)
+        self.rules = sparse.rulebook(
+            indices, spatial_shape, **kernel._asdict(), out_shape=out_shape, allow_repeats=allow_repeats
+        )
         first_rows = self.rules.first_rows
         self.first_rows = None if first_rows is None else invert_indices(first_rows, len(first_rows))
         self.is_subm = kernel.submanifold
