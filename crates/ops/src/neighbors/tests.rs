@@ -1,3 +1,4 @@
+use fearless_simd::Level;
 use ndarray::{Array, ArrayD, arr0, array, s};
 use polykern_gpu::{DeviceArray, Element, Ptr, Stream};
 use rand::Rng;
@@ -5,7 +6,7 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 
 use super::cuda::lists::lists;
-use super::cuda::search::{Cloud, Method, search};
+use super::cuda::search::{Cloud, LONGEST_LANE_LIST, MOST_AXES, Method, search, search_both_ways};
 use super::request::{Metric, Pair, SearchSpec};
 use super::*;
 use crate::Sizes;
@@ -135,7 +136,9 @@ fn table() -> Vec<Case> {
         case(&[4096; 2], &[4; 2], 3, 5, Uniform, Dense),
         case(&[4097; 2], &[4; 2], 3, 5, Lattice, Dense),
         case(&[32_768, 32_769], &[9, 32], 3, 5, Uniform, Packed),
-        case(&[130, 128], &[33, 4], 5, 64, Lattice, Padded),
+        case(&[130, 128], &[33, 4], 8, 64, Lattice, Padded),
+        case(&[2100, 129, 1100], &[1030, 128, 70], 4, 12, Uniform, Padded),
+        case(&[1500], &[200], 3, 3, Identical, Dense),
         case(&[257, 3, 40], &[9, 30, 2], 37, 7, Uniform, Packed),
     ]
 }
@@ -145,7 +148,7 @@ fn random_case(seed: u64) -> Case {
     let mut rng = rng(seed);
     let (items, most_points) = (rng.random_range(1..4), if seed % 100 < 98 { 1200 } else { 40_000 });
     let [points, queries] = [most_points, 50].map(|most| Vec::from_iter((0..items).map(|_| rng.random_range(0..most))));
-    let width = *[1, 2, 3, 3, 3, 4, 33].choose(&mut rng).unwrap();
+    let width = *[1, 2, 3, 3, 3, 4, 8, 33].choose(&mut rng).unwrap();
     let k = *[1, 2, 8, 20, 32, 50, 100, 140].choose(&mut rng).unwrap();
     let data = *[Uniform, Uniform, Lattice, Identical, Outlier].choose(&mut rng).unwrap();
     Case { seed, points, queries, width, k, data, form: *[Dense, Padded, Packed].choose(&mut rng).unwrap() }
@@ -165,7 +168,7 @@ fn check_cpu<T: Real>(case: &Case) {
         }
     }
     for spec in case.list_searches() {
-        let found = cpu::lists(fearless_simd::Level::new(), &pair, values, spec).unwrap();
+        let found = cpu::lists(Level::new(), &pair, values, spec).unwrap();
         assert!(found == reference::lists(&pair, values, spec), "{case:?} {spec:?}");
     }
 }
@@ -263,10 +266,16 @@ fn host<T: Element>(array: &DeviceArray<T>) -> Vec<T> {
     array.to_host().unwrap().into_iter().collect()
 }
 
-/// The methods that can take this width.
-fn methods(pair: &Pair) -> &'static [Method] {
-    let all = &[Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }, Method::Direct, Method::Tree];
-    &all[..if pair.points.width > 3 { 2 } else { 4 }]
+/// The methods that can do this search.
+fn methods<T>(pair: &Pair, spec: &SearchSpec<T>) -> Vec<Method> {
+    let mut methods = vec![Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }];
+    if pair.points.width <= MOST_AXES {
+        methods.extend([Method::Direct, Method::Tree { splits: false }, Method::Tree { splits: true }]);
+        if spec.ball.is_none() && spec.k <= LONGEST_LANE_LIST {
+            methods.push(Method::Packets);
+        }
+    }
+    methods
 }
 
 /// The result of each method.
@@ -294,7 +303,7 @@ fn gpu_searches<T: Real>(
         .unwrap();
         (indices, distances)
     };
-    let queued = Vec::from_iter(methods(pair).iter().map(run));
+    let queued = Vec::from_iter(methods(pair, &spec).iter().map(run));
     queued
         .iter()
         .map(|(indices, distances)| (host(indices), distances.as_ref().map(host).unwrap_or_default()))
@@ -314,7 +323,7 @@ fn check_gpu<T: Real>(case: &Case) {
     let queries = Cloud::new(&stream, pair.queries, values[1].view()).unwrap();
     for spec in case.list_searches() {
         let expected = reference::lists(&pair, sides.each_ref().map(Side::flat), spec);
-        for &method in methods(&pair) {
+        for method in methods(&pair, &spec) {
             let found = lists(&stream, method, [&points, &queries], spec).unwrap();
             let found = NeighborLists { indices: host(&found.indices), offsets: host(&found.offsets) };
             assert!(found == expected, "{case:?} {spec:?} {method:?}");
@@ -336,6 +345,42 @@ fn gpu_equals_the_reference() {
 #[ignore = "needs a GPU"]
 fn gpu_is_exact_on_random_cases() {
     for_each_seed(100, [&|seed| check_gpu::<f32>(&random_case(seed)), &|seed| check_gpu::<f64>(&random_case(seed))]);
+}
+
+/// One tree serves both sides of a cloud's search in itself, and two trees serve both directions of a pair.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_searches_that_share_trees_equal_the_cpu() {
+    let sizes = [[5000, 0, 2, 1024, 33, 1057, 129, 40_000], [300, 7, 0, 4000, 2, 31, 1025, 9000]];
+    let cases = [(3, 16, Data::Uniform, Form::Packed), (4, 12, Data::Lattice, Form::Padded)];
+    for (width, k, data, form) in cases {
+        let (stream, sides) =
+            (stream(), [0, 1].map(|side| Side::<f32>::new(side as u64, &sizes[side], width, data, form)));
+        let (pair, values) = (pair_of(&sides), sides.each_ref().map(|side| stream.upload(&side.values).unwrap()));
+        let x = Cloud::new(&stream, pair.points, values[0].view()).unwrap();
+        let y = Cloud::new(&stream, pair.queries, values[1].view()).unwrap();
+        let outputs = |cloud: &Cloud<f32>, k| {
+            let shape = [cloud.batch.rows(), k];
+            (stream.empty::<i64>(&shape).unwrap(), stream.empty::<f32>(&shape).unwrap())
+        };
+        let check = |found: &(DeviceArray<i64>, DeviceArray<f32>), [points, queries]: [usize; 2], spec, method| {
+            let batches = [pair.points, pair.queries];
+            let pair = Pair { points: batches[points], queries: batches[queries] };
+            let expected = cpu::search(Level::new(), &pair, [sides[points].flat(), sides[queries].flat()], spec);
+            assert!((host(&found.0), host(&found.1)) == expected.unwrap(), "{method:?} {form:?} {points} {queries}");
+        };
+        let [many, one] = [k, 1].map(|k| SearchSpec::nearest(k, Metric::Euclidean).unwrap());
+        for method in [Method::Packets, Method::Tree { splits: true }] {
+            let own = outputs(&x, k);
+            search(&stream, method, [&x, &x], many, own.0.ptr(), own.1.ptr()).unwrap();
+            check(&own, [0, 0], many, method);
+            let found = [outputs(&x, 1), outputs(&y, 1)];
+            let pointers = found.each_ref().map(|found| (found.0.ptr(), found.1.ptr()));
+            search_both_ways(&stream, [method; 2], [&x, &y], one, pointers).unwrap();
+            check(&found[0], [1, 0], one, method);
+            check(&found[1], [0, 1], one, method);
+        }
+    }
 }
 
 #[test]

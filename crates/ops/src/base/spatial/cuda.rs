@@ -4,7 +4,7 @@ use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratc
 
 use crate::base::batch::Batch;
 use crate::base::gpu::{DeviceBatch, mirror, source};
-use crate::base::sort::{Partial, SINGLE_BLOCK_ROWS, Teams, countable, share};
+use crate::base::sort::{Partial, SINGLE_BLOCK_ROWS, TEAM_THREADS, Teams, countable, share};
 use crate::{Real, Result};
 
 static ORDER: Source =
@@ -31,6 +31,9 @@ mirror!(CurveWork as "CurveWork" in "curve.cuh" {
 /// How a kernel that includes curve.cuh divides a batch among its blocks, and the scratch that it needs.
 pub(crate) struct CurvePlan {
     share: usize,
+    blocks: usize,
+    /// Whether some cloud may have several blocks.
+    has_teams: bool,
     teams: Teams,
     spares: [Slot<u32>; 3],
 }
@@ -38,22 +41,32 @@ pub(crate) struct CurvePlan {
 impl CurvePlan {
     pub fn new(layout: &mut Layout, batch: &Batch, device: Properties) -> Result<Self> {
         let rows = countable(batch.rows())? as usize;
-        let share = if !batch.is_packed() && batch.max_rows <= SINGLE_BLOCK_ROWS {
+        let whole_clouds = !batch.is_packed() && batch.max_rows <= SINGLE_BLOCK_ROWS;
+        let share = if whole_clouds {
             (batch.items.div_ceil(device.multiprocessors) * batch.max_rows).max(1)
         } else {
             share(rows, batch.max_rows, device)
         };
-        let teams = Teams::new(layout, rows.div_ceil(share).max(1));
-        Ok(Self { share, teams, spares: [(); 3].map(|()| layout.add(rows)) })
+        let blocks = rows.div_ceil(share).max(1);
+        let (teams, spares) = (Teams::new(layout, blocks), [(); 3].map(|()| layout.add(rows)));
+        Ok(Self { share, blocks, has_teams: !whole_clouds && blocks > 1, teams, spares })
     }
 
     /// Readies the scratch for a launch that writes `order`, which has an entry for each row.
-    pub fn prepare(&self, stream: &Stream, scratch: &Scratch, order: Ptr<u32>) -> Result<(Launch, CurveWork)> {
+    pub fn prepare(&self, stream: &Stream, scratch: &Scratch, order: Ptr<u32>) -> Result<CurveWork> {
+        if self.has_teams {
+            self.teams.prepare(stream, scratch)?;
+        }
         let (arrivals, partials) = self.teams.pointers(scratch);
         let [spare_order, keys, spare_keys] = self.spares.map(|slot| scratch.ptr(slot));
-        let work =
-            CurveWork { order, spare_order, keys, spare_keys, arrivals, partials, share: self.share as u32, unused: 0 };
-        Ok((self.teams.prepare(stream, scratch)?, work))
+        Ok(CurveWork { order, spare_order, keys, spare_keys, arrivals, partials, share: self.share as u32, unused: 0 })
+    }
+
+    /// A grid with a row of blocks for each plan. The plans have divided the multiprocessors among them.
+    pub fn launch(plans: &[Self]) -> Launch {
+        let blocks = plans.iter().map(|plan| plan.blocks).max().unwrap_or(0);
+        let launch = Launch::grid([blocks, plans.len(), 1], TEAM_THREADS);
+        if plans.iter().any(|plan| plan.has_teams) { launch.cooperative() } else { launch }
     }
 }
 
@@ -83,7 +96,7 @@ pub(crate) fn curve_order<T: Real>(
     let plan = CurvePlan::new(&mut layout, batch, stream.properties())?;
     let result = CurveOrder { order: stream.empty(&[batch.rows()])?, bounds: stream.empty(&[batch.items, 2, 3])? };
     let scratch = Scratch::new(stream, &layout)?;
-    let (launch, work) = plan.prepare(stream, &scratch, result.order.ptr())?;
+    let (work, launch) = (plan.prepare(stream, &scratch, result.order.ptr())?, CurvePlan::launch(&[plan]));
     let points = points.ptr_on(stream, batch.names.array)?;
     let arguments = (points, countable(batch.width)?, table.argument, work, result.bounds.ptr());
     // SAFETY: the plan sized the scratch for this batch, whose spans lie within `points`.

@@ -12,6 +12,21 @@
 constexpr u32 WORD_LEVELS = 10;  // the levels of the curve that fit in one key
 constexpr u32 CROWDED_CELL = 128;       // this many points in one cell make its neighbourhood slow to search
 
+using CurvePoint = PositionIn<3>;
+using CurveBounds = BoundsIn<3>;
+
+// The three axes of a cloud that the curve runs through. One that the cloud lacks is zero.
+struct Projection {
+  const Real* first_row;
+  u32 dims;
+  u32 axes[3] = {0, 1, 2};
+
+  __device__ CurvePoint at(u32 row) const {
+    const Real* from = first_row + u64(row) * dims;
+    return {{from[axes[0]], dims > 1 ? from[axes[1]] : Real(0), dims > 2 ? from[axes[2]] : Real(0)}};
+  }
+};
+
 // Mirrored in cuda.rs. The arrays have one entry a row; `arrivals` and `partials` one a block.
 struct CurveWork {
   u32 *order, *spare_order, *keys, *spare_keys, *arrivals;
@@ -44,9 +59,9 @@ __device__ inline bool for_each_cloud(const Clouds& clouds, const CurveWork& wor
   return true;
 }
 
-__device__ inline Bounds block_bounds(const Bounds& own) {
-  __shared__ Bounds of_warps[TEAM_WARPS];
-  const Bounds of_warp = own.over_warp();
+__device__ inline CurveBounds block_bounds(const CurveBounds& own) {
+  __shared__ CurveBounds of_warps[TEAM_WARPS];
+  const CurveBounds of_warp = own.over_warp();
   __syncthreads();
   if (lane_index() == 0) of_warps[warp_index()] = of_warp;
   __syncthreads();
@@ -54,23 +69,23 @@ __device__ inline Bounds block_bounds(const Bounds& own) {
 }
 
 // The box around a cloud. A NaN counts as infinite, so that it shows in the box.
-__device__ inline Bounds cloud_bounds(Team& team, const Real* points, u32 dims, u32 size) {
+__device__ inline CurveBounds cloud_bounds(Team& team, const Projection& points, u32 size) {
   u32 begin, end;
   team.share(size, begin, end);
-  Bounds bounds = Bounds::empty();
+  CurveBounds bounds = CurveBounds::empty();
 #pragma unroll 4
   for (u32 row = begin + threadIdx.x; row < end; row += TEAM_THREADS) {
-    Position point = position_of(points, dims, row);
+    CurvePoint point = points.at(row);
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) point.axis[axis] = fmin(point.axis[axis], infinity<Real>());
-    bounds.include(Bounds::of(point));
+    bounds.include(CurveBounds::of(point));
   }
   bounds = block_bounds(bounds);
   if (team.size == 1) return bounds;
-  if (threadIdx.x == 0) *reinterpret_cast<Bounds*>(team.partials[team.rank].bounds) = bounds;
+  if (threadIdx.x == 0) *reinterpret_cast<CurveBounds*>(team.partials[team.rank].bounds) = bounds;
   team.sync();
   for (u32 member = threadIdx.x; member < team.size; member += TEAM_THREADS) {
-    bounds.include(*reinterpret_cast<const Bounds*>(team.partials[member].bounds));
+    bounds.include(*reinterpret_cast<const CurveBounds*>(team.partials[member].bounds));
   }
   return block_bounds(bounds);
 }
@@ -83,8 +98,8 @@ __device__ inline Real warp_median(Real value) {
 }
 
 // Shrinks `bounds` to a large multiple of a sample's median absolute deviation, around the sample's median.
-__device__ inline Bounds without_outliers(Bounds bounds, const Real* points, u32 dims, u32 size) {
-  const Position sample = position_of(points, dims, u64(size) * (lane_index()) / 32);
+__device__ inline CurveBounds without_outliers(CurveBounds bounds, const Projection& points, u32 size) {
+  const CurvePoint sample = points.at(u64(size) * (lane_index()) / 32);
   Real centre[3], away = 0;
 #pragma unroll
   for (u32 axis = 0; axis < 3; ++axis) {
@@ -102,7 +117,8 @@ __device__ inline Bounds without_outliers(Bounds bounds, const Real* points, u32
 }
 
 // The place of a point's cell on the curve through the cube around `bounds`, by Skilling's construction.
-__device__ inline u64 hilbert_code(const Position& point, const Bounds& bounds, Real cells_per_unit, u32 levels) {
+__device__ inline u64 hilbert_code(const CurvePoint& point, const CurveBounds& bounds, Real cells_per_unit,
+                                   u32 levels) {
   u32 cell[3];
 #pragma unroll
   for (u32 axis = 0; axis < 3; ++axis) {
@@ -135,15 +151,14 @@ __device__ inline bool is_crowded(const u32* keys, u32 size) {
 }
 
 // Writes the cloud's part of `work.order`, for the whole team to read, and returns the cloud's box.
-__device__ inline Bounds order_cloud(Team& team, const CurveWork& work, const Real* all_points, u32 dims, Rows rows) {
+__device__ inline CurveBounds order_cloud(Team& team, const CurveWork& work, const Projection& points, Rows rows) {
   __shared__ RadixSpace<u32> space;
-  const Real* points = all_points + u64(rows.start) * dims;
-  const Bounds bounds = cloud_bounds(team, points, dims, rows.size);
+  const CurveBounds bounds = cloud_bounds(team, points, rows.size);
   u32 begin, end;
   team.share(rows.size, begin, end);
 
   // Sort 0 is the coarse one. Sorts 1 and 2 take the low and the high word of the fine code.
-  Bounds grid = bounds;
+  CurveBounds grid = bounds;
   for (u32 sort = 0; sort < 3; ++sort) {
     const u32 passes = sort > 0 || rows.size > 32768 ? 4 : 3;
     const u32 levels = sort > 0 ? 2 * WORD_LEVELS : passes == 4 ? WORD_LEVELS : 8;
@@ -155,7 +170,7 @@ __device__ inline Bounds order_cloud(Team& team, const CurveWork& work, const Re
     for (u32 axis = 0; axis < 3; ++axis) side = fmax(side, grid.high[axis] - grid.low[axis]);
     const Real cells_per_unit = Real(1u << levels) / side;
     for (u32 at = begin + threadIdx.x; at < end; at += TEAM_THREADS) {
-      const Position point = position_of(points, dims, sort == 2 ? order(0)[at] : at);
+      const CurvePoint point = points.at(sort == 2 ? order(0)[at] : at);
       const u64 code = hilbert_code(point, grid, cells_per_unit, levels);
       keys(0)[at] = u32(sort == 2 ? code >> 3 * WORD_LEVELS : code) & ((1u << 3 * WORD_LEVELS) - 1);
     }
@@ -168,7 +183,7 @@ __device__ inline Bounds order_cloud(Team& team, const CurveWork& work, const Re
     }
     if (sort > 0) continue;
     if (!is_crowded(keys(passes), rows.size)) break;
-    grid = without_outliers(bounds, points, dims, rows.size);
+    grid = without_outliers(bounds, points, rows.size);
     team.sync();  // the others may still be probing the keys
   }
   return bounds;

@@ -70,6 +70,15 @@ struct Key {
 };
 #endif
 
+// Writes one entry of the result. `points` is the neighbour's cloud.
+__device__ inline void store_key(const Search& search, u64 at, Key key, Rows points, bool valid) {
+  const u32 base = search.point_clouds.packed ? points.start : 0;
+  search.indices[at] = !valid ? search.bad_index : key.index != NO_POINT ? i64(base + key.index) : -1;
+#if !BALL
+  search.distances[at] = !valid ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
+#endif
+}
+
 // Sorts each bitonic run of `width` lanes.
 __device__ inline Key merge_runs(Key key, u32 width, bool rising) {
   const u32 lane = lane_index();
@@ -150,7 +159,6 @@ struct TopK {
 
   // Writes this pass's part of a row of the result.
   __device__ void store(const Search& search, u32 row, Rows points, bool valid) const {
-    const u32 base = search.point_clouds.packed ? points.start : 0;
     if (BALL && !valid && lane_index() == 0) search.errors.report_item(search.query_clouds.cloud_of(row));
     const bool listed = BALL && search.starts;
     const u64 start = listed ? search.starts[row] : u64(row) * search.k;
@@ -159,12 +167,7 @@ struct TopK {
     for (u32 slot = 0; slot < SLOTS; ++slot) {
       const u32 rank = 32 * slot + lane_index();
       if (rank >= length || done + rank >= room) continue;
-      const Key key = slots[slot];
-      const u64 at = start + done + rank;
-      search.indices[at] = !valid ? search.bad_index : key.index != NO_POINT ? i64(base + key.index) : -1;
-#if !BALL
-      search.distances[at] = !valid ? not_a_number<Real>() : search.squared ? key.distance : sqrt(key.distance);
-#endif
+      store_key(search, start + done + rank, slots[slot], points, valid);
     }
   }
 };

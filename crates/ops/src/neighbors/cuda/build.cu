@@ -1,8 +1,22 @@
-// Builds every cloud's tree in one launch. A team of blocks orders a cloud (curve.cuh); each block then copies its
-// share of the points in that order, and a warp makes each node from its 32 children. Only levels of several nodes are
-// made.
+// Builds the tree of every cloud of one or two batches in one launch. The grid's second axis picks the batch.
+//
+// A team of blocks orders a cloud along a curve (curve.cuh). Each block then takes its share a tile at a time, splits
+// the tile into leaves (split.cuh) and copies the points. A warp makes each node from its 32 children. Only levels of
+// several nodes are made. A cloud of one tile needs no curve, and a very small one is copied as it is, by one warp.
 #include "curve.cuh"
-#include "tree.cuh"
+#include "split.cuh"
+
+constexpr u32 SMALL_CLOUD = 128;
+
+// Mirrored in tree.rs.
+struct Build {
+  const Real* points;
+  Clouds clouds;
+  CurveWork work;
+  Tree tree;
+  u32 dims;
+  u32 splits;  // whether to split tiles that the curve has ordered
+};
 
 __device__ inline void store_union(const Node& child, Node* parent) {
   const Node all{child.bounds.over_warp(), warp_min(child.lowest_index)};
@@ -19,33 +33,78 @@ __device__ inline void build_level(const Tree& tree, u32 level, u32 cloud, Rows 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
-  build_trees(const Real* points, u32 dims, Clouds clouds, CurveWork work, Tree tree) {
-  const bool ordered = for_each_cloud(clouds, work, [&](Team& team, u32 cloud, Rows rows) {
-    const bool finite = order_cloud(team, work, points, dims, rows).is_finite();
-    if (team.rank == 0 && threadIdx.x == 0) tree.finite[cloud] = finite;
-    if (!finite) return;
-    u32 begin, end;
-    team.share(rows.size, begin, end);
-    for (u32 first = begin + warp_index() * 32; first < end; first += TEAM_THREADS) {
-      const u32 at = first + lane_index(), index = work.order[rows.start + min(at, end - 1)];
-      const Position position = position_of(points, dims, rows.start + index);
-      if (at < end) tree.entries[rows.start + at] = Entry{position, index};
-      store_union(Node{Bounds::of(position), index}, tree.nodes(0, cloud, rows) + first / 32);
-    }
-    if (begin < end && nodes_in_level(rows.size, 1) > 1) {
-      build_level(tree, 1, cloud, rows, begin / 1024, nodes_in_level(end, 1));
-    }
-    if (nodes_in_level(rows.size, 2) == 1) return;
-    team.sync();
-    if (team.rank > 0) return;
+// Makes the leaf that starts at `first`. Each lane brings a row of the cloud, which counts if its place is in the cloud.
+__device__ inline void build_leaf(const Build& build, u32 cloud, Rows rows, u32 first, u32 index) {
+  const u32 at = first + lane_index();
+  index = __shfl_sync(ALL_LANES, index, at < rows.size ? lane_index() : 0);
+  const Position position = row_of(build.points, build.dims, rows.start + index);
+  if (at < rows.size) build.tree.entries[rows.start + at] = Entry{position, index};
+  if (!Bounds::of(position).is_finite()) build.tree.finite[cloud] = false;
+  store_union(Node{Bounds::of(position), index}, build.tree.nodes(0, cloud, rows) + first / 32);
+}
+
+// The three axes on which a sample of the cloud spreads most.
+__device__ inline Projection widest_axes(const Real* cloud, u32 dims, u32 size) {
+  Projection projection{cloud, dims};
+  if constexpr (AXES > 3) {
+    const Position sample = row_of(cloud, dims, u64(size) * lane_index() / WARP);
+    Real own = -1;
 #pragma unroll
-    for (u32 level = 2; level < LEVELS; ++level) {
-      const u32 nodes = nodes_in_level(rows.size, level);
-      if (nodes > 1) build_level(tree, level, cloud, rows, 0, nodes);
+    for (u32 axis = 0; axis < AXES; ++axis) {
+      const Real spread = warp_sum(fabs(sample.axis[axis] - warp_sum(sample.axis[axis]) / WARP));
+      if (axis == lane_index()) own = fmax(spread, Real(0));
     }
+#pragma unroll
+    for (u32 rank = 0; rank < 3; ++rank) {
+      projection.axes[rank] = __ffs(__ballot_sync(ALL_LANES, own == warp_max(own))) - 1;
+      if (projection.axes[rank] == lane_index()) own = -1;
+    }
+  }
+  return projection;
+}
+
+__device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Rows rows) {
+  __shared__ SplitSpace space;
+  const Tree& tree = build.tree;
+  const Real* points = build.points + u64(rows.start) * build.dims;
+  // A barrier lies between this and the leaves, which may take it back.
+  if (team.rank == 0 && threadIdx.x == 0) tree.finite[cloud] = true;
+  const bool has_curve = rows.size > TILE;
+  if (has_curve) order_cloud(team, build.work, widest_axes(points, build.dims, rows.size), rows);
+  u32 begin, end;
+  team.share(rows.size, begin, end);
+  for (u32 tile = begin; tile < end; tile += TILE) {
+    u32 index = min(tile + threadIdx.x, end - 1);
+    if (has_curve) index = build.work.order[rows.start + index];
+    if (build.splits || !has_curve) index = TileSplitter{space}.split(points, build.dims, index, min(TILE, end - tile));
+    const u32 first = tile + warp_index() * WARP;
+    if (first < end) build_leaf(build, cloud, rows, first, index);
+  }
+  if (begin < end && nodes_in_level(rows.size, 1) > 1) {
+    build_level(tree, 1, cloud, rows, begin / TILE, nodes_in_level(end, 1));
+  }
+  if (nodes_in_level(rows.size, 2) == 1) return;
+  team.sync();
+  if (team.rank > 0) return;
+#pragma unroll
+  for (u32 level = 2; level < LEVELS; ++level) {
+    const u32 nodes = nodes_in_level(rows.size, level);
+    if (nodes > 1) build_level(tree, level, cloud, rows, 0, nodes);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
+  build_trees(const __grid_constant__ Build first, const __grid_constant__ Build second) {
+  const Build& build = blockIdx.y ? second : first;
+  const bool ordered = for_each_cloud(build.clouds, build.work, [&](Team& team, u32 cloud, Rows rows) {
+    if (rows.size > SMALL_CLOUD) return build_tree(build, team, cloud, rows);
+    if (cloud % TEAM_WARPS != warp_index()) return;
+    if (lane_index() == 0) build.tree.finite[cloud] = true;
+    __syncwarp();
+    for (u32 leaf = 0; leaf < rows.size; leaf += WARP) build_leaf(build, cloud, rows, leaf, leaf + lane_index());
   });
-  for (i64 cloud = thread_in_grid(); !ordered && cloud < clouds.items; cloud += gridDim.x * TEAM_THREADS) {
-    tree.finite[cloud] = false;
+  if (thread_in_grid() == 0) build.tree.finite[build.clouds.items] = ordered;
+  for (i64 cloud = thread_in_grid(); !ordered && cloud < build.clouds.items; cloud += gridDim.x * TEAM_THREADS) {
+    build.tree.finite[cloud] = false;
   }
 }

@@ -32,8 +32,8 @@ pub(in crate::neighbors) fn lists<T: Real>(
         unsafe { stream.fill_bytes(offsets.ptr(), rows + 1, 0) }?;
         return Ok(NeighborLists { indices: stream.empty(&[0])?, offsets });
     }
-    let (searcher, counts) = (Searcher::new(stream, method, points)?, stream.empty(&[rows])?);
-    searcher.run(queries, spec, Outputs::Counts(counts.ptr()))?;
+    let (searcher, counts) = (Searcher::new(stream, method, [points, queries])?, stream.empty(&[rows])?);
+    searcher.run(spec, Outputs::Counts(counts.ptr()))?;
     let (starts, summary) = (exclusive_sum(stream, counts.view())?, stream.empty::<u32>(&[3])?);
     let arguments = (starts.ptr(), rows as u32, offsets.ptr(), summary.ptr());
     // SAFETY: `starts` and `offsets` have an entry more than there are rows, and the summary has three.
@@ -51,7 +51,7 @@ pub(in crate::neighbors) fn lists<T: Real>(
     let indices = stream.empty(&[total])?;
     if total > 0 {
         let outputs = Outputs::Lists { indices: indices.ptr(), starts: starts.ptr() };
-        searcher.run(queries, SearchSpec { k: longest, ..spec }, outputs)?;
+        searcher.run(SearchSpec { k: longest, ..spec }, outputs)?;
     }
     Ok(NeighborLists { indices, offsets })
 }

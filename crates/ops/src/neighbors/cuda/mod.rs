@@ -6,6 +6,7 @@
 mod gradient;
 pub(super) mod lists;
 pub(super) mod search;
+mod tree;
 
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
@@ -31,7 +32,7 @@ pub fn knn<T: Real>(
     let found = Neighbors { indices: stream.empty(&shape)?, distances: stream.empty(&shape)? };
     search(
         stream,
-        plan(&pair, k, stream.properties()),
+        plan(&pair, &spec, stream.properties()),
         [&points, &queries],
         spec,
         found.indices.ptr(),
@@ -52,7 +53,7 @@ pub fn ball_query<T: Real>(
     let spec = SearchSpec::ball(k, radius)?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
     let indices = stream.empty(&pair.result_shape(&[k]))?;
-    search(stream, plan(&pair, k, stream.properties()), [&points, &queries], spec, indices.ptr(), Ptr::NULL)?;
+    search(stream, plan(&pair, &spec, stream.properties()), [&points, &queries], spec, indices.ptr(), Ptr::NULL)?;
     Ok(indices)
 }
 
@@ -66,7 +67,7 @@ pub fn radius_search<T: Real>(
     let pair = Pair::of_search(points.shape(), queries.shape(), options.sizes, options.query_sizes)?;
     let spec = SearchSpec::whole_ball(options.max_neighbors, radius)?;
     let [points, queries] = checked_clouds(stream, &pair, [points, queries])?;
-    lists::lists(stream, plan(&pair, 1, stream.properties()), [&points, &queries], spec)
+    lists::lists(stream, plan(&pair, &spec, stream.properties()), [&points, &queries], spec)
 }
 
 pub fn chamfer<T: Real>(
@@ -87,7 +88,7 @@ pub fn chamfer<T: Real>(
     let slots = [&x, &y].map(|cloud| layout.add::<T>(cloud.batch.rows()));
     let scratch = Scratch::new(stream, &layout)?;
     let [from_x, from_y] = slots.map(|slot| scratch.ptr(slot));
-    let methods = [&pair.swapped(), &pair].map(|pair| plan(pair, 1, stream.properties()));
+    let methods = [&pair.swapped(), &pair].map(|pair| plan(pair, &spec, stream.properties()));
     let results = [(result.x_nearest.ptr(), from_x), (result.y_nearest.ptr(), from_y)];
     search_both_ways(stream, methods, [&x, &y], spec, results)?;
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
@@ -147,14 +148,19 @@ fn mean_program<T: Real>() -> Program {
 
 #[cfg(test)]
 pub(super) fn programs<T: Real>() -> Vec<Program> {
-    let mut programs =
-        vec![mean_program::<T>(), gradient::program::<T>(), search::build_program::<T>(), lists::program()];
-    let ball = |k| SearchSpec { k, ball: Some(T::one()), metric: Metric::Squared };
-    for method in [search::Method::Tree, search::Method::Tiled { parts: 1 }] {
-        let specs = [32, 64, 128].into_iter().flat_map(|k| [ball(k), SearchSpec { ball: None, ..ball(k) }]);
-        let manhattan = SearchSpec { k: 1, ball: None, metric: Metric::Manhattan };
-        programs.extend(specs.chain([manhattan]).map(|spec| search::program(method, spec)));
-        programs.push(search::count_program(method, ball(1)));
+    use self::search::Method;
+
+    let mut programs = vec![mean_program::<T>(), gradient::program::<T>(), lists::program()];
+    let nearest = |k| SearchSpec::<T> { k, ball: None, metric: Metric::Squared };
+    let ball = |k| SearchSpec { ball: Some(T::one()), ..nearest(k) };
+    let manhattan = SearchSpec { metric: Metric::Manhattan, ..nearest(1) };
+    for method in [Method::Direct, Method::Tiled { parts: 1 }] {
+        let specs = [nearest(32), nearest(64), nearest(128), ball(32), ball(128), manhattan];
+        programs.extend(specs.map(|spec| search::program(method, spec, 3)));
+        programs.push(search::count_program(method, ball(1), 3));
     }
+    programs.extend([tree::program::<T>(3), tree::program::<T>(8), search::program(Method::Direct, nearest(32), 8)]);
+    let packets = [(manhattan, 3), (nearest(16), 3), (nearest(32), 8)];
+    programs.extend(packets.map(|(spec, width)| search::program(Method::Packets, spec, width)));
     programs
 }

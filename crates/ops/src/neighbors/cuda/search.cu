@@ -1,31 +1,11 @@
-// Searches in up to three dimensions, in which a warp owns one query and its lanes look at 32 boxes or points at a
+// Searches in up to eight dimensions, in which a warp owns one query and its lanes look at 32 boxes or points at a
 // time.
 //
-// `search_tree` goes down the tree, best box first, and skips a box whose key cannot beat the worst candidate. A box's
-// key is its distance and its lowest index. That distance is rounded by the same steps as a point's, and rounding is
-// monotonic, so no point in the box has a lower key and the search is exact. `search_direct` looks at every point.
-#include "best.cuh"
-#include "tree.cuh"
+// `search_trees` goes down the tree, best box first, and skips a box whose key cannot beat the worst candidate.
+// `search_direct` looks at every point.
+#include "distances.cuh"
 
 constexpr u32 THREADS = 128;
-
-// Reads a record in 16-byte pieces, which the compiler does not do for one with padding.
-template <class Record>
-__device__ inline Record load_whole(const Record* record) {
-  union {
-    uint4 pieces[sizeof(Record) / 16];
-    Record whole;
-  } loaded;
-#pragma unroll
-  for (u32 piece = 0; piece < sizeof(Record) / 16; ++piece) {
-    loaded.pieces[piece] = __ldg(reinterpret_cast<const uint4*>(record) + piece);
-  }
-  return loaded.whole;
-}
-
-__device__ inline Real sum_of_terms(const Position& a, const Position& b) {
-  return term(a.axis[0] - b.axis[0]) + term(a.axis[1] - b.axis[1]) + term(a.axis[2] - b.axis[2]);
-}
 
 struct Traversal {
   const Search& search;
@@ -34,24 +14,10 @@ struct Traversal {
   Position query;
   Collector& best;
 
-  __device__ Key key_of(const Entry& entry) const {
-    return Key::of(search, sum_of_terms(entry.position, query), entry.index);
-  }
-
-  __device__ Key key_of(const Node& node) const {
-    Entry closest;
-#pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) {
-      closest.position.axis[axis] = fmin(fmax(query.axis[axis], node.bounds.low[axis]), node.bounds.high[axis]);
-    }
-    closest.index = node.lowest_index;
-    return key_of(closest);
-  }
-
   __device__ void visit_points(u32 group) {
     const u32 at = 32 * group + lane_index();
     Key key = Key::last();
-    if (at < task.points.size) key = key_of(load_whole(tree.entries + task.points.start + at));
+    if (at < task.points.size) key = key_of(search, load_whole(tree.entries + task.points.start + at), query);
     best.offer(key);
   }
 
@@ -59,7 +25,7 @@ struct Traversal {
   __device__ u32 priority(const Node& node, Key key) const {
 #if !BALL
 #pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) {
+    for (u32 axis = 0; axis < AXES; ++axis) {
       const Real offset = (node.bounds.low[axis] - query.axis[axis]) + (node.bounds.high[axis] - query.axis[axis]);
       key.distance = fma(offset * Real(1.0 / 16384), offset, key.distance);
     }
@@ -75,7 +41,7 @@ struct Traversal {
     u32 turn = lane;
     if (nodes > 1 && 32 * group + lane < nodes) {
       const Node node = load_whole(tree.nodes(LEVEL, task.cloud, task.points) + 32 * group + lane);
-      key = key_of(node);
+      key = key_of(search, node, query);
       turn |= priority(node, key) & ~31u;
     }
     while (true) {
@@ -91,9 +57,9 @@ struct Traversal {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
+__device__ inline void answer_from_tree(const Search& search, const Tree& tree) {
   answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
-    Traversal traversal{search, tree, task, position_of(query, search.dims, 0), best};
+    Traversal traversal{search, tree, task, row_of(query, search.dims, 0), best};
     if (!tree.finite[task.cloud] || !Bounds::of(traversal.query).is_finite()) return false;
     for (u32 group = 0; group < nodes_in_level(task.points.size, LEVELS); ++group) traversal.visit<LEVELS - 1>(group);
     return true;
@@ -102,11 +68,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search,
 
 __device__ inline void answer_directly(const Search& search) {
   answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
-    const Position centre = position_of(query, search.dims, 0);
+    const Position centre = row_of(query, search.dims, 0);
     const u32 size = task.points.size;
     bool finite = true;
     for (u32 index = lane_index(); index < size + lane_index(); index += 32) {
-      const Position point = position_of(search.points, search.dims, task.points.start + min(index, size - 1));
+      const Position point = row_of(search.points, search.dims, task.points.start + min(index, size - 1));
       const Real distance = sum_of_terms(point, centre);
       // Finite coordinates can overflow too, so check the coordinates themselves.
       if (!isfinite(distance)) finite &= Bounds::of(point).is_finite() && Bounds::of(centre).is_finite();
@@ -116,7 +82,13 @@ __device__ inline void answer_directly(const Search& search) {
   });
 }
 
-// The grid's second axis picks the search, since two small ones take less time than a second launch.
+// In both kernels the grid's second axis picks the search, since two small ones take less time than a second launch.
+extern "C" __global__ void __launch_bounds__(THREADS)
+  search_trees(const __grid_constant__ Search first, const __grid_constant__ Search second,
+               const __grid_constant__ Tree of_first, const __grid_constant__ Tree of_second) {
+  answer_from_tree(blockIdx.y ? second : first, blockIdx.y ? of_second : of_first);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
   search_direct(const __grid_constant__ Search first, const __grid_constant__ Search second) {
   answer_directly(blockIdx.y ? second : first);

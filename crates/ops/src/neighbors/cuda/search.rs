@@ -2,56 +2,82 @@
 
 use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use crate::base::batch::Batch;
+use super::tree::{self, Trees};
+use crate::base::batch::{Batch, Ints};
 use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
-use crate::base::spatial::cuda::CurvePlan;
 use crate::neighbors::request::{Metric, Pair, SearchSpec};
 use crate::neighbors::wide::cuda::try_filter;
-use crate::{Real, Result};
+use crate::{Index, Real, Result};
 
-static BUILD: Source = source!(
-    "build.cu",
+static SEARCH: Source = source!(
+    "search.cu",
+    "distances.cuh",
+    "best.cuh",
     "tree.cuh",
-    "../../base/spatial/curve.cuh",
     "../../base/spatial/box.cuh",
-    "../../base/spatial/clouds.cuh",
-    "../../base/sort/radix.cuh",
-    "../../base/sort/team.cuh",
+    "../../base/spatial/clouds.cuh"
 );
-static SEARCH: Source =
-    source!("search.cu", "best.cuh", "tree.cuh", "../../base/spatial/box.cuh", "../../base/spatial/clouds.cuh");
+static PACKETS: Source = source!(
+    "packets.cu",
+    "distances.cuh",
+    "best.cuh",
+    "tree.cuh",
+    "../../base/spatial/box.cuh",
+    "../../base/spatial/clouds.cuh"
+);
 static TILED: Source = source!("tiled.cu", "best.cuh", "../../base/spatial/clouds.cuh");
 
-const LEVELS: usize = 4;
 const SEARCH_WARPS: usize = 4;
 const TILE_QUERIES: usize = 32;
 /// The most neighbours that one pass finds.
 const LONGEST_LIST: usize = 128;
 /// A block's part of a cloud has at least this many coordinates, or merging would cost more than sharing gains.
 const MIN_PART_VALUES: usize = 16_384;
+/// The most axes that a tree has.
+pub(in crate::neighbors) const MOST_AXES: usize = 8;
+/// The most neighbours that a lane of packets.cu keeps.
+pub(in crate::neighbors) const LONGEST_LANE_LIST: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::neighbors) enum Method {
-    /// Build a tree, and give each query a warp. For up to three dimensions.
-    Tree,
-    /// A warp reads all of a query's cloud. For up to three dimensions.
+    /// Build a tree, and give each query a warp. With `splits`, its leaves are tighter.
+    Tree { splits: bool },
+    /// Build a tree of the queries too, and give each of its leaves a warp. For a few nearest neighbours.
+    Packets,
+    /// A warp reads all of a query's cloud.
     Direct,
-    /// A block compares tiles of queries and points. This many blocks share each cloud.
+    /// A block compares tiles of queries and points, of any width. This many blocks share each cloud.
     Tiled { parts: usize },
 }
 
-pub(in crate::neighbors) fn plan(pair: &Pair, k: usize, device: Properties) -> Method {
-    let (points, width) = (pair.points.longest(), pair.points.width);
-    if width > 3 {
-        let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
-        let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
-        return Method::Tiled { parts: if k > LONGEST_LIST { 1 } else { idle.min(worthwhile).max(1) } };
-    }
+pub fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: Properties) -> Method {
+    let (points, queries, width) = (pair.points.longest(), pair.queries.rows(), pair.points.width);
     // What building the trees costs, in distances between a query and a point.
     let building = 8_500_000 + pair.points.items.saturating_mul(70_000);
-    let direct = points <= 128 || (points <= 4096 && points.saturating_mul(pair.queries.rows()) <= building);
-    if direct { Method::Direct } else { Method::Tree }
+    let direct = points <= 128 || (points <= 4096 && points.saturating_mul(queries) <= building);
+    let forced = tune("NB_METHOD", 0);
+    if (1..5).contains(&forced) {
+        return [Method::Tree { splits: false }, Method::Tree { splits: true }, Method::Packets, Method::Direct]
+            [forced - 1];
+    }
+    if forced == 5 || width > MOST_AXES || (width > 3 && !direct && pair.queries.longest() < 2 * TILE_QUERIES) {
+        let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
+        let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
+        return Method::Tiled { parts: idle.min(worthwhile).max(1) };
+    }
+    let has_many_queries = queries >= 400 * device.multiprocessors;
+    if direct {
+        Method::Direct
+    } else if has_many_queries && spec.ball.is_none() && spec.k <= LONGEST_LANE_LIST && pair.queries.items > 0 {
+        Method::Packets
+    } else {
+        Method::Tree { splits: has_many_queries || width > 3 }
+    }
 }
 
 fn tiled_blocks(queries: &Batch) -> usize {
@@ -70,6 +96,22 @@ impl<'a, T: Real> Cloud<'a, T> {
         countable(batch.rows().max(batch.width))?;
         Ok(Self { batch, table: DeviceBatch::new(stream, &batch)?, values: values.ptr_on(stream, batch.names.array)? })
     }
+
+    /// Whether both are the same rows of one array, so that one tree serves both.
+    fn is_same(&self, stream: &Stream, other: &Self) -> Result<bool> {
+        let same_sizes = match (self.batch.table(), other.batch.table()) {
+            (None, None) => true,
+            (Some(Ints::Host(a)), Some(Ints::Host(b))) => a == b,
+            (Some(Ints::Device32(a)), Some(Ints::Device32(b))) => address(stream, a)? == address(stream, b)?,
+            (Some(Ints::Device64(a)), Some(Ints::Device64(b))) => address(stream, a)? == address(stream, b)?,
+            _ => false,
+        };
+        Ok(same_sizes && self.values.address() == other.values.address() && self.batch.max_rows == other.batch.max_rows)
+    }
+}
+
+fn address<I: Index>(stream: &Stream, table: View<I>) -> Result<u64> {
+    Ok(table.ptr_on(stream, "the sizes")?.address())
 }
 
 /// `Search` in best.cuh.
@@ -124,23 +166,16 @@ impl<T: Real> Search<T> {
     }
 }
 
-/// `Tree` in tree.cuh. An entry has the size of four coordinates, and a node that of eight.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Tree<T> {
-    entries: Ptr<[T; 4]>,
-    levels: [Ptr<[T; 8]>; LEVELS],
-    finite: Ptr<u32>,
-}
-
-mirror!(Tree<T> as "Tree" in "tree.cuh" { entries, levels, finite });
-
-pub(super) fn build_program<T: Real>() -> Program {
-    Program::new(&BUILD).with_type::<T>("Real")
-}
-
-pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
-    listing_program(if matches!(method, Method::Tiled { .. }) { &TILED } else { &SEARCH }, spec)
+pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>, width: usize) -> Program {
+    match method {
+        Method::Tiled { .. } => listing_program(&TILED, spec),
+        Method::Packets => {
+            let list = if spec.k == 1 { 1 } else { spec.k.next_power_of_two().max(4) };
+            let program = listing_program(&PACKETS, spec).with("AXES", tree::axes(width)).with("LIST", list);
+            program.with("EAGER", tune("NB_EAGER", 64)).with("RESIDENT", tune("NB_RESIDENT", 1))
+        }
+        _ => listing_program(&SEARCH, spec).with("AXES", tree::axes(width)),
+    }
 }
 
 /// A kernel file that includes best.cuh.
@@ -150,45 +185,53 @@ pub(in crate::neighbors) fn listing_program<T: Real>(source: &'static Source, sp
     program.with("BALL", spec.ball.is_some()).with("MANHATTAN", spec.metric == Metric::Manhattan)
 }
 
-pub(super) fn count_program<T: Real>(method: Method, spec: SearchSpec<T>) -> Program {
-    program(method, SearchSpec { k: 1, ..spec }).with("COUNT", true)
+pub(super) fn count_program<T: Real>(method: Method, spec: SearchSpec<T>, width: usize) -> Program {
+    program(method, SearchSpec { k: 1, ..spec }, width).with("COUNT", true)
 }
 
-/// The tree lives in the scratch.
-fn build_tree<T: Real>(stream: &Stream, points: &Cloud<T>) -> Result<(Tree<T>, Scratch)> {
-    let (rows, items, mut layout) = (points.batch.rows(), points.batch.items, Layout::default());
-    let curve = CurvePlan::new(&mut layout, &points.batch, stream.properties())?;
-    let (order, entries, finite) = (layout.add(rows), layout.add(rows), layout.add(items));
-    let levels: [_; LEVELS] = std::array::from_fn(|level| layout.add((rows >> (5 * (level + 1))) + items));
-    let scratch = Scratch::new(stream, &layout)?;
-    let tree = Tree {
-        entries: scratch.ptr(entries),
-        levels: levels.map(|slot| scratch.ptr(slot)),
-        finite: scratch.ptr(finite),
-    };
-    let (launch, work) = curve.prepare(stream, &scratch, scratch.ptr(order))?;
-    let arguments = (points.values, points.batch.width as u32, points.table.argument, work, tree);
-    // SAFETY: the scratch holds every row, and the nodes as `Tree::nodes` places them.
-    unsafe { stream.launch(&build_program::<T>(), "build_trees", launch, arguments) }?;
-    Ok((tree, scratch))
+/// The blocks that give each query a warp, or with packets each leaf of queries.
+fn warp_blocks(method: Method, queries: &Batch) -> usize {
+    let warps = if method == Method::Packets { queries.rows() / 32 + queries.items } else { queries.rows() };
+    warps.div_ceil(SEARCH_WARPS)
 }
 
 /// Searches `y` for each point of `x`, and `x` for each of `y`. Methods and results come in that order.
-pub(super) fn search_both_ways<T: Real>(
+pub(in crate::neighbors) fn search_both_ways<T: Real>(
     stream: &Stream,
     methods: [Method; 2],
     [x, y]: [&Cloud<T>; 2],
     spec: SearchSpec<T>,
     [of_x, of_y]: [(Ptr<i64>, Ptr<T>); 2],
 ) -> Result<()> {
-    if methods != [Method::Direct; 2] {
-        search(stream, methods[0], [y, x], spec, of_x.0, of_x.1)?;
-        return search(stream, methods[1], [x, y], spec, of_y.0, of_y.1);
+    let [first, second] = [Search::new([y, x], spec, of_x), Search::new([x, y], spec, of_y)];
+    let program = |method| program(method, spec, x.batch.width);
+    let launch = |method| {
+        let blocks = warp_blocks(method, &x.batch).max(warp_blocks(method, &y.batch));
+        Launch::grid([blocks, 2, 1], 32 * SEARCH_WARPS)
+    };
+    // SAFETY: as in `Searcher::run`. A warp beyond its side's queries does nothing.
+    unsafe {
+        match methods {
+            [Method::Direct, Method::Direct] => {
+                stream.launch(&program(methods[0]), "search_direct", launch(methods[0]), (first, second))?
+            }
+            [Method::Tree { splits }, Method::Tree { .. }] => {
+                let trees = tree::build(stream, [y, x], splits)?;
+                let arguments = (first, second, trees.points, trees.queries);
+                stream.launch(&program(methods[0]), "search_trees", launch(methods[0]), arguments)?
+            }
+            [Method::Packets, Method::Packets | Method::Tree { .. }] | [Method::Tree { .. }, Method::Packets] => {
+                let trees = tree::build(stream, [y, x], tune("NB_SPLITS", 1) == 1)?;
+                let arguments = (first, second, trees.points, trees.queries);
+                stream.launch(&program(Method::Packets), "search_packets", launch(Method::Packets), arguments)?
+            }
+            _ => {
+                search(stream, methods[0], [y, x], spec, of_x.0, of_x.1)?;
+                search(stream, methods[1], [x, y], spec, of_y.0, of_y.1)?
+            }
+        }
     }
-    let launch = Launch::grid([x.batch.rows().max(y.batch.rows()).div_ceil(SEARCH_WARPS), 2, 1], 32 * SEARCH_WARPS);
-    let arguments = (Search::new([y, x], spec, of_x), Search::new([x, y], spec, of_y));
-    // SAFETY: as in `search`. A warp beyond its side's queries does nothing.
-    Ok(unsafe { stream.launch(&program(Method::Direct, spec), "search_direct", launch, arguments) }?)
+    Ok(())
 }
 
 /// Fills `indices` and, unless it is a ball query, `distances`. They hold `k` entries for each row of the queries.
@@ -203,7 +246,7 @@ pub(in crate::neighbors) fn search<T: Real>(
     if queries.batch.rows() == 0 || spec.k == 0 {
         return Ok(());
     }
-    Searcher::new(stream, method, points)?.run(queries, spec, Outputs::Table { indices, distances })
+    Searcher::new(stream, method, [points, queries])?.run(spec, Outputs::Table { indices, distances })
 }
 
 #[derive(Clone, Copy)]
@@ -216,23 +259,31 @@ pub(super) enum Outputs<T> {
     Lists { indices: Ptr<i64>, starts: Ptr<u32> },
 }
 
-/// Points that are ready for any number of searches.
+/// Points and queries that are ready for any number of searches.
 pub(super) struct Searcher<'a, T> {
     stream: &'a Stream,
     method: Method,
     points: &'a Cloud<'a, T>,
-    tree: Option<(Tree<T>, Scratch)>,
+    queries: &'a Cloud<'a, T>,
+    trees: Option<Trees>,
 }
 
 impl<'a, T: Real> Searcher<'a, T> {
-    pub fn new(stream: &'a Stream, method: Method, points: &'a Cloud<'a, T>) -> Result<Self> {
-        let tree = (method == Method::Tree).then(|| build_tree(stream, points)).transpose()?;
-        Ok(Self { stream, method, points, tree })
+    pub fn new(stream: &'a Stream, method: Method, [points, queries]: [&'a Cloud<'a, T>; 2]) -> Result<Self> {
+        let trees = match method {
+            Method::Tree { splits } => Some(tree::build(stream, [points], splits)?),
+            Method::Packets if points.is_same(stream, queries)? => {
+                Some(tree::build(stream, [points], tune("NB_SPLITS", 1) == 1)?)
+            }
+            Method::Packets => Some(tree::build(stream, [points, queries], tune("NB_SPLITS", 1) == 1)?),
+            _ => None,
+        };
+        Ok(Self { stream, method, points, queries, trees })
     }
 
     /// There is at least one query, and `k` is not zero.
-    pub fn run(&self, queries: &Cloud<T>, spec: SearchSpec<T>, outputs: Outputs<T>) -> Result<()> {
-        let (stream, rows) = (self.stream, queries.batch.rows());
+    pub fn run(&self, spec: SearchSpec<T>, outputs: Outputs<T>) -> Result<()> {
+        let (stream, queries, rows) = (self.stream, self.queries, self.queries.batch.rows());
         let blank = Search::new([self.points, queries], spec, (Ptr::NULL, Ptr::NULL));
         let (mut search, operation) = match outputs {
             Outputs::Table { indices, distances } => (Search { indices, distances, ..blank }, "ball_query"),
@@ -247,13 +298,16 @@ impl<'a, T: Real> Searcher<'a, T> {
         let pending = if is_tiled { try_filter(stream, [self.points, queries], spec, search)? } else { None };
         search.pending = pending.as_ref().map_or(Ptr::NULL, |pending| pending.flags);
         let counts = matches!(outputs, Outputs::Counts(_));
-        let program = if counts { count_program(self.method, spec) } else { program(self.method, spec) };
-        let warp_each = Launch::new(rows.div_ceil(SEARCH_WARPS), 32 * SEARCH_WARPS);
+        let program = (if counts { count_program } else { program })(self.method, spec, queries.batch.width);
+        let warp_each = Launch::new(warp_blocks(self.method, &queries.batch), 32 * SEARCH_WARPS);
         let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
         // SAFETY: the kernels read rows within the batches' spans, and write what `outputs` has room for.
         unsafe {
-            match (self.method, &self.tree) {
-                (_, Some((tree, _))) => stream.launch(&program, "search_tree", warp_each, (search, *tree))?,
+            match (self.method, &self.trees) {
+                (method, Some(trees)) => {
+                    let kernel = if method == Method::Packets { "search_packets" } else { "search_trees" };
+                    stream.launch(&program, kernel, warp_each, (search, search, trees.points, trees.queries))?
+                }
                 (Method::Tiled { parts }, _) if parts > 1 && !counts && spec.k <= LONGEST_LIST => {
                     let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
                     let slots = (layout.add(entries), layout.add(entries));

@@ -1,10 +1,11 @@
-// A tree of boxes over clouds in curve order. A node of level 0 covers 32 points, and any other one 32 nodes.
+// A tree of boxes over ordered clouds. A node of level 0 covers 32 points, and any other one 32 nodes.
 #pragma once
 #include "box.cuh"
 #include "clouds.cuh"
 
 constexpr u32 LEVELS = 4;
 
+// tree.rs reserves the sizes of these two.
 struct alignas(16) Entry {
   Position position;
   u32 index;
@@ -17,11 +18,32 @@ struct alignas(16) Node {
 
 __device__ inline u32 nodes_in_level(u32 points, u32 level) { return ((points - 1) >> 5 * (level + 1)) + 1; }
 
-// Mirrored in search.rs.
+// Reads a record in 16-byte pieces, which the compiler does not do for one with padding.
+template <class Record>
+__device__ inline Record load_whole(const Record* record) {
+  union {
+    uint4 pieces[sizeof(Record) / 16];
+    Record whole;
+  } loaded;
+#pragma unroll
+  for (u32 piece = 0; piece < sizeof(Record) / 16; ++piece) {
+    loaded.pieces[piece] = __ldg(reinterpret_cast<const uint4*>(record) + piece);
+  }
+  return loaded.whole;
+}
+
+// Up to three axes, a program serves clouds with fewer too.
+__device__ inline Position row_of(const Real* points, u32 dims, u32 row) {
+  return position_of(points, AXES > 3 ? AXES : dims, row);
+}
+
+// Mirrored in tree.rs.
 struct Tree {
   Entry* entries;  // one a row
   Node* levels[LEVELS];
-  u32* finite;  // for each cloud with points: whether it is finite and so has a tree
+  // Whether each cloud with points is finite. One more entry says whether the offsets were possible; if not, there are
+  // no trees.
+  u32* finite;
 
   // Leaving one spare node for each cloud keeps the clouds apart with no prefix sum.
   __device__ Node* nodes(u32 level, u32 cloud, Rows rows) const {
