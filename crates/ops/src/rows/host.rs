@@ -89,6 +89,28 @@ pub(super) fn scatter_reduce<T: Value>(
     reduce(Rows::new(&flat(rows)?, targets.channels), Runs::of(inverted)?, targets, reduction)
 }
 
+pub(super) fn scatter_reduce_indices<T: Value, I: Index>(
+    rows: &ArrayViewD<T>,
+    indices: &ArrayViewD<I>,
+    size: usize,
+    reduction: Reduction,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    let targets = Targets::of_result(rows.shape(), indices.shape(), size, false)?;
+    checks::table_lengths(indices.len(), size)?;
+    if reduction == Reduction::Sum {
+        let values = scatter_add(rows, indices, size, &Options::default())?;
+        return Ok(Reduced { values, trace: shaped(&[0], Vec::new())? });
+    }
+    if !cpu::unsorted::is_quicker::<T>(size, targets.channels, reduction) {
+        return scatter_reduce(rows, &invert_indices(indices, size)?.view(), reduction);
+    }
+    let (rows, table) = (flat(rows)?, flat(indices)?);
+    checks::in_range(&table, indices.shape(), size)?;
+    reduced(targets, reduction, |values, trace| {
+        cpu::unsorted::reduce(Level::new(), values, trace, Rows::new(&rows, targets.channels), &table, reduction)
+    })
+}
+
 pub(super) fn segment_reduce<T: Value>(
     rows: &ArrayViewD<T>,
     segments: Segments,
@@ -104,10 +126,19 @@ fn reduce<T: Value>(
     targets: Targets,
     reduction: Reduction,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+    reduced(targets, reduction, |values, trace| cpu::reduce(Level::new(), values, trace, rows, runs, reduction))
+}
+
+/// A reduction's result, which `fill` makes from zeros.
+fn reduced<T: Value>(
+    targets: Targets,
+    reduction: Reduction,
+    fill: impl FnOnce(&mut [T], &mut [i32]) -> Result<()>,
+) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let shape = targets.shape();
     let trace_shape = reduction.trace_shape(&shape);
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&trace_shape)?);
-    cpu::reduce(Level::new(), &mut values, &mut trace, rows, runs, reduction)?;
+    fill(&mut values, &mut trace)?;
     Ok(Reduced { values: shaped(&shape, values)?, trace: shaped(&trace_shape, trace)? })
 }
 

@@ -211,7 +211,7 @@ pub fn scatter_reduce<T: Value>(
     compiled!(host::scatter_reduce::<T: Value>(&dynamic(rows), &inverted.map(|table| table.view()), reduction))
 }
 
-/// [`scatter_reduce`] on indices that are inverted for this call alone.
+/// [`scatter_reduce`] on plain indices, which it sorts only if that is quicker.
 #[doc(hidden)]
 pub fn scatter_reduce_indices<T: Value, I: Index>(
     rows: &ArrayRef<T, impl Dimension>,
@@ -219,7 +219,7 @@ pub fn scatter_reduce_indices<T: Value, I: Index>(
     size: usize,
     reduction: Reduction,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    scatter_reduce(rows, &invert_indices(indices, size)?, reduction)
+    compiled!(host::scatter_reduce_indices::<T: Value, I: Index>(&dynamic(rows), &dynamic(indices), size, reduction))
 }
 
 /// The gradient for the rows of [`scatter_reduce`], from the `gradient` of its values and its `trace`.

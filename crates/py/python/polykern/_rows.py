@@ -290,7 +290,11 @@ def _interpolation_gradients(wanted: set[str], arguments: Arguments) -> dict[str
     """
     shape = arguments["features"].shape
     arguments.update(size=shape[len(shape) == 3], batched=len(shape) == 3)
-    by = {"gradient": interpolate, "features": _interpolate_feature_gradient, "weights": _interpolate_weight_gradient}
+    by: dict[str, Any] = {
+        "gradient": interpolate,
+        "features": _interpolate_feature_gradient,
+        "weights": _interpolate_weight_gradient,
+    }
     return {name: run(function, arguments)[0] for name, function in by.items() if name in wanted}
 
 

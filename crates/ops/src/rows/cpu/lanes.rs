@@ -9,6 +9,8 @@ use polykern_gpu::Kind;
 use crate::rows::value::{Total, Value};
 
 const LANES: usize = 8;
+/// The rows that are compared between one load and one store of the extremes.
+const BATCH: usize = 16;
 const CACHE_LINE: usize = 64;
 /// Further into a row, the processor's own prefetcher takes over.
 const MAX_PREFETCHED_BYTES: usize = 512;
@@ -171,26 +173,56 @@ pub(super) fn extremes<T: Value, const LOWEST: bool>(
     out: &mut [T],
     winners: &mut [i32],
 ) {
-    let channels = out.len();
-    let row = |source: u32| &values[source as usize * channels..][..channels];
+    let (channels, mut batch) = (out.len(), [0; BATCH]);
     let Some(first) = sources.next() else { return };
-    fold(simd, best, row(first), |_, value| value);
+    fold(simd, best, &values[first as usize * channels..][..channels], |_, value| value);
     winners.fill(first as i32);
-    let beats = |value: T::Total, best: T::Total| {
-        (if LOWEST { value < best } else { value > best }) | (value.is_unordered() & !best.is_unordered())
-    };
-    for source in sources {
-        let ((bests, best_rest), (rows, row_rest)) = (best.as_chunks_mut::<LANES>(), row(source).as_chunks());
-        let (winners, winner_rest) = winners.as_chunks_mut::<LANES>();
-        for ((best, winners), row) in bests.iter_mut().zip(winners).zip(rows) {
-            let (old, new, held) = (*best, widen(simd, *row), *winners);
-            *best = std::array::from_fn(|lane| select(beats(new[lane], old[lane]), new[lane], old[lane]));
-            *winners = std::array::from_fn(|lane| select(beats(new[lane], old[lane]), source as i32, held[lane]));
+    loop {
+        let filled = batch.iter_mut().zip(&mut sources).map(|(slot, source)| *slot = source).count();
+        match channels {
+            32.. => offer::<T, LOWEST, 32>(simd, values, &batch[..filled], best, winners),
+            8.. => offer::<T, LOWEST, 8>(simd, values, &batch[..filled], best, winners),
+            3.. => offer::<T, LOWEST, 3>(simd, values, &batch[..filled], best, winners),
+            _ => offer::<T, LOWEST, 1>(simd, values, &batch[..filled], best, winners),
         }
-        for ((best, winner), value) in best_rest.iter_mut().zip(winner_rest).zip(row_rest) {
-            let wins = beats(value.to_total(), *best);
-            (*best, *winner) = (select(wins, value.to_total(), *best), select(wins, source as i32, *winner));
+        if filled < BATCH {
+            return store(simd, out, best);
         }
     }
-    store(simd, out, best);
+}
+
+/// Whether an extreme stays when a later value is offered.
+#[inline(always)]
+pub(super) fn holds_against<S: Total, const LOWEST: bool>(held: S, offered: S) -> bool {
+    (if LOWEST { offered >= held } else { offered <= held }) | held.is_unordered()
+}
+
+/// Offers rows to the extremes so far, `WIDTH` channels at a time, which stay in registers. The last channels overlap
+/// those before them, which does no harm, since a row cannot beat itself.
+#[inline(always)]
+fn offer<T: Value, const LOWEST: bool, const WIDTH: usize>(
+    simd: impl Simd,
+    values: &[T],
+    sources: &[u32],
+    best: &mut [T::Total],
+    winners: &mut [i32],
+) {
+    let channels = best.len();
+    for first in (0..channels).step_by(WIDTH).map(|first| first.min(channels - WIDTH)) {
+        let (Some(best), Some(winners)) = (best[first..].first_chunk_mut(), winners[first..].first_chunk_mut()) else {
+            return;
+        };
+        let (mut held, mut holders): ([T::Total; WIDTH], [i32; WIDTH]) = (*best, *winners);
+        for &source in sources {
+            let row = &values[source as usize * channels + first..][..WIDTH];
+            let mut offered = held;
+            fold(simd, &mut offered, row, |_, value| value);
+            for lane in 0..WIDTH {
+                let stays = holds_against::<_, LOWEST>(held[lane], offered[lane]);
+                held[lane] = select(stays, held[lane], offered[lane]);
+                holders[lane] = select(stays, holders[lane], source as i32);
+            }
+        }
+        (*best, *winners) = (held, holders);
+    }
 }

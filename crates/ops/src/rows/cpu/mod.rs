@@ -10,6 +10,7 @@ mod scatter;
 mod tasks;
 #[cfg(test)]
 mod tests;
+pub(super) mod unsorted;
 
 pub(super) use gather::{distribute_gradient, gather};
 pub(crate) use indices::first_repeat;

@@ -3,18 +3,15 @@
 use bytemuck::Zeroable;
 use fearless_simd::{Level, Simd};
 
-use super::indices::{has_repeat, invert, targets};
+use super::indices::{has_repeat, invert};
 use super::lanes;
 use super::reduce::{Rows, reduce};
-use super::tasks::{AHEAD, STEP, even_ranges, nanoseconds};
-use crate::base::cpu::{Progress, dispatch, for_each, threads, zeros};
+use super::tasks::{AHEAD, STEP, for_own_pairs, nanoseconds, parts_for, share_targets};
+use crate::base::cpu::{Progress, dispatch, for_each, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
 use crate::rows::value::{Total, Value, is_half};
 use crate::{Index, Result};
-
-/// About this many indices are sampled to estimate how the targets are distributed.
-const SAMPLE: usize = 4096;
 
 pub(crate) fn scatter_add<T: Value, I: Index>(
     level: Level,
@@ -29,35 +26,23 @@ pub(crate) fn scatter_add<T: Value, I: Index>(
     }
     let size = out.len() / channels;
     let work = nanoseconds(indices.len(), size_of_val(rows));
-    let parts = threads().min(work / 100_000).max(1);
+    let parts = parts_for(work);
     // Adding in place would round half precision after every row.
     if is_half::<T>() && !unique && has_repeat(indices, size, parts)? {
         let groups = invert(indices, size, indices.len())?;
         return reduce(level, out, &mut [], Rows::new(rows, channels), (&groups).into(), Reduction::Sum);
     }
-    // A thread owns a range of targets and picks its own indices from all, which keeps their order.
-    let sampled = if parts > 1 { indices } else { &[] };
-    let mut sample = Vec::from_iter(targets(sampled.iter().step_by((indices.len() / SAMPLE).max(64) | 1)));
-    sample.sort_unstable();
-    let tasks = even_ranges(sample.len(), |at| sample[at], parts, size)
+    let tasks = share_targets(indices, size, parts)
         .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
     for_each(tasks, work, |(first, out)| {
-        let (mut pairs, targets) = (vec![[0; 2]; STEP.min(indices.len())], out.len() / channels);
+        let targets = out.len() / channels;
         let may_lose_accuracy = !unique && !is_half::<T>() && !T::Total::IS_EXACT;
         let counted = if may_lose_accuracy && has_long_run(indices, first, targets)? { targets } else { 0 };
         let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
-        let mut progress = Progress::default();
-        for (step, indices) in indices.chunks(STEP).enumerate() {
-            progress.advance(nanoseconds(STEP, STEP * channels * size_of::<T>()))?;
-            let mut own = 0;
-            for (offset, &index) in indices.iter().enumerate() {
-                let target = (index.into() as usize).wrapping_sub(first);
-                pairs[own] = [target, step * STEP + offset];
-                own += usize::from(target < targets);
-            }
-            let short = if counted == 0 { own } else { long.take(level, &mut pairs[..own], rows, channels) };
+        for_own_pairs(indices, first..first + targets, channels * size_of::<T>(), &mut |pairs| {
+            let short = if counted == 0 { pairs.len() } else { long.take(level, pairs, rows, channels) };
             add_pairs(level, out, rows, channels, &pairs[..short]);
-        }
+        })?;
         dispatch!(level, simd => long.add_to(simd, out, channels));
         Ok(())
     })

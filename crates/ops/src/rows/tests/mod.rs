@@ -119,6 +119,8 @@ impl<T: Feature> Case<T> {
                     .unwrap();
                 assert!(values == found.values && trace == found.trace, "{name}");
             }
+            let at_once = scatter_reduce_indices(rows, indices, size, reduction).unwrap();
+            assert!(at_once.values == found.values && at_once.trace == found.trace, "{name}");
             self.same(Ok(found.values), &expected.0);
         }
     }
@@ -293,8 +295,10 @@ fn unusual_maxima() -> (Array2<f32>, ArrayD<i32>) {
 #[test]
 fn nan_and_minus_infinity_can_be_maxima() {
     let ((rows, winners), inverted) = (unusual_maxima(), invert_indices(&array![0, 0, 0], 1).unwrap());
-    let found = scatter_reduce(&rows, &inverted.view(), Reduction::Max).unwrap();
-    assert_eq!((found.trace, format!("{}", found.values)), (winners, "[[NaN, -inf, NaN]]".into()));
+    let unsorted = scatter_reduce_indices(&rows, &array![0, 0, 0], 1, Reduction::Max);
+    for found in [scatter_reduce(&rows, &inverted.view(), Reduction::Max), unsorted].map(Result::unwrap) {
+        assert_eq!((&found.trace, format!("{}", found.values)), (&winners, "[[NaN, -inf, NaN]]".into()));
+    }
 }
 
 #[test]

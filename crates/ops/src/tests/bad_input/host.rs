@@ -10,16 +10,6 @@ mod api {
     pub use crate::emd::emd_backward;
     pub use crate::neighbors::{chamfer_backward, knn_backward};
     pub use crate::*;
-
-    /// Only a GPU gains from having the two steps in one call.
-    pub fn scatter_reduce_indices(
-        rows: &ndarray::ArrayRefD<f32>,
-        indices: &ndarray::ArrayRefD<i64>,
-        size: usize,
-        reduction: rows::Reduction,
-    ) -> Result<rows::Reduced<ndarray::ArrayD<f32>, ndarray::ArrayD<i32>>> {
-        scatter_reduce(rows, &invert_indices(indices, size)?.view(), reduction)
-    }
 }
 
 /// What follows the semicolon is for a GPU alone.

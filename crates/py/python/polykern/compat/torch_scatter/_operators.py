@@ -11,7 +11,7 @@ from ..._torch import operators as _registered  # noqa: F401
 
 
 def gather(features: Tensor, indices: Tensor) -> Tensor:
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         rows: Tensor = torch.ops.polykern.gather(features, indices, None, None, None)
     else:
         rows = _rows.gather(features, indices)
@@ -19,7 +19,7 @@ def gather(features: Tensor, indices: Tensor) -> Tensor:
 
 
 def add(rows: Tensor, indices: Tensor, size: int) -> Tensor:
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         sums: Tensor = torch.ops.polykern.scatter_add(_widened(rows), indices, size, False, False)
     else:
         sums = _rows.scatter_add(_widened(rows), indices, size=size)
@@ -29,7 +29,7 @@ def add(rows: Tensor, indices: Tensor, size: int) -> Tensor:
 def scatter(rows: Tensor, indices: Tensor, reduce: str, size: int) -> tuple[Tensor, Tensor]:
     """The values, and for a maximum or minimum the row that each came from, or -1."""
     wide = _widened(rows)
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         values, trace = torch.ops.polykern.scatter_reduce(wide, indices, reduce, size, None, None, None)
     else:
         values, trace = run(_rows._scatter_reduce, {"rows": wide, "indices": indices, "reduce": reduce, "size": size})
@@ -39,7 +39,7 @@ def scatter(rows: Tensor, indices: Tensor, reduce: str, size: int) -> tuple[Tens
 def segment(rows: Tensor, offsets: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
     """As `scatter`. Rows before the first offset and after the last are left out."""
     wide = _widened(rows)
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         values, trace = torch.ops.polykern.segment_reduce(wide, None, offsets, reduce, True)
     else:
         arguments = {"rows": wide, "offsets": offsets, "reduce": reduce, "partial": True}

@@ -1,0 +1,115 @@
+//! Means, maxima and minima with no sort. A thread owns a range of targets, and updates them as their rows come by.
+//! The results have the bits of `reduce.rs`.
+
+use std::hint::select_unpredictable as select;
+
+use fearless_simd::{Level, Simd};
+
+use super::lanes;
+use super::reduce::Rows;
+use super::tasks::{AHEAD, for_own_pairs, nanoseconds, parts_for, share_targets};
+use crate::base::cpu::{dispatch, for_each, zeros};
+use crate::rows::Reduction;
+use crate::rows::value::{Total, Value, is_half};
+use crate::{Index, Result};
+
+/// Sorting an index takes as long as updating a row of about so many bytes.
+const NARROW_BYTES: usize = 32;
+/// Extremes of so many bytes stay in the cache together with their winners.
+const CACHED_BYTES: usize = 1 << 20;
+
+/// Whether a mean or extreme for `size` targets is quicker with no sort.
+pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Reduction) -> bool {
+    let bytes = channels.saturating_mul(size_of::<T>());
+    let is_cached = reduction.has_winners() && size.saturating_mul(bytes) <= CACHED_BYTES;
+    !is_half::<T>() && (bytes <= NARROW_BYTES || is_cached)
+}
+
+/// `out` and `trace` hold zeros.
+pub(crate) fn reduce<T: Value, I: Index>(
+    level: Level,
+    mut out: &mut [T],
+    mut trace: &mut [i32],
+    rows: Rows<T>,
+    indices: &[I],
+    reduction: Reduction,
+) -> Result<()> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    let (size, channels) = (out.len() / rows.channels, rows.channels);
+    let (work, traced) = (nanoseconds(indices.len(), size_of_val(rows.values)), trace.len() / size);
+    let tasks = share_targets(indices, size, parts_for(work)).map(|own| {
+        let out = out.split_off_mut(..own.len() * channels).unwrap_or_default();
+        (trace.split_off_mut(..own.len() * traced).unwrap_or_default(), out, own)
+    });
+    for_each(tasks, work, |(trace, out, own)| {
+        let sums = zeros(&[if reduction.has_winners() { 0 } else { 2 * out.len() }])?;
+        let mut task = Task { out, trace, sums, rows, reduction };
+        task.trace.fill(-i32::from(reduction.has_winners()));
+        for_own_pairs(indices, own, channels * size_of::<T>(), &mut |pairs| task.take(level, pairs))?;
+        task.divide(level);
+        Ok(())
+    })
+}
+
+struct Task<'a, T: Value> {
+    out: &'a mut [T],
+    trace: &'a mut [i32],
+    /// For each target of a mean, a row of sums and a row of their errors.
+    sums: Vec<T::Total>,
+    rows: Rows<'a, T>,
+    reduction: Reduction,
+}
+
+impl<T: Value> Task<'_, T> {
+    fn take(&mut self, level: Level, pairs: &[[usize; 2]]) {
+        dispatch!(level, simd => match self.rows.channels {
+            1 => self.take_rows(simd, pairs, 1),
+            3 => self.take_rows(simd, pairs, 3),
+            channels => self.take_rows(simd, pairs, channels),
+        });
+    }
+
+    #[inline(always)]
+    fn take_rows(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
+        for (at, &[target, position]) in pairs.iter().enumerate() {
+            let [later_target, later_position] = pairs.get(at + AHEAD).copied().unwrap_or_default();
+            let row = &self.rows.values[position * channels..][..channels];
+            lanes::prefetch(self.rows.values, later_position, channels);
+            if self.reduction == Reduction::Mean {
+                lanes::prefetch(&self.sums, later_target, 2 * channels);
+                lanes::add_terms(simd, &mut self.sums[2 * target * channels..][..2 * channels], row, true, |value| {
+                    value
+                });
+                self.trace[target] += 1;
+                continue;
+            }
+            let own = target * channels..(target + 1) * channels;
+            let (out, winners) = (&mut self.out[own.clone()], &mut self.trace[own]);
+            match self.reduction {
+                Reduction::Min => offer::<T, true>(out, winners, row, position as i32),
+                _ => offer::<T, false>(out, winners, row, position as i32),
+            }
+        }
+    }
+
+    /// Turns a mean's sums into its result.
+    fn divide(&mut self, level: Level) {
+        let channels = self.rows.channels;
+        let targets = self.out.chunks_exact_mut(channels).zip(self.sums.chunks_exact(2 * channels)).zip(&*self.trace);
+        dispatch!(level, _simd => for ((out, sums), &count) in targets {
+            for ((out, sum), &error) in out.iter_mut().zip(sums).zip(&sums[channels..]) {
+                *out = T::from_total(sum.mean(error, count.max(1) as usize));
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn offer<T: Value, const LOWEST: bool>(out: &mut [T], winners: &mut [i32], row: &[T], position: i32) {
+    for ((held, winner), &offered) in out.iter_mut().zip(winners).zip(row) {
+        let stays = (*winner >= 0) & lanes::holds_against::<_, LOWEST>(held.to_total(), offered.to_total());
+        (*held, *winner) = (select(stays, *held, offered), select(stays, *winner, position));
+    }
+}
