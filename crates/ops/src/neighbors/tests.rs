@@ -183,6 +183,20 @@ fn cpu_search_is_exact_on_random_cases() {
     for_each_seed(60, [&|seed| check_cpu::<f32>(&random_case(seed)), &|seed| check_cpu::<f64>(&random_case(seed))]);
 }
 
+/// At the centre of a sphere no box can be skipped, so the search turns to brute force and back.
+#[test]
+fn cpu_search_is_exact_where_the_tree_does_not_help() {
+    let [mut sphere, mut blob] = [3000, 600].map(|size| uniform::<f32>(&mut rng(size as u64), &[size, 3], -1.0, 1.0));
+    sphere.rows_mut().into_iter().for_each(|mut point| point /= point.dot(&point).sqrt());
+    blob.slice_mut(s![..300, ..]).mapv_inplace(|x| x * 1e-4);
+    let pair = Pair::of_search(sphere.shape(), blob.shape(), Sizes::Full, Sizes::Full).unwrap();
+    let values = [&sphere, &blob].map(|cloud| cloud.as_slice().unwrap());
+    let [one, many] = [1, 9].map(|k| SearchSpec::nearest(k, Metric::Squared).unwrap());
+    for spec in [one, many, SearchSpec::ball(50, 0.99995).unwrap()] {
+        assert!(cpu::search(Level::new(), &pair, values, spec).unwrap() == reference::search(&pair, values, spec));
+    }
+}
+
 fn ragged(form: Form) -> [Side<f64>; 2] {
     [(0, [90, 0, 1, 1100]), (1, [40, 3, 70, 5])].map(|(seed, sizes)| Side::new(seed, &sizes, 3, Data::Uniform, form))
 }

@@ -5,7 +5,7 @@
 
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
-use ndarray::{ArrayView2, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
 
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
@@ -15,6 +15,9 @@ use crate::{Real, Result};
 const POINT_COST: usize = 12;
 /// Rows that a thread copies at a time. They stay in its cache from one axis to the next.
 const RUN: usize = 4096;
+/// Above this many points, threads share the columns of one cell.
+const SHARED_CELL: usize = 1 << 16;
+const SHAPED: &str = "the values were made for this shape";
 
 /// An axis-aligned box.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,15 +37,28 @@ pub(crate) struct Buckets<T> {
     pub bounds: Vec<Bounds<T>>,
 }
 
+/// The rows of finite points in the order of [`Buckets`], split along all their axes.
+pub(crate) fn kd_order<T: Real>(level: Level, points: ArrayView2<T>, size: usize) -> Result<Vec<u32>> {
+    let (count, width) = points.dim();
+    let mut columns = Array2::from_shape_vec((width + 1, count), cpu::zeros(&[width + 1, count])?).expect(SHAPED);
+    fill_columns(points, columns.view_mut())?;
+    let spare_rows = if count > SHARED_CELL { width + 1 } else { 1 };
+    let mut spare = Array2::from_shape_vec((spare_rows, count), cpu::zeros(&[spare_rows, count])?).expect(SHAPED);
+    split(
+        level,
+        Cell { columns: columns.view_mut(), spare: spare.view_mut(), sides: &mut cpu::zeros(&[count])? },
+        size,
+    )?;
+    drop(spare);
+    let mut order = cpu::reserve(&[count])?;
+    order.extend_from_slice(bytemuck::cast_slice(contiguous(columns.row_mut(width))));
+    Ok(order)
+}
+
 /// Orders finite points by their first three axes.
 pub(crate) fn kd_buckets<T: Real>(level: Level, points: ArrayView2<T>, size: usize) -> Result<Buckets<T>> {
     let count = points.nrows();
-    let [mut x, mut y, mut z] = centred_columns(points)?;
-    let mut order = cpu::collect(0..count as u32)?;
-    let columns = [&mut x[..], &mut y[..], &mut z[..], bytemuck::cast_slice_mut(&mut order)];
-    split(level, Cell { columns, spare: &mut cpu::zeros(&[count])?, sides: &mut cpu::zeros(&[count])? }, size)?;
-    drop((x, y, z));
-
+    let order = kd_order(level, points.slice(s![.., ..points.ncols().min(3)]), size)?;
     let (buckets, run) = (count.div_ceil(size), RUN.next_multiple_of(size));
     let mut axes = three_columns(buckets * size)?;
     let mut bounds = vec![Bounds { low: [T::zero(); 3], high: [T::zero(); 3] }; buckets];
@@ -67,20 +83,25 @@ fn runs<T>([x, y, z]: &mut [Vec<T>; 3], run: usize) -> impl Iterator<Item = [&mu
     x.chunks_mut(run).zip(y.chunks_mut(run)).zip(z.chunks_mut(run)).map(|((x, y), z)| [x, y, z])
 }
 
-/// The axes as `f32`, measured from a typical point so that map coordinates keep their detail.
-fn centred_columns<T: Real>(points: ArrayView2<T>) -> Result<[Vec<f32>; 3]> {
+/// Writes the axes as `f32`, measured from a typical point so that map coordinates keep their detail, and then the rows.
+fn fill_columns<T: Real>(points: ArrayView2<T>, mut columns: ArrayViewMut2<f32>) -> Result<()> {
     let count = points.nrows();
-    let mut columns = three_columns(count)?;
-    cpu::for_each(runs(&mut columns, RUN).enumerate(), 2 * count, |(run, columns)| {
-        for (values, column) in columns.into_iter().zip(points.columns()) {
+    cpu::for_each(columns.axis_chunks_iter_mut(Axis(1), RUN).enumerate(), 2 * count, |(run, mut columns)| {
+        let rows = RUN * run..RUN * run + columns.ncols();
+        for (values, column) in columns.rows_mut().into_iter().zip(points.columns()) {
             let [a, b, c] = [1, 2, 3].map(|quarter| column[count * quarter / 4]);
-            let (origin, exact) =
-                (a.min(b).max(a.max(b).min(c)), column.slice(s![RUN * run..RUN * run + values.len()]));
+            let (origin, exact) = (a.min(b).max(a.max(b).min(c)), column.slice(s![rows.clone()]));
             ndarray::Zip::from(values).and(exact).for_each(|value, &exact| *value = (exact - origin).as_f64() as f32);
         }
+        let numbers = contiguous(columns.row_mut(points.ncols()));
+        numbers.iter_mut().zip(rows).for_each(|(bits, row)| *bits = f32::from_bits(row as u32));
         Ok(())
-    })?;
-    Ok(columns)
+    })
+}
+
+#[inline(always)]
+fn contiguous<'a>(column: ArrayViewMut1<'a, f32>) -> &'a mut [f32] {
+    column.into_slice().expect("a column is contiguous")
 }
 
 /// Fills one axis of each bucket's box.
@@ -91,8 +112,9 @@ fn measure<S: Simd, T: Real>(simd: S, values: &[T], size: usize, axis: usize, bo
     }
 }
 
+/// The lowest and the highest value.
 #[inline(always)]
-fn range<S: Simd, T: Real>(simd: S, values: &[T]) -> (T, T) {
+pub(crate) fn range<S: Simd, T: Real>(simd: S, values: &[T]) -> (T, T) {
     let vectors = values.chunks_exact(T::Native::<S>::LEN);
     let rest = vectors.remainder();
     let mut low = T::Native::<S>::splat(simd, values[0]);
@@ -104,51 +126,81 @@ fn range<S: Simd, T: Real>(simd: S, values: &[T]) -> (T, T) {
     rest.iter().fold((low.reduce_min(), high.reduce_max()), |(low, high), &value| (low.min(value), high.max(value)))
 }
 
-/// A run of points: x, y, z and the bits of their rows, with scratch of the same length.
+/// A run of points, with scratch of the same length. The arrays hold a column of the points in each of their rows: the
+/// axes, and then the bits of the points' row numbers.
 struct Cell<'a> {
-    columns: [&'a mut [f32]; 4],
-    spare: &'a mut [f32],
+    columns: ArrayViewMut2<'a, f32>,
+    /// One for each column if threads share the cell.
+    spare: ArrayViewMut2<'a, f32>,
     sides: &'a mut [u16],
 }
 
 impl Cell<'_> {
     fn split_at(self, at: usize) -> [Self; 2] {
-        let [x, y, z, rows] = self.columns.map(|column| column.split_at_mut(at));
-        let (spare, sides) = (self.spare.split_at_mut(at), self.sides.split_at_mut(at));
+        let (columns, spare) = (self.columns.split_at(Axis(1), at), self.spare.split_at(Axis(1), at));
+        let sides = self.sides.split_at_mut(at);
         [
-            Cell { columns: [x.0, y.0, z.0, rows.0], spare: spare.0, sides: sides.0 },
-            Cell { columns: [x.1, y.1, z.1, rows.1], spare: spare.1, sides: sides.1 },
+            Cell { columns: columns.0, spare: spare.0, sides: sides.0 },
+            Cell { columns: columns.1, spare: spare.1, sides: sides.1 },
         ]
     }
 }
 
+/// Moves the points that come first on the longest axis to the front, and goes on with both sides. They keep their order.
 fn split(level: Level, mut cell: Cell, size: usize) -> Result<()> {
-    let count = cell.spare.len();
+    let (count, width) = (cell.sides.len(), cell.columns.nrows() - 1);
     if count <= size {
         return Ok(());
     }
     let lower = count.div_ceil(size).next_power_of_two() / 2 * size;
-    dispatch!(level, simd => partition(simd, &mut cell, lower));
+    let Cell { columns, spare, sides } = &mut cell;
+    let axes = columns.outer_iter_mut().map(contiguous).take(width).enumerate();
+    if count > SHARED_CELL {
+        let extents =
+            cpu::map(axes, usize::MAX, |(axis, values)| Ok((axis, dispatch!(level, simd => extent(simd, values)))))?;
+        let longest = extents.into_iter().fold((0, 0.0), longer);
+        let (keys, scratch) = (contiguous(columns.row_mut(longest.0)), contiguous(spare.row_mut(0)));
+        dispatch!(level, simd => choose_sides(simd, keys, scratch, lower, sides));
+        cpu::for_each(columns.outer_iter_mut().zip(spare.outer_iter_mut()), usize::MAX, |(column, spare)| {
+            dispatch!(level, simd => partition(simd, contiguous(column), contiguous(spare), sides));
+            Ok(())
+        })?;
+    } else {
+        let (mut longest, spare) = ((0, 0.0), contiguous(spare.row_mut(0)));
+        dispatch!(level, simd => for (axis, values) in axes {
+            longest = longer(longest, (axis, extent(simd, values)));
+        });
+        dispatch!(level, simd => {
+            choose_sides(simd, contiguous(columns.row_mut(longest.0)), spare, lower, sides);
+            for column in columns.outer_iter_mut() {
+                partition(simd, contiguous(column), spare, sides);
+            }
+        });
+    }
     cpu::for_each(cell.split_at(lower), count * POINT_COST, |half| split(level, half, size))
 }
 
-/// Moves the `lower` points that come first on the longest axis to the front. Both sides keep their order.
 #[inline(always)]
-fn partition<S: Simd>(simd: S, cell: &mut Cell, lower: usize) {
+fn extent<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let (low, high) = range(simd, values);
+    high - low
+}
+
+/// Of two axes with their extents, the longer one, or else the first.
+#[inline(always)]
+fn longer(first: (usize, f32), second: (usize, f32)) -> (usize, f32) {
+    if second.1 > first.1 { second } else { first }
+}
+
+/// Marks the `lower` lowest keys: a mask for each whole vector, and then a flag for each further key.
+#[inline(always)]
+fn choose_sides<S: Simd>(simd: S, keys: &[f32], spare: &mut [f32], lower: usize, sides: &mut [u16]) {
     let lanes = S::f32s::LEN;
-    let (mut longest, mut extent) = (0, 0.0);
-    for axis in 0..3 {
-        let (low, high) = range(simd, cell.columns[axis]);
-        if high - low > extent {
-            (longest, extent) = (axis, high - low);
-        }
-    }
-    let keys = &*cell.columns[longest];
-    cell.spare.copy_from_slice(keys);
-    let (pivot, mut ties) = select(simd, cell.spare, lower);
+    spare.copy_from_slice(keys);
+    let (pivot, mut ties) = select(simd, spare, lower);
 
     let (vectors, whole) = (keys.len() / lanes, keys.len() / lanes * lanes);
-    for (side, keys) in cell.sides.iter_mut().zip(keys.chunks_exact(lanes)) {
+    for (side, keys) in sides.iter_mut().zip(keys.chunks_exact(lanes)) {
         let keys = S::f32s::from_slice(simd, keys);
         *side = keys.simd_lt(pivot).to_bitmask() as u16;
         let mut equal = if ties > 0 { keys.simd_eq(pivot).to_bitmask() as u16 } else { 0 };
@@ -157,29 +209,31 @@ fn partition<S: Simd>(simd: S, cell: &mut Cell, lower: usize) {
             (equal, ties) = (equal & (equal - 1), ties - 1);
         }
     }
-    for (side, &key) in cell.sides[vectors..].iter_mut().zip(&keys[whole..]) {
+    for (side, &key) in sides[vectors..].iter_mut().zip(&keys[whole..]) {
         let tied = key == pivot && ties > 0;
         (*side, ties) = (u16::from(key < pivot || tied), ties - usize::from(tied));
     }
+}
 
-    for column in &mut cell.columns {
-        let (mut front, mut back) = (0, 0);
-        for (at, &side) in (0..whole).step_by(lanes).zip(&*cell.sides) {
-            let values = S::f32s::from_slice(simd, &column[at..at + lanes]);
-            values.compress(SimdMask::from_bitmask(simd, side.into())).store_slice(&mut column[front..front + lanes]);
-            values
-                .compress(SimdMask::from_bitmask(simd, (!side).into()))
-                .store_slice(&mut cell.spare[back..back + lanes]);
-            front += side.count_ones() as usize;
-            back = at + lanes - front;
-        }
-        for (at, &side) in (whole..column.len()).zip(&cell.sides[vectors..]) {
-            (column[front], cell.spare[back]) = (column[at], column[at]);
-            front += usize::from(side);
-            back = at + 1 - front;
-        }
-        column[front..].copy_from_slice(&cell.spare[..back]);
+/// Moves the marked values to the front.
+#[inline(always)]
+fn partition<S: Simd>(simd: S, column: &mut [f32], spare: &mut [f32], sides: &[u16]) {
+    let lanes = S::f32s::LEN;
+    let (vectors, whole) = (column.len() / lanes, column.len() / lanes * lanes);
+    let (mut front, mut back) = (0, 0);
+    for (at, &side) in (0..whole).step_by(lanes).zip(sides) {
+        let values = S::f32s::from_slice(simd, &column[at..at + lanes]);
+        values.compress(SimdMask::from_bitmask(simd, side.into())).store_slice(&mut column[front..front + lanes]);
+        values.compress(SimdMask::from_bitmask(simd, (!side).into())).store_slice(&mut spare[back..back + lanes]);
+        front += side.count_ones() as usize;
+        back = at + lanes - front;
     }
+    for (at, &side) in (whole..column.len()).zip(&sides[vectors..]) {
+        (column[front], spare[back]) = (column[at], column[at]);
+        front += usize::from(side);
+        back = at + 1 - front;
+    }
+    column[front..].copy_from_slice(&spare[..back]);
 }
 
 /// The value of this rank among `values`, and how many of the lower ranks hold the same value.

@@ -45,11 +45,19 @@ fn check_buckets<T: Real>(points: ArrayView2<T>, size: usize) {
 
 #[test]
 fn buckets_are_kd_cells() {
-    for (count, width, size) in [(0, 3, 32), (1, 1, 8), (33, 2, 32), (1000, 3, 16), (4099, 5, 5), (20_000, 3, 64)] {
+    for (count, width, size) in [(0, 3, 32), (1, 1, 8), (33, 2, 32), (1000, 3, 16), (4099, 5, 5), (70_000, 3, 64)] {
         check_buckets(cloud::<f32>(count, width).view(), size);
         check_buckets(cloud::<f32>(count, width).mapv(|x| (2.0 * x).round()).view(), size);
         check_buckets(cloud::<f64>(count, width).mapv(|x| x + 4e6).slice(s![..;-1, ..]), size);
     }
+}
+
+#[test]
+fn the_order_follows_any_axis() {
+    let mut points = cloud::<f32>(256, 6);
+    points.column_mut(5).iter_mut().enumerate().for_each(|(row, value)| *value = (row % 8 * 10) as f32);
+    let order = kd_order(fearless_simd::Level::new(), points.view(), 32).unwrap();
+    assert_eq!(order, Vec::from_iter((0..256).map(|at| at % 32 * 8 + at / 32)));
 }
 
 #[test]

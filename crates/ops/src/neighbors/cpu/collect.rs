@@ -42,7 +42,7 @@ pub fn coarse<T: Real>(distance: T) -> i32 {
 
 /// A bit for each of the first `count` distances that is at most `limit`.
 #[inline(always)]
-fn within<S: Simd, T: Real>(simd: S, distances: &[T; BUCKET], count: usize, limit: T) -> u32 {
+pub fn within<S: Simd, T: Real>(simd: S, distances: &[T; BUCKET], count: usize, limit: T) -> u32 {
     let (lanes, mut bits) = (T::Native::<S>::LEN, 0);
     for at in (0..BUCKET).step_by(lanes) {
         bits |= T::Native::<S>::from_slice(simd, &distances[at..at + lanes]).simd_le(limit).to_bitmask() << at;

@@ -43,16 +43,16 @@ impl<'a, T: Real> Filtered<'a, T> {
         };
         if !left.is_empty() {
             let in_turn = &mut |found: &[C::Found]| catch_up(sink).and_then(|()| sink(found));
-            answer::<T, C>(level, &*self.brute_force(level)?, &left, spec, in_turn)?;
+            answer::<T, C>(level, &*self.brute_force()?, &left, spec, in_turn)?;
         }
         catch_up(sink)
     }
 
-    fn brute_force(&self, level: Level) -> Result<Arc<Index<T>>> {
+    fn brute_force(&self) -> Result<Arc<Index<T>>> {
         let mut slot = self.brute_force.lock().unwrap_or_else(PoisonError::into_inner);
         let index = match slot.take() {
             Some(index) => index,
-            None => Arc::new(Index::new(level, self.points, self.width, 0)?),
+            None => Arc::new(Index::on_this_thread(self.points, self.width)?),
         };
         Ok(slot.insert(index).clone())
     }

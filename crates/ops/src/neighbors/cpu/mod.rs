@@ -1,11 +1,13 @@
 //! Neighbour search on the CPU. Threads take clouds, and runs of queries within a cloud.
 
 mod collect;
+mod distances;
 mod filtered;
 mod gradient;
 mod index;
 mod items;
 mod outputs;
+mod tree;
 
 use std::sync::atomic::AtomicUsize;
 
