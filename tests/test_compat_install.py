@@ -180,6 +180,7 @@ torch.cuda.set_device(0)
 assert x.to(torch.cuda.current_device()).is_cpu
 Doubled.apply(x.to("cuda:0")).sum().backward()
 assert x.grad.tolist() == [2, 2, 2] and not torch.cuda.is_available()
+assert torch.histc(torch.tensor([0, 2, 2]).cuda(), bins=3, min=0, max=2).tolist() == [1, 0, 2]
 assert torch.nn.Linear(3, 1).cuda().to(torch.device("cuda"))(x).is_cpu
 """
 

@@ -58,6 +58,9 @@ class _OnCpu(TorchFunctionMode):
         keywords = keywords or {}
         if function is Tensor.cuda:
             return arguments[0].to(_on_cpu("cuda"))
+        if function is torch.histc and not arguments[0].is_floating_point():
+            # Segmentation scores count labels in this way, which PyTorch offers only on a GPU.
+            return function(arguments[0].double(), *arguments[1:], **keywords).to(arguments[0].dtype)
         if function is Tensor.to:
             arguments = [_on_cpu(argument) for argument in arguments]
         if "device" in keywords:
