@@ -22,6 +22,14 @@ def test_torch_cluster_fps(device):
         torch_cluster.fps(points, batch.flip(0))
 
 
+def test_a_batch_vector_may_have_32_bits_and_gaps(device):
+    points, batch = cloud(device, 4, 3), torch.tensor([1, 1, 1, 600], dtype=torch.int32, device=device)
+    assert torch_cluster.fps(points, batch, 0.1, False).tolist() == [0, 3]
+    assert torch_cluster.fps(points, batch, 0.1, False, batch_size=700).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="runs from -1 to 598"):
+        torch_cluster.fps(points, batch - 2)
+
+
 def test_torch_cluster_edges(device):
     x, y = torch.tensor([0.0, 1, 5, 0, 9], device=device), torch.tensor([0.9, 8], device=device)
     batches = torch.tensor([0, 0, 0, 1, 1], device=device), torch.tensor([0, 1], device=device)
@@ -41,9 +49,9 @@ def test_torch_cluster_edges(device):
 @pytest.mark.parametrize("most", [0, 1, 3, 2**31 - 1])
 @pytest.mark.parametrize("loop", [False, True])
 def test_graphs_follow_their_definitions(device, most, loop):
-    # Few distinct places, so that points coincide and distances tie. Cloud 1 is empty, and cloud 2 has one point.
+    # Few distinct places, so that points coincide and distances tie. Most clouds are empty, and cloud 2 has one point.
     points = (4 * cloud(device, 60, 2)).floor()
-    batch = torch.tensor([0] * 40 + [2] + [3] * 3 + [4] * 16, device=device)
+    batch = torch.tensor([0] * 40 + [2] + [3] * 3 + [1000] * 16, device=device)
     distances, clouds = squared_distances(points, points).tolist(), batch.tolist()
     nearest, within = [], []
     for query, row in enumerate(distances):

@@ -18,6 +18,9 @@ from .. import _fps, _neighbors
 
 Offsets: TypeAlias = NDArray[np.int64]
 
+# Asking the GPU for the number of clouds would be one more wait, so a call first assumes that there are no more.
+_USUAL_CLOUDS = 512
+
 
 class Clouds(NamedTuple):
     """Packed clouds: the argument's name, its rows `[N, D]`, and on the host the B + 1 offsets."""
@@ -56,16 +59,12 @@ def from_batch(name: str, points: Tensor, batch: Tensor | None, batch_size: int 
     _expect_integers(label, batch)
     if len(batch) != len(rows):
         raise ValueError(f"{label} has {len(batch)} entries; give one for each of the {len(rows)} points")
-    numbers, sizes = torch.stack(torch.unique_consecutive(batch, return_counts=True)).cpu().numpy()
-    if (numbers[1:] < numbers[:-1]).any():
-        raise ValueError(f"{label} is not sorted; sort the points by their cloud")
-    first, last = (int(numbers[0]), int(numbers[-1])) if len(numbers) else (0, -1)
-    count = last + 1 if batch_size is None else batch_size
-    if first < 0 or last >= count:
-        raise ValueError(f"{label} runs from {first} to {last}; number the clouds from 0, and below batch_size")
-    offsets = np.zeros(count + 1, np.int64)
-    offsets[numbers + 1] = sizes
-    return Clouds(name, rows, offsets.cumsum())
+    offsets = _first_rows(label, batch, _USUAL_CLOUDS if batch_size is None else batch_size)
+    if batch_size is None and offsets[-1] < len(rows):
+        offsets = _first_rows(label, batch, int(batch[-1]) + 1)
+    if offsets[0] != 0 or offsets[-1] != len(rows):
+        raise ValueError(f"{label} runs from {batch[0]} to {batch[-1]}; number the clouds from 0, and below batch_size")
+    return Clouds(name, rows, offsets[: offsets.searchsorted(len(rows)) + 1] if batch_size is None else offsets)
 
 
 def sharing_offsets(name: str, points: Tensor, other: Clouds) -> Clouds:
@@ -104,7 +103,9 @@ def nearest_edges(x: Clouds, y: Clouds, k: int, cosine: bool, loop: bool = True)
         # Only equal points with lower indices come before a point in its own list, and they may crowd it out.
         comes_before = (squared[:, :-1] == 0) & (indices[:, :-1] < queries)
         indices = torch.where(comes_before, indices[:, :-1], indices[:, 1:])
-    edges = torch.stack([queries.expand_as(indices), indices]).flatten(1)
+    edges: Tensor = indices.new_empty(2, *indices.shape)
+    edges[0], edges[1] = queries, indices
+    edges = edges.flatten(1)
     return edges if (available >= k).all() else edges[:, edges[1] >= 0]
 
 
@@ -169,6 +170,17 @@ def _rows(name: str, points: Tensor) -> Tensor:
 def _expect_integers(label: str, vector: Tensor) -> None:
     if vector.ndim != 1 or vector.is_floating_point() or vector.is_complex():
         raise ValueError(f"{label} is {list(vector.shape)} of {vector.dtype}; give a vector of integers")
+
+
+def _first_rows(label: str, batch: Tensor, count: int) -> Offsets:
+    """The row at which each of the clouds 0 to `count` starts, in one transfer."""
+    if count < 0:
+        raise ValueError(f"batch_size is {count}; give the number of clouds")
+    starts = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
+    found: Offsets = torch.cat([starts, (batch[1:] < batch[:-1]).sum(0, keepdim=True)]).cpu().numpy()
+    if found[-1]:
+        raise ValueError(f"{label} is not sorted; sort the points by their cloud")
+    return found[:-1]
 
 
 def _aligned(x: Clouds, y: Clouds) -> tuple[Clouds, Clouds]:

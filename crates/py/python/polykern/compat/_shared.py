@@ -38,3 +38,8 @@ def gradients(function: Callable[..., Tensor], incoming: Tensor, *inputs: Tensor
     inputs = tuple(each.detach().requires_grad_() for each in inputs)
     with torch.enable_grad():
         return torch.autograd.grad(function(*inputs), inputs, incoming)
+
+
+def is_padding(lengths: Tensor, size: int) -> Tensor:
+    """`[B, size]`: which rows of a padded batch lie beyond their item's length."""
+    return torch.arange(size, device=lengths.device) >= lengths.unsqueeze(1)

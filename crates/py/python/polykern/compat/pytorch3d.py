@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _fps, _neighbors
 from .._rows import gather
-from ._shared import as_float, expect_axes
+from ._shared import as_float, expect_axes, is_padding
 
 __all__ = [
     "_KNN",
@@ -101,8 +101,10 @@ def ball_query(
     expect_axes("p1", p1, "B", "P1", "D")
     indices = _neighbors.ball_query(p2, p1, radius, K, lengths=lengths2, query_lengths=lengths1)
     neighbors = gather(p2, indices)
-    differences = (neighbors - p1.unsqueeze(2)).masked_fill(indices.unsqueeze(3) < 0, 0)
-    return KNN(differences.square().sum(3), indices, neighbors if return_nn else None)
+    # Padding may hold NaN, which a mask on the result would not keep out of the gradient.
+    centres = p1 if lengths1 is None else p1.masked_fill(is_padding(lengths1, p1.shape[1]).unsqueeze(2), 0)
+    squares = torch.nn.functional.mse_loss(neighbors, centres.unsqueeze(2).expand_as(neighbors), reduction="none")
+    return KNN(squares.sum(3).masked_fill_(indices < 0, 0), indices, neighbors if return_nn else None)
 
 
 class _Clouds(NamedTuple):
@@ -200,5 +202,5 @@ def _one_way(source: _Clouds, target: _Clouds, norm: int, abs_cosine: bool) -> t
     cosine = torch.nn.functional.cosine_similarity(source.normals, partners, dim=2, eps=1e-6)
     angles = 1 - (cosine.abs() if abs_cosine else cosine)
     if source.lengths is not None:
-        angles = angles.masked_fill(torch.arange(angles.shape[1], device=angles.device) >= source.lengths[:, None], 0)
+        angles = angles.masked_fill(is_padding(source.lengths, angles.shape[1]), 0)
     return nearest.dists.squeeze(2), angles

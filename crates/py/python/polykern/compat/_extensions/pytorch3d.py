@@ -9,6 +9,7 @@ from ... import _fps, _neighbors
 from ..._operator import run
 from ..._rows import gather, scatter_add
 from .. import pytorch3d
+from .._shared import is_padding
 
 __all__ = [
     "ball_query",
@@ -32,9 +33,9 @@ def knn_points_backward(
     p1: Tensor, p2: Tensor, lengths1: Tensor, lengths2: Tensor, idx: Tensor, norm: int, grad_dists: Tensor
 ) -> tuple[Tensor, Tensor]:
     """A missing neighbour has the index 0 after `knn_points_idx`, and -1 after `ball_query`."""
-    is_padding = _beyond(lengths1, idx.shape[1]).unsqueeze(2) | _beyond(lengths2, idx.shape[2]).unsqueeze(1)
+    is_unused = is_padding(lengths1, idx.shape[1]).unsqueeze(2) | is_padding(lengths2, idx.shape[2]).unsqueeze(1)
     call = {"points": p2, "queries": p1, "k": idx.shape[2], "lengths": lengths2, "query_lengths": lengths1}
-    found = {"indices": idx.masked_fill(is_padding, -1), "gradient": grad_dists}
+    found = {"indices": idx.masked_fill(is_unused, -1), "gradient": grad_dists}
     of_p2, of_p1 = run(_neighbors._knn_backward, {**call, **found, "squared": True, "norm": norm})
     return of_p1, of_p2
 
@@ -49,7 +50,7 @@ def ball_query(
 def sample_farthest_points(points: Tensor, lengths: Tensor, K: Tensor, start_idxs: Tensor, max_K: int = -1) -> Tensor:
     """`max_K`, if it is known, spares reading `K` from the GPU."""
     indices: Tensor = _fps.fps(points, K if max_K < 0 else max_K, lengths=lengths, start=start_idxs)
-    return indices if max_K < 0 else indices.masked_fill_(_beyond(K, indices.shape[1]), -1)
+    return indices if max_K < 0 else indices.masked_fill_(is_padding(K, indices.shape[1]), -1)
 
 
 def packed_to_padded(inputs: Tensor, first_idxs: Tensor, max_size: int) -> Tensor:
@@ -67,10 +68,6 @@ def gather_scatter(input: Tensor, edges: Tensor, directed: bool, backward: bool)
     targets, sources = (edges.flip(1) if backward else edges).unbind(1) if directed else (edges, edges.flip(1))
     sums: Tensor = scatter_add(gather(input, sources), targets, size=len(input))
     return sums
-
-
-def _beyond(lengths: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=lengths.device) >= lengths.unsqueeze(1)
 
 
 def _packed_rows(first_rows: Tensor, total: int, width: int) -> Tensor:
