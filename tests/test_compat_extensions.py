@@ -214,17 +214,24 @@ def test_the_auction_fills_its_arguments(device):
 
 
 @pytest.mark.parametrize(("n", "m"), [(24, 24), (8, 24), (24, 12)])
-def test_approxmatch_moves_all_mass_nearly_optimally(device, n, m):
+def test_approxmatch_moves_all_mass(device, n, m):
     x, y = cloud(device, 2, n, 3).requires_grad_(), cloud(device, 2, m, 3, seed=1).requires_grad_()
     plan, costs = approximate_emd.approxmatch_forward(x, y), squared_distances(y, x)
-    assert (plan.sum(1) == 24 // n).all()
-    assert (plan.sum(2) == 24 // m).all()
+    masses = [torch.full((2, size), 24.0 // size, device=device) for size in (n, m)]
+    assert_close([plan.sum(1), plan.sum(2)], masses, atol=1e-3, rtol=0)
     total, incoming = (plan * costs).sum((1, 2)), cloud(device, 2)
     square = costs[0].detach().repeat(24 // m, 24 // n).cpu()
-    assert total[0] <= 1.05 * square[linear_sum_assignment(square)].sum()
+    assert 1 <= total[0].cpu() / square[linear_sum_assignment(square)].sum() < 2
     assert_close(approximate_emd.matchcost_forward(x, y, plan), total)
     gradients = approximate_emd.matchcost_backward(incoming, x.detach(), y.detach(), plan)
     assert_close(gradients, list(torch.autograd.grad(total, (x, y), incoming)))
+
+
+def test_approxmatch_is_soft_like_the_original(device):
+    x = torch.tensor([[[0.0, 0, 0], [0, 0, 1 / 128]]], device=device)
+    # The first round, of sharpness 4^7, moves all the mass, with affinities of 1 and 1/e.
+    expected = torch.tensor([[[1.0, 0], [0, 1]]], device=device).softmax(2)
+    assert_close(approximate_emd.approxmatch_forward(x, x), expected)
 
 
 @pytest.mark.parametrize(("number", "mode"), [(0, "boundary"), (1, "mask"), (2, "hard_mask")])
