@@ -80,8 +80,9 @@ def test_the_boxes_of_an_untrained_model_overlap_nothing(device):
     assert keep[: iou3d_nms_cuda.nms_gpu(boxes, keep, 0.5)].tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("copies", [1, 10_000])
-def test_points_in_boxes_have_the_margins_of_the_original(device, copies):
+@pytest.mark.parametrize("copies", [0, 1, 10])
+def test_points_in_boxes_have_the_margins_of_the_original(device, copies, monkeypatch):
+    monkeypatch.setattr("polykern.compat._boxes._PAIRS_A_CALL", 20)
     boxes = torch.tensor([[0, 0, 0, 4, 2, 2, torch.pi / 2], [0, 0, 0, 1, 1, 4, 0]], device=device)
     points = torch.tensor([[0, 1.9, 1], [1.9, 0, 0], [1.005, 0, 0], [0, 0, 1.005], [0, 0, 0]], device=device)
     points = points.repeat(copies, 1)

@@ -14,8 +14,8 @@ _COLUMNS = {"xyxy": 4, "rotated": 5, "bev": 7, "3d": 7}
 _SIZES = {"rotated": slice(2, 4), "bev": slice(3, 6), "3d": slice(3, 6)}
 _LARGEST_NUMBER = 1e8
 
-# Each box of a call needs its own copy of the points, which on a CPU should fit in the cache.
-_CPU_PAIRS_A_CALL, _GPU_PAIRS_A_CALL = 2**16, 2**24
+# Each box of a call needs its own copy of the points.
+_PAIRS_A_CALL = 2**22
 
 
 def usable(name: str, boxes: Tensor, format: BoxFormat) -> Tensor:
@@ -61,7 +61,14 @@ def mark_points_in_each_box(points: Tensor, boxes: Tensor, inside: Tensor) -> No
     """Sets `inside`, `[M, N]`, to whether each of M "3d" boxes holds each of N points."""
     if inside.shape != (len(boxes), len(points)):
         raise ValueError(f"the result has shape {list(inside.shape)}; give a place for each box and point")
-    step = max((_GPU_PAIRS_A_CALL if points.is_cuda else _CPU_PAIRS_A_CALL) // max(len(points), 1), 1)
+    columns: Any = slice(None)
+    if points.is_cpu:
+        # One pass rules out the points in no box, which in a sweep are nearly all. A GPU would have to synchronise.
+        columns = (points_in_boxes(points, boxes) >= 0).nonzero()[:, 0]
+        points = points[columns]
+        inside.zero_()
+    step = max(_PAIRS_A_CALL // max(len(points), 1), 1)
     for start in range(0, len(boxes), step):
-        part: Any = boxes[start : start + step, None]
-        inside[start : start + step] = points_in_boxes(points.expand(len(part), -1, -1), part) == 0
+        part = boxes[start : start + step, None]
+        holds = points_in_boxes(points.expand(len(part), -1, -1), part) == 0
+        inside[start : start + step, columns] = holds.to(inside.dtype)
