@@ -139,15 +139,13 @@ def _with_own_rows(
     taps = [divmod(gap * (size - 1) // 2, gap) for size, gap in zip(data.ksize, data.dilation, strict=True)]
     if any(rest for _, rest in taps):  # An even, dilated kernel passes over its own site.
         return gather(sparse.conv(features, weight, data.rules, **options), first_rows)
-    centre, around = (slice(None), *[tap for tap, _ in taps]), weight.clone()
+    centre: Any = (slice(None), *[tap for tap, _ in taps])
+    around, groups = weight.clone(), options["groups"]
     around[centre].zero_()
     sums = gather(sparse.conv(features, around, data.rules, **options), first_rows)
-    if options["groups"] == 1:
+    if groups == 1:
         return sums.addmm_(features, weight[centre].T)
-    rows, matrices = (
-        features.unflatten(1, (options["groups"], -1)),
-        weight[centre].unflatten(0, (options["groups"], -1)),
-    )
+    rows, matrices = torch.unflatten(features, 1, (groups, -1)), torch.unflatten(weight[centre], 0, (groups, -1))
     return sums + torch.einsum("ngi,goi->ngo", rows, matrices).flatten(1)
 
 
