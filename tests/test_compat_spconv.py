@@ -263,6 +263,20 @@ def test_the_array_generator_equals_the_real_one():
         assert_close([each.numpy() for each in found], [each.numpy() for each in expected], rtol=0, atol=0)
 
 
+def count_voxels(points):
+    generator = spconv.utils.Point2VoxelCPU3d([0.1] * 3, [0, 0, 0, 1, 1, 1], 4, 2000, 40)
+    return generator.point_to_voxel(tensorview.from_numpy(points))[2].numpy().sum()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_the_array_generator_runs_in_a_forked_loader():
+    clouds = list(np.random.default_rng(0).uniform(0, 0.99, (2, 9000, 4)).astype(np.float32))
+    assert count_voxels(clouds[0]) == 9000
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
+    loader = torch.utils.data.DataLoader(clouds, None, collate_fn=count_voxels, **options)
+    assert list(loader) == [9000, 9000]
+
+
 IMPORTS = """
 import importlib.machinery, sys
 import numpy as np, polykern

@@ -228,11 +228,11 @@ impl<'a> Call<'a> {
         let plan = Depthwise::new::<T>(channels);
         // The offsets have very different numbers of tiles, which many waves of blocks even out.
         let parts =
-            (64 * self.limits.multiprocessors / (offsets * plan.runs)).max(16).min(targets.div_ceil(16 * TILE_ROWS));
+            (64 * self.limits.multiprocessors / (offsets * plan.runs)).max(16).min(targets.div_ceil(32 * TILE_ROWS));
         let (pitch, mut layout) = (plan.runs * plan.lanes * VECTOR_BYTES / size_of::<T>(), Layout::default());
         let sums = layout.add::<T::Sum>(parts * offsets * pitch);
         let (scratch, program) = (Scratch::new(self.stream, &layout)?, plan.program::<T>());
-        let (sums, launch) = (scratch.ptr(sums), Launch::grid([parts, offsets, plan.runs], TILE_ROWS * plan.lanes));
+        let (sums, launch) = (scratch.ptr(sums), Launch::grid([parts, offsets, plan.runs], 128));
         let four_values_a_block = Launch::new((offsets * channels).div_ceil(4), 128);
         // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.
         unsafe {

@@ -1,5 +1,5 @@
-// Depthwise convolution and the gradient of its weight. A block owns the 32 rows of a tile and LANES vectors of their
-// channels, and a thread one vector of one row. Every sum has a fixed order.
+// Depthwise convolution and the gradient of its weight. A block takes LANES vectors of the channels, and a thread one
+// of them. Every sum has a fixed order.
 //
 // Macros: Feature, LANES (a power of two, at most 16).
 #include "rows.cuh"
@@ -20,8 +20,9 @@ __device__ inline void multiply_add(Sums& sums, uint4 first, uint4 second) {
   for (u32 i = 0; i < VECTOR_VALUES; i++) sums[i] = fma(widen(a.values[i]), widen(b.values[i]), sums[i]);
 }
 
-// The block takes 32 offsets at a time. Its warps bring the tile's sources into shared memory and note which of them
-// each row has, so that a thread then visits only its own row's. `weight` has a row for each offset. `bias` may be null.
+// A block owns the 32 rows of a tile, and takes 32 offsets at a time. Its warps bring the tile's sources into shared
+// memory and note which of them each row has, so that a thread then visits only its own row's. `weight` has a row for
+// each offset. `bias` may be null.
 extern "C" __global__ void __launch_bounds__(THREADS)
     convolve_depthwise(Rows features, Rows weight, const Feature* bias, Tiles tiles, Feature* out, u32 out_rows,
                        u32 channels) {
@@ -87,49 +88,59 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 }
 
-// The grid is [parts, offsets, runs of LANES vectors]. An offset's parts take its tiles in turn. `parts` is
-// [parts, offsets, the runs' values].
-extern "C" __global__ void __launch_bounds__(THREADS)
+constexpr u32 PART_WARPS = 4, TILES_AT_ONCE = 8, LINKS_AT_ONCE = WARP / LANES;
+
+// The grid is [parts, offsets, runs of LANES vectors], and `parts` is [parts, offsets, the runs' values]. An offset's
+// warps take its tiles in turn. Most rows of a tile lack the offset, so a warp first queues the links that there are.
+extern "C" __global__ void __launch_bounds__(PART_WARPS* WARP)
     sum_depthwise_parts(Rows features, Rows gradient, Tiles tiles, Sum<Feature>* parts) {
-  __shared__ Sum<Feature> totals[TILE_ROWS][LANES * VECTOR_VALUES];
-  const u32 offset = blockIdx.y, row = threadIdx.x / LANES, lane = threadIdx.x % LANES;
-  const u32 vector = blockIdx.z * LANES + lane;
-  const u32 listed = vector < features.vectors ? min(tiles.list_lengths()[offset], tiles.count) : 0;
+  __shared__ uint2 queues[PART_WARPS][TILES_AT_ONCE * TILE_ROWS];
+  __shared__ Sum<Feature> totals[PART_WARPS * LINKS_AT_ONCE][LANES * VECTOR_VALUES];
+  uint2* const queue = queues[warp_index()];
+  const u32 offset = blockIdx.y, lane = lane_index(), vector = blockIdx.z * LANES + lane % LANES;
+  const u32 listed = min(tiles.list_lengths()[offset], tiles.count), warps = gridDim.x * PART_WARPS;
   Sums sums = {};
-  for (u32 turn = blockIdx.x; turn < listed; turn += IN_FLIGHT * gridDim.x) {
-    u32 taken[IN_FLIGHT], sources[IN_FLIGHT], targets[IN_FLIGHT];
-    uint4 inputs[IN_FLIGHT], outputs[IN_FLIGHT];
+  for (u32 turn = blockIdx.x * PART_WARPS + warp_index(); turn < listed; turn += TILES_AT_ONCE * warps) {
+    const u32 taken = min(tiles.list(offset)[min(turn + lane % TILES_AT_ONCE * warps, listed - 1)], tiles.count - 1);
+    uint2 links[TILES_AT_ONCE];
 #pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      taken[i] = min(tiles.list(offset)[min(turn + i * gridDim.x, listed - 1)], tiles.count - 1);
+    for (u32 i = 0; i < TILES_AT_ONCE; i++) {
+      const u32 tile = __shfl_sync(ALL_LANES, taken, i);
+      links[i] = {tiles.sources(tile, offset)[lane], tiles.targets(tile)[lane]};
     }
+    u32 queued = 0;
+    __syncwarp();
 #pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      sources[i] = tiles.sources(taken[i], offset)[row];
-      targets[i] = tiles.targets(taken[i])[row];
+    for (u32 i = 0; i < TILES_AT_ONCE; i++) {
+      const bool is_link = turn + i * warps < listed && links[i].x < features.count && links[i].y < gradient.count;
+      const u32 found = __ballot_sync(ALL_LANES, is_link);
+      if (is_link) queue[queued + __popc(found & lanes_below())] = links[i];
+      queued += __popc(found);
     }
-    const auto is_link = [&](u32 i) {
-      return turn + i * gridDim.x < listed && sources[i] < features.count && targets[i] < gradient.count;
-    };
+    __syncwarp();
+    for (u32 next = lane / LANES; vector < features.vectors && next < queued; next += IN_FLIGHT * LINKS_AT_ONCE) {
+      uint4 inputs[IN_FLIGHT], outputs[IN_FLIGHT];
 #pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      if (is_link(i)) inputs[i] = load(features, sources[i], vector), outputs[i] = load(gradient, targets[i], vector);
-    }
+      for (u32 i = 0; i < IN_FLIGHT; i++) {
+        const uint2 link = queue[min(next + i * LINKS_AT_ONCE, queued - 1)];
+        inputs[i] = load(features, link.x, vector), outputs[i] = load(gradient, link.y, vector);
+      }
 #pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      if (is_link(i)) multiply_add(sums, inputs[i], outputs[i]);
+      for (u32 i = 0; i < IN_FLIGHT; i++) {
+        if (next + i * LINKS_AT_ONCE < queued) multiply_add(sums, inputs[i], outputs[i]);
+      }
     }
   }
 
 #pragma unroll
-  for (u32 i = 0; i < VECTOR_VALUES; i++) totals[row][lane * VECTOR_VALUES + i] = sums[i];
+  for (u32 i = 0; i < VECTOR_VALUES; i++) totals[threadIdx.x / LANES][lane % LANES * VECTOR_VALUES + i] = sums[i];
   __syncthreads();
   if (threadIdx.x >= LANES * VECTOR_VALUES) return;
   Sum<Feature> total = 0;
 #pragma unroll
-  for (u32 each = 0; each < TILE_ROWS; each++) total += totals[each][threadIdx.x];
-  parts[(((u64)blockIdx.x * gridDim.y + offset) * gridDim.z + blockIdx.z) * (LANES * VECTOR_VALUES) + threadIdx.x] =
-      total;
+  for (u32 each = 0; each < PART_WARPS * LINKS_AT_ONCE; each++) total += totals[each][threadIdx.x];
+  const u64 run = ((u64)blockIdx.x * gridDim.y + offset) * gridDim.z + blockIdx.z;
+  parts[run * (LANES * VECTOR_VALUES) + threadIdx.x] = total;
 }
 
 // A warp adds up the parts of one value of the weight, [channels, offsets]. A part has `pitch` values for each offset.
@@ -139,7 +150,7 @@ extern "C" __global__ void add_depthwise_parts(const Sum<Feature>* parts, u32 co
   if (at >= (u64)offsets * channels) return;
   const u32 offset = at / channels, channel = at % channels;
   Sum<Feature> sum = 0;
-  for (u32 part = lane_index(); part < count; part += WARP) sum += parts[((u64)part * offsets + offset) * pitch + channel];
+  for (u64 part = lane_index(); part < count; part += WARP) sum += parts[(part * offsets + offset) * pitch + channel];
   sum = warp_sum(sum);
   if (lane_index() == 0) out[(u64)channel * offsets + offset] = narrow<Feature>(sum);
 }

@@ -61,11 +61,7 @@ impl DeviceLimits {
             Kind::Bf16 if self.architecture >= 80 => MultiplyUnit::Warp,
             Kind::F32 if self.tf32 && self.architecture >= 80 => MultiplyUnit::Warp,
             // Elsewhere, three TF32 products take longer than one of scalars.
-            Kind::F32
-                if [80, 90, 100].contains(&self.architecture) && std::env::var_os("POLYKERN_SCALAR").is_none() =>
-            {
-                MultiplyUnit::Split
-            }
+            Kind::F32 if [80, 90, 100].contains(&self.architecture) => MultiplyUnit::Split,
             _ => MultiplyUnit::Thread,
         }
     }
@@ -122,7 +118,15 @@ impl Convolve {
 
     pub fn new<T: Feature>(pass: Pass, limits: DeviceLimits) -> Self {
         let widest = if limits.unit::<T>(0).is_slow() { 256 / size_of::<T::Sum>() } else { 128 };
-        let columns = block_width(pass.columns, widest);
+        let mut columns = block_width(pass.columns, widest);
+        // Narrower blocks put idle multiprocessors to work on a layer with few sites. The sums keep their order.
+        let launched = |columns| pass.targets.div_ceil(Self::ROWS) * pass.groups * pass.columns.div_ceil(columns);
+        let switch = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap_or(usual));
+        while columns > switch("POLYKERN_NARROWEST", 64)
+            && 100 * launched(columns) < switch("POLYKERN_FILL", 0) * limits.multiprocessors
+        {
+            columns /= 2;
+        }
         let (unit, vectors) = (limits.unit::<T>(columns), vectors::<T>(pass.channels).next_power_of_two().clamp(2, 8));
         // As many blocks as the registers for a thread's sums allow.
         let blocks = match columns * size_of::<T::Sum>() / 4 {

@@ -27,7 +27,7 @@ def conv(
     The result equals a dense cross-correlation at those sites, and has gradients for `features`, `weight` and `bias`.
     These share one type; half precision is summed in float32. Under `torch.autocast` they are cast as for `conv3d`.
     Each of `groups` equal parts of the output channels reads only its own part of the input channels.
-    `allow_tf32` lets a GPU round float32 factors to 10 bits of mantissa and use its tensor cores.
+    `allow_tf32` lets a GPU round float32 factors to 10 bits of mantissa, which is faster.
     """
     return _product(_conv, {"features": features, "weight": weight, "bias": bias}, rules, groups, allow_tf32)
 
