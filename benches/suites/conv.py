@@ -1,4 +1,4 @@
-"""Sparse convolution: a 3×3×3 submanifold layer on four voxelised sweeps, and its rulebook."""
+"""Sparse convolution: a 3×3×3 submanifold layer on four voxelised sweeps, its rulebook, and depthwise layers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import polykern as pk
 from harness import Bench, Call
 
 CHANNELS = (16, 32, 64, 128)
+DEPTHWISE_KERNELS = (3, 5, 7)
 
 
 class PerOffset:
@@ -162,9 +163,34 @@ def time_layer(bench: Bench, coords: Tensor, rules: Any, channels: int, dtype: t
         bench.report(f"conv-{channels} + backward", ours, baseline, bench.time(theirs), correct=all(checks), note=note)
 
 
+def time_depthwise(bench: Bench, coords: Tensor, shape: list[int], size: int, dtype: torch.dtype) -> None:
+    torch.manual_seed(0)
+    rules, channels = pk.sparse.rulebook(coords, shape, size, submanifold=True), 64
+    features, gradient = torch.randn(2, len(coords), channels, device=bench.device).to(dtype)
+    weight = torch.randn(channels, size, size, size, 1, device=bench.device).to(dtype)
+    leaves = features.detach().requires_grad_(), weight.detach().requires_grad_()
+    # The baseline is the same layer with no groups, whose matrices are diagonal.
+    identity = torch.eye(channels, device=bench.device, dtype=dtype).view(channels, 1, 1, 1, channels)
+    diagonal = (weight * identity).requires_grad_()
+    out, of_features, of_weight = expected(features, diagonal, gradient, rules.neighbors)
+
+    def passes(weight: Tensor, groups: int) -> tuple[Call, Call]:
+        def forward() -> Tensor:
+            return pk.sparse.conv(leaves[0], weight, rules, groups=groups)
+
+        return torch.no_grad()(forward), lambda: torch.autograd.grad(forward(), (leaves[0], weight), gradient)
+
+    ours, theirs = passes(leaves[1], channels), passes(diagonal, 1)
+    exact = out, of_features, (of_weight * identity).sum(-1, keepdim=True)
+    correct = all(map(agrees, [ours[0](), *ours[1]()], exact))
+    for name, own, other in zip(("forward", "+ backward"), ours, theirs, strict=True):
+        bench.report(f"depthwise-{size} {name}", bench.time(own), "no groups", bench.time(other), correct=correct)
+
+
 def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:
     widths = [channels for channels in CHANNELS if bench.wants(f"conv-{channels}")]
-    if not widths and not bench.wants("conv-rulebook"):
+    sizes = [size for size in DEPTHWISE_KERNELS if bench.wants(f"depthwise-{size}")]
+    if not widths and not sizes and not bench.wants("conv-rulebook"):
         return
     coords, shape = bench.workloads.voxels()
     coords, spconv = bench.tensor(coords), find_spconv() if with_spconv else None
@@ -173,6 +199,8 @@ def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:
     rules = pk.sparse.rulebook(coords, shape, 3, submanifold=True)
     for channels in widths:
         time_layer(bench, coords, rules, channels, dtype, spconv)
+    for size in sizes:
+        time_depthwise(bench, coords, shape, size, dtype)
 
 
 def on_gpu(bench: Bench) -> None:
