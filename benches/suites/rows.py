@@ -40,7 +40,7 @@ def _inputs(bench: Bench, name: str) -> tuple[Tensor, Tensor, Tensor]:
 def _both_passes(function: Callable[[Tensor], Tensor], features: Tensor) -> Call:
     """A call that gives the result and the gradient of the features."""
     features = features.detach().requires_grad_()
-    incoming = torch.randn_like(function(features))
+    incoming = function(features).detach().sin()
     return lambda: (result := function(features), *torch.autograd.grad(result, features, incoming))
 
 

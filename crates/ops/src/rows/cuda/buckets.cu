@@ -1,4 +1,4 @@
-// Reductions of short runs of narrow rows, with one pass over the indices where a sort takes three.
+// Reductions of short runs of rows, with one pass over the indices where a sort takes three.
 //
 // `deal` orders each tile of indices by bucket. In `reduce_buckets` a block collects one bucket's indices from all tiles,
 // sorts them by target and position in shared memory, and reduces each run as reduce.cu does. Integer atomics only hand

@@ -1,6 +1,6 @@
-//! The host's side of `buckets.cu`: reducing short runs of narrow rows with no global sort.
+//! The host's side of `buckets.cu`: reducing short runs of rows with no global sort.
 
-use polykern_gpu::{Launch, Layout, Ptr, Scratch, Slot, Source, Stream};
+use polykern_gpu::{Launch, Layout, Properties, Ptr, Scratch, Slot, Source, Stream};
 
 use super::indices::RowIndices;
 use super::reduce::{Destination, Reducer, Rows};
@@ -18,12 +18,12 @@ const TILE: usize = 8 * TEAM_THREADS;
 const THREADS: usize = 512;
 /// A bucket has at most so many targets, and on average at most so many indices.
 const LOCALS: usize = 4096;
-/// With fewer indices, the sort takes no longer than the further launches do.
-const MIN_COUNT: usize = 1 << 18;
+/// With fewer indices for each multiprocessor, the sort takes no longer than the further launches do.
+const MIN_SHARE: usize = 2000;
 /// With longer runs on average, ordering them is slow, and some are likely to be left to the sort.
 const MAX_MEAN_RUN: usize = 16;
 /// For wider rows, the sort is a small part of the time.
-const MAX_ROW_BYTES: usize = 16;
+const MAX_ROW_BYTES: usize = 256;
 
 /// `Buckets` in a kernel.
 #[derive(Clone, Copy)]
@@ -54,12 +54,12 @@ pub(super) struct Dealer {
 
 impl Dealer {
     /// None unless buckets suit `count` rows of these bytes and `size` targets.
-    pub fn new(layout: &mut Layout, count: usize, size: usize, row_bytes: usize) -> Option<Self> {
+    pub fn new(layout: &mut Layout, count: usize, size: usize, row_bytes: usize, device: Properties) -> Option<Self> {
         use crate::rows::tune;
-        let (buckets, tiles) =
-            (count.max(size).div_ceil(LOCALS).max(tune("PK_BUCKETS", 128)).next_power_of_two(), count.div_ceil(TILE));
+        let buckets = count.max(size).div_ceil(LOCALS).max(device.multiprocessors).next_power_of_two();
+        let tiles = count.div_ceil(TILE);
         let fits = buckets <= TEAM_THREADS && tiles <= THREADS;
-        let pays = (tune("PK_MIN", MIN_COUNT)..=tune("PK_RUN", MAX_MEAN_RUN) * size).contains(&count)
+        let pays = (tune("PK_MIN", MIN_SHARE) * device.multiprocessors..=MAX_MEAN_RUN * size).contains(&count)
             && (1..=tune("PK_BYTES", MAX_ROW_BYTES)).contains(&row_bytes);
         (fits && pays).then(|| {
             let (starts, left) = (layout.add(tiles * (buckets + 1)), layout.add(buckets + 1));

@@ -115,7 +115,7 @@ unsafe fn invert_and_reduce<T: Value>(
     let tables = checks::table_lengths(count, size)?.map(|length| layout.add::<u32>(length));
     let inverter = Inverter::new(&mut layout, count, size, device);
     let reducer = Reducer::new::<T>(&mut layout, count, channels, reduction);
-    let dealer = Dealer::new(&mut layout, count, size, channels.saturating_mul(size_of::<T>()));
+    let dealer = Dealer::new(&mut layout, count, size, channels.saturating_mul(size_of::<T>()), device);
     let scratch = Scratch::new(stream, &layout)?;
     let mut runs = Runs::new(tables.map(|table| scratch.ptr(table)), count, size);
     // SAFETY: the caller's promise; the scratch was made for the same numbers.

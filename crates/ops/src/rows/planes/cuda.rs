@@ -8,7 +8,6 @@ use crate::base::gpu::{mirror, source};
 use crate::base::sort::TEAM_THREADS;
 use crate::rows::cuda::indices::RowIndices;
 use crate::rows::cuda::tiling;
-use crate::rows::value::is_half;
 use crate::{Feature, Index, Result};
 
 static GATHER: Source = source!("gather.cu", "../cuda/indices.cuh");
@@ -21,17 +20,20 @@ static SCATTER: Source = source!(
     "../../base/sort/team.cuh",
 );
 
-/// As in gather.cu.
+/// As in the kernels.
 const THREADS: usize = 512;
 const MAX_PLANES: usize = 8;
+/// A gather is cut into about so many blocks.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 /// The sums that a thread of scatter.cu takes at once, one from each of its planes.
 const PACK_BYTES: usize = 16;
 /// The shared memory of a scatter's tile, and the indices that a block sorts at once.
-const TILE_BYTES: usize = 54 << 10;
+const TILE_BYTES: usize = 72 << 10;
 const TILE_INDICES: usize = 4 * TEAM_THREADS;
-/// A scatter with fewer groups of planes than this shares each group's tiles among several blocks. It does not depend on
-/// the device, as it decides the order of the sums.
+/// A scatter with fewer groups of planes than this shares each group's tiles among several blocks. Their sums take no
+/// more memory than the values do, or else than these bytes.
 const SCATTER_BLOCKS: usize = 256;
+const PARTS_BYTES: usize = 32 << 20;
 
 /// [`gather`](super::gather) on a GPU.
 pub fn gather<T: Feature, I: Index>(
@@ -90,10 +92,8 @@ impl GatherPlan {
     fn new(request: &Request, planes: usize, least: usize, device: Properties) -> Self {
         let &Request { items, channels, count, terms, .. } = request;
         let groups = channels.div_ceil(planes);
-        let parts = (crate::rows::tune("PK_WAVES", 8) * device.multiprocessors)
-            .div_ceil(items * groups)
-            .min(count / least)
-            .max(1);
+        let parts =
+            (BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors).div_ceil(items * groups).min(count / least).max(1);
         let share = count.div_ceil(parts).next_multiple_of(THREADS);
         let [count, terms, planes, groups, share, parts] =
             [count, terms, channels.div_ceil(groups), groups, share, count.div_ceil(share)].map(|number| number as u32);
@@ -106,7 +106,7 @@ impl GatherPlan {
             return None;
         }
         // Three blocks share a multiprocessor if they can.
-        let planes = (device.shared_memory / 3 / plane_bytes).clamp(1, crate::rows::tune("PK_PLANES", MAX_PLANES));
+        let planes = (device.shared_memory / 3 / plane_bytes).clamp(1, MAX_PLANES);
         let plan = Self::new(request, planes, (4 * request.size).div_ceil(request.terms), device);
         (2 * plan.blocks(request) >= device.multiprocessors).then_some(plan)
     }
@@ -174,21 +174,21 @@ fn add_tiles<T: Feature, I: Index>(
     let out = stream.empty::<T>(&request.features_shape())?;
     let weighted = usize::from(weights.is_some());
     let value_bytes = PACK_BYTES + terms * (weighted * size_of::<T::Sum>() + size_of::<u16>());
-    let values =
-        ((crate::rows::tune("PK_TILE", TILE_BYTES >> 10) << 10) / value_bytes).min(TILE_INDICES / terms).min(count);
-    let (entries, per_item, results) = (values * terms, count.div_ceil(values), out.view().len());
+    let tile_bytes = TILE_BYTES.min(stream.properties().shared_memory);
+    let values = (tile_bytes / value_bytes).min(TILE_INDICES / terms).min(count);
+    let (entries, per_item) = (values * terms, count.div_ceil(values));
     let groups = channels.div_ceil(PACK_BYTES / size_of::<T::Sum>());
-    // Together the parts have no more sums than there are terms.
-    let parts = SCATTER_BLOCKS.div_ceil(items * groups).min(per_item).min(count * terms / size.max(1)).max(1);
-    let is_in_place = parts == 1 && !is_half::<T>();
+    let packs = items * groups * size;
+    let affordable = (count * terms / size.max(1)).max(PARTS_BYTES / PACK_BYTES / packs.max(1));
+    let parts = (SCATTER_BLOCKS / (items * groups)).min(per_item).min(affordable).max(1);
 
     let (mut layout, places) = (Layout::default(), items * per_item * entries);
     let (runs, sources, sorted_weights) =
         (layout.add(places), layout.add(places), layout.add::<T::Sum>(weighted * places));
     let words = layout.add::<u32>(5 * (places + items * per_item));
-    let own_sums = layout.add::<T::Sum>(if is_in_place { 0 } else { parts * results });
+    let sums = layout.add::<[u8; PACK_BYTES]>(parts * packs);
     let scratch = Scratch::new(stream, &layout)?;
-    let sums = if is_in_place { out.ptr().cast() } else { scratch.ptr(own_sums) };
+    let sums = scratch.ptr(sums);
     let tiles = Tiles {
         runs: scratch.ptr(runs),
         sources: scratch.ptr(sources),
@@ -205,14 +205,10 @@ fn add_tiles<T: Feature, I: Index>(
     unsafe {
         let arguments = (table, pointer(stream, weights)?, tiles, scratch.ptr(words));
         stream.launch(&program, "sort_tiles", Launch::new(items * per_item, TEAM_THREADS), arguments)?;
-        let launch = Launch::grid([items * groups, parts, 1], crate::rows::tune("PK_THREADS", 256))
-            .shared(values * value_bytes)
-            .early();
+        let launch = Launch::grid([items * groups, parts, 1], THREADS).shared(values * value_bytes).early();
         stream.launch(&program, "scatter_tiles", launch, (from, tiles, channels as i64, groups as u32, sums))?;
-        if !is_in_place {
-            let launch = Launch::new(results.div_ceil(256), 256).early();
-            stream.launch(&program, "add_parts", launch, (sums, parts as u32, results as i64, out.ptr()))?;
-        }
+        let arguments = (sums, parts as u32, packs as i64, size as u32, channels as i64, groups as u32, out.ptr());
+        stream.launch(&program, "add_parts", Launch::new(packs.div_ceil(256), 256).early(), arguments)?;
     }
     Ok(out)
 }

@@ -4,7 +4,10 @@
 #include "indices.cuh"
 
 constexpr u32 THREADS = 512;
+constexpr int RESIDENT = __CUDA_ARCH__ >= 800 ? 3 : 2;
 constexpr int MAX_PLANES = 8;
+// The terms whose loads start together. Most interpolations have three.
+constexpr int IN_FLIGHT = 3;
 
 // Mirrored in cuda.rs.
 struct GatherPlan {
@@ -55,13 +58,22 @@ __device__ inline void gather(const Feature* __restrict__ features, RowIndices i
   }
   for (; at < end; at += THREADS) {
     Sum<Feature> sums[MAX_PLANES] = {};
-    for (u32 term = at * plan.terms; term < (at + 1) * plan.terms; ++term) {
-      const i64 index = indices.values[first_index + term];
-      const Sum<Feature> weight = weights[first_index + term];
-      if (!indices.names_row(index)) continue;
+    const u32 past = (at + 1) * plan.terms;
+    for (u32 first = at * plan.terms; first < past; first += IN_FLIGHT) {
+      i64 index[IN_FLIGHT];
+      Sum<Feature> weight[IN_FLIGHT];
 #pragma unroll
-      for (int plane = 0; plane < MAX_PLANES; ++plane) {
-        if (plane < planes) sums[plane] += weight * widen(value(plane, index));
+      for (int step = 0; step < IN_FLIGHT; ++step) {
+        index[step] = first + step < past ? indices.values[first_index + first + step] : -1;
+        weight[step] = first + step < past ? weights[first_index + first + step] : 0;
+      }
+#pragma unroll
+      for (int step = 0; step < IN_FLIGHT; ++step) {
+        if (!indices.names_row(index[step])) continue;
+#pragma unroll
+        for (int plane = 0; plane < MAX_PLANES; ++plane) {
+          if (plane < planes) sums[plane] += weight[step] * widen(value(plane, index[step]));
+        }
       }
     }
 #pragma unroll
@@ -71,7 +83,7 @@ __device__ inline void gather(const Feature* __restrict__ features, RowIndices i
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Feature) == 8 ? 2 : RESIDENT)
     gather_staged(const Feature* features, RowIndices indices, const Sum<Feature>* weights, GatherPlan plan,
                   Feature* out) {
   gather<true>(features, indices, weights, plan, out);

@@ -2,11 +2,13 @@
 //
 // An item's indices are cut into tiles, and `sort_tiles` groups each tile's indices by their target, once for all planes.
 // In `scatter_tiles` a block owns WIDTH planes of one item, and takes some of its tiles in order. It loads a tile's values
-// into shared memory, and a thread then adds up one target's run of them. If several blocks share a plane's tiles, each
-// has sums of its own, which `add_parts` adds in order.
+// into shared memory, and a thread then adds up one target's run of them. Each block has sums of its own, in
+// packs that hold one target in all its planes. `add_parts` adds those of the blocks that share planes, in order.
 #include "group.cuh"
 #include "indices.cuh"
 #include "packs.cuh"
+
+constexpr u32 THREADS = 512;
 
 // The sorted places from `begin` to `end` of a tile name one target. Past the last run, the target is out of range.
 struct alignas(8) Run {
@@ -56,41 +58,42 @@ extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   }
 }
 
-// The grid's first axis numbers each item's groups of planes, and its second the parts. `sums` is [parts, B, C, size].
-extern "C" __global__ void __launch_bounds__(512, 2)
-    scatter_tiles(const Feature* __restrict__ gradient, Tiles tiles, i64 channels, u32 groups, Sum<Feature>* sums) {
+// The grid's first axis numbers each item's groups of planes, and its second the parts. Each block has `size` sums.
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+    scatter_tiles(const Feature* __restrict__ gradient, Tiles tiles, i64 channels, u32 groups, Sums* sums) {
   const i64 item = blockIdx.x / groups, first_channel = (i64)(blockIdx.x % groups) * WIDTH;
   const int planes = min((i64)WIDTH, channels - first_channel);
   gradient += (item * channels + first_channel) * tiles.count;
-  sums += (((i64)blockIdx.y * (gridDim.x / groups) + item) * channels + first_channel) * tiles.size;
+  sums += ((i64)blockIdx.y * gridDim.x + blockIdx.x) * tiles.size;
   Sums* const values = dynamic_shared<Sums>();
   Sum<Feature>* const weights = (Sum<Feature>*)(values + tiles.values);
   u16* const sources = (u16*)(weights + (tiles.weights ? tiles.entries : 0));
 
   wait_for_previous_kernel();
-  for (i64 at = threadIdx.x; at < (i64)planes * tiles.size; at += blockDim.x) sums[at] = 0;
+  for (u32 at = threadIdx.x; at < tiles.size; at += THREADS) sums[at] = {};
   for (u32 tile = blockIdx.y; tile < tiles.per_item; tile += gridDim.y) {
     const i64 own = (item * tiles.per_item + tile) * tiles.entries;
     const u32 filled = tiles.values_of(tile), entries = filled * tiles.terms, most_runs = tiles.most_runs(tile);
     const auto run_at = [&](u32 at) { return at < most_runs ? tiles.runs[own + at] : Run{~0u}; };
-    Run next = run_at(threadIdx.x);
+    const auto sums_of = [&](Run run) { return run.target < tiles.size ? sums[run.target] : Sums{}; };
+    Run next = run_at(threadIdx.x), after_next = run_at(threadIdx.x + THREADS);
 
     // Loads are clamped rather than skipped, and precede their stores, so that they start together.
     constexpr u32 IN_FLIGHT = 4;
-    for (u32 first = threadIdx.x; first < entries; first += IN_FLIGHT * blockDim.x) {
+    for (u32 first = threadIdx.x; first < entries; first += IN_FLIGHT * THREADS) {
       Values loaded[IN_FLIGHT];
       Sum<Feature> weight[IN_FLIGHT];
       u16 source[IN_FLIGHT];
 #pragma unroll
       for (u32 step = 0; step < IN_FLIGHT; ++step) {
-        const u32 at = first + step * blockDim.x, place = tile * tiles.values + min(at, filled - 1);
+        const u32 at = first + step * THREADS, place = tile * tiles.values + min(at, filled - 1);
         if (first < filled) FOR_EACH_VALUE(i) loaded[step].at[i] = gradient[(i64)min(i, planes - 1) * tiles.count + place];
         source[step] = tiles.sources[own + min(at, entries - 1)];
         if (tiles.weights) weight[step] = tiles.weights[own + min(at, entries - 1)];
       }
 #pragma unroll
       for (u32 step = 0; step < IN_FLIGHT; ++step) {
-        const u32 at = first + step * blockDim.x;
+        const u32 at = first + step * THREADS;
         if (at < filled) values[at] = widened(loaded[step]);
         if (at < entries) sources[at] = source[step];
         if (at < entries && tiles.weights) weights[at] = weight[step];
@@ -98,11 +101,15 @@ extern "C" __global__ void __launch_bounds__(512, 2)
     }
     __syncthreads();
 
-    for (u32 number = threadIdx.x; next.target < tiles.size;) {
+    // Runs are read two steps ahead, and their targets' sums one step.
+    Sums next_sums = sums_of(next);
+    for (u32 number = threadIdx.x + THREADS; next.target < tiles.size;) {
       const Run run = next;
-      next = run_at(number += blockDim.x);
-      Sums before, total = {};
-      FOR_EACH_VALUE(i) before.at[i] = sums[(i64)min(i, planes - 1) * tiles.size + run.target];
+      const Sums before = next_sums;
+      next = after_next;
+      next_sums = sums_of(next);
+      after_next = run_at(number += THREADS);
+      Sums total = {};
       if (tiles.weights) {
 #pragma unroll 2
         for (u32 at = run.begin; at < run.end; ++at) add(total, scaled(values[sources[at]], weights[at]));
@@ -110,21 +117,26 @@ extern "C" __global__ void __launch_bounds__(512, 2)
 #pragma unroll 2
         for (u32 at = run.begin; at < run.end; ++at) add(total, values[sources[at]]);
       }
-      FOR_EACH_VALUE(i) {
-        if (i < planes) sums[(i64)i * tiles.size + run.target] = before.at[i] + total.at[i];
-      }
+      add(total, before);
+      sums[run.target] = total;
     }
     __syncthreads();
   }
 }
 
-// A thread owns one of the `count` values of the result.
-extern "C" __global__ void add_parts(const Sum<Feature>* sums, u32 parts, i64 count, Feature* out) {
-  wait_for_previous_kernel();
+// A thread owns one of the `count` packs of sums that each part has.
+extern "C" __global__ void add_parts(const Sums* sums, u32 parts, i64 count, u32 size, i64 channels, u32 groups,
+                                     Feature* out) {
   const i64 at = thread_in_grid();
+  const u32 block = count >> 32 ? at / size : (u32)at / size;
+  const i64 first_channel = (i64)(block % groups) * WIDTH;
+  out += (block / groups * channels + first_channel) * size + (at - (i64)block * size);
+  wait_for_previous_kernel();
   if (at >= count) return;
-  Sum<Feature> total = 0;
+  Sums total = {};
 #pragma unroll 4
-  for (u32 part = 0; part < parts; ++part) total += sums[part * count + at];
-  out[at] = narrow<Feature>(total);
+  for (u32 part = 0; part < parts; ++part) add(total, sums[part * count + at]);
+  FOR_EACH_VALUE(i) {
+    if (first_channel + i < channels) out[(i64)i * size] = narrow<Feature>(total.at[i]);
+  }
 }

@@ -84,7 +84,7 @@ fn cpu_agrees_with_the_reference() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_agrees_with_the_reference() {
+fn gpu_agrees_on_fixed_and_random_cases() {
     check_cases(true);
 }
 

@@ -54,6 +54,6 @@ fn cpu_agrees_with_the_reference() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_agrees_with_the_reference() {
+fn gpu_agrees_on_random_cases() {
     check_cases(|| Device::Cuda(stream()), 24);
 }

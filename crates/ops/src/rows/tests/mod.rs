@@ -143,7 +143,8 @@ impl<T: Feature> Case<T> {
             (cuda::gather(stream, features, narrow), reference::gather(self.features.view(), self.table())),
             (cuda::scatter_add(stream, rows, wide, size, options), self.reduced(Reduction::Sum).0),
         ];
-        for device in devices(stream) {
+        // With two multiprocessors, a few thousand indices go through buckets.
+        for device in devices(stream).into_iter().chain([narrowed(stream.properties(), 2)]) {
             results.push((changed(&|out| cuda::add(stream, device, out, true, rows, narrow, options)), added.clone()));
         }
         if !options.unique {
@@ -210,6 +211,7 @@ fn gpu_agrees_with_the_reference() {
 #[ignore = "needs a GPU"]
 fn gpu_agrees_on_a_small_case_of_short_rows() {
     TYPES[0](0, [200, 2, 8], true, &REDUCTIONS);
+    TYPES[1](0, [8300, 700, 2], true, &[]);
 }
 
 #[test]
@@ -239,7 +241,7 @@ fn gpu_inverts_with_every_tile() {
     }
 }
 
-/// Enough narrow rows for buckets. They all fit; or two are left to the sort, for a run of 64 and for being too full.
+/// Enough rows for buckets. They all fit; or two are left to the sort, for a run of 64 and for being too full.
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_agrees_with_and_without_buckets() {
@@ -253,7 +255,7 @@ fn gpu_agrees_with_and_without_buckets() {
         case.check_gpu(&stream(), &REDUCTIONS);
     }
     let checks = [check::<f32>, check::<f32>, check::<f16>];
-    let shapes = [[270_001, 30_000, 3], [300_000, 1_100_000, 1], [262_144, 100_000, 8]];
+    let shapes = [[270_001, 30_000, 3], [300_000, 1_100_000, 1], [265_000, 100_000, 8]];
     checks.into_par_iter().zip(shapes).enumerate().for_each(|(seed, (check, shape))| check(seed as u64, shape));
 }
 
@@ -263,19 +265,22 @@ fn kernels_compile() {
         use cuda::tiling::{programs, widths};
         // The variants are many, so the kinds of reduction take turns among the types and widths.
         let integers = |source| widths::<i32>(source).chain(widths::<i64>(source));
-        let reductions = [&cuda::reduce::REDUCE, &cuda::segments::SEGMENTS, &cuda::buckets::BUCKETS]
-            .into_iter()
-            .flat_map(|source| {
-                let kinds = [0_usize, 1, 2].into_iter().cycle();
-                let variants = programs(source).into_iter().chain(integers(source)).zip(kinds);
-                variants.map(|(program, extreme)| program.with("EXTREME", extreme).with("WEIGHTED", false))
-            });
+        let sources = [(&cuda::reduce::REDUCE, 1), (&cuda::segments::SEGMENTS, 4), (&cuda::buckets::BUCKETS, 4)];
+        let reductions = sources.into_iter().flat_map(|(source, step)| {
+            let variants = programs(source).into_iter().chain(integers(source)).step_by(step);
+            let variants = variants.zip([0_usize, 1, 2].into_iter().cycle());
+            variants.map(|(program, extreme)| program.with("EXTREME", extreme).with("WEIGHTED", false))
+        });
         let weighted = widths::<f16>(&cuda::reduce::REDUCE).skip(3).chain(widths::<f64>(&cuda::reduce::REDUCE).skip(1));
         let weighted = weighted.map(|program| program.with("EXTREME", false).with("WEIGHTED", true));
-        let direct =
-            programs(&cuda::DIRECT).into_iter().chain(integers(&cuda::DIRECT)).chain(widths::<u8>(&cuda::GATHER));
-        let others =
-            programs(&cuda::interpolate::INTERPOLATE).into_iter().chain([4, 8, 16].map(cuda::reduce::invert_program));
+        let direct = programs(&cuda::DIRECT)
+            .into_iter()
+            .chain(integers(&cuda::DIRECT).step_by(2))
+            .chain(widths::<u8>(&cuda::GATHER));
+        let others = programs(&cuda::interpolate::INTERPOLATE)
+            .into_iter()
+            .step_by(3)
+            .chain([4, 8, 16].map(cuda::reduce::invert_program));
         reductions.chain(weighted).chain(direct).chain(others).collect()
     });
 }

@@ -89,6 +89,12 @@ fn gpu_agrees_with_the_reference() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn gpu_agrees_on_a_small_case() {
+    check::<f32>(&Device::Cuda(stream()), 0, [300, 2, 4], Reduction::Sum);
+}
+
+#[test]
 fn integers_are_exact() {
     check_other_types(&Device::Cpu);
 }

@@ -91,9 +91,9 @@ def from_rows(rows: Tensor, layout: Layout, length: int) -> Tensor:
 
 
 def argument_from_rows(trace: Tensor, layout: Layout, length: int, none: int) -> Tensor:
-    """The winning rows as places along the indexed axis, with `none` where there is no row."""
+    """The winning rows as places along the indexed axis, with `none`, its length, in place of -1."""
     places = trace.long() if layout.groups <= 1 else trace.long() // layout.groups
-    return from_rows(places.masked_fill_(trace < 0, none), layout, length)
+    return from_rows(places.remainder_(none + 1), layout, length)
 
 
 def size_of(index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> int:
