@@ -95,6 +95,19 @@ def test_gradients(device, metric):
     assert torch.autograd.gradcheck(lambda x, y: pk.chamfer(x, y, y_lengths=[1, 4], **metric), sides)
 
 
+def test_gradients_of_a_pair_that_threads_share():
+    x, y = (cloud.requires_grad_() for cloud in clouds((3001, 3), (5000, 3), dtype=torch.float64))
+    before = pk.info().threads
+    pk.set_threads(3)
+    try:
+        indices, distances = pk.knn(x, y, 12)
+        found = torch.autograd.grad(distances.sin().sum(), (x, y))
+    finally:
+        pk.set_threads(before)
+    expected = torch.autograd.grad((x[indices] - y[:, None]).norm(dim=2).sin().sum(), (x, y))
+    torch.testing.assert_close(found, expected)
+
+
 def test_coinciding_points_have_zero_gradient_and_none_has_a_second(device):
     (x,) = clouds((5, 3), device=device)
     (gradient,) = torch.autograd.grad(pk.chamfer(x.requires_grad_(), x, squared=False), x, create_graph=True)
@@ -152,6 +165,20 @@ def test_large_uneven_clouds_give_the_bits_of_the_cpu(shape):
     on_gpu = points.cuda(), queries.cuda()
     for search in (lambda x, y: pk.knn(x, y, 40), lambda x, y: pk.ball_query(x, y, 1e-4, 32), pk.chamfer):
         torch.testing.assert_close(search(*on_gpu), search(points, queries), rtol=0, atol=0, check_device=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [3, 4])
+def test_many_queries_give_the_bits_of_the_cpu(width):
+    x, y = (cloud.sub(0.5).pow(5) for cloud in clouds((120_000, width), (120_000, width)))
+    offsets = [0, *range(100_000, 120_001, 2)]
+    for search in (
+        lambda x, y: pk.knn(x, x, 16),
+        lambda x, y: pk.knn(x, y, 12, offsets=offsets, query_offsets=offsets),
+        lambda x, y: pk.chamfer(x, y, x_offsets=offsets, y_offsets=offsets),
+        lambda x, y: pk.radius_search(x, y, 1e-4, max_neighbors=200),
+    ):
+        torch.testing.assert_close(search(x.cuda(), y.cuda()), search(x, y), rtol=0, atol=0, check_device=False)
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Neighbour search from a cloud's farthest point samples to the cloud, and the Chamfer distance."""
+"""Neighbour search from a cloud's farthest point samples to the cloud and within a cloud, and the Chamfer distance."""
 
 from __future__ import annotations
 
@@ -35,8 +35,9 @@ def _chunked(points: Tensor, queries: Tensor, k: int, radius: float | None = Non
 
 
 def _is_exact(points: Tensor, queries: Tensor, found: Tensor, radius: float | None = None) -> bool:
-    """Compares some hundreds of queries with the definition."""
-    step, k = max(1, queries.shape[0] * queries.shape[1] // 256), found.shape[2]
+    """Compares a sample of the queries with the definition."""
+    checked = min(256, CHUNK_DISTANCES // 4 // points.shape[1])
+    step, k = max(1, queries.shape[0] * queries.shape[1] // checked), found.shape[2]
     squared = sum((queries[:, ::step, None, at] - points[:, None, :, at]).square() for at in range(points.shape[2]))
     keys = torch.as_tensor(squared if radius is None else (squared >= torch.tensor(radius).square()).int())
     ordered = keys.sort(stable=True)
@@ -58,7 +59,45 @@ def _with_gradients(loss: Any, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
     return torch.autograd.grad(loss(x, y).sum(), (x, y))
 
 
+def _sweep_with_intensity(bench: Bench) -> Any:
+    sweep = bench.workloads.lidar().reshape(-1, 3)
+    return np.hstack([sweep, np.random.default_rng(0).random((len(sweep), 1), np.float32)])
+
+
+def _blob_and_sphere(size: int) -> tuple[Any, Any]:
+    """An untrained decoder's output, and a target around it."""
+    blob, sphere = np.random.default_rng(0).standard_normal((2, 1, size, 3), np.float32)
+    return blob / 1000, sphere / np.linalg.norm(sphere, axis=2, keepdims=True)
+
+
+def _within_a_cloud(bench: Bench) -> None:
+    clouds: dict[str, Any] = {
+        "knn-sweep": lambda: bench.workloads.lidar().reshape(1, -1, 3),
+        "knn-intensity": lambda: _sweep_with_intensity(bench)[None],
+        "knn-map": lambda: bench.workloads.fps("fps-map")[0],
+        "knn-uniform": lambda: np.random.default_rng(0).random((1, 4_000_000, 3), np.float32),
+    }
+    for name in filter(bench.wants, clouds):
+        points = bench.tensor(clouds[name]())
+        ours = partial(pk.knn, points, points, NEAREST)
+        correct = _is_exact(points, points, ours().indices)
+        if points.shape[1] > 200_000:  # The baseline would take minutes.
+            bench.report(name, bench.time(ours), correct=correct)
+        else:
+            theirs = bench.time(partial(_chunked, points, points, NEAREST))
+            bench.report(name, bench.time(ours), "chunked cdist + topk", theirs, correct=correct)
+
+    if bench.wants("knn-ragged"):
+        points = bench.tensor(bench.workloads.lidar().reshape(-1, 3)[:120_000])
+        offsets, large = bench.tensor(np.append(0, np.arange(100_000, 120_001, 2))), points[:100_000]
+        ours = partial(pk.knn, points, points, NEAREST, offsets=offsets, query_offsets=offsets)
+        alone = partial(pk.knn, large, large, NEAREST)
+        correct = torch.equal(ours().indices[:100_000], alone().indices)
+        bench.report("knn-ragged", bench.time(ours), "its large cloud", bench.time(alone), correct=correct)
+
+
 def on_gpu(bench: Bench) -> None:
+    _within_a_cloud(bench)
     for name in filter(bench.wants, ("fps-lidar", "fps-sweep", "fps-features")):
         cloud, count = bench.workloads.fps(name)
         points = bench.tensor(cloud)
@@ -77,6 +116,8 @@ def on_gpu(bench: Bench) -> None:
     for name in filter(bench.wants, ("emd-2k", "emd-one")):
         x, y = (bench.tensor(cloud).requires_grad_() for cloud in bench.workloads.emd(name))
         correct = torch.allclose(pk.chamfer(x, y).double(), _torch_chamfer(x.double(), y.double()), rtol=1e-5)
+        times = [bench.time(partial(loss, x.detach(), y.detach())) for loss in (pk.chamfer, _torch_chamfer)]
+        bench.report(f"{name} chamfer", times[0], "cdist + min", times[1], correct=correct)
         times = [bench.time(partial(_with_gradients, loss, x, y)) for loss in (pk.chamfer, _torch_chamfer)]
         bench.report(f"{name} chamfer, forward + backward", times[0], "cdist + min", times[1], correct=correct)
 
@@ -96,3 +137,15 @@ def on_cpu(bench: Bench) -> None:
         with threads(2):
             correct = np.allclose(ours().distances, theirs(), rtol=1e-5)
             bench.report(f"{name} knn, two threads", both, "one thread", alone, correct=correct)
+
+    if bench.wants("knn-intensity"):
+        points = _sweep_with_intensity(bench)[None]
+        ours, theirs = partial(pk.knn, points, points, NEAREST), partial(_scipy_distances, points, points)
+        correct = np.allclose(ours().distances, theirs(), rtol=1e-5)
+        bench.report("knn-intensity", bench.time(ours), "cKDTree, build + query", bench.time(theirs), correct=correct)
+
+    if bench.wants("chamfer-blob"):
+        x, y = map(torch.from_numpy, _blob_and_sphere(8192))
+        correct = torch.allclose(pk.chamfer(x, y), _torch_chamfer(x, y), rtol=1e-4)
+        times = [bench.time(partial(loss, x, y)) for loss in (pk.chamfer, _torch_chamfer)]
+        bench.report("chamfer-blob", times[0], "cdist + min", times[1], correct=correct)

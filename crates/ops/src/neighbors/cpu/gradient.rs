@@ -1,4 +1,9 @@
-//! The gradients of neighbours' distances. A thread owns a pair of clouds, and sums in `f64`.
+//! The gradients of neighbours' distances, summed in `f64`.
+//!
+//! A task owns a run of rows of both clouds of a pair. It reads all the pair's links, and follows those that touch its
+//! rows. So a row's sum has the same order however many tasks there are.
+
+use std::ops::Range;
 
 use super::items::split_items;
 use crate::base::batch::Batch;
@@ -6,18 +11,30 @@ use crate::base::cpu;
 use crate::neighbors::request::{Links, Metric, Pair};
 use crate::{Error, Real, Result};
 
-/// One cloud of a pair, and its gradient so far.
+/// A task has at least this many links of its own.
+const LINKS_PER_TASK: usize = 1 << 14;
+
+/// One cloud of a pair, and the gradient so far of the rows that a task owns.
 struct Side<'a, T> {
     batch: &'a Batch<'a>,
     item: usize,
     values: &'a [T],
+    owned: Range<usize>,
     sums: Vec<f64>,
 }
 
 impl<'a, T: Real> Side<'a, T> {
-    fn new(batch: &'a Batch<'a>, values: &'a [T], item: usize) -> Result<Self> {
-        let values = batch.item(values, item);
-        Ok(Self { batch, item, values, sums: cpu::zeros(&[values.len()])? })
+    fn new(batch: &'a Batch<'a>, values: &'a [T], item: usize, owned: Range<usize>) -> Result<Self> {
+        let sums = cpu::zeros(&[owned.len(), batch.width])?;
+        Ok(Self { batch, item, values: batch.item(values, item), owned, sums })
+    }
+
+    #[inline(always)]
+    fn add(&mut self, row: usize, pull: impl Fn(usize) -> f64) {
+        if self.owned.contains(&row) {
+            let sums = &mut self.sums[(row - self.owned.start) * self.batch.width..][..self.batch.width];
+            sums.iter_mut().enumerate().for_each(|(axis, sum)| *sum += pull(axis));
+        }
     }
 
     /// Adds the links from each of this cloud's rows to `k` rows of another. `weight` takes a link's number.
@@ -32,33 +49,52 @@ impl<'a, T: Real> Side<'a, T> {
         let (width, rows, targets) = (self.batch.width, self.batch.range(self.item), other.batch.range(self.item));
         let base = if other.batch.is_packed() { targets.start as i64 } else { 0 };
         let mut progress = cpu::Progress::default();
-        for link in (rows.start * k..rows.end * k).filter(|&link| indices[link] != -1) {
-            progress.advance(20 + 2 * width)?;
-            let (index, row) = (indices[link], link / k - rows.start);
-            if !(base..base + targets.len() as i64).contains(&index) {
-                return Err(Error::Index(format!(
-                    "the neighbour {index} of item {}, row {row} is not a point of that item of {}; \
-                     pass the indices that the forward call returned",
-                    self.item, other.batch.names.array
-                )));
-            }
-            let (from, to) = (row * width, (index - base) as usize * width);
-            let difference = |axis: usize| self.values[from + axis].as_f64() - other.values[to + axis].as_f64();
-            let distance = match metric {
-                Metric::Manhattan => 1.0,
-                Metric::Euclidean => (0..width).map(|axis| difference(axis).powi(2)).sum::<f64>().sqrt(),
-                Metric::Squared => 0.5,
-            };
-            let scale = if distance == 0.0 { 0.0 } else { weight(link) / distance };
-            for axis in 0..width {
-                let along = difference(axis);
-                let pull = if metric == Metric::Manhattan && along != 0.0 { along.signum() } else { along };
-                self.sums[from + axis] += scale * pull;
-                other.sums[to + axis] -= scale * pull;
+        for (row, first) in rows.map(|row| row * k).enumerate() {
+            let is_owned = self.owned.contains(&row);
+            progress.advance(k * (20 + 2 * width))?;
+            for (link, &index) in (first..).zip(&indices[first..first + k]).filter(|&(_, &index)| index != -1) {
+                if !(base..base + targets.len() as i64).contains(&index) {
+                    return Err(Error::Index(format!(
+                        "the neighbour {index} of item {}, row {row} is not a point of that item of {}; \
+                         pass the indices that the forward call returned",
+                        self.item, other.batch.names.array
+                    )));
+                }
+                let target = (index - base) as usize;
+                if !is_owned && !other.owned.contains(&target) {
+                    continue;
+                }
+                let (from, to) = (&self.values[row * width..][..width], &other.values[target * width..][..width]);
+                let difference = |axis: usize| from[axis].as_f64() - to[axis].as_f64();
+                let distance = match metric {
+                    Metric::Manhattan => 1.0,
+                    Metric::Euclidean => (0..width).map(|axis| difference(axis).powi(2)).sum::<f64>().sqrt(),
+                    Metric::Squared => 0.5,
+                };
+                let scale = if distance == 0.0 { 0.0 } else { weight(link) / distance };
+                let pull = |axis| {
+                    let along = difference(axis);
+                    scale * if metric == Metric::Manhattan && along != 0.0 { along.signum() } else { along }
+                };
+                self.add(row, pull);
+                other.add(target, |axis| -pull(axis));
             }
         }
         Ok(())
     }
+}
+
+/// Cuts a cloud's gradient into so many runs of its used rows.
+fn runs<T>(
+    mut output: &mut [T],
+    rows: usize,
+    width: usize,
+    count: usize,
+) -> impl Iterator<Item = (Range<usize>, &mut [T])> {
+    (0..count).map(move |run| {
+        let owned = rows * run / count..rows * (run + 1) / count;
+        (owned.clone(), output.split_off_mut(..owned.len() * width).unwrap_or_default())
+    })
 }
 
 pub fn gradients<T: Real>(
@@ -71,9 +107,21 @@ pub fn gradients<T: Real>(
     let (mut for_points, mut for_queries) = (cpu::zeros(&[values[0].len()])?, cpu::zeros(&[values[1].len()])?);
     let outputs = split_items(&pair.points, &mut for_points, width);
     let outputs = outputs.zip(split_items(&pair.queries, &mut for_queries, width));
-    cpu::for_each(outputs.enumerate(), 5 * (values[0].len() + values[1].len()), |(item, outputs)| {
-        let (mut points, mut queries) =
-            (Side::new(&pair.points, values[0], item)?, Side::new(&pair.queries, values[1], item)?);
+    let link_count = |points: usize, queries: usize| match links {
+        Links::Knn { k, .. } => queries * k,
+        Links::Chamfer { .. } => points + queries,
+    };
+    let (all_links, threads) = (link_count(pair.points.rows(), pair.queries.rows()), cpu::threads());
+    let tasks = outputs.enumerate().flat_map(|(item, outputs)| {
+        let rows = [pair.points, pair.queries].map(|batch| batch.range(item).len());
+        let own_links = link_count(rows[0], rows[1]);
+        // A pair gets its share of the threads.
+        let count = (own_links / LINKS_PER_TASK).min(own_links * threads / all_links.max(1)).max(1);
+        runs(outputs.0, rows[0], width, count).zip(runs(outputs.1, rows[1], width, count)).map(move |runs| (item, runs))
+    });
+    cpu::for_each(tasks, 3 * width * all_links + values[0].len(), |(item, (of_points, of_queries))| {
+        let mut points = Side::new(&pair.points, values[0], item, of_points.0)?;
+        let mut queries = Side::new(&pair.queries, values[1], item, of_queries.0)?;
         match links {
             Links::Knn { k, indices, weights } => {
                 queries.link(&mut points, indices, k, metric, |link| weights[link].as_f64())?
@@ -85,7 +133,7 @@ pub fn gradients<T: Real>(
                 queries.link(&mut points, nearest[1], 1, metric, |_| shares[1])?;
             }
         }
-        for (output, side) in [(outputs.0, points), (outputs.1, queries)] {
+        for (output, side) in [(of_points.1, points), (of_queries.1, queries)] {
             output.iter_mut().zip(side.sums).for_each(|(value, sum)| *value = T::of(sum));
         }
         Ok(())
