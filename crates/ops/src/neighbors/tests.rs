@@ -286,7 +286,7 @@ fn methods<T>(pair: &Pair, spec: &SearchSpec<T>) -> Vec<Method> {
     if pair.points.width <= MOST_AXES {
         methods.extend([Method::Direct, Method::Tree { splits: false }, Method::Tree { splits: true }]);
         if spec.ball.is_none() && spec.k <= LONGEST_LANE_LIST {
-            methods.push(Method::Packets);
+            methods.extend([true, false].map(|splits| Method::Packets { splits }));
         }
     }
     methods
@@ -384,7 +384,7 @@ fn gpu_searches_that_share_trees_equal_the_cpu() {
             assert!((host(&found.0), host(&found.1)) == expected.unwrap(), "{method:?} {form:?} {points} {queries}");
         };
         let [many, one] = [k, 1].map(|k| SearchSpec::nearest(k, Metric::Euclidean).unwrap());
-        for method in [Method::Packets, Method::Tree { splits: true }] {
+        for method in [Method::Packets { splits: true }, Method::Tree { splits: true }] {
             let own = outputs(&x, k);
             search(&stream, method, [&x, &x], many, own.0.ptr(), own.1.ptr()).unwrap();
             check(&own, [0, 0], many, method);

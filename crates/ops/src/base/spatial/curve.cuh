@@ -34,10 +34,10 @@ struct CurveWork {
   u32 share, unused;
 };
 
-// Calls `job(team, cloud, rows)` for each cloud with rows that this block has a part in. Bad offsets would make
-// the blocks disagree about their teams, so then nothing is called and the result is false.
+// Calls `job(team, cloud, rows)` for each cloud of over `skipped` rows that this block has a part in. Bad offsets would
+// make the blocks disagree about their teams, so then nothing is called and the result is false.
 template <class Job>
-__device__ inline bool for_each_cloud(const Clouds& clouds, const CurveWork& work, Job job) {
+__device__ inline bool for_each_cloud(const Clouds& clouds, const CurveWork& work, Job job, u32 skipped = 0) {
   if (clouds.packed) {
     bool bad = false;
     for (u32 cloud = threadIdx.x; cloud < clouds.items; cloud += TEAM_THREADS) {
@@ -48,10 +48,15 @@ __device__ inline bool for_each_cloud(const Clouds& clouds, const CurveWork& wor
   const u32 begin = blockIdx.x * work.share, end = min(begin + work.share, clouds.all_rows());
   if (begin >= end) return true;
   for (u32 cloud = clouds.cloud_of(begin); cloud < clouds.items && clouds.start(cloud) < end; ++cloud) {
+    // The lanes look ahead, as there may be thousands of small clouds.
+    const u32 ahead = cloud + lane_index();
+    const u32 stops = __ballot_sync(ALL_LANES, ahead + 1 >= clouds.items || clouds.rows(ahead).size > skipped);
+    cloud += stops ? __ffs(stops) - 1 : WARP - 1;
     const Rows rows = clouds.rows(cloud);
+    if (rows.size <= skipped || rows.start >= end) continue;
     const u32 first = (rows.start + work.share - 1) / work.share;
     const u32 past = (rows.start + rows.size + work.share - 1) / work.share;
-    if (rows.size == 0 || (first == past ? rows.start < begin : blockIdx.x < first || blockIdx.x >= past)) continue;
+    if (first == past ? rows.start < begin : blockIdx.x < first || blockIdx.x >= past) continue;
     Team team{first == past ? 0 : blockIdx.x - first, max(1u, past - first), work.arrivals + first,
               work.partials + first};
     job(team, cloud, rows);

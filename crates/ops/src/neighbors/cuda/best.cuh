@@ -213,8 +213,7 @@ struct Task {
 
 // Runs `find(task, query, best)` for each pass of the warp's query. It returns whether the cloud is finite.
 template <class Find>
-__device__ inline void answer_query(const Search& search, Find find) {
-  const u32 row = thread_in_grid() / WARP;
+__device__ inline void answer_query(const Search& search, Find find, u32 row = thread_in_grid() / WARP) {
   if (row >= search.query_clouds.all_rows() || (search.pending && !search.pending[row])) return;
   const Task task = Task::of(search, search.query_clouds.cloud_of(row), row);
   const Real* query = search.queries + u64(row) * search.dims;

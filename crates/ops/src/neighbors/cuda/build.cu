@@ -96,15 +96,14 @@ __device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Row
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   build_trees(const __grid_constant__ Build first, const __grid_constant__ Build second) {
   const Build& build = blockIdx.y ? second : first;
-  const bool ordered = for_each_cloud(build.clouds, build.work, [&](Team& team, u32 cloud, Rows rows) {
-    if (rows.size > SMALL_CLOUD) return build_tree(build, team, cloud, rows);
-    if (cloud % TEAM_WARPS != warp_index()) return;
-    if (lane_index() == 0) build.tree.finite[cloud] = true;
+  const auto job = [&](Team& team, u32 cloud, Rows rows) { build_tree(build, team, cloud, rows); };
+  const bool ordered = for_each_cloud(build.clouds, build.work, job, SMALL_CLOUD);
+  if (thread_in_grid() == 0) build.tree.finite[build.clouds.items] = ordered, *build.tree.leftover_count = 0;
+  for (u32 cloud = thread_in_grid() / WARP; cloud < build.clouds.items; cloud += gridDim.x * TEAM_WARPS) {
+    const Rows rows = ordered ? build.clouds.rows(cloud) : Rows{0, 0};
+    if (rows.size > SMALL_CLOUD) continue;
+    if (lane_index() == 0) build.tree.finite[cloud] = ordered;
     __syncwarp();
     for (u32 leaf = 0; leaf < rows.size; leaf += WARP) build_leaf(build, cloud, rows, leaf, leaf + lane_index());
-  });
-  if (thread_in_grid() == 0) build.tree.finite[build.clouds.items] = ordered;
-  for (i64 cloud = thread_in_grid(); !ordered && cloud < build.clouds.items; cloud += gridDim.x * TEAM_THREADS) {
-    build.tree.finite[cloud] = false;
   }
 }

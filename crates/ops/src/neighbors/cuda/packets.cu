@@ -5,12 +5,21 @@
 // In a leaf a lane holds a point, and the warp marks the points within reach of each query that wants the leaf. So the
 // work follows what the queries need, even if they lie far apart. Each lane then queues its marked points, and all lanes
 // merge their queues into their lists at once, by a sorting network.
+//
+// Queries that lie far apart among dense points meet their neighbours late, and queue many points before them. Such a
+// packet gives up, and leaves its queries to `search_leftovers` in search.cu.
 #include "distances.cuh"
 
 constexpr u32 THREADS = 128;
-constexpr u32 QUEUE = LIST < 8 ? LIST : 8;
+// A lane needs about this many registers.
+constexpr u32 REGISTERS = 33 + LIST + (LIST + 5 * AXES) * sizeof(Real) / 4;
+constexpr u32 RESIDENT_BLOCKS = (REGISTERS < 64 ? 8 : 512 / REGISTERS) + RESIDENT;
+// A merge takes up to a batch of points from each queue.
+constexpr u32 BATCH = LIST < 8 ? LIST : 8, QUEUE = DEPTH * BATCH / 2;
+// The rounds of queueing after which a packet gives up.
+constexpr u32 MOST_ROUNDS = (96 + 8 * LIST + 32 * (AXES - 3)) * BUDGET / 4;
 // After a leaf, this many queued points in the warp are worth a merge, for the shorter reach that it brings.
-constexpr u32 WORTH_MERGING = EAGER;
+constexpr u32 WORTH_MERGING = EAGER * BATCH;
 
 struct alignas(16) Probe {
   Position query;
@@ -71,8 +80,11 @@ struct Packet {
   u32 home;  // the packet's own leaf if the queries are the points, or else NO_POINT
   Bounds bounds;
   u32 reach;  // the longest, as a coarse distance
+  u32 rounds;
 
   __device__ Key worst() const { return list[LIST - 1]; }
+
+  __device__ bool has_given_up() const { return rounds > MOST_ROUNDS; }
 
   __device__ void publish_reach() {
     desk.probes[lane_index()].reach = worst().distance;
@@ -80,21 +92,24 @@ struct Packet {
   }
 
   __device__ void merge_queue() {
-    Key batch[QUEUE];
+    Key batch[BATCH];
+    const u32 lane = lane_index(), taken = min(queued, BATCH);
+    queued -= taken;
 #pragma unroll
-    for (u32 at = 0; at < QUEUE; ++at) {
+    for (u32 at = 0; at < BATCH; ++at) {
       batch[at] = Key::last();
-      if (at < queued) batch[at] = Key{desk.distances[at][lane_index()], desk.indices[at][lane_index()]};
+      if (at < taken) batch[at] = Key{desk.distances[queued + at][lane], desk.indices[queued + at][lane]};
     }
-    queued = 0;
-    sort_runs<QUEUE>(batch);
+    sort_runs<BATCH>(batch);
 #pragma unroll
-    for (u32 at = 0; at < QUEUE; ++at) {
+    for (u32 at = 0; at < BATCH; ++at) {
       if (batch[at] < list[LIST - 1 - at]) list[LIST - 1 - at] = batch[at];
     }
     sort_bitonic<LIST / 2>(list);
     publish_reach();
   }
+
+  __device__ bool is_worth_merging() const { return warp_sum(queued == QUEUE ? WORTH_MERGING : queued) >= WORTH_MERGING; }
 
   // The lanes whose point is within reach of one lane's query.
   __device__ u32 within_reach(const Entry& entry, u32 lane) const {
@@ -117,7 +132,7 @@ struct Packet {
     }
     marked &= ALL_LANES >> (32 - count);
     __syncwarp();
-    for (bool more = __any_sync(ALL_LANES, marked); more;) {
+    for (bool more = __any_sync(ALL_LANES, marked); more; ++rounds) {
       if (marked) {
         const Key key = key_of(search, desk.leaf[__ffs(marked) - 1], query);
         marked &= marked - 1;
@@ -133,8 +148,8 @@ struct Packet {
       more = __any_sync(ALL_LANES, marked);
       if constexpr (LIST == 1) {
         if (!more) publish_reach();
-      } else if (__any_sync(ALL_LANES, queued == QUEUE) || (!more && warp_sum(queued) >= WORTH_MERGING)) {
-        merge_queue();
+      } else {
+        while (more ? __any_sync(ALL_LANES, queued == QUEUE) : is_worth_merging()) merge_queue();
       }
     }
   }
@@ -161,7 +176,7 @@ struct Packet {
     }
     while (true) {
       const u32 next = warp_min(gap <= reach ? turn : NO_POINT);
-      if (next == NO_POINT) return;
+      if (next == NO_POINT || has_given_up()) return;
       if (next == turn) turn = NO_POINT;
       const Key key = nodes > 1 ? key_of(search, load_whole(children + next % 32), query) : Key{};
       const u32 wanting = __ballot_sync(ALL_LANES, key < worst());
@@ -178,26 +193,26 @@ struct Packet {
   __device__ void find(bool searches) {
 #pragma unroll
     for (u32 at = 0; at < LIST; ++at) list[at] = searches && at + search.k >= LIST ? Key::last() : Key{};
-    queued = 0;
+    queued = rounds = 0;
     if (!__any_sync(ALL_LANES, searches)) return;
     bounds = (searches ? Bounds::of(query) : Bounds::empty()).over_warp();
     desk.probes[lane_index()].query = query;
     publish_reach();
     for (u32 group = 0; group < nodes_in_level(points.size, LEVELS); ++group) visit<LEVELS - 1>(group);
-    if (LIST > 1 && __any_sync(ALL_LANES, queued)) merge_queue();
+    while (LIST > 1 && __any_sync(ALL_LANES, queued)) merge_queue();
   }
 
   // Writes each lane's row, unless that is NO_POINT. The lists pass through the queue, so that neighbouring lanes write
   // neighbouring entries.
   __device__ void store(u32 row, bool searches, bool valid) {
-    constexpr u32 ROWS_AT_ONCE = WARP / QUEUE;
-    const u32 lane = lane_index(), place = lane % QUEUE, valid_lanes = __ballot_sync(ALL_LANES, valid);
+    constexpr u32 ROWS_AT_ONCE = WARP / BATCH;
+    const u32 lane = lane_index(), place = lane % BATCH, valid_lanes = __ballot_sync(ALL_LANES, valid);
 #pragma unroll
-    for (u32 first = 0; first < LIST; first += QUEUE) {
-      if (first + QUEUE + search.k <= LIST) continue;
+    for (u32 first = 0; first < LIST; first += BATCH) {
+      if (first + BATCH + search.k <= LIST) continue;
       __syncwarp();
 #pragma unroll
-      for (u32 at = 0; at < QUEUE; ++at) {
+      for (u32 at = 0; at < BATCH; ++at) {
         const Key key = searches ? list[first + at] : Key::last();
         const u32 column = (lane + at * ROWS_AT_ONCE) % WARP;
         desk.distances[at][column] = key.distance;
@@ -206,7 +221,7 @@ struct Packet {
       __syncwarp();
       const u32 rank = first + place + search.k - LIST;
 #pragma unroll 1
-      for (u32 owner = lane / QUEUE; owner < WARP; owner += ROWS_AT_ONCE) {
+      for (u32 owner = lane / BATCH; owner < WARP; owner += ROWS_AT_ONCE) {
         const u32 its_row = __shfl_sync(ALL_LANES, row, owner), column = (owner + place * ROWS_AT_ONCE) % WARP;
         if (its_row == NO_POINT || rank >= search.k) continue;
         const Key key{desk.distances[place][column], desk.indices[place][column]};
@@ -254,11 +269,18 @@ __device__ inline void answer_packet(const Search& search, const Tree& of_points
     }
   }
   packet.find(searches);
+  if (packet.has_given_up()) {
+    const u32 lanes = __ballot_sync(ALL_LANES, searches);
+    u32 first = 0;
+    if (lane_index() == 0) first = atomicAdd(of_queries.leftover_count, __popc(lanes));
+    first = __shfl_sync(ALL_LANES, first, 0);
+    if (searches) of_queries.leftovers[first + __popc(lanes & lanes_below())] = row, row = NO_POINT;
+  }
   packet.store(row, searches, valid);
 }
 
 // The grid's second axis picks the search. The second one goes from the first tree's points to the other's.
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   search_packets(const __grid_constant__ Search first, const __grid_constant__ Search second,
                  const __grid_constant__ Tree of_points, const __grid_constant__ Tree of_queries) {
   const bool back = blockIdx.y;

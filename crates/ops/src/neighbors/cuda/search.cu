@@ -1,7 +1,7 @@
 // Searches in up to eight dimensions, in which a warp owns one query and its lanes look at 32 boxes or points at a
 // time.
 //
-// `search_trees` goes down the tree, best box first, and skips a box whose key cannot beat the worst candidate.
+// `search_tree` goes down the tree, best box first, and skips a box whose key cannot beat the worst candidate.
 // `search_direct` looks at every point.
 #include "distances.cuh"
 
@@ -57,14 +57,32 @@ struct Traversal {
   }
 };
 
-__device__ inline void answer_from_tree(const Search& search, const Tree& tree) {
-  answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
+__device__ inline void answer_from_tree(const Search& search, const Tree& tree, u32 row) {
+  const auto find = [&](const Task& task, const Real* query, Collector& best) {
     Traversal traversal{search, tree, task, row_of(query, search.dims, 0), best};
     if (!tree.finite[task.cloud] || !Bounds::of(traversal.query).is_finite()) return false;
     for (u32 group = 0; group < nodes_in_level(task.points.size, LEVELS); ++group) traversal.visit<LEVELS - 1>(group);
     return true;
-  });
+  };
+  answer_query(search, find, row);
 }
+
+extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
+  answer_from_tree(search, tree, thread_in_grid() / WARP);
+}
+
+#if SLOTS == 1 && !BALL
+// Follows `search_packets`, with the same arguments. The warps take turns at the queries that it has left.
+extern "C" __global__ void __launch_bounds__(THREADS)
+  search_leftovers(const __grid_constant__ Search first, const __grid_constant__ Search second,
+                   const __grid_constant__ Tree of_points, const __grid_constant__ Tree of_queries) {
+  const bool back = blockIdx.y;
+  const Tree& queries = back ? of_points : of_queries;
+  for (u32 at = thread_in_grid() / WARP; at < *queries.leftover_count; at += gridDim.x * (THREADS / WARP)) {
+    answer_from_tree(back ? second : first, back ? of_queries : of_points, queries.leftovers[at]);
+  }
+}
+#endif
 
 __device__ inline void answer_directly(const Search& search) {
   answer_query(search, [&](const Task& task, const Real* query, Collector& best) {
@@ -82,13 +100,7 @@ __device__ inline void answer_directly(const Search& search) {
   });
 }
 
-// In both kernels the grid's second axis picks the search, since two small ones take less time than a second launch.
-extern "C" __global__ void __launch_bounds__(THREADS)
-  search_trees(const __grid_constant__ Search first, const __grid_constant__ Search second,
-               const __grid_constant__ Tree of_first, const __grid_constant__ Tree of_second) {
-  answer_from_tree(blockIdx.y ? second : first, blockIdx.y ? of_second : of_first);
-}
-
+// The grid's second axis picks the search, since two small ones take less time than a second launch.
 extern "C" __global__ void __launch_bounds__(THREADS)
   search_direct(const __grid_constant__ Search first, const __grid_constant__ Search second) {
   answer_directly(blockIdx.y ? second : first);

@@ -29,6 +29,8 @@ static PACKETS: Source = source!(
 static TILED: Source = source!("tiled.cu", "best.cuh", "../../base/spatial/clouds.cuh");
 
 const SEARCH_WARPS: usize = 4;
+/// The warps on each multiprocessor that answer the queries which packets have given up on.
+const LEFTOVER_WARPS: usize = 48;
 const TILE_QUERIES: usize = 32;
 /// The most neighbours that one pass finds.
 const LONGEST_LIST: usize = 128;
@@ -44,7 +46,7 @@ pub(in crate::neighbors) enum Method {
     /// Build a tree, and give each query a warp. With `splits`, its leaves are tighter.
     Tree { splits: bool },
     /// Build a tree of the queries too, and give each of its leaves a warp. For a few nearest neighbours.
-    Packets,
+    Packets { splits: bool },
     /// A warp reads all of a query's cloud.
     Direct,
     /// A block compares tiles of queries and points, of any width. This many blocks share each cloud.
@@ -61,22 +63,34 @@ pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: P
     let building = 8_500_000 + pair.points.items.saturating_mul(70_000);
     let direct = points <= 128 || (points <= 4096 && points.saturating_mul(queries) <= building);
     let forced = tune("NB_METHOD", 0);
+    let splits = tune("NB_SPLITS", 0) == 1;
     if (1..5).contains(&forced) {
-        return [Method::Tree { splits: false }, Method::Tree { splits: true }, Method::Packets, Method::Direct]
+        return [Method::Tree { splits }, Method::Tree { splits }, Method::Packets { splits }, Method::Direct]
             [forced - 1];
     }
-    if forced == 5 || width > MOST_AXES || (width > 3 && !direct && pair.queries.longest() < 2 * TILE_QUERIES) {
+    // Boxes skip little of a small cloud with many axes, and a few queries do not repay the building.
+    let tiled = match width {
+        ..=3 => false,
+        4..=5 => !direct && pair.queries.longest() < 2 * TILE_QUERIES,
+        6..=MOST_AXES => points <= 4096 || pair.queries.longest() < 2 * TILE_QUERIES,
+        _ => true,
+    };
+    // A packet takes long, so they must fill the GPU. It also needs queries that lie as densely as the points.
+    let packets = spec.ball.is_none()
+        && spec.k <= LONGEST_LANE_LIST
+        && pair.queries.items > 0
+        && queries >= (200 + 25 * spec.k) * device.multiprocessors
+        && 2 * queries >= pair.points.rows();
+    if tiled || forced == 5 {
         let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
         let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
-        return Method::Tiled { parts: idle.min(worthwhile).max(1) };
-    }
-    let has_many_queries = queries >= 400 * device.multiprocessors;
-    if direct {
+        Method::Tiled { parts: idle.min(worthwhile).max(1) }
+    } else if direct {
         Method::Direct
-    } else if has_many_queries && spec.ball.is_none() && spec.k <= LONGEST_LANE_LIST && pair.queries.items > 0 {
-        Method::Packets
+    } else if packets {
+        Method::Packets { splits }
     } else {
-        Method::Tree { splits: has_many_queries || width > 3 }
+        Method::Tree { splits }
     }
 }
 
@@ -169,10 +183,11 @@ impl<T: Real> Search<T> {
 pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>, width: usize) -> Program {
     match method {
         Method::Tiled { .. } => listing_program(&TILED, spec),
-        Method::Packets => {
+        Method::Packets { .. } => {
             let list = if spec.k == 1 { 1 } else { spec.k.next_power_of_two().max(4) };
             let program = listing_program(&PACKETS, spec).with("AXES", tree::axes(width)).with("LIST", list);
-            program.with("EAGER", tune("NB_EAGER", 64)).with("RESIDENT", tune("NB_RESIDENT", 1))
+            let program = program.with("DEPTH", tune("NB_DEPTH", 2)).with("BUDGET", tune("NB_BUDGET", 8));
+            program.with("EAGER", tune("NB_EAGER", 8)).with("RESIDENT", tune("NB_RESIDENT", 0))
         }
         _ => listing_program(&SEARCH, spec).with("AXES", tree::axes(width)),
     }
@@ -189,10 +204,31 @@ pub(super) fn count_program<T: Real>(method: Method, spec: SearchSpec<T>, width:
     program(method, SearchSpec { k: 1, ..spec }, width).with("COUNT", true)
 }
 
-/// The blocks that give each query a warp, or with packets each leaf of queries.
-fn warp_blocks(method: Method, queries: &Batch) -> usize {
-    let warps = if method == Method::Packets { queries.rows() / 32 + queries.items } else { queries.rows() };
-    warps.div_ceil(SEARCH_WARPS)
+fn warp_each(rows: usize, searches: usize) -> Launch {
+    Launch::grid([rows.div_ceil(SEARCH_WARPS), searches, 1], 32 * SEARCH_WARPS)
+}
+
+/// Runs one search, or also a second one that goes from the points to the queries. `queries` has a batch for each.
+///
+/// # Safety
+/// The trees are new, and they and the results fit the searches.
+unsafe fn search_packets<T: Real, const N: usize>(
+    stream: &Stream,
+    searches: [Search<T>; N],
+    queries: [&Batch; N],
+    trees: &Trees,
+    spec: SearchSpec<T>,
+) -> Result<()> {
+    let [of_packets, of_leftovers] = [Method::Packets { splits: false }, Method::Tree { splits: false }]
+        .map(|method| program(method, spec, queries[0].width));
+    let leaves = queries.map(|batch| batch.rows() / 32 + batch.items).into_iter().max().unwrap_or(0);
+    let arguments = (searches[0], searches[N - 1], trees.points, trees.queries);
+    // SAFETY: the caller's promise. A warp beyond its side's queries does nothing.
+    unsafe {
+        stream.launch(&of_packets, "search_packets", warp_each(leaves, N), arguments)?;
+        let warps = LEFTOVER_WARPS * stream.properties().multiprocessors;
+        Ok(stream.launch(&of_leftovers, "search_leftovers", warp_each(warps, N), arguments)?)
+    }
 }
 
 /// Searches `y` for each point of `x`, and `x` for each of `y`. Methods and results come in that order.
@@ -205,25 +241,25 @@ pub(in crate::neighbors) fn search_both_ways<T: Real>(
 ) -> Result<()> {
     let [first, second] = [Search::new([y, x], spec, of_x), Search::new([x, y], spec, of_y)];
     let program = |method| program(method, spec, x.batch.width);
-    let launch = |method| {
-        let blocks = warp_blocks(method, &x.batch).max(warp_blocks(method, &y.batch));
-        Launch::grid([blocks, 2, 1], 32 * SEARCH_WARPS)
-    };
+    let (x_rows, y_rows) = (x.batch.rows(), y.batch.rows());
     // SAFETY: as in `Searcher::run`. A warp beyond its side's queries does nothing.
     unsafe {
         match methods {
-            [Method::Direct, Method::Direct] => {
-                stream.launch(&program(methods[0]), "search_direct", launch(methods[0]), (first, second))?
+            [Method::Direct, Method::Direct] => stream.launch(
+                &program(methods[0]),
+                "search_direct",
+                warp_each(x_rows.max(y_rows), 2),
+                (first, second),
+            )?,
+            [Method::Packets { splits }, Method::Packets { .. } | Method::Tree { .. }]
+            | [Method::Tree { .. }, Method::Packets { splits }] => {
+                let trees = tree::build(stream, [y, x], splits)?;
+                search_packets(stream, [first, second], [&x.batch, &y.batch], &trees, spec)?
             }
             [Method::Tree { splits }, Method::Tree { .. }] => {
                 let trees = tree::build(stream, [y, x], splits)?;
-                let arguments = (first, second, trees.points, trees.queries);
-                stream.launch(&program(methods[0]), "search_trees", launch(methods[0]), arguments)?
-            }
-            [Method::Packets, Method::Packets | Method::Tree { .. }] | [Method::Tree { .. }, Method::Packets] => {
-                let trees = tree::build(stream, [y, x], tune("NB_SPLITS", 1) == 1)?;
-                let arguments = (first, second, trees.points, trees.queries);
-                stream.launch(&program(Method::Packets), "search_packets", launch(Method::Packets), arguments)?
+                stream.launch(&program(methods[0]), "search_tree", warp_each(x_rows, 1), (first, trees.points))?;
+                stream.launch(&program(methods[1]), "search_tree", warp_each(y_rows, 1), (second, trees.queries))?
             }
             _ => {
                 search(stream, methods[0], [y, x], spec, of_x.0, of_x.1)?;
@@ -259,7 +295,7 @@ pub(super) enum Outputs<T> {
     Lists { indices: Ptr<i64>, starts: Ptr<u32> },
 }
 
-/// Points and queries that are ready for any number of searches.
+/// Points and queries that are ready for a search, or with a ball for several.
 pub(super) struct Searcher<'a, T> {
     stream: &'a Stream,
     method: Method,
@@ -272,10 +308,10 @@ impl<'a, T: Real> Searcher<'a, T> {
     pub fn new(stream: &'a Stream, method: Method, [points, queries]: [&'a Cloud<'a, T>; 2]) -> Result<Self> {
         let trees = match method {
             Method::Tree { splits } => Some(tree::build(stream, [points], splits)?),
-            Method::Packets if points.is_same(stream, queries)? => {
-                Some(tree::build(stream, [points], tune("NB_SPLITS", 1) == 1)?)
+            Method::Packets { splits } if points.is_same(stream, queries)? => {
+                Some(tree::build(stream, [points], splits)?)
             }
-            Method::Packets => Some(tree::build(stream, [points, queries], tune("NB_SPLITS", 1) == 1)?),
+            Method::Packets { splits } => Some(tree::build(stream, [points, queries], splits)?),
             _ => None,
         };
         Ok(Self { stream, method, points, queries, trees })
@@ -299,15 +335,15 @@ impl<'a, T: Real> Searcher<'a, T> {
         search.pending = pending.as_ref().map_or(Ptr::NULL, |pending| pending.flags);
         let counts = matches!(outputs, Outputs::Counts(_));
         let program = (if counts { count_program } else { program })(self.method, spec, queries.batch.width);
-        let warp_each = Launch::new(warp_blocks(self.method, &queries.batch), 32 * SEARCH_WARPS);
+        let warp_each = warp_each(rows, 1);
         let tiled = |parts| Launch::grid([tiled_blocks(&queries.batch), parts, 1], 256);
         // SAFETY: the kernels read rows within the batches' spans, and write what `outputs` has room for.
         unsafe {
             match (self.method, &self.trees) {
-                (method, Some(trees)) => {
-                    let kernel = if method == Method::Packets { "search_packets" } else { "search_trees" };
-                    stream.launch(&program, kernel, warp_each, (search, search, trees.points, trees.queries))?
+                (Method::Packets { .. }, Some(trees)) => {
+                    search_packets(stream, [search], [&queries.batch], trees, spec)?
                 }
+                (_, Some(trees)) => stream.launch(&program, "search_tree", warp_each, (search, trees.points))?,
                 (Method::Tiled { parts }, _) if parts > 1 && !counts && spec.k <= LONGEST_LIST => {
                     let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
                     let slots = (layout.add(entries), layout.add(entries));

@@ -44,6 +44,8 @@ struct Tree {
   // Whether each cloud with points is finite. One more entry says whether the offsets were possible; if not, there are
   // no trees.
   u32* finite;
+  // For a tree of queries: the rows that packets have given up on, in any order, and their number.
+  u32 *leftovers, *leftover_count;
 
   // Leaving one spare node for each cloud keeps the clouds apart with no prefix sum.
   __device__ Node* nodes(u32 level, u32 cloud, Rows rows) const {

@@ -30,9 +30,11 @@ pub(super) struct Tree {
     entries: Ptr<Piece>,
     levels: [Ptr<Piece>; LEVELS],
     finite: Ptr<u32>,
+    leftovers: Ptr<u32>,
+    leftover_count: Ptr<u32>,
 }
 
-mirror!(Tree as "Tree" in "tree.cuh" { entries, levels, finite });
+mirror!(Tree as "Tree" in "tree.cuh" { entries, levels, finite, leftovers, leftover_count });
 
 /// `Build` in build.cu.
 #[derive(Clone, Copy)]
@@ -77,17 +79,25 @@ pub(super) fn build<T: Real, const N: usize>(stream: &Stream, clouds: [&Cloud<T>
     let slots = clouds.map(|cloud| {
         let (rows, items) = (cloud.batch.rows(), cloud.batch.items);
         let levels: [_; LEVELS] = std::array::from_fn(|level| layout.add(((rows >> (5 * (level + 1))) + items) * node));
-        (layout.add(rows), layout.add(rows * entry), levels, layout.add(items + 1))
+        (layout.add(rows), layout.add(rows * entry), levels, layout.add(items + 1), layout.add(1))
     });
     let scratch = Scratch::new(stream, &layout)?;
     let prepare = |side: usize| -> Result<Build<T>> {
-        let (order, entries, levels, finite) = slots[side];
+        let (order, entries, levels, finite, leftover_count) = slots[side];
         let levels = levels.map(|slot| scratch.ptr(slot));
+        // The order is not needed after the build.
+        let (leftovers, leftover_count) = (scratch.ptr(order), scratch.ptr(leftover_count));
         Ok(Build {
             points: clouds[side].values,
             clouds: clouds[side].table.argument,
             work: plans[side].prepare(stream, &scratch, scratch.ptr(order))?,
-            tree: Tree { entries: scratch.ptr(entries), levels, finite: scratch.ptr(finite) },
+            tree: Tree {
+                entries: scratch.ptr(entries),
+                levels,
+                finite: scratch.ptr(finite),
+                leftovers,
+                leftover_count,
+            },
             dims: width as u32,
             splits: splits.into(),
         })
