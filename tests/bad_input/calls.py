@@ -27,6 +27,7 @@ from bad_input.arguments import (
 from polykern import nn, plot, sparse
 from polykern.compat import boundaryformer, detectron2, maskrcnn, msn, pointnet2, pytorch3d, spconv
 from polykern.compat import torch_cluster as cluster
+from polykern.compat import torch_scatter as scatter
 from polykern.compat import torchvision as vision
 
 # Results, base classes and names that take no data. The calls below make or use them.
@@ -40,6 +41,9 @@ _SPCONV = """SubMConv4d SparseConv4d SparseConvTranspose4d SparseInverseConv4d S
     SubMConv1d SparseConv1d SparseConvTranspose1d SparseInverseConv1d SparseMaxPool1d SparseAvgPool1d
     assign_name_for_sparse_modules expand_nd is_sparse_conv is_spconv_module"""
 NO_INPUT += "".join(f" compat.spconv.{name}" for name in _SPCONV.split())
+# torch_scatter's functions that share the layouts and the operators of a row below.
+_IN_A_ROW = ("scatter_sum", "scatter_mean", "scatter_max", "gather_coo", "__version__")
+NO_INPUT += "".join(f" compat.torch_scatter.{name}" for name in scatter.__all__ if name not in _IN_A_ROW)
 
 X, Y, POLYGONS = Points("B N D"), Points("B M D"), Points("B N 2")
 XYZ, CENTRES, PACKED = Points("B N 3"), Points("B M 3"), Points("N D")
@@ -278,6 +282,18 @@ def drop_ins():
     grid = {"loose": "pos", "needs": "D", "pos": PACKED}
     yield row(
         "torch_cluster.grid_cluster", lambda pos: cluster.grid_cluster(pos, pos.new_ones(pos.shape[1:2])), "N", **grid
+    )
+
+    by_index = {"src": Values("M C"), "index": Indices("M", "N"), "loose": "src index", "dim_size": Count("N")}
+    for name, result in [("scatter_sum", "N C"), ("scatter_mean", "N C"), ("scatter_max", "N C")]:
+        yield row(f"torch_scatter.{name}", partial(getattr(scatter, name), dim=0), result, **by_index)
+    yield row(
+        "torch_scatter.gather_coo",
+        scatter.gather_coo,
+        "M C",
+        src=Values("N C"),
+        index=Indices("M", "N"),
+        loose="src index",
     )
 
     features, triples = Values("B C N"), Indices("B M 3", "N")

@@ -34,6 +34,8 @@ def layout_of(src: Tensor, index: Tensor, dim: int) -> Layout:
 def layout_for_gather(src: Tensor, index: Tensor) -> Layout:
     """For an index whose axes are the first of `src`, and whose last one has a length of its own."""
     dim = index.dim() - 1
+    if dim < 0 or dim >= src.dim():
+        raise ValueError(f"index has shape {list(index.shape)}; give it from 1 to {src.dim()} axes, the first of src")
     if dim == 0:
         return along_one_axis(src, index, 0)
     shape = list(src.shape)
