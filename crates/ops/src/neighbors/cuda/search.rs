@@ -112,7 +112,7 @@ impl<'a, T: Real> Cloud<'a, T> {
     }
 
     /// Whether both are the same rows of one array, so that one tree serves both.
-    fn is_same(&self, stream: &Stream, other: &Self) -> Result<bool> {
+    pub fn is_same(&self, stream: &Stream, other: &Self) -> Result<bool> {
         let same_sizes = match (self.batch.table(), other.batch.table()) {
             (None, None) => true,
             (Some(Ints::Host(a)), Some(Ints::Host(b))) => a == b,

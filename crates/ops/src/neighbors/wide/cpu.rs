@@ -25,8 +25,9 @@ const CHAINS: usize = 8;
 pub type Found<T> = Vec<(T, u32)>;
 
 pub fn is_faster<T>(spec: &SearchSpec<T>, points: usize, width: usize, queries: usize) -> bool {
-    let worthwhile = width >= 64 && queries >= 32 && points / 32 >= spec.k && points * width / 8192 >= spec.k + 8;
-    super::applies(spec, width) && std::env::var("WIDE_CPU").map_or(worthwhile, |mode| mode == "1")
+    // A product's savings must pay for the upkeep of a query's candidates.
+    let worthwhile = width >= 32 && queries >= 4 && points / 32 >= spec.k && points * width / 8192 >= spec.k + 8;
+    super::applies(spec, width) && worthwhile
 }
 
 /// The `k` nearest points of each query, or `None` where the filter has given up.

@@ -277,6 +277,11 @@ fn gpu_filter_leaves_bad_input() {
     let lengths = stream.upload(&array![200, 200, 201, 200]).unwrap();
     let sizes = Sizes::Lengths(lengths.view().into());
     check(Pair::of_search(points.shape(), queries.shape(), sizes, Sizes::Full).unwrap(), &[0, 1, 3, 4, 5]);
+    // This row is rounded by a block that starts in the cloud before.
+    let mut late = points.clone();
+    late[[3, 0, 0]] = f32::NEG_INFINITY;
+    let pair = Pair::of_search(points.shape(), queries.shape(), Sizes::Full, Sizes::Full).unwrap();
+    assert_eq!(check_filter(&stream, &case, &pair, [&late, &queries], &expected), [[0, 1, 3, 6, 7]; 4]);
     let falling = [array![0, 400, 200, 600, 800], array![0, 2, 4, 6, 8]].map(|table| stream.upload(&table).unwrap());
     let [sizes, query_sizes] = falling.each_ref().map(|offsets| Sizes::Offsets(offsets.view().into()));
     check(Pair::of_search(&[800, 16], &[8, 16], sizes, query_sizes).unwrap(), &[0, 1, 2, 3, 4, 5, 6, 7]);

@@ -5,7 +5,6 @@ mod plan;
 use polykern_gpu::{Launch, Layout, Program, Ptr, Scratch, Source, Stream};
 
 pub(in crate::neighbors) use self::plan::{Plan, is_faster};
-use crate::base::batch::Ints;
 use crate::base::gpu::{BatchArgument, mirror, source};
 use crate::neighbors::cuda::search::{Cloud, Search, listing_program};
 use crate::neighbors::request::SearchSpec;
@@ -79,34 +78,21 @@ pub(in crate::neighbors) fn try_filter<T: Real>(
     if !is_faster(&spec, &points.batch, &queries.batch) {
         return Ok(None);
     }
-    let plan = Plan::new(&points.batch, &queries.batch, is_self(stream, clouds), spec.k, stream.properties());
+    let plan = Plan::new(&points.batch, &queries.batch, points.is_same(stream, queries)?, spec.k, stream.properties());
     filter(stream, plan, clouds, spec, search).map(Some)
-}
-
-/// Whether the queries are the points, in the same clouds.
-fn is_self<T>(stream: &Stream, [points, queries]: [&Cloud<T>; 2]) -> bool {
-    let address = |table| match table {
-        Ints::Host(_) => None,
-        Ints::Device32(view) => view.ptr_on(stream, "").ok().map(|ptr| (4, ptr.address())),
-        Ints::Device64(view) => view.ptr_on(stream, "").ok().map(|ptr| (8, ptr.address())),
-    };
-    let [a, b] = [points, queries].map(|Cloud { batch, values, .. }| {
-        (values.address(), batch.max_rows, batch.table().map(|table| (table.host(), address(table))))
-    });
-    a == b
 }
 
 /// `T` is `f32`. There is at least one query, and `k` is from 1 to 128.
 pub(super) fn filter<T: Real>(
     stream: &Stream,
     plan: Plan,
-    clouds @ [points, queries]: [&Cloud<T>; 2],
+    [points, queries]: [&Cloud<T>; 2],
     spec: SearchSpec<T>,
     search: Search<T>,
 ) -> Result<Pending> {
     let (items, width, rows) = (points.batch.items, points.batch.width, queries.batch.rows());
     let (vectors, groups) = (width.div_ceil(8), if plan.parts > 1 { plan.variant.groups } else { 0 });
-    let (is_self, mut layout) = (is_self(stream, clouds), Layout::default());
+    let (is_self, mut layout) = (points.is_same(stream, queries)?, Layout::default());
     let mut copy = |rows: usize| (layout.add(rows * vectors), layout.add(rows));
     let of_points = copy(points.batch.rows());
     let of_queries = if is_self { of_points } else { copy(rows) };

@@ -5,7 +5,9 @@ use polykern_gpu::{Launch, Program, Properties, Source};
 
 use crate::base::batch::Batch;
 use crate::base::gpu::source;
+use crate::neighbors::cuda::search::MOST_AXES;
 use crate::neighbors::request::SearchSpec;
+use crate::neighbors::wide::applies;
 
 static FILTER: Source = source!(
     "filter.cu",
@@ -21,19 +23,22 @@ static FILTER: Source = source!(
 const COLUMNS: usize = 128;
 /// A warp ranks at most this many neighbours.
 const LARGEST_K: usize = 128;
+/// The stages of a block's copies.
+const DEPTH: usize = 3;
+/// The blocks whose registers fit on a multiprocessor.
+const RESIDENT_BLOCKS: usize = 2;
+/// The bytes that groups in global memory can take, however small the input.
+const SMALL_WORKSPACE: usize = 8 << 20;
 
 pub(in crate::neighbors) fn is_faster<T>(spec: &SearchSpec<T>, points: &Batch, queries: &Batch) -> bool {
     let longest = points.longest();
     // A packed batch has a frame for each cloud, however many are empty.
     let fits = size_of::<T>() == 4 && spec.k <= LARGEST_K && points.items <= points.rows();
+    // Rounding a cloud for a few queries pays only if it is large.
+    let is_large = longest >= if queries.longest() >= 16 { 128 + 4 * spec.k } else { 65_536 };
     // Below this much work, the filter's launches take longer than brute force.
-    let work = longest.saturating_mul(queries.rows()).saturating_mul(points.width + 16);
-    let worthwhile = longest >= 128 + 4 * spec.k && queries.longest() >= 16 && work >= 200_000_000;
-    fits && super::super::applies(spec, points.width) && tune("WIDE_ON", worthwhile.into()) == 1
-}
-
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+    let work = longest.saturating_mul(queries.rows().max(8)).saturating_mul(points.width + 16);
+    fits && applies(spec, points.width) && points.width > MOST_AXES && is_large && work >= 150_000_000
 }
 
 /// A variant of filter.cu.
@@ -46,20 +51,15 @@ pub(in crate::neighbors) struct Variant {
     pub groups: usize,
     /// The vectors of each row that one step multiplies.
     vectors: usize,
-    depth: usize,
-    /// How many blocks a multiprocessor is to run at once.
-    blocks: usize,
 }
 
 impl Variant {
     pub fn new(width: usize, k: usize, architecture: u32, shared_memory: usize) -> Self {
         // The registers hold the groups of a large k for one band only.
-        let (bands, groups) = if k <= 32 { (tune("WIDE_BANDS", 2), 64) } else { (1, 256) };
-        let vectors = width.div_ceil(8).next_power_of_two().clamp(2, tune("WIDE_VECTORS", 8));
-        let warpgroup = architecture == 90 && tune("WIDE_WARPGROUP", 1) == 1;
-        let blocks = if bands * groups == 64 { 3 } else { 2 };
-        let mut variant = Self { warpgroup, bands, groups, vectors, depth: tune("WIDE_DEPTH", 3), blocks };
-        if variant.blocks * variant.shared() > shared_memory {
+        let (bands, groups) = if k <= 32 { (2, 64) } else { (1, 256) };
+        let vectors = width.div_ceil(8).next_power_of_two().clamp(2, 8);
+        let mut variant = Self { warpgroup: architecture == 90, bands, groups, vectors };
+        if RESIDENT_BLOCKS * variant.shared() > shared_memory {
             variant.vectors = vectors.min(4);
         }
         variant
@@ -67,13 +67,13 @@ impl Variant {
 
     /// A warpgroup can lose 1,024 bytes to alignment.
     fn shared(&self) -> usize {
-        self.depth * ((64 * self.bands + COLUMNS) * self.vectors * 16 + COLUMNS * 4) + 1024
+        DEPTH * ((64 * self.bands + COLUMNS) * self.vectors * 16 + COLUMNS * 4) + 1024
     }
 
     pub fn program(&self) -> Program {
         let program = Program::new(&FILTER).with_type::<f16>("Feature").with("WARPGROUP", self.warpgroup);
         let program = program.with("QUERY_BANDS", self.bands).with("KEPT", self.groups / 4);
-        program.with("VECTORS", self.vectors).with("DEPTH", self.depth).with("BLOCKS", self.blocks)
+        program.with("VECTORS", self.vectors).with("DEPTH", DEPTH).with("BLOCKS", RESIDENT_BLOCKS)
     }
 }
 
@@ -100,20 +100,35 @@ impl Plan {
             true => queries.max_rows / rows + queries.items,
             false => queries.max_rows.div_ceil(rows) * queries.items,
         };
-        let idle = variant.blocks * device.multiprocessors / blocks;
-        let parts = tune("WIDE_PARTS", idle.min(points.longest() / (4 * COLUMNS)).max(1));
 
-        // Candidates get the room that the result has, and what the rounded copies leave of 100 bytes a row and a copy
-        // in float32.
+        // The scratch is held to 100 bytes a row and a copy in float32. This is what the rounded copies leave of that.
         let copied = points.rows() + if is_self { 0 } else { queries.rows() };
-        let spare_bytes = (80 * (points.rows() + queries.rows())).saturating_add(copied.saturating_mul(2 * width));
-        let capacity = 2 * k + (spare_bytes / 4 / queries.rows()).clamp(32, 2048);
+        let room = (72 * (points.rows() + queries.rows())).saturating_add(copied.saturating_mul(2 * width));
+        let group_bytes = 4 * variant.groups * queries.rows();
+        let can_share = group_bytes <= SMALL_WORKSPACE.max(room / 2);
+        let tiles = (points.rows() / points.items).div_ceil(COLUMNS);
+        let parts = if can_share { best_parts(blocks, tiles, device) } else { 1 };
+        let room = room - if parts > 1 { group_bytes.saturating_sub(SMALL_WORKSPACE) } else { 0 };
+        let capacity = 2 * k + (room / 4 / queries.rows()).clamp(32, 2048);
         // Rounding lets more candidates through as the axes grow in number.
-        let longest_stride = tune("WIDE_STRIDE", capacity * 1024 / ((2 * k + 36) * (1024 + width)));
+        let longest_stride = capacity * 1024 / ((2 * k + 36) * (1024 + width));
         Self { variant, blocks, parts, capacity, longest_stride }
     }
 
     pub fn launch(&self) -> Launch {
         Launch::grid([self.blocks, self.parts, 1], COLUMNS).shared(self.variant.shared())
     }
+}
+
+/// The number of blocks to share each cloud with which all are done soonest.
+fn best_parts(blocks: usize, tiles: usize, device: Properties) -> usize {
+    let wave = RESIDENT_BLOCKS * device.multiprocessors;
+    // A block takes as long to start and end as it takes for some tiles, and so does the second launch.
+    let time =
+        |&parts: &usize| (blocks * parts).div_ceil(wave) * (tiles.div_ceil(parts) + 8) + 2 * usize::from(parts > 1);
+    (1..=4)
+        .map(|waves| (waves * wave / blocks).clamp(1, tiles.div_ceil(4).max(1)))
+        .chain([1])
+        .min_by_key(time)
+        .unwrap_or(1)
 }

@@ -64,6 +64,9 @@ extern "C" __global__ void round_rows(Filter filter) {
   }
 
   const u32 cloud = exists ? side.clouds.cloud_of(row) : 0;
+  __shared__ u32 first_cloud, largest_in_first;
+  if (threadIdx.x == 0) first_cloud = cloud, largest_in_first = 0;
+  __syncthreads();
   const Rows rows = side.clouds.rows(cloud);
   const bool used = exists && row - rows.start < rows.size;
   const bool aligned = rows_are_aligned(side.values, dims);
@@ -83,8 +86,12 @@ extern "C" __global__ void round_rows(Filter filter) {
         round(value.z, centre.z) | round(value.w, centre.w) << 16};
   }
   for (u32 step = ROW_LANES / 2; step > 0; step /= 2) norm += __shfl_xor_sync(ALL_LANES, norm, step);
-  if (!used || lane > 0) return;
-  side.biases[row] = -0.5f * norm;
-  u32* const largest = filter.largest_norms + cloud;
-  if (blockIdx.y == 0 && to_bits(norm) > *(volatile u32*)largest) atomicMax(largest, to_bits(norm));
+  if (used && lane == 0) side.biases[row] = -0.5f * norm;
+  if (blockIdx.y > 0) return;
+
+  // An atomic in global memory for each row would take longer than all the rest.
+  if (used && lane == 0 && cloud == first_cloud) atomicMax(&largest_in_first, to_bits(norm));
+  if (used && lane == 0 && cloud != first_cloud) atomicMax(filter.largest_norms + cloud, to_bits(norm));
+  __syncthreads();
+  if (threadIdx.x == 0 && exists) atomicMax(filter.largest_norms + cloud, largest_in_first);
 }
