@@ -78,7 +78,7 @@ fn sample_mean<T: Real>(points: &[T], width: usize) -> Result<Vec<T>> {
     let mut mean: Vec<T> = cpu::zeros(&[width])?;
     for sample in 0..SAMPLES {
         let row = &points[sample * (points.len() / width) / SAMPLES * width..];
-        mean.iter_mut().zip(row).for_each(|(mean, &value)| *mean = *mean + value / T::of(SAMPLES as f64));
+        mean.iter_mut().zip(row).for_each(|(mean, &value)| *mean += value / T::of(SAMPLES as f64));
     }
     Ok(mean)
 }
@@ -196,7 +196,7 @@ impl<T: Real> Shortlist<T> {
             let (rows, mut sums) = (std::array::from_fn::<_, CHAINS, _>(row), [T::zero(); CHAINS]);
             for (axis, &centre) in query.iter().enumerate() {
                 for (sum, row) in sums.iter_mut().zip(rows) {
-                    *sum = *sum + (row[axis] - centre) * (row[axis] - centre);
+                    *sum += (row[axis] - centre) * (row[axis] - centre);
                 }
             }
             found.extend(sums.into_iter().zip(group.iter().map(|candidate| candidate.index)));
