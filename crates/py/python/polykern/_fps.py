@@ -21,7 +21,7 @@ def _prepare(arguments: Arguments) -> None:
     k, start = arguments["k"], arguments["start"]
     if k is not None and not (type(k) is int and 0 <= k < _INT64_END):
         values, each = _listed(k)
-        are_plain = set(map(type, values)) == {int} and -_INT64_END <= min(values) and max(values) < _INT64_END
+        are_plain = set(map(type, values)) == {int} and min(values) >= -_INT64_END and max(values) < _INT64_END
         counts = values if are_plain else [_integer("k", value) for value in values]
         arguments["k"] = counts if each else counts[0]
     if arguments["ratio"] is not None:
