@@ -20,7 +20,7 @@ type Backend<T> = fn(&ArrayD<T>, Count, &Options, &dyn Fn(Found<T>, String));
 fn on_cpu<T: Real>(points: &ArrayD<T>, count: Count, options: &Options, check: &dyn Fn(Found<T>, String)) {
     check(fps(points, count, options).unwrap(), "the default".into());
     let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), count, options).unwrap();
-    let methods = [Method::Scan(1), Method::Scan(3), Method::Tree, Method::Rounds(1), Method::Rounds(5)];
+    let methods = [Method::Scan, Method::Shortlist(3), Method::Tree, Method::Rounds(1), Method::Rounds(5)];
     for level in crate::base::cpu::levels() {
         for &method in &methods[..if padded_axes(request.batch.width).is_some() { 5 } else { 2 }] {
             let found = cpu::sample(level, |_| method, &request, &flat(points).unwrap());

@@ -1,9 +1,11 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
+mod blocks;
 mod key;
 mod parts;
 mod rounds;
 mod scan;
+mod shortlist;
 mod tree;
 
 use fearless_simd::Level;
@@ -18,11 +20,16 @@ use crate::{Real, Result};
 use key::Key;
 use tree::Tree;
 
+/// About so many coordinates stay in a core's cache.
+const CACHED_VALUES: usize = 100_000;
+
 /// How one cloud is sampled.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Method {
-    /// Every pick visits every point, in this many parallel parts.
-    Scan(usize),
+    /// Every pick visits every point.
+    Scan,
+    /// Several picks together visit every point, in this many parallel parts.
+    Shortlist(usize),
     /// Every pick visits the leaves near it. For up to eight axes.
     Tree,
     /// Many picks a round, in about this many parallel trees. For up to eight axes.
@@ -41,9 +48,10 @@ pub(super) struct Shape {
 
 pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
     if padded_axes(dims).is_none() || size <= 256 || count <= 100 {
-        Method::Scan(threads.min(size * dims / 400_000).max(1))
+        let parts = size * dims / CACHED_VALUES;
+        if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
     } else if threads > 2 && size >= 50_000 {
-        Method::Rounds((8 * threads).min(size / 2048))
+        Method::Rounds((4 * threads).min(size / 4096))
     } else {
         Method::Tree
     }
@@ -136,7 +144,10 @@ fn sample_cloud<T: Real>(level: Level, method: Method, cloud: Cloud<T>, count: u
     let more = count - cloud.given.len();
     let picks = match (method, padded_axes(cloud.dims)) {
         _ if more == 0 => Vec::new(),
-        (Method::Scan(parts), _) => scan::sample(level, parts, cloud, more)?,
+        (Method::Scan, _) => scan::sample(level, cloud, more)?,
+        (Method::Shortlist(1), _) => shortlist::sample(level, 1, cloud, more)?,
+        // From inside the pool, a pass need not wake the threads.
+        (Method::Shortlist(parts), _) => cpu::in_pool(|| shortlist::sample(level, parts, cloud, more))?,
         (_, Some(3)) => with_trees::<T, 3>(level, method, cloud, more)?,
         (_, Some(4)) => with_trees::<T, 4>(level, method, cloud, more)?,
         (_, Some(6)) => with_trees::<T, 6>(level, method, cloud, more)?,
@@ -155,7 +166,7 @@ fn with_trees<T: Real, const A: usize>(
     if let Method::Rounds(parts) = method {
         return rounds::sample::<T, A>(level, parts, cloud, count);
     }
-    let (mut tree, given) = (Tree::<T, A>::new(level, cloud, None)?, cloud.spread_given()?);
+    let (mut tree, given) = (Tree::<T, A>::new(level, cloud)?, cloud.spread_given()?);
     let (mut picks, mut progress) = (cpu::reserve(&[count])?, cpu::Progress::default());
     tree.lower_by_all(level, &mut given.iter().copied())?;
     dispatch!(level, simd => loop {

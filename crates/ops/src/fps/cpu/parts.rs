@@ -23,7 +23,7 @@ pub(super) fn cut<T: Real>(cloud: Cloud<T>, parts: usize) -> Result<Vec<Vec<u32>
     let mut cuts = vec![(0, T::zero())];
     for level in 0..parts.ilog2() {
         for rows in sample.chunks_mut((parts * SAMPLED) >> level) {
-            let axis = axes_by_spread(cloud, rows)[0];
+            let axis = widest_axis(cloud, rows);
             let middle =
                 rows.select_nth_unstable_by(rows.len() / 2, |&a, &b| order(cloud.row(a)[axis], cloud.row(b)[axis]));
             cuts.push((axis, cloud.row(*middle.1)[axis]));
@@ -64,16 +64,14 @@ pub(super) fn cut<T: Real>(cloud: Cloud<T>, parts: usize) -> Result<Vec<Vec<u32>
     Ok(rows)
 }
 
-/// The axes, from that on which these rows lie farthest from their mean.
-pub(super) fn axes_by_spread<T: Real>(cloud: Cloud<T>, rows: &[u32]) -> Vec<usize> {
+/// The axis on which these rows lie farthest from their mean.
+fn widest_axis<T: Real>(cloud: Cloud<T>, rows: &[u32]) -> usize {
     let spread = |axis: usize| {
         let values = rows.iter().map(|&row| cloud.row(row)[axis].as_f64());
         let mean = values.clone().sum::<f64>() / rows.len() as f64;
         values.map(|value| (value - mean).abs()).sum::<f64>()
     };
-    let (mut axes, spreads) = (Vec::from_iter(0..cloud.dims), Vec::from_iter((0..cloud.dims).map(spread)));
-    axes.sort_by(|&a, &b| spreads[b].total_cmp(&spreads[a]));
-    axes
+    (0..cloud.dims).map(|axis| (axis, spread(axis))).max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |widest| widest.0)
 }
 
 /// The order of finite numbers.

@@ -27,7 +27,7 @@ pub(super) fn sample<T: Real, const A: usize>(
     cpu::in_pool(|| {
         let given = cloud.spread_given()?;
         let mut trees = cpu::map(parts::cut(cloud, parts)?, usize::MAX, |rows| {
-            let mut tree = Tree::<T, A>::new(level, cloud, Some(&rows))?;
+            let mut tree = Tree::<T, A>::over_rows(level, cloud, &rows)?;
             tree.lower_by_all(level, &mut given.iter().copied()).map(|()| tree)
         })?;
         let neighbors = cpu::map(&trees, 20 * trees.len().pow(2), |tree| Ok(by_distance(&trees, tree)))?;

@@ -5,10 +5,9 @@ use ndarray::ArrayView2;
 
 use super::Cloud;
 use super::key::Key;
-use super::parts::axes_by_spread;
 use crate::base::cpu;
 use crate::base::cpu::dispatch;
-use crate::base::spatial::kd_buckets;
+use crate::base::spatial::{kd_order, range};
 use crate::{Real, Result};
 
 /// Points in a leaf, and children of a node.
@@ -58,9 +57,19 @@ pub(super) struct Tree<T, const A: usize> {
 }
 
 impl<T: Real, const A: usize> Tree<T, A> {
-    /// A tree over some rows of a cloud or over all, in which every gap is infinite.
-    pub fn new(level: Level, cloud: Cloud<T>, rows: Option<&[u32]>) -> Result<Self> {
-        let order = kd_order(level, cloud, rows)?;
+    /// A tree over some rows of a cloud.
+    pub fn over_rows(level: Level, cloud: Cloud<T>, rows: &[u32]) -> Result<Self> {
+        let values = cpu::collect(rows.iter().map(|&row| cloud.position::<A>(row)))?;
+        let mut tree = Self::new(level, Cloud { values: values.as_flattened(), dims: A, ..cloud })?;
+        tree.order.iter_mut().for_each(|index| *index = rows[*index as usize]);
+        Ok(tree)
+    }
+
+    /// A tree in which every gap is infinite.
+    pub fn new(level: Level, cloud: Cloud<T>) -> Result<Self> {
+        let points =
+            ArrayView2::from_shape((cloud.len(), cloud.dims), cloud.values).expect("the values are whole rows");
+        let order = kd_order(level, points, LEAF)?;
         let (mut leaves, mut boxes) = (cpu::reserve(&[order.len().div_ceil(LEAF)])?, Vec::new());
         let mut progress = cpu::Progress::default();
         for rows in order.chunks(LEAF) {
@@ -239,7 +248,7 @@ impl<T: Real, const A: usize> Leaf<T, A> {
     fn bounds<S: Simd>(&self, simd: S) -> Corners<T, A> {
         let mut corners = ([T::zero(); A], [T::zero(); A]);
         for (axis, values) in self.axes.iter().enumerate() {
-            (corners.0[axis], corners.1[axis]) = (minimum(simd, values), maximum(simd, values));
+            (corners.0[axis], corners.1[axis]) = range(simd, values);
         }
         corners
     }
@@ -337,29 +346,6 @@ impl<T: Real, const A: usize> Node<T, A> {
     }
 }
 
-/// The rows in the kd order of the three axes on which they spread most.
-fn kd_order<T: Real>(level: Level, cloud: Cloud<T>, rows: Option<&[u32]>) -> Result<Vec<u32>> {
-    let size = rows.map_or(cloud.len(), <[u32]>::len);
-    let order = |values: &[T], dims| {
-        let points = ArrayView2::from_shape((size, dims), values).expect("the values are these rows");
-        Result::Ok(kd_buckets(level, points, LEAF)?.order)
-    };
-    if rows.is_none() && cloud.dims <= 3 {
-        return order(cloud.values, cloud.dims);
-    }
-    let row = |at: usize| rows.map_or(at as u32, |rows| rows[at]);
-    let axes = axes_by_spread(cloud, &Vec::from_iter((0..64).map(|step| row(step * size / 64))));
-    let axes = [0, 1, 2].map(|rank| axes[rank.min(axes.len() - 1)]);
-    let mut projected = cpu::zeros(&[size, 3])?;
-    for (at, projected) in projected.as_chunks_mut::<3>().0.iter_mut().enumerate() {
-        let point = cloud.row(row(at));
-        *projected = [point[axes[0]], point[axes[1]], point[axes[2]]];
-    }
-    let mut order = order(&projected, 3)?;
-    order.iter_mut().for_each(|at| *at = row(*at as usize));
-    Ok(order)
-}
-
 /// The squared distance between two boxes. No two of their points are computed to be nearer.
 #[inline(always)]
 pub(super) fn squared_between<T: Real, const A: usize>(a: &Corners<T, A>, b: &Corners<T, A>) -> T {
@@ -386,15 +372,6 @@ fn maximum<T: Real, S: Simd>(simd: S, values: &[T]) -> T {
         widest = widest.max(load::<T, S>(simd, values, vector * lanes));
     }
     widest.reduce_max()
-}
-
-#[inline(always)]
-fn minimum<T: Real, S: Simd>(simd: S, values: &[T]) -> T {
-    let (lanes, mut least) = (T::Native::<S>::LEN, load::<T, S>(simd, values, 0));
-    for vector in 1..values.len() / lanes {
-        least = least.min(load::<T, S>(simd, values, vector * lanes));
-    }
-    least.reduce_min()
 }
 
 /// A bit for each of up to 64 values that equals `wanted`.
