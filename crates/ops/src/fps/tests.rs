@@ -124,7 +124,7 @@ fn known_answers<T: Real>(backend: Backend<T>) {
 
 fn hard_clouds<T: Real>(backend: Backend<T>) {
     for kind in KINDS {
-        for (size, dims, count) in [(1300, 3, 400), (200, 2, 200), (300, 7, 90), (150, 9, 40)] {
+        for (size, dims, count) in [(1300, 3, 400), (200, 2, 200), (300, 7, 90), (150, 9, 40), (31, 9, 31)] {
             agrees(backend, kind, &cloud(kind, size, dims, &mut rng(1)), count.into(), Options::default());
         }
     }
@@ -181,6 +181,7 @@ fn continuations<T: Real>(backend: Backend<T>) {
         ("padded", 900, 11, 70, 300),
         ("huge", 100, 2, 2, 50),
         ("lattice", 60, 3, 60, 60),
+        ("repeats", 32, 9, 5, 32),
     ] {
         let (points, mut rng) = (cloud::<T>(kind, size, dims, &mut rng(7)), rng(8));
         let picked = Vec::from_iter(rand::seq::index::sample(&mut rng, size, given).iter().map(|row| row as i64));
@@ -275,13 +276,16 @@ fn kernels_compile() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_poisons_only_the_cloud_that_is_not_finite() {
-    for (dims, count, bad) in [(3, 20, f32::NAN), (3, 1, f32::INFINITY), (4, 20, f32::NEG_INFINITY)] {
+    for (dims, count, bad) in
+        [(3, 20, f32::NAN), (3, 1, f32::INFINITY), (4, 20, f32::NEG_INFINITY), (150, 20, f32::NAN)]
+    {
+        let size = if dims > 8 { 30 } else { 1500 };
         let mut points =
-            cloud::<f32>("uniform", 4500, dims, &mut rng(6)).into_shape_with_order((3, 1500, dims)).unwrap();
+            cloud::<f32>("uniform", 3 * size, dims, &mut rng(6)).into_shape_with_order((3, size, dims)).unwrap();
         let options = Options::default().radii(true);
         let mut expected = fps(&points, count, &options).unwrap().indices;
         expected.index_axis_mut(Axis(0), 1).fill(-1);
-        points[[1, 1499, dims - 1]] = bad;
+        points[[1, size - 1, dims - 1]] = bad;
         on_gpu(&points.into_dyn(), count.into(), &options, &|found, label| {
             assert_eq!(found.indices, expected, "{label}");
             assert_eq!(found.radii.unwrap().mapv(f32::is_nan), expected.mapv(|index| index < 0), "{label}");
@@ -328,6 +332,19 @@ fn gpu_reports_bad_picked_rows() {
         let found = crate::cuda::fps(&stream, &points, 3, &options.picked(&picked)).unwrap();
         assert_deferred(&stream, &["earlier fps", "of picked"]);
         assert!(found.indices.to_host().unwrap().iter().all(|&index| index == -1), "{rows:?}");
+    }
+}
+
+/// So many rows are applied in groups. The CPU stands in for the reference, which would take too long.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_continues_from_many_rows() {
+    for (kind, step) in [("uniform", 1), ("line", 1), ("clumps", 3), ("padded", 2)] {
+        let points = cloud::<f32>(kind, 60_000, 3, &mut rng(10));
+        let picked = Vec::from_iter((0..17_000).map(|rank| rank * step));
+        let options = Options::default().picked(&picked).radii(true);
+        let expected = fps(&points, 18_000, &options).unwrap();
+        on_gpu(&points, 18_000.into(), &options, &|found, label| assert!(found == expected, "{kind} by {label}"));
     }
 }
 

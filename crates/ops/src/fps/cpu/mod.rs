@@ -1,6 +1,7 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
 mod blocks;
+mod crew;
 mod key;
 mod parts;
 mod rounds;
@@ -32,7 +33,7 @@ pub(super) enum Method {
     Shortlist(usize),
     /// Every pick visits the leaves near it. For up to eight axes.
     Tree,
-    /// Many picks a round, in about this many parallel trees. For up to eight axes.
+    /// Many picks a round, on this many threads. For up to eight axes.
     Rounds(usize),
 }
 
@@ -50,8 +51,8 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
     if padded_axes(dims).is_none() || size <= 256 || count <= 100 {
         let parts = size * dims / CACHED_VALUES;
         if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
-    } else if threads > 2 && size >= 50_000 {
-        Method::Rounds((4 * threads).min(size / 4096))
+    } else if threads > 2 && size >= 24_000 {
+        Method::Rounds(threads.min(size / 6000))
     } else {
         Method::Tree
     }
@@ -163,8 +164,8 @@ fn with_trees<T: Real, const A: usize>(
     cloud: Cloud<T>,
     count: usize,
 ) -> Result<Vec<Key<T>>> {
-    if let Method::Rounds(parts) = method {
-        return rounds::sample::<T, A>(level, parts, cloud, count);
+    if let Method::Rounds(threads) = method {
+        return rounds::sample::<T, A>(level, threads, cloud, count);
     }
     let (mut tree, given) = (Tree::<T, A>::new(level, cloud)?, cloud.spread_given()?);
     let (mut picks, mut progress) = (cpu::reserve(&[count])?, cpu::Progress::default());

@@ -52,7 +52,7 @@ pub(super) struct Tree<T, const A: usize> {
     reached_leaves: Vec<u32>,
     /// From the leaves' parents up to the root.
     tiers: Vec<Tier<T, A>>,
-    best_slot: u32,
+    best: Candidate<T, A>,
     bounds: Corners<T, A>,
 }
 
@@ -84,7 +84,14 @@ impl<T: Real, const A: usize> Tree<T, A> {
             boxes = nodes.iter().map(Node::bounds).collect();
             tiers.push(Tier { nodes, reached: Vec::new() });
         }
-        Ok(Self { order, leaves, reached_leaves: Vec::new(), tiers, best_slot: 0, bounds: boxes[0] })
+        Ok(Self {
+            order,
+            leaves,
+            reached_leaves: Vec::new(),
+            tiers,
+            best: (Key::given(0), [T::zero(); A]),
+            bounds: boxes[0],
+        })
     }
 
     /// The number of points.
@@ -101,7 +108,7 @@ impl<T: Real, const A: usize> Tree<T, A> {
     /// The point with the highest key.
     #[inline(always)]
     pub fn best(&self) -> Candidate<T, A> {
-        self.candidate(self.best_slot)
+        self.best
     }
 
     pub fn bounds(&self) -> Corners<T, A> {
@@ -142,7 +149,7 @@ impl<T: Real, const A: usize> Tree<T, A> {
         if self.reached_leaves.is_empty() {
             return;
         }
-        let mut tiers = &mut self.tiers[..];
+        let (mut tiers, mut best) = (&mut self.tiers[..], 0);
         while let Some((tier, upper)) = tiers.split_first_mut() {
             for &number in &tier.reached {
                 let (number, node) = (number as usize, &tier.nodes[number as usize]);
@@ -150,11 +157,12 @@ impl<T: Real, const A: usize> Tree<T, A> {
                 let slot = lowest_index(order, equal(simd, &node.gaps, widest), widest, |child| node.slots[child]);
                 match upper.first_mut() {
                     Some(parents) => parents.nodes[number / FAN].set(number % FAN, widest, slot),
-                    None => self.best_slot = slot,
+                    None => best = slot,
                 }
             }
             tiers = upper;
         }
+        self.best = self.candidate(best);
     }
 
     /// Lowers the gaps by each of many positions, most of which may be far away.

@@ -198,12 +198,12 @@ struct Patch {
   }
 
   // With VETO, marks as vetoed each proposal that lies within the gap of a higher point of this patch. Without, lowers
-  // the patch's gaps by the proposals that are left.
+  // the patch's gaps by the proposals that are left. Returns how many its boxes did not rule out.
   template <bool VETO>
-  __device__ void sweep(ProposalQueue& queue, const Proposals& proposals) {
+  __device__ u32 sweep(ProposalQueue& queue, const Proposals& proposals) {
     const u32 lane = lane_index();
     Nearby nearby;
-    u32 waiting = 0;
+    u32 waiting = 0, tried = 0;
     for (bool more = nearby.remain(proposals, box, best.gap); more;) {
       Point points[SCANNED];
       u32 indices[SCANNED], places[SCANNED], counts[SCANNED];
@@ -236,7 +236,7 @@ struct Patch {
       more = nearby.remain(proposals, box, best.gap);
       while (waiting >= (more ? 32 : 1)) {
         const u32 taken = min(waiting, 32u);
-        waiting -= taken;
+        waiting -= taken, tried += taken;
         __syncwarp();
         const u32 at = queue.waiting[waiting + min(lane, taken - 1)];
         queue.points[lane] = proposals.points[at];
@@ -247,5 +247,6 @@ struct Patch {
         __syncwarp();
       }
     }
+    return tried;
   }
 };

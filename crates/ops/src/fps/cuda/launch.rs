@@ -20,6 +20,7 @@ pub(super) use kernel;
 
 static STEPS: Source = kernel!("steps.cu");
 static BLOCK: Source = kernel!("block.cu", "merge.cuh");
+static WARP: Source = kernel!("warp.cu");
 static PICKED: Source = kernel!("picked.cu", "../../base/spatial/clouds.cuh");
 
 #[derive(Clone, Copy)]
@@ -28,10 +29,11 @@ struct Picked {
     rows: IntsArgument,
     is_bad: Ptr<u32>,
     ranges: Ptr<u32>,
+    grouped: Ptr<u32>,
     marks: Ptr<u32>,
 }
 
-mirror!(Picked as "Picked" in "task.cuh" { rows, is_bad, ranges, marks });
+mirror!(Picked as "Picked" in "task.cuh" { rows, is_bad, ranges, grouped, marks });
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -61,9 +63,12 @@ pub(super) fn program<T: Real>(source: &'static Source, axes: usize) -> Program 
 }
 
 fn tile_program<T: Real>(tile: Tile, axes: usize) -> Program {
-    program::<T>(if tile.kernel == BlockKernel::Steps { &STEPS } else { &BLOCK }, axes)
-        .with("WARPS", tile.warps)
-        .with("POINTS", tile.points)
+    let source = match tile.kernel {
+        BlockKernel::Steps => &STEPS,
+        BlockKernel::Block => &BLOCK,
+        BlockKernel::Warp => return program::<T>(&WARP, 3),
+    };
+    program::<T>(source, axes).with("WARPS", tile.warps).with("POINTS", tile.points)
 }
 
 /// Every tile for three axes, and for the most axes the two largest that fit.
@@ -73,7 +78,11 @@ pub(crate) fn programs<T: Real>(shared_memory: usize) -> Vec<Program> {
         let fitting = super::plan::TILES.into_iter().filter(move |tile| tile.fits::<T>(axes, 1, shared_memory));
         fitting.map(move |tile| tile_program::<T>(tile, axes))
     };
-    tiles(3).chain(tiles(8).rev().take(2)).chain([program::<T>(&PICKED, 3)]).chain(teams::programs::<T>()).collect()
+    tiles(3)
+        .chain(tiles(8).rev().take(2))
+        .chain([&PICKED, &WARP].map(|source| program::<T>(source, 3)))
+        .chain(teams::programs::<T>())
+        .collect()
 }
 
 pub(super) fn launch<T: Real>(
@@ -104,7 +113,13 @@ pub(super) fn launch<T: Real>(
         batch: table.argument,
         totals: totals.argument,
         starts: starts.argument,
-        picked: Picked { rows: IntsArgument::NONE, is_bad: Ptr::NULL, ranges: Ptr::NULL, marks: Ptr::NULL },
+        picked: Picked {
+            rows: IntsArgument::NONE,
+            is_bad: Ptr::NULL,
+            ranges: Ptr::NULL,
+            grouped: Ptr::NULL,
+            marks: Ptr::NULL,
+        },
         indices: indices.ptr(),
         radii: radii.as_ref().map_or(Ptr::NULL, DeviceArray::ptr),
         errors: stream.error_slot("fps", "item {} of points holds NaN or infinity, or has an impossible length")?,
@@ -118,7 +133,7 @@ pub(super) fn launch<T: Real>(
     // SAFETY: the job is the request's.
     let _marks = unsafe { mark_picked(stream, request, &mut job) }?;
     for &(tile, count) in &plan.tiles {
-        let axes = padded_axes(batch.width).expect("tiles are planned for few axes only");
+        let axes = padded_axes(batch.width).unwrap_or(batch.width);
         let launch = Launch::new(batch.items, 32 * tile.warps).shared(tile.shared_bytes::<T>(axes, count));
         let small = Job { most: tile.capacity() as u32, ..job };
         // SAFETY: the outputs have the request's shape, and the kernel takes only clouds that its tile holds.
@@ -141,10 +156,10 @@ unsafe fn mark_picked<T: Real>(
     job: &mut Job<T>,
 ) -> Result<Option<(DeviceInts, DeviceArray<u32>)>> {
     let Some(picked) = request.picked else { return Ok(None) };
-    let (rows, bounds) = (DeviceInts::new(stream, "picked", Some(picked))?, 2 * request.batch.items);
-    let words = stream.zeros(&[1 + bounds + request.batch.rows().div_ceil(32)])?;
-    let ranges = words.ptr().offset(1);
-    job.picked = Picked { rows: rows.argument, is_bad: words.ptr(), ranges, marks: ranges.offset(bounds) };
+    let (rows, clouds) = (DeviceInts::new(stream, "picked", Some(picked))?, request.batch.items);
+    let words = stream.zeros(&[1 + 3 * clouds + request.batch.rows().div_ceil(32)])?;
+    let [is_bad, ranges, grouped, marks] = [0, 1, 1 + 2 * clouds, 1 + 3 * clouds].map(|at| words.ptr().offset(at));
+    job.picked = Picked { rows: rows.argument, is_bad, ranges, grouped, marks };
     let problem = "entry {} of picked is out of range, repeated, out of order, or more than k allows";
     let arguments = (Job { errors: stream.error_slot("fps", problem)?, ..*job }, countable(picked.len())?);
     let launch = Launch::new(picked.len().div_ceil(256), 256);

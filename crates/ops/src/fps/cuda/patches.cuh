@@ -7,7 +7,8 @@
 // Macros: without LARGE there is one turn and one region, which spares every round their bookkeeping. Without CONTINUES
 // a task has no earlier rows.
 #pragma once
-#include "earlier.cuh"
+#include "cell.cuh"
+#include "teams.cuh"
 
 constexpr u32 LARGEST_CELL = 16;   // as in teams.rs
 constexpr u32 FEW_PATCHES = 1024;  // with fewer, reading every proposal is quicker than choosing regions
@@ -85,9 +86,8 @@ struct Patches {
     return own_first;
   }
 
-  // Loads a patch, with each point's gap to the start and the earlier rows.
-  __device__ void build(u32 number, const Job& job, const EarlierRows& earlier, Patch& patch,
-                        ProposalQueue& queue) const {
+  // Loads a patch, with each point's gap to the start.
+  __device__ void build(u32 number, const Job& job, Patch& patch, ProposalQueue& queue) const {
     const u32* order = storage.order + task.first + locate(number, patch);
     const bool fits = !LARGE || (turns == 1 && capacity <= storage.shared_slots);
     if (fits) {
@@ -111,7 +111,6 @@ struct Patches {
     patch.rescan_cell();
     patch.find_leader();
     patch.outline(queue);
-    if (CONTINUES) earlier.lower(task, patch, queue);
     if (region_count > 1 && lane_index() == 0) saved(number).box = patch.box;
     if (turns == 1) return;
     saved_cell(number).box = patch.cell_box;

@@ -22,6 +22,8 @@ pub(crate) enum BlockKernel {
     Steps,
     /// `block.cu`.
     Block,
+    /// `warp.cu`.
+    Warp,
 }
 
 /// Such a kernel and the shape of its blocks.
@@ -33,7 +35,10 @@ pub(crate) struct Tile {
     pub points: usize,
 }
 
-/// From the smallest up.
+/// The only tile for more than eight axes.
+pub(crate) const WIDE_TILE: Tile = Tile { kernel: BlockKernel::Warp, warps: 1, points: 1 };
+
+/// The tiles for up to eight axes, from the smallest up.
 pub(crate) const TILES: [Tile; 9] = [
     Tile { kernel: BlockKernel::Steps, warps: 1, points: 4 },
     Tile { kernel: BlockKernel::Steps, warps: 4, points: 4 },
@@ -58,6 +63,7 @@ impl Tile {
         match self.kernel {
             BlockKernel::Steps => capacity * point_bytes::<T>(axes) + (count.min(capacity) + 32) * key_bytes,
             BlockKernel::Block => 2 * capacity * key_bytes,
+            BlockKernel::Warp => 0,
         }
     }
 
@@ -71,7 +77,7 @@ impl Tile {
     /// Whether it beats the other kernels. `crowded` says that the clouds outnumber the multiprocessors.
     fn wins(self, count: usize, crowded: bool) -> bool {
         match self.kernel {
-            BlockKernel::Steps => self.capacity() <= 512 || count <= 256,
+            BlockKernel::Steps | BlockKernel::Warp => self.capacity() <= 512 || count <= 256,
             BlockKernel::Block => count > 256 && self.capacity() * count <= if crowded { 12 << 20 } else { 4 << 20 },
         }
     }
@@ -133,6 +139,11 @@ pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
     let axes = padded_axes(request.batch.width).filter(|_| std::env::var_os("FPS_SHORTLIST").is_none());
     // The last tile takes the `held` clouds from class `first` on. While they are few, a larger tile may replace it.
     let (mut first, mut held, mut past) = (0, 0, 0);
+    let tiny = Group::of(&groups[..=size_class(WIDE_TILE.capacity())]);
+    if axes.is_none() && tiny.clouds > 0 {
+        tiles.push((WIDE_TILE, tiny.count));
+        past = size_class(WIDE_TILE.capacity()) + 1;
+    }
     for (tile, axes) in TILES.into_iter().filter_map(|tile| Some((tile, axes?))) {
         let end = size_class(tile.capacity()) + 1;
         let Group { clouds, count } = Group::of(&groups[first..end]);
@@ -145,6 +156,9 @@ pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
         }
     }
     let large = Group::of(&groups[past..]);
-    let kernel = if axes.is_some() && large.count > 128 { TeamKernel::Rounds } else { TeamKernel::Shortlist };
+    // With more axes, the first rounds rule out less.
+    let fewest = axes.map(|axes| if std::env::var_os("FPS_ROUNDS").is_some() { 0 } else { 128 * (axes - 2) });
+    let kernel =
+        if fewest.is_some_and(|fewest| large.count > fewest) { TeamKernel::Rounds } else { TeamKernel::Shortlist };
     Plan { tiles, teams: (large.clouds > 0).then_some(kernel) }
 }

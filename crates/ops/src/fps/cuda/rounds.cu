@@ -7,26 +7,28 @@
 // This is exact. Keys only fall, so only points with a higher key can come before p in the textbook order. None of them
 // has p within its gap, which is no narrower than p's: they do not lower p's key, nor p theirs. So p is picked with the
 // key that it has now, and the textbook order is the order of falling keys. The highest point is never vetoed.
+#include "earlier.cuh"
 #include "merge.cuh"
-#include "patches.cuh"
 
 // A proposal's gap falls short of the last round's widest by at most a share, the slack. More slack gives fewer rounds,
-// but more vetoes. The more directions a cloud extends in, the more alike its gaps are, so the slack shrinks while
-// nearly all proposals are vetoed.
+// but more vetoes. The more directions a cloud extends in, the more alike its gaps are, and the less its boxes rule out.
+// So the slack shrinks while most proposals are vetoed and that keeps some warp busy for long.
 struct Tuning {
-  float most_slack;
-  u32 least_proposals, proposals_per_pick, unused;
+  float first_slack, most_slack, proposals_per_pick, power;
+  u32 busy_work, unused;
 };
 
-__device__ inline float next_slack(const Tuning& tuning, float slack, u32 proposed, u32 picked) {
-  const bool wasteful = proposed > max(u64(tuning.least_proposals), u64(tuning.proposals_per_pick) * picked);
-  return wasteful ? fmax(slack * 0.7f, 0.01f) : fmin(slack * 1.2f, tuning.most_slack);
+__device__ inline float next_slack(const Tuning& tuning, float slack, u32 busiest, u32 proposed, u32 picked) {
+  const float excess = fmin(__fdividef(busiest, tuning.busy_work), __fdividef(proposed, tuning.proposals_per_pick * picked));
+  const float change = busiest ? fmin(__powf(excess, -tuning.power), 1.3f) : 1.3f;
+  return fmin(fmax(slack * fmax(change, 0.3f), 0.002f), tuning.most_slack);
 }
 
 // What a team counts in one round.
 struct Counters {
   u64 counts;   // the proposals in the high word, and the last round's picks in the low one
   u32 settled;  // picks whose gap is wider than any that is left
+  u32 busiest;  // the most pairs of a point and a proposal that a lane tried, if those are many
   u64 widest;   // one more than the widest gap that is left
 };
 
@@ -45,8 +47,7 @@ struct Work {
   CounterRing* rings;      // two for each block, zero at the launch
   Point* proposed_points;  // two for each turn of each thread
   u32* proposed_indices;
-  float most_slack;
-  u32 least_proposals, proposals_per_pick, unused;
+  Tuning tuning;
 };
 
 struct Round {
@@ -108,14 +109,14 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
   ProposalQueue& queue = dynamic_shared<ProposalQueue>()[warp_index()];
   const Patches patches(work.storage, team, task);
   Patch patch;
-  if (CONTINUES) work.earlier.list(job, team, task);
-  patches.for_own([&](u32 number) { patches.build(number, job, work.earlier, patch, queue); });
+  patches.for_own([&](u32 number) { patches.build(number, job, patch, queue); });
+  if (CONTINUES) work.earlier.lower(job, team, task, patches, patch, queue);
   patches.build_regions(team);
   if (team.thread() == 0) picks[0] = {BEYOND_INFINITY, task.start};
 
   Gap threshold = BEYOND_INFINITY;
-  float slack = work.most_slack;
-  for (u32 count = 0, picked = 1, proposed = 0;; ++count) {
+  float slack = work.tuning.first_slack;
+  for (u32 count = 0, picked = 1, proposed = 0, pace = 1;; ++count) {
     // The rounds' arrays rotate with periods of two and three. Adding five therefore gives the previous round's, with
     // no negative number.
     Round last(work, patches, ring, count + 5, threshold), round(work, patches, ring, count, threshold);
@@ -132,22 +133,23 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
     Counters& counters = *round.counters;
     picked += u32(counters.counts);
     proposed = round.proposals.count = counters.counts >> 32;
-    slack = next_slack({work.most_slack, work.least_proposals, work.proposals_per_pick}, slack, proposed, u32(counters.counts));
+    if (u32(counters.counts) > 0) pace = counters.counts;
     const Gap widest = Gap(counters.widest - 1);
     if (last.proposals.count == 0 && widest == NO_GAP) return picked;
     if (team.thread() == 0) *last.counters = {};
     for (u32 region = team.thread(); LARGE && region < patches.region_count; region += team.threads()) {
       patches.regions()[region].proposals[last.proposals.counter] = 0;
     }
-    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * Real(1 - slack));
-    if (proposed == 0) continue;
 
+    u32 tried = 0;
     patches.for_own([&](u32 number) {
       if (proposed == 1 || own_proposals == 0) return;
       patches.fetch(number, patch, queue);
-      if (__any_sync(ALL_LANES, patch.proposal != NOWHERE)) patch.sweep<true>(queue, round.proposals);
+      if (__any_sync(ALL_LANES, patch.proposal != NOWHERE)) tried += patch.sweep<true>(queue, round.proposals);
     });
-    const bool may_end = picked >= task.count;
+    tried *= patches.capacity;
+    if (lane_index() == 0 && 2 * tried > work.tuning.busy_work) atomicMax(&counters.busiest, tried);
+    const bool may_end = proposed > 0 && picked >= task.count;
     if (may_end) {
       u32 settled = 0;
 #pragma unroll 4
@@ -157,6 +159,8 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
     }
     if (proposed > 1 || may_end) team.sync();
     if (may_end && counters.settled >= task.count) return picked;
+    slack = next_slack(work.tuning, slack, proposed > 1 && work.tuning.power > 0 ? counters.busiest : 0, proposed, pace);
+    threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * Real(1 - slack));
   }
 }
 

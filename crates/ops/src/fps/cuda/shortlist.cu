@@ -42,29 +42,48 @@ struct TopTwo {
   Key first, second;
 };
 
-// Lowers this thread's gaps by the picks, whose coordinates are the first columns of the table.
+// A point's least squared distance to every `step`-th group of the picks, from group `group` on.
+__device__ inline Gap nearest(const Task& task, const Real* columns, u32 dims, u32 index, const Real* table, u32 picks,
+                              u32 group, u32 step) {
+  Gap gap = BEYOND_INFINITY;
+  for (u32 first = group * TOGETHER; first < picks; first += step * TOGETHER) {
+    Distances sums = {};
+#pragma unroll 8
+    for (u32 axis = 0; axis < dims; ++axis) {
+      const Real own = columns[u64(axis) * task.size + index];
+      const Distances others = *reinterpret_cast<const Distances*>(table + u64(axis) * PITCH + first);
+#pragma unroll
+      for (u32 pick = 0; pick < TOGETHER; ++pick) {
+        const Real apart = own - others.to[pick];
+        sums.to[pick] += apart * apart;
+      }
+    }
+#pragma unroll
+    for (u32 pick = 0; pick < TOGETHER; ++pick) gap = min(gap, gap_of(sums.to[pick]));
+  }
+  return gap;
+}
+
+// Lowers this thread's gaps by the picks, whose coordinates are the first columns of the table. Where the points are
+// fewer than the threads, two or four threads of a block share a point's picks.
 __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& work, u32 dims, const Real* table,
-                               const SharedStorage& shared) {
+                               SharedStorage& shared) {
   const Real* columns = work.columns + u64(task.first) * dims;
   const u32 picks = shared.picks;
+  const u32 shift = picks <= TOGETHER ? 0 : (task.size <= team.threads() / 2) + (task.size <= team.threads() / 4);
+  const u32 owners = THREADS >> shift;
+  if (shift > 0) {
+    const u32 group = threadIdx.x / owners, index = team.thread() - group * (team.threads() >> shift);
+    if (index < task.size) {
+      shared.pool[threadIdx.x].gap = nearest(task, columns, dims, index, table, picks, group, 1 << shift);
+    }
+    __syncthreads();
+  }
   TopTwo top = {Key::none(), Key::none()};
   for (u32 index = team.thread(); index < task.size; index += team.threads()) {
     Gap gap = work.gaps[task.first + index];
-    for (u32 first = 0; first < picks; first += TOGETHER) {
-      Distances sums = {};
-#pragma unroll 8
-      for (u32 axis = 0; axis < dims; ++axis) {
-        const Real own = columns[u64(axis) * task.size + index];
-        const Distances others = *reinterpret_cast<const Distances*>(table + u64(axis) * PITCH + first);
-#pragma unroll
-        for (u32 pick = 0; pick < TOGETHER; ++pick) {
-          const Real apart = own - others.to[pick];
-          sums.to[pick] += apart * apart;
-        }
-      }
-#pragma unroll
-      for (u32 pick = 0; pick < TOGETHER; ++pick) gap = min(gap, gap_of(sums.to[pick]));
-    }
+    if (shift == 0) gap = min(gap, nearest(task, columns, dims, index, table, picks, 0, 1));
+    for (u32 sharer = threadIdx.x; shift > 0 && sharer < THREADS; sharer += owners) gap = min(gap, shared.pool[sharer].gap);
     for (u32 pick = 0; gap == 0 && pick < picks; ++pick) gap = shared.picked_indices[pick] == index ? NO_GAP : gap;
     work.gaps[task.first + index] = gap;
     const Key key = {gap, index};
@@ -175,6 +194,16 @@ __device__ inline void choose(const Team& team, const Task& task, u32 dims, Real
   __syncthreads();
 }
 
+// Once every gap is zero, the points that are left follow in the order of their indices. One warp writes them.
+__device__ inline void write_unpicked(const Task& task, const Gap* gaps, u32 done) {
+  for (u32 index = lane_index(); done < task.count; index += 32) {
+    const bool left = index < task.size && gaps[index] == 0;
+    const u32 lanes = __ballot_sync(ALL_LANES, left), rank = done + count_earlier(lanes);
+    if (left && rank < task.count) task.write(rank, {0, index});
+    done += __popc(lanes);
+  }
+}
+
 // Fills this thread's part of the columns and gaps, and returns whether its points are finite.
 __device__ inline bool load_columns(const Team& team, const Task& task, const Work& work, u32 dims) {
   Real* columns = work.columns + u64(task.first) * dims;
@@ -222,6 +251,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) fps_shortlist(Job job, 
       listed = merge_offers(team, offers, length, shared, bound);
       if (bound.gap == BEYOND_INFINITY) return job.reject(task, team.thread(), team.threads());
       if (done == task.count) return;
+      if (shared.list[0].gap > 0) continue;
+      if (team.thread() < 32) write_unpicked(task, work.gaps + task.first, done);
+      return;
     }
   });
 }

@@ -39,8 +39,9 @@ __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
 struct Picked {
   Ints rows;
   u32* is_bad;
-  u32* ranges;  // for each cloud, where its entries begin and end
-  u32* marks;   // a bit for each row of the batch
+  u32* ranges;   // for each cloud, where its entries begin and end
+  u32* grouped;  // for each cloud, a counter for earlier.cuh
+  u32* marks;    // a bit for each row of the batch
 };
 
 // Mirrored in launch.rs.

@@ -68,9 +68,23 @@ mirror!(CellStorage as "CellStorage" in "patches.cuh" {
 struct EarlierRows {
     points: Ptr<u8>,
     indices: Ptr<u32>,
+    groups: Ptr<u8>,
 }
 
-mirror!(EarlierRows as "EarlierRows" in "earlier.cuh" { points, indices });
+mirror!(EarlierRows as "EarlierRows" in "earlier.cuh" { points, indices, groups });
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Tuning {
+    first_slack: f32,
+    most_slack: f32,
+    proposals_per_pick: f32,
+    power: f32,
+    busy_work: u32,
+    unused: u32,
+}
+
+mirror!(Tuning as "Tuning" in "rounds.cu" { first_slack, most_slack, proposals_per_pick, power, busy_work, unused });
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -84,15 +98,11 @@ struct RoundsWork<T> {
     rings: Ptr<CacheLine>,
     proposed_points: Ptr<u8>,
     proposed_indices: Ptr<u32>,
-    most_slack: f32,
-    least_proposals: u32,
-    proposals_per_pick: u32,
-    unused: u32,
+    tuning: Tuning,
 }
 
 mirror!(RoundsWork<T> as "Work" in "rounds.cu" {
-    teams, storage, earlier, boxes, keys, spare_keys, rings, proposed_points, proposed_indices, most_slack,
-    least_proposals, proposals_per_pick, unused,
+    teams, storage, earlier, boxes, keys, spare_keys, rings, proposed_points, proposed_indices, tuning,
 });
 
 #[derive(Clone, Copy)]
@@ -219,7 +229,8 @@ fn rounds<T: Real>(
     let patches = layout.add(threads / 32 * (3 + 11 * axes) * real);
     let regions = layout.add(turns * (3 + 2 * axes) * real);
     let (proposed_points, proposed_indices) = (layout.add(2 * threads * point), layout.add(2 * threads));
-    let (earlier_points, earlier_indices) = (layout.add(given * point), layout.add(given));
+    let (earlier_points, earlier_indices) = (layout.add(2 * given * point), layout.add(2 * given));
+    let groups = layout.add(if given > 0 { threads / 32 * (2 + 2 * axes) * real } else { 0 });
     let scratch = Scratch::new(stream, &layout)?;
     let work = RoundsWork::<T> {
         teams: Teams { selection, arrivals: scratch.ptr(lines), share: share as u64 },
@@ -232,17 +243,25 @@ fn rounds<T: Real>(
             most_turns: most_turns as u32,
             shared_slots: shared_slots as u32,
         },
-        earlier: EarlierRows { points: scratch.ptr(earlier_points), indices: scratch.ptr(earlier_indices) },
+        earlier: EarlierRows {
+            points: scratch.ptr(earlier_points),
+            indices: scratch.ptr(earlier_indices),
+            groups: scratch.ptr(groups),
+        },
         boxes: curve.bounds.ptr(),
         keys: scratch.ptr(keys),
         spare_keys: scratch.ptr(spare_keys),
         rings: scratch.ptr(lines).offset(blocks),
         proposed_points: scratch.ptr(proposed_points),
         proposed_indices: scratch.ptr(proposed_indices),
-        most_slack: tuned("FPS_SLACK", 0.4),
-        least_proposals: tuned("FPS_LEAST", if axes == 3 { u32::MAX } else { 2048 }),
-        proposals_per_pick: tuned("FPS_PER_PICK", 16),
-        unused: 0,
+        tuning: Tuning {
+            first_slack: tuned("FPS_FIRST", if axes == 3 { 0.4 } else { 0.15 }),
+            most_slack: tuned("FPS_MOST", if axes == 3 { 0.4 } else { 0.33 }),
+            proposals_per_pick: tuned("FPS_RATIO", 2.5),
+            power: tuned("FPS_POWER", if axes == 3 { 0.0 } else { 0.33 }),
+            busy_work: tuned("FPS_BUSY", 400),
+            unused: 0,
+        },
     };
     let program = rounds_program::<T>(axes, spills || batch.longest() >= LARGE_CLOUD, given > 0);
     let launch = Launch::new(blocks, THREADS).shared(queue_bytes + shared_slots * slot_bytes).cooperative();
@@ -261,7 +280,8 @@ fn shortlist<T: Real>(
     batch: &Batch,
 ) -> Result<()> {
     let (rows, dims) = (batch.rows(), batch.width);
-    let (share, blocks) = shares(rows, 128, device);
+    // A block takes its small clouds one after another, so those are spread over more blocks.
+    let (share, blocks) = shares(rows, (rows / batch.items).clamp(32, 128), device);
     let (table, static_bytes) = (dims * TABLE_PITCH, (5 << 9) * size_of::<T>());
     let fits = table * size_of::<T>() + static_bytes <= device.shared_memory;
 
