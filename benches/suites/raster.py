@@ -102,11 +102,23 @@ def _other_modes(bench: Bench, name: str, vertices: Tensor, upstream: Tensor) ->
         bench.report(f"{name} {mode} tau={tau}", bench.time(call), correct=correct, note="checked in float64")
 
 
+def _octagons(rng: np.random.Generator) -> Any:
+    angles = (np.arange(8) + rng.random((51_200, 8))) * np.pi / 4
+    return 14 + rng.uniform(6, 14, (51_200, 8, 1)) * np.stack([np.cos(angles), np.sin(angles)], -1)
+
+
+def _small_shapes(bench: Bench) -> None:
+    vertices = bench.tensor(_octagons(np.random.default_rng(0))).float()
+    upstream = torch.randn(len(vertices), 28, 28, device=bench.device)
+    call = partial(_both, vertices, upstream, 1.0)
+    correct = _agree(call(), _plain_torch(vertices[:256], upstream[:256], 1.0))
+    bench.report("raster-small 51,200 octagons", bench.time(call), correct=correct)
+
+
 def _coverage(bench: Bench) -> None:
     """Both passes, on many small shapes and on one shape of many rings. An image's sum must be its shape's area."""
     rng = np.random.default_rng(0)
-    angles = (np.arange(8) + rng.random((51_200, 8))) * np.pi / 4
-    octagons = 14 + rng.uniform(6, 14, (51_200, 8, 1)) * np.stack([np.cos(angles), np.sin(angles)], -1)
+    octagons = _octagons(rng)
     corners = rng.permutation(np.mgrid[:100, :100].reshape(2, -1).T) * 5.0
     squares = corners[:, None] + rng.random((10_000, 1, 2)) + [[0, 0], [3, 0], [3, 3], [0, 3]]
     as_one_shape = {"ring_offsets": np.arange(0, 40_001, 4), "shape_offsets": np.array([0, 10_000])}
@@ -194,6 +206,8 @@ def on_gpu(bench: Bench) -> None:
         bench.report(f"{name} autograd", bench.time(recorded), baseline, their_time, correct=correct)
         _other_modes(bench, name, vertices, upstream)
         _dice(bench, name, vertices, upstream.shape[1], tau)
+    if bench.wants("raster-small"):
+        _small_shapes(bench)
     if bench.wants("raster-coverage"):
         _coverage(bench)
     if bench.wants("coco-targets"):
@@ -219,6 +233,8 @@ def on_cpu(bench: Bench) -> None:
             bench.report(f"{name} two threads", shared, "one thread", alone, correct=correct)
         _other_modes(bench, name, vertices, upstream)
         _dice(bench, name, vertices, upstream.shape[1], tau)
+    if bench.wants("raster-small"):
+        _small_shapes(bench)
     if bench.wants("raster-coverage"):
         _coverage(bench)
     if bench.wants("coco-targets"):

@@ -6,6 +6,7 @@ mod coverage;
 mod distance;
 mod gradient;
 mod lanes;
+mod prefetcher;
 mod tiles;
 
 use std::borrow::Cow;
@@ -42,7 +43,7 @@ impl<'a, T: Real> Job<'a, T> {
 
     fn rasterizer(&self) -> Box<dyn Rasterizer<T> + '_> {
         match self.settings.mode {
-            Mode::Coverage => Box::new(Coverage::new(self.settings.falloff.shift)),
+            Mode::Coverage => Box::new(Coverage::new(self.level, self.settings.falloff.shift)),
             _ => Box::new(Distances::new(self.level, self.settings)),
         }
     }

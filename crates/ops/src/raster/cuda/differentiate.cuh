@@ -1,7 +1,7 @@
 // The gradient of the modes that follow from a distance.
 //
 // The nearest edges are found again, so the forward pass keeps nothing. A warp adds up its cell's pixels one edge
-// at a time, and every sum has a fixed order.
+// at a time, or with SOLO each lane adds up its own. Every sum has a fixed order.
 #pragma once
 #include "gradient.cuh"
 #include "render.cuh"
@@ -86,20 +86,39 @@ __device__ inline void sum_by_edge(PixelGradient (&gradients)[RUN], Add add) {
   }
 }
 
+struct alignas(2 * sizeof(Real)) Pair {
+  Real x, y;
+};
+
+// Adds the lane's gradients to its own copy of the vertices' gradient.
+__device__ inline void add_to_own_copy(const PixelGradient (&gradients)[RUN], const Edge* edges, Pair* copy) {
+  for (const PixelGradient& gradient : gradients) {
+    if (gradient.start < 0) continue;
+    const auto add = [&](Pair& sum, Real share) {
+      const Pair before = sum;
+      sum = {fma(share, gradient.x, before.x), fma(share, gradient.y, before.y)};
+    };
+    const int end = edges[gradient.start].end;
+    add(copy[gradient.start], 1 - gradient.t);
+    add(copy[end], gradient.t);
+  }
+}
+
 // upstream(address) gives the loss's gradient for a run of pixels.
 template <typename Upstream>
 __device__ inline void differentiate(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                                      Real* copies, Upstream upstream) {
   __shared__ TileSummary summary;
   const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const int warp = warp_index(), warps = blockDim.x / 32;
+  const int warp = warp_index(), warps = SOLO ? 1 : blockDim.x / 32;
   const Search search(summary, outlines, canvas, falloff, index);
   const Shape& shape = search.shape;
-  // Where the outline fits in shared memory, each warp sums into its own copy of the gradient there. Otherwise the
-  // warps add to the block's copy one after the other.
+  // Where the outline fits in shared memory, each warp sums into its own copy of the gradient there, or with SOLO each
+  // lane. Otherwise the warps add to the block's copy one after the other. An odd stride spreads lanes over the banks.
   Real* const sums = gradient_of(copies, outlines, shape, part);
-  Real* const warp_sums = reinterpret_cast<Real*>(search.edges + shape.size);
-  if (search.is_in_shared) for_each_in_block(2 * shape.size * warps, [&](int i) { warp_sums[i] = 0; });
+  Real* const own_sums = reinterpret_cast<Real*>(search.edges + shape.size);
+  const int owners = SOLO ? 32 : warps, stride = 2 * (shape.size | SOLO);
+  if (search.is_in_shared) for_each_in_block(stride * owners, [&](int i) { own_sums[i] = 0; });
   else fill_gradient(sums, outlines, shape, 0);
 
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
@@ -115,9 +134,10 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
         const RunAddress address(canvas, index, cell);
         find_gradients(search, cell, address.length, upstream(address), gradients);
       }
-      if (search.is_in_shared)
+      if (SOLO) add_to_own_copy(gradients, search.edges, reinterpret_cast<Pair*>(own_sums + stride * lane_index()));
+      else if (search.is_in_shared)
         sum_by_edge(gradients, [&](int start, bool for_end, int axis, Real sum) {
-          warp_sums[2 * (shape.size * warp + (for_end ? search.edges[start].end : start)) + axis] += sum;
+          own_sums[stride * warp + 2 * (for_end ? search.edges[start].end : start) + axis] += sum;
         });
       else
         for (int next = 0; next < warps; next++) {
@@ -133,8 +153,9 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
   __syncthreads();
   for_each_in_block(2 * max(shape.size, outlines.padded_length()), [&](int i) {
     Real sum = 0;
-#pragma unroll 1
-    for (int other = 0; other < warps && i < 2 * shape.size; other++) sum += warp_sums[2 * shape.size * other + i];
+    if (i < 2 * shape.size)
+#pragma unroll(SOLO ? 32 : 1)
+      for (int other = 0; other < owners; other++) sum += own_sums[stride * other + i];
     sums[i] = sum;
   });
 }

@@ -152,7 +152,14 @@ impl<'a, T: Real> Input<'a, T> {
         } else {
             let arguments = (*argument, plan.canvas(settings), settings.falloff, images.ptr());
             // SAFETY: there is an image for each shape.
-            unsafe { stream.launch(&programs::distance(settings), "forward", plan.launch().early(), arguments) }?;
+            unsafe {
+                stream.launch(
+                    &programs::distance(settings, plan.is_solo()),
+                    "forward",
+                    plan.launch().early(),
+                    arguments,
+                )
+            }?;
         }
         Ok(images)
     }
@@ -196,7 +203,7 @@ impl<'a, T: Real> Input<'a, T> {
                 })
             }
             _ => {
-                let program = programs::distance(settings);
+                let program = programs::distance(settings, plan.is_solo());
                 self.sum_copies(&program, plan, |copies| {
                     let arguments = (*argument, plan.canvas(settings), settings.falloff, upstream, copies);
                     // SAFETY: there is an image for each shape and a copy for each part.
@@ -209,7 +216,8 @@ impl<'a, T: Real> Input<'a, T> {
     /// `target` has an image for each shape.
     pub fn dice(&self, settings: &Settings<T>, plan: Plan, target: DeviceTargets<T>) -> Result<Dice<DeviceArray<T>>> {
         let Self { stream, outlines, argument, .. } = self;
-        let (program, target) = (programs::dice(settings), TargetsArgument::new(stream, target, settings)?);
+        let (program, target) =
+            (programs::dice(settings, plan.is_solo()), TargetsArgument::new(stream, target, settings)?);
         let shape = outlines.shape(&[]);
         let (loss, denominator) = (stream.empty(&shape)?, stream.empty(&shape)?);
         let partial = (plan.parts > 1).then(|| stream.empty::<T>(&[outlines.count(), plan.parts, 2])).transpose()?;
@@ -236,7 +244,8 @@ impl<'a, T: Real> Input<'a, T> {
         loss_gradient: View<T>,
     ) -> Result<DeviceArray<T>> {
         let Self { stream, argument, .. } = self;
-        let (program, target) = (programs::dice(settings), TargetsArgument::new(stream, target, settings)?);
+        let (program, target) =
+            (programs::dice(settings, plan.is_solo()), TargetsArgument::new(stream, target, settings)?);
         let (loss, denominator) = (dice.loss.ptr_on(stream, "loss")?, dice.denominator.ptr_on(stream, "denominator")?);
         let (upstream, canvas) = (loss_gradient.ptr_on(stream, "loss_gradient")?, plan.canvas(settings));
         self.sum_copies(&program, plan, |copies| {

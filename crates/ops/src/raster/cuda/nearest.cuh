@@ -6,6 +6,9 @@
 //
 // An edge is dropped only if it is beyond the distance at which the value saturates, or (with WIDE) if the edge
 // nearest to the centre of the tile or cell is at least as near to each of its pixels. So nothing is approximated.
+//
+// With SOLO, a block is one warp and its shape is one chunk. That suits many small shapes, for which further warps would
+// mostly wait for the scan.
 #pragma once
 #include "shapes.cuh"
 
@@ -13,7 +16,7 @@ constexpr int CELL_WIDTH = 16, CELL_HEIGHT = 8, CELLS_ACROSS = TILE / CELL_WIDTH
 constexpr int RUN = 4;
 constexpr int MAX_WARPS = 16;
 // In a longer outline several chunks share a slot. That is still correct, but a cell then looks at more chunks.
-constexpr int CHUNK_SLOTS = 512;
+constexpr int CHUNK_SLOTS = SOLO ? 1 : 512;
 
 // How a mask or a boundary falls off with distance. A hard mask has a reach of zero. SIGNED selects signed distances.
 struct Falloff {
@@ -153,6 +156,7 @@ __device__ inline u32 cells_in_image(const Canvas& canvas, Corner corner) {
 
 // This warp's cells, when the block's warps take them in turn.
 __device__ inline u32 cells_of_warp(u32 cells) {
+  if (SOLO) return cells;
   const bool is_own = (__popc(cells & lanes_below()) & (blockDim.x / 32 - 1)) == warp_index();
   return cells & __ballot_sync(ALL_LANES, is_own);
 }
@@ -176,14 +180,14 @@ struct Search {
   __device__ Search(TileSummary& summary, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                     int index)
       : summary(summary), shape(outlines, index, falloff.shift), falloff(falloff),
-        is_in_shared(shape.size <= canvas.shared_vertices) {}
+        is_in_shared(SOLO || shape.size <= canvas.shared_vertices) {}
 
   __device__ Edge edge(int start) const { return is_in_shared ? edges[start] : Edge::of(shape, start); }
 
   // Fills in the summary, with the whole block. Returns false if the shape is bad.
   __device__ bool scan_edges(Corner corner) const {
     Region<TILE, TILE> tile(corner.x, corner.y);
-    if (threadIdx.x < 2 * TILE) summary.inside[threadIdx.x / 2][threadIdx.x % 2] = 0;
+    for_each_in_block(TILE, [&](int row) { summary.inside[row][0] = summary.inside[row][1] = 0; });
     if (threadIdx.x == 0) summary.cells = 0;
     for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { summary.cells_of_chunk[slot] = 0; });
     if (WIDE) {
@@ -205,7 +209,7 @@ struct Search {
       if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
       if (falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
         const u32 cells = cells_near(corner, from, to, falloff.reach);
-        atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
+        if (!SOLO) atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
         atomicOr(&summary.cells, cells);
       }
       if (!falloff.boundary) flip_rows(summary, corner, from, to);
@@ -221,6 +225,10 @@ struct Search {
   // Calls visit(first edge) in descending order, for each chunk that the scan marked for the cell.
   template <typename Visit>
   __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
+    if (SOLO) {
+      if (shape.size > 0) visit(0);
+      return;
+    }
     for (int base = (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
       const u32 chunk = base + lane_index();
       const bool marked = chunk * 32 < shape.size && summary.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;

@@ -13,6 +13,8 @@ const COPIES_BYTES: usize = 32 << 20;
 const SEGMENTS_BYTES: usize = 12 << 10;
 /// `MOST_WARPS` in boundary.cuh.
 const MOST_COVERAGE_WARPS: usize = 8;
+/// The most vertices of a shape that one warp draws alone: a lane for each.
+const SOLO_VERTICES: usize = 32;
 
 /// `Canvas` in shapes.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +35,7 @@ pub(in crate::raster) struct Plan {
     blocks: usize,
     /// The blocks that share a shape's tiles.
     pub parts: usize,
-    /// The warps that share a tile: 4, 8 or 16, and for coverage 1 to 8.
+    /// The warps that share a tile: 1, 4, 8 or 16, and for coverage 1 to 8.
     warps: usize,
     /// The most vertices of an outline that is kept in shared memory.
     shared_vertices: usize,
@@ -46,7 +48,7 @@ fn tiles<T>(settings: &Settings<T>) -> usize {
 
 /// With few blocks, more warps in each fill the device.
 fn warps(blocks: usize, device: Properties) -> usize {
-    (24 * device.multiprocessors).div_ceil(blocks.max(1)).next_power_of_two().clamp(4, 16)
+    (24 * device.multiprocessors).div_ceil(blocks.max(1)).next_power_of_two().min(16)
 }
 
 /// The most vertices that a shape has, or may have.
@@ -65,9 +67,10 @@ fn edge_bytes<T>() -> usize {
     8 * size_of::<T>()
 }
 
-/// An edge, and each warp's sums for its start.
+/// An edge, and the sums for its start: each warp's, or each lane's if a warp is alone.
 fn vertex_bytes<T>(warps: usize, backward: bool) -> usize {
-    edge_bytes::<T>() + if backward { 2 * warps * size_of::<T>() } else { 0 }
+    let owners = if warps == 1 { 32 } else { warps };
+    edge_bytes::<T>() + if backward { 2 * owners * size_of::<T>() } else { 0 }
 }
 
 /// A `Segment` of segment.cuh.
@@ -98,8 +101,10 @@ impl Plan {
     }
 
     pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
+        let warps = if warps == 1 && most_vertices(outlines) <= SOLO_VERTICES { 1 } else { warps.max(4) };
         let shared_vertices = most_vertices(outlines).min(Self::shared_capacity::<T>(warps, backward));
-        let shared_bytes = (shared_vertices * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
+        let slots = shared_vertices | usize::from(warps == 1);
+        let shared_bytes = (slots * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
         Self { blocks: outlines.count() * parts, parts, warps, shared_vertices, shared_bytes }
     }
 
@@ -123,10 +128,14 @@ impl Plan {
             (parts_within(self.parts, most), settings.height.min(TILE), settings.width.min(TILE));
         // If the blocks fill the device, more warps than the edges and pixels need would only keep other blocks out.
         let needed = vertices.div_ceil(32 * shapes.max(1)).max((rows * columns).div_ceil(32 * TILE));
-        let warps = if self.warps == 4 { needed.clamp(1, 4) } else { MOST_COVERAGE_WARPS };
+        let warps = if self.warps <= 4 { needed.clamp(1, 4) } else { MOST_COVERAGE_WARPS };
         let shared_vertices = most_vertices(outlines).min(Self::segment_capacity::<T>());
         let shared_bytes = shared_vertices * segment_bytes::<T>() + rows * (columns | 1) * size_of::<T>();
         Self { blocks: shapes * parts, parts, warps, shared_vertices, shared_bytes }
+    }
+
+    pub(super) fn is_solo(&self) -> bool {
+        self.warps == 1
     }
 
     pub(super) fn canvas<T>(&self, settings: &Settings<T>) -> Canvas {

@@ -20,17 +20,17 @@ static COCO: Source = source!("coco.cu", "shapes.cuh");
 /// If edges affect pixels at least this far away, it pays to drop those that another edge is always nearer than.
 const WIDE_REACH: f64 = 20.0;
 
-fn nearest<T: Real>(source: &'static Source, settings: &Settings<T>) -> Program {
+fn nearest<T: Real>(source: &'static Source, settings: &Settings<T>, is_solo: bool) -> Program {
     let (wide, signed) = (settings.falloff.reach.as_f64() > WIDE_REACH, settings.mode == Mode::SignedDistance);
-    Program::new(source).with_type::<T>("Real").with("WIDE", wide).with("SIGNED", signed)
+    Program::new(source).with_type::<T>("Real").with("WIDE", wide).with("SIGNED", signed).with("SOLO", is_solo)
 }
 
-pub(super) fn distance<T: Real>(settings: &Settings<T>) -> Program {
-    nearest(&DISTANCE, settings)
+pub(super) fn distance<T: Real>(settings: &Settings<T>, is_solo: bool) -> Program {
+    nearest(&DISTANCE, settings, is_solo)
 }
 
-pub(super) fn dice<T: Real>(settings: &Settings<T>) -> Program {
-    nearest(&DICE, settings)
+pub(super) fn dice<T: Real>(settings: &Settings<T>, is_solo: bool) -> Program {
+    nearest(&DICE, settings, is_solo)
 }
 
 pub(super) fn coverage<T: Real>() -> Program {
@@ -59,11 +59,14 @@ pub(in crate::raster) fn all<T: Real>() -> Vec<Program> {
     };
     let [narrow, wide, signed] = [(Mode::Mask, 0.1), (Mode::Mask, 100.0), (Mode::SignedDistance, 1.0)].map(settings);
     vec![
-        distance(&narrow),
-        distance(&wide),
-        distance(&signed),
-        dice(&narrow),
-        dice(&wide),
+        distance(&narrow, false),
+        distance(&narrow, true),
+        distance(&wide, false),
+        distance(&signed, false),
+        distance(&signed, true),
+        dice(&narrow, false),
+        dice(&wide, false),
+        dice(&wide, true),
         coverage::<T>(),
         sum_edges::<T>(),
         check::<T>(),

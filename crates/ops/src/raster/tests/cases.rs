@@ -13,7 +13,7 @@ use crate::raster::{Layout, Mode, Options, Settings};
 pub const MODES: [Mode; 5] = [Mode::Mask, Mode::Boundary, Mode::HardMask, Mode::SignedDistance, Mode::Coverage];
 
 /// The warps that a block may have.
-pub const WARPS: [usize; 3] = [4, 8, 16];
+pub const WARPS: [usize; 4] = [1, 4, 8, 16];
 
 pub type Ring = Vec<[f64; 2]>;
 

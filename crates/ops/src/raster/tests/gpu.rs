@@ -29,7 +29,7 @@ enum Variant {
 impl Variant {
     /// One block for each shape or several, each number of warps, and the plans for this GPU and the oldest.
     fn all(stream: &Stream) -> Vec<Self> {
-        let forced = [1, 9, 2].into_iter().zip(WARPS).map(|(parts, warps)| Self::Forced { parts, warps });
+        let forced = [3, 1, 9, 2].into_iter().zip(WARPS).map(|(parts, warps)| Self::Forced { parts, warps });
         forced.chain(devices(stream).map(Self::Planned)).collect()
     }
 

@@ -3,31 +3,34 @@
 //! In each row, a line adds the signed area to its right, as differences from pixel to pixel. The sums are in fixed
 //! point, so pixels away from the outline are exactly 0 or 1.
 
-use std::mem::{MaybeUninit, replace};
-
-use num_traits::{clamp, clamp_max, clamp_min};
+use std::hint::select_unpredictable as select;
+use std::mem::{MaybeUninit, take};
 
 use super::pieces::{Piece, Visitor};
 use super::segment::Point;
+use super::walk::{length, pixel_of, walk, within};
 use super::window::Window;
 use crate::base::cpu::{Progress, zeros};
 use crate::raster::cpu::tiles::Region;
 use crate::{Real, Result};
 
-/// A whole pixel. Sums may wrap around on their way, and end between 0 and this.
-const ONE: i64 = 1 << 61;
-/// Pixels are written in runs of this many, most of which have one value.
-const RUN: usize = 8;
+/// The last bit of a float64 near this number is the fixed point's unit, 2⁻⁵⁰. So adding it converts either way.
+const BIAS: f64 = 6.0;
+/// Pixels are written in runs of this many. In a large image, most runs have one value.
+const RUN: usize = 32;
+/// A window's margin takes a pixel on each side, and a line also changes the pixel to the right of its own.
+const PADDING: [usize; 2] = [3, 2];
 
-#[inline]
+/// A share from 0 to 1 in fixed point, plus a constant.
+#[inline(always)]
 fn to_fixed(share: f64) -> i64 {
-    (share * ONE as f64) as i64
+    (share + BIAS).to_bits().cast_signed()
 }
 
 #[derive(Default)]
 pub(super) struct Areas {
-    /// The area in each pixel, less that of the pixel to its left. Rows are padded to whole runs. Between two bands,
-    /// all are zero.
+    /// The area in each pixel, less that of the pixel to its left, with padding. Between two bands, all are zero. Sums
+    /// may wrap around on their way.
     steps: Vec<i64>,
     stride: usize,
     columns: usize,
@@ -38,32 +41,39 @@ pub(super) struct Areas {
 impl Areas {
     pub fn start(&mut self, band: &Region) -> Result<()> {
         (self.columns, self.rows) = (band.columns.len(), band.rows.len());
-        self.stride = self.columns.next_multiple_of(RUN);
-        if self.steps.len() < self.rows * self.stride {
-            self.steps = zeros(&[self.rows, self.stride])?;
+        self.stride = self.columns + PADDING[0];
+        if self.steps.len() < (self.rows + PADDING[1]) * self.stride {
+            self.steps = zeros(&[self.rows + PADDING[1], self.stride])?;
         }
         Ok(())
     }
 
     /// Writes all of the band's pixels.
     pub fn finish<T: Real>(&mut self, pixels: &mut [MaybeUninit<T>]) -> Result<()> {
-        for (steps, pixels) in self.steps.chunks_exact_mut(self.stride).zip(pixels.chunks_exact_mut(self.columns)) {
+        let value_of =
+            |area: i64| MaybeUninit::new(T::of(within(f64::from_bits(area.cast_unsigned()) - BIAS, 0.0, 1.0)));
+        let (above, rest) = self.steps.split_at_mut(self.stride);
+        let (rows, below) = rest.split_at_mut(self.rows * self.stride);
+        above.fill(0);
+        below[..self.stride].fill(0);
+        for (steps, pixels) in rows.chunks_exact_mut(self.stride).zip(pixels.chunks_exact_mut(self.columns)) {
             self.progress.advance(self.columns)?;
-            let (mut area, mut value) = (0_i64, MaybeUninit::new(T::zero()));
-            for (steps, pixels) in steps.as_chunks_mut::<RUN>().0.iter_mut().zip(pixels.chunks_mut(RUN)) {
+            let mut area = to_fixed(0.0).wrapping_add(take(&mut steps[0]));
+            let (steps, after) = steps[1..].split_at_mut(self.columns);
+            after[..PADDING[0] - 1].fill(0);
+            for (steps, pixels) in steps.chunks_mut(RUN).zip(pixels.chunks_mut(RUN)) {
                 if steps.iter().fold(0, |any, step| any | step) == 0 {
-                    match pixels.first_chunk_mut() {
-                        Some(run) => *run = [value; RUN],
-                        None => pixels.fill(value),
-                    }
+                    pixels.fill(value_of(area));
                     continue;
                 }
-                for (&step, pixel) in steps.iter().zip(pixels) {
-                    area = area.wrapping_add(step);
-                    value = MaybeUninit::new(T::of(area.clamp(0, ONE) as f64 / ONE as f64));
-                    *pixel = value;
+                for step in &mut *steps {
+                    area = area.wrapping_add(*step);
+                    *step = area;
                 }
-                *steps = [0; RUN];
+                // A loop of its own, which is vectorised.
+                for (area, pixel) in steps.iter_mut().zip(pixels) {
+                    *pixel = value_of(take(area));
+                }
             }
         }
         Ok(())
@@ -71,43 +81,30 @@ impl Areas {
 
     /// Adds the area to the right of a line that goes down, and takes off that of one that goes up.
     fn add_line(&mut self, from: Point, to: Point) -> Result<()> {
-        let (top, bottom, sign) = if from[1] < to[1] { (from, to, 1) } else { (to, from, -1) };
-        let (mut upper, last) = (clamp_min(top[1], 0.0), clamp_max(bottom[1], self.rows as f64));
-        if upper >= last {
-            return Ok(());
-        }
-        let slope = (bottom[0] - top[0]) / (bottom[1] - top[1]);
-        let (mut row, mut upper_x) = (upper as i32, top[0] + (upper - top[1]) * slope);
-        while upper < last {
-            let (row_top, lower) = (f64::from(row), clamp_max(f64::from(row + 1), last));
-            let lower_x = top[0] + (lower - top[1]) * slope;
-            let (left, right) = (clamp_max(upper_x, lower_x), clamp_min(upper_x, lower_x));
-            // As a difference, so that lines that continue each other add up with no rounding.
-            let part = |share: f64| to_fixed((lower - row_top) * share) - to_fixed((upper - row_top) * share);
-            let (steps, mut before) = (&mut self.steps[row as usize * self.stride..][..self.columns], 0);
-            let mut set_area = |column: i32, area: i64| {
-                if let Some(step) = steps.get_mut(column as usize) {
-                    *step = step.wrapping_add(sign * (area - replace(&mut before, area)));
-                }
-            };
-            // The line passes through the columns from `first` to before `end`, and has all later ones to its right.
-            let (first, end) = ((left as i32).max(0), if right > 0.0 { right as i32 + 1 } else { 0 });
-            if end == first + 1 && left >= 0.0 {
-                set_area(first, part(f64::from(end) - (left + right) / 2.0));
-            } else {
-                let height_per_column = (lower - upper) / (right - left);
-                for column in first..end {
-                    let x = f64::from(column);
-                    let (enter, leave) = (clamp(x, left, right), clamp(x + 1.0, left, right));
-                    let beside = x + 1.0 - (enter + leave) / 2.0;
-                    set_area(column, to_fixed(height_per_column * (enter - left + (leave - enter) * beside)));
-                }
-            }
-            set_area(end, part(1.0));
-            self.progress.advance(10 + 10 * (end - first) as usize)?;
-            (row, upper, upper_x) = (row + 1, lower, lower_x);
-        }
-        Ok(())
+        let goes_down = from[1] < to[1];
+        let (&top, &bottom, sign) = select(goes_down, (&from, &to, 1), (&to, &from, -1));
+        let (step, first, last) = ([bottom[0] - top[0], bottom[1] - top[1]], top.map(pixel_of), bottom.map(pixel_of));
+        let (steps, stride) = (&mut self.steps[..], self.stride);
+        // Each point is its x, and its depth in the row.
+        let mut add = |[column, row]: [i32; 2], entry: Point, exit: Point| {
+            // As differences, so that lines that continue each other add up with no rounding.
+            let part = |share: f64| sign * (to_fixed(exit[1] * share) - to_fixed(entry[1] * share));
+            let (own, whole) = (part(f64::from(column + 1) - (entry[0] + exit[0]) / 2.0), part(1.0));
+            let at = (row + 1) as usize * stride + (column + 1) as usize;
+            steps[at] = steps[at].wrapping_add(own);
+            steps[at + 1] = steps[at + 1].wrapping_add(whole - own);
+        };
+        let mut entry = [top[0], top[1] - f64::from(first[1])];
+        walk(top, step, first, last, |part| {
+            let t = within(part.end, 0.0, 1.0);
+            let (x, depth) = (top[0] + t * step[0], top[1] + t * step[1] - f64::from(part.pixel[1]));
+            let leaves_row = f64::from(u8::from(part.leaves_row));
+            let depth = within(depth, leaves_row, 1.0);
+            add(part.pixel, entry, [x, depth]);
+            entry = [x, depth - leaves_row];
+        })?;
+        add(last, entry, [bottom[0], bottom[1] - f64::from(last[1])]);
+        self.progress.advance(50 + 5 * length(first, last))
     }
 
     /// Adds a line's area only as far as the window's right border.

@@ -3,8 +3,11 @@
 //! The band is halved into windows in which each edge has few others near it. All that a window needs to know of the
 //! rest of the shape is whether its top left corner is inside.
 
+use fearless_simd::Level;
+
+use super::all_pairs::{self, FEW_SEGMENTS};
 use super::pieces::Visitor;
-use super::segment::Segment;
+use super::segment::{Cut, Segment};
 use super::sweep::{Direction, Sweep};
 use super::window::Window;
 use crate::base::cpu::Progress;
@@ -13,26 +16,30 @@ use crate::raster::scratch::{extend, grow};
 use crate::raster::shape::{Edge, Shape};
 use crate::{Real, Result};
 
-/// A window with at most this many segments is never halved.
-const FEW_SEGMENTS: usize = 64;
-/// One with more than this many is halved even if it is quick to sweep, since a sort cannot be interrupted.
+/// A window with more segments than this is halved even if it is quick to sweep, since a sort cannot be interrupted.
 const MANY_SEGMENTS: usize = 1 << 16;
 /// A band is halved at most this many times, which bounds the recursion.
 const MOST_HALVINGS: usize = 48;
 
 /// It keeps its memory from one band to the next.
-#[derive(Default)]
 pub(super) struct Tracer {
+    level: Level,
     /// The edges that reach the band's rows, relative to its corner.
     edges: Vec<Edge<f64>>,
     /// Their indices, with those in the current window first.
     order: Vec<u32>,
     segments: Vec<Segment>,
+    cuts: Vec<Cut>,
     sweep: Sweep,
     progress: Progress,
 }
 
 impl Tracer {
+    pub fn new(level: Level) -> Self {
+        let (edges, order, segments, cuts, sweep, progress) = Default::default();
+        Self { level, edges, order, segments, cuts, sweep, progress }
+    }
+
     /// Takes the edges of a shape that reach a band's rows, and returns their number.
     pub fn load<T: Real>(&mut self, shape: &Shape<'_, T>, shift: T, band: &Region) -> Result<usize> {
         let window = Window::around(band.columns.len(), band.rows.len());
@@ -88,11 +95,14 @@ impl Tracer {
                 }
             }
         }
-        let Self { edges, segments, sweep, .. } = self;
-        let (direction, is_small) = (Direction::best_for(segments, window), segments.len() <= FEW_SEGMENTS);
-        if is_small || (direction.seems_quick() && segments.len() <= MANY_SEGMENTS) {
+        let Self { level, edges, segments, cuts, sweep, .. } = self;
+        if segments.len() <= FEW_SEGMENTS {
+            return all_pairs::run(*level, window, corner_is_inside, segments, edges, cuts, visitor);
+        }
+        let direction = Direction::best_for(segments, window);
+        if direction.seems_quick() && segments.len() <= MANY_SEGMENTS {
             sweep.sort(segments, direction, &window.grid)?;
-            if is_small || sweep.is_quick() {
+            if sweep.is_quick() {
                 return sweep.run(window, corner_is_inside, segments, edges, visitor);
             }
         }

@@ -4,6 +4,7 @@
 //! pieces are the true boundary of the shape. So their signed areas add up to the exact coverage, and the gradient of
 //! an edge is the integral of the image's gradient along its pieces, times their normal.
 
+mod all_pairs;
 mod areas;
 mod boundary;
 mod integrals;
@@ -11,9 +12,12 @@ mod parities;
 mod pieces;
 mod segment;
 mod sweep;
+mod walk;
 mod window;
 
 use std::mem::MaybeUninit;
+
+use fearless_simd::Level;
 
 use self::areas::Areas;
 use self::boundary::Tracer;
@@ -34,8 +38,8 @@ pub(super) struct Coverage<T> {
 
 impl<T: Real> Coverage<T> {
     /// `shift` is taken off every coordinate.
-    pub fn new(shift: T) -> Self {
-        Self { shift, tracer: Tracer::default(), areas: Areas::default(), shares: Vec::new(), gradients: Vec::new() }
+    pub fn new(level: Level, shift: T) -> Self {
+        Self { shift, tracer: Tracer::new(level), areas: Areas::default(), shares: Vec::new(), gradients: Vec::new() }
     }
 }
 

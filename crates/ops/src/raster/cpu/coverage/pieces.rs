@@ -51,3 +51,19 @@ pub(super) fn visit_pieces(
     }
     Ok(())
 }
+
+/// Puts cuts in order. Two at the same point cancel, so that equal segments get equal pieces.
+#[inline]
+pub(super) fn sort_cuts(cuts: &mut Vec<Cut>) {
+    cuts.sort_unstable_by(|one, other| one.along.total_cmp(&other.along));
+    let mut kept = 0;
+    for at in 0..cuts.len() {
+        if kept > 0 && cuts[kept - 1].point == cuts[at].point {
+            kept -= 1;
+        } else {
+            cuts[kept] = cuts[at];
+            kept += 1;
+        }
+    }
+    cuts.truncate(kept);
+}

@@ -4,7 +4,7 @@
 //! is usually horizontal. Among many long segments side by side, as in nested rings, it is parallel to them.
 
 use super::parities::Parities;
-use super::pieces::{Visitor, visit_pieces};
+use super::pieces::{Visitor, sort_cuts, visit_pieces};
 use super::segment::{Cut, Grid, Point, Segment};
 use super::window::Window;
 use crate::Result;
@@ -192,32 +192,12 @@ impl Sweep {
         grow(active, segments.len())?;
         grow(cuts, 2 * segments.len())?;
         grow(border_crossings, segments.len())?;
-        for end in segments.iter().flat_map(|segment| [&segment.top, &segment.bottom]) {
-            if end[0] == window.low[0] {
-                border_crossings.push(end[1]);
-            }
-        }
+        border_crossings.extend(window.border_crossings(segments));
         border_crossings.sort_unstable_by(f64::total_cmp);
         // What a horizontal line has left behind reaches no later height.
         let asking = if direction.unit[0] > 0.0 { segments } else { &[] };
         behind.reset(asking.iter().map(|segment| segment.top[1]))
     }
-}
-
-/// Puts cuts in order. Two at the same point cancel, so that equal segments get equal pieces.
-#[inline]
-fn sort_cuts(cuts: &mut Vec<Cut>) {
-    cuts.sort_unstable_by(|one, other| one.along.total_cmp(&other.along));
-    let mut kept = 0;
-    for at in 0..cuts.len() {
-        if kept > 0 && cuts[kept - 1].point == cuts[at].point {
-            kept -= 1;
-        } else {
-            cuts[kept] = cuts[at];
-            kept += 1;
-        }
-    }
-    cuts.truncate(kept);
 }
 
 /// The runs of equal segments that the line enters while it touches the entry at `at`.

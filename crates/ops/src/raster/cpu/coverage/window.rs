@@ -90,6 +90,13 @@ impl Window {
         Some([place(0), place(1)])
     }
 
+    /// The heights at which segments end on the left border.
+    #[inline]
+    pub fn border_crossings(&self, segments: &[Segment]) -> impl Iterator<Item = f64> {
+        let touching = segments.iter().filter(|segment| segment.range(0)[0] == self.low[0]);
+        touching.flat_map(|segment| [segment.top, segment.bottom]).filter(|end| end[0] == self.low[0]).map(|end| end[1])
+    }
+
     /// The window's corner is inside a shape if an odd number of edges pass to the left of it.
     #[inline]
     pub fn passes_left_of_corner(&self, edge: &Edge<f64>) -> bool {

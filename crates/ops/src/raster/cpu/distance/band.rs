@@ -89,7 +89,7 @@ impl<T: Real> BandScan<T> {
                 let region = part(left, TILE);
                 candidates.truncate(0);
                 if is_wide(reach) {
-                    subdivide(simd, &mut edges.segments, near.clone(), &region, reach, candidates, progress)?;
+                    subdivide(simd, edges, near.clone(), &region, reach, candidates, progress)?;
                 } else {
                     cover_with_patches(simd, &edges.segments, near.clone(), &region, reach, candidates, progress)?;
                 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::closest::Closest;
 use super::columns::Columns;
-use super::edges::{Offset, Segments};
+use super::edges::{Edges, Segments};
 use crate::base::cpu::Progress;
-use crate::raster::cpu::lanes::{Vector, ceil_within, position, tag, to_tags, vector_starts};
+use crate::raster::cpu::lanes::{Lanes, Vector, ceil_within, position, to_tags, untag, vector_starts};
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, PATCH, Region, TILE};
 use crate::{Real, Result};
 
@@ -73,62 +74,74 @@ fn reached<T: Real, S: Simd>(
     [ceil_within::<T, S>(from.min(to) - reach, pixels), ceil_within::<T, S>(from.max(to) + reach, pixels)]
 }
 
-/// Quarters a tile down to its patches. Each part keeps those of its parent's edges that may be nearest in it.
+/// Quarters a tile, and tests the edges that may be nearest in each quarter against its patches, a patch in each lane.
 #[inline(always)]
 pub(super) fn subdivide<T: Real, S: Simd>(
     simd: S,
-    segments: &mut Columns<T, 7>,
+    edges: &mut Edges<T>,
     listed: Range<usize>,
     tile: &Region,
     reach: T,
     candidates: &mut Candidates<T>,
     progress: &mut Progress,
 ) -> Result<()> {
-    const LEVELS: usize = (TILE / PATCH).ilog2() as usize + 1;
-    // Level by level, the parts' corners and lists.
-    let (stacked, mut parts) = (segments.len(), [const { ([0; 2], 0..0) }; (TILE / PATCH).pow(2) * 4 / 3 + 1]);
-    parts[0] = ([0; 2], listed);
-    let (mut parents, mut count) = (0..1, 1);
-    for level in 0..LEVELS {
-        let side = TILE >> level;
-        for parent in parents.clone() {
-            let ([x, y], listed) = parts[parent].clone();
-            for [x, y] in [[x, y], [x + side, y], [x, y + side], [x + side, y + side]] {
-                let (left, top) = (tile.columns.start + x, tile.rows.start + y);
-                if left < tile.columns.end && top < tile.rows.end {
-                    let region = Region {
-                        columns: left..tile.columns.end.min(left + side),
-                        rows: top..tile.rows.end.min(top + side),
-                    };
-                    let near = if listed.len() > 1 {
-                        cull(simd, segments, listed.clone(), &region, reach, progress)?
-                    } else {
-                        listed.clone()
-                    };
-                    parts[count] = ([x, y], near.clone());
-                    count += usize::from(!near.is_empty());
+    const QUARTER: usize = TILE / 2;
+    const ACROSS: usize = QUARTER / PATCH;
+    let (stacked, half) = (edges.segments.len(), T::of((PATCH - 1) as f64 / 2.0));
+    let in_tile = cull(simd, &mut edges.segments, listed, tile, reach, progress)?;
+    for top in tile.rows.clone().step_by(QUARTER) {
+        for left in tile.columns.clone().step_by(QUARTER) {
+            let quarter = Region {
+                columns: left..tile.columns.end.min(left + QUARTER),
+                rows: top..tile.rows.end.min(top + QUARTER),
+            };
+            let near = cull(simd, &mut edges.segments, in_tile.clone(), &quarter, reach, progress)?;
+            candidates.reserve(near.len() * ACROSS * ACROSS)?;
+            for first in vector_starts::<T, S>(0..ACROSS * ACROSS) {
+                let x = Vector::<T, S>::from_fn(simd, |lane| position(left + (first + lane) % ACROSS * PATCH));
+                let y = Vector::<T, S>::from_fn(simd, |lane| position(top + (first + lane) / ACROSS * PATCH));
+                let present = x.simd_lt(position::<T>(tile.columns.end)) & y.simd_lt(position::<T>(tile.rows.end));
+                let (across, down) = (x - position::<T>(tile.columns.start), y - position::<T>(tile.rows.start));
+                let blocks = to_tags::<T, S>(down.mul_add(position::<T>(BLOCKS), across) * T::of(1.0 / BLOCK as f64));
+                let (centre, columns) = ([x + half, y + half], edges.segments.slices());
+                let mut closest = Closest::<T, S>::none(simd);
+                for index in near.clone() {
+                    progress.advance(10)?;
+                    closest.consider(present, Segments::splat::<S>(simd, &columns, index).offset_to(centre));
+                }
+                let bound = closest.bound([half; 2], reach);
+                for index in near.clone() {
+                    progress.advance(20)?;
+                    let edge = Segments::splat::<S>(simd, &columns, index);
+                    let faces = faces::<T, S>(&edge, edges.along_of_next(untag(columns[6][index])), centre, half);
+                    candidates.push::<S>(present & faces & bound.admits(edge.offset_to(centre)), [edge.index, blocks]);
                 }
             }
         }
-        parents = parents.end..count;
     }
-    for ([x, y], listed) in &parts[parents] {
-        progress.advance(listed.len())?;
-        candidates.reserve(listed.len())?;
-        let first = Vector::<T, S>::splat(simd, tag((y * BLOCKS + x) / BLOCK));
-        for start in vector_starts::<T, S>(listed.clone()) {
-            let (present, [.., index]) = segments.load(simd, start..listed.end);
-            candidates.push::<S>(present, [index, first]);
-        }
-    }
-    segments.truncate(stacked);
+    edges.segments.truncate(stacked);
     Ok(())
 }
 
+/// Whether a pixel up to `half` from the centre lies beside the edge, or in the wedge between its end and the `next`
+/// edge. From anywhere else, one of its two neighbours is at least as near.
+#[inline(always)]
+fn faces<T: Real, S: Simd>(
+    edge: &Segments<Vector<T, S>>,
+    next: [T; 2],
+    centre: [Vector<T, S>; 2],
+    half: T,
+) -> Lanes<T, S> {
+    let (Segments { from, step, along, .. }, zero) = (edge, T::zero());
+    let (x, y) = (centre[0] - from[0], centre[1] - from[1]);
+    let with_rounding = (x.abs() + y.abs() + step[0].abs() + step[1].abs()).mul_add(T::of(1e-6), half + T::of(0.01));
+    let (t, spread) = (y.mul_add(along[1], x * along[0]), (along[0].abs() + along[1].abs()) * with_rounding);
+    let on_next = (y - step[1]).mul_add(next[1], (x - step[0]) * next[0]);
+    let is_before_next = on_next.simd_le(with_rounding * (next[0].abs() + next[1].abs()));
+    (t + spread).simd_ge(zero) & ((t - spread).simd_le(T::one()) | is_before_next)
+}
+
 /// Appends those of the `listed` edges that may be nearest to a pixel of the region, and returns their rows.
-///
-/// Distance to an edge is convex, so it stays above its tangent plane at the centre. Distance to the point that is
-/// closest to the centre stays within r² / 2d of its own.
 #[inline(always)]
 pub(super) fn cull<T: Real, S: Simd>(
     simd: S,
@@ -143,31 +156,18 @@ pub(super) fn cull<T: Real, S: Simd>(
         Vector::<T, S>::splat(simd, position::<T>(region.columns.start) + half[0]),
         Vector::<T, S>::splat(simd, position::<T>(region.rows.start) + half[1]),
     ];
-    let [mut least, mut x, mut y] = [Vector::<T, S>::splat(simd, T::infinity()); 3];
+    let mut closest = Closest::<T, S>::none(simd);
     for start in vector_starts::<T, S>(listed.clone()) {
         progress.advance(10)?;
         let (present, columns) = segments.load(simd, start..listed.end);
-        let offset = Segments::new(columns).offset_to(centre);
-        let closer = present & offset.squared.simd_lt(least);
-        (least, x, y) = (closer.select(offset.squared, least), closer.select(offset.x, x), closer.select(offset.y, y));
+        closest.consider(present, Segments::new(columns).offset_to(centre));
     }
-    let (closest, tiny) = (least.reduce_min(), T::of(1e-6));
-    let lane = least.simd_eq(closest).to_bitmask().trailing_zeros() as usize % Vector::<T, S>::LEN;
-    let (distance, squared_radius) = (closest.sqrt() + tiny, half[0] * half[0] + half[1] * half[1]);
-    let (direction, bend) = ([x[lane] / distance, y[lane] / distance], squared_radius / (distance + distance));
-    let (diagonal, limit) = (squared_radius.sqrt() * T::of(2.0), distance * T::of(1.000_001) + T::of(1e-3));
-    let first = segments.len();
+    let (bound, first) = (closest.of_all_lanes().bound(half, reach), segments.len());
     segments.reserve(listed.len())?;
     for start in vector_starts::<T, S>(listed.clone()) {
         progress.advance(20)?;
         let (present, columns) = segments.load(simd, start..listed.end);
-        let Offset { x, y, squared, .. } = Segments::new(columns).offset_to(centre);
-        let own = squared.sqrt() + tiny;
-        let inverse = own.recip();
-        let (x, y) = (x * inverse, y * inverse);
-        let gain = (x - direction[0]).abs().mul_add(half[0], (y - direction[1]).abs().mul_add(half[1], bend));
-        let is_in_reach = own.simd_le(x.abs().mul_add(half[0], y.abs().mul_add(half[1], reach + T::one())));
-        segments.push::<S>(present & is_in_reach & own.simd_le(gain.min(diagonal) + limit), columns);
+        segments.push::<S>(present & bound.admits(Segments::new(columns).offset_to(centre)), columns);
     }
     Ok(first..segments.len())
 }

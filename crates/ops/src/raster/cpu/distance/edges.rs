@@ -42,6 +42,19 @@ impl<V: Copy> Segments<V> {
         Self { from: [from_x, from_y], step: [step_x, step_y], along: [along_x, along_y], index }
     }
 
+    /// One row of the table, in all lanes.
+    #[inline(always)]
+    pub fn splat<S: Simd>(simd: S, columns: &[&[V::Element]; 7], row: usize) -> Self
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let mut vectors = [V::splat(simd, columns[0][row]); 7];
+        for (vector, column) in vectors.iter_mut().zip(columns) {
+            *vector = V::splat(simd, column[row]);
+        }
+        Self::new(vectors)
+    }
+
     #[inline(always)]
     pub fn offset_to<S: Simd>(&self, point: [V; 2]) -> Offset<V>
     where
@@ -135,6 +148,14 @@ impl<T: Real> Edges<T> {
         let [from_x, from_y, to_x, to_y, starts, ends] = self.outline.slices();
         let ends = [untag(starts[index]) as u32, untag(ends[index]) as u32];
         Edge { from: [from_x[index], from_y[index]], to: [to_x[index], to_y[index]], ends }
+    }
+
+    /// [`Segments::along`] of the edge that continues this one, or zero if that is not the next in the list.
+    #[inline(always)]
+    pub fn along_of_next(&self, index: usize) -> [T; 2] {
+        let ([.., starts, ends], [.., along_x, along_y, _]) = (self.outline.slices(), self.segments.slices());
+        let continues = starts.get(index + 1).is_some_and(|&start| untag(start) == untag(ends[index]));
+        if continues { [along_x[index + 1], along_y[index + 1]] } else { [T::zero(); 2] }
     }
 
     /// Flips the pixels to the right of each edge, as far as the end of the tile in which it crosses their row.

@@ -4,10 +4,11 @@ use fearless_simd::prelude::*;
 
 use super::band::Tile;
 use super::edges::{Offset, Segments};
-use super::pixels::{Prefetcher, Window, bits_of, by_blocks, corner_of};
+use super::pixels::{Window, bits_of, by_blocks, corner_of};
 use crate::raster::Mode;
 use crate::raster::cpu::gradient::EdgeGradient;
 use crate::raster::cpu::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
+use crate::raster::cpu::prefetcher::Prefetcher;
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region};
 use crate::raster::scratch::in_parts;
 use crate::raster::settings::Falloff;
@@ -16,6 +17,9 @@ use crate::{Real, Result};
 
 /// Candidates are numbered with positive float32 values, of which there are about twice this many.
 pub(super) const MOST_CANDIDATES: usize = 1 << 30;
+
+/// Within this squared distance of the outline, rounding spoils the direction of a pixel's offset.
+const ON_OUTLINE: f64 = 1.0 / 256.0;
 
 /// Padded so that a patch may start at any block index below 256, which lets the compiler drop bounds checks.
 type Blocks<T> = [Block<T>; BLOCKS * BLOCKS + BLOCKS + 1];
@@ -85,11 +89,8 @@ fn for_each_candidate<T: Real, S: Simd>(
         #[inline(always)]
         |part| {
             for (&index, &first) in indices[part.clone()].iter().zip(&patches[part]) {
-                let (index, first, mut edge) = (untag(index), untag(first) % (BLOCKS * BLOCKS), [one; 7]);
-                for (vector, column) in edge.iter_mut().zip(columns) {
-                    *vector = Vector::<T, S>::splat(simd, column[index]);
-                }
-                visit(Candidate { number, edge: Segments::new(edge), index, first });
+                let (index, first) = (untag(index), untag(first) % (BLOCKS * BLOCKS));
+                visit(Candidate { number, edge: Segments::splat::<S>(simd, &columns, index), index, first });
                 number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
             }
             Ok(())
@@ -102,7 +103,8 @@ pub(super) struct DistanceField<T> {
     squared: Blocks<T>,
     /// For a backward pass, the number of the candidate that is nearest to each pixel, or zero.
     owners: Blocks<T>,
-    /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
+    /// What each near pixel's offset is to be multiplied by to give its share of the gradient. For a signed distance on
+    /// the outline, it is for the offset's [`direction`].
     weights: Blocks<T>,
     /// The blocks with a pixel that is within reach of the outline, and their number.
     near: ([u8; BLOCKS * BLOCKS], usize),
@@ -260,7 +262,9 @@ impl<T: Real> DistanceField<T> {
                 let (squared, upstream) =
                     (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
                 let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
-                if mode != Mode::SignedDistance {
+                if mode == Mode::SignedDistance {
+                    weight = squared.simd_lt(T::of(ON_OUTLINE)).select(weight, weight / squared.sqrt());
+                } else {
                     let near = decay::<T, S>(squared, falloff.sharpness);
                     let slope = if mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
                     weight = weight * (falloff.sharpness + falloff.sharpness) * slope;
@@ -270,16 +274,37 @@ impl<T: Real> DistanceField<T> {
         }
     }
 
+    /// Adds the gradients of a vector's pixels that the candidate is nearest to: their sum, and the share of its end.
+    #[inline(always)]
+    fn add_owned<S: Simd>(
+        &self,
+        sums: [Vector<T, S>; 4],
+        candidate: &Candidate<Vector<T, S>>,
+        [block, start]: [usize; 2],
+        Offset { x, y, t, .. }: Offset<Vector<T, S>>,
+    ) -> [Vector<T, S>; 4] {
+        let (simd, zero) = (t.token(), Vector::<T, S>::splat(t.token(), T::zero()));
+        let owns = self.owners[block].load(simd, start).simd_eq(candidate.number);
+        let weight = owns.select(self.weights[block].load(simd, start), zero);
+        let for_end = weight * t;
+        [
+            x.mul_add(weight, sums[0]),
+            y.mul_add(weight, sums[1]),
+            x.mul_add(for_end, sums[2]),
+            y.mul_add(for_end, sums[3]),
+        ]
+    }
+
     /// Adds to each edge's gradient that of the pixels that it is nearest to.
     #[inline(always)]
     pub fn add_gradients<S: Simd, const SIGNED: bool>(
-        &mut self,
+        &self,
         simd: S,
         tile: &Tile<'_, T>,
         gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
     ) -> Result<()> {
-        let (Self { owners, weights, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
+        let (Self { squared, owners, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
         for_each_candidate(
             simd,
             tile,
@@ -287,40 +312,38 @@ impl<T: Real> DistanceField<T> {
             |candidate| {
                 prefetcher.fetch::<1>();
                 let (gradient, mut sums) = (&mut gradients[candidate.index].1, [-zero; 4]);
-                let mut owns_any = lanes_of::<T, S>(simd, 0);
+                let [mut owns_any, mut on_outline] = [lanes_of::<T, S>(simd, 0); 2];
                 grid.for_each_vector::<S>(
                     &candidate,
                     #[inline(always)]
                     |block, start, _, _| {
-                        owns_any |= owners[block].load(simd, start).simd_eq(candidate.number);
+                        let owns = owners[block].load(simd, start).simd_eq(candidate.number);
+                        owns_any |= owns;
+                        on_outline |= owns & squared[block].load(simd, start).simd_lt(T::of(ON_OUTLINE));
                     },
                 );
                 if owns_any.all_false() {
                     return;
                 }
-                let edge = SIGNED.then(
-                    #[inline(always)]
-                    || tile.edges.get(candidate.index),
-                );
-                grid.for_each_vector::<S>(
-                    &candidate,
-                    #[inline(always)]
-                    |block, start, pixel, offset| {
-                        let owns = owners[block].load(simd, start).simd_eq(candidate.number);
-                        let [x, y] = match &edge {
-                            Some(edge) => direction::<T, S>(edge, pixel, &offset),
-                            None => [offset.x, offset.y],
-                        };
-                        let weight = owns.select(weights[block].load(simd, start), zero);
-                        let for_end = weight * offset.t;
-                        sums = [
-                            x.mul_add(weight, sums[0]),
-                            y.mul_add(weight, sums[1]),
-                            x.mul_add(for_end, sums[2]),
-                            y.mul_add(for_end, sums[3]),
-                        ];
-                    },
-                );
+                if SIGNED && on_outline.any_true() {
+                    let edge = tile.edges.get(candidate.index);
+                    grid.for_each_vector::<S>(
+                        &candidate,
+                        #[inline(always)]
+                        |block, start, pixel, offset| {
+                            let on_outline = squared[block].load(simd, start).simd_lt(T::of(ON_OUTLINE));
+                            let [x, y] = direction::<T, S>(&edge, pixel, &offset);
+                            let (x, y) = (on_outline.select(x, offset.x), on_outline.select(y, offset.y));
+                            sums = self.add_owned::<S>(sums, &candidate, [block, start], Offset { x, y, ..offset });
+                        },
+                    );
+                } else {
+                    grid.for_each_vector::<S>(
+                        &candidate,
+                        #[inline(always)]
+                        |block, start, _, offset| sums = self.add_owned::<S>(sums, &candidate, [block, start], offset),
+                    );
+                }
                 let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
                 *gradient = [
                     gradient[0] + shares[0],

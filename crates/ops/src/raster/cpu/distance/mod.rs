@@ -5,6 +5,7 @@
 
 mod band;
 mod candidates;
+mod closest;
 mod columns;
 mod edges;
 mod field;
@@ -16,9 +17,10 @@ use fearless_simd::Level;
 
 use self::band::BandScan;
 use self::field::{DistanceField, MOST_CANDIDATES};
-use self::pixels::{Prefetcher, fill};
+use self::pixels::fill;
 use super::bands::{Band, Rasterizer};
 use super::gradient::EdgeGradient;
+use super::prefetcher::Prefetcher;
 use super::tiles::{BLOCK, PATCH, TILE};
 use crate::base::cpu::{Progress, dispatch, prefetch};
 use crate::base::error::ensure;

@@ -4,37 +4,14 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
-use crate::base::cpu::{Progress, prefetch, prefetch_far};
+use crate::base::cpu::{Progress, prefetch};
 use crate::raster::cpu::lanes::{Vector, lanes_of};
+use crate::raster::cpu::prefetcher::CACHE_LINE;
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region, TILE};
 use crate::{Real, Result};
 
-const CACHE_LINE: usize = 64;
 /// How many bytes ahead of its stores `fill` prefetches.
 const FILL_AHEAD: usize = 2048;
-
-/// Prefetches the next band's pixels a little at a time. Loading them takes about as long as the arithmetic on this
-/// band, and so the two overlap.
-pub(super) struct Prefetcher {
-    line: *const u8,
-    end: *const u8,
-}
-
-impl Prefetcher {
-    #[inline(always)]
-    pub fn after<T>(band: &[T]) -> Self {
-        let line = band.as_ptr_range().end.cast::<u8>();
-        Self { line, end: line.wrapping_add(size_of_val(band)) }
-    }
-
-    #[inline(always)]
-    pub fn fetch<const LINES: usize>(&mut self) {
-        if self.line < self.end {
-            (0..LINES).for_each(|line| prefetch_far(self.line.wrapping_add(line * CACHE_LINE)));
-            self.line = self.line.wrapping_add(LINES * CACHE_LINE);
-        }
-    }
-}
 
 /// A tile's extent in a slice of pixels that starts at its top left corner.
 pub(super) struct Window {

@@ -1,0 +1,82 @@
+//! Tells, from the point of the outline that is closest to a rectangle's centre, which edges may be nearest in it.
+//!
+//! Distance to an edge is convex, so it stays above its tangent plane at the centre. Distance to the closest point
+//! stays within r² / 2d of its own.
+
+use fearless_simd::prelude::*;
+
+use super::edges::Offset;
+use crate::Real;
+use crate::raster::cpu::lanes::{Lanes, Vector};
+
+/// Added to a distance, so that it is never zero.
+const TINY: f64 = 1e-6;
+
+/// In each lane, the shortest offset so far from an edge to a centre.
+pub(super) struct Closest<T: Real, S: Simd> {
+    squared: Vector<T, S>,
+    offset: [Vector<T, S>; 2],
+}
+
+pub(super) struct Bound<T: Real, S: Simd> {
+    direction: [Vector<T, S>; 2],
+    bend: Vector<T, S>,
+    /// The closest point's distance, with room for rounding.
+    limit: Vector<T, S>,
+    half: [T; 2],
+    diagonal: T,
+    reach: T,
+}
+
+impl<T: Real, S: Simd> Closest<T, S> {
+    #[inline(always)]
+    pub fn none(simd: S) -> Self {
+        let far = Vector::<T, S>::splat(simd, T::infinity());
+        Self { squared: far, offset: [far; 2] }
+    }
+
+    #[inline(always)]
+    pub fn consider(&mut self, present: Lanes<T, S>, Offset { x, y, squared, .. }: Offset<Vector<T, S>>) {
+        let closer = present & squared.simd_lt(self.squared);
+        self.squared = closer.select(squared, self.squared);
+        self.offset = [closer.select(x, self.offset[0]), closer.select(y, self.offset[1])];
+    }
+
+    /// The closest of all, for lanes that share one centre.
+    #[inline(always)]
+    pub fn of_all_lanes(self) -> Self {
+        let (simd, least, [x, y]) = (self.squared.token(), self.squared.reduce_min(), self.offset);
+        let lane = self.squared.simd_eq(least).to_bitmask().trailing_zeros() as usize % Vector::<T, S>::LEN;
+        let offset = [Vector::<T, S>::splat(simd, x[lane]), Vector::<T, S>::splat(simd, y[lane])];
+        Self { squared: Vector::<T, S>::splat(simd, least), offset }
+    }
+
+    /// For pixels up to `half` from the centre along each axis.
+    #[inline(always)]
+    pub fn bound(self, half: [T; 2], reach: T) -> Bound<T, S> {
+        let (distance, squared_radius) = (self.squared.sqrt() + T::of(TINY), half[0] * half[0] + half[1] * half[1]);
+        let inverse = distance.recip();
+        Bound {
+            direction: [self.offset[0] * inverse, self.offset[1] * inverse],
+            bend: inverse * (squared_radius / T::of(2.0)),
+            limit: distance.mul_add(T::of(1.000_001), T::of(1e-3)),
+            half,
+            diagonal: squared_radius.sqrt() * T::of(2.0),
+            reach,
+        }
+    }
+}
+
+impl<T: Real, S: Simd> Bound<T, S> {
+    /// Whether an edge at this offset from the centre may be nearest. Both sides of each test are multiplied by its
+    /// distance, which spares a division.
+    #[inline(always)]
+    pub fn admits(&self, Offset { x, y, squared, .. }: Offset<Vector<T, S>>) -> Lanes<T, S> {
+        let (own, [across, down]) = (squared.sqrt() + T::of(TINY), self.half);
+        let turn = [own.mul_sub(self.direction[0], x).abs(), own.mul_sub(self.direction[1], y).abs()];
+        let gain = turn[0].mul_add(across, turn[1].mul_add(down, own * self.bend)).min(own * self.diagonal);
+        let is_in_reach =
+            squared.simd_le(x.abs().mul_add(across, y.abs().mul_add(down, own * (self.reach + T::one()))));
+        is_in_reach & squared.simd_le(own.mul_add(self.limit, gain))
+    }
+}
