@@ -2,6 +2,7 @@
 
 mod interrupt;
 mod memory;
+mod shared;
 mod threads;
 mod vectors;
 
@@ -10,9 +11,10 @@ pub(crate) use interrupt::{Progress, checkpoint};
 #[doc(hidden)]
 pub use memory::check_memory;
 pub(crate) use memory::{collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};
+pub(crate) use shared::SharedSlice;
 #[doc(hidden)]
 pub use threads::suggest_threads;
-pub(crate) use threads::{for_each, in_pool, map, sort};
+pub(crate) use threads::{for_each, in_pool, map, parts, sort};
 pub use threads::{set_threads, threads};
 pub(crate) use vectors::dispatch;
 pub use vectors::instruction_set;

@@ -1,6 +1,7 @@
 //! A thread pool that survives `fork`. Rayon's global pool would hang in a forked data loader.
 
 use std::num::NonZero;
+use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
@@ -160,6 +161,12 @@ pub(crate) fn for_each<T: Send>(
     work: impl Fn(T) -> Result<()> + Sync,
 ) -> Result<()> {
     map(tasks, nanoseconds, work).map(drop)
+}
+
+/// Cuts a loop of steps that take some nanoseconds each into tasks.
+pub(crate) fn parts(steps: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    const PART: usize = 1 << 13;
+    steps.clone().step_by(PART).map(move |first| first..steps.end.min(first + PART))
 }
 
 /// An unstable sort that uses the pool, and that can be stopped.

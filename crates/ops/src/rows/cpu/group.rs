@@ -1,13 +1,12 @@
 //! Grouping positions by a key, with the same result as `group.cuh`.
 
-use std::marker::PhantomData;
 use std::mem::{replace, swap};
 use std::ops::Range;
 
 use ndarray::{Array1, ArrayD};
 
 use crate::Result;
-use crate::base::cpu::{for_each, map, threads, zeros};
+use crate::base::cpu::{SharedSlice, for_each, map, parts, threads, zeros};
 use crate::rows::InvertedIndex;
 
 /// The counters of a pass stay in the first-level cache, and the cache lines that it writes to in the second.
@@ -28,14 +27,23 @@ pub(crate) struct Groups<K> {
 /// `starts` ends with the end of the last group.
 pub(crate) fn group<K: Key>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>> {
     let positions = radix_sort(&mut keys, (skipped | 1).ilog2() + 1)?;
-    let mut starts = zeros(&[keys.len() + 1])?;
-    let (grouped, mut runs, mut previous) = (keys.partition_point(|&key| key.into() < skipped), 0, skipped);
-    for (at, &key) in keys[..grouped].iter().enumerate() {
-        starts[runs] = at as u32;
-        runs += usize::from(replace(&mut previous, key.into()) != key.into());
-    }
-    starts[runs] = grouped as u32;
-    starts.truncate(runs + 1);
+    let grouped = keys.partition_point(|&key| key.into() < skipped);
+    let is_start = |at: usize| at == 0 || keys[at - 1].into() != keys[at].into();
+    let runs = map(parts(0..grouped), 2 * grouped, |part| Ok(part.filter(|&at| is_start(at)).count()))?;
+    let mut starts = zeros(&[runs.iter().sum::<usize>() + 1])?;
+    let mut rest = &mut starts[..];
+    let tasks = parts(0..grouped).zip(runs).map(|(part, runs)| (part, rest.split_off_mut(..runs).unwrap_or_default()));
+    for_each(tasks, 2 * grouped, |(part, starts)| {
+        let mut run = 0;
+        for at in part {
+            // Writing at every key takes no branch that could be mispredicted.
+            let Some(start) = starts.get_mut(run) else { break };
+            *start = at as u32;
+            run += usize::from(is_start(at));
+        }
+        Ok(())
+    })?;
+    rest[0] = grouped as u32;
     Ok(Groups { keys, positions, starts })
 }
 
@@ -98,27 +106,6 @@ fn sort_by_digit<K: Key>(
         }
         Ok(())
     })
-}
-
-/// A slice in which threads write to places that interleave.
-struct SharedSlice<'a, T>(*mut [T], PhantomData<&'a mut [T]>);
-
-// SAFETY: values only move into the slice, and `write` keeps the threads apart.
-unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
-
-impl<'a, T: Copy> SharedSlice<'a, T> {
-    fn new(values: &'a mut [T]) -> Self {
-        Self(values, PhantomData)
-    }
-
-    /// # Safety
-    /// No other thread writes to this place.
-    #[inline(always)]
-    unsafe fn write(&self, place: usize, value: T) {
-        assert!(place < self.0.len());
-        // SAFETY: the place is within the borrowed slice, and is this thread's.
-        unsafe { self.0.cast::<T>().add(place).write(value) };
-    }
 }
 
 impl Groups<u32> {

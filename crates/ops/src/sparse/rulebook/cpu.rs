@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, Axis};
 
 use super::geometry::{Geometry, GridMapping, Site};
 use super::{Rulebook, Side};
-use crate::base::cpu;
+use crate::base::cpu::{self, SharedSlice};
 use crate::base::error::ensure;
 use crate::{Error, Index, Result};
 
@@ -27,33 +27,43 @@ fn site(key: u128) -> Site {
     [96, 64, 32, 0].map(|shift| (key >> shift) as i32)
 }
 
+fn checked_site<I: Index>(given: &[I], row: usize, geometry: &Geometry) -> Result<Site> {
+    let Geometry { dims, in_shape, batch_limit, .. } = geometry;
+    ensure!(
+        (0..*batch_limit).contains(&given[0].into()),
+        "coords row {row} is {given:?}; its batch index must be from 0 to {}",
+        batch_limit - 1
+    );
+    let mut site = [given[0].into() as i32, 0, 0, 0];
+    for ((to, &value), &size) in site[4 - dims..].iter_mut().zip(&given[1..]).zip(in_shape) {
+        ensure!(
+            (0..size as i64).contains(&value.into()),
+            "coords row {row} is {given:?}, outside spatial_shape {in_shape:?}; \
+             remove the row, shift the sites or enlarge the grid"
+        );
+        *to = value.into() as i32;
+    }
+    Ok(site)
+}
+
 impl Sites {
     /// The caller's coordinates. The error names the first row outside the grid, or else the first repeat.
     pub fn checked<I: Index>(coords: &[I], geometry: &Geometry) -> Result<Self> {
-        let Geometry { dims, in_shape, batch_limit, .. } = geometry;
-        let mut entries = cpu::reserve(&[geometry.rows])?;
-        for (given, row) in coords.chunks(1 + dims).zip(0..) {
-            ensure!(
-                (0..*batch_limit).contains(&given[0].into()),
-                "coords row {row} is {given:?}; its batch index must be from 0 to {}",
-                batch_limit - 1
-            );
-            let mut site = [given[0].into() as i32, 0, 0, 0];
-            for ((to, &value), &size) in site[4 - dims..].iter_mut().zip(&given[1..]).zip(in_shape) {
-                ensure!(
-                    (0..size as i64).contains(&value.into()),
-                    "coords row {row} is {given:?}, outside spatial_shape {in_shape:?}; \
-                     remove the row, shift the sites or enlarge the grid"
-                );
-                *to = value.into() as i32;
-            }
-            entries.push((key(site), row));
-        }
+        let (width, mut entries) = (1 + geometry.dims, cpu::zeros::<(u128, i32)>(&[geometry.rows])?);
+        let tasks = entries.chunks_mut(ROWS_PER_TASK).zip((0..).step_by(ROWS_PER_TASK));
+        // Errors come back as values, so that the first row's is the one reported.
+        let outcomes = cpu::map(tasks, 10 * geometry.rows, |(entries, first)| {
+            Ok(entries.iter_mut().zip(first..).try_for_each(|(entry, row)| {
+                *entry = (key(checked_site(&coords[row * width..][..width], row, geometry)?), row as i32);
+                Ok(())
+            }))
+        })?;
+        outcomes.into_iter().collect::<Result<()>>()?;
         cpu::sort(&mut entries)?;
         let runs = entries.chunk_by(|a, b| a.0 == b.0);
         let repeats = cpu::collect(runs.flat_map(|run| run[1..].iter().map(|entry| (entry.1, run[0].1))))?;
         if let Some(&(row, earlier)) = repeats.iter().min().filter(|_| !geometry.allow_repeats) {
-            let given = &coords[row as usize * (1 + dims)..][..1 + dims];
+            let given = &coords[row as usize * width..][..width];
             return Err(Error::Value(format!(
                 "coords row {row} is {given:?}, a repeat of row {earlier}; merge the two, as voxelize does"
             )));
@@ -61,8 +71,14 @@ impl Sites {
         if !repeats.is_empty() {
             entries.dedup_by_key(|entry| entry.0);
         }
-        let (keys, rows) = (entries.iter().map(|entry| entry.0), entries.iter().map(|entry| entry.1));
-        Ok(Self { keys: cpu::collect(keys)?, rows: cpu::collect(rows)?, repeats })
+        let (mut keys, mut rows) = (cpu::zeros(&[entries.len()])?, cpu::zeros(&[entries.len()])?);
+        let tasks =
+            keys.chunks_mut(ROWS_PER_TASK).zip(rows.chunks_mut(ROWS_PER_TASK)).zip(entries.chunks(ROWS_PER_TASK));
+        cpu::for_each(tasks, 5 * entries.len(), |((keys, rows), entries)| {
+            keys.iter_mut().zip(rows).zip(entries).for_each(|((key, row), &entry)| (*key, *row) = entry);
+            Ok(())
+        })?;
+        Ok(Self { keys, rows, repeats })
     }
 
     fn count(&self) -> usize {
@@ -78,11 +94,22 @@ impl Sites {
 
     /// The sites that these reach.
     fn reached(&self, geometry: &Geometry) -> Result<Self> {
-        let mut keys = cpu::reserve(&[geometry.candidates()?])?;
-        let mut progress = cpu::Progress::default();
-        for &from in &self.keys {
-            progress.advance(5 * geometry.offsets())?;
-            geometry.outward.each(site(from), |_, output| keys.push(key(output)));
+        let each = geometry.candidates()?.div_ceil(geometry.rows.max(1));
+        // Neighbouring sites reach the same ones, so most repeats go before the lists are joined.
+        let lists = cpu::map(self.keys.chunks(ROWS_PER_TASK), 20 * each * self.keys.len(), |sources| {
+            let mut keys = cpu::reserve(&[sources.len(), each])?;
+            for &from in sources {
+                geometry.outward.each(site(from), |_, output| keys.push(key(output)));
+            }
+            cpu::sort(&mut keys)?;
+            keys.dedup();
+            keys.shrink_to_fit();
+            Ok(keys)
+        })?;
+        let mut keys = cpu::reserve(&[lists.iter().map(Vec::len).sum()])?;
+        for list in lists {
+            cpu::checkpoint()?;
+            keys.extend(list);
         }
         cpu::sort(&mut keys)?;
         keys.dedup();
@@ -102,22 +129,21 @@ impl Sites {
     fn side(&self, shape: &[usize], mapping: &GridMapping, others: &Self, offsets: usize) -> Result<Side<Array2<i32>>> {
         let (count, dims) = (self.count(), shape.len());
         let (mut coords, mut table) = (cpu::zeros(&[count, 1 + dims])?, cpu::zeros(&[count, offsets])?);
-        let mut lines = cpu::collect(table.chunks_mut(offsets))?;
-        let mut sorted = cpu::collect(self.rows.iter().map(|&row| std::mem::take(&mut lines[row as usize])))?;
-        let tasks = sorted.chunks_mut(ROWS_PER_TASK).zip(self.keys.chunks(ROWS_PER_TASK));
-        cpu::for_each(tasks, 5 * count * offsets, |(lines, keys)| {
+        let (to_coords, to_table) = (SharedSlice::new(&mut coords), SharedSlice::new(&mut table));
+        let tasks = self.rows.chunks(ROWS_PER_TASK).zip(self.keys.chunks(ROWS_PER_TASK));
+        cpu::for_each(tasks, 5 * count * offsets, |(rows, keys)| {
             let mut cursors = vec![None; offsets];
-            for (line, &from) in lines.iter_mut().zip(keys) {
+            for (&row, &from) in rows.iter().zip(keys) {
+                let (from, span) = (site(from), |width: usize| row as usize * width..(row as usize + 1) * width);
+                // SAFETY: each site has a row of its own.
+                let (coords, line) = unsafe { (to_coords.part(span(1 + dims)), to_table.part(span(offsets))) };
+                coords[0] = from[0];
+                coords[1..].copy_from_slice(&from[4 - dims..]);
                 line.fill(-1);
-                mapping.each(site(from), |offset, other| line[offset] = others.find(key(other), &mut cursors[offset]));
+                mapping.each(from, |offset, other| line[offset] = others.find(key(other), &mut cursors[offset]));
             }
             Ok(())
         })?;
-        for (&row, &key) in self.rows.iter().zip(&self.keys) {
-            let (to, site) = (&mut coords[row as usize * (1 + dims)..], site(key));
-            to[0] = site[0];
-            to[1..=dims].copy_from_slice(&site[4 - dims..]);
-        }
         for (row, first) in self.repeats.iter().map(|&(row, first)| (row as usize, first as usize)) {
             table[row * offsets..][..offsets].fill(-1);
             coords.copy_within(first * (1 + dims)..(first + 1) * (1 + dims), row * (1 + dims));

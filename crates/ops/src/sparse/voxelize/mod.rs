@@ -6,6 +6,9 @@ mod results;
 #[cfg(test)]
 mod tests;
 
+use std::array::from_fn;
+use std::ops::Range;
+
 use derive_setters::Setters;
 use ndarray::{ArrayRef, ArrayViewD, Dimension};
 
@@ -14,7 +17,7 @@ pub use self::results::Voxels;
 use crate::base::batch::dynamic;
 use crate::base::batch::{Batch, Names, flat};
 use crate::base::compiled::compiled;
-use crate::base::cpu::{Progress, filled, shaped, zeros};
+use crate::base::cpu::{SharedSlice, filled, for_each, map, parts, shaped, zeros};
 use crate::rows::cpu::group::{Groups, group};
 use crate::{Real, Result, Sizes};
 
@@ -74,23 +77,32 @@ fn voxelize_core<T: Real>(points: &ArrayViewD<T>, options: &VoxelOptions) -> Res
     let values = flat(points)?;
     let batch = Batch::finite(NAMES, points.shape(), options.sizes, &values)?;
     let items = if values.is_empty() { 0 } else { batch.items };
-    let cloud = |item| batch.item(&values, item).chunks_exact(batch.width);
-    let mut progress = Progress::default();
+    let points =
+        |rows: &Range<usize>| values[rows.start * batch.width..rows.end * batch.width].chunks_exact(batch.width);
+    let tasks = || (0..items).flat_map(|item| parts(batch.range(item)).map(move |rows| (item, rows)));
     let grid = Grid::new::<T>(&batch, options, || {
-        let (mut lowest, mut highest) = ([f64::INFINITY; 3], [f64::NEG_INFINITY; 3]);
-        for (axis, value) in (0..items).flat_map(cloud).flat_map(|point| point.iter().enumerate()) {
-            progress.advance(2)?;
-            (lowest[axis], highest[axis]) = (lowest[axis].min(value.as_f64()), highest[axis].max(value.as_f64()));
-        }
-        Ok([lowest, highest])
+        let empty = [[f64::INFINITY; 3], [f64::NEG_INFINITY; 3]];
+        let extents = map(tasks(), 2 * values.len(), |(_, rows)| {
+            let [mut lowest, mut highest] = empty;
+            for (axis, value) in points(&rows).flat_map(|point| point.iter().enumerate()) {
+                (lowest[axis], highest[axis]) = (lowest[axis].min(value.as_f64()), highest[axis].max(value.as_f64()));
+            }
+            Ok([lowest, highest])
+        })?;
+        Ok(extents.iter().fold(empty, |[lowest, highest], [low, high]| {
+            [from_fn(|axis| lowest[axis].min(low[axis])), from_fn(|axis| highest[axis].max(high[axis]))]
+        }))
     })?;
-    let mut keys = filled(&[batch.rows()], grid.skipped)?;
-    for item in 0..items {
-        for (key, point) in keys[batch.range(item)].iter_mut().zip(cloud(item)) {
-            progress.advance(POINT_COST)?;
+    let has_padding = matches!(options.sizes, Sizes::Lengths(_));
+    let mut keys = if has_padding { filled(&[batch.rows()], grid.skipped) } else { zeros(&[batch.rows()]) }?;
+    let shared = SharedSlice::new(&mut keys);
+    for_each(tasks(), POINT_COST * batch.rows(), |(item, rows)| {
+        // SAFETY: no two tasks have a row in common.
+        for (key, point) in unsafe { shared.part(rows.clone()) }.iter_mut().zip(points(&rows)) {
             *key = grid.key(item, point);
         }
-    }
+        Ok(())
+    })?;
     describe(group(keys, grid.skipped)?, &grid, &batch)
 }
 
@@ -98,16 +110,32 @@ fn describe(groups: Groups<u64>, grid: &Grid, batch: &Batch) -> Result<Voxels> {
     let Groups { keys, positions, starts } = groups;
     let (voxels, width, shape) = (starts.len() - 1, 1 + batch.width, batch.shape(&[batch.max_rows]));
     let (mut coords, mut counts) = (zeros(&[voxels, width])?, zeros(&[voxels])?);
-    let (mut indices, mut targets) = (filled(&shape, -1)?, filled(&shape, voxels as u32)?);
-    let mut progress = Progress::default();
-    for (voxel, bounds) in starts.windows(2).enumerate() {
-        progress.advance(POINT_COST * (bounds[1] - bounds[0]) as usize)?;
-        grid.write_coords(keys[bounds[0] as usize], &mut coords[voxel * width..][..width]);
-        counts[voxel] = i64::from(bounds[1] - bounds[0]);
-        for at in bounds[0] as usize..bounds[1] as usize {
-            (targets[at], indices[positions[at] as usize]) = (voxel as u32, voxel as i64);
+    let (mut indices, mut targets) = (zeros(&shape)?, zeros(&shape)?);
+    let (to_coords, to_counts) = (SharedSlice::new(&mut coords), SharedSlice::new(&mut counts));
+    for_each(parts(0..voxels), POINT_COST * voxels, |part| {
+        for voxel in part {
+            // SAFETY: the voxel is this task's alone.
+            unsafe {
+                grid.write_coords(keys[starts[voxel] as usize], to_coords.part(voxel * width..(voxel + 1) * width));
+                to_counts.write(voxel, i64::from(starts[voxel + 1] - starts[voxel]));
+            }
         }
-    }
+        Ok(())
+    })?;
+    let (to_indices, to_targets) = (SharedSlice::new(&mut indices), SharedSlice::new(&mut targets));
+    for_each(parts(0..keys.len()), POINT_COST * keys.len(), |part| {
+        // The skipped points come last, as if in one voxel more.
+        let mut voxel = starts.partition_point(|&start| start as usize <= part.start) - 1;
+        for at in part {
+            voxel += usize::from(starts.get(voxel + 1) == Some(&(at as u32)));
+            // SAFETY: each place is in one part, and each position occurs once.
+            unsafe {
+                to_targets.write(at, voxel as u32);
+                to_indices.write(positions[at] as usize, if voxel < voxels { voxel as i64 } else { -1 });
+            }
+        }
+        Ok(())
+    })?;
     Ok(Voxels {
         coords: shaped(&[voxels, width], coords)?,
         indices: shaped(&shape, indices)?,
