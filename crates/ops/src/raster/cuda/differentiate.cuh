@@ -42,7 +42,7 @@ __device__ inline void find_gradients(const Search& search, const Cell& cell, in
   for (int i = 0; i < RUN; i++) least[i] = search.falloff.cutoff;
   search.for_each_candidate(cell, [&](int start, Edge edge) {
     for (int i = 0; i < RUN; i++) {
-      const Real squared = edge.offset_to(cell.x + i, cell.y).squared();
+      const Real squared = edge.offset_to(Real(cell.x) + i, cell.y).squared();
       if (squared <= least[i]) least[i] = squared, gradients[i].start = start;
     }
   });
@@ -51,7 +51,8 @@ __device__ inline void find_gradients(const Search& search, const Cell& cell, in
     for (int i = 0; i < RUN; i++) {
       const int start = i < length && least[i] < search.falloff.cutoff ? gradients[i].start : -1;
       const Edge edge = edge_at(max(start, 0));
-      gradients[i] = gradient_of_pixel(search, start, edge, cell.x + i, cell.y, inside >> i & 1, upstream.pixels[i]);
+      gradients[i] =
+          gradient_of_pixel(search, start, edge, Real(cell.x) + i, cell.y, inside >> i & 1, upstream.pixels[i]);
     }
   };
   // One branch for all four pixels lets their loads overlap.
@@ -129,7 +130,7 @@ __device__ inline void differentiate(const Outlines& outlines, const Canvas& can
     u32 own = cells_of_warp(near);
     for (int rest = search.is_in_shared ? __popc(own) * warps : __popc(near); rest > 0; rest -= warps) {
       PixelGradient gradients[RUN] = {{-1}, {-1}, {-1}, {-1}};
-      if (own) {
+      if (SOLO || own) {
         const Cell cell(corner, take_highest(own));
         const RunAddress address(canvas, index, cell);
         find_gradients(search, cell, address.length, upstream(address), gradients);

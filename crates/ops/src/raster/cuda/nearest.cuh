@@ -115,12 +115,13 @@ struct TileSummary {
   Offset closest[MAX_WARPS];
 };
 
-__device__ inline void flip_rows(TileSummary& summary, Corner corner, Point from, Point to) {
+// Of the rows that an edge crosses, takes every `sharers`-th from the `turn`-th on.
+__device__ inline void flip_rows(TileSummary& summary, Corner corner, Point from, Point to, int turn, int sharers) {
   const Point top = from.y < to.y ? from : to, bottom = from.y < to.y ? to : from;
   const int first = (int)ceil(clamp_to<Real>(top.y, corner.y, corner.y + TILE));
   const int end = (int)ceil(clamp_to<Real>(bottom.y, corner.y, corner.y + TILE));
 #pragma unroll 1
-  for (int row = first; row < end; row++) {
+  for (int row = first + turn; row < end; row += sharers) {
     const int left = (int)ceil(clamp_to<Real>(crossing(top, bottom, row), corner.x, corner.x + TILE)) - corner.x;
     if (left > 0) atomicXor(&summary.inside[row - corner.y][0], ~0u >> max(32 - left, 0));
     if (left > 32) atomicXor(&summary.inside[row - corner.y][1], ~0u >> (64 - left));
@@ -201,18 +202,20 @@ struct Search {
 
     bool good = shape.offsets_are_sorted(threadIdx.x, blockDim.x);
     const Real top = corner.y - falloff.reach, bottom = corner.y + TILE + falloff.reach;
-    for_each_in_block(shape.size, [&](int i) {
-      const int end = shape.after(i);
+    // With SOLO, the lanes that have no edge of their own help with the others' rows.
+    const int sharer_bits = SOLO ? __clz(max(shape.size, 1) - 1) - 27 : 0, sharers = 1 << sharer_bits;
+    for_each_in_block(shape.size << sharer_bits, [&](int thread) {
+      const int i = thread >> sharer_bits, turn = thread & (sharers - 1), end = shape.after(i);
       const Point from = shape.vertex(i), to = shape.vertex(end);
       good &= is_usable(from);
-      if (is_in_shared) edges[i] = Edge::between(from, to, end);
+      if (is_in_shared && turn == 0) edges[i] = Edge::between(from, to, end);
       if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
       if (falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
         const u32 cells = cells_near(corner, from, to, falloff.reach);
         if (!SOLO) atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
         atomicOr(&summary.cells, cells);
       }
-      if (!falloff.boundary) flip_rows(summary, corner, from, to);
+      if (!falloff.boundary) flip_rows(summary, corner, from, to, turn, sharers);
     });
     return __syncthreads_and(good);
   }
@@ -225,11 +228,8 @@ struct Search {
   // Calls visit(first edge) in descending order, for each chunk that the scan marked for the cell.
   template <typename Visit>
   __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
-    if (SOLO) {
-      if (shape.size > 0) visit(0);
-      return;
-    }
-    for (int base = (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
+    if (SOLO && shape.size > 0) visit(0);
+    for (int base = SOLO ? -1 : (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
       const u32 chunk = base + lane_index();
       const bool marked = chunk * 32 < shape.size && summary.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
       for (u32 chunks = __ballot_sync(ALL_LANES, marked); chunks;) visit((base + take_highest(chunks)) * 32);

@@ -3,8 +3,10 @@
 #include "decay.cuh"
 #include "nearest.cuh"
 
-// With 64 registers a thread, 32 warps fit on a multiprocessor.
-#define TILE_KERNEL extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, sizeof(Real) == 4 ? 2 : 1)
+// With 64 registers a thread, 32 warps fit on a multiprocessor. Warps that never wait for each other need not be so many,
+// so SOLO's bounds allow 80.
+constexpr int BOUND_THREADS = SOLO ? 384 : 32 * MAX_WARPS;
+#define TILE_KERNEL extern "C" __global__ void __launch_bounds__(BOUND_THREADS, sizeof(Real) == 4 ? 2 : 1)
 
 template <typename T>
 struct alignas(sizeof(T) == 1 ? RUN : 16) Run {
@@ -17,7 +19,7 @@ struct RunAddress {
   int length;
 
   __device__ RunAddress(const Canvas& canvas, int image, const Cell& cell)
-      : start(((i64)image * canvas.height + cell.y) * canvas.width + cell.x),
+      : start((i64)image * canvas.height * canvas.width + ((i64)cell.y * canvas.width + cell.x)),
         length(cell.y < canvas.height ? canvas.width - cell.x : 0) {}
 
   template <typename T>
@@ -56,7 +58,7 @@ __device__ inline Run<Real> render(const Search& search, const Cell& cell) {
   Real squared[RUN];
   for (int i = 0; i < RUN; i++) squared[i] = search.falloff.cutoff;
   search.for_each_candidate(cell, [&](int, Edge edge) {
-    for (int i = 0; i < RUN; i++) squared[i] = min(squared[i], edge.offset_to(cell.x + i, cell.y).squared());
+    for (int i = 0; i < RUN; i++) squared[i] = min(squared[i], edge.offset_to(Real(cell.x) + i, cell.y).squared());
   });
   for (int i = 0; i < RUN; i++) run.pixels[i] = shade(squared[i], inside >> i & 1, search.falloff);
   return run;
