@@ -35,9 +35,9 @@ pub(in crate::neighbors) fn is_faster<T>(spec: &SearchSpec<T>, points: &Batch, q
     // A packed batch has a frame for each cloud, however many are empty.
     let fits = size_of::<T>() == 4 && spec.k <= LARGEST_K && points.items <= points.rows();
     // Rounding a cloud for a few queries pays only if it is large.
-    let is_large = longest >= if queries.longest() >= 16 { 128 + 4 * spec.k } else { 65_536 };
+    let is_large = longest >= if queries.longest() > 32 { 128 + 4 * spec.k } else { (1 << 26) / points.width };
     // Below this much work, the filter's launches take longer than brute force.
-    let work = longest.saturating_mul(queries.rows().max(8)).saturating_mul(points.width + 16);
+    let work = longest.saturating_mul(queries.rows().max(32)).saturating_mul(points.width + 16);
     fits && applies(spec, points.width) && points.width > MOST_AXES && is_large && work >= 150_000_000
 }
 
