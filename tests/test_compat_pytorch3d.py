@@ -77,6 +77,14 @@ def test_the_compiled_module_s_gradients_skip_padding(device, norm):
     assert_close(gradients, torch.autograd.grad(expected, (p1, p2), weights))
 
 
+def test_an_empty_ball_has_a_gradient_of_zero(device):
+    p1, p2 = torch.tensor([[[0.0], [9.0]]], device=device), torch.tensor([[[5.0], [1.0]]], device=device)
+    lengths = [torch.tensor([2], device=device)] * 2
+    idx, dists = compiled.ball_query(p1, p2, *lengths, 2, 2.0)
+    gradients = compiled.knn_points_backward(p1, p2, *lengths, idx, 2, torch.ones_like(dists))
+    assert [gradient.flatten().tolist() for gradient in gradients] == [[-2, 0], [0, 2]]
+
+
 def test_the_compiled_module_samples_and_moves_rows(device):
     def integers(*values):
         return torch.tensor(values, device=device)

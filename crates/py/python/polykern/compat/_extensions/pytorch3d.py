@@ -35,7 +35,8 @@ def knn_points_backward(
     """A missing neighbour has the index 0 after `knn_points_idx`, and -1 after `ball_query`."""
     is_unused = is_padding(lengths1, idx.shape[1]).unsqueeze(2) | is_padding(lengths2, idx.shape[2]).unsqueeze(1)
     call = {"points": p2, "queries": p1, "k": idx.shape[2], "lengths": lengths2, "query_lengths": lengths1}
-    found = {"indices": idx.masked_fill(is_unused, -1), "gradient": grad_dists}
+    # The native gradient takes a query without any neighbour for bad input, so an empty ball gets one of no weight.
+    found = {"indices": idx.clamp(min=0).masked_fill_(is_unused, -1), "gradient": grad_dists.masked_fill(idx < 0, 0)}
     of_p2, of_p1 = run(_neighbors._knn_backward, {**call, **found, "squared": True, "norm": norm})
     return of_p1, of_p2
 
