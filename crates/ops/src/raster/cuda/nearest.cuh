@@ -7,8 +7,8 @@
 // An edge is dropped only if it is beyond the distance at which the value saturates, or (with WIDE) if the edge
 // nearest to the centre of the tile or cell is at least as near to each of its pixels. So nothing is approximated.
 //
-// With SOLO, a block is one warp and its shape is one chunk. That suits many small shapes, for which further warps would
-// mostly wait for the scan.
+// With SOLO, a block is one warp and its shape is one chunk. That suits many small shapes, for which further warps
+// would mostly wait for the scan.
 #pragma once
 #include "shapes.cuh"
 

@@ -3,8 +3,8 @@
 #include "decay.cuh"
 #include "nearest.cuh"
 
-// With 64 registers a thread, 32 warps fit on a multiprocessor. Warps that never wait for each other need not be so many,
-// so SOLO's bounds allow 80.
+// With 64 registers a thread, 32 warps fit on a multiprocessor. Warps that never wait for each other need not be so
+// many, so SOLO's bounds allow 80.
 constexpr int BOUND_THREADS = SOLO ? 384 : 32 * MAX_WARPS;
 #define TILE_KERNEL extern "C" __global__ void __launch_bounds__(BOUND_THREADS, sizeof(Real) == 4 ? 2 : 1)
 

@@ -49,6 +49,7 @@ impl Areas {
     }
 
     /// Writes all of the band's pixels.
+    #[inline(always)]
     pub fn finish<T: Real>(&mut self, pixels: &mut [MaybeUninit<T>]) -> Result<()> {
         let value_of =
             |area: i64| MaybeUninit::new(T::of(within(f64::from_bits(area.cast_unsigned()) - BIAS, 0.0, 1.0)));

@@ -23,7 +23,7 @@ const MOST_HALVINGS: usize = 48;
 
 /// It keeps its memory from one band to the next.
 pub(super) struct Tracer {
-    level: Level,
+    pub level: Level,
     /// The edges that reach the band's rows, relative to its corner.
     edges: Vec<Edge<f64>>,
     /// Their indices, with those in the current window first.

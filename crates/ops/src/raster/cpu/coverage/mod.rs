@@ -24,6 +24,7 @@ use self::boundary::Tracer;
 use self::integrals::Integrals;
 use super::bands::{Band, Rasterizer};
 use super::gradient::EdgeGradient;
+use crate::base::cpu::dispatch;
 use crate::raster::scratch::extend;
 use crate::{Real, Result};
 
@@ -51,7 +52,7 @@ impl<T: Real> Rasterizer<T> for Coverage<T> {
         } else {
             self.areas.start(&band.region)?;
             self.tracer.trace(&band.region, &mut self.areas)?;
-            self.areas.finish(pixels)?;
+            dispatch!(self.tracer.level, _simd => self.areas.finish(pixels))?;
         }
         // SAFETY: both branches write all pixels.
         Ok(unsafe { pixels.assume_init_mut() })
