@@ -138,6 +138,7 @@ fn table() -> Vec<Case> {
         case(&[32_768, 32_769], &[9, 32], 3, 5, Uniform, Packed),
         case(&[130, 128], &[33, 4], 8, 64, Lattice, Padded),
         case(&[2100, 129, 1100], &[1030, 128, 70], 4, 12, Uniform, Padded),
+        case(&[3100, 1025], &[70, 1100], 8, 20, Uniform, Packed),
         case(&[1500], &[200], 3, 3, Identical, Dense),
         case(&[257, 3, 40], &[9, 30, 2], 37, 7, Uniform, Packed),
     ]
@@ -284,9 +285,9 @@ fn host<T: Element>(array: &DeviceArray<T>) -> Vec<T> {
 fn methods<T>(pair: &Pair, spec: &SearchSpec<T>) -> Vec<Method> {
     let mut methods = vec![Method::Tiled { parts: 1 }, Method::Tiled { parts: 3 }];
     if pair.points.width <= MOST_AXES {
-        methods.extend([Method::Direct, Method::Tree { splits: false }, Method::Tree { splits: true }]);
+        methods.extend([Method::Direct, Method::Tree]);
         if spec.ball.is_none() && spec.k <= LONGEST_LANE_LIST {
-            methods.extend([true, false].map(|splits| Method::Packets { splits }));
+            methods.push(Method::Packets);
         }
     }
     methods
@@ -366,7 +367,7 @@ fn gpu_is_exact_on_random_cases() {
 #[ignore = "needs a GPU"]
 fn gpu_searches_that_share_trees_equal_the_cpu() {
     let sizes = [[5000, 0, 2, 1024, 33, 1057, 129, 40_000], [300, 7, 0, 4000, 2, 31, 1025, 9000]];
-    let cases = [(3, 16, Data::Uniform, Form::Packed), (4, 12, Data::Lattice, Form::Padded)];
+    let cases = [(3, 16, Data::Uniform, Form::Packed), (8, 12, Data::Lattice, Form::Padded)];
     for (width, k, data, form) in cases {
         let (stream, sides) =
             (stream(), [0, 1].map(|side| Side::<f32>::new(side as u64, &sizes[side], width, data, form)));
@@ -384,7 +385,7 @@ fn gpu_searches_that_share_trees_equal_the_cpu() {
             assert!((host(&found.0), host(&found.1)) == expected.unwrap(), "{method:?} {form:?} {points} {queries}");
         };
         let [many, one] = [k, 1].map(|k| SearchSpec::nearest(k, Metric::Euclidean).unwrap());
-        for method in [Method::Packets { splits: true }, Method::Tree { splits: true }] {
+        for method in [Method::Packets, Method::Tree] {
             let own = outputs(&x, k);
             search(&stream, method, [&x, &x], many, own.0.ptr(), own.1.ptr()).unwrap();
             check(&own, [0, 0], many, method);

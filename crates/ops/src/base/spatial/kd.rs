@@ -83,7 +83,8 @@ fn runs<T>([x, y, z]: &mut [Vec<T>; 3], run: usize) -> impl Iterator<Item = [&mu
     x.chunks_mut(run).zip(y.chunks_mut(run)).zip(z.chunks_mut(run)).map(|((x, y), z)| [x, y, z])
 }
 
-/// Writes the axes as `f32`, measured from a typical point so that map coordinates keep their detail, and then the rows.
+/// Writes the axes as `f32`, measured from a typical point so that map coordinates keep their detail, and then the
+/// rows.
 fn fill_columns<T: Real>(points: ArrayView2<T>, mut columns: ArrayViewMut2<f32>) -> Result<()> {
     let count = points.nrows();
     cpu::for_each(columns.axis_chunks_iter_mut(Axis(1), RUN).enumerate(), 2 * count, |(run, mut columns)| {
@@ -146,7 +147,8 @@ impl Cell<'_> {
     }
 }
 
-/// Moves the points that come first on the longest axis to the front, and goes on with both sides. They keep their order.
+/// Moves the points that come first on the longest axis to the front, and goes on with both sides. They keep their
+/// order.
 fn split(level: Level, mut cell: Cell, size: usize) -> Result<()> {
     let (count, width) = (cell.sides.len(), cell.columns.nrows() - 1);
     if count <= size {

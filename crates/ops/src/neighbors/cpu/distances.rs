@@ -1,7 +1,7 @@
 //! The sums over the axes by which neighbours are ranked, a vector of points or boxes at a time.
 //!
-//! A box's distance is rounded by the same steps as a point's, and rounding is monotonic. So no point is nearer than its
-//! box, and skipping boxes is exact.
+//! A box's distance is rounded by the same steps as a point's, and rounding is monotonic. So no point is nearer than
+//! its box, and skipping boxes is exact.
 
 use fearless_simd::prelude::*;
 

@@ -72,8 +72,8 @@ impl<T: Real> Index<T> {
         &self.order[bucket * BUCKET..self.order.len().min((bucket + 1) * BUCKET)]
     }
 
-    /// Takes the tree while that is faster. It is not for a query that is about as far from all points, as at the centre
-    /// of a sphere.
+    /// Takes the tree while that is faster. It is not for a query that is about as far from all points, as at the
+    /// centre of a sphere.
     #[inline(always)]
     pub fn answer<S: Simd, C: Collector<T>>(
         &self,
@@ -132,7 +132,8 @@ impl<T: Real> Index<T> {
             by_axis.iter_mut().zip(query).for_each(|(axis, &value)| axis[at] = value);
             reaches[at] = collectors[at].reach();
         }
-        // In a tree's order the points could come ever nearer, and each would enter the list. So it takes them in strides.
+        // In a tree's order the points could come ever nearer, and each would enter the list. So it takes them in
+        // strides.
         let stride = if self.tree.is_some() { buckets.isqrt() } else { 1 };
         let mut distances = [[T::zero(); BUCKET]; GROUP];
         for first in 0..stride {

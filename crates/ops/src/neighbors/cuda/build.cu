@@ -1,12 +1,14 @@
 // Builds the tree of every cloud of one or two batches in one launch. The grid's second axis picks the batch.
 //
-// A team of blocks orders a cloud along a curve (curve.cuh). Each block then takes its share a tile at a time, splits
-// the tile into leaves (split.cuh) and copies the points. A warp makes each node from its 32 children. Only levels of
-// several nodes are made. A cloud of one tile needs no curve, and a very small one is copied as it is, by one warp.
+// A team of blocks orders a cloud along a curve (curve.cuh). Each block then takes its share a tile at a time, may
+// split the tile into leaves (split.cuh), and copies the points. A warp makes each node from its 32 children. Only
+// levels of several nodes are made. A cloud of one tile is only split, and a very small one is copied by one warp.
 #include "curve.cuh"
 #include "split.cuh"
 
 constexpr u32 SMALL_CLOUD = 128;
+// With fewer axes, the curve's leaves are nearly as tight as splitting would make them.
+constexpr bool ALWAYS_SPLITS = AXES > 4;
 
 // Mirrored in tree.rs.
 struct Build {
@@ -14,8 +16,7 @@ struct Build {
   Clouds clouds;
   CurveWork work;
   Tree tree;
-  u32 dims;
-  u32 splits;  // whether to split tiles that the curve has ordered
+  u32 dims, unused;
 };
 
 __device__ inline void store_union(const Node& child, Node* parent) {
@@ -33,7 +34,8 @@ __device__ inline void build_level(const Tree& tree, u32 level, u32 cloud, Rows 
   }
 }
 
-// Makes the leaf that starts at `first`. Each lane brings a row of the cloud, which counts if its place is in the cloud.
+// Makes the leaf that starts at `first`. Each lane brings a row of the cloud, which counts if its place is in the
+// cloud.
 __device__ inline void build_leaf(const Build& build, u32 cloud, Rows rows, u32 first, u32 index) {
   const u32 at = first + lane_index();
   index = __shfl_sync(ALL_LANES, index, at < rows.size ? lane_index() : 0);
@@ -76,7 +78,8 @@ __device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Row
   for (u32 tile = begin; tile < end; tile += TILE) {
     u32 index = min(tile + threadIdx.x, end - 1);
     if (has_curve) index = build.work.order[rows.start + index];
-    if (build.splits || !has_curve) index = TileSplitter{space}.split(points, build.dims, index, min(TILE, end - tile));
+    const u32 count = min(TILE, end - tile);
+    if (ALWAYS_SPLITS || !has_curve) index = TileSplitter{space}.split(points, build.dims, index, count);
     const u32 first = tile + warp_index() * WARP;
     if (first < end) build_leaf(build, cloud, rows, first, index);
   }

@@ -161,6 +161,6 @@ pub(super) fn programs<T: Real>() -> Vec<Program> {
     }
     programs.extend([tree::program::<T>(3), tree::program::<T>(8), search::program(Method::Direct, nearest(32), 8)]);
     let packets = [(manhattan, 3), (nearest(16), 3), (nearest(32), 8)];
-    programs.extend(packets.map(|(spec, width)| search::program(Method::Packets { splits: true }, spec, width)));
+    programs.extend(packets.map(|(spec, width)| search::program(Method::Packets, spec, width)));
     programs
 }

@@ -3,23 +3,23 @@
 //
 // The lanes test 32 boxes at a time against the packet's box, and then each box that passes against their own queries.
 // In a leaf a lane holds a point, and the warp marks the points within reach of each query that wants the leaf. So the
-// work follows what the queries need, even if they lie far apart. Each lane then queues its marked points, and all lanes
-// merge their queues into their lists at once, by a sorting network.
+// work follows what the queries need, even if they lie far apart. Each lane then queues its marked points, and all
+// lanes merge their queues into their lists at once, by a sorting network.
 //
 // Queries that lie far apart among dense points meet their neighbours late, and queue many points before them. Such a
 // packet gives up, and leaves its queries to `search_leftovers` in search.cu.
 #include "distances.cuh"
 
 constexpr u32 THREADS = 128;
-// A lane needs about this many registers.
-constexpr u32 REGISTERS = 33 + LIST + (LIST + 5 * AXES) * sizeof(Real) / 4;
-constexpr u32 RESIDENT_BLOCKS = (REGISTERS < 64 ? 8 : 512 / REGISTERS) + RESIDENT;
-// A merge takes up to a batch of points from each queue.
-constexpr u32 BATCH = LIST < 8 ? LIST : 8, QUEUE = DEPTH * BATCH / 2;
-// The rounds of queueing after which a packet gives up.
-constexpr u32 MOST_ROUNDS = (96 + 8 * LIST + 32 * (AXES - 3)) * BUDGET / 4;
+// A lane can do with about this many registers.
+constexpr u32 REGISTERS = 25 + LIST + (LIST + 5 * AXES) * sizeof(Real) / 4;
+constexpr u32 RESIDENT_BLOCKS = REGISTERS < 64 ? 8 : 512 / REGISTERS;
+constexpr u32 QUEUE = LIST < 8 ? LIST : 8;
 // After a leaf, this many queued points in the warp are worth a merge, for the shorter reach that it brings.
-constexpr u32 WORTH_MERGING = EAGER * BATCH;
+constexpr u32 WORTH_MERGING = 8 * QUEUE;
+// A packet starts with some credit, and gives up when that is spent. A round of queueing costs this much, and each
+// query that wants a leaf earns one, as a warp of its own would have had to visit that leaf too.
+constexpr int ROUND_COST = 4, FIRST_CREDIT = ROUND_COST * (112 + 8 * LIST + 64 * (AXES - 3));
 
 struct alignas(16) Probe {
   Position query;
@@ -41,7 +41,8 @@ __device__ inline void order_pair(Key& lower, Key& upper) {
   upper = swap ? a : b;
 }
 
-// Compares the keys that are `STEP` apart, and goes on with half the step. This sorts each bitonic run of 2 * STEP keys.
+// Compares the keys that are `STEP` apart, and goes on with half the step. This sorts each bitonic run of 2 * STEP
+// keys.
 template <u32 STEP, u32 KEYS>
 __device__ inline void sort_bitonic(Key (&keys)[KEYS]) {
   if constexpr (STEP > 0) {
@@ -80,11 +81,11 @@ struct Packet {
   u32 home;  // the packet's own leaf if the queries are the points, or else NO_POINT
   Bounds bounds;
   u32 reach;  // the longest, as a coarse distance
-  u32 rounds;
+  int credit;
 
   __device__ Key worst() const { return list[LIST - 1]; }
 
-  __device__ bool has_given_up() const { return rounds > MOST_ROUNDS; }
+  __device__ bool has_given_up() const { return credit < 0; }
 
   __device__ void publish_reach() {
     desk.probes[lane_index()].reach = worst().distance;
@@ -92,24 +93,22 @@ struct Packet {
   }
 
   __device__ void merge_queue() {
-    Key batch[BATCH];
-    const u32 lane = lane_index(), taken = min(queued, BATCH);
-    queued -= taken;
+    Key batch[QUEUE];
+    const u32 lane = lane_index();
 #pragma unroll
-    for (u32 at = 0; at < BATCH; ++at) {
+    for (u32 at = 0; at < QUEUE; ++at) {
       batch[at] = Key::last();
-      if (at < taken) batch[at] = Key{desk.distances[queued + at][lane], desk.indices[queued + at][lane]};
+      if (at < queued) batch[at] = Key{desk.distances[at][lane], desk.indices[at][lane]};
     }
-    sort_runs<BATCH>(batch);
+    queued = 0;
+    sort_runs<QUEUE>(batch);
 #pragma unroll
-    for (u32 at = 0; at < BATCH; ++at) {
+    for (u32 at = 0; at < QUEUE; ++at) {
       if (batch[at] < list[LIST - 1 - at]) list[LIST - 1 - at] = batch[at];
     }
     sort_bitonic<LIST / 2>(list);
     publish_reach();
   }
-
-  __device__ bool is_worth_merging() const { return warp_sum(queued == QUEUE ? WORTH_MERGING : queued) >= WORTH_MERGING; }
 
   // The lanes whose point is within reach of one lane's query.
   __device__ u32 within_reach(const Entry& entry, u32 lane) const {
@@ -123,6 +122,7 @@ struct Packet {
     __syncwarp();
     desk.leaf[lane] = entry;
     u32 marked = 0;
+    credit += __popc(wanting);
     // Two queries at a time, so that their waits overlap.
     while (wanting) {
       const u32 last = 31 - __clz(wanting), first = __ffs(wanting) - 1;
@@ -132,7 +132,7 @@ struct Packet {
     }
     marked &= ALL_LANES >> (32 - count);
     __syncwarp();
-    for (bool more = __any_sync(ALL_LANES, marked); more; ++rounds) {
+    for (bool more = __any_sync(ALL_LANES, marked); more; credit -= ROUND_COST) {
       if (marked) {
         const Key key = key_of(search, desk.leaf[__ffs(marked) - 1], query);
         marked &= marked - 1;
@@ -148,8 +148,8 @@ struct Packet {
       more = __any_sync(ALL_LANES, marked);
       if constexpr (LIST == 1) {
         if (!more) publish_reach();
-      } else {
-        while (more ? __any_sync(ALL_LANES, queued == QUEUE) : is_worth_merging()) merge_queue();
+      } else if (__any_sync(ALL_LANES, queued == QUEUE) || (!more && warp_sum(queued) >= WORTH_MERGING)) {
+        merge_queue();
       }
     }
   }
@@ -193,26 +193,27 @@ struct Packet {
   __device__ void find(bool searches) {
 #pragma unroll
     for (u32 at = 0; at < LIST; ++at) list[at] = searches && at + search.k >= LIST ? Key::last() : Key{};
-    queued = rounds = 0;
+    queued = 0;
+    credit = FIRST_CREDIT;
     if (!__any_sync(ALL_LANES, searches)) return;
     bounds = (searches ? Bounds::of(query) : Bounds::empty()).over_warp();
     desk.probes[lane_index()].query = query;
     publish_reach();
     for (u32 group = 0; group < nodes_in_level(points.size, LEVELS); ++group) visit<LEVELS - 1>(group);
-    while (LIST > 1 && __any_sync(ALL_LANES, queued)) merge_queue();
+    if (LIST > 1 && __any_sync(ALL_LANES, queued)) merge_queue();
   }
 
   // Writes each lane's row, unless that is NO_POINT. The lists pass through the queue, so that neighbouring lanes write
   // neighbouring entries.
   __device__ void store(u32 row, bool searches, bool valid) {
-    constexpr u32 ROWS_AT_ONCE = WARP / BATCH;
-    const u32 lane = lane_index(), place = lane % BATCH, valid_lanes = __ballot_sync(ALL_LANES, valid);
+    constexpr u32 ROWS_AT_ONCE = WARP / QUEUE;
+    const u32 lane = lane_index(), place = lane % QUEUE, valid_lanes = __ballot_sync(ALL_LANES, valid);
 #pragma unroll
-    for (u32 first = 0; first < LIST; first += BATCH) {
-      if (first + BATCH + search.k <= LIST) continue;
+    for (u32 first = 0; first < LIST; first += QUEUE) {
+      if (first + QUEUE + search.k <= LIST) continue;
       __syncwarp();
 #pragma unroll
-      for (u32 at = 0; at < BATCH; ++at) {
+      for (u32 at = 0; at < QUEUE; ++at) {
         const Key key = searches ? list[first + at] : Key::last();
         const u32 column = (lane + at * ROWS_AT_ONCE) % WARP;
         desk.distances[at][column] = key.distance;
@@ -221,7 +222,7 @@ struct Packet {
       __syncwarp();
       const u32 rank = first + place + search.k - LIST;
 #pragma unroll 1
-      for (u32 owner = lane / BATCH; owner < WARP; owner += ROWS_AT_ONCE) {
+      for (u32 owner = lane / QUEUE; owner < WARP; owner += ROWS_AT_ONCE) {
         const u32 its_row = __shfl_sync(ALL_LANES, row, owner), column = (owner + place * ROWS_AT_ONCE) % WARP;
         if (its_row == NO_POINT || rank >= search.k) continue;
         const Key key{desk.distances[place][column], desk.indices[place][column]};

@@ -43,18 +43,14 @@ pub(in crate::neighbors) const LONGEST_LANE_LIST: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::neighbors) enum Method {
-    /// Build a tree, and give each query a warp. With `splits`, its leaves are tighter.
-    Tree { splits: bool },
+    /// Build a tree, and give each query a warp.
+    Tree,
     /// Build a tree of the queries too, and give each of its leaves a warp. For a few nearest neighbours.
-    Packets { splits: bool },
+    Packets,
     /// A warp reads all of a query's cloud.
     Direct,
     /// A block compares tiles of queries and points, of any width. This many blocks share each cloud.
     Tiled { parts: usize },
-}
-
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: Properties) -> Method {
@@ -62,17 +58,11 @@ pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: P
     // What building the trees costs, in distances between a query and a point.
     let building = 8_500_000 + pair.points.items.saturating_mul(70_000);
     let direct = points <= 128 || (points <= 4096 && points.saturating_mul(queries) <= building);
-    let forced = tune("NB_METHOD", 0);
-    let splits = tune("NB_SPLITS", 0) == 1;
-    if (1..5).contains(&forced) {
-        return [Method::Tree { splits }, Method::Tree { splits }, Method::Packets { splits }, Method::Direct]
-            [forced - 1];
-    }
-    // Boxes skip little of a small cloud with many axes, and a few queries do not repay the building.
+    // A few queries do not repay the building, and a warp alone reads long rows slowly.
     let tiled = match width {
         ..=3 => false,
         4..=5 => !direct && pair.queries.longest() < 2 * TILE_QUERIES,
-        6..=MOST_AXES => points <= 4096 || pair.queries.longest() < 2 * TILE_QUERIES,
+        6..=MOST_AXES => direct || pair.queries.longest() < 2 * TILE_QUERIES,
         _ => true,
     };
     // A packet takes long, so they must fill the GPU. It also needs queries that lie as densely as the points.
@@ -81,16 +71,16 @@ pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: P
         && pair.queries.items > 0
         && queries >= (200 + 25 * spec.k) * device.multiprocessors
         && 2 * queries >= pair.points.rows();
-    if tiled || forced == 5 {
+    if tiled {
         let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
         let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
         Method::Tiled { parts: idle.min(worthwhile).max(1) }
     } else if direct {
         Method::Direct
     } else if packets {
-        Method::Packets { splits }
+        Method::Packets
     } else {
-        Method::Tree { splits }
+        Method::Tree
     }
 }
 
@@ -183,11 +173,9 @@ impl<T: Real> Search<T> {
 pub(super) fn program<T: Real>(method: Method, spec: SearchSpec<T>, width: usize) -> Program {
     match method {
         Method::Tiled { .. } => listing_program(&TILED, spec),
-        Method::Packets { .. } => {
+        Method::Packets => {
             let list = if spec.k == 1 { 1 } else { spec.k.next_power_of_two().max(4) };
-            let program = listing_program(&PACKETS, spec).with("AXES", tree::axes(width)).with("LIST", list);
-            let program = program.with("DEPTH", tune("NB_DEPTH", 2)).with("BUDGET", tune("NB_BUDGET", 8));
-            program.with("EAGER", tune("NB_EAGER", 8)).with("RESIDENT", tune("NB_RESIDENT", 0))
+            listing_program(&PACKETS, spec).with("AXES", tree::axes(width)).with("LIST", list)
         }
         _ => listing_program(&SEARCH, spec).with("AXES", tree::axes(width)),
     }
@@ -219,8 +207,8 @@ unsafe fn search_packets<T: Real, const N: usize>(
     trees: &Trees,
     spec: SearchSpec<T>,
 ) -> Result<()> {
-    let [of_packets, of_leftovers] = [Method::Packets { splits: false }, Method::Tree { splits: false }]
-        .map(|method| program(method, spec, queries[0].width));
+    let [of_packets, of_leftovers] =
+        [Method::Packets, Method::Tree].map(|method| program(method, spec, queries[0].width));
     let leaves = queries.map(|batch| batch.rows() / 32 + batch.items).into_iter().max().unwrap_or(0);
     let arguments = (searches[0], searches[N - 1], trees.points, trees.queries);
     // SAFETY: the caller's promise. A warp beyond its side's queries does nothing.
@@ -251,13 +239,12 @@ pub(in crate::neighbors) fn search_both_ways<T: Real>(
                 warp_each(x_rows.max(y_rows), 2),
                 (first, second),
             )?,
-            [Method::Packets { splits }, Method::Packets { .. } | Method::Tree { .. }]
-            | [Method::Tree { .. }, Method::Packets { splits }] => {
-                let trees = tree::build(stream, [y, x], splits)?;
+            [Method::Packets, Method::Packets | Method::Tree] | [Method::Tree, Method::Packets] => {
+                let trees = tree::build(stream, [y, x])?;
                 search_packets(stream, [first, second], [&x.batch, &y.batch], &trees, spec)?
             }
-            [Method::Tree { splits }, Method::Tree { .. }] => {
-                let trees = tree::build(stream, [y, x], splits)?;
+            [Method::Tree, Method::Tree] => {
+                let trees = tree::build(stream, [y, x])?;
                 stream.launch(&program(methods[0]), "search_tree", warp_each(x_rows, 1), (first, trees.points))?;
                 stream.launch(&program(methods[1]), "search_tree", warp_each(y_rows, 1), (second, trees.queries))?
             }
@@ -307,11 +294,9 @@ pub(super) struct Searcher<'a, T> {
 impl<'a, T: Real> Searcher<'a, T> {
     pub fn new(stream: &'a Stream, method: Method, [points, queries]: [&'a Cloud<'a, T>; 2]) -> Result<Self> {
         let trees = match method {
-            Method::Tree { splits } => Some(tree::build(stream, [points], splits)?),
-            Method::Packets { splits } if points.is_same(stream, queries)? => {
-                Some(tree::build(stream, [points], splits)?)
-            }
-            Method::Packets { splits } => Some(tree::build(stream, [points, queries], splits)?),
+            Method::Tree => Some(tree::build(stream, [points])?),
+            Method::Packets if points.is_same(stream, queries)? => Some(tree::build(stream, [points])?),
+            Method::Packets => Some(tree::build(stream, [points, queries])?),
             _ => None,
         };
         Ok(Self { stream, method, points, queries, trees })
@@ -340,9 +325,7 @@ impl<'a, T: Real> Searcher<'a, T> {
         // SAFETY: the kernels read rows within the batches' spans, and write what `outputs` has room for.
         unsafe {
             match (self.method, &self.trees) {
-                (Method::Packets { .. }, Some(trees)) => {
-                    search_packets(stream, [search], [&queries.batch], trees, spec)?
-                }
+                (Method::Packets, Some(trees)) => search_packets(stream, [search], [&queries.batch], trees, spec)?,
                 (_, Some(trees)) => stream.launch(&program, "search_tree", warp_each, (search, trees.points))?,
                 (Method::Tiled { parts }, _) if parts > 1 && !counts && spec.k <= LONGEST_LIST => {
                     let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);

@@ -1,8 +1,8 @@
 // Orders a tile of up to 1,024 points as a kd-tree does. Each level halves every run of points at the median of its
 // widest axis, down to leaves of 32. Such leaves are tighter than a curve's, and on all axes.
 //
-// A thread owns one place in the tile. The halves of a run are sorted by a bitonic network, and one more step leaves the
-// lower points in the first half. The order is a permutation whatever the coordinates are.
+// A thread owns one place in the tile. The halves of a run are sorted by a bitonic network, and one more step leaves
+// the lower points in the first half. The order is a permutation whatever the coordinates are.
 #pragma once
 #include "team.cuh"
 #include "tree.cuh"

@@ -45,10 +45,10 @@ struct Build<T> {
     work: CurveWork,
     tree: Tree,
     dims: u32,
-    splits: u32,
+    unused: u32,
 }
 
-mirror!(Build<T> as "Build" in "build.cu" { points, clouds, work, tree, dims, splits });
+mirror!(Build<T> as "Build" in "build.cu" { points, clouds, work, tree, dims, unused });
 
 /// The trees of the points and of the queries, which may be the same one.
 pub(super) struct Trees {
@@ -66,8 +66,8 @@ pub(super) fn program<T: Real>(width: usize) -> Program {
     Program::new(&BUILD).with_type::<T>("Real").with("AXES", axes(width))
 }
 
-/// Builds the trees of one batch or of two. With `splits`, they take a little longer to build and are faster to search.
-pub(super) fn build<T: Real, const N: usize>(stream: &Stream, clouds: [&Cloud<T>; N], splits: bool) -> Result<Trees> {
+/// Builds the trees of one batch or of two.
+pub(super) fn build<T: Real, const N: usize>(stream: &Stream, clouds: [&Cloud<T>; N]) -> Result<Trees> {
     let (width, mut layout, mut device) = (clouds[0].batch.width, Layout::default(), stream.properties());
     device.multiprocessors = (device.multiprocessors / N).max(1);
     let pieces = |coordinates: usize| (coordinates * size_of::<T>() + size_of::<u32>()).div_ceil(size_of::<Piece>());
@@ -99,7 +99,7 @@ pub(super) fn build<T: Real, const N: usize>(stream: &Stream, clouds: [&Cloud<T>
                 leftover_count,
             },
             dims: width as u32,
-            splits: splits.into(),
+            unused: 0,
         })
     };
     let first = prepare(0)?;
