@@ -7,7 +7,7 @@ use crate::base::batch::{Batch, Ints};
 use crate::base::gpu::{BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::countable;
 use crate::neighbors::request::{Metric, Pair, SearchSpec};
-use crate::neighbors::wide::cuda::try_filter;
+use crate::neighbors::wide::cuda::{is_faster as filter_is_faster, try_filter};
 use crate::{Index, Real, Result};
 
 static SEARCH: Source = source!(
@@ -71,7 +71,7 @@ pub(in crate::neighbors) fn plan<T>(pair: &Pair, spec: &SearchSpec<T>, device: P
         && pair.queries.items > 0
         && queries >= (200 + 25 * spec.k) * device.multiprocessors
         && 2 * queries >= pair.points.rows();
-    if tiled {
+    if tiled || filter_is_faster(spec, &pair.points, &pair.queries) {
         let idle = 4 * device.multiprocessors / tiled_blocks(&pair.queries).max(1);
         let worthwhile = points.saturating_mul(width) / MIN_PART_VALUES;
         Method::Tiled { parts: idle.min(worthwhile).max(1) }

@@ -38,7 +38,9 @@ pub(in crate::neighbors) fn is_faster<T>(spec: &SearchSpec<T>, points: &Batch, q
     let is_large = longest >= if queries.longest() > 32 { 128 + 4 * spec.k } else { (1 << 26) / points.width };
     // Below this much work, the filter's launches take longer than brute force.
     let work = longest.saturating_mul(queries.rows().max(32)).saturating_mul(points.width + 16);
-    fits && applies(spec, points.width) && points.width > MOST_AXES && is_large && work >= 150_000_000
+    // A tree skips little of a small cloud with many axes.
+    let beats_tree = points.width > MOST_AXES || (points.width >= 6 && longest <= 4096);
+    fits && applies(spec, points.width) && beats_tree && is_large && work >= 150_000_000
 }
 
 /// A variant of filter.cu.
