@@ -357,3 +357,9 @@ def test_interpolate_is_a_weighted_gather(device, dtype, shape):
 def test_interpolate_has_second_derivatives(device):
     indices, inputs = table(device, (2, 4, 3)), (values(device, 2, 6, 2, grad=True), values(device, 2, 4, 3, grad=True))
     assert torch.autograd.gradgradcheck(lambda features, weights: pk.interpolate(features, indices, weights), inputs)
+
+
+def test_a_long_segment_of_single_values_is_accurate_and_keeps_infinity(device):
+    rows = torch.full((10**6 + 205,), 0.1, device=device)
+    rows[7] = torch.inf
+    assert pk.segment_reduce(rows, [0, 200, len(rows)], "mean").tolist() == [torch.inf, rows[0].item()]

@@ -31,10 +31,6 @@ use crate::base::batch::dynamic;
 use crate::base::compiled::compiled;
 use crate::{Feature, Index, Result};
 
-pub(crate) fn tune(name: &str, usual: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(usual)
-}
-
 /// The options of [`scatter_add`].
 #[derive(Clone, Copy, Debug, Default, Setters)]
 #[non_exhaustive]

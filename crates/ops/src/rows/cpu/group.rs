@@ -13,6 +13,8 @@ use crate::rows::InvertedIndex;
 const MAX_DIGIT_BITS: u32 = 12;
 /// With fewer keys to a thread, its counters would cost more than its keys.
 const MIN_SHARE: usize = 8 << MAX_DIGIT_BITS;
+/// So many counters, one for each key, stay in the second-level cache.
+const MAX_COUNTERS: usize = 1 << 16;
 /// A call can be stopped between shares.
 const MAX_SHARE: usize = 1 << 22;
 
@@ -26,6 +28,9 @@ pub(crate) struct Groups<K> {
 /// Groups fewer than 2³¹ keys from 0 to `skipped`, the key of positions that belong to no group.
 /// `starts` ends with the end of the last group.
 pub(crate) fn group<K: Key>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>> {
+    if skipped < keys.len().min(MAX_COUNTERS) as u64 && keys.len() <= 2 * MIN_SHARE {
+        return group_by_counting(keys, skipped as usize);
+    }
     let positions = radix_sort(&mut keys, (skipped | 1).ilog2() + 1)?;
     let grouped = keys.partition_point(|&key| key.into() < skipped);
     let is_start = |at: usize| at == 0 || keys[at - 1].into() != keys[at].into();
@@ -45,6 +50,27 @@ pub(crate) fn group<K: Key>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>>
     })?;
     rest[0] = grouped as u32;
     Ok(Groups { keys, positions, starts })
+}
+
+/// The same on one thread, with a counter for each key. It takes one pass, and the counters give the starts.
+fn group_by_counting<K: Key>(keys: Vec<K>, skipped: usize) -> Result<Groups<K>> {
+    let (mut next, mut starts) = (zeros::<u32>(&[skipped + 1])?, zeros(&[skipped + 1])?);
+    keys.iter().for_each(|&key| next[key.into() as usize] += 1);
+    let (mut before, mut runs) = (0, 0);
+    for next in &mut next[..skipped] {
+        starts[runs] = before;
+        runs += usize::from(*next > 0);
+        before += replace(next, before);
+    }
+    (next[skipped], starts[runs]) = (before, before);
+    starts.truncate(runs + 1);
+    let (mut sorted, mut positions) = (zeros(&[keys.len()])?, zeros(&[keys.len()])?);
+    for (&key, position) in keys.iter().zip(0..) {
+        let place = &mut next[key.into() as usize];
+        (sorted[*place as usize], positions[*place as usize]) = (key, position);
+        *place += 1;
+    }
+    Ok(Groups { keys: sorted, positions, starts })
 }
 
 pub(crate) trait Key: bytemuck::Pod + Into<u64> + Send + Sync {}

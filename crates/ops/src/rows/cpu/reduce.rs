@@ -17,6 +17,10 @@ use crate::{Error, Result};
 
 /// Several tasks for each thread balance the load when ranges have unequal work.
 const TASKS_PER_THREAD: usize = 8;
+/// An accurate sum of so few channels mostly waits for its previous step, so a long segment is dealt to several sums.
+const NARROW_CHANNELS: usize = 4;
+/// A multiple of each such number of channels.
+const INTERLEAVED: usize = 24;
 
 /// The positions of each target's rows.
 #[derive(Clone, Copy)]
@@ -104,6 +108,25 @@ impl<'a, T: Value> Rows<'a, T> {
         &self.values[row as usize * self.channels..][..self.channels]
     }
 
+    /// Adds narrow rows that follow each other, accurately.
+    #[inline(always)]
+    fn add_consecutive(&self, sums: &mut [T::Total], run: Range<usize>) {
+        let (channels, zeros) = (self.channels, [T::Total::zeroed(); INTERLEAVED]);
+        let (wide_rows, rest) = self.values[run.start * channels..run.end * channels].as_chunks::<INTERLEAVED>();
+        let (mut totals, mut errors) = (zeros, zeros);
+        for row in wide_rows {
+            for lane in 0..INTERLEAVED {
+                (totals[lane], errors[lane]) = totals[lane].plus_accurately(errors[lane], row[lane].to_total());
+            }
+        }
+        // The error of an infinite sum is NaN, which must not spread to it.
+        let errors = errors.iter().map(|&error| if error.is_unordered() { T::Total::zeroed() } else { error });
+        let terms = totals.iter().copied().chain(errors).chain(rest.iter().map(|value| value.to_total()));
+        for (term, channel) in terms.zip((0..channels).cycle()) {
+            (sums[channel], sums[channels + channel]) = sums[channel].plus_accurately(sums[channels + channel], term);
+        }
+    }
+
     /// Adds the rows at these positions to `sums`, a row of sums and then a row of their errors.
     #[inline(always)]
     fn add_to(&self, simd: impl Simd, sums: &mut [T::Total], positions: impl Iterator<Item = u32>, accurately: bool) {
@@ -167,7 +190,7 @@ impl<T: Value> Task<'_, T> {
                 lanes::prefetch(out, later as usize - first, channels);
             }
             let out = &mut out[target * channels..][..channels];
-            let positions = run.map(|at| {
+            let positions = run.clone().map(|at| {
                 if let Some(&later) = sorted_positions.get(at + AHEAD) {
                     let row = rows.weights.map_or(later, |(_, terms)| later / terms);
                     lanes::prefetch(rows.values, row as usize, channels);
@@ -188,7 +211,11 @@ impl<T: Value> Task<'_, T> {
             if accurately || reduction == Reduction::Mean {
                 buffer[channels..].fill(T::Total::zeroed());
             }
-            rows.add_to(simd, buffer, positions, accurately);
+            if sorted_positions.is_empty() && accurately && channels <= NARROW_CHANNELS && count >= 4 * INTERLEAVED {
+                rows.add_consecutive(buffer, run);
+            } else {
+                rows.add_to(simd, buffer, positions, accurately);
+            }
             let (totals, errors) = buffer.split_at_mut(channels);
             if reduction == Reduction::Mean {
                 for (total, &mut error) in totals.iter_mut().zip(errors) {

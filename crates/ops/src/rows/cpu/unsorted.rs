@@ -15,14 +15,10 @@ use crate::{Index, Result};
 
 /// Sorting an index takes as long as updating a row of about so many bytes.
 const NARROW_BYTES: usize = 32;
-/// Extremes of so many bytes stay in the cache together with their winners.
-const CACHED_BYTES: usize = 1 << 20;
 
-/// Whether a mean or extreme for `size` targets is quicker with no sort.
-pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Reduction) -> bool {
-    let bytes = channels.saturating_mul(size_of::<T>());
-    let is_cached = reduction.has_winners() && size.saturating_mul(bytes) <= CACHED_BYTES;
-    !is_half::<T>() && (bytes <= NARROW_BYTES || is_cached)
+/// Whether a mean or extreme of such rows is quicker with no sort.
+pub(crate) fn is_quicker<T: Value>(channels: usize) -> bool {
+    !is_half::<T>() && channels <= NARROW_BYTES / size_of::<T>()
 }
 
 /// `out` and `trace` hold zeros.

@@ -1,4 +1,4 @@
-//! The host's side of `buckets.cu`: reducing short runs of rows with no global sort.
+//! The host's side of `buckets.cu`: reducing short runs of narrow rows with no global sort.
 
 use polykern_gpu::{Launch, Layout, Properties, Ptr, Scratch, Slot, Source, Stream};
 
@@ -22,8 +22,8 @@ const LOCALS: usize = 4096;
 const MIN_SHARE: usize = 2000;
 /// With longer runs on average, ordering them is slow, and some are likely to be left to the sort.
 const MAX_MEAN_RUN: usize = 16;
-/// For wider rows, the sort is a small part of the time.
-const MAX_ROW_BYTES: usize = 256;
+/// Wider rows can take longer in a bucket's one block than the sort would save.
+const MAX_ROW_BYTES: usize = 64;
 
 /// `Buckets` in a kernel.
 #[derive(Clone, Copy)]
@@ -55,12 +55,11 @@ pub(super) struct Dealer {
 impl Dealer {
     /// None unless buckets suit `count` rows of these bytes and `size` targets.
     pub fn new(layout: &mut Layout, count: usize, size: usize, row_bytes: usize, device: Properties) -> Option<Self> {
-        use crate::rows::tune;
         let buckets = count.max(size).div_ceil(LOCALS).max(device.multiprocessors).next_power_of_two();
         let tiles = count.div_ceil(TILE);
         let fits = buckets <= TEAM_THREADS && tiles <= THREADS;
-        let pays = (tune("PK_MIN", MIN_SHARE) * device.multiprocessors..=MAX_MEAN_RUN * size).contains(&count)
-            && (1..=tune("PK_BYTES", MAX_ROW_BYTES)).contains(&row_bytes);
+        let pays = (MIN_SHARE * device.multiprocessors..=MAX_MEAN_RUN * size).contains(&count)
+            && (1..=MAX_ROW_BYTES).contains(&row_bytes);
         (fits && pays).then(|| {
             let (starts, left) = (layout.add(tiles * (buckets + 1)), layout.add(buckets + 1));
             Self { buckets, tiles, locals: size.div_ceil(buckets * STRIPE) * STRIPE, starts, left }
