@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from shapely import affinity, box
 
 from polykern.compat._extensions import iou3d_nms_cuda, roiaware_pool3d_cuda, rotate_iou
 
@@ -18,6 +17,7 @@ def random_boxes(seed, count):
 
 def shared_areas(a, b):
     """By Shapely, which turns a positive angle from +x towards +y."""
+    affinity, box = pytest.importorskip("shapely.affinity"), pytest.importorskip("shapely").box
     a, b = (
         [
             affinity.rotate(box(x - w / 2, y - h / 2, x + w / 2, y + h / 2), yaw, use_radians=True)

@@ -104,6 +104,17 @@ def test_stacked_balls_count_within_their_cloud(device):
     assert_close((out, total), (expected, gradient_of(expected, features, incoming)))
 
 
+@pytest.mark.parametrize("is_inference", [False, True])
+def test_stacked_counts_may_change_in_place_between_calls(device, is_inference):
+    with torch.inference_mode(is_inference):
+        features, idx, out = torch.arange(5.0, device=device)[:, None], ints(device, [[0]] * 3), zeros(device, 3, 1, 1)
+        counts, idx_counts = ints(device, [2, 3]), ints(device, [1, 2])
+        for changed, step, expected in [(counts, 0, [0, 2, 2]), (counts, 1, [0, 3, 3]), (idx_counts, 1, [0, 0, 3])]:
+            changed += ints(device, [step, -step])
+            pointnet2_stack.group_points_wrapper(2, 3, 1, 1, features, counts, idx, idx_counts, out)
+            assert out.flatten().tolist() == expected
+
+
 def test_stacked_samples_and_neighbours_count_from_the_first_cloud(device):
     xyz, counts = cloud(device, 22, 3), ints(device, [20, 2])
     idx = zeros(device, 7, dtype=torch.int32)

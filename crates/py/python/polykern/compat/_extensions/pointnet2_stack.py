@@ -55,9 +55,8 @@ def ball_query_wrapper(
     idx: Tensor,
 ) -> None:
     """Indices count from the start of their cloud."""
-    layout = _stacked.layout(counts, new_counts)
-    found = _pointnet.ball(xyz, new_xyz, radius, nsample, **layout)
-    _write_balls(found - _stacked.for_each_query(layout["offsets"][:-1], new_counts, m), idx)
+    clouds = _stacked.clouds(counts, new_counts, m)
+    _write_balls(_pointnet.ball(xyz, new_xyz, radius, nsample, **clouds.layout) - clouds.starts, idx)
 
 
 def voxel_query_wrapper(
@@ -102,8 +101,7 @@ def _write_balls(found: Tensor, idx: Tensor) -> None:
 
 def _rows(idx: Tensor, idx_counts: Tensor, counts: Tensor) -> Tensor:
     # The wrapper gives an empty ball index 0, which an empty cloud does not have.
-    starts = (counts.cumsum(0) - counts).masked_fill_(counts == 0, -1)
-    return idx + _stacked.for_each_query(starts, idx_counts, len(idx))
+    return idx + _stacked.clouds(counts, idx_counts, len(idx)).first_rows
 
 
 def group_points_wrapper(
