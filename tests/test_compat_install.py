@@ -162,6 +162,9 @@ def test_a_named_library_is_replaced_and_keeps_its_other_parts(tmp_path):
 WITHOUT_GPU = """
 import polykern; polykern.compat.install()
 import chamfer, pytest, torch
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+from torch.utils.checkpoint import checkpoint
 
 
 class Doubled(torch.autograd.Function):
@@ -182,6 +185,18 @@ Doubled.apply(x.to("cuda:0")).sum().backward()
 assert x.grad.tolist() == [2, 2, 2] and not torch.cuda.is_available()
 assert torch.histc(torch.tensor([0, 2, 2]).cuda(), bins=3, min=0, max=2).tolist() == [1, 0, 2]
 assert torch.nn.Linear(3, 1).cuda().to(torch.device("cuda"))(x).is_cpu
+assert x.to(0).to(x.get_device()).is_cpu and torch.ones(1, device=0).pin_memory().is_cpu
+assert x.type("torch.cuda.LongTensor").dtype == torch.int64 and torch.histc(input=x.detach()).sum() == 3
+assert ThreadPoolExecutor().submit(lambda: x.cuda()).result() is x
+
+# A checkpoint runs its function again in the backward pass.
+checkpoint(lambda x: x.to("cuda") * x, x, use_reentrant=False).sum().backward()
+assert x.grad.tolist() == [4, 4, 4]
+
+with mock.patch("torch.serialization.location_tag", return_value="cuda:1"):
+    torch.save(x, "from_a_gpu.pt")
+for place in (None, "cuda", torch.device("cuda:0"), lambda storage, _: storage.cuda(0)):
+    assert torch.equal(torch.load("from_a_gpu.pt", map_location=place), x)
 """
 
 
