@@ -107,6 +107,7 @@ assert pointnet2._ext.furthest_point_sampling(torch.rand(1, 9, 3), 2).shape == (
 import pointnet2_ops, pointops
 assert pointnet2_ops.pointnet2_modules.PointnetSAModule and pointops._C.knn_query_cuda
 
+import iou3d_cuda, pointnet2_cuda, roipool3d_cuda  # PointRCNN imports all three.
 from gridding import forward
 with pytest.raises(NotImplementedError, match="standing in for gridding.*forward.*build"):
     forward(1)

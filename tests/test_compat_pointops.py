@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from clouds import cloud, farthest, squared_distances
 from polykern.compat import pointops
-from polykern.compat._extensions import pointops as compiled
+from polykern.compat._extensions import pointops_cuda as compiled
 
 
 @pytest.fixture
@@ -112,3 +112,42 @@ def test_compiled_products_and_their_gradients(device):
     check("attention_relation_step", (query[target] * key[refer] * scale).sum(2), [query, key, scale], *edges)
     fused = torch.zeros_like(key).index_add(0, target, attention[..., None] * key[refer])
     check("attention_fusion_step", fused, [attention, key], *edges)
+
+
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_the_same_names_serve_the_fork_for_dense_batches(device, index_type):
+    def filled(function, *arguments, shape, dtype=torch.float32):
+        out = torch.zeros(shape, dtype=dtype, device=device)
+        function(*arguments, out)
+        return out
+
+    xyz, centres, features = cloud(device, 2, 20, 3), cloud(device, 2, 5, 3, seed=1), cloud(device, 2, 4, 20, seed=2)
+    samples = filled(compiled.furthestsampling_cuda, 2, 20, 5, xyz, None, shape=(2, 5), dtype=index_type)
+    assert samples.tolist() == [farthest(each, 5) for each in xyz]
+    squared = squared_distances(centres, xyz)
+    ball = filled(compiled.ballquery_cuda, 2, 20, 5, 0.5, 1, centres, xyz, shape=(2, 5, 1), dtype=index_type)
+    assert ball[..., 0].tolist() == (squared < 0.25).int().argmax(2).tolist()
+
+    values, rows = squared.topk(3, largest=False)
+    idx = torch.zeros_like(rows, dtype=index_type)
+    assert_close(filled(compiled.knnquery_cuda, 2, 20, 5, 3, xyz, centres, idx, shape=(2, 5, 3)), values)
+    three = filled(compiled.nearestneighbor_cuda, 2, 5, 20, centres, xyz, values, shape=(2, 5, 3), dtype=index_type)
+    assert idx.tolist() == three.tolist() == rows.tolist()
+
+    grouped = torch.stack([item[:, each] for item, each in zip(features.requires_grad_(), rows, strict=True)])
+    mixed = (grouped * values.unsqueeze(1)).sum(3)
+    for name, sizes, result, rest in (
+        ("gathering", (2, 4, 20, 5), grouped[..., 0], [idx[..., 0]]),
+        ("grouping", (2, 4, 20, 5, 3), grouped, [idx]),
+        ("interpolation", (2, 4, 20, 5), mixed, [idx, values]),
+    ):
+        forward, backward = (getattr(compiled, f"{name}_{way}_cuda") for way in ("forward", "backward"))
+        assert_close(filled(forward, *sizes, features.detach(), *rest, shape=result.shape), result)
+        (expected,) = torch.autograd.grad(result, features, result, retain_graph=True)
+        sizes = (2, 4, 5, 20) if name == "interpolation" else sizes
+        assert_close(filled(backward, *sizes, result.detach(), *rest, shape=features.shape), expected)
+    labels = (features * 99).long()
+    found = filled(
+        compiled.grouping_int_forward_cuda, 2, 4, 20, 5, 3, labels, idx, shape=grouped.shape, dtype=torch.int64
+    )
+    assert_close(found, (grouped * 99).long())

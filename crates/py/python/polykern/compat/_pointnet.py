@@ -61,6 +61,13 @@ def nearest(known: Tensor, unknown: Tensor, count: int, **layout: Tensor) -> tup
     return squared, indices.int()
 
 
+def write_nearest(known: Tensor, unknown: Tensor, count: int, squared: Tensor, idx: Tensor) -> None:
+    """`nearest` on dense batches, where a missing neighbour is point 0."""
+    distances, found = nearest(known, unknown, count)
+    squared.copy_(distances)
+    torch.clamp(found.to(idx.dtype), min=0, out=idx)
+
+
 def group(features: Tensor, idx: Tensor, out: Tensor | None = None) -> Tensor:
     """`[B, C, N]` at `[B, ...]` gives `[B, C, ...]`."""
     return _gathered(features, idx, None, out)

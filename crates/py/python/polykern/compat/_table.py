@@ -96,7 +96,7 @@ STAND_INS = [
     StandIn("pointnet2_ops", "pointnet2", ("pointnet2_ops.pointnet2_utils",), is_cuda_only=True),
     StandIn("pointops", "pointops", ("pointops",), "missing", is_cuda_only=True),
     _compiled("pointops", "pointops", "pointops._C"),
-    _compiled("pointops_cuda", "pointops", "*.pointops_cuda", "*.pointops2_cuda"),
+    _compiled("pointops_cuda", "pointops_cuda", "*.pointops_cuda", "*.pointops2_cuda"),
     StandIn("knn_cuda", "knn_cuda", ("knn_cuda",), is_cuda_only=True, compiles_on_import=True),
     # Losses of point clouds and polygons
     _compiled("chamfer", "chamfer", "chamfer", "chamfer_2D", "chamfer_3D", "chamfer_5D", "chamfer_6D"),
@@ -111,7 +111,7 @@ STAND_INS = [
     StandIn("maskrcnn_benchmark", "maskrcnn", ("maskrcnn_benchmark._C",), is_compiled=True, may_come_late=True),
     StandIn("torchvision", "torchvision", ("torchvision.models.detection._utils",), "named", may_come_late=True),
     # Kernels that are no part of polykern's job, which repositories import beside those that are
-    *_import_only("bev_pool_ext", "ingroup_inds_cuda", "roipoint_pool3d_cuda"),
+    *_import_only("bev_pool_ext", "ingroup_inds_cuda", "roipoint_pool3d_cuda", "roipool3d_cuda"),
     *_import_only("cubic_feature_sampling", "gridding", "gridding_distance", "expansion_penalty", "MDS"),
     *_import_only("MultiScaleDeformableAttention"),
 ]

@@ -5,7 +5,6 @@ The sizes that come first repeat the tensors' shapes.
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
 from .. import _pointnet
@@ -56,9 +55,7 @@ def group_points_grad_wrapper(
 
 
 def three_nn_wrapper(b: int, n: int, m: int, unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor) -> None:
-    squared, found = _pointnet.nearest(known, unknown, 3)
-    dist2.copy_(squared)
-    torch.clamp(found, min=0, out=idx)
+    _pointnet.write_nearest(known, unknown, 3, dist2, idx)
 
 
 def three_interpolate_wrapper(
