@@ -148,7 +148,7 @@ def test_random_starts(device):
         ({"k": 2, "seed": 1}, ValueError, "seed is 1"),
         ({"k": 2, "picked": [0, 1]}, ValueError, r"picked has shape \(2,\); give \[2, P\]"),
         ({"k": 2, "picked": [[0, 1, 2], [0]]}, ValueError, "count towards k"),
-        ({"k": 2, "picked": [[0], [5]]}, IndexError, "picked holds 5"),
+        ({"k": 2, "picked": [[0], [5]]}, ValueError, "picked holds 5"),
         ({"k": 2, "picked": [[0.5], [1]]}, TypeError, "picked"),
         ({"k": 2, "lengths": [5, 6]}, ValueError, r"lengths\[1\] is 6"),
         ({"k": 2, "offsets": [0, 5, 10]}, ValueError, "packed"),

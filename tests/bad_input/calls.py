@@ -165,6 +165,8 @@ def operations():
     yield Call("fps", fps, "B K", needs="D", points=X, k=Count("K"), lengths=LENGTHS, start=Count(0))
     yield Call("fps", fps, "?", needs="B D", points=PACKED, ratio=Number(0.5), offsets=OFFSETS)
     yield Call("fps", fps, "B ?", needs="D", points=X, ratio=Number(0.5), start=Indices("B", "N"))
+    picked = Indices("B 1", "N")
+    yield Call("fps", fps, "B ?", needs="N D", tensors=True, points=X, ratio=Number(0.5), picked=picked)
     yield Call("knn", pk.knn, "B M K", needs="D", **SEARCH)
     yield Call("knn", pk.knn, "M K", needs="B D", k=Count("K"), **PACKED_SEARCH)
     yield Call("ball_query", pk.ball_query, "B M K", needs="D", radius=Number(5.0), **SEARCH)

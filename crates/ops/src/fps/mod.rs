@@ -65,8 +65,8 @@ pub struct Options<'a> {
     /// The first sample of a cloud that has no `picked` rows. The default is its first point.
     pub start: Start<'a>,
     /// Rows to continue from, which come first in the result and count towards its size. They have the form of
-    /// [`Samples::indices`], in C order: as many entries for each cloud, ending in any number of −1, or for a packed batch
-    /// rows of `points`, one cloud's after another.
+    /// [`Samples::indices`], in C order: as many entries for each cloud, ending in any number of −1, or for a packed
+    /// batch rows of `points`, one cloud's after another.
     #[setters(strip_option, into)]
     pub picked: Option<Ints<'a>>,
     /// Whether to return [`Samples::radii`].

@@ -57,7 +57,7 @@ fn misplaced(row: i64, size: i64, array: &str) -> Error {
     if (0..size).contains(&row) {
         Error::Value(format!("picked holds {row} out of order; give one cloud's rows after another, and -1 only last"))
     } else {
-        Error::Index(format!(
+        Error::Value(format!(
             "picked holds {row}, but {array} has {size} rows; give indices from 0 that are below that"
         ))
     }

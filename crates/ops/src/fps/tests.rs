@@ -296,7 +296,7 @@ fn gpu_poisons_only_the_cloud_that_is_not_finite() {
 /// Rows that are wrong for two clouds of five points, which give three samples each, and whether those are packed.
 const BAD_ROWS: [(&[i64], bool, &str); 9] = [
     (&[0, 5], false, "holds 5, but item 1 of points has 5 rows"),
-    (&[-2, 0], false, "holds -2"),
+    (&[0, -2], false, "holds -2"),
     (&[0, 1, -1, 2], false, "holds 2 out of order"),
     (&[0, 1, 2, 2], false, "row 2 twice"),
     (&[0, 10], true, "holds 10, but points has 10 rows"),
@@ -331,7 +331,8 @@ fn gpu_reports_bad_picked_rows() {
         let (points, picked) = (stream.upload(&points).unwrap(), stream.upload(&ndarray::arr1(rows)).unwrap());
         let found = crate::cuda::fps(&stream, &points, 3, &options.picked(&picked)).unwrap();
         assert_deferred(&stream, &["earlier fps", "of picked"]);
-        assert!(found.indices.to_host().unwrap().iter().all(|&index| index == -1), "{rows:?}");
+        let expected = if is_packed { [-1; 6] } else { [0, 1, 2, -1, -1, -1] };
+        assert_eq!(found.indices.to_host().unwrap().as_slice(), Some(&expected[..]), "{rows:?}");
     }
 }
 

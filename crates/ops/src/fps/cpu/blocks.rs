@@ -1,5 +1,5 @@
-//! A cloud in blocks for brute force, in any dimension. A block holds its points' gaps, and then their coordinates axis by
-//! axis.
+//! A cloud in blocks for brute force, in any dimension. A block holds its points' gaps, and then their coordinates axis
+//! by axis.
 
 use fearless_simd::{Simd, prelude::*};
 

@@ -1,8 +1,8 @@
 //! Threads that stay together for many short passes over the same tasks.
 //!
-//! Handing each pass to the pool would cost more than the pass, since its threads fall asleep in between, and a task's data
-//! would move from one core's cache to another's. Here each thread starts with the same tasks in every pass, and then takes
-//! any that are left. A pass waits only for tasks that have begun, so helpers that get no thread do no harm.
+//! Handing each pass to the pool would cost more than the pass, since its threads fall asleep in between, and a task's
+//! data would move from one core's cache to another's. Here each thread starts with the same tasks in every pass, and
+//! then takes any that are left. A pass waits only for tasks that have begun, so helpers that get no thread do no harm.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};

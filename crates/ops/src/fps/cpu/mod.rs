@@ -48,11 +48,11 @@ pub(super) struct Shape {
 }
 
 pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
-    if padded_axes(dims).is_none() || size <= 256 || count <= 100 {
+    if padded_axes(dims).is_none() || size <= 256 || count <= if dims > 4 { 200 } else { 100 } {
         let parts = size * dims / CACHED_VALUES;
         if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
-    } else if threads > 2 && size >= 24_000 {
-        Method::Rounds(threads.min(size / 6000))
+    } else if threads > 2 && size >= 40_000 {
+        Method::Rounds(threads.min((size / 15_000).max(4)))
     } else {
         Method::Tree
     }

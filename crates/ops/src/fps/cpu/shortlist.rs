@@ -1,7 +1,9 @@
-//! Brute force with many picks for each pass over the points, which spares memory traffic and lets threads share a cloud.
+//! Brute force with many picks for each pass over the points, which spares memory traffic and lets threads share a
+//! cloud.
 //!
-//! A pass lowers every block by the last round's picks, and lists the blocks with the highest keys. The textbook loop then
-//! runs on those alone. As in `cuda/shortlist.cu`, that is exact while its best key is above all that are not listed.
+//! A pass lowers every block by the last round's picks, and lists the blocks with the highest keys. The textbook loop
+//! then runs on those alone. As in `cuda/shortlist.cu`, that is exact while its best key is above all that are not
+//! listed.
 
 use fearless_simd::{Level, prelude::*};
 

@@ -1,13 +1,14 @@
 // How the rows that the caller gave lower the patches' gaps.
 //
-// Every patch first reads them in lists that grow fourfold. The lists are in bit-reversed order, so each is spread over all
-// the rows even if those came in a scan's order. The gaps then fall quickly, and a patch's box rules out nearly all of the
-// later lists. If the rows are many, the lists stop early. Each patch then offers the rows that lie in it as a group, and
-// reads only the groups near it.
+// Every patch first reads them in lists that grow fourfold. The lists are in bit-reversed order, so each is spread over
+// all the rows even if those came in a scan's order. The gaps then fall quickly, and a patch's box rules out nearly all
+// of the later lists. If the rows are many, the lists stop early. Each patch then offers the rows that lie in it as a
+// group, and reads only the groups near it.
 #pragma once
 #include "patches.cuh"
 
-constexpr u32 MOST_LISTED = 16384;  // from more rows, the lists take only the next number
+// The lists hold all of up to MOST_LISTED rows, and SPREAD of more.
+constexpr u32 MOST_LISTED = 16384;
 constexpr u32 SPREAD = 2048;
 
 struct Group {

@@ -157,8 +157,8 @@ unsafe fn mark_picked<T: Real>(
 ) -> Result<Option<(DeviceInts, DeviceArray<u32>)>> {
     let Some(picked) = request.picked else { return Ok(None) };
     let (rows, clouds) = (DeviceInts::new(stream, "picked", Some(picked))?, request.batch.items);
-    let words = stream.zeros(&[1 + 3 * clouds + request.batch.rows().div_ceil(32)])?;
-    let [is_bad, ranges, grouped, marks] = [0, 1, 1 + 2 * clouds, 1 + 3 * clouds].map(|at| words.ptr().offset(at));
+    let words = stream.zeros(&[4 * clouds + request.batch.rows().div_ceil(32)])?;
+    let [is_bad, ranges, grouped, marks] = [0, 1, 3, 4].map(|at| words.ptr().offset(at * clouds));
     job.picked = Picked { rows: rows.argument, is_bad, ranges, grouped, marks };
     let problem = "entry {} of picked is out of range, repeated, out of order, or more than k allows";
     let arguments = (Job { errors: stream.error_slot("fps", problem)?, ..*job }, countable(picked.len())?);

@@ -28,7 +28,7 @@ extern "C" __global__ void fps_picked(Job job, u32 entries) {
     bad = atomicOr(picked.marks + mark / 32, 1u << mark % 32) >> mark % 32 & 1;
   }
   if (bad) {
-    atomicOr(picked.is_bad, 1u);
+    atomicOr(picked.is_bad + (packed ? 0 : cloud), 1u);
     return job.errors.report_item(at);
   }
   if (is_first) atomicMax(picked.ranges + 2 * u64(cloud), u32(at));

@@ -136,7 +136,7 @@ fn by_size(request: &Request) -> [Group; 32] {
 
 pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
     let (groups, mut tiles) = (by_size(request), Vec::new());
-    let axes = padded_axes(request.batch.width).filter(|_| std::env::var_os("FPS_SHORTLIST").is_none());
+    let axes = padded_axes(request.batch.width);
     // The last tile takes the `held` clouds from class `first` on. While they are few, a larger tile may replace it.
     let (mut first, mut held, mut past) = (0, 0, 0);
     let tiny = Group::of(&groups[..=size_class(WIDE_TILE.capacity())]);
@@ -156,9 +156,10 @@ pub(crate) fn plan<T: Real>(request: &Request, device: Properties) -> Plan {
         }
     }
     let large = Group::of(&groups[past..]);
-    // With more axes, the first rounds rule out less.
-    let fewest = axes.map(|axes| if std::env::var_os("FPS_ROUNDS").is_some() { 0 } else { 128 * (axes - 2) });
-    let kernel =
-        if fewest.is_some_and(|fewest| large.count > fewest) { TeamKernel::Rounds } else { TeamKernel::Shortlist };
+    // The first rounds are slow, and more so where the points fill many dimensions.
+    let kernel = match (axes, large.count) {
+        (Some(..=4), 129..) | (Some(..=6), 257..) | (Some(_), 769..) => TeamKernel::Rounds,
+        _ => TeamKernel::Shortlist,
+    };
     Plan { tiles, teams: (large.clouds > 0).then_some(kernel) }
 }

@@ -11,17 +11,18 @@
 #include "merge.cuh"
 
 // A proposal's gap falls short of the last round's widest by at most a share, the slack. More slack gives fewer rounds,
-// but more vetoes. The more directions a cloud extends in, the more alike its gaps are, and the less its boxes rule out.
-// So the slack shrinks while most proposals are vetoed and that keeps some warp busy for long.
-struct Tuning {
-  float first_slack, most_slack, proposals_per_pick, power;
-  u32 busy_work, unused;
-};
+// but more vetoes. The more directions a cloud extends in, the more alike its gaps are, and the less its boxes rule
+// out. So above three axes the slack shrinks while many proposals are vetoed and that keeps some warp busy.
+constexpr bool ADAPTS = AXES > 3;
+constexpr float MOST_SLACK = AXES == 3 ? 0.4f : AXES == 4 ? 0.3f : 0.25f;
+constexpr float FIRST_SLACK = ADAPTS ? 0.15f : MOST_SLACK;
+constexpr float PROPOSALS_PER_PICK = 1.5f;
+constexpr u32 BUSY = 100;  // pairs of a point and a proposal that a lane tries in one round's vetoes
 
-__device__ inline float next_slack(const Tuning& tuning, float slack, u32 busiest, u32 proposed, u32 picked) {
-  const float excess = fmin(__fdividef(busiest, tuning.busy_work), __fdividef(proposed, tuning.proposals_per_pick * picked));
-  const float change = busiest ? fmin(__powf(excess, -tuning.power), 1.3f) : 1.3f;
-  return fmin(fmax(slack * fmax(change, 0.3f), 0.002f), tuning.most_slack);
+__device__ inline float next_slack(float slack, u32 busiest, u32 proposed, u32 picked) {
+  const float excess = fmin(busiest * (1.0f / BUSY), __fdividef(proposed, PROPOSALS_PER_PICK * picked));
+  const float change = fmin(fmax(rsqrtf(excess), 0.3f), 1.3f);
+  return fmin(fmax(slack * change, 0.002f), MOST_SLACK);
 }
 
 // What a team counts in one round.
@@ -47,7 +48,6 @@ struct Work {
   CounterRing* rings;      // two for each block, zero at the launch
   Point* proposed_points;  // two for each turn of each thread
   u32* proposed_indices;
-  Tuning tuning;
 };
 
 struct Round {
@@ -115,8 +115,9 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
   if (team.thread() == 0) picks[0] = {BEYOND_INFINITY, task.start};
 
   Gap threshold = BEYOND_INFINITY;
-  float slack = work.tuning.first_slack;
-  for (u32 count = 0, picked = 1, proposed = 0, pace = 1;; ++count) {
+  float slack = FIRST_SLACK;
+  u32 pace = 1;  // the picks of the latest round that had any
+  for (u32 count = 0, picked = 1, proposed = 0;; ++count) {
     // The rounds' arrays rotate with periods of two and three. Adding five therefore gives the previous round's, with
     // no negative number.
     Round last(work, patches, ring, count + 5, threshold), round(work, patches, ring, count, threshold);
@@ -145,10 +146,10 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
     patches.for_own([&](u32 number) {
       if (proposed == 1 || own_proposals == 0) return;
       patches.fetch(number, patch, queue);
-      if (__any_sync(ALL_LANES, patch.proposal != NOWHERE)) tried += patch.sweep<true>(queue, round.proposals);
+      if (!__any_sync(ALL_LANES, patch.proposal != NOWHERE)) return;
+      tried += patches.capacity * patch.sweep<true>(queue, round.proposals);
     });
-    tried *= patches.capacity;
-    if (lane_index() == 0 && 2 * tried > work.tuning.busy_work) atomicMax(&counters.busiest, tried);
+    if (ADAPTS && lane_index() == 0 && 2 * tried > BUSY) atomicMax(&counters.busiest, tried);
     const bool may_end = proposed > 0 && picked >= task.count;
     if (may_end) {
       u32 settled = 0;
@@ -159,7 +160,7 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
     }
     if (proposed > 1 || may_end) team.sync();
     if (may_end && counters.settled >= task.count) return picked;
-    slack = next_slack(work.tuning, slack, proposed > 1 && work.tuning.power > 0 ? counters.busiest : 0, proposed, pace);
+    if (ADAPTS) slack = next_slack(slack, proposed > 1 ? counters.busiest : 0, proposed, pace);
     threshold = gap_of(squared_of(widest == NO_GAP ? threshold : widest) * Real(1 - slack));
   }
 }

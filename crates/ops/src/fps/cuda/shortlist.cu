@@ -11,6 +11,7 @@
 constexpr u32 LISTED = 32;
 constexpr u32 PITCH = LISTED + 4;  // `TABLE_PITCH` in teams.rs
 constexpr u32 TOGETHER = 8;        // picks whose distances a thread sums at once
+constexpr u32 IN_FLIGHT = 128 / sizeof(Real);  // coordinates that it loads at once, as few warps cannot hide the wait
 static_assert(2 * WARPS == LISTED, "each warp puts two keys on its block's list");
 
 // The highest keys of a block, in order, and its bound.
@@ -48,16 +49,24 @@ __device__ inline Gap nearest(const Task& task, const Real* columns, u32 dims, u
   Gap gap = BEYOND_INFINITY;
   for (u32 first = group * TOGETHER; first < picks; first += step * TOGETHER) {
     Distances sums = {};
-#pragma unroll 8
-    for (u32 axis = 0; axis < dims; ++axis) {
-      const Real own = columns[u64(axis) * task.size + index];
+    const auto add = [&](u32 axis, Real own) {
       const Distances others = *reinterpret_cast<const Distances*>(table + u64(axis) * PITCH + first);
 #pragma unroll
       for (u32 pick = 0; pick < TOGETHER; ++pick) {
         const Real apart = own - others.to[pick];
         sums.to[pick] += apart * apart;
       }
+    };
+    u32 axis = 0;
+    for (; axis + IN_FLIGHT <= dims; axis += IN_FLIGHT) {
+      Real own[IN_FLIGHT];
+#pragma unroll
+      for (u32 at = 0; at < IN_FLIGHT; ++at) own[at] = columns[u64(axis + at) * task.size + index];
+#pragma unroll
+      for (u32 at = 0; at < IN_FLIGHT; ++at) add(axis + at, own[at]);
     }
+#pragma unroll 8
+    for (; axis < dims; ++axis) add(axis, columns[u64(axis) * task.size + index]);
 #pragma unroll
     for (u32 pick = 0; pick < TOGETHER; ++pick) gap = min(gap, gap_of(sums.to[pick]));
   }
@@ -83,7 +92,9 @@ __device__ inline TopTwo lower(const Team& team, const Task& task, const Work& w
   for (u32 index = team.thread(); index < task.size; index += team.threads()) {
     Gap gap = work.gaps[task.first + index];
     if (shift == 0) gap = min(gap, nearest(task, columns, dims, index, table, picks, 0, 1));
-    for (u32 sharer = threadIdx.x; shift > 0 && sharer < THREADS; sharer += owners) gap = min(gap, shared.pool[sharer].gap);
+    for (u32 sharer = threadIdx.x; shift > 0 && sharer < THREADS; sharer += owners) {
+      gap = min(gap, shared.pool[sharer].gap);
+    }
     for (u32 pick = 0; gap == 0 && pick < picks; ++pick) gap = shared.picked_indices[pick] == index ? NO_GAP : gap;
     work.gaps[task.first + index] = gap;
     const Key key = {gap, index};

@@ -3,8 +3,8 @@
 #include "batch.cuh"
 #include "key.cuh"
 
-// A cloud with at least one sample to pick. If the caller gave picked rows, the last of them is the task's start, and the
-// outputs and `count` begin there.
+// A cloud with at least one sample to pick. If the caller gave picked rows, the last of them is the task's start, and
+// the outputs and `count` begin there.
 struct Task {
   const Real* points;
   i64* indices;
@@ -38,7 +38,7 @@ __device__ inline u32 random_start(u64 seed, u32 cloud, u32 size) {
 // The rows that the caller gave, and what picked.cu finds out about them. Mirrored in launch.rs.
 struct Picked {
   Ints rows;
-  u32* is_bad;
+  u32* is_bad;   // for each cloud, or one for a packed batch, in which a bad row belongs to no cloud
   u32* ranges;   // for each cloud, where its entries begin and end
   u32* grouped;  // for each cloud, a counter for earlier.cuh
   u32* marks;    // a bit for each row of the batch
@@ -77,7 +77,7 @@ struct Job {
     if (size < least || size > most) return false;
     const i64 asked = asked_of(cloud), origin = batch.packed ? span.first : 0;
     const i64 out = batch.packed && totals.present() ? totals[cloud] : cloud * width;
-    const bool continues = picked.rows.present(), bad_rows = continues && *picked.is_bad;
+    const bool continues = picked.rows.present(), bad_rows = continues && picked.is_bad[batch.packed ? 0 : cloud];
     const u32 entry = continues ? picked.ranges[2 * u64(cloud)] : 0;
     const u32 given = continues && !bad_rows ? picked.ranges[2 * u64(cloud) + 1] - entry : 0;
     const i64 index = given              ? picked.rows[entry + given - 1] - origin

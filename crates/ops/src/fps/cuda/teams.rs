@@ -75,19 +75,6 @@ mirror!(EarlierRows as "EarlierRows" in "earlier.cuh" { points, indices, groups 
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Tuning {
-    first_slack: f32,
-    most_slack: f32,
-    proposals_per_pick: f32,
-    power: f32,
-    busy_work: u32,
-    unused: u32,
-}
-
-mirror!(Tuning as "Tuning" in "rounds.cu" { first_slack, most_slack, proposals_per_pick, power, busy_work, unused });
-
-#[derive(Clone, Copy)]
-#[repr(C)]
 struct RoundsWork<T> {
     teams: Teams,
     storage: CellStorage,
@@ -98,11 +85,10 @@ struct RoundsWork<T> {
     rings: Ptr<CacheLine>,
     proposed_points: Ptr<u8>,
     proposed_indices: Ptr<u32>,
-    tuning: Tuning,
 }
 
 mirror!(RoundsWork<T> as "Work" in "rounds.cu" {
-    teams, storage, earlier, boxes, keys, spare_keys, rings, proposed_points, proposed_indices, tuning,
+    teams, storage, earlier, boxes, keys, spare_keys, rings, proposed_points, proposed_indices,
 });
 
 #[derive(Clone, Copy)]
@@ -194,10 +180,6 @@ fn shares(rows: usize, least: usize, device: Properties) -> (usize, usize) {
     (share, rows.div_ceil(share))
 }
 
-fn tuned<V: std::str::FromStr>(name: &str, default: V) -> V {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 /// `batch` is the selection's, and `given` the number of entries in `picked`.
 fn rounds<T: Real>(
     stream: &Stream,
@@ -254,14 +236,6 @@ fn rounds<T: Real>(
         rings: scratch.ptr(lines).offset(blocks),
         proposed_points: scratch.ptr(proposed_points),
         proposed_indices: scratch.ptr(proposed_indices),
-        tuning: Tuning {
-            first_slack: tuned("FPS_FIRST", if axes == 3 { 0.4 } else { 0.15 }),
-            most_slack: tuned("FPS_MOST", if axes == 3 { 0.4 } else { 0.33 }),
-            proposals_per_pick: tuned("FPS_RATIO", 2.5),
-            power: tuned("FPS_POWER", if axes == 3 { 0.0 } else { 0.33 }),
-            busy_work: tuned("FPS_BUSY", 400),
-            unused: 0,
-        },
     };
     let program = rounds_program::<T>(axes, spills || batch.longest() >= LARGE_CLOUD, given > 0);
     let launch = Launch::new(blocks, THREADS).shared(queue_bytes + shared_slots * slot_bytes).cooperative();
