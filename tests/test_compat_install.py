@@ -138,6 +138,23 @@ def test_without_names_it_fills_the_gaps_and_leaves_the_rest(tmp_path):
     run(FILL_GAPS, tmp_path, files)
 
 
+OTHER_VERSIONS = """
+import importlib.util, pytest
+import polykern; polykern.compat.install()
+import gridding, spconv
+
+# Repositories tell spconv 1 from spconv 2 by this module.
+assert spconv.is_real and not importlib.util.find_spec("spconv.pytorch")
+with pytest.warns(UserWarning, match="mine.rotate_iou.*some_helper.*standing in"):
+    from mine.rotate_iou import rotate_iou_gpu_eval
+assert not hasattr(gridding, "_a.b")
+"""
+
+
+def test_it_adds_nothing_to_an_older_library_and_hides_no_error(tmp_path):
+    run(OTHER_VERSIONS, tmp_path, {"spconv/__init__.py": "is_real = True", "mine/rotate_iou.py": "import some_helper"})
+
+
 NAMED = """
 import sys
 import polykern

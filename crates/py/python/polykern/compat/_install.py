@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -57,6 +58,12 @@ def _is_stand_in(path: str) -> bool:
     return isinstance(vars(sys.modules[path]).get("__loader__"), _Loader) if sys.modules.get(path) else False
 
 
+def _may_be_gap(path: str, stand_in: StandIn) -> bool:
+    """An installed library may lack its compiled part. Other modules that it lacks are those of another version."""
+    parent = path.rpartition(".")[0]
+    return stand_in.serves != "named" and (stand_in.is_compiled or parent not in _BY_PATH or _is_stand_in(parent))
+
+
 def _offered(stand_in: StandIn) -> dict[str, Any]:
     if stand_in.source is None:
         return {}
@@ -107,7 +114,7 @@ class _Finder(MetaPathFinder):
 
     def _active(self, path: str) -> StandIn | None:
         stand_in = _stand_in_for(path)
-        if stand_in and (stand_in.library in self.named or (self.fills_gaps and stand_in.serves != "named")):
+        if stand_in and (stand_in.library in self.named or (self.fills_gaps and _may_be_gap(path, stand_in))):
             return stand_in
         # A named library needs packages to hang from.
         for inner, stand_in in _BY_PATH.items() if self.named else ():
@@ -154,6 +161,8 @@ class _Loader(Loader):
         except Exception as error:
             if self.stand_in.source is None and not isinstance(error, _BROKEN):
                 raise
+            if not _FINDER.replaces(self.stand_in) and self.stand_in.compiles_on_import:
+                warnings.warn(f"importing {module.__name__} raised {error!r}, so polykern is standing in", stacklevel=1)
             module.__loader__ = module.__spec__.loader = self
             return False
         return True

@@ -30,7 +30,7 @@ def missing_names(module: ModuleType, is_compiled: bool) -> Callable[[str], Any]
     path = module.__name__
 
     def look_up(name: str) -> Any:
-        if not name.startswith("__") and "__path__" in vars(module):
+        if name.isidentifier() and not name.startswith("__") and "__path__" in vars(module):
             try:
                 return importlib.import_module(f"{path}.{name}")
             except ModuleNotFoundError as error:

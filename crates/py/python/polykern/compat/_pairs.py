@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
     queries: int
 
     @classmethod
-    def within(cls, points: Tensor, queries: Tensor, reach: float, **layout: Tensor) -> Pairs:
+    def within(cls, points: Tensor, queries: Tensor, reach: float, **layout: Any) -> Pairs:
         """All pairs at most `reach` apart, by rising point. A few more come too, so that a test can be inclusive."""
         points, queries = points.detach(), queries.detach()
         point, offsets = _neighbors.radius_search(points, queries, reach * 1.001, **layout)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +56,7 @@ def write_balls(found: Tensor, out: Tensor) -> None:
     torch.where(found < 0, out, found, out=out)
 
 
-def nearest(known: Tensor, unknown: Tensor, count: int, **layout: Tensor) -> tuple[Tensor, Tensor]:
+def nearest(known: Tensor, unknown: Tensor, count: int, **layout: Any) -> tuple[Tensor, Tensor]:
     """The squared distances and indices of the `known` nearest to each `unknown`; infinity and -1 if too few."""
     indices, squared = _neighbors.knn(known.detach(), unknown.detach(), count, squared=True, **layout)
     return squared, indices.int()

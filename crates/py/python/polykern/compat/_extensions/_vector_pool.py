@@ -95,7 +95,7 @@ def vector_pool_wrapper(
 
     def slots(pairs: Pairs) -> Tensor:
         x, y, z = ((pairs.step + reach) / (2 * reach / pairs.step.new_tensor([nx, ny, nz]))).floor().long().T
-        return pairs.query * cells + ((x * ny + y) * nz + z).clamp(0, cells - 1)
+        return pairs.query * cells + torch.clamp((x * ny + y) * nz + z, 0, cells - 1)
 
     if pooling != _MEAN:
         slot, order = slots(pairs), torch.arange(len(pairs.point), device=xyz.device)
@@ -105,7 +105,7 @@ def vector_pool_wrapper(
     if len(slot) <= room:
         width = sums.shape[1] // cells
         # The channels are folded to a cell's width: added up for the mean, and otherwise the last ones are kept.
-        folds = features.detach().unflatten(1, (-1, width))
+        folds = torch.unflatten(features.detach(), 1, (-1, width))
         folded = folds.sum(1) if pooling == _MEAN else folds[:, -1]
         scatter_add(gather(folded, pairs.point), slot, out=sums.view(-1, width))
         if use_xyz:
@@ -119,4 +119,4 @@ def vector_pool_grad_wrapper(gradient: Tensor, cell_counts: Tensor, members: Ten
     cells = cell_counts.shape[1]
     shares = gradient.reshape(-1, gradient.shape[1] // cells) / cell_counts.view(-1, 1).clamp(min=1)
     folded = scatter_add(gather(shares, members[:, 1] * cells + members[:, 2]), members[:, 0], size=len(out))
-    out.unflatten(1, (-1, shares.shape[1])).add_(folded.unsqueeze(1))
+    torch.unflatten(out, 1, (-1, shares.shape[1])).add_(folded.unsqueeze(1))
