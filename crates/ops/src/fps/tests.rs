@@ -218,7 +218,7 @@ fn random_batch<T: Real>(backend: Backend<T>, seed: u64) {
     let ratio = rng.random::<f64>().powi(2) * (3000.0 / longest as f64).powi(2).clamp(0.01, 1.0);
     let options = Options::default().sizes(sizes).start(Start::Random(seed));
     agrees(backend, &format!("seed {seed}"), &points, Count::Ratio(ratio), options);
-    if seed % 3 == 0 {
+    if seed.is_multiple_of(3) {
         let picked = fps(&points, Count::Ratio(ratio / 2.0), &options.start(Start::Random(!seed))).unwrap().indices;
         let options = options.picked(picked.as_slice().unwrap());
         agrees(backend, &format!("seed {seed}, continued"), &points, Count::Ratio(ratio), options);
