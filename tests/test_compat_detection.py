@@ -1,6 +1,5 @@
 """The drop-ins for 2-D detectors."""
 
-
 import pytest
 import torch
 from torchvision.models.detection import _utils as real

@@ -25,7 +25,19 @@ from bad_input.arguments import (
     Values,
 )
 from polykern import nn, plot, sparse
-from polykern.compat import boundaryformer, detectron2, maskrcnn, msn, pointnet2, pytorch3d, spconv
+from polykern.compat import (
+    boundaryformer,
+    detectron2,
+    knn_cuda,
+    maskrcnn,
+    msn,
+    pointnet2,
+    pointnet2_modules,
+    pointops,
+    pytorch3d,
+    spconv,
+    tensorview,
+)
 from polykern.compat import torch_cluster as cluster
 from polykern.compat import torch_scatter as scatter
 from polykern.compat import torchvision as vision
@@ -44,6 +56,10 @@ NO_INPUT += "".join(f" compat.spconv.{name}" for name in _SPCONV.split())
 # torch_scatter's functions that share the layouts and the operators of a row below.
 _IN_A_ROW = ("scatter_sum", "scatter_mean", "scatter_max", "gather_coo", "__version__")
 NO_INPUT += "".join(f" compat.torch_scatter.{name}" for name in scatter.__all__ if name not in _IN_A_ROW)
+# These only put PyTorch's own operations around calls that have a row, or wrap a NumPy array.
+for _module in (pointops, pointnet2_modules, tensorview):
+    _path = _module.__name__.removeprefix("polykern.")
+    NO_INPUT += "".join(f" {_path}.{name}" for name in _module.__all__ if callable(getattr(_module, name)))
 
 X, Y, POLYGONS = Points("B N D"), Points("B M D"), Points("B N 2")
 XYZ, CENTRES, PACKED = Points("B N 3"), Points("B M 3"), Points("N D")
@@ -313,6 +329,8 @@ def drop_ins():
     yield row("pointnet2.QueryAndGroup", group, "B ? M K", needs="N", features=features, **ball)
     group_all = partial(pointnet2.GroupAll(), new_xyz=None)
     yield row("pointnet2.GroupAll", group_all, "B ? 1 N", xyz=Values("B N 3"), features=features)
+
+    yield row("knn_cuda.KNN compat.knn_cuda.knn", knn_cuda.KNN(1, True), "B M 1", needs="N D", ref=X, query=Y)
 
     search = {"p1": Y, "p2": X, "lengths1": OTHER_LENGTHS, "lengths2": LENGTHS, "K": Count("K"), **clouds}
     for name, result, arguments in [

@@ -14,9 +14,10 @@ from ._table import STAND_INS
 
 __all__ = ["install"]
 
+_MODULES = sorted({each.source.partition(".")[0] for each in STAND_INS if each.source and each.source[0] != "_"})
+
 
 def __getattr__(name: str) -> ModuleType:
-    offered = sorted({each.source.partition(".")[0] for each in STAND_INS if each.source and each.source[0] != "_"})
-    if name not in offered:
-        raise AttributeError(f"polykern.compat has no {name!r}; it offers {', '.join(offered)}")
+    if name not in _MODULES:
+        raise AttributeError(f"polykern.compat has no {name!r}; it offers {', '.join(_MODULES)}")
     return importlib.import_module(f".{name}", __name__)

@@ -44,9 +44,7 @@ def farthest_packed(xyz: Tensor, offsets: Sequence[int], counts: Sequence[int]) 
 
 def ball(xyz: Tensor, centres: Tensor, radius: float, count: int, **layout: Tensor) -> Tensor:
     """The first `count` points near each centre, padded with the first of them. An empty ball is all -1."""
-    # An untrained detector puts some centres at infinity or NaN, and the originals find nothing there.
-    centres = centres.detach().nan_to_num(torch.finfo(centres.dtype).max)
-    found = _neighbors.ball_query(xyz.detach(), centres, radius, count, **layout).int()
+    found = _neighbors.ball_query(xyz.detach(), centres.detach(), radius, count, **layout).int()
     # A row rises until its -1s, so its first entry is its lowest.
     return torch.maximum(found, found[..., :1])
 

@@ -56,7 +56,9 @@ def ball_query_wrapper(
 ) -> None:
     """Indices count from the start of their cloud."""
     clouds = _stacked.clouds(counts, new_counts, m)
-    _write_balls(_pointnet.ball(xyz, new_xyz, radius, nsample, **clouds.layout) - clouds.starts, idx)
+    # An untrained PV-RCNN puts some centres at infinity or NaN, and the original finds nothing there.
+    centres = new_xyz.detach().nan_to_num(torch.finfo(new_xyz.dtype).max)
+    _write_balls(_pointnet.ball(xyz, centres, radius, nsample, **clouds.layout) - clouds.starts, idx)
 
 
 def voxel_query_wrapper(
