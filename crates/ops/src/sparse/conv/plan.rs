@@ -121,10 +121,7 @@ impl Convolve {
         let mut columns = block_width(pass.columns, widest);
         // Narrower blocks put idle multiprocessors to work on a layer with few sites. The sums keep their order.
         let launched = |columns| pass.targets.div_ceil(Self::ROWS) * pass.groups * pass.columns.div_ceil(columns);
-        let switch = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap_or(usual));
-        while columns > switch("POLYKERN_NARROWEST", 64)
-            && 100 * launched(columns) < switch("POLYKERN_FILL", 0) * limits.multiprocessors
-        {
+        while limits.unit::<T>(0).is_slow() && columns > 16 && launched(columns) < 2 * limits.multiprocessors {
             columns /= 2;
         }
         let (unit, vectors) = (limits.unit::<T>(columns), vectors::<T>(pass.channels).next_power_of_two().clamp(2, 8));

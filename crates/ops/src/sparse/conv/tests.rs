@@ -309,8 +309,9 @@ fn bad_shapes_are_named() {
     assert_error(conv_weight_gradient(&features, &zeros(&[2]), &rules), &["gradient has shape [2]"]);
 }
 
+/// A pass with enough sites for the widest blocks.
 fn pass(channels: usize, columns: usize) -> Pass {
-    Pass { sources: 1, targets: 1, offsets: 27, groups: 1, channels, columns, transposed: false, mirrored: false }
+    Pass { sources: 1, targets: 1 << 20, offsets: 27, groups: 1, channels, columns, transposed: false, mirrored: false }
 }
 
 #[test]
@@ -325,6 +326,13 @@ fn every_plan_fits_in_shared_memory() {
     for limits in [75, 80, 86, 90, 120].into_iter().flat_map(|sm| [limits(sm, false), limits(sm, true)]) {
         [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check(limits));
     }
+}
+
+#[test]
+fn few_sites_get_narrow_blocks_if_arithmetic_is_the_limit() {
+    let (limits, with) = (limits(90, false), |targets| Pass { targets, ..pass(256, 256) });
+    assert_eq!([100, 1500, 9000].map(|rows| Convolve::new::<f32>(with(rows), limits).columns), [16, 32, 64]);
+    assert_eq!(Convolve::new::<f16>(with(100), limits).columns, 128);
 }
 
 #[test]
@@ -349,7 +357,9 @@ fn kernels_compile() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_every_variant_follows_the_definition() {
-    let ways = Way::on_gpu();
+    let mut ways = Way::on_gpu();
+    // So few sites would otherwise get the narrowest blocks.
+    ways.iter_mut().flat_map(|way| &mut way.device).for_each(|device| device.multiprocessors = 1);
     let layers: Vec<_> = CLASSES.iter().flat_map(|widths| covering(widths, &ways)).collect();
     layers.into_par_iter().filter(|(_, ways)| !ways.is_empty()).for_each(|(widths, ways)| {
         let layer = Layer::on_surface(161, widths);

@@ -109,7 +109,7 @@ fn average<T: Feature>(
             }
             if divisors.is_none() {
                 let divisor = as_divisor(*count);
-                sums.iter_mut().for_each(|sum| *sum = *sum / divisor);
+                sums.iter_mut().for_each(|sum| *sum /= divisor);
             }
             lanes::store(simd, out, &sums);
         });

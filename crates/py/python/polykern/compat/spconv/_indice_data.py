@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,17 @@ def get_deconv_output_size(
     """Unlike PyTorch, spconv does not enlarge the grid for a dilated kernel."""
     axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
     return [(size - 1) * step + taps + extra - 2 * pad for size, taps, step, pad, extra in axes]
+
+
+def _centre(kernel: Kernel, device: torch.device) -> tuple[int, Tensor] | None:
+    """The offset at which a submanifold kernel reads its own site, and a mask of that part of a weight."""
+    offset = 0
+    for size, gap in zip(kernel.kernel_size, kernel.dilation, strict=True):
+        tap, rest = divmod(gap * (size - 1) // 2, gap)
+        if rest:  # An even, dilated kernel passes over it.
+            return None
+        offset = offset * size + tap
+    return offset, torch.arange(math.prod(kernel.kernel_size), device=device).view(*kernel.kernel_size, 1) == offset
 
 
 class IndiceData:
@@ -44,6 +56,7 @@ class IndiceData:
         )
         first_rows = self.rules.first_rows
         self.first_rows = None if first_rows is None else invert_indices(first_rows, len(first_rows))
+        self.centre = _centre(kernel, indices.device) if kernel.submanifold and first_rows is not None else None
         self.is_subm = kernel.submanifold
         self.out_indices: Tensor = indices if self.is_subm else self.rules.out_coords
         self.out_spatial_shape = list(self.rules.out_shape)

@@ -136,16 +136,14 @@ def _with_own_rows(
     factors = {"features": features, "weight": weight}
     autocast.cast(factors)
     features, weight = factors.values()
-    taps = [divmod(gap * (size - 1) // 2, gap) for size, gap in zip(data.ksize, data.dilation, strict=True)]
-    if any(rest for _, rest in taps):  # An even, dilated kernel passes over its own site.
+    if data.centre is None:
         return gather(sparse.conv(features, weight, data.rules, **options), first_rows)
-    centre: Any = (slice(None), *[tap for tap, _ in taps])
-    around, groups = weight.clone(), options["groups"]
-    around[centre].zero_()
-    sums = gather(sparse.conv(features, around, data.rules, **options), first_rows)
+    (offset, is_centre), groups = data.centre, options["groups"]
+    sums = gather(sparse.conv(features, weight.masked_fill(is_centre, 0), data.rules, **options), first_rows)
+    own = weight.flatten(1, -2).select(1, offset)
     if groups == 1:
-        return sums.addmm_(features, weight[centre].T)
-    rows, matrices = torch.unflatten(features, 1, (groups, -1)), torch.unflatten(weight[centre], 0, (groups, -1))
+        return sums.addmm_(features, own.T)
+    rows, matrices = torch.unflatten(features, 1, (groups, -1)), torch.unflatten(own, 0, (groups, -1))
     return sums + torch.einsum("ngi,goi->ngo", rows, matrices).flatten(1)
 
 
