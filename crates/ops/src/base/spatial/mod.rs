@@ -5,4 +5,4 @@ mod kd;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use kd::{Bounds, Buckets, kd_buckets, kd_order, range};
+pub(crate) use kd::{Bounds, kd_buckets, kd_order, range};
