@@ -2,6 +2,7 @@ use ndarray::{Array2, ArrayView2, Axis, array, s};
 use rand::Rng;
 
 use super::cuda::{curve_order, program};
+use super::kd::Buckets;
 use super::*;
 use crate::base::batch::{Batch, Names};
 use crate::base::cpu;
