@@ -131,11 +131,10 @@ def three_nn_wrapper(
     unknown: Tensor, unknown_counts: Tensor, known: Tensor, known_counts: Tensor, dist2: Tensor, idx: Tensor
 ) -> None:
     """Indices count from the start of all clouds."""
-    layout = _stacked.layout(known_counts, unknown_counts)
-    squared, found = _pointnet.nearest(known, unknown, 3, **layout)
+    clouds = _stacked.clouds(known_counts, unknown_counts, len(unknown))
+    squared, found = _pointnet.nearest(known, unknown, 3, **clouds.layout)
     dist2.copy_(squared)
-    starts = layout["offsets"][:-1].clamp(max=len(known) - 1)
-    torch.maximum(found, _stacked.for_each_query(starts, unknown_counts, len(unknown)), out=idx)
+    torch.maximum(found, clouds.starts.clamp(max=len(known) - 1), out=idx)
 
 
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
