@@ -1,34 +1,11 @@
-//! A GPU's properties, and making its primary context current.
+//! Making a GPU's primary context current.
 
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 
 use crate::driver::call;
-use crate::{Result, Version, driver_version};
-
-pub(crate) const OLDEST_ARCHITECTURE: u32 = 75;
-
-/// What a plan needs to know about a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Properties {
-    /// The compute capability times ten: 90 for an H100.
-    pub architecture: u32,
-    /// The number of streaming multiprocessors.
-    pub multiprocessors: usize,
-    /// The most shared memory that a block can have, in bytes.
-    pub shared_memory: usize,
-    /// Whether blocks can be launched in clusters.
-    pub clusters: bool,
-}
-
-impl Properties {
-    /// The same device restricted to what every supported GPU has, to test the portable kernels.
-    pub fn oldest(self) -> Self {
-        Self { architecture: OLDEST_ARCHITECTURE, shared_memory: 64 << 10, clusters: false, ..self }
-    }
-}
+use crate::{Properties, Result, Version, driver_version};
 
 /// A GPU's primary context, which is retained for the life of the process.
 #[derive(Clone, Copy, Debug)]

@@ -7,10 +7,11 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use rustc_hash::FxHashMap;
 
-use crate::context::{Context, ContextGuard, OLDEST_ARCHITECTURE};
+use crate::context::{Context, ContextGuard};
 use crate::driver::{RelaxedCapture, call};
 use crate::environment::emulates_oldest_gpu;
 use crate::error_buffer::{ErrorBuffer, ErrorBuffers};
+use crate::properties::OLDEST_ARCHITECTURE;
 use crate::{Compiler, Error, Kernel, Program, Properties, Result, driver_version};
 
 static DEVICES: OnceLock<Vec<OnceLock<Device>>> = OnceLock::new();
@@ -55,6 +56,7 @@ impl Device {
         let properties = Properties {
             architecture: (10 * major + minor) as u32,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             shared_memory: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             clusters: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
         };

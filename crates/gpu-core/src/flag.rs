@@ -62,10 +62,15 @@ impl<'a> ErrorFlag<'a> {
 
     /// Waits for the watched kernels alone, and says whether one of them has set the flag.
     pub fn is_set(&self) -> Result<bool> {
+        Ok(self.word()? != 0)
+    }
+
+    /// Waits for the watched kernels alone, and gives what they have written.
+    pub fn word(&self) -> Result<u32> {
         let _current = self.stream.device().enter()?;
         // SAFETY: the event is alive.
         unsafe { call!(cuEventSynchronize(self.resources.event)) }?;
-        Ok(self.resources.word.load(Ordering::Acquire) != 0)
+        Ok(self.resources.word.load(Ordering::Acquire))
     }
 }
 
