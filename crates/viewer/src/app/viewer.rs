@@ -14,6 +14,7 @@ use super::views::{self, View, ViewName};
 use super::widgets;
 #[cfg(feature = "app")]
 use crate::draw::gpu::Renderer;
+use crate::draw::panes::Panes;
 use crate::draw::{Canvas, theme};
 use crate::scene::{Axis, Scene, color};
 use crate::{Picture, Result, Theme, format};
@@ -90,7 +91,7 @@ impl Viewer {
         let scene = self.scene();
         let viewport = self.tab().1;
         let screen = viewport.screen?;
-        let seen = viewport.camera(&scene).projection(screen).project(place.into());
+        let seen = viewport.camera(&scene).projection(Panes::new(&scene, screen).get(0)).project(place.into());
         Some(egui::pos2(seen.x as f32, seen.y as f32))
     }
 

@@ -4,6 +4,7 @@ use egui::{PointerButton, Pos2, Rect, Response, Sense, StrokeKind, Ui};
 
 use crate::draw::camera::{Camera, Projection};
 use crate::draw::draw_list::{DrawList, Hit};
+use crate::draw::panes::Panes;
 use crate::draw::{self, Canvas};
 use crate::format;
 use crate::scene::{Axis, Bounds, Layer, Scene};
@@ -68,6 +69,8 @@ impl Viewport {
         self.screen = Some(screen);
         let mut camera = *self.camera(scene);
 
+        let panes = Panes::new(scene, screen);
+        let pane = response.hover_pos().map_or(panes.get(0), |place| panes.nearest(place));
         let pointer = response.hover_pos().filter(|_| !response.dragged());
         let draw_list = DrawList::new(scene, &camera, canvas.style, screen, 1.0);
         let hit = pointer.and_then(|at| {
@@ -79,18 +82,18 @@ impl Viewport {
         let factor = f64::from((scroll * 0.0025).exp() * pinch);
         if let Some(pointer) = pointer.filter(|_| factor != 1.0) {
             hit.inspect(|hit| camera.pivot_at(scene.layers[hit.layer].position(hit.at)));
-            camera.zoom_at(factor, pointer, screen);
+            camera.zoom_at(factor, pointer, pane);
         }
         if response.dragged_by(PointerButton::Primary) && scene.up.is_some() && !shift {
             camera.orbit(response.drag_delta());
         } else if response.dragged() && !grabbed {
-            camera.pan(response.drag_delta(), screen);
+            camera.pan(response.drag_delta(), pane);
         }
         *self.camera(scene) = camera;
 
         canvas.draft = self.is_moving(ui, scene, camera);
         canvas.paint(ui, screen, scene, &camera);
-        let projection = camera.projection(screen);
+        let projection = camera.projection(pane);
         if let Some(pointer) = pointer.filter(|_| !grabbed) {
             describe(ui, &response, scene, &projection, pointer, hit);
         }

@@ -1,11 +1,15 @@
 //! A turntable camera with a parallel projection, in which equal lengths look equal.
 
-use egui::{Pos2, Rect, Vec2, pos2};
+use egui::{Pos2, Vec2, pos2};
 use glam::{DMat3, DVec3};
 
-use crate::scene::{Axis, Scene, Shape};
+use super::panes::Pane;
+use crate::scene::{Axis, Bounds, Layer, Scene, Shape};
 
 const RADIANS_PER_POINT: f64 = 0.007;
+/// A scan of more points than this may have strays, which lie over `STRAY_DISTANCE` times its size away from the rest.
+const LARGE_SCAN: usize = 20_000;
+const STRAY_DISTANCE: f64 = 5.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Camera {
@@ -17,6 +21,8 @@ pub(crate) struct Camera {
     /// The width and height that fit the screen at a zoom of 1.
     span: [f64; 2],
     pub zoom: f64,
+    /// Whether the user has chosen the angles.
+    is_turned: bool,
 }
 
 impl Camera {
@@ -25,9 +31,25 @@ impl Camera {
         let is_flat = scene.up.is_some_and(|up| scene.bounds.0[up as usize] == scene.bounds.1[up as usize]);
         let [yaw, pitch] =
             scene.angles.unwrap_or(if is_flat { [0.0, 90.0] } else { [30.0, 32.0] }).map(f64::to_radians);
-        let mut camera = Self { up: scene.up, yaw, pitch, target: DVec3::ZERO, span: [1.0; 2], zoom: 1.0 };
-        camera.fit(scene);
+        let mut camera =
+            Self { up: scene.up, yaw, pitch, target: DVec3::ZERO, span: [1.0; 2], zoom: 1.0, is_turned: false };
+        camera.frame(scene, without_strays(scene));
         camera
+    }
+
+    /// The first view of the next scene, from the same side if the user chose this one.
+    pub fn moved_to(mut self, scene: &Scene) -> Self {
+        if !self.is_turned || self.up != scene.up {
+            return Self::new(scene);
+        }
+        self.frame(scene, without_strays(scene));
+        self
+    }
+
+    /// Frames the scene from an azimuth and an elevation in degrees.
+    pub fn look_from(&mut self, angles: [f64; 2], scene: &Scene) {
+        ([self.yaw, self.pitch], self.is_turned) = (angles.map(f64::to_radians), true);
+        self.frame(scene, without_strays(scene));
     }
 
     /// Rows: the screen's right, its down, and the direction to the viewer.
@@ -41,60 +63,53 @@ impl Camera {
         DMat3::from_cols(right, right.cross(toward), toward).transpose()
     }
 
-    /// Frames the scene. A large scan's few stray points would make the rest tiny, and are left out.
+    /// Frames every point of the scene.
     pub fn fit(&mut self, scene: &Scene) {
-        let axes = self.axes();
-        let center = scene.bounds.center();
-        let mut seen: Vec<DVec3> = Vec::new();
-        let mut padding: f64 = 0.0;
-        for layer in &scene.layers {
-            seen.extend(
-                (0..layer.len()).step_by(layer.len() / 20_000 + 1).map(|at| axes * (layer.position(at) - center)),
-            );
-            if let Shape::Cube(edge) = layer.shape {
-                padding = 1.8 * edge;
-            }
-        }
-        if seen.is_empty() {
-            seen.extend([scene.bounds.0, scene.bounds.1].map(|corner| axes * (DVec3::from(corner) - center)));
-        }
-        let is_large = scene.layers.iter().any(|layer| layer.len() > 20_000);
-        let [x, y, z] = [0, 1, 2].map(|axis| {
-            let mut values: Vec<f64> = seen.iter().map(|point| point[axis]).collect();
-            values.sort_unstable_by(f64::total_cmp);
-            let (outliers, last) = (if is_large { values.len() / 100 } else { 0 }, values.len() - 1);
-            let (low, high) = (values[outliers], values[last - outliers]);
-            let reach = (high - low) / 10.0;
-            [values[0].max(low - reach), values[last].min(high + reach)]
+        self.frame(scene, None);
+    }
+
+    fn frame(&mut self, scene: &Scene, region: Option<Bounds>) {
+        let (axes, center) = (self.axes(), scene.bounds.center());
+        let is_framed = |point: &DVec3| {
+            region.is_none_or(|Bounds(low, high)| point.cmpge(low.into()).all() && point.cmple(high.into()).all())
+        };
+        let points = scene.layers.iter().flat_map(|layer| {
+            let ends = &layer.ends()[..if layer.shape == Shape::Line { layer.len() } else { 0 }];
+            (0..layer.len()).map(|at| layer.position(at)).chain(ends.iter().map(|&end| end.into()))
         });
-        self.target = center + axes.transpose() * DVec3::from([x, y, z].map(|[low, high]| low.midpoint(high)));
-        self.span = [x, y].map(|[low, high]| (high - low + padding).max(scene.bounds.size() * 1e-9));
+        let seen = |point: DVec3| (axes * (point - center)).to_array();
+        let boxes = points.filter(is_framed).map(seen).map(|point| Bounds(point, point));
+        let corners = [scene.bounds.0, scene.bounds.1].map(|corner| seen(corner.into()));
+        let around = boxes.reduce(Bounds::join).unwrap_or(Bounds::around(corners));
+        let edge = |layer: &Layer| if let Shape::Cube(edge) = layer.shape { Some(edge) } else { None };
+        let padding = 1.8 * scene.layers.iter().find_map(edge).unwrap_or(0.0);
+        self.target = center + axes.transpose() * around.center();
+        self.span = [0, 1].map(|axis| (around.1[axis] - around.0[axis] + padding).max(scene.bounds.size() * 1e-9));
         self.zoom = 1.0;
     }
 
-    pub fn projection(&self, screen: Rect) -> Projection {
-        // The title and the legend need the top and the bottom.
-        let space = (screen.size() - Vec2::new(48.0, 140.0)).max(screen.size() / 2.0);
+    pub fn projection(&self, Pane { area, space }: Pane) -> Projection {
         let scale = self.zoom * f64::min(f64::from(space.x) / self.span[0], f64::from(space.y) / self.span[1]);
-        let center = DVec3::new(screen.center().x.into(), screen.center().y.into(), 0.0);
+        let center = DVec3::new(area.center().x.into(), area.center().y.into(), 0.0);
         Projection { axes: self.axes(), target: self.target, scale, center }
     }
 
     pub fn orbit(&mut self, drag: Vec2) {
+        self.is_turned = true;
         let limit = std::f64::consts::FRAC_PI_2;
         self.yaw -= f64::from(drag.x) * RADIANS_PER_POINT;
         self.pitch = (self.pitch + f64::from(drag.y) * RADIANS_PER_POINT).clamp(-limit, limit);
     }
 
-    pub fn pan(&mut self, drag: Vec2, screen: Rect) {
-        self.target = self.projection(screen).unproject(screen.center() - drag);
+    pub fn pan(&mut self, drag: Vec2, pane: Pane) {
+        self.target = self.projection(pane).unproject(pane.area.center() - drag);
     }
 
     /// Zooms so that what is under `pointer` stays there.
-    pub fn zoom_at(&mut self, factor: f64, pointer: Pos2, screen: Rect) {
-        let before = self.projection(screen).unproject(pointer);
+    pub fn zoom_at(&mut self, factor: f64, pointer: Pos2, pane: Pane) {
+        let before = self.projection(pane).unproject(pointer);
         self.zoom = (self.zoom * factor).clamp(1e-3, 1e6);
-        self.target += before - self.projection(screen).unproject(pointer);
+        self.target += before - self.projection(pane).unproject(pointer);
     }
 
     /// Moves the centre of the orbit to the depth of `point`, which changes nothing on the screen.
@@ -102,6 +117,25 @@ impl Camera {
         let toward = self.axes().row(2);
         self.target += toward * toward.dot(point - self.target);
     }
+}
+
+/// The region that the first picture of a large scan shows, because a few strays would make the rest tiny.
+fn without_strays(scene: &Scene) -> Option<Bounds> {
+    if scene.layers.iter().all(|layer| layer.len() <= LARGE_SCAN) {
+        return None;
+    }
+    let core = |layer: &Layer| {
+        let [x, y, z] = [0, 1, 2].map(|axis| {
+            let sample = (0..layer.len()).step_by(layer.len() / 2000 + 1);
+            let mut values: Vec<f64> = sample.map(|at| layer.position(at)[axis]).collect();
+            values.sort_unstable_by(f64::total_cmp);
+            [values[values.len() / 100], values[values.len() - 1 - values.len() / 100]]
+        });
+        Bounds([x[0], y[0], z[0]], [x[1], y[1], z[1]])
+    };
+    let core = scene.layers.iter().filter(|layer| layer.len() > 0).map(core).reduce(Bounds::join)?;
+    let reach = STRAY_DISTANCE * core.size();
+    Some(Bounds(core.0.map(|low| low - reach), core.1.map(|high| high + reach)))
 }
 
 /// Takes a position to x and y on the screen, and to a depth in the same unit that grows towards the viewer.

@@ -108,6 +108,8 @@ impl Renderer {
         let mut commands = self.target.begin(encoder, true);
         commands.set_pipeline(&self.points);
         for (pass, buffers) in draw_list.passes.iter().zip(buffers) {
+            let [columns, rows] = &pass.clip;
+            commands.set_scissor_rect(columns.start as u32, rows.start as u32, columns.len() as u32, rows.len() as u32);
             let uniforms = self.uniforms(&pass_uniforms(draw_list, pass));
             commands.set_bind_group(0, &self.bind(&self.points, [uniforms.as_entire_binding()]), &[]);
             for (chunk, first) in (0..pass.layer.len()).step_by(CHUNK).enumerate() {
@@ -174,12 +176,12 @@ fn sources(pass: &Pass, origin: DVec3) -> [Source; 3] {
 
 /// The range of depths, in pixels, that the depth buffer's 0 to 1 covers.
 fn depth_range(draw_list: &DrawList) -> f64 {
-    draw_list.bounds.size() * draw_list.projection.scale + 400.0
+    draw_list.bounds.size() * draw_list.passes.first().map_or(0.0, |pass| pass.projection.scale) + 400.0
 }
 
 /// The shader's `Pass`.
 fn pass_uniforms(draw_list: &DrawList, pass: &Pass) -> Vec<f32> {
-    let projection = &draw_list.projection;
+    let projection = &pass.projection;
     let center = projection.project(draw_list.bounds.center());
     let (to_pixels, to_scene) = (projection.axes * projection.scale, projection.axes.transpose());
     let columns = [0, 1, 2]
@@ -194,16 +196,21 @@ fn pass_uniforms(draw_list: &DrawList, pass: &Pass) -> Vec<f32> {
         Shape::Line => 2.0,
         Shape::Cube(_) => 3.0,
     };
+    let (across, [low, high]) = draw_list.slice.map_or((DVec3::ZERO, [0.0; 2]), |slice| {
+        let axis = slice.axis as usize;
+        (DVec3::AXES[axis], slice.range.map(|end| end - draw_list.bounds.center()[axis]))
+    });
     let rest = [
         solid.map(|channel| f64::from(channel) / 255.0),
-        draw_list.face_shades().extend(shape).into(),
+        pass.face_shades().extend(shape).into(),
         [
             draw_list.size[0] as f64,
             draw_list.size[1] as f64,
             center.z - pass.depth_bias,
             depth_range(draw_list).recip(),
         ],
-        [pass.radius, pass.reach(), pass.layer.progress, 0.0],
+        [pass.radius, pass.reach(), pass.layer.progress, low],
+        across.extend(high).into(),
     ];
     columns.map(|column| column.extend(0.0).into()).chain(rest).flatten().map(|value| value as f32).collect()
 }

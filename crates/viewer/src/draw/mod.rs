@@ -6,6 +6,7 @@ pub(crate) mod draw_list;
 pub(crate) mod gpu;
 mod legend;
 pub(crate) mod offscreen;
+pub(crate) mod panes;
 mod plane;
 mod splat;
 pub(crate) mod theme;
@@ -16,6 +17,7 @@ use crate::scene::{Raster, Scene};
 use crate::shared::Memo;
 use camera::Camera;
 use draw_list::{DrawList, PointStyle};
+use panes::Panes;
 
 /// The most points of a layer that the CPU draws while the picture moves.
 const DRAFT_POINTS: usize = 200_000;
@@ -35,7 +37,8 @@ pub(crate) struct Canvas {
 impl Canvas {
     pub fn paint(&mut self, ui: &Ui, screen: Rect, scene: &Scene, camera: &Camera) {
         let (painter, visuals) = (ui.painter_at(screen), ui.visuals());
-        let projection = camera.projection(screen);
+        let panes = Panes::new(scene, screen);
+        let projection = camera.projection(panes.get(0));
         let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
         if scene.layers.is_empty() {
             painter.rect_filled(screen, 0.0, visuals.extreme_bg_color);
@@ -53,7 +56,7 @@ impl Canvas {
         for figure in &scene.figures {
             plane::figure(&painter, visuals, figure, &projection);
         }
-        legend::draw(&painter, visuals, scene, &projection, screen);
+        legend::draw(&painter, visuals, scene, &projection, &panes, screen);
     }
 
     fn draw_layers(&mut self, ui: &Ui, screen: Rect, scene: &Scene, camera: &Camera) -> egui::TextureId {

@@ -15,6 +15,10 @@ struct Pass {
     radius: f32,
     reach: f32,
     progress: f32,
+    // Only what lies from slice_low to slice_high along slice_axis is drawn. With no slice, all three are zero.
+    slice_low: f32,
+    slice_axis: vec3<f32>,
+    slice_high: f32,
 }
 
 const MARKER = 1.0;
@@ -36,6 +40,12 @@ fn vertex(
     @location(1) end: vec3<f32>,
     @location(2) color: vec4<f32>,
 ) -> Corner {
+    let here = dot(mix(start, end, layer.progress), layer.slice_axis);
+    let there = select(here, dot(end, layer.slice_axis), layer.shape == LINE);
+    if max(here, there) < layer.slice_low || min(here, there) > layer.slice_high {
+        // The four corners coincide, and cover no pixel.
+        return Corner(vec4(0.0, 0.0, 0.0, 1.0), vec2(0.0), vec3(0.0));
+    }
     let corner = vec2(f32(index & 1u), f32(index >> 1u)) * 2.0 - 1.0;
     let first = (layer.to_pixels * vec4(start, 1.0)).xyz;
     let last = (layer.to_pixels * vec4(end, 1.0)).xyz;

@@ -2,6 +2,8 @@
 //!
 //! In a parallel projection every dot or cube of a layer looks the same, so one sprite is stamped many times.
 
+use std::ops::Range;
+
 use egui::{Color32, ColorImage};
 use glam::{DVec2, DVec3};
 
@@ -13,6 +15,8 @@ type Texel = ([i32; 2], u16);
 
 struct Frame {
     size: [usize; 2],
+    /// The columns and rows that the current layer may draw in.
+    clip: [Range<usize>; 2],
     colors: Vec<Color32>,
     nearness: Vec<f32>,
 }
@@ -20,24 +24,30 @@ struct Frame {
 /// Draws at most `max_points` points of each layer, evenly spaced. Uncovered pixels are `background`.
 pub(crate) fn draw(draw_list: &DrawList, max_points: usize, background: Color32) -> ColorImage {
     let pixels = draw_list.size[0] * draw_list.size[1];
-    let mut frame = Frame { size: draw_list.size, colors: vec![background; pixels], nearness: vec![f32::MIN; pixels] };
+    let mut frame = Frame {
+        size: draw_list.size,
+        clip: [0..0, 0..0],
+        colors: vec![background; pixels],
+        nearness: vec![f32::MIN; pixels],
+    };
     for pass in &draw_list.passes {
         let layer = &pass.layer;
-        let sprite = sprite(draw_list, pass);
-        let reach = pass.reach();
+        let sprite = sprite(pass);
+        let [columns, rows] =
+            pass.clip.clone().map(|range| range.start as f64 - pass.reach()..range.end as f64 + pass.reach());
+        frame.clip = pass.clip.clone();
         for at in (0..layer.len()).step_by(layer.len().div_ceil(max_points).max(1)) {
+            if !draw_list.shows(layer, at) {
+                continue;
+            }
             let color = match &layer.colors {
                 Colors::Solid(color) => *color,
                 Colors::Each(colors) => colors[at],
             };
-            let seen = draw_list.projection.project(layer.position(at)) + DVec3::Z * pass.depth_bias;
+            let seen = pass.projection.project(layer.position(at)) + DVec3::Z * pass.depth_bias;
             if layer.shape == Shape::Line {
-                frame.line(seen, draw_list.projection.project(layer.ends()[at].into()), &sprite, color);
-            } else if seen.x > -reach
-                && seen.y > -reach
-                && seen.x < draw_list.size[0] as f64 + reach
-                && seen.y < draw_list.size[1] as f64 + reach
-            {
+                frame.line(seen, pass.projection.project(layer.ends()[at].into()), &sprite, color);
+            } else if columns.contains(&seen.x) && rows.contains(&seen.y) {
                 frame.stamp(seen, &sprite, color);
             }
         }
@@ -48,12 +58,12 @@ pub(crate) fn draw(draw_list: &DrawList, max_points: usize, background: Color32)
     ColorImage::new(draw_list.size, frame.colors)
 }
 
-fn sprite(draw_list: &DrawList, pass: &Pass) -> Vec<Texel> {
+fn sprite(pass: &Pass) -> Vec<Texel> {
     let reach = pass.reach().ceil() as i32;
     let texel = |offset: [i32; 2]| {
         let place = DVec2::from(offset.map(f64::from)) / pass.radius;
         let shade = match pass.layer.shape {
-            Shape::Cube(_) => cube_shade(draw_list, place)?,
+            Shape::Cube(_) => cube_shade(pass, place)?,
             _ if place.length_squared() > 1.0 => return None,
             Shape::Marker => 1.0 - 0.22 * (place + 0.35).length_squared(),
             _ => 1.0,
@@ -64,12 +74,12 @@ fn sprite(draw_list: &DrawList, pass: &Pass) -> Vec<Texel> {
 }
 
 /// The face of the cube from −1 to 1 that the ray through `place` leaves by, on its way to the viewer.
-fn cube_shade(draw_list: &DrawList, place: DVec2) -> Option<f64> {
-    let to_scene = draw_list.projection.axes.transpose();
+fn cube_shade(pass: &Pass, place: DVec2) -> Option<f64> {
+    let to_scene = pass.projection.axes.transpose();
     let (origin, direction) = (to_scene * place.extend(0.0), to_scene.z_axis + 1e-6);
     let leaves = (direction.signum() - origin) / direction;
     let enters = (-direction.signum() - origin) / direction;
-    (enters.max_element() <= leaves.min_element()).then(|| draw_list.face_shades()[leaves.min_position()])
+    (enters.max_element() <= leaves.min_element()).then(|| pass.face_shades()[leaves.min_position()])
 }
 
 #[inline]
@@ -85,7 +95,7 @@ impl Frame {
         for &(offset, shade) in sprite {
             // A negative coordinate wraps around, and fails the same test as one that is too large.
             let (x, y) = ((center[0] + offset[0]) as usize, (center[1] + offset[1]) as usize);
-            if x < self.size[0] && y < self.size[1] {
+            if self.clip[0].contains(&x) && self.clip[1].contains(&y) {
                 let pixel = y * self.size[0] + x;
                 if nearness >= self.nearness[pixel] {
                     self.nearness[pixel] = nearness;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::number;
 use crate::shared::Buffer;
 
 /// Red, green, blue and opacity.
@@ -17,7 +18,29 @@ pub(crate) const GREEN: Color = [22, 190, 150, 255];
 pub(crate) const PURPLE: Color = [190, 120, 245, 255];
 pub(crate) const RED: Color = [244, 72, 92, 255];
 
-/// A perceptually uniform colour map.
+/// The colour of a class or a cloud. Past the first ten, hues follow the golden angle, so that neighbours differ.
+pub(crate) fn class(index: usize) -> Color {
+    const FIRST: [Color; 10] = [
+        BLUE,
+        ORANGE,
+        GREEN,
+        PURPLE,
+        RED,
+        [226, 200, 50, 255],
+        [90, 210, 235, 255],
+        [170, 118, 84, 255],
+        [250, 160, 200, 255],
+        [140, 200, 70, 255],
+    ];
+    FIRST.get(index).copied().unwrap_or_else(|| {
+        let colorous::Color { r, g, b } = colorous::SINEBOW.eval_continuous((index as f64 * 0.381_966).fract());
+        let toward = [40, 130, 230][index % 3];
+        let [r, g, b] = [r, g, b].map(|channel| ((2 * u16::from(channel) + toward) / 3) as u8);
+        [r, g, b, 255]
+    })
+}
+
+/// A colour map.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Colormap {
     Viridis,
@@ -26,6 +49,8 @@ pub(crate) enum Colormap {
     Fade,
     /// From red through white to blue, for values with a sign.
     Diverging,
+    /// Grey in the middle, for distances in two directions: to blue for what is missing, and to red for what is extra.
+    MissingAndExtra,
 }
 
 impl Colormap {
@@ -37,6 +62,13 @@ impl Colormap {
             Self::Viridis => (colorous::VIRIDIS, 0.15, 1.0),
             Self::Plasma => (colorous::PLASMA, 0.12, 0.96),
             Self::Diverging => (colorous::RED_BLUE, 0.05, 0.95),
+            Self::MissingAndExtra => {
+                let far = if share < 0.5 { [0, 110, 255, 255] } else { [255, 50, 20, 255] };
+                let distance = (2.0 * share - 1.0).abs();
+                let mix =
+                    |channel: usize| f64::from(GREY[channel]) * (1.0 - distance) + f64::from(far[channel]) * distance;
+                return std::array::from_fn(|channel| mix(channel).round() as u8);
+            }
             Self::Fade => return [BLUE[0], BLUE[1], BLUE[2], (6.0 + 180.0 * share) as u8],
         };
         let colorous::Color { r, g, b } = gradient.eval_continuous(from + (to - from) * share);
@@ -59,8 +91,20 @@ impl Scale {
 
     /// A scale from the least to the greatest finite value.
     pub fn spanning(label: &str, map: Colormap, values: &[f64]) -> Self {
-        let finite = || values.iter().copied().filter(|value| value.is_finite());
-        Self::new(label, map, [finite().reduce(f64::min), finite().reduce(f64::max)].map(Option::unwrap_or_default))
+        Self::over(label, map, values.iter().copied())
+    }
+
+    pub fn over(label: &str, map: Colormap, values: impl Iterator<Item = f64>) -> Self {
+        let ranges = values.filter(|value| value.is_finite()).map(|value| [value; 2]);
+        Self::new(label, map, ranges.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or_default())
+    }
+
+    /// What is written at the two ends of its bar.
+    pub fn end_labels(&self) -> [String; 2] {
+        match (self.map, self.range.map(number)) {
+            (Colormap::MissingAndExtra, [_, end]) => [format!("missing, {end}"), format!("extra, {end}")],
+            (_, ends) => ends,
+        }
     }
 
     /// The step of the map, out of 255, that a value falls on.

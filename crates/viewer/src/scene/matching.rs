@@ -3,7 +3,7 @@
 use glam::DVec3;
 
 use super::color::{BLUE, GREY};
-use super::{Axis, Bounds, Color, Colormap, Colors, Layer, Points, Scale, Scene, Shape};
+use super::{Axis, Bounds, Color, Colormap, Colors, Kind, Layer, Points, Scale, Scene, Shape};
 use crate::format::{count, number};
 use crate::shared::Buffer;
 
@@ -83,6 +83,7 @@ impl Pairs {
         let part = if drawn < shown { format!(" ({} drawn)", count(drawn)) } else { String::new() };
         let mean = self.lengths.iter().sum::<f64>() / total.max(1) as f64;
         Scene {
+            kind: Kind::Matching,
             title: format!("{longest}{} pairs{part}", count(total)),
             subtitle: format!("mean length {}, longest {}", number(mean), number(self.scale.range[1])),
             legend,

@@ -5,6 +5,7 @@ pub(crate) mod color;
 pub(crate) mod mask;
 pub(crate) mod matching;
 mod parts;
+pub(crate) mod points;
 pub(crate) mod samples;
 pub(crate) mod voxels;
 
@@ -13,12 +14,29 @@ use serde::{Deserialize, Serialize};
 use crate::Theme;
 pub(crate) use color::{Color, Colormap, Scale};
 pub use parts::Axis;
-pub(crate) use parts::{Bounds, Colors, Figure, Layer, Points, Raster, Shape};
+pub(crate) use parts::{Bounds, Colors, Figure, Layer, Points, Raster, Shape, Slice};
+
+/// What made a scene, which tells the viewer what view to open it in.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    #[default]
+    Other,
+    /// The first `classes` entries of the legend explain the points' colours.
+    Points {
+        classes: usize,
+    },
+    Samples,
+    Matching,
+    Voxels,
+}
 
 /// Something to look at. The functions of [`plot`](crate::plot) make one.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Scene {
+    pub(crate) kind: Kind,
     pub(crate) title: String,
+    /// Whether the user gave the title.
+    pub(crate) has_own_title: bool,
     pub(crate) subtitle: String,
     pub(crate) warning: String,
     pub(crate) legend: Vec<(Color, String)>,
@@ -30,6 +48,9 @@ pub struct Scene {
     pub(crate) angles: Option<[f64; 2]>,
     pub(crate) theme: Theme,
     pub(crate) layers: Vec<Layer>,
+    /// The captions of pictures that stand side by side. With fewer than two, there is one picture.
+    pub(crate) panes: Vec<String>,
+    pub(crate) slice: Option<Slice>,
     pub(crate) raster: Option<Raster>,
     pub(crate) figures: Vec<Figure>,
 }
@@ -38,7 +59,7 @@ impl Scene {
     /// Replaces the title.
     #[must_use]
     pub fn title(self, title: impl Into<String>) -> Self {
-        Self { title: title.into(), ..self }
+        Self { title: title.into(), has_own_title: true, ..self }
     }
 
     /// Sets the theme, which is light by default.

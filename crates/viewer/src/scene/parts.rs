@@ -1,10 +1,11 @@
 //! What a scene is made of.
 
 use glam::DVec3;
+use polykern_io::Cloud;
 use serde::{Deserialize, Serialize};
 
 use super::color::{Color, Scale};
-use crate::shared::Buffer;
+use crate::shared::{Buffer, Shared};
 
 /// The axis that points up on the screen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +15,37 @@ pub enum Axis {
     Y,
     #[default]
     Z,
+}
+
+impl Axis {
+    pub(crate) const NAMED: [(Self, &str); 3] = [(Self::X, "x"), (Self::Y, "y"), (Self::Z, "z")];
+}
+
+impl std::str::FromStr for Axis {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::NAMED.into_iter().find(|(_, known)| known.eq_ignore_ascii_case(name));
+        found.map(|(axis, _)| axis).ok_or_else(|| format!("up must be \"x\", \"y\" or \"z\", not {name:?}"))
+    }
+}
+
+/// Only what lies within this range along the axis is drawn.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Slice {
+    pub axis: Axis,
+    pub range: [f64; 2],
+}
+
+impl Slice {
+    /// Whether a dot or cube lies in the slice, or a line reaches into it.
+    #[inline]
+    pub fn holds(&self, layer: &Layer, at: usize) -> bool {
+        let axis = self.axis as usize;
+        let start = layer.position(at)[axis];
+        let end = if layer.shape == Shape::Line { layer.ends()[at][axis] } else { start };
+        start.max(end) >= self.range[0] && start.min(end) <= self.range[1]
+    }
 }
 
 /// The least and the greatest corner of a box.
@@ -113,6 +145,11 @@ pub(crate) struct Layer {
     pub rows: Option<Buffer<usize>>,
     /// Values to show under the pointer.
     pub tooltip_values: Vec<(String, Buffer<f64>)>,
+    /// The cloud that the points are rows of, whose attributes show under the pointer too.
+    #[serde(skip)]
+    pub cloud: Option<Shared<Cloud>>,
+    /// Which of the scene's panes it is in.
+    pub pane: usize,
 }
 
 impl Layer {
@@ -128,6 +165,8 @@ impl Layer {
             limit,
             rows: None,
             tooltip_values: vec![],
+            cloud: None,
+            pane: 0,
         }
     }
 
@@ -142,19 +181,24 @@ impl Layer {
             return self;
         }
         let kept: Vec<usize> = (0..count).map(|at| at * self.len() / count).collect();
+        self.select(&kept)
+    }
+
+    /// Only those at the indices `kept`.
+    pub fn select(self, kept: &[usize]) -> Self {
         Self {
             colors: match &self.colors {
-                Colors::Each(colors) => Colors::Each(colors.select(&kept)),
+                Colors::Each(colors) => Colors::Each(colors.select(kept)),
                 solid => solid.clone(),
             },
-            points: self.points.select(&kept),
-            ends: self.ends.as_ref().map(|ends| ends.select(&kept)),
-            limit: count,
+            points: self.points.select(kept),
+            ends: self.ends.as_ref().map(|ends| ends.select(kept)),
+            limit: kept.len(),
             rows: Some(kept.iter().map(|&at| self.row(at)).collect()),
             tooltip_values: self
                 .tooltip_values
                 .iter()
-                .map(|(name, values)| (name.clone(), values.select(&kept)))
+                .map(|(name, values)| (name.clone(), values.select(kept)))
                 .collect(),
             ..self
         }

@@ -1,7 +1,7 @@
 //! A cloud and the samples taken from it.
 
 use super::color::{GREY, RED};
-use super::{Axis, Colormap, Colors, Layer, Points, Scale, Scene, Shape};
+use super::{Axis, Colormap, Colors, Kind, Layer, Points, Scale, Scene, Shape};
 use crate::format::count;
 use crate::shared::Buffer;
 
@@ -40,6 +40,7 @@ pub(crate) fn scene(cloud: &Points, cloud_colors: &CloudColors, samples: &[usize
     let markers =
         Layer { rows: Some(samples.to_vec().into()), ..Layer::new("point", Shape::Marker, positions, colors) };
     Scene {
+        kind: Kind::Samples,
         title: format!("{} samples of {} points", count(samples.len()), count(cloud.positions.len())),
         scale: Some(scale).filter(|_| !samples.is_empty() || cloud_colors.values.is_some()),
         legend,

@@ -1,6 +1,6 @@
 //! Voxels as cubes.
 
-use super::{Axis, Colors, Layer, Points, Scale, Scene, Shape};
+use super::{Axis, Colors, Kind, Layer, Points, Scale, Scene, Shape};
 use crate::format::count;
 use crate::shared::Buffer;
 
@@ -8,6 +8,7 @@ use crate::shared::Buffer;
 pub(crate) fn scene(centers: &Points, size: f64, scale: Scale, values: Buffer<f64>) -> Scene {
     let cubes = Layer::new("voxel", Shape::Cube(size), centers.positions.clone(), Colors::Each(scale.colors(&values)));
     Scene {
+        kind: Kind::Voxels,
         title: format!("{} voxels", count(centers.positions.len())),
         layers: vec![cubes.with_tooltip(&scale.label, values)],
         scale: Some(scale),
