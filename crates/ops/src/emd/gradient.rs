@@ -129,7 +129,7 @@ fn emd_backward_core<T: Real>(
 
 /// The largest difference along an axis, and `weight` divided by the distance in units of that difference. The scaling
 /// keeps the squares from overflowing or underflowing.
-fn slope<T: Real>(sides: impl Iterator<Item = T> + Clone, weight: T) -> (T, T) {
+pub(crate) fn slope<T: Real>(sides: impl Iterator<Item = T> + Clone, weight: T) -> (T, T) {
     let longest = sides.clone().fold(T::zero(), |longest, side| longest.max(side.abs()));
     if longest == T::zero() {
         return (T::one(), T::zero());

@@ -25,7 +25,7 @@ pub(super) trait Solver<T>: Fn(ArrayView2<T>, ArrayView2<T>) -> Result<Solution>
 impl<T, F: Fn(ArrayView2<T>, ArrayView2<T>) -> Result<Solution> + Sync> Solver<T> for F {}
 
 /// Checked, finite clouds in C order.
-pub(super) struct Clouds<'a, T: Real> {
+pub(crate) struct Clouds<'a, T: Real> {
     pub pairs: Pairs<'a>,
     pub x: Cow<'a, [T]>,
     pub y: Cow<'a, [T]>,
@@ -54,7 +54,7 @@ impl<'a, T: Real> Clouds<'a, T> {
         Ok(Self { pairs, x: checked(pairs.x, x)?, y: checked(pairs.y, y)?, squared: options.squared })
     }
 
-    pub fn matching(&self, solver: impl Solver<T>) -> Result<HostMatching<T>> {
+    pub(super) fn matching(&self, solver: impl Solver<T>) -> Result<HostMatching<T>> {
         let (shape, max_rows) = (self.pairs.x.shape(&[self.pairs.x.max_rows]), self.pairs.x.max_rows);
         let (mut assignment, mut distances) = (cpu::zeros::<i64>(&shape)?, cpu::zeros::<T>(&shape)?);
         assignment.fill(-1);
@@ -74,7 +74,7 @@ impl<'a, T: Real> Clouds<'a, T> {
         })
     }
 
-    pub fn costs(&self, solver: impl Solver<T>) -> Result<ArrayD<T>> {
+    pub(super) fn costs(&self, solver: impl Solver<T>) -> Result<ArrayD<T>> {
         let (mut costs, columns) = (cpu::zeros::<T>(&self.pairs.shape())?, self.pairs.y.items);
         let run = costs.len().div_ceil(1 << 16).max(1);
         cpu::for_each(costs.chunks_mut(run).enumerate(), self.work(), |(index, costs)| {
@@ -126,13 +126,13 @@ impl<'a, T: Real> Clouds<'a, T> {
 
 /// A power of two that brings the largest value near 2⁴⁰, where squared distances are farthest from both overflow and
 /// underflow.
-fn scale_for<'a, T: Real>(values: impl Iterator<Item = &'a T>) -> f64 {
+pub(crate) fn scale_for<'a, T: Real>(values: impl Iterator<Item = &'a T>) -> f64 {
     let magnitude = values.fold(T::zero(), |largest, value| largest.max(value.abs())).as_f64();
     let exponent = (magnitude.to_bits() >> 52) as i32 - 1023;
     2_f64.powi((40 - exponent).min(1000))
 }
 
-pub(super) fn distance<'a, T: Real, P: IntoIterator<Item = &'a T>>(from: P, to: P, squared: bool) -> f64 {
+pub(crate) fn distance<'a, T: Real, P: IntoIterator<Item = &'a T>>(from: P, to: P, squared: bool) -> f64 {
     let sum: f64 = from.into_iter().zip(to).map(|(a, b)| (a.as_f64() - b.as_f64()).powi(2)).sum();
     if squared { sum } else { sum.sqrt() }
 }

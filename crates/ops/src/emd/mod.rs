@@ -2,8 +2,8 @@
 
 mod cpu;
 pub(crate) mod cuda;
-mod gradient;
-mod host;
+pub(crate) mod gradient;
+pub(crate) mod host;
 #[doc(hidden)]
 pub mod reference;
 mod results;
@@ -69,7 +69,7 @@ impl<'a> Options<'a> {
     }
 
     /// Runs `work` so that the `cancel` flag stops it.
-    fn cancellable<R>(&self, work: impl FnOnce() -> R) -> R {
+    pub(crate) fn cancellable<R>(&self, work: impl FnOnce() -> R) -> R {
         match self.cancel {
             Some(flag) => interruptible(&|| flag.load(Ordering::Relaxed), work),
             None => work(),
@@ -85,15 +85,15 @@ impl<'a> Options<'a> {
 
 /// Two checked batches, and which of their clouds are compared.
 #[derive(Clone, Copy, Debug)]
-struct Pairs<'a> {
-    x: Batch<'a>,
-    y: Batch<'a>,
+pub(crate) struct Pairs<'a> {
+    pub x: Batch<'a>,
+    pub y: Batch<'a>,
     /// Whether every cloud of `x` is paired with every cloud of `y`, rather than item by item.
     crossed: bool,
 }
 
 impl<'a> Pairs<'a> {
-    fn new(x_shape: &[usize], y_shape: &[usize], options: &Options<'a>, crossed: bool) -> Result<Self> {
+    pub fn new(x_shape: &[usize], y_shape: &[usize], options: &Options<'a>, crossed: bool) -> Result<Self> {
         let tolerance = options.tolerance;
         ensure!((0.0..f64::INFINITY).contains(&tolerance), "tolerance is {tolerance}; give a finite number from 0 up");
         let names = if crossed { [A, B] } else { [X, Y] };
@@ -116,16 +116,16 @@ impl<'a> Pairs<'a> {
         Ok(Self { x, y, crossed })
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         if self.crossed { self.x.items * self.y.items } else { self.x.items }
     }
 
     /// The shape of a result with one value for each pair.
-    fn shape(&self) -> Vec<usize> {
+    pub fn shape(&self) -> Vec<usize> {
         if self.crossed { vec![self.x.items, self.y.items] } else { self.x.shape(&[]) }
     }
 
-    fn longest(&self) -> usize {
+    pub fn longest(&self) -> usize {
         self.x.longest().max(self.y.longest())
     }
 }
