@@ -2,7 +2,9 @@
 
 mod interrupt;
 mod memory;
+mod product;
 mod shared;
+mod sort;
 mod threads;
 mod vectors;
 
@@ -11,10 +13,12 @@ pub(crate) use interrupt::{Progress, checkpoint};
 #[doc(hidden)]
 pub use memory::check_memory;
 pub(crate) use memory::{collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};
+pub(crate) use product::{add_product, product};
 pub(crate) use shared::SharedSlice;
+pub(crate) use sort::sort;
 #[doc(hidden)]
 pub use threads::suggest_threads;
-pub(crate) use threads::{for_each, in_pool, map, parts, sort};
+pub(crate) use threads::{for_each, in_pool, map, parts};
 pub use threads::{set_threads, threads};
 pub(crate) use vectors::dispatch;
 pub use vectors::instruction_set;

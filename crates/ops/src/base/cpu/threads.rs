@@ -18,7 +18,6 @@ use crate::base::error::ensure;
 /// Below about this many nanoseconds of work, waking threads costs more than it gains.
 const MIN_PARALLEL_WORK: usize = 100_000;
 const MAX_THREADS: usize = 1024;
-const LONGEST_PLAIN_SORT: usize = 1 << 18;
 /// How often a caller that waits for the pool passes a checkpoint. Python sees Ctrl-C on the calling thread only.
 const WAITING_STEP: Duration = Duration::from_millis(20);
 
@@ -169,28 +168,9 @@ pub(crate) fn parts(steps: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     steps.clone().step_by(PART).map(move |first| first..steps.end.min(first + PART))
 }
 
-/// An unstable sort that uses the pool, and that can be stopped.
-pub(crate) fn sort<T: Ord + Send>(values: &mut [T]) -> Result<()> {
-    let count = values.len();
-    if count <= LONGEST_PLAIN_SORT || values.is_sorted() {
-        values.sort_unstable();
-        return Ok(());
-    }
-    let (lower, _, upper) = values.select_nth_unstable(count / 2);
-    for_each([lower, upper], usize::MAX, sort)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_long_list_is_sorted() {
-        let count = 3 * LONGEST_PLAIN_SORT + 1;
-        let mut values = Vec::from_iter((0..count).map(|at| at * 7919 % count));
-        sort(&mut values).unwrap();
-        assert_eq!(values, Vec::from_iter(0..count));
-    }
 
     #[test]
     fn results_keep_their_order_and_the_first_error_wins() {

@@ -7,7 +7,6 @@
 
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
-use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use crate::base::cpu::{self, dispatch};
@@ -57,8 +56,8 @@ pub fn nearest<T: Real>(
             return Ok(vec![None; rows]);
         }
         let columns = right.norms.len();
-        let mut matrix = ArrayViewMut2::from_shape((rows, columns), &mut products[..]).expect("a block fits");
-        general_mat_mul(T::of(-2.0), &left.matrix(), &right.matrix().t(), T::zero(), &mut matrix);
+        let matrix = ArrayViewMut2::from_shape((rows, columns), &mut products[..]).expect("a block fits");
+        cpu::product(T::of(-2.0), left.matrix(), right.matrix().t(), matrix);
         for (products, slot) in products.chunks_exact(columns).zip(&mut lists) {
             let Some(list) = slot else { continue };
             if !dispatch!(level, simd => list.offer(simd, products, &right.norms, relative_error, first)) {

@@ -1,12 +1,13 @@
 //! Convolution on the CPU. A thread takes a block of table rows and, for each offset, gathers the
-//! rows that have it and multiplies them with `ndarray`'s GEMM. The blocks depend only on the
+//! rows that have it and multiplies them in one matrix product. The blocks depend only on the
 //! shapes, so every sum has a fixed order.
 
+use std::array::from_fn;
 use std::borrow::Cow;
+use std::ops::Range;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayD, ArrayView2, ArrayViewD, ArrayViewMut2, s};
 use num_traits::{One, Zero};
 use polykern_gpu::Kind;
@@ -17,8 +18,9 @@ use crate::base::cpu;
 use crate::base::error::ensure;
 use crate::{Feature, Result};
 
-/// The weight gradient is summed in at most this many parts, which together hold at most `PART_VALUES`.
-const MAX_PARTS: usize = 32;
+/// The weight gradient is summed in about this many tasks. Each holds about `TASK_VALUES`, and all `PART_VALUES`.
+const TASKS: usize = 48;
+const TASK_VALUES: usize = 1 << 17;
 const PART_VALUES: usize = 1 << 24;
 
 impl Pass {
@@ -61,6 +63,16 @@ fn matrix_mut<S>(values: &mut [S], rows: usize, width: usize) -> ArrayViewMut2<'
     ArrayViewMut2::from_shape((rows, width), values).expect("there are enough values")
 }
 
+#[inline]
+fn widen<T: Feature>(row: &[T], to: &mut [T::Sum]) {
+    if T::KIND == Kind::F16 {
+        // One value at a time, each would test for the conversion instruction.
+        bytemuck::cast_slice::<T, f16>(row).convert_to_f32_slice(bytemuck::cast_slice_mut(to));
+    } else {
+        to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
+    }
+}
+
 /// One side of each pair, as a matrix of sums' type.
 fn gather<'a, T: Feature>(
     values: &[T],
@@ -69,13 +81,7 @@ fn gather<'a, T: Feature>(
     buffer: &'a mut [T::Sum],
 ) -> ArrayView2<'a, T::Sum> {
     for (to, pair) in buffer.chunks_exact_mut(width.max(1)).zip(pairs) {
-        let row = &values[pair[side] as usize * width..][..width];
-        if T::KIND == Kind::F16 {
-            // One value at a time, each would test for the conversion instruction.
-            bytemuck::cast_slice::<T, f16>(row).convert_to_f32_slice(bytemuck::cast_slice_mut(to));
-        } else {
-            to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
-        }
+        widen(&values[pair[side] as usize * width..][..width], to);
     }
     matrix(buffer, pairs.len(), width)
 }
@@ -86,21 +92,34 @@ fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
 
 /// The weight as `[offsets, groups, channels, columns]`, in the table's order of offsets.
 fn matrices<T: Feature>(pass: Pass, weight: &[T]) -> Result<Vec<T::Sum>> {
+    /// So many lines are transposed together, so that whole cache lines are written.
+    const LINES: usize = 16;
     let Pass { offsets, groups, channels, columns, .. } = pass;
     let mut arranged = cpu::zeros(&[offsets, groups, channels, columns])?;
-    let (outer_stride, inner_stride, outer, inner) =
-        if pass.transposed { (columns, 1, channels, columns) } else { (1, columns, columns, channels) };
-    for (at, line) in weight.chunks_exact(inner.max(1)).enumerate() {
-        let offset = if pass.mirrored { offsets - 1 - at % offsets } else { at % offsets };
-        let (group, place) = (at / offsets / outer, at / offsets % outer);
-        let first = (offset * groups + group) * channels * columns + place * outer_stride;
-        arranged[first..].iter_mut().step_by(inner_stride).zip(line).for_each(|(to, value)| *to = value.widen());
-    }
+    let (outer, inner) = if pass.transposed { (channels, columns) } else { (columns, channels) };
+    let tasks = arranged.chunks_mut((groups * channels * columns).max(1)).enumerate();
+    cpu::for_each(tasks, weight.len(), |(at, matrices)| {
+        let offset = if pass.mirrored { offsets - 1 - at } else { at };
+        for (group, matrix) in matrices.chunks_exact_mut(channels * columns).enumerate() {
+            let line = |place: usize| &weight[((group * outer + place) * offsets + offset) * inner..][..inner];
+            if pass.transposed {
+                matrix.chunks_exact_mut(columns).enumerate().for_each(|(place, to)| widen(line(place), to));
+                continue;
+            }
+            for first in (0..columns).step_by(LINES) {
+                let lines: [_; LINES] = from_fn(|place| line((first + place).min(columns - 1)));
+                for (channel, row) in matrix.chunks_exact_mut(columns).enumerate() {
+                    row[first..].iter_mut().zip(&lines).for_each(|(to, line)| *to = line[channel].widen());
+                }
+            }
+        }
+        Ok(())
+    })?;
     Ok(arranged)
 }
 
 /// The columns of a group, in a matrix with `width` of them for each.
-fn of_group(group: usize, width: usize) -> std::ops::Range<usize> {
+fn of_group(group: usize, width: usize) -> Range<usize> {
     group * width..(group + 1) * width
 }
 
@@ -149,8 +168,7 @@ fn add_products<T: Feature>(
         for group in 0..groups {
             let factor = matrix(&weight[(offset * groups + group) * channels * columns..], channels, columns);
             let own = gathered.slice(s![.., of_group(group, channels)]);
-            let product = &mut all.slice_mut(s![.., of_group(group, columns)]);
-            general_mat_mul(One::one(), &own, &factor, Zero::zero(), product);
+            cpu::product(One::one(), own, factor, all.slice_mut(s![.., of_group(group, columns)]));
         }
         for (pair, product) in pairs.iter().zip(products.chunks_exact(width)) {
             add(&mut sums[pair[0] as usize * width..], product);
@@ -172,28 +190,49 @@ pub(super) fn weight_gradient<T: Feature>(
     if out.is_empty() || targets == 0 {
         return Ok(out);
     }
-    let block = pass.block_rows().min(targets);
-    let part = targets.div_ceil((PART_VALUES / out.len()).clamp(2, MAX_PARTS)).next_multiple_of(block);
+    // A task takes some rows and some offsets: so few that their sums stay in the cache, and need not be held in parts.
+    let span = if pass.is_depthwise() { offsets } else { (TASK_VALUES / (width * channels)).clamp(1, offsets) };
+    let (spans, block) = (offsets.div_ceil(span), pass.block_rows().min(targets));
+    let parts = TASKS.div_ceil(spans).min(PART_VALUES / out.len()).max(1);
+    let part = targets.div_ceil(parts).next_multiple_of(block);
     let tasks = table.chunks(part * offsets).zip(gradient.chunks(part * width));
-    let sum_part = if pass.is_depthwise() { depthwise::weight_sums::<T> } else { weight_sums::<T> };
-    let parts = cpu::map(tasks, pass.nanoseconds(), |(table, gradient)| sum_part(pass, table, &features, gradient))?;
-    let total = parts.into_iter().reduce(|mut total, part| {
-        add(&mut total, &part);
-        total
-    });
-    out.iter_mut().zip(total.into_iter().flatten()).for_each(|(to, sum)| *to = T::narrow(sum));
+    let tasks = tasks.flat_map(|rows| (0..offsets).step_by(span).map(move |at| (rows, at..offsets.min(at + span))));
+    let sums = cpu::map(tasks, pass.nanoseconds(), |((table, gradient), taken)| match pass.is_depthwise() {
+        true => depthwise::weight_sums(pass, table, &features, gradient),
+        false => weight_sums(pass, taken, table, &features, gradient),
+    })?;
+    let (line, work) = (offsets * channels, out.len() * sums.len() / spans);
+    let lines_a_task = (TASK_VALUES / 16).div_ceil(line);
+    cpu::for_each(out.chunks_mut(lines_a_task * line).zip((0..).step_by(lines_a_task)), work, |(lines, first)| {
+        let mut total = cpu::zeros(&[span * channels])?;
+        for (line, column) in lines.chunks_exact_mut(line).zip(first..) {
+            for (at, out) in line.chunks_mut(span * channels).enumerate() {
+                total.fill(Zero::zero());
+                let parts = sums[at..].iter().step_by(spans);
+                parts.for_each(|part| add(&mut total, &part[column * out.len()..][..out.len()]));
+                out.iter_mut().zip(&total).for_each(|(to, &sum)| *to = T::narrow(sum));
+            }
+        }
+        Ok(())
+    })?;
     Ok(out)
 }
 
-/// The weight's gradient from some rows of the table and of the gradient.
-fn weight_sums<T: Feature>(pass: Pass, table: &[i32], features: &[T], gradient: &[T]) -> Result<Vec<T::Sum>> {
+/// The weight's gradient at some offsets, from some rows of the table and of the gradient.
+fn weight_sums<T: Feature>(
+    pass: Pass,
+    taken: Range<usize>,
+    table: &[i32],
+    features: &[T],
+    gradient: &[T],
+) -> Result<Vec<T::Sum>> {
     let (Pass { offsets, groups, channels, columns, .. }, (in_width, width)) = (pass, pass.widths());
     let (block, mut progress) = (pass.block_rows().min(pass.targets), cpu::Progress::default());
-    let (mut sums, mut buffer) = (cpu::zeros(&[width, offsets, channels])?, vec![[0; 2]; block]);
+    let (mut sums, mut buffer) = (cpu::zeros(&[width, taken.len(), channels])?, vec![[0; 2]; block]);
     let (mut inputs, mut outputs) = (cpu::zeros(&[block, in_width])?, cpu::zeros(&[block, width])?);
     for (table, gradient) in table.chunks(block * offsets).zip(gradient.chunks(block * width)) {
-        let mut all = matrix_mut(&mut sums, width, offsets * channels);
-        for (offset, mut sums) in all.axis_chunks_iter_mut(ndarray::Axis(1), channels).enumerate() {
+        let mut all = matrix_mut(&mut sums, width, taken.len() * channels);
+        for (offset, mut sums) in taken.clone().zip(all.axis_chunks_iter_mut(ndarray::Axis(1), channels)) {
             let pairs = pass.pairs(table, offset, &mut buffer);
             progress.advance(block + pairs.len() * pass.products() / 32)?;
             let outputs = gather(gradient, width, (pairs, 0), &mut outputs);
@@ -201,8 +240,7 @@ fn weight_sums<T: Feature>(pass: Pass, table: &[i32], features: &[T], gradient: 
             for group in 0..groups {
                 let outputs = outputs.slice(s![.., of_group(group, columns)]);
                 let inputs = inputs.slice(s![.., of_group(group, channels)]);
-                let sums = &mut sums.slice_mut(s![of_group(group, columns), ..]);
-                general_mat_mul(One::one(), &outputs.t(), &inputs, One::one(), sums);
+                cpu::add_product(outputs.t(), inputs, sums.slice_mut(s![of_group(group, columns), ..]));
             }
         }
     }

@@ -60,7 +60,7 @@ impl Sites {
         })?;
         outcomes.into_iter().collect::<Result<()>>()?;
         cpu::sort(&mut entries)?;
-        let runs = entries.chunk_by(|a, b| a.0 == b.0);
+        let runs = entries.chunk_by(|a, b| a.0 == b.0).filter(|run| run.len() > 1);
         let repeats = cpu::collect(runs.flat_map(|run| run[1..].iter().map(|entry| (entry.1, run[0].1))))?;
         if let Some(&(row, earlier)) = repeats.iter().min().filter(|_| !geometry.allow_repeats) {
             let given = &coords[row as usize * width..][..width];
@@ -106,11 +106,14 @@ impl Sites {
             keys.shrink_to_fit();
             Ok(keys)
         })?;
-        let mut keys = cpu::reserve(&[lists.iter().map(Vec::len).sum()])?;
-        for list in lists {
-            cpu::checkpoint()?;
-            keys.extend(list);
-        }
+        let count = lists.iter().map(Vec::len).sum();
+        let mut keys = cpu::zeros(&[count])?;
+        let mut rest = &mut keys[..];
+        let tasks = lists.into_iter().map(|list| (rest.split_off_mut(..list.len()).unwrap_or_default(), list));
+        cpu::for_each(tasks, 5 * count, |(keys, list)| {
+            keys.copy_from_slice(&list);
+            Ok(())
+        })?;
         cpu::sort(&mut keys)?;
         keys.dedup();
         Ok(Self { rows: (0..keys.len() as i32).collect(), keys, repeats: Vec::new() })
