@@ -2,6 +2,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, excerpt};
+use crate::origin::Origin;
+use crate::surface::{self, Faces};
 
 /// One value for each point.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,12 @@ impl Attribute {
         }
     }
 
+    /// A column of a text format that declares no types, as bytes if it is a colour from 0 to 255.
+    pub(crate) fn narrowed_if_color(name: &str, column: Column) -> Self {
+        let is_byte = COLORS.contains(&name) && column.looks_like_color();
+        Self::numbers(name, if is_byte { Column::new(Scalar::U8, column.iter()) } else { column })
+    }
+
     pub(crate) fn len(&self) -> usize {
         match &self.values {
             Values::Numbers(column) => column.len(),
@@ -62,7 +70,10 @@ pub struct Cloud {
     points: Vec<[f64; 3]>,
     single_precision: bool,
     attributes: Vec<Attribute>,
+    triangles: Vec<[u32; 3]>,
+    is_sampled: bool,
     dropped: usize,
+    pub(crate) origin: Origin,
     pub(crate) notes: Vec<String>,
 }
 
@@ -87,6 +98,9 @@ impl Cloud {
     pub fn with(mut self, attribute: Attribute) -> Self {
         assert_eq!(attribute.len(), self.points.len(), "attribute {:?} needs one value a point", attribute.name);
         self.attributes.retain(|old| old.name != attribute.name);
+        if let Origin::Las(survey) = &mut self.origin {
+            survey.attributes.retain(|old| *old != attribute.name);
+        }
         self.attributes.push(attribute);
         self
     }
@@ -106,6 +120,26 @@ impl Cloud {
         &self.attributes
     }
 
+    /// The faces of a mesh, cut into triangles, as rows of [`points`](Self::points). A plain cloud has none.
+    pub fn triangles(&self) -> &[[u32; 3]] {
+        &self.triangles
+    }
+
+    /// `count` random points that are uniform over a mesh's surface, or `None` if there is no surface.
+    pub fn sample_surface(&self, count: usize, seed: u64) -> Option<Self> {
+        let points = surface::sample(&self.points, &self.triangles, count, seed)?;
+        let cloud = match self.single_precision {
+            true => Self::from_f32(&Vec::from_iter(points.iter().map(|point| point.map(|value| value as f32)))),
+            false => Self::new(points),
+        };
+        Some(Self { is_sampled: true, notes: self.notes.clone(), ..cloud })
+    }
+
+    /// Whether [`sample_surface`](Self::sample_surface) drew these points.
+    pub fn is_sampled(&self) -> bool {
+        self.is_sampled
+    }
+
     /// How many rows were left out for a missing, NaN or infinite coordinate.
     pub fn dropped(&self) -> usize {
         self.dropped
@@ -116,7 +150,7 @@ impl Cloud {
         &self.notes
     }
 
-    /// The points at `rows`, with their attributes.
+    /// The points at `rows`, with their attributes and no faces.
     ///
     /// # Panics
     /// If a row is out of range.
@@ -125,6 +159,7 @@ impl Cloud {
         Self {
             single_precision: self.single_precision,
             attributes: self.attributes.iter().map(|attribute| attribute.select(rows)).collect(),
+            origin: self.origin.select(rows),
             ..Self::new(rows.iter().map(|&row| self.points[row]).collect())
         }
     }
@@ -151,7 +186,12 @@ impl Cloud {
     }
 
     /// Builds a cloud from equally long columns, of which those named x, y and z are the coordinates.
-    pub(crate) fn from_named(mut columns: Vec<Attribute>) -> Parsed<Self> {
+    pub(crate) fn from_named(columns: Vec<Attribute>) -> Parsed<Self> {
+        Self::from_mesh(columns, &Faces::default())
+    }
+
+    /// As `from_named`, with faces between the rows.
+    pub(crate) fn from_mesh(mut columns: Vec<Attribute>, faces: &Faces) -> Parsed<Self> {
         let names: Vec<_> = columns.iter().take(12).map(|column| excerpt(&column.name)).collect();
         let [x, y, z] = ["x", "y", "z"].map(|axis| {
             let at = columns.iter().position(|column| column.name.eq_ignore_ascii_case(axis))?;
@@ -168,12 +208,16 @@ impl Cloud {
         };
         make_names_unique(&mut columns);
         let point = |row| [x.value(row), y.value(row), z.as_ref().map_or(0.0, |z| z.value(row))];
+        let points: Vec<[f64; 3]> = (0..x.len()).map(point).collect();
+        let (triangles, skipped_faces) = faces.triangulate(&points);
         let mut cloud = Self {
             single_precision: [&x, &y].into_iter().chain(&z).all(|axis| axis.scalar().fits_f32()),
             attributes: columns,
-            ..Self::new((0..x.len()).map(point).collect())
+            triangles,
+            ..Self::new(points)
         }
         .without_missing_points();
+        cloud.notes.extend(skipped_faces);
         if z.is_none() && !cloud.attributes.is_empty() {
             cloud.notes.push(format!("there is no z among the fields [{}], so z is 0", names.join(", ")));
         }
@@ -207,13 +251,15 @@ impl Cloud {
 
     fn without_missing_points(self) -> Self {
         let total = self.points.len();
-        let kept: Vec<usize> = (0..total).filter(|&row| self.points[row].iter().all(|v| v.is_finite())).collect();
+        let kept: Vec<usize> = (0..total).filter(|&row| surface::is_finite(&self.points[row])).collect();
         let dropped = total - kept.len();
         if dropped == 0 {
             return self;
         }
         let note = format!("dropped {dropped} of {total} rows for a missing, NaN or infinite coordinate");
-        Self { dropped, notes: vec![note], ..self.select(&kept) }
+        let new_row = |row: u32| kept.partition_point(|&old| old < row as usize) as u32;
+        let triangles = self.triangles.iter().map(|triangle| triangle.map(new_row)).collect();
+        Self { triangles, dropped, notes: vec![note], ..self.select(&kept) }
     }
 }
 

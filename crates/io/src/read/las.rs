@@ -5,12 +5,13 @@ use std::io::Cursor;
 use las::point::{Format, ScanDirection};
 use las::raw::Point;
 use las::raw::point::Flags;
-use las::{Reader, Transform};
+use las::{Reader, Transform, Vlr};
 
-use super::extra_bytes::ExtraBytes;
+use super::extra_bytes;
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, catch_panic, records};
+use crate::origin::{Origin, Survey};
 
 /// Bytes decoded at a time, so that memory follows the points found and not the header's claim.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -65,23 +66,54 @@ fn fields(format: &Format) -> Vec<Field> {
 
 pub(super) fn read(mut file: Vec<u8>) -> Parsed<Cloud> {
     let mut notes = Vec::new();
-    let count = check_sizes(&mut file, &mut notes)?;
+    let header = las::raw::Header::read_from(&*file)
+        .map_err(|cause| format!("the LAS header is cut off or damaged: {cause}"))?;
+    let extended_records = take_extended_records(&mut file, &header, &mut notes);
+    let count = check_sizes(&file, &header, &mut notes)?;
     let mut found = 0;
     let decoded = catch_panic(|| decode(file, &mut found, &mut notes).map_err(|error| error.to_string()));
-    let mut cloud = Cloud::from_named(decoded.map_err(|cause| {
+    let (columns, header, records) = decoded.map_err(|cause| {
         format!("reading stops after {found} of the header's {count} points ({cause}); the file is cut off or damaged")
-    })?)?;
+    })?;
+    let mut cloud = Cloud::from_named(columns)?;
+    if cloud.dropped() > 0 {
+        return Err("the header's scales and offsets give coordinates that are not finite; the file is damaged".into());
+    }
+    let attributes = cloud.attributes().iter().map(|attribute| attribute.name.clone()).collect();
+    cloud.origin = Origin::Las(Box::new(Survey { header, extended_records, records, attributes }));
     cloud.notes.extend(notes);
     Ok(cloud)
 }
 
-fn decode(file: Vec<u8>, found: &mut usize, notes: &mut Vec<String>) -> las::Result<Vec<Attribute>> {
+/// Reads the records after the points, which may hold the coordinate system, and hides them from the decoder. That
+/// would read only the first, and allocate its size unchecked.
+fn take_extended_records(file: &mut [u8], header: &las::raw::Header, notes: &mut Vec<String>) -> Vec<Vlr> {
+    let Some(place) = header.evlr else { return Vec::new() };
+    file[235..247].fill(0);
+    let mut rest = file.get(place.start_of_first_evlr as usize..).unwrap_or_default();
+    let next = |_| {
+        let size = u64::from_le_bytes(*rest.get(20..)?.first_chunk()?);
+        (size < rest.len() as u64).then(|| las::raw::Vlr::read_from(&mut rest, true).ok().map(Vlr::new))?
+    };
+    let found: Vec<Vlr> = (0..place.number_of_evlrs).map_while(next).collect();
+    if found.len() < place.number_of_evlrs as usize {
+        notes.push("the records after the points, which may hold the coordinate system, are cut off or damaged".into());
+    }
+    found
+}
+
+/// The columns, the header, and the points' records.
+fn decode(
+    file: Vec<u8>,
+    found: &mut usize,
+    notes: &mut Vec<String>,
+) -> las::Result<(Vec<Attribute>, las::Header, Vec<u8>)> {
     let mut reader = Reader::new(Cursor::new(file))?;
     let (format, transforms) = (*reader.header().point_format(), *reader.header().transforms());
     let transforms = [transforms.x, transforms.y, transforms.z];
     let fields = fields(&format);
     let mut columns: Vec<Column> = fields.iter().map(|&(_, scalar, _)| Column::new(scalar, [])).collect();
-    let mut extra_bytes = ExtraBytes::new(reader.header());
+    let mut all_records = Vec::new();
     loop {
         let batch = reader.read_points(BATCH_BYTES / u64::from(format.len()))?;
         let records = batch.raw_bytes().chunks_exact(batch.record_len());
@@ -97,28 +129,23 @@ fn decode(file: Vec<u8>, found: &mut usize, notes: &mut Vec<String>) -> las::Res
                 None => column.extend(points.iter().map(value)),
             }
         }
-        points.iter().for_each(|point| extra_bytes.push(&point.extra_bytes));
+        all_records.extend_from_slice(batch.raw_bytes());
         *found += points.len();
     }
     if format.has_waveform {
         notes.push("the waveforms of the LAS points are not read".into());
     }
     let named = fields.iter().zip(columns).map(|(field, column)| Attribute::numbers(field.0, column));
-    Ok(named.chain(extra_bytes.into_attributes()).collect())
+    let columns = named.chain(extra_bytes::attributes(reader.header(), &all_records)).collect();
+    Ok((columns, reader.header().clone(), all_records))
 }
 
 /// Checks the sizes that the decoders would allocate unchecked, and returns the number of points.
-fn check_sizes(file: &mut [u8], notes: &mut Vec<String>) -> Parsed<u64> {
-    let header = las::raw::Header::read_from(&*file)
-        .map_err(|cause| format!("the LAS header is cut off or damaged: {cause}"))?;
+fn check_sizes(file: &[u8], header: &las::raw::Header, notes: &mut Vec<String>) -> Parsed<u64> {
     let count = match (header.number_of_point_records, header.large_file) {
         (0, Some(large)) => large.number_of_point_records,
         (count, _) => count.into(),
     };
-    if header.evlr.is_some() {
-        // The extended records after the points are not needed. With their offset and count zeroed, they are skipped.
-        file[235..247].fill(0);
-    }
     let start = header.offset_to_point_data as usize;
     if header.point_data_record_format & 0x80 == 0 {
         let size = usize::from(header.point_data_record_length);
@@ -132,7 +159,7 @@ fn check_sizes(file: &mut [u8], notes: &mut Vec<String>) -> Parsed<u64> {
             ));
         }
     } else if count > 0 {
-        super::laz::check(file, &header, count)?;
+        super::laz::check(file, header, count)?;
     }
     Ok(count)
 }

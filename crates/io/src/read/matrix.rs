@@ -85,6 +85,26 @@ impl Matrix<'_> {
         }
     }
 
+    /// A note for three columns that may be a time, x and y. Nothing tells those from a profile that is sampled evenly
+    /// along x, so they are not refused.
+    pub fn first_column_note(&self) -> Option<String> {
+        let is_clock = || (self.value)(0, 0) >= 0.0 && self.steps(0).all(|step| step > 0.0) && self.has_even_steps(0);
+        let is_track = || (1..3).all(|at| self.extent(at..at + 1) > 0.0 && !self.has_even_steps(at));
+        (self.width == 3 && self.rows >= PATTERN_ROWS && is_clock() && is_track())
+            .then(|| "the first column rises in even steps and is read as x; if it holds times, leave it out".into())
+    }
+
+    /// Whether three in four of a column's steps are about equal.
+    fn has_even_steps(&self, at: usize) -> bool {
+        let median = self.median_step(at);
+        4 * self.steps(at).filter(|&step| (step - median).abs() < 0.1 * median.abs()).count() >= 3 * (self.rows - 1)
+    }
+
+    fn median_step(&self, at: usize) -> f64 {
+        let mut steps: Vec<f64> = self.steps(at).collect();
+        *steps.select_nth_unstable_by((self.rows - 1) / 2, f64::total_cmp).1
+    }
+
     fn column(&self, at: usize) -> impl Iterator<Item = f64> + '_ {
         (0..self.rows).map(move |row| (self.value)(row, at))
     }
@@ -168,11 +188,8 @@ impl Matrix<'_> {
         if self.rows < 2 || !self.steps(0).all(|step| step >= 0.0) {
             return false;
         }
-        let mut steps: Vec<f64> = self.steps(0).collect();
-        steps.sort_unstable_by(f64::total_cmp);
-        let median = steps[steps.len() / 2];
-        let regular = steps.iter().filter(|&&step| (step - median).abs() < 0.1 * median).count();
-        let is_regular = self.rows >= PATTERN_ROWS && 4 * regular >= 3 * steps.len();
+        let median = self.median_step(0);
+        let is_regular = self.rows >= PATTERN_ROWS && self.has_even_steps(0);
         let is_path = || is_regular || self.ends_in_quaternion() || (1..4).all(|at| self.is_smooth(at));
         let precedes_coordinates = || {
             let (low, high) = self.bounds(0..4);

@@ -1,25 +1,33 @@
-//! The vertices of OBJ and OFF meshes.
+//! OBJ and OFF meshes.
 
 use super::lines::{content_lines, extra_row, parse_count, push_row};
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, cut_off, excerpt};
+use crate::surface::Faces;
 
-fn cloud(names: &[&str], columns: Vec<Column>) -> Parsed<Cloud> {
-    let attribute = |(&name, column): (&&str, Column)| {
-        let is_byte = matches!(name, "red" | "green" | "blue" | "alpha") && column.looks_like_color();
-        Attribute::numbers(name, if is_byte { Column::new(Scalar::U8, column.iter()) } else { column })
-    };
-    Cloud::from_named(names.iter().zip(columns).map(attribute).collect())
+fn cloud(names: &[&str], columns: Vec<Column>, faces: &Faces) -> Parsed<Cloud> {
+    let attributes = names.iter().zip(columns).map(|(name, column)| Attribute::narrowed_if_color(name, column));
+    Cloud::from_mesh(attributes.collect(), faces)
+}
+
+/// The row of a corner such as `7/2/5`. It counts from 1 or, if negative, back from the `vertices` so far.
+fn obj_corner(word: &str, vertices: usize) -> Option<u32> {
+    let number: i64 = word.split('/').next()?.parse().ok()?;
+    (if number < 0 { vertices as i64 + number } else { number - 1 }).try_into().ok()
 }
 
 pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
     let joined = text.replace("\\\n", " ");
     let mut position = vec![Column::new(Scalar::F64, []); 3];
     let mut color = position.clone();
+    let mut faces = Faces::default();
     for (number, line) in content_lines(&joined, 1) {
         let mut words = line.split_whitespace();
-        if words.next().is_some_and(|key| key.eq_ignore_ascii_case("v")) {
+        let key = words.next().unwrap_or_default();
+        if key.eq_ignore_ascii_case("f") {
+            faces.push(words.map(|word| obj_corner(word, position[0].len())));
+        } else if key.eq_ignore_ascii_case("v") {
             let words: Vec<&str> = words.collect();
             push_row(&mut position, &words[..words.len().min(3)], number)?;
             if let Some(channels) = words.get(3..6) {
@@ -34,7 +42,7 @@ pub(super) fn read_obj(text: &str) -> Parsed<Cloud> {
     if colored == vertices {
         position.extend(color);
     }
-    let mut cloud = cloud(&["x", "y", "z", "red", "green", "blue"], position)?;
+    let mut cloud = cloud(&["x", "y", "z", "red", "green", "blue"], position, &faces)?;
     if (1..vertices).contains(&colored) {
         cloud.notes.push(format!("only {colored} of the {vertices} vertices have a colour, so none is read"));
     }
@@ -54,7 +62,7 @@ pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
         (last_line, counts) = lines.next().ok_or("the file ends after its first line; it is cut off")?;
     }
     let mut counts = counts.split_whitespace().map(|word| parse_count(word, last_line));
-    let [vertices, faces] = [counts.next().unwrap_or(Ok(0))?, counts.next().unwrap_or(Ok(0))?];
+    let [vertices, face_count] = [counts.next().unwrap_or(Ok(0))?, counts.next().unwrap_or(Ok(0))?];
 
     let mut names = vec!["x", "y", "z"];
     if flags.contains('N') {
@@ -64,18 +72,21 @@ pub(super) fn read_off(text: &str) -> Parsed<Cloud> {
         names.extend(["red", "green", "blue"]);
     }
     let mut columns = vec![Column::new(Scalar::F64, []); names.len()];
-    for (count, what) in [(vertices, "vertices"), (faces, "faces")] {
+    let mut faces = Faces::default();
+    for (count, what) in [(vertices, "vertices"), (face_count, "faces")] {
         for row in 0..count {
             let (number, line) =
                 lines.next().ok_or_else(|| cut_off(&format!("line {last_line}"), row as usize, count, what))?;
             if what == "vertices" {
                 push_row(&mut columns, &line.split_whitespace().take(names.len()).collect::<Vec<_>>(), number)?;
+            } else {
+                faces.push_counted(line.split_whitespace());
             }
             last_line = number;
         }
     }
     match lines.next() {
         Some((number, _)) => Err(extra_row(number)),
-        None => cloud(&names, columns),
+        None => cloud(&names, columns, &faces),
     }
 }

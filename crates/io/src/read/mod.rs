@@ -1,54 +1,54 @@
 //! Picks the reader for a file.
 
 mod extra_bytes;
+pub(crate) mod foreign;
 mod las;
 mod laz;
 mod lines;
 mod matrix;
 mod mesh;
-mod npy;
+pub(crate) mod npy;
+pub(crate) mod npz;
 mod pcd;
 mod ply;
 mod raw;
+mod scans;
+mod stl;
 mod table;
 
 use std::borrow::Cow;
 use std::path::Path;
 
 use crate::cloud::Cloud;
-use crate::error::{Error, Parsed, Result};
+use crate::error::Parsed;
 use crate::options::ReadOptions;
 use crate::text;
 
 /// The extensions of point files, for a file dialog.
-pub const POINT_EXTENSIONS: &[&str] =
-    &["ply", "pcd", "las", "laz", "obj", "off", "npy", "bin", "xyz", "csv", "tsv", "txt", "pts", "asc"];
+pub const POINT_EXTENSIONS: &[&str] = &[
+    "ply", "pcd", "las", "laz", "obj", "off", "stl", "npy", "npz", "bin", "xyz", "csv", "tsv", "txt", "pts", "ptx",
+    "asc",
+];
 
-/// Reads a point file. Its first bytes decide the format, or otherwise its extension.
-///
-/// Rows with a missing, NaN or infinite coordinate are dropped and counted.
-///
-/// # Errors
-/// If the file cannot be read, or is damaged or ambiguous. The message gives the place.
-pub fn read_points(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud> {
-    let path = path.as_ref();
-    let file = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    parse(file, &name, options).map_err(|message| Error::invalid(path, message))
+/// A file's extension, in lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
+/// Reads a file that holds one cloud.
+pub(crate) fn parse(file: Vec<u8>, path: &Path, options: &ReadOptions) -> Parsed<Cloud> {
+    let extension = extension(path);
     let starts_with = |word: &str| {
         let start = text::decode(&file[..file.len().min(16)]);
         start.split_whitespace().next().is_some_and(|first| first.eq_ignore_ascii_case(word))
     };
-    let format = match name.rsplit('.').next().unwrap_or_default() {
+    let format = match extension.as_str() {
         _ if file.is_empty() => return Err("the file is empty".into()),
         _ if file.starts_with(b"LASF") => "las",
         _ if file.starts_with(b"\x93NUMPY") => "npy",
         _ if file.starts_with(b"# .PCD") => "pcd",
         _ if starts_with("ply") => "ply",
-        extension => extension,
+        extension => foreign::refusal(&file, path).map_or(Ok(extension), Err)?,
     };
     let cut_number = lines::cut_last_number(&file);
     let mut cloud = match format {
@@ -57,7 +57,9 @@ fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
         "las" | "laz" => las::read(file),
         "obj" => mesh::read_obj(&text::decode(&file)),
         "off" => mesh::read_off(&text::decode(&file)),
-        "npy" => npy::read(&file, options.columns),
+        "stl" => stl::read(&file),
+        "ptx" => scans::read_ptx(&text::decode(&file)),
+        "npy" => npy::read(&file, None, options.columns),
         "bin" => raw::read(&file, options.columns),
         "json" => Err("JSON holds annotations, not points; open it in the viewer's Masks or Boxes view".into()),
         _ => match text::decode(&file) {
@@ -65,7 +67,8 @@ fn parse(file: Vec<u8>, name: &str, options: &ReadOptions) -> Parsed<Cloud> {
                 "this is neither text nor a known point format; unpack or convert it to one of: {}",
                 POINT_EXTENSIONS.join(", ")
             )),
-            text => table::read(&text, options),
+            text if format == "pts" => scans::read_pts(&text, options),
+            text => table::read(&text, options, false),
         },
     }?;
     cloud.notes.extend(cut_number);

@@ -4,6 +4,7 @@ use super::lines::{HeaderLines, content_lines, extra_row, parse_count, push_row,
 use crate::cloud::{Attribute, Cloud};
 use crate::column::{Column, Scalar};
 use crate::error::{Parsed, cut_off, excerpt, records};
+use crate::origin::{Origin, PcdHeader};
 use crate::text;
 
 /// LZF's longest match is 264 bytes, coded in 3.
@@ -36,6 +37,7 @@ struct Header {
     fields: Vec<Field>,
     points: u64,
     data: String,
+    viewpoint: String,
 }
 
 pub(super) fn read(file: &[u8]) -> Parsed<Cloud> {
@@ -70,12 +72,18 @@ pub(super) fn read(file: &[u8]) -> Parsed<Cloud> {
         }
     }
     let names = header.fields.iter().flat_map(Field::names);
-    Cloud::from_named(names.zip(columns).flat_map(|(name, column)| attributes(name, column)).collect())
+    let mut cloud =
+        Cloud::from_named(names.zip(columns).flat_map(|(name, column)| attributes(name, column)).collect())?;
+    let has_float32 = header.fields.iter().any(|field| field.name == "x" && field.scalar == Scalar::F32);
+    let is_float32_text = has_float32 && header.data == "ascii";
+    cloud.origin = Origin::Pcd(PcdHeader { viewpoint: header.viewpoint, is_float32_text });
+    Ok(cloud)
 }
 
 fn header(lines: &mut HeaderLines) -> Parsed<Header> {
     let (mut names, mut sizes, mut kinds, mut counts) = (vec![], vec![], vec![], vec![]);
     let (mut width, mut height, mut points) = (None, 1, None);
+    let mut viewpoint = PcdHeader::default().viewpoint;
     let data = loop {
         let line =
             lines.next().ok_or_else(|| format!("the file ends at line {}, before DATA; it is cut off", lines.line))?;
@@ -84,6 +92,7 @@ fn header(lines: &mut HeaderLines) -> Parsed<Header> {
         let words: Vec<String> = words.map(str::to_owned).collect();
         let numbers = || words.iter().map(|word| parse_count(word, lines.line)).collect::<Parsed<Vec<u64>>>();
         match (key.as_str(), &words[..]) {
+            ("VIEWPOINT", [_, _, _, _, _, _, _]) => viewpoint = words.join(" "),
             ("" | "VERSION" | "VIEWPOINT", _) => {}
             ("FIELDS" | "COLUMNS", _) => names = words,
             ("TYPE", _) => kinds = words,
@@ -127,6 +136,7 @@ fn header(lines: &mut HeaderLines) -> Parsed<Header> {
             .or(width.map(|width| width.saturating_mul(height)))
             .ok_or("the header has neither POINTS nor WIDTH")?,
         data,
+        viewpoint,
     })
 }
 

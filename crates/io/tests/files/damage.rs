@@ -59,6 +59,7 @@ fn a_header_that_claims_billions_gets_a_small_error() {
     }
     assert_refused("a.off", "OFF\n9000000000 0 0\n1 2 3\n", "line 3, after 1 of the 9000000000");
     assert_refused("a.npy", samples::npy("'<f4'", false, "(9000000000, 3)", &[0; 12]), "1 of the 9000000000");
+    assert_refused("a.npy", samples::npy("'<f4'", false, "(9000000000, 0, 3)", &[]), "9000000000 clouds");
     assert_refused("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header bytes");
     assert!(LARGEST.get() < ALLOCATION_LIMIT, "{} bytes", LARGEST.get());
 }
@@ -130,6 +131,7 @@ fn fuzz(rounds: u64) {
             std::fs::write(&path, file).unwrap();
             if let Ok(cloud) = read_points(&path, &ReadOptions::default()) {
                 assert!(cloud.points().as_flattened().iter().all(|value| value.is_finite()), "{name}, seed {seed}");
+                assert!(cloud.sample_surface(9, 0).is_none_or(|samples| samples.points().len() == 9));
                 assert!(cloud.colors().is_none_or(|colors| colors.len() == cloud.points().len()));
             }
             assert!(LARGEST.get() < ALLOCATION_LIMIT, "{name}, seed {seed}: {} bytes", LARGEST.get());

@@ -3,9 +3,12 @@
 mod coco;
 mod damage;
 mod formats;
+mod items;
 mod matrices;
+mod meshes;
 mod raw;
 mod samples;
+mod scans;
 mod surveys;
 mod tables;
 mod writing;

@@ -1,6 +1,6 @@
 //! One small cloud in every format.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 
 pub const POINTS: [[f64; 3]; 3] = [[1.5, -2.25, 3.0], [4.0, 5.5, -6.75], [0.125, 8.0, 9.5]];
 pub const COLORS: [[u8; 3]; 3] = [[255, 0, 10], [1, 128, 20], [2, 3, 30]];
@@ -87,6 +87,46 @@ pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
+pub fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut archive = rawzip::ZipArchiveWriter::new(&mut file);
+    for (name, array) in arrays {
+        let name = format!("{name}.npy");
+        let (mut entry, config) =
+            archive.new_file(&name).compression_method(rawzip::CompressionMethod::DEFLATE).start().unwrap();
+        let mut writer = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Default::default()));
+        writer.write_all(array).unwrap();
+        let (encoder, descriptor) = writer.finish().unwrap();
+        encoder.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap();
+    file
+}
+
+pub fn ptx() -> String {
+    let header = "3\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n";
+    rows().fold(header.into(), |file, ([x, y, z], [r, g, b])| format!("{file}{x} {y} {z} 0.5 {r} {g} {b}\n"))
+}
+
+pub fn text_stl(triangles: &[[[f64; 3]; 3]]) -> String {
+    let facet = |corners: &[[f64; 3]; 3]| {
+        let vertices = corners.map(|[x, y, z]| format!("vertex {x} {y} {z}\n")).concat();
+        format!("facet normal 0 0 1\nouter loop\n{vertices}endloop\nendfacet\n")
+    };
+    format!("solid part\n{}endsolid part\n", triangles.iter().map(facet).collect::<String>())
+}
+
+/// Its header starts as a text file does, as those of some CAD programs do.
+pub fn binary_stl(triangles: &[[[f64; 3]; 3]]) -> Vec<u8> {
+    let mut file = [format!("{:80}", "solid part").as_bytes(), &(triangles.len() as u32).to_le_bytes()].concat();
+    for corners in triangles {
+        let values = [0.0; 3].iter().chain(corners.as_flattened());
+        file.extend(values.flat_map(|&value| (value as f32).to_le_bytes()).chain([0; 2]));
+    }
+    file
+}
+
 pub fn all() -> Vec<(&'static str, Vec<u8>)> {
     let matrix: Vec<f64> = rows().flat_map(|(point, color)| [point, color.map(f64::from)].concat()).collect();
     let by_row: Vec<u8> = matrix.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect();
@@ -109,6 +149,11 @@ pub fn all() -> Vec<(&'static str, Vec<u8>)> {
         ("rows.npy", npy("'<f4'", false, "(3, 6)", &by_row)),
         ("columns.npy", npy("'>f8'", true, "(3, 6)", &by_column)),
         ("fields.npy", npy(fields, false, "(3,)", &by_row)),
+        ("arrays.npz", npz(&[("points", npy("'<f4'", false, "(3, 6)", &by_row))])),
+        ("text.stl", text_stl(&[POINTS]).into()),
+        ("binary.stl", binary_stl(&[POINTS])),
+        ("scan.ptx", ptx().into()),
+        ("scan.pts", format!("3\n{}", text_rows("")).into()),
         ("bare.xyz", text_rows("").into()),
         ("named.csv", format!("x,y,z,red,green,blue\n{}", text_rows("").replace(' ', ",")).into()),
         (

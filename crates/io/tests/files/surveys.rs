@@ -4,8 +4,10 @@ use std::io::Cursor;
 
 use las::point::{Classification, Format};
 use las::{Builder, Point, Vlr, Writer};
+use polykern_io::{Attribute, Column, Scalar, write_points};
 
 use crate::samples::{self, POINTS};
+use crate::writing::round_trip;
 use crate::{numbers, read};
 
 fn builder(minor_version: u8, format: u8, compressed: bool) -> Builder {
@@ -83,4 +85,43 @@ fn points_that_the_header_does_not_count_get_a_note() {
     let mut file = samples::las(&POINTS, 2, false);
     file[107] = 1;
     assert!(read("a.las", file).unwrap().notes()[0].contains("room for 2 more"));
+}
+
+#[test]
+fn a_selection_is_written_with_every_field_and_its_coordinate_system() {
+    let record = |user_id: &str, record_id| Vlr {
+        user_id: user_id.into(),
+        record_id,
+        description: String::new(),
+        data: b"UTM 32N".into(),
+    };
+    for (minor_version, format, compressed, name) in
+        [(2, 3, false, "a.laz"), (2, 1, true, "a.las"), (4, 8, true, "a.laz"), (4, 6, false, "a.las")]
+    {
+        let mut builder = builder(minor_version, format, compressed);
+        builder.point_format.extra_bytes = 2;
+        builder.transforms.x = las::Transform { scale: 0.001, offset: 5_400_000.0 };
+        match minor_version {
+            4 => builder.evlrs = vec![record("other", 1), record("LASF_Projection", 2112)],
+            _ => builder.vlrs = vec![record("LASF_Projection", 34737)],
+        }
+        let point = |at: u8| Point {
+            x: 5_400_000.123 + f64::from(at),
+            extra_bytes: vec![at, 9],
+            is_overlap: at == 3,
+            ..of_class(at)
+        };
+        let selection = read("a.las", write(builder, (0..5).map(point))).unwrap().select(&[3, 1]);
+        let (back, notes) = round_trip(name, &selection);
+        assert_eq!((back.points(), back.attributes(), notes), (selection.points(), selection.attributes(), vec![]));
+
+        let folder = tempfile::tempdir().unwrap();
+        let marked = back.with(Attribute::numbers("distance", Column::new(Scalar::F32, [1.0, 2.0])));
+        assert!(write_points(folder.path().join(name), &marked).unwrap()[0].contains("\"distance\" is not from"));
+        let file = std::fs::read(folder.path().join(name)).unwrap();
+        let count = |text: &[u8]| file.windows(text.len()).filter(|&window| window == text).count();
+        assert_eq!([count(b"LASF_Projection"), count(b"laszip encoded")], [1, usize::from(name == "a.laz")]);
+        let header = las::Header::new(Cursor::new(file)).unwrap();
+        assert_eq!((header.number_of_points(), header.bounds().max.x.round()), (2, 5_400_003.0));
+    }
 }

@@ -5,7 +5,7 @@ use polykern_io::{Attribute, Cloud, Column, ReadOptions, Scalar, Values, read_po
 use crate::samples::{self, COLORS, POINTS};
 use crate::{numbers, read, values};
 
-fn round_trip(name: &str, cloud: &Cloud) -> (Cloud, Vec<String>) {
+pub fn round_trip(name: &str, cloud: &Cloud) -> (Cloud, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let notes = write_points(folder.path().join(name), cloud).unwrap();
     (read_points(folder.path().join(name), &ReadOptions::default()).unwrap(), notes)
@@ -15,12 +15,12 @@ fn round_trip(name: &str, cloud: &Cloud) -> (Cloud, Vec<String>) {
 fn points_and_colors_come_back_from_every_format() {
     let colored = read("a.ply", samples::ply("binary_big_endian")).unwrap().select(&[2, 0]);
     let survey = Cloud::new(vec![[5_400_000.123, -1e-300, 1e300]]);
-    for name in ["a.ply", "a.NPY", "a.csv"] {
+    for name in ["a.ply", "a.NPY", "a.csv", "a.pcd"] {
         let (back, notes) = round_trip(name, &colored);
         assert_eq!(back.points(), [POINTS[2], POINTS[0]], "{name}");
         assert_eq!(back.colors().unwrap(), [COLORS[2], COLORS[0]], "{name}");
         assert_eq!((back.is_single_precision(), notes.len()), (name != "a.csv", 0));
-        assert_eq!(round_trip(name, &survey).0, survey);
+        assert_eq!(round_trip(name, &survey).0.points(), survey.points());
         assert!(round_trip(name, &Cloud::default()).0.points().is_empty());
     }
 }
@@ -94,4 +94,29 @@ fn files_of_the_first_release_still_open() {
     let table = read("a.csv", "x,y,z,\"a b\",label\n1.0,2.0,3.0,4,oak\n5.0,6.0,7.0,8,\"'=a; \"\"b\"\"\nc\"\n").unwrap();
     assert_eq!((table.points()[1], numbers(&table, "a b")), ([5.0, 6.0, 7.0], vec![4.0, 8.0]));
     assert_eq!(*values(&table, "label"), Values::Text(vec!["oak".into(), "=a; \"b\"\nc".into()]));
+}
+
+#[test]
+fn a_pcd_file_keeps_its_fields_and_viewpoint() {
+    let header = "# .PCD v0.7\nVERSION 0.7\nFIELDS x y z rgba fpfh t\nSIZE 4 4 4 4 4 8\nTYPE F F F U F U\n\
+                  COUNT 1 1 1 1 2 1\nWIDTH 1\nHEIGHT 1\nVIEWPOINT 1 2 3 0 1 0 0\nPOINTS 1\n";
+    let text = format!("{header}DATA ascii\n5400000.123 2.5 3.0 4278256131 0.5 0.25 18446744073709551615\n");
+    let binary = [header.as_bytes(), b"DATA binary\n", &Vec::from_iter(1..=32)].concat();
+    let folder = tempfile::tempdir().unwrap();
+    for file in [text.into_bytes(), binary] {
+        write_points(folder.path().join("a.pcd"), &read("a.pcd", &file).unwrap().select(&[0])).unwrap();
+        assert_eq!(fs::read(folder.path().join("a.pcd")).unwrap(), file);
+    }
+}
+
+#[test]
+fn a_bin_file_keeps_its_bits_and_tells_of_rounding() {
+    let words = [1.5_f32.to_bits(), 2.5_f32.to_bits(), 3.5_f32.to_bits(), 0x7f80_0001, 7];
+    let file = words.map(u32::to_le_bytes).concat();
+    let cloud = crate::read_with("a.bin", &file, &ReadOptions::default().columns(5)).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.bin");
+    assert_eq!((write_points(&path, &cloud).unwrap(), fs::read(&path).unwrap()), (vec![], file));
+    let notes = write_points(&path, &Cloud::new(vec![[5_400_000.123, 0.5, 0.0]])).unwrap();
+    assert!(matches!(&notes[..], [note] if note.contains("\"x\" is rounded to float32")), "{notes:?}");
 }

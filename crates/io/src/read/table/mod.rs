@@ -28,7 +28,8 @@ struct Table<'a> {
     notes: Vec<String>,
 }
 
-pub(super) fn read(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
+/// `starts_with_axes` says that the format puts x, y and z first in each row, so that no other layout is in question.
+pub(super) fn read(text: &str, options: &ReadOptions, starts_with_axes: bool) -> Parsed<Cloud> {
     let Some((separator, width)) = Separator::detect(text) else {
         return without_rows(text);
     };
@@ -38,7 +39,7 @@ pub(super) fn read(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
     let mut axes = candidates[..candidates.len().min(3)].to_vec();
     let decimal = options.decimal.map_or_else(|| table.decimal(&axes, separator), Ok)?;
     table.drop_summary_rows(axes[0], decimal);
-    if named.is_none() {
+    if named.is_none() && !starts_with_axes {
         let value = |row: usize, at: usize| table.number(row, candidates[at], decimal);
         let matrix = Matrix { rows: table.lines.len(), width: candidates.len(), value: &value };
         let has_names = table.names.iter().flatten().any(|name| !name.is_empty() && !is_number(name));
@@ -242,7 +243,10 @@ impl<'a> Table<'a> {
                 excerpt(&self.columns[numeric[0]][0]),
                 self.columns.len()
             )),
-            None => Ok(numeric[..numeric.len().min(3)].to_vec()),
+            None => {
+                self.notes.extend(matrix.first_column_note());
+                Ok(numeric[..numeric.len().min(3)].to_vec())
+            }
         }
     }
 

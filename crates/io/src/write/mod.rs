@@ -1,4 +1,7 @@
-//! Writes PLY, NPY and CSV, and never leaves half a file.
+//! Writes point files and tables, and never leaves half a file.
+
+mod las;
+mod pcd;
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -8,7 +11,8 @@ use npyz::WriterBuilder;
 
 use crate::cloud::{Attribute, Cloud, Values};
 use crate::column::{Column, Scalar};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result, catch_panic, excerpt};
+use crate::origin::{Origin, Survey};
 use crate::text::FORMULA_STARTS;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,15 +20,26 @@ enum Format {
     Ply,
     Npy,
     Csv,
+    Pcd,
+    Bin,
+    Las,
+    Laz,
 }
 
 fn format_of(path: &Path) -> Result<Format> {
-    match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "ply" => Ok(Format::Ply),
-        "npy" => Ok(Format::Npy),
-        "csv" => Ok(Format::Csv),
-        _ => Err(Error::invalid(path, "the name must end in .ply, .npy or .csv, which picks the format")),
-    }
+    Ok(match crate::read::extension(path).as_str() {
+        "ply" => Format::Ply,
+        "npy" => Format::Npy,
+        "csv" => Format::Csv,
+        "pcd" => Format::Pcd,
+        "bin" => Format::Bin,
+        "las" => Format::Las,
+        "laz" => Format::Laz,
+        _ => {
+            let message = "the name must end in .ply, .npy, .csv, .pcd, .bin, .las or .laz, which picks the format";
+            return Err(Error::invalid(path, message));
+        }
+    })
 }
 
 /// Finds out before long work whether [`write_points`] could write to `path`.
@@ -32,31 +47,73 @@ fn format_of(path: &Path) -> Result<Format> {
 /// # Errors
 /// If the extension is unknown or the folder takes no new file.
 pub fn check_destination(path: impl AsRef<Path>) -> Result<()> {
-    let path = path.as_ref();
-    format_of(path)?;
-    temporary_file(path).map(drop).map_err(|cause| Error::io("write", path, cause))
+    format_of(path.as_ref())?;
+    check_writable(path)
 }
 
-/// Writes a cloud as binary PLY, NPY or CSV, by the extension.
-///
-/// NPY gets one matrix: x, y, z and then the attributes. Returns a note for each attribute that the format
-/// cannot hold exactly.
+/// Finds out before long work whether [`write_atomically`] could write to `path`.
 ///
 /// # Errors
-/// If the extension is unknown or the file cannot be written. An old file is then left as it was.
-pub fn write_points(path: impl AsRef<Path>, cloud: &Cloud) -> Result<Vec<String>> {
-    write_columns(path.as_ref(), &cloud.axes().iter().chain(cloud.attributes()).collect::<Vec<_>>())
+/// If the folder takes no new file, or the old file may not be replaced.
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    temporary_file(path.as_ref()).map(drop).map_err(|cause| Error::io("write", path.as_ref(), cause))
 }
 
-/// Writes any columns as [`write_points`] writes a cloud's.
+/// Finds out before long work whether the format of `path` can take points of this cloud.
+///
+/// # Errors
+/// If the extension is unknown, or is that of LAS or LAZ and the cloud was not read from such a file.
+pub fn check_format(path: impl AsRef<Path>, cloud: &Cloud) -> Result<()> {
+    survey_for(path.as_ref(), cloud).map(drop)
+}
+
+/// What to write, if `path` names a LAS or LAZ file.
+fn survey_for<'a>(path: &Path, cloud: &'a Cloud) -> Result<Option<&'a Survey>> {
+    match (format_of(path)?, &cloud.origin) {
+        (Format::Las | Format::Laz, Origin::Las(survey)) => Ok(Some(survey)),
+        (Format::Las | Format::Laz, _) => Err(Error::invalid(
+            path,
+            "LAS and LAZ are written only for points of such a file, whose scale and coordinate system they keep; \
+             end the name in .ply, .npy or .csv",
+        )),
+        _ => Ok(None),
+    }
+}
+
+/// Writes a cloud as PLY, NPY, CSV, PCD, `.bin`, LAS or LAZ, by the extension.
+///
+/// NPY and `.bin` get one matrix: x, y, z and then the attributes. LAS and LAZ take the points of such a file, or a
+/// [`select`](Cloud::select)ion of them. Returns a note for each thing that the format cannot hold exactly.
+///
+/// # Errors
+/// As [`check_format`], and if the file cannot be written. An old file is then left as it was.
+pub fn write_points(path: impl AsRef<Path>, cloud: &Cloud) -> Result<Vec<String>> {
+    let path = path.as_ref();
+    let Some(survey) = survey_for(path, cloud)? else {
+        let axes = cloud.axes();
+        return write_columns(path, &axes.iter().chain(cloud.attributes()).collect::<Vec<_>>(), &cloud.origin);
+    };
+    let compressed = format_of(path)? == Format::Laz;
+    let file = catch_panic(|| las::encode(survey, compressed).map_err(|error| error.to_string()))
+        .map_err(|cause| Error::invalid(path, format!("the points cannot be written as LAS: {cause}")))?;
+    write_atomically(path, |out| out.write_all(&file))?;
+    let added = cloud.attributes().iter().filter(|attribute| !survey.attributes.contains(&attribute.name));
+    Ok(added.map(|attribute| loss_note(attribute, "is not from the LAS file, and is left out")).collect())
+}
+
+/// Writes any columns as PLY, NPY or CSV, as [`write_points`] writes a cloud's.
 ///
 /// # Errors
 /// As [`write_points`], and if the columns differ in length.
 pub fn write_table(path: impl AsRef<Path>, columns: &[Attribute]) -> Result<Vec<String>> {
-    write_columns(path.as_ref(), &columns.iter().collect::<Vec<_>>())
+    let path = path.as_ref();
+    if !matches!(format_of(path), Ok(Format::Ply | Format::Npy | Format::Csv)) {
+        return Err(Error::invalid(path, "the name must end in .ply, .npy or .csv, which picks the format"));
+    }
+    write_columns(path, &columns.iter().collect::<Vec<_>>(), &Origin::Plain)
 }
 
-fn write_columns(path: &Path, columns: &[&Attribute]) -> Result<Vec<String>> {
+fn write_columns(path: &Path, columns: &[&Attribute], origin: &Origin) -> Result<Vec<String>> {
     let format = format_of(path)?;
     let rows = columns.first().map_or(0, |column| column.len());
     if let Some(odd) = columns.iter().find(|column| column.len() != rows) {
@@ -74,18 +131,30 @@ fn write_columns(path: &Path, columns: &[&Attribute]) -> Result<Vec<String>> {
         }
         Format::Npy => npy(out, &numbers, rows, |value| value),
         Format::Csv => csv(out, columns, rows),
+        Format::Pcd => pcd::write(out, &numbers, rows, origin),
+        Format::Bin => bin(out, &numbers, rows),
+        Format::Las | Format::Laz => unreachable!("a survey is written from its records"),
     })?;
+    let is_rounded = |value: f64| !value.is_nan() && f64::from(value as f32) != value;
     let loss = |attribute: &&Attribute| {
-        let loss = match attribute.column() {
-            None => "is text, and is left out",
-            Some(column) if is_wide_integer(column) && column.iter().any(|value| value.abs() >= 2f64.powi(53)) => {
+        let loss = match (format, attribute.column()) {
+            (Format::Csv, _) => return None,
+            (_, None) => "is text, and is left out",
+            (Format::Bin, Some(column)) if column.iter().any(is_rounded) => "is rounded to float32",
+            (Format::Ply | Format::Npy, Some(column))
+                if is_wide_integer(column) && column.iter().any(|value| value.abs() >= 2f64.powi(53)) =>
+            {
                 "has integers beyond 2^53, which are rounded"
             }
-            Some(_) => return None,
+            _ => return None,
         };
-        Some(format!("attribute {} {loss}; write a .csv file to keep it", excerpt(&attribute.name)))
+        Some(loss_note(attribute, loss))
     };
-    Ok(if format == Format::Csv { Vec::new() } else { columns.iter().filter_map(loss).collect() })
+    Ok(columns.iter().filter_map(loss).collect())
+}
+
+fn loss_note(attribute: &Attribute, loss: &str) -> String {
+    format!("column {} {loss}; write a .csv file to keep it", excerpt(&attribute.name))
 }
 
 /// Lets `write` fill a new file, which replaces `path` only once it is complete.
@@ -128,6 +197,24 @@ fn is_wide_integer(column: &Column) -> bool {
     matches!(column.scalar(), Scalar::I64 | Scalar::U64)
 }
 
+/// A name as one word of a header.
+fn word(name: &str) -> String {
+    if name.is_empty() { "_".into() } else { name.replace(|c: char| c.is_whitespace() || c.is_control(), "_") }
+}
+
+fn bin(out: &mut dyn Write, columns: &[(&str, &Column)], rows: usize) -> io::Result<()> {
+    for row in 0..rows {
+        for (_, column) in columns {
+            match column.scalar() {
+                // The bits may be a packed colour or a label, which a conversion could change.
+                Scalar::F32 => out.write_all(column.raw(row))?,
+                _ => out.write_all(&(column.value(row) as f32).to_le_bytes())?,
+            }
+        }
+    }
+    Ok(())
+}
+
 fn ply(out: &mut dyn Write, columns: &[(&str, &Column)], rows: usize) -> io::Result<()> {
     writeln!(out, "ply\nformat binary_little_endian 1.0\nelement vertex {rows}")?;
     for (name, column) in columns {
@@ -141,8 +228,7 @@ fn ply(out: &mut dyn Write, columns: &[(&str, &Column)], rows: usize) -> io::Res
             Scalar::F32 => "float",
             Scalar::I64 | Scalar::U64 | Scalar::F64 => "double",
         };
-        let word = name.replace(|c: char| c.is_whitespace() || c.is_control(), "_");
-        writeln!(out, "property {kind} {}", if word.is_empty() { "_" } else { &word })?;
+        writeln!(out, "property {kind} {}", word(name))?;
     }
     writeln!(out, "end_header")?;
     for row in 0..rows {
