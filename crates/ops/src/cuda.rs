@@ -30,6 +30,7 @@ use crate::neighbors::{
 };
 use crate::raster::{self, Dice, Layout, Target, Targets};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction, Segments, Value};
+use crate::transport::{self, DevicePlan};
 use crate::{Feature, Index, Ints, Real, Result, assignment};
 
 /// [`fps`](crate::fps()) on a GPU, with the same bits as on the CPU.
@@ -164,6 +165,24 @@ pub fn emd_backward<T: Real>(
         assignment.as_view(),
         cost_gradient,
         distances_gradient,
+        options
+    ))
+}
+
+/// As [`transport`](fn@crate::transport), on the GPU. A pair with a NaN, bad weights or a bad length gets NaN, `false`
+/// and no entries.
+pub fn transport<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    x_weights: Option<View<T>>,
+    y_weights: Option<View<T>>,
+    options: &transport::Options,
+) -> Result<DevicePlan<T>> {
+    compiled!(transport::cuda::transport::<T: Real>(
+        stream,
+        [x.as_view(), y.as_view()],
+        [x_weights, y_weights],
         options
     ))
 }

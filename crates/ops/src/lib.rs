@@ -23,6 +23,7 @@ pub mod neighbors;
 pub mod raster;
 pub mod rows;
 pub mod sparse;
+pub mod transport;
 
 pub use base::batch::{Ints, Sizes};
 pub use base::cpu;
@@ -47,3 +48,4 @@ pub use rows::{
 };
 #[doc(hidden)]
 pub use rows::{planes, scatter_reduce_indices};
+pub use transport::{transport, transport_backward};

@@ -30,6 +30,15 @@ pub(crate) fn per_item<T: Real>(values: &ArrayD<T>) -> String {
     }
 }
 
+/// Says whether a single pair has converged, or how many of a batch have not.
+pub(crate) fn convergence(converged: &ArrayD<bool>) -> String {
+    match (converged.iter().filter(|&&converged| !converged).count(), converged.len()) {
+        (0, _) => "converged".into(),
+        (_, 1) => "not converged".into(),
+        (failed, _) => format!("{failed} not converged"),
+    }
+}
+
 /// Formats the range of the distances, ignoring padding and values that are not finite.
 pub(crate) fn span<T: Real>(name: &str, distances: &ArrayD<T>, indices: &ArrayD<i64>) -> String {
     let used = distances.iter().zip(indices).filter(|&(_, &index)| index >= 0).map(|(value, _)| value.as_f64());

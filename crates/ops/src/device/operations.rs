@@ -13,6 +13,7 @@ use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, Neighbo
 use crate::raster::{self, Dice, Layout, Target};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction, Segments, Value};
 use crate::sparse::{Rulebook, RulebookOptions, VoxelOptions, Voxels, matrix};
+use crate::transport::{self, HostPlan};
 use crate::{Feature, Index, Ints, Real, Result, assignment, on_device};
 
 /// `on_device!`, with the result in host arrays.
@@ -163,6 +164,24 @@ impl Device {
             &on.load(assignment)?,
             cost_gradient.map(|array| on.load(array)).transpose()?.as_ref().map(|array| array.view()),
             distances_gradient.map(|array| on.load(array)).transpose()?.as_ref().map(|array| array.view()),
+            options,
+        ))
+    }
+
+    /// [`transport`](crate::transport()) on this device.
+    pub fn transport<T: Real>(
+        &self,
+        x: &ArrayRef<T, impl Dimension>,
+        y: &ArrayRef<T, impl Dimension>,
+        x_weights: Option<&ArrayD<T>>,
+        y_weights: Option<&ArrayD<T>>,
+        options: &transport::Options,
+    ) -> Result<HostPlan<T>> {
+        run!(self, |on| transport(
+            &on.load(x)?,
+            &on.load(y)?,
+            x_weights.map(|array| on.load(array)).transpose()?.as_ref().map(|array| array.view()),
+            y_weights.map(|array| on.load(array)).transpose()?.as_ref().map(|array| array.view()),
             options,
         ))
     }

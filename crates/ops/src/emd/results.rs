@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use ndarray::ArrayD;
 use polykern_gpu::DeviceArray;
 
-use crate::base::results::{display_in_notebooks, mean, per_item};
+use crate::base::results::{convergence, display_in_notebooks, mean, per_item};
 use crate::{Real, Result};
 
 /// The result of [`emd`](crate::emd()), in host or device arrays. The batch axis is there if the clouds have one.
@@ -53,11 +53,7 @@ impl<T: Real> DeviceMatching<T> {
 
 impl<T: Real> Display for HostMatching<T> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let state = match (self.converged.iter().filter(|&&converged| !converged).count(), self.converged.len()) {
-            (0, _) => "converged".into(),
-            (_, 1) => "not converged".into(),
-            (failed, _) => format!("{failed} not converged"),
-        };
+        let state = convergence(&self.converged);
         write!(out, "Matching(cost {}, lower bound {}, {state})", per_item(&self.cost), per_item(&self.lower_bound))
     }
 }

@@ -33,6 +33,9 @@ fn clouds(device: &Device) -> Result<()> {
     assert_eq!((matching.mean_cost(), &matching.assignment), (0.25, &array![0, 1, 2, 3].into_dyn()));
     let gradients = device.emd_backward(&x, &y, &matching.assignment, Some(&arr0(4.0).into_dyn()), None, &exact)?;
     assert_eq!(gradients.y, Array2::ones((4, 1)).into_dyn());
+    let (from, to) = (array![[0.0_f32]], array![[0.0], [8.0]]);
+    let plan = device.transport(&from, &to, None, Some(&array![3.0, 1.0].into_dyn()), &exact)?;
+    assert_eq!(plan.to_string(), "Plan(cost 2, lower bound 2, converged)");
     let costs = device.emd_matrix(&array![[[0.0_f32]]], &array![[[2.0]], [[5.0]]], &exact)?;
     assert_eq!(costs, array![[2.0, 5.0]].into_dyn());
     Ok(())

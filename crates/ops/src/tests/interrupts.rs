@@ -34,6 +34,7 @@ fn searches_and_matchings_stop() {
         assert_stops(|| crate::chamfer(points, points, &Default::default()));
     }
     assert_stops(|| crate::emd(&narrow, &(&narrow * 0.5), &Default::default()));
+    assert_stops(|| crate::transport(&narrow, &(&narrow * 0.5), None, None, &Default::default()));
     let boxes = Array2::from_shape_fn((200_000, 4), |(row, side)| narrow[[row, side % 2]] + (side / 2) as f32);
     let (truths, options) = (Boxes::new(boxes.slice(s![..500, ..])), matcher::Options::new(0.3, 0.7));
     assert_stops(|| crate::match_boxes(&truths, &boxes, &options));

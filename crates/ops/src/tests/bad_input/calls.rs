@@ -109,6 +109,12 @@ fn points() -> Vec<(Call, Run)> {
             let (of_cost, options) = (Some(g.real_view(3)), emd::Options::default());
             read!(run!(g, api::emd_backward, g.real(0), g.real(1), g.index_view(2), of_cost, None, &options)?.x)
         }),
+        call!("transport", "B", [x, y, Weights("BN"), Weights("BM"), Number(0.0), lengths], |g| {
+            let options = emd::Options::default().tolerance(g.number(4));
+            let options = g.table(5).map_or(options, |lengths| options.x_lengths(lengths));
+            let (x_weights, y_weights) = (Some(g.real_view(2)), Some(g.real_view(3)));
+            read!(run!(g, api::transport, g.real(0), g.real(1), x_weights, y_weights, &options)?.cost)
+        }),
     ]
 }
 

@@ -143,6 +143,7 @@ impl Trial<'_> {
             Points(_) | Boxes(_) | Values(_) => vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30],
             Fractions(_) => vec![f64::NAN, f64::INFINITY, -0.5, 255.0],
             Costs(_) => vec![f64::NAN, f64::NEG_INFINITY],
+            Weights(_) => vec![f64::NAN, f64::INFINITY, -0.5],
             Indices(_, axis) => [&far[..], &[USUAL.length(axis) as f64]].concat(),
             Lengths(axis) | Offsets(axis) => [&far[..], &[USUAL.length(axis) as f64 + 1.0]].concat(),
             Sites | Trace(_) => far.to_vec(),
@@ -159,7 +160,7 @@ impl Trial<'_> {
                     Values(_) | Fractions(_) if wanted.is_ok() => outcome.is_ok(),
                     // Qualities and scores are the only values that may not be NaN.
                     Values(_) => value.is_nan() && trial.is_poisoned(argument, outcome),
-                    Points(_) | Boxes(_) | Fractions(_) | Costs(_) | Lengths(_) | Offsets(_) => {
+                    Points(_) | Boxes(_) | Fractions(_) | Costs(_) | Weights(_) | Lengths(_) | Offsets(_) => {
                         trial.is_poisoned(argument, outcome)
                     }
                     Indices(..) => matches!(outcome, Err(Error::Index(_))),

@@ -45,6 +45,8 @@ pub enum Argument {
     Fractions(&'static str),
     /// Costs, in which NaN and −∞ are errors.
     Costs(&'static str),
+    /// Weights, which are finite and not negative.
+    Weights(&'static str),
     /// They name a place along the second axis.
     Indices(&'static str, char),
     /// What a forward call left for its gradient, which is never checked but must do no harm.
@@ -78,6 +80,7 @@ impl Argument {
             | Self::Values(axes)
             | Self::Fractions(axes)
             | Self::Costs(axes)
+            | Self::Weights(axes)
             | Self::Indices(axes, _)
             | Self::Trace(axes) => axes,
             Self::Sites => "N3",
@@ -108,7 +111,7 @@ impl Argument {
             let (at, random) = (at.slice(), f64::from(rng.random_range(1..128)) / 16.0);
             place += 1;
             match self {
-                Self::Points(_) | Self::Values(_) | Self::Costs(_) => random,
+                Self::Points(_) | Self::Values(_) | Self::Costs(_) | Self::Weights(_) => random,
                 Self::Fractions(_) => random / 8.0,
                 Self::Boxes(_) => random / 2.0 + (at[at.len() - 1] / 2 * 5) as f64,
                 Self::Indices(_, axis) => {

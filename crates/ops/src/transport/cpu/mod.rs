@@ -1,0 +1,89 @@
+//! The solver of one pair on the CPU. The family's `mod.rs` describes the algorithm. Scans use all threads.
+
+mod costs;
+mod flow;
+mod masses;
+mod network;
+mod nodes;
+mod scan;
+
+use fearless_simd::Level;
+use ndarray::{ArrayView2, s};
+
+use self::costs::{Costs, FurtherAxes};
+use self::nodes::{Cloud, Entry, Nodes};
+use super::schedule::{self, COARSE_FLOWS, COARSE_PERCENT, LEVEL_STEP, MAX_FLOWS, Measure, NODE_BITS};
+use crate::base::spatial::kd_order;
+use crate::emd::host::scale_for;
+use crate::{Real, Result};
+
+/// Two clouds with finite points and good weights, neither empty.
+pub(super) struct Problem<'a, T> {
+    pub vectors: Level,
+    pub points: [ArrayView2<'a, T>; 2],
+    pub weights: [Option<&'a [T]>; 2],
+    pub squared: bool,
+    pub tolerance: f64,
+    pub has_matrix: bool,
+}
+
+pub(super) struct Summary {
+    pub cost: f64,
+    pub lower_bound: f64,
+    pub converged: bool,
+}
+
+/// Calls `moved` with the number, rows and mass of each entry of the plan.
+pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, u32, u32, f64)) -> Result<Summary> {
+    let &Problem { vectors, points, weights, squared, .. } = problem;
+    let (counts, scale) = (points.map(|points| points.nrows()), scale_for(points[0].iter().chain(&points[1])));
+    let total = masses::total([0, 1].map(|side| masses::positive(weights[side], counts[side])));
+    let cloud = |side: usize| -> Result<_> {
+        let order = kd_order(vectors, points[side].slice(s![.., ..points[side].ncols().min(3)]), 1 << LEVEL_STEP)?;
+        let starts = masses::starts(weights[side], &order, total)?;
+        Ok(Cloud { points: points[side], scale, order, starts })
+    };
+    let clouds = [cloud(0)?, cloud(1)?];
+    let further = FurtherAxes::new(vectors, &clouds, problem.has_matrix)?;
+
+    let mut nodes = [Nodes::new(&clouds[0], NODE_BITS)?, Nodes::new(&clouds[1], NODE_BITS)?];
+    let mut plan = vec![Entry { source: 0, target: 0, mass: total }];
+    let (mut measure, mut bound, mut converged, mut seed) = (Measure::default(), 0.0, false, 0);
+    for level in (0..=schedule::coarsest_level(counts[0].max(counts[1]))).rev().step_by(LEVEL_STEP) {
+        let shifts = schedule::shifts(counts, level);
+        let mut finer = [Nodes::new(&clouds[0], shifts[0])?, Nodes::new(&clouds[1], shifts[1])?];
+        nodes::inherit_prices(&plan, &nodes, &mut finer[1], squared);
+        plan = nodes::split_plan(&plan, &nodes, &finer)?;
+        nodes = finer;
+
+        let costs = Costs { squared, further: further.as_ref().filter(|_| level == 0) };
+        let coarse = problem.tolerance.max(COARSE_PERCENT as f64 / 100.0);
+        let (tolerance, most_flows) = if level == 0 { (problem.tolerance, MAX_FLOWS) } else { (coarse, COARSE_FLOWS) };
+        // Splitting a node adds one entry at most, so the finest plan has room.
+        let room = counts[0] + counts[1] + nodes[0].len() + nodes[1].len();
+        bound = 0.0;
+        for flows in 0..=most_flows {
+            let mut scan = |side| {
+                seed += 1;
+                scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)
+            };
+            let candidates = [scan(0)?, scan(1)?];
+            measure = costs.measure(&nodes, &plan, total);
+            bound = f64::max(bound, measure.cost - measure.gap);
+            converged = measure.is_proven(bound, tolerance);
+            if converged || flows == most_flows {
+                break;
+            }
+            if !network::improve(&costs, &mut nodes, &mut plan, candidates, measure.epsilon(tolerance), room)? {
+                break;
+            }
+        }
+    }
+
+    for (at, entry) in plan.iter().enumerate() {
+        let rows = (clouds[0].order[entry.source as usize], clouds[1].order[entry.target as usize]);
+        moved(at, rows.0, rows.1, entry.mass as f64 / total as f64);
+    }
+    let unscaled = |value: f64| if squared { value / scale / scale } else { value / scale };
+    Ok(Summary { cost: unscaled(measure.cost), lower_bound: unscaled(bound.min(measure.cost)), converged })
+}

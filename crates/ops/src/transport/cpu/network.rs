@@ -1,0 +1,113 @@
+//! Turns a plan and the scans' lists into a sparse network, and its flow into the next plan.
+
+use super::costs::Costs;
+use super::flow::{Arc, Network};
+use super::nodes::{Entry, Nodes};
+use super::scan::{List, NO_NODE};
+use crate::Result;
+use crate::base::cpu::{self, Progress};
+use crate::transport::schedule::{COST_BITS, EPSILON_BITS, NOISE_BITS, mix};
+
+/// Replaces the plan, if the new one has at most `room` entries, and the prices. Returns false at the work limit.
+pub fn improve(
+    costs: &Costs,
+    nodes: &mut [Nodes; 2],
+    plan: &mut Vec<Entry>,
+    lists: [Vec<List>; 2],
+    epsilon: f64,
+    room: usize,
+) -> Result<bool> {
+    let (sources, unit) = (nodes[0].len(), epsilon / f64::from(1 << EPSILON_BITS));
+    let mut network = build(costs, nodes, plan, lists, unit)?;
+    for bits in (0..=EPSILON_BITS).rev().step_by(2) {
+        if !network.refine(bits)? {
+            return Ok(false);
+        }
+        if network.entries().count() <= room {
+            plan.clear();
+            plan.extend(network.entries());
+            break;
+        }
+    }
+    // Labels only rise. Measuring them from a typical one keeps the prices small.
+    let origin = network.label(nodes[0].median());
+    let change = |node| (network.label(node) - origin) as f64 * unit;
+    (0..sources).for_each(|source| nodes[0].prices[source] -= change(source));
+    (0..nodes[1].len()).for_each(|target| nodes[1].prices[target] += change(sources + target));
+    // A full arc may keep a negative slack. The scan of the sources mends those that a source fills, and this the others.
+    for entry in plan {
+        let (source, target) = (entry.source as usize, entry.target as usize);
+        if entry.mass == nodes[1].mass(target) {
+            nodes[1].prices[target] = -costs.between(nodes, source, target) - nodes[0].prices[source];
+        }
+    }
+    Ok(true)
+}
+
+/// Turns the count at `at + 1` into the sum of those up to `at`, and returns the total. Using the entry as a cursor
+/// then leaves the start of run `at + 1` there.
+fn counts_to_cursors(counts: &mut [u32], first: u32) -> u32 {
+    counts[1..].iter_mut().fold(first, |sum, count| sum + std::mem::replace(count, sum))
+}
+
+/// For each source, the targets that list it: the starts of the runs, and their contents.
+fn transposed(lists: Vec<List>, sources: usize) -> Result<(Vec<u32>, Vec<u32>)> {
+    let pairs = (0..).zip(&lists).flat_map(|(target, list)| {
+        list.iter().filter(|&&source| source != NO_NODE).map(move |&source| (source as usize, target))
+    });
+    let mut starts = cpu::zeros::<u32>(&[sources + 1])?;
+    pairs.clone().for_each(|(source, _)| starts[source + 1] += 1);
+    let mut targets = cpu::zeros(&[counts_to_cursors(&mut starts, 0) as usize])?;
+    pairs.for_each(|(source, target)| {
+        targets[starts[source + 1] as usize] = target;
+        starts[source + 1] += 1;
+    });
+    Ok((starts, targets))
+}
+
+/// The network's nodes are the sources and then the targets. An arc's cost is its slack, in steps of `unit`.
+fn build(costs: &Costs, nodes: &[Nodes; 2], plan: &[Entry], lists: [Vec<List>; 2], unit: f64) -> Result<Network> {
+    let ([sources, targets], [lists, target_lists]) = (nodes.each_ref().map(Nodes::len), lists);
+    let (listed_starts, listed) = transposed(target_lists, sources)?;
+    let most = plan.len() + lists.as_flattened().len() + listed.len();
+    let (mut arcs, mut starts) = (cpu::reserve(&[2, most])?, cpu::zeros::<u32>(&[sources + targets + 1])?);
+    let mut last_source = cpu::filled(&[targets], usize::MAX)?;
+    let (mut entries, mut progress) = (plan.iter().peekable(), Progress::default());
+    let (limit, arc_work) = ((1_u64 << COST_BITS) as f64, 20 + costs.further.map_or(0, |further| further.work()));
+    for (source, list) in lists.iter().enumerate() {
+        let mut add = |target: u32, flow| {
+            let target = target as usize;
+            if std::mem::replace(&mut last_source[target], source) != source {
+                let slack = costs.between(nodes, source, target) + nodes[0].prices[source] + nodes[1].prices[target];
+                let cost = (slack / unit).clamp(-limit, limit) as i64;
+                let noise = i64::from(mix(source, target, 0) >> (32 - NOISE_BITS));
+                let capacity = nodes[0].mass(source).min(nodes[1].mass(target));
+                arcs.push(Arc::new(sources + target, cost + noise, capacity - flow, flow));
+                starts[sources + target + 1] += 1;
+            }
+        };
+        while let Some(entry) = entries.next_if(|entry| entry.source as usize == source) {
+            add(entry.target, entry.mass);
+        }
+        list.iter().filter(|&&target| target != NO_NODE).for_each(|&target| add(target, 0));
+        listed[listed_starts[source] as usize..listed_starts[source + 1] as usize].iter().for_each(|&to| add(to, 0));
+        starts[source + 1] = arcs.len() as u32;
+        progress.advance(arc_work * (starts[source + 1] - starts[source]) as usize)?;
+    }
+    drop((lists, listed));
+
+    let forward = arcs.len();
+    counts_to_cursors(&mut starts[sources..], forward as u32);
+    arcs.resize(2 * forward, Arc::new(0, 0, 0, 0));
+    let mut mates = cpu::zeros::<u32>(&[2, forward])?;
+    for source in 0..sources {
+        for at in starts[source] as usize..starts[source + 1] as usize {
+            let (arc, mate) = (arcs[at], starts[arcs[at].head() + 1] as usize);
+            starts[arc.head() + 1] += 1;
+            let capacity = nodes[0].mass(source).min(nodes[1].mass(arc.head() - sources));
+            arcs[mate] = Arc::new(source, -arc.cost(), capacity - arc.residual(), arc.residual());
+            (mates[at], mates[mate]) = (mate as u32, at as u32);
+        }
+    }
+    Network::new(sources, starts, arcs, mates)
+}

@@ -1,0 +1,92 @@
+//! The numbers that steer the solver on both devices. `cuda/mod.rs` passes them to the kernels.
+
+/// The partners that a scan lists for each node.
+pub const CANDIDATES: usize = 8;
+/// A scan keeps a partner's number in so many low bits of its key.
+pub const NODE_BITS: usize = 20;
+
+/// The larger cloud has at most so many nodes on the coarsest level.
+pub const COARSEST_NODES: usize = 32;
+/// Each level has 2 to this power times the nodes of the one before.
+pub const LEVEL_STEP: usize = 2;
+/// A coarse level only gives a start, so it ends at this gap, in percent, or after `COARSE_FLOWS` flows.
+pub const COARSE_PERCENT: usize = 15;
+pub const COARSE_FLOWS: usize = 2;
+/// The work limit of the finest level. Most pairs take one or two flows, and about ten with no tolerance.
+pub const MAX_FLOWS: usize = 64;
+
+/// A flow leaves a gap of about ε. So ε is this share of the allowed gap, in percent, but it stays between the present
+/// gap divided by `SLOWEST_FALL` and by `FASTEST_FALL`.
+pub const EPSILON_PERCENT: usize = 40;
+pub const SLOWEST_FALL: usize = 3;
+pub const FASTEST_FALL: usize = 16;
+/// A gap below 2 to minus this power of the prices is rounding.
+pub const ROUNDING_BITS: usize = 48;
+
+/// A network's costs are integers, in which ε is 2 to this power.
+pub const EPSILON_BITS: usize = 8;
+/// Costs get random noise below 2 to this power. Amid ties a flow can use too many arcs, and then a smaller ε brings it
+/// near the one optimum of the noisy costs, which is a forest.
+pub const NOISE_BITS: usize = 6;
+/// Costs are clamped to 2 to this power, so that one fits in a word beside a node's number.
+pub const COST_BITS: usize = 41;
+
+/// Prices are updated globally after so many discharges for each node, or after `TURNS_BETWEEN_UPDATES` turns.
+pub const DISCHARGES_BETWEEN_UPDATES: usize = 4;
+pub const TURNS_BETWEEN_UPDATES: usize = 80;
+/// An update looks at least so many ε away from the nodes that lack mass, and further if that reaches too few others.
+pub const MIN_REACH: usize = 16;
+pub const MAX_REACH: usize = 1 << 30;
+
+/// The level to start on. On level `l`, a node of the larger cloud holds 2ˡ points.
+pub fn coarsest_level(points: usize) -> usize {
+    (0..).step_by(LEVEL_STEP).find(|level| points <= COARSEST_NODES << level).expect("some level is coarse enough")
+}
+
+/// For each side, the power of two of points in a node. The sides get about equally many nodes.
+pub fn shifts(points: [usize; 2], level: usize) -> [usize; 2] {
+    let most = points[0].max(points[1]).div_ceil(1 << level) * 3 / 2;
+    points.map(|count| (0..level).find(|shift| count.div_ceil(1 << shift) <= most).unwrap_or(level))
+}
+
+/// Sums over a plan's entries, weighted by their masses, after both scans.
+#[derive(Clone, Copy, Default)]
+pub struct Measure {
+    pub cost: f64,
+    pub gap: f64,
+    /// The size of the terms in the gap.
+    pub magnitude: f64,
+}
+
+impl Measure {
+    pub fn is_proven(&self, bound: f64, tolerance: f64) -> bool {
+        self.cost - bound <= tolerance * bound + self.magnitude / (1_u64 << ROUNDING_BITS) as f64
+    }
+
+    pub fn epsilon(&self, tolerance: f64) -> f64 {
+        let enough = tolerance * self.cost * (EPSILON_PERCENT as f64 / 100.0);
+        enough.max(self.gap / FASTEST_FALL as f64).min(self.gap / SLOWEST_FALL as f64)
+    }
+}
+
+/// The tolerance to prove. A finer one would not show in the result's type.
+pub fn provable<T: crate::Real>(tolerance: f64) -> f64 {
+    tolerance.max(T::epsilon().as_f64() / 4.0)
+}
+
+/// Mixes two nodes' numbers and a seed, as `mix` in `cuda/state.cuh` does.
+#[inline(always)]
+pub fn mix(a: usize, b: usize, seed: u32) -> u32 {
+    let hash = (a as u32).wrapping_mul(0x9e37_79b1) ^ (b as u32).wrapping_mul(0x85eb_ca77) ^ seed;
+    let hash = (hash ^ hash >> 15).wrapping_mul(0x2c1b_3c6d);
+    (hash ^ hash >> 13).wrapping_mul(0x297a_2d39)
+}
+
+/// A matrix of the costs beyond the first three axes is kept for points with more axes than this, if it is small.
+const MATRIX_AXES: usize = 8;
+const MAX_MATRIX_BYTES: usize = 256 << 20;
+
+/// Whether each of `pairs` pairs that are solved at once gets a matrix.
+pub fn has_matrix([n, m]: [usize; 2], axes: usize, pairs: usize) -> bool {
+    axes > MATRIX_AXES && (n * m * size_of::<f64>()).saturating_mul(pairs) < MAX_MATRIX_BYTES
+}

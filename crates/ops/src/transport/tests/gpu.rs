@@ -1,0 +1,129 @@
+use ndarray::{Array3, ArrayD, array};
+use polykern_gpu::{DeviceArray, Stream};
+
+use super::cases::{Case, check_known_answers};
+use super::{assert_padded_solved, padded, solve};
+use crate::Real;
+use crate::base::testing::{assert_compiles, for_each_seed, stream};
+use crate::transport::cuda::sizing::{MIN_SHARED_BYTES, Sizing};
+use crate::transport::{HostPlan, Options, cuda};
+
+/// Changes to the sizing. None of those after the second may change a bit of the second's result.
+const CHANGES: [fn(&mut Sizing); 4] = [
+    |_| (),
+    as_team,
+    |sizing| {
+        as_team(sizing);
+        (sizing.flow_budget, sizing.scan_budget, sizing.scan_blocks, sizing.steps) = (3000, 300, 16, 4000);
+    },
+    |sizing| {
+        as_team(sizing);
+        sizing.has_matrix = false;
+    },
+];
+
+/// Levels of over a thousand nodes then stay in global memory.
+fn as_team(sizing: &mut Sizing) {
+    (sizing.team, sizing.shared_bytes, sizing.axes_a_launch) = (3, MIN_SHARED_BYTES, 20);
+}
+
+fn run<T: Real>(
+    stream: &Stream,
+    clouds: &[ArrayD<T>; 2],
+    weights: &[Option<ArrayD<T>>; 2],
+    options: &Options,
+    change: impl FnOnce(&mut Sizing),
+) -> HostPlan<T> {
+    let clouds = clouds.each_ref().map(|cloud| stream.upload(cloud).unwrap());
+    let weights = weights.each_ref().map(|weights| weights.as_ref().map(|weights| stream.upload(weights).unwrap()));
+    let weights = weights.each_ref().map(|weights| weights.as_ref().map(DeviceArray::view));
+    let plan = cuda::transport_with(stream, clouds.each_ref().map(DeviceArray::view), weights, options, change);
+    plan.unwrap().to_host().unwrap()
+}
+
+fn on_gpu<T: Real>(stream: &Stream, case: &Case<T>, change: impl FnOnce(&mut Sizing)) -> HostPlan<T> {
+    run(stream, &case.clouds.clone().map(|cloud| cloud.into_dyn()), &case.weights, &case.options, change)
+}
+
+fn bounds_from_cpu<T: Real>(case: &Case<T>) -> [f64; 2] {
+    let plan = solve(&Case { options: case.options.tolerance(0.002), ..case.clone() });
+    [plan.lower_bound.sum().as_f64(), plan.mean_cost().as_f64()]
+}
+
+#[test]
+fn kernels_compile() {
+    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_known_answers() {
+    let stream = stream();
+    check_known_answers(|case| on_gpu(&stream, case, |_| ()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_random_cases_keep_the_guarantee() {
+    fn check<T: Real>(seed: u64) {
+        let case = Case::<T>::random(seed, 50);
+        case.assert_solved([case.optimum(); 2], &on_gpu(&stream(), &case, CHANGES[seed as usize / 2 % 2]));
+    }
+    for_each_seed(100, [&check::<f32>, &check::<f64>]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_cases_agree_with_the_cpu_however_they_are_divided() {
+    fn check<T: Real>(seed: u64) {
+        let (case, stream) = (Case::<T>::random(seed, 2500), stream());
+        let (bounds, plans) = (bounds_from_cpu(&case), CHANGES.map(|change| on_gpu(&stream, &case, change)));
+        plans.iter().for_each(|plan| case.assert_solved(bounds, plan));
+        assert!(plans[1] == plans[2] && plans[1] == plans[3], "seed {seed}");
+    }
+    for_each_seed(12, [&check::<f32>, &check::<f64>]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_and_lopsided_pairs() {
+    let stream = stream();
+    for rows in [[30_000, 40_000], [3, 20_000], [20_000, 1]] {
+        let case = Case::<f32> { options: Options::default().tolerance(0.02), ..Case::plain(rows, 3) };
+        let plan = solve(&case);
+        case.assert_solved([plan.lower_bound.sum().into(), plan.mean_cost().into()], &on_gpu(&stream, &case, |_| ()));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_the_work_limit_leaves_a_true_plan_and_bound() {
+    let case = Case::<f32> { options: Options::default().tolerance(0.0), ..Case::plain([700, 600], 3) };
+    let (stream, bounds) = (stream(), bounds_from_cpu(&case));
+    for (steps, flow_budget) in [(1, 1), (4, 500), (10, 1_000_000)] {
+        let plan = on_gpu(&stream, &case, |sizing| (sizing.steps, sizing.flow_budget) = (steps, flow_budget));
+        case.assert_feasible(&plan);
+        assert!(!plan.converged[[]] && f64::from(plan.lower_bound.sum()) <= bounds[1], "{plan}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_padded_batches() {
+    let (stream, (clouds, weights, lengths)) = (stream(), padded());
+    let (y_lengths, weights) = (stream.upload(&ndarray::arr1(&lengths[1])).unwrap(), weights.map(Some));
+    let on_host = Options::default().x_lengths(&lengths[0]).y_lengths(&lengths[1]);
+    let plans = run(&stream, &clouds, &weights, &on_host.y_lengths(&y_lengths), |sizing| sizing.pairs = 3);
+    assert_padded_solved(&plans);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_bad_weights_spoil_only_their_pair() {
+    let clouds = [0.0_f32, 1.0].map(|value| Array3::from_elem((4, 2, 1), value).into_dyn());
+    let weights = array![[1.0, -1.0], [0.0, 0.0], [f32::INFINITY, 1.0], [0.0, 2.0]].into_dyn();
+    let plans = run(&stream(), &clouds, &[None, Some(weights)], &Options::default(), |_| ());
+    assert_eq!(plans.cost.mapv(f32::is_nan), array![true, true, true, false].into_dyn());
+    assert_eq!(plans.converged, array![false, false, false, true].into_dyn());
+    assert_eq!((plans.cost[3], plans.sources.iter().filter(|&&row| row >= 0).count()), (1.0, 2));
+}

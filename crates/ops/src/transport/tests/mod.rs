@@ -1,0 +1,141 @@
+mod cases;
+mod gpu;
+
+use fearless_simd::Level;
+use ndarray::{ArrayD, Axis, arr0, array, s};
+
+use self::cases::{Case, check_known_answers};
+use super::{HostPlan, Options, host, transport, transport_backward};
+use crate::Real;
+use crate::base::cpu::levels;
+use crate::base::testing::{assert_error, for_each_seed, rng, uniform};
+
+fn solve_with<T: Real>(vectors: Level, case: &Case<T>) -> HostPlan<T> {
+    let ([x, y], [a, b]) = (case.clouds.each_ref().map(|cloud| cloud.view().into_dyn()), case.weight_views());
+    host::plans(vectors, &x, &y, [a.as_deref(), b.as_deref()], &case.options).unwrap()
+}
+
+fn solve<T: Real>(case: &Case<T>) -> HostPlan<T> {
+    solve_with(Level::new(), case)
+}
+
+#[test]
+fn known_answers() {
+    check_known_answers(solve);
+}
+
+#[test]
+fn random_cases_keep_the_guarantee_on_every_vector_width() {
+    fn check<T: Real>(seed: u64) {
+        let case = Case::<T>::random(seed, 50);
+        let plans = Vec::from_iter(levels().into_iter().map(|vectors| solve_with(vectors, &case)));
+        case.assert_solved([case.optimum(); 2], &plans[0]);
+        assert!(plans.iter().all(|plan| *plan == plans[0]), "seed {seed}");
+    }
+    for_each_seed(200, [&check::<f32>, &check::<f64>]);
+}
+
+/// The reference is too slow here. But a bound that skipped a tile wrongly would lie above the other solution's cost.
+#[test]
+fn random_large_cases_agree_with_their_mirror_images() {
+    fn check<T: Real>(seed: u64) {
+        let case = Case::<T>::random(seed, 1200);
+        let mut mirrored = Case { options: case.options.tolerance(0.001), ..case.clone() };
+        mirrored.clouds.reverse();
+        mirrored.weights.reverse();
+        let other = solve(&mirrored);
+        case.assert_solved([other.lower_bound.sum().as_f64(), other.mean_cost().as_f64()], &solve(&case));
+    }
+    for_each_seed(16, [&check::<f32>, &check::<f64>]);
+}
+
+#[test]
+fn a_matrix_changes_no_bit() {
+    let case = Case::<f32>::plain([90, 70], 45);
+    let plans = [false, true].map(|has_matrix| {
+        let (points, mut entries) = (case.clouds.each_ref().map(|cloud| cloud.view()), Vec::new());
+        let (vectors, weights) = (Level::new(), [None; 2]);
+        let problem = super::cpu::Problem { vectors, points, weights, squared: false, tolerance: 0.01, has_matrix };
+        let summary = super::cpu::solve(&problem, |_, source, target, mass| entries.push((source, target, mass)));
+        (summary.unwrap().lower_bound, entries)
+    });
+    assert_eq!(plans[0], plans[1]);
+}
+
+/// A batch with lengths, whose padding is NaN: both clouds, both weights and both lengths.
+fn padded() -> ([ArrayD<f32>; 2], [ArrayD<f32>; 2], [[i64; 4]; 2]) {
+    let lengths = [[60, 1, 0, 33], [45, 20, 7, 0]];
+    let array = |seed: usize, tail: &[usize]| {
+        let used = lengths[seed % 2];
+        let mut values: ArrayD<f32> =
+            uniform(&mut rng(seed as u64), &[&[4, used[0] as usize], tail].concat(), 0.0, 1.0);
+        for (mut item, length) in values.outer_iter_mut().zip(used) {
+            item.slice_axis_mut(Axis(0), (length as usize..).into()).fill(f32::NAN);
+        }
+        values
+    };
+    ([array(0, &[3]), array(1, &[3])], [array(2, &[]), array(3, &[])], lengths)
+}
+
+/// Checks the plans of `padded`.
+fn assert_padded_solved(plans: &HostPlan<f32>) {
+    let (clouds, weights, lengths) = padded();
+    for item in 0..4 {
+        let used = |side: usize| 0..lengths[side][item] as usize;
+        let case = Case {
+            clouds: [0, 1].map(|side| clouds[side].slice(s![item, used(side), ..]).to_owned()),
+            weights: [0, 1].map(|side| Some(weights[side].slice(s![item, used(side)]).to_owned().into_dyn())),
+            options: Options::default(),
+        };
+        let plan = HostPlan {
+            cost: plans.cost.select(Axis(0), &[item]),
+            lower_bound: plans.lower_bound.select(Axis(0), &[item]),
+            converged: plans.converged.select(Axis(0), &[item]),
+            sources: plans.sources.select(Axis(0), &[item]),
+            targets: plans.targets.select(Axis(0), &[item]),
+            masses: plans.masses.select(Axis(0), &[item]),
+        };
+        if item < 2 {
+            case.assert_solved([case.optimum(); 2], &plan);
+        } else {
+            assert_eq!((plan.mean_cost(), plan.converged[0], plan.masses.sum()), (0.0, true, 0.0));
+            assert!(plan.sources.iter().chain(&plan.targets).all(|&row| row == -1));
+        }
+    }
+}
+
+#[test]
+fn padding_and_empty_clouds_are_left_out() {
+    let ([x, y], [a, b], lengths) = padded();
+    let options = Options::default().x_lengths(&lengths[0]).y_lengths(&lengths[1]);
+    assert_padded_solved(&transport(&x, &y, Some(a.view()), Some(b.view()), &options).unwrap());
+}
+
+#[test]
+fn bad_weights_name_their_side() {
+    let (x, options) = (array![[0.0], [1.0]], Options::default());
+    let of_x = |weights: ArrayD<f64>| transport(&x, &x, Some(weights.view()), None, &options);
+    let of_y = |weights: ArrayD<f64>| transport(&x, &x, None, Some(weights.view()), &options);
+    assert_error(of_x(array![1.0, -2.0].into_dyn()), &["x_weights holds -2", "row 1"]);
+    assert_error(of_y(array![f64::NAN, 1.0].into_dyn()), &["y_weights holds NaN", "row 0"]);
+    assert_error(of_y(array![0.0, 0.0].into_dyn()), &["y_weights is all zero"]);
+    assert_error(of_x(array![1.0].into_dyn()), &["x_weights has shape [1]", "[2]"]);
+}
+
+#[test]
+fn gradients_match_differences() {
+    for squared in [false, true] {
+        let case =
+            Case::<f64> { options: Options::default().tolerance(0.0).squared(squared), ..Case::plain([7, 5], 2) };
+        let (plan, [x, y]) = (solve(&case), &case.clouds);
+        let found = transport_backward(x, y, &plan.sources, &plan.targets, &plan.masses, &arr0(3.0), &case.options);
+        let found = found.unwrap();
+        for (side, gradient) in [found.x, found.y].into_iter().enumerate() {
+            for (at, slope) in gradient.indexed_iter() {
+                let mut moved = case.clone();
+                moved.clouds[side][[at[0], at[1]]] += 1e-7;
+                assert!((3e7 * (moved.optimum() - plan.mean_cost()) - slope).abs() < 1e-4);
+            }
+        }
+    }
+}
