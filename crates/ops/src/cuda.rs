@@ -90,6 +90,16 @@ pub fn chamfer<T: Real>(
     compiled!(neighbors::cuda::chamfer::<T: Real>(stream, x.as_view(), y.as_view(), options))
 }
 
+/// [`compare`](crate::compare) on a GPU.
+pub fn compare<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    options: &neighbors::CompareOptions,
+) -> Result<neighbors::Comparison<DeviceArray<T>>> {
+    compiled!(neighbors::cuda::compare::<T: Real>(stream, x.as_view(), y.as_view(), options))
+}
+
 /// [`knn_backward`](crate::neighbors::knn_backward) on a GPU. A query that `knn` has poisoned gets NaN.
 pub fn knn_backward<T: Real>(
     stream: &Stream,

@@ -9,7 +9,10 @@ use crate::boxes::{IouOptions, NmsOptions};
 use crate::emd::{self, Gradients, HostMatching};
 use crate::fps::{self, Count, Samples};
 use crate::matcher::{self, AtssOptions, Boxes, HostMatches};
-use crate::neighbors::{BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions};
+use crate::neighbors::{
+    BallOptions, Chamfer, ChamferOptions, CompareOptions, Comparison, KnnOptions, NeighborLists, Neighbors,
+    RadiusOptions,
+};
 use crate::raster::{self, Dice, Layout, Target};
 use crate::rows::{self, InvertedIndex, Reduced, Reduction, Segments, Value};
 use crate::sparse::{Rulebook, RulebookOptions, VoxelOptions, Voxels, matrix};
@@ -90,6 +93,16 @@ impl Device {
         options: &ChamferOptions,
     ) -> Result<Chamfer<ArrayD<i64>, ArrayD<T>>> {
         run!(self, |on| chamfer(&on.load(x)?, &on.load(y)?, options))
+    }
+
+    /// [`compare`](crate::compare()) on this device.
+    pub fn compare<T: Real>(
+        &self,
+        x: &ArrayRef<T, impl Dimension>,
+        y: &ArrayRef<T, impl Dimension>,
+        options: &CompareOptions,
+    ) -> Result<Comparison<ArrayD<T>>> {
+        run!(self, |on| compare(&on.load(x)?, &on.load(y)?, options))
     }
 
     /// [`knn_backward`](crate::knn_backward()) on this device.

@@ -1,10 +1,12 @@
-//! Exact neighbour search: [`knn`], [`ball_query`], [`radius_search`] and the [`chamfer`] distance.
+//! Exact neighbour search: [`knn`], [`ball_query`], [`radius_search`], the [`chamfer`] distance and the scores of
+//! [`compare()`].
 //!
 //! Clouds are `[N, D]`, `[B, N, D]` or packed, as their [`Sizes`] say, and the two sides of a call pair
 //! up item by item. An index counts from its cloud's first row, or from the array's if that is packed.
 //! A squared distance is the sum of (a − b)² over the axes in order, with no fused multiply-add, and an
 //! L1 distance that of |a − b|. Ties go to the lowest index, so every CPU and GPU gives the same bits.
 
+mod compare;
 mod cpu;
 pub(crate) mod cuda;
 mod host;
@@ -19,6 +21,7 @@ mod wide;
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
+pub use self::compare::{CompareOptions, Comparison, compare};
 pub use self::options::{BallOptions, ChamferOptions, KnnOptions, Norm, RadiusOptions};
 pub use self::results::{Chamfer, NeighborLists, Neighbors};
 use crate::base::batch::dynamic;

@@ -50,3 +50,22 @@ pub fn chamfer<T: Real>(pair: &Pair, [x, y]: [&[T]; 2], metric: Metric) -> Vec<f
     }
     cost
 }
+
+/// The six scores of each pair of clouds.
+pub fn compare(pair: &Pair, [x, y]: [&[f64]; 2], threshold: f64) -> Vec<[f64; 6]> {
+    let spec = SearchSpec { k: 1, ball: None, metric: Metric::Euclidean };
+    let (from_x, from_y) = (search(&pair.swapped(), [y, x], spec).1, search(pair, [x, y], spec).1);
+    let of_item = |item| {
+        let sides = [&from_x[pair.points.range(item)], &from_y[pair.queries.range(item)]];
+        if sides.iter().any(|side| side.is_empty()) {
+            return [f64::INFINITY, f64::INFINITY, f64::INFINITY, 0.0, 0.0, 0.0];
+        }
+        let means = |power| sides.map(|side| side.iter().map(|d| d.powi(power)).sum::<f64>() / side.len() as f64);
+        let [precision, recall] =
+            sides.map(|side| side.iter().filter(|&&distance| distance < threshold).count() as f64 / side.len() as f64);
+        let hausdorff = sides.concat().into_iter().fold(0.0, f64::max);
+        let f_score = 2.0 / (1.0 / precision + 1.0 / recall);
+        [(means(1)[0] + means(1)[1]) / 2.0, means(2)[0] + means(2)[1], hausdorff, precision, recall, f_score]
+    };
+    (0..pair.points.items).map(of_item).collect()
+}

@@ -203,6 +203,21 @@ fn ragged(form: Form) -> [Side<f64>; 2] {
 }
 
 #[test]
+fn compare_equals_the_reference() {
+    for form in [Form::Dense, Form::Padded, Form::Packed] {
+        let sides = ragged(form);
+        let ([x, y], pair) = (&sides, pair_of(&sides));
+        let options = CompareOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).threshold(0.2);
+        let found = compare(&x.values, &y.values, &options).unwrap();
+        for (item, expected) in reference::compare(&pair, [x.flat(), y.flat()], 0.2).into_iter().enumerate() {
+            for (score, expected) in found.scores().map(|score| score[item]).into_iter().zip(expected) {
+                assert!(score == expected || (score - expected).abs() < 1e-12, "{score} against {expected}");
+            }
+        }
+    }
+}
+
+#[test]
 fn chamfer_equals_the_reference_and_gradients_equal_differences() {
     for (form, squared, norm) in
         [(Form::Padded, true, Norm::L2), (Form::Packed, false, Norm::L2), (Form::Padded, true, Norm::L1)]
@@ -428,7 +443,7 @@ fn gpu_bad_items_alone_are_poisoned() {
     check(Pair::of_search(&[800, 3], &[8, 3], sizes, query_sizes).unwrap(), &[0, 1, 2, 3, 4, 5, 6, 7]);
 }
 
-/// Compares the Chamfer distance and both gradients with the CPU's.
+/// Compares the Chamfer distance, the scores and both gradients with the CPU's.
 fn check_gpu_gradients<T: Real>(stream: &Stream, case: &Case, [x, y]: &[Side<T>; 2]) {
     let assert_close = |found: (DeviceArray<T>, DeviceArray<T>), expected: (ArrayD<T>, ArrayD<T>)| {
         let pairs = host(&found.0).into_iter().chain(host(&found.1)).zip(expected.0.iter().chain(&expected.1));
@@ -455,6 +470,10 @@ fn check_gpu_gradients<T: Real>(stream: &Stream, case: &Case, [x, y]: &[Side<T>;
         chamfer_backward(&x.values, &y.values, [&expected.x_nearest, &expected.y_nearest], &weights, &options).unwrap(),
     );
     assert_eq!(result.cost.to_host().unwrap(), expected.cost, "{case:?}");
+
+    let options = CompareOptions::default().x_sizes(x.sizes()).y_sizes(y.sizes()).threshold(case.radius() / 2.0);
+    let scores = cuda::compare(stream, device_x, device_y, &options).unwrap().to_host().unwrap();
+    assert_eq!(scores, compare(&x.values, &y.values, &options).unwrap(), "{case:?}");
 
     let options = KnnOptions::default().sizes(x.sizes()).query_sizes(y.sizes()).squared(squared).norm(norm);
     let found = cuda::knn(stream, device_x, device_y, case.k, &options).unwrap().indices;

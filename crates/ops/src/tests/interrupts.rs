@@ -32,6 +32,7 @@ fn searches_and_matchings_stop() {
         assert_stops(|| crate::ball_query(points, points, 5.0, 8, &Default::default()));
         assert_stops(|| crate::radius_search(points, points, 0.01, &Default::default()));
         assert_stops(|| crate::chamfer(points, points, &Default::default()));
+        assert_stops(|| crate::compare(points, points, &Default::default()));
     }
     assert_stops(|| crate::emd(&narrow, &(&narrow * 0.5), &Default::default()));
     assert_stops(|| crate::transport(&narrow, &(&narrow * 0.5), None, None, &Default::default()));

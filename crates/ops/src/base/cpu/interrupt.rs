@@ -49,9 +49,9 @@ pub(super) fn with_signal<R>(signal: Option<Signal>, work: impl FnOnce() -> R) -
     work()
 }
 
-/// Returns [`Error::Interrupted`] if the caller wants the call to stop.
+/// Returns [`Error::Interrupted`] if this runs within [`interruptible`], and the caller of that wants it to stop.
 #[inline(never)]
-pub(crate) fn checkpoint() -> Result<()> {
+pub fn checkpoint() -> Result<()> {
     if SIGNAL.get().is_some_and(|should_stop| should_stop()) { Err(Error::Interrupted) } else { Ok(()) }
 }
 

@@ -8,8 +8,8 @@ mod sort;
 mod threads;
 mod vectors;
 
-pub use interrupt::interruptible;
-pub(crate) use interrupt::{Progress, checkpoint};
+pub(crate) use interrupt::Progress;
+pub use interrupt::{checkpoint, interruptible};
 #[doc(hidden)]
 pub use memory::check_memory;
 pub(crate) use memory::{collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};

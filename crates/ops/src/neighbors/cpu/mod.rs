@@ -9,6 +9,7 @@ mod items;
 mod outputs;
 mod tree;
 
+use std::convert::identity;
 use std::sync::atomic::AtomicUsize;
 
 use fearless_simd::Level;
@@ -133,14 +134,14 @@ pub(super) fn chamfer<T: Real>(
     for (item, cost) in cost.iter_mut().enumerate() {
         let (from_x, from_y) = (&from_x[pair.points.range(item)], &from_y[pair.queries.range(item)]);
         if !from_x.is_empty() && !from_y.is_empty() {
-            *cost = T::of(mean(from_x) + mean(from_y));
+            *cost = T::of(mean(from_x, identity) + mean(from_y, identity));
         }
     }
     Ok(Chamfer { cost, x_nearest, y_nearest })
 }
 
-/// Adds in the order of mean.cu, so that a GPU gives the same bits.
-fn mean<T: Real>(values: &[T]) -> f64 {
+/// The mean of a term of each value. It adds in the order of mean.cu, so that a GPU gives the same bits.
+pub(super) fn mean<T: Real>(values: &[T], term: impl Fn(f64) -> f64) -> f64 {
     fn halve(sums: &mut [f64]) -> f64 {
         for step in [16, 8, 4, 2, 1] {
             (0..step).for_each(|lane| sums[lane] += sums[lane + step]);
@@ -149,7 +150,7 @@ fn mean<T: Real>(values: &[T]) -> f64 {
     }
     let (mut threads, mut warps) = ([0.0; 1024], [0.0; 32]);
     for round in values.chunks(threads.len()) {
-        threads.iter_mut().zip(round).for_each(|(sum, value)| *sum += value.as_f64());
+        threads.iter_mut().zip(round).for_each(|(sum, value)| *sum += term(value.as_f64()));
     }
     let used = warps.iter_mut().zip(threads.chunks_mut(32)).take(values.len().div_ceil(32));
     used.for_each(|(sum, lanes)| *sum = halve(lanes));

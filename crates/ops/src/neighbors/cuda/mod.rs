@@ -11,6 +11,7 @@ mod tree;
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use self::search::{Cloud, plan, search, search_both_ways};
+use super::compare::{CompareOptions, Comparison, field_shape};
 use super::{BallOptions, Chamfer, ChamferOptions, KnnOptions, NeighborLists, Neighbors, RadiusOptions};
 use crate::base::gpu::{begin, check_finite, source};
 use crate::neighbors::request::{Links, Metric, Pair, SearchSpec};
@@ -94,6 +95,31 @@ pub fn chamfer<T: Real>(
     let arguments = (from_x, x.table.argument, from_y, y.table.argument, result.cost.ptr());
     // SAFETY: there is a distance for each row of either side, and a cost for each block.
     unsafe { stream.launch(&mean_program::<T>(), "add_means", Launch::new(x.batch.items, 1024), arguments) }?;
+    Ok(result)
+}
+
+pub fn compare<T: Real>(
+    stream: &Stream,
+    x: View<T>,
+    y: View<T>,
+    options: &CompareOptions,
+) -> Result<Comparison<DeviceArray<T>>> {
+    let (pair, threshold) = options.check::<T>(x.shape(), y.shape())?;
+    let spec = SearchSpec::nearest(1, Metric::Euclidean)?;
+    let [x, y] = checked_clouds(stream, &pair, [x, y])?;
+    let result = Comparison::from_fn(|at| Ok(stream.empty::<T>(&field_shape(&pair, at))?))?;
+    let mut layout = Layout::default();
+    let slots = [&x, &y].map(|cloud| layout.add::<i64>(cloud.batch.rows()));
+    let scratch = Scratch::new(stream, &layout)?;
+    let [x_nearest, y_nearest] = slots.map(|slot| scratch.ptr(slot));
+    let (from_x, from_y) = (result.x_distances.ptr(), result.y_distances.ptr());
+    let methods = [&pair.swapped(), &pair].map(|pair| plan(pair, &spec, stream.properties()));
+    search_both_ways(stream, methods, [&x, &y], spec, [(x_nearest, from_x), (y_nearest, from_y)])?;
+    let [l1, l2, hausdorff, precision, recall, f_score] = result.scores().map(DeviceArray::ptr);
+    let (x_table, y_table) = (x.table.argument, y.table.argument);
+    let arguments = (from_x, x_table, from_y, y_table, threshold, l1, l2, hausdorff, precision, recall, f_score);
+    // SAFETY: there is a distance for each row of either side, and each score has an entry for each block.
+    unsafe { stream.launch(&mean_program::<T>(), "score", Launch::new(x.batch.items, 1024), arguments) }?;
     Ok(result)
 }
 

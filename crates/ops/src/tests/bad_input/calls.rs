@@ -3,7 +3,7 @@
 use super::{Given, Read, api, sparse_api, writable};
 use crate::boxes::{IouOptions, NmsOptions};
 use crate::matcher::{self, AtssOptions, Rescue};
-use crate::neighbors::{BallOptions, ChamferOptions, KnnOptions, RadiusOptions};
+use crate::neighbors::{BallOptions, ChamferOptions, CompareOptions, KnnOptions, RadiusOptions};
 use crate::raster::{self, Dice, Layout, Mode};
 use crate::rows::Reduction;
 use crate::sparse::{RulebookOptions, VoxelOptions};
@@ -81,6 +81,11 @@ fn points() -> Vec<(Call, Run)> {
         }),
         call!("chamfer", "B", [x, y, lengths], |g| {
             read!(run!(g, api::chamfer, g.real(0), g.real(1), &ChamferOptions::default().x_sizes(sizes(g, 2)))?.cost)
+        }),
+        call!("compare", "B", [x, y, Number(0.5), lengths], |g| {
+            let options = CompareOptions::default().threshold(g.number(2)).x_sizes(sizes(g, 3));
+            let found = run!(g, api::compare, g.real(0), g.real(1), &options)?;
+            read!(found.f_score, found.hausdorff, found.chamfer_l1, found.x_distances)
         }),
         call!("knn_backward", "BND", [Values("BND"), Values("BMD"), Indices("BMK", 'N'), Values("BMK")], |g| {
             let options = KnnOptions::default();
