@@ -2,7 +2,9 @@
 
 mod clouds;
 mod images;
+mod scores;
 
 pub(crate) use clouds::{Grid, voxelize};
 pub use clouds::{Sampling, Transport, emd, fps, nearest_distances};
 pub(crate) use images::{dice, match_boxes, rasterize};
+pub use scores::{ScoreOptions, Scores, read_pair, score};
