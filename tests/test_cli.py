@@ -58,6 +58,40 @@ def test_emd_measures_a_shift_of_millimetres(run, points, tmp_path, backend):
     assert partners.tolist() == [-1] * 100 + list(range(199, -1, -1))
 
 
+@pytest.mark.parametrize("extension", ["pcd", "bin"])
+def test_fps_writes_the_format_that_it_read(run, tmp_path, extension):
+    points = np.random.default_rng(0).random((50, 3), dtype=np.float32)
+    pk.write_points(tmp_path / f"in.{extension}", points, {"intensity": points[:, 0] / 2})
+    indices = run("fps", f"in.{extension}", "--columns", "4", "-k", "9", "-o", f"out.{extension}", "--json")["indices"]
+    samples, attributes = pk.read_points(tmp_path / f"out.{extension}", columns=4, return_attributes=True)
+    assert np.array_equal(samples, points[indices])
+    assert np.array_equal(attributes["intensity"], points[indices, 0] / 2)
+
+
+def test_compare_lists_the_worst_pairs_and_goes_on_after_a_bad_file(run, points, tmp_path, backend):
+    (tmp_path / "run").mkdir()
+    for name, shift in {"a": 0.002, "b": 0.005, "c": 0.001}.items():
+        np.save(tmp_path / f"run/{name}.npy", points + np.array([0, 0, shift]))
+    summary = " ".join(run("compare", "run", "in.ply", "--threshold", "0.003", *backend).split())
+    assert "chamfer_l1 0.002667 0.002 0.005 b.npy" in summary
+    assert "f_score 0.6667 1 0 b.npy" in summary
+    assert "worst chamfer_l1 0.005 b.npy 0.002 a.npy 0.001 c.npy" in summary
+
+    (tmp_path / "run/a.npy").write_bytes(b"")
+    errors = run("compare", "run", "in.ply", "-o", "out.json", *backend, status=1)
+    assert "a.npy: the file is empty" in errors
+    assert "1 of the 3 pairs" in errors
+    assert json.loads((tmp_path / "out.json").read_text())["mean"]["emd"] == pytest.approx(0.003)
+
+
+def test_a_batch_is_described_and_an_item_of_it_is_an_input(run, tmp_path):
+    np.save(tmp_path / "batch.npy", np.random.default_rng(0).random((4, 30, 3)))
+    assert run("info", "batch.npy", "--json")["points"] == [30] * 4
+    assert run("fps", "batch.npy:2", "-k", "3", "--json")["points"] == 30
+    assert "batch.npy:0" in run("fps", "batch.npy", "-k", "3", status=1)
+    assert "also an input" in run("fps", "batch.npy:2", "-k", "3", "-o", "batch.npy", status=1)
+
+
 def test_info_describes_the_installation_or_a_file(run, points):
     assert run("info", "--json")["version"] == pk.__version__
     facts = run("info", "in.ply", "--json")

@@ -113,3 +113,17 @@ def test_few_points_with_many_attributes_come_back_whole(tmp_path, extension):
     back, attributes = pk.read_points(tmp_path / f"a.{extension}", return_attributes=True)
     assert np.array_equal(back, points)
     assert np.array_equal(np.stack(list(attributes.values()), axis=1), features)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_batches_and_archives_of_numpy_are_read(tmp_path, save):
+    batch = np.random.default_rng(0).random((4, 20, 3), dtype=np.float32)
+    np.save(tmp_path / "a.npy", np.asfortranarray(batch))
+    save(tmp_path / "b.npz", predicted=batch[0], target=batch[1], epoch=3, note="text", extra=np.array([{}]))
+    assert np.array_equal(list(pk.read_clouds(tmp_path / "a.npy").values()), batch)
+    assert np.array_equal(pk.read_points(f"{tmp_path}/b.npz:target"), batch[1])
+    assert list(pk.read_clouds(tmp_path)) == [*(f"a.npy:{at}" for at in range(4)), "b.npz:predicted", "b.npz:target"]
+    with pytest.raises(ValueError, match="pick one"):
+        pk.read_points(tmp_path / "b.npz")
+    with pytest.raises(FileNotFoundError):
+        pk.read_clouds(tmp_path / "missing")

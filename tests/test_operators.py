@@ -85,6 +85,8 @@ CALLS = DIFFERENTIABLE | {
     "fps, continued": lambda x: pk.fps(x.view(2, 6, 3), 4, picked=ints(x, [[5, 2], [4, -1]])),
     "fps, packed": lambda x: pk.fps(x, ratio=0.5, offsets=[0, 4, 12], start="random", seed=4),
     "planes, in place": lambda x: _pointnet.group(x[None, :2], ints(x, [[2, 0, 2]]), x[None, 2:4].clone()),
+    "compare": lambda x: pk.compare(x[:8], x[8:], threshold=0.4),
+    "compare, packed": lambda x: pk.compare(x[:8], x[8:], x_offsets=[0, 3, 8], y_offsets=ints(x, [0, 1, 4])),
     "ball_query": lambda x: pk.ball_query(x[:8], x[8:], 0.6, 3),
     "radius_search": lambda x: pk.radius_search(x[:8], x[8:], 2.0, max_neighbors=3),
     "emd_matrix": lambda x: pk.emd_matrix(x.view(2, 6, 3), x.view(3, 4, 3), tolerance=0),

@@ -182,6 +182,7 @@ OPERATIONS = {
     "knn-tiled": lambda given: nearest(given, 4000, 100, 16),
     "ball_query": lambda given: calling(pk.ball_query, given.ties(40_000, 3), given.ties(1000, 3), 2.5, 16),
     "radius_search": lambda given: calling(pk.radius_search, given.ties(40_000, 3), given.ties(1000, 3), 2.5),
+    "compare": lambda given: calling(pk.compare, given.ties(2, 6000, 3), given.values(2, 5000, 3), threshold=0.5),
     "chamfer": lambda given: with_gradients(pk.chamfer, given.ties(2, 6000, 3), given.values(2, 5000, 3)),
     "emd-batch": lambda given: transport(given, 140, 60, 64),
     "emd-team": lambda given: transport(given, 2, 1024, 1024),

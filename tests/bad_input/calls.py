@@ -46,7 +46,9 @@ from polykern.compat import torchvision as vision
 NO_INPUT = """info Info Matching Neighbors InvertedIndex sparse.Rulebook sparse.Voxels plot.Picture plot.Style
     nn.SparseGlobalAvgPool nn.SparseGlobalMaxPool
     nn.SparseModule compat.install compat.spconv.ConvAlgo compat.spconv.SparseModule compat.spconv.SparseConvolution"""
-# The same, and spconv's layers that share the code of a row below, or only hand their input to PyTorch.
+# Those that take paths only, and their results. test_compare.py and test_files.py have their bad input.
+NO_INPUT += " compare_files read_clouds Comparison FileComparison"
+# More of the first kind, and spconv's layers that share the code of a row below, or only hand their input to PyTorch.
 _SPCONV = """SubMConv4d SparseConv4d SparseConvTranspose4d SparseInverseConv4d SparseMaxPool4d SparseMaxPool
     SparseAvgPool AddTable AddTableMisaligned ConcatTable JoinTable Identity RemoveDuplicate RemoveGrid SparseReLU
     SparseBatchNorm SparseSyncBatchNorm SparseIdentity SparseGlobalAvgPool SparseGlobalMaxPool
@@ -189,6 +191,7 @@ def operations():
     lists = {name: value for name, value in SEARCH.items() if name != "k"}
     yield Call("radius_search", pk.radius_search, "?", needs="D", radius=Number(5.0), **lists)
     yield Call("chamfer", pk.chamfer, "B", needs="D", **PAIRS)
+    yield Call("compare", pk.compare, "B", needs="D", threshold=Number(5.0), **PAIRS)
     yield Call("emd", lambda **given: pk.emd(**given)[:3], "B", needs="D", tolerance=Number(0.0), **PAIRS)
     sets = {"a": X, "b": Points("O M D"), "a_lengths": LENGTHS, "b_lengths": Lengths("O", "M")}
     yield Call("emd_matrix", pk.emd_matrix, "B O", needs="D", tolerance=Number(0.0), **sets)

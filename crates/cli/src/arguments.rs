@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use polykern::DeviceName;
 
-use crate::{emd, fps, info, view};
+use crate::{compare, emd, fps, info, view};
 
 /// Fast, exact kernels for 3D and detection models.
 #[derive(Parser)]
@@ -27,6 +27,8 @@ pub enum Command {
     Fps(fps::Arguments),
     /// Measure the earth mover's distance between two point files
     Emd(emd::Arguments),
+    /// Score predictions against true shapes: two files, batches or folders
+    Compare(compare::Arguments),
     /// Describe this installation, or a file
     Info(info::Arguments),
     /// Run the five families of operations on generated data, check them and print the times

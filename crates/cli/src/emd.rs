@@ -42,6 +42,7 @@ pub fn run(arguments: &Arguments, device: DeviceName) -> Result<Report> {
         Ok(cloud)
     };
     let (x, y) = (read(first)?, read(second)?);
+    output.iter().try_for_each(|output| polykern_io::check_format(output, &x))?;
     let sizes = [x.points().len(), y.points().len()];
     let names = [first, second].map(|path| path.display().to_string());
     if let Some(note) = Transport::leftover_note([(&names[0], sizes[0]), (&names[1], sizes[1])]) {

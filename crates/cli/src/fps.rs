@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The number of samples
     #[arg(short, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(1..))]
     k: u32,
-    /// Where to save the samples with their attributes: .ply, .npy or .csv
+    /// Where to save the samples with their attributes: .ply, .npy, .csv, .pcd, .bin or, for a survey, .las or .laz
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The index of the first sample
@@ -34,6 +34,7 @@ pub fn run(arguments: &Arguments, device: DeviceName) -> Result<Report> {
     check_output(output.as_deref(), &[input])?;
     let (progress, mut report) = (Progress::new(2 + usize::from(output.is_some())), Report::default());
     let cloud = reading.read(input, &progress, &mut report)?;
+    output.iter().try_for_each(|output| polykern_io::check_format(output, &cloud))?;
     let (k, points) = (arguments.k as usize, cloud.points().len());
     ensure!(k <= points, "-k is {k}, but {} has {points} points; ask for at most that many", input.display());
     ensure!(*start < points, "--start is {start}; it must be from 0 to {}", points - 1);

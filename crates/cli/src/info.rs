@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use polykern_gpu::{Compiler, Device, Version, cache_folder, driver_version};
+use polykern_io::Item;
+use polykern_viewer::format::count;
 
 use crate::files::Reading;
 use crate::progress::Progress;
@@ -12,7 +14,7 @@ use crate::report::Report;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A point file or a COCO .json file to describe
+    /// A point file, a batch, a folder or a COCO .json file to describe
     file: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
@@ -24,7 +26,10 @@ pub fn run(arguments: &Arguments) -> Result<Report> {
         Some(path) if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) => {
             annotations(path)
         }
-        Some(path) => points(path, &arguments.reading),
+        Some(path) => match &polykern_io::list_clouds(path)?[..] {
+            [_] if !path.is_dir() => points(path, &arguments.reading),
+            items => Ok(clouds(items, &arguments.reading)),
+        },
     }
 }
 
@@ -87,14 +92,42 @@ fn annotations(path: &Path) -> Result<Report> {
     let mut report = Report::default();
     report.count("images", images.len()).count("annotations", objects().count());
     report.count("polygons", objects().map(|object| object.polygons.len()).sum());
+    report.count("masks", objects().filter(|object| object.mask.is_some()).count());
     report.field("categories", Vec::from_iter(categories.clone()), Vec::from_iter(categories).join(", "));
     Ok(report)
+}
+
+/// Describes a batch or a folder. It reads each cloud, and so finds the damaged ones.
+fn clouds(items: &[Item], reading: &Reading) -> Report {
+    const LISTED: usize = 8;
+    let (progress, mut report, mut sizes) = (Progress::new(items.len()), Report::default(), Vec::new());
+    for item in items {
+        progress.step(format!("Reading {item}"));
+        let cloud = item.read(&reading.options()).inspect_err(|error| progress.say(&format!("error: {error}"))).ok();
+        cloud.iter().for_each(|cloud| report.notes(item.to_string().as_ref(), cloud.notes(), &progress));
+        sizes.push(cloud.map(|cloud| cloud.points().len()));
+    }
+    let names: Vec<&str> = items.iter().map(Item::name).collect();
+    let listed = names[..names.len().min(LISTED)].join(", ") + if names.len() > LISTED { ", …" } else { "" };
+    let known = || sizes.iter().flatten().copied();
+    let range = match known().min().zip(known().max()) {
+        Some((least, most)) if least == most => format!("{} in each", count(least)),
+        Some((least, most)) => format!("from {} to {}", count(least), count(most)),
+        None => String::new(),
+    };
+    if let failed @ 1.. = items.len() - known().count() {
+        report.fail(format!("{} of the {} clouds could not be read", count(failed), count(items.len())));
+    }
+    report.count("clouds", items.len()).field("names", names, listed).field("points", sizes, range);
+    report
 }
 
 fn points(path: &Path, reading: &Reading) -> Result<Report> {
     let mut report = Report::default();
     let cloud = reading.read(path, &Progress::new(1), &mut report)?;
     report.count("points", cloud.points().len()).count("dropped", cloud.dropped());
+    let triangles = cloud.triangles().len();
+    report.field("triangles", triangles, if triangles > 0 { count(triangles) } else { String::new() });
     report.text("precision", Some(if cloud.is_single_precision() { "float32" } else { "float64" }));
     for (key, extreme) in [("least", f64::min as fn(f64, f64) -> f64), ("greatest", f64::max)] {
         let corner: Vec<f64> =

@@ -1,6 +1,7 @@
 //! The `polykern` command, as a function, so that the Python wheel installs the same one.
 
 mod arguments;
+mod compare;
 mod demo;
 mod emd;
 mod files;
@@ -16,6 +17,7 @@ use std::io::{ErrorKind, Write};
 use clap::Parser;
 
 use arguments::{Arguments, Command};
+pub use compare::{FileComparison, Row, Scored};
 pub use info::Installation;
 pub use view::NO_WINDOW;
 
@@ -35,6 +37,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::View(arguments) => view::run(arguments, device).and_then(|report| report.print(json)),
         Command::Fps(arguments) => fps::run(&arguments, device).and_then(|report| report.print(json)),
         Command::Emd(arguments) => emd::run(&arguments, device).and_then(|report| report.print(json)),
+        Command::Compare(arguments) => compare::run(&arguments, device).and_then(|report| report.print(json)),
         Command::Info(arguments) => info::run(&arguments).and_then(|report| report.print(json)),
         Command::Demo => demo::run(device).and_then(|report| report.print(json)),
     };
@@ -47,7 +50,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             0
         }
         Err(error) => {
-            writeln!(std::io::stderr(), "error: {error:#}").ok();
+            writeln!(std::io::stderr(), "{}", progress::printable(&format!("error: {error:#}"))).ok();
             1
         }
     }

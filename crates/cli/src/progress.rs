@@ -38,14 +38,19 @@ impl Progress {
 
     /// Writes a line above the bar.
     pub fn say(&self, line: &str) {
-        self.bar.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
+        self.bar.suspend(|| writeln!(std::io::stderr(), "{}", printable(line)).ok());
     }
 
     /// Ends the current step, if any, and starts the next.
     pub fn step(&self, message: String) {
         self.bar.inc((!self.bar.message().is_empty()).into());
-        self.bar.set_message(message);
+        self.bar.set_message(printable(&message));
     }
+}
+
+/// Names of files, and names from a file, must not send control codes to the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 impl Drop for Progress {

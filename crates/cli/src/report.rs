@@ -8,13 +8,14 @@ use polykern::Device;
 use polykern_viewer::format;
 use serde_json::{Map, Value};
 
-use crate::progress::Progress;
+use crate::progress::{Progress, printable};
 
 #[derive(Default)]
 pub struct Report {
-    lines: Vec<(&'static str, String)>,
+    lines: Vec<(String, String)>,
     json: Map<String, Value>,
     notes: Vec<String>,
+    failure: Option<String>,
 }
 
 impl Report {
@@ -26,8 +27,18 @@ impl Report {
 
     /// A field of the JSON, and its line in the text. An empty text gives no line.
     pub fn field(&mut self, key: &'static str, value: impl Into<Value>, text: String) -> &mut Self {
-        self.lines.extend(Some((key, text)).filter(|(_, text)| !text.is_empty()));
+        self.lines.extend(Some((key.replace('_', " "), text)).filter(|(_, text)| !text.is_empty()));
         self.data(key, value)
+    }
+
+    /// A line that only the text has. Its key is printed as it is.
+    pub fn line(&mut self, key: &str, text: String) {
+        self.lines.push((key.into(), text));
+    }
+
+    /// Makes the command fail after it has printed the report.
+    pub fn fail(&mut self, message: String) {
+        self.failure = Some(message);
     }
 
     pub fn text(&mut self, key: &'static str, text: Option<impl ToString>) -> &mut Self {
@@ -44,7 +55,7 @@ impl Report {
     }
 
     pub fn timing(&mut self, device: &Device, time: Duration) -> &mut Self {
-        self.field("device", device.name(), device.to_string()).lines.push(("time", format::time(time)));
+        self.field("device", device.name(), device.to_string()).line("time", format::time(time));
         self.data("seconds", time.as_secs_f64())
     }
 
@@ -62,13 +73,13 @@ impl Report {
     pub fn print(mut self, json: bool) -> anyhow::Result<()> {
         let mut out = std::io::stdout().lock();
         if json {
-            self.json.insert("notes".into(), self.notes.into());
-            return Ok(writeln!(out, "{}", Value::from(self.json))?);
+            self.json.entry("notes").or_insert(self.notes.into());
+            writeln!(out, "{}", Value::from(self.json))?;
+        } else {
+            for (key, text) in self.lines {
+                writeln!(out, "{key:17}{}", printable(&text).replace('\n', " "))?;
+            }
         }
-        for (key, text) in self.lines {
-            // Names from a file must not send control codes to the terminal.
-            writeln!(out, "{:17}{}", key.replace('_', " "), text.replace(char::is_control, " "))?;
-        }
-        Ok(())
+        self.failure.map_or(Ok(()), |message| Err(anyhow::anyhow!(message)))
     }
 }

@@ -102,6 +102,10 @@ results! {
     <A, B> (A, B): |pair| [pair.0, pair.1];
     <A, B> fps::Samples<A, B>: |found| [found.indices, found.radii];
     <A, B> neighbors::Neighbors<A, B>: |found| [found.distances, found.indices];
+    <A> neighbors::Comparison<A>: |found| [
+        found.chamfer_l1, found.chamfer_l2, found.hausdorff, found.precision, found.recall, found.f_score,
+        found.x_distances, found.y_distances
+    ];
     <A> neighbors::NeighborLists<A>: |found| [found.indices, found.offsets];
     <A, B> neighbors::Chamfer<A, B>: |found| [found.cost, found.x_nearest, found.y_nearest];
     <A, B, C> emd::Matching<A, B, C>: |found| [found.cost, found.assignment, found.distances, found.lower_bound, found.converged];

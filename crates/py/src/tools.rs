@@ -1,5 +1,6 @@
 //! Point files, pictures and the command.
 
+mod compare;
 mod files;
 mod plot;
 
@@ -11,6 +12,8 @@ use crate::library::prepare_gpu_use;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(files::read_points, module)?)?;
+    module.add_function(wrap_pyfunction!(files::read_clouds, module)?)?;
+    module.add_function(wrap_pyfunction!(compare::compare_files, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_points, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_class::<plot::Scene>()

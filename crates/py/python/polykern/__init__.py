@@ -12,9 +12,14 @@ from ._assignment import assign as assign
 from ._boxes import box_iou as box_iou
 from ._boxes import nms as nms
 from ._boxes import points_in_boxes as points_in_boxes
+from ._compare import Comparison as Comparison
+from ._compare import FileComparison as FileComparison
+from ._compare import compare as compare
+from ._compare import compare_files as compare_files
 from ._emd import Matching as Matching
 from ._emd import emd as emd
 from ._emd import emd_matrix as emd_matrix
+from ._files import read_clouds as read_clouds
 from ._files import read_points as read_points
 from ._files import write_points as write_points
 from ._fps import fps as fps

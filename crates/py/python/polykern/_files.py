@@ -32,30 +32,56 @@ def read_points(
 def read_points(
     path: Path, *, columns: int | None = None, decimal: _Decimal = None, return_attributes: bool = False
 ) -> HostArray | tuple[HostArray, dict[str, HostArray]]:
-    """Read the `[N, 3]` coordinates of a PLY, PCD, LAS, LAZ, OBJ, OFF, NPY, `.bin` or text file.
+    """Read the `[N, 3]` coordinates of a PLY, PCD, LAS, LAZ, PTS, PTX, OBJ, OFF, STL, NPY, NPZ, `.bin` or text file.
 
     They are float32 if the file stores binary float32, and float64 otherwise. Rows with a missing, NaN or infinite
     coordinate are dropped, with a warning that counts them. A damaged or ambiguous file raises `ValueError`.
 
     Args:
+        path: the file. If it holds several clouds, `FILE:NAME` picks one, as in `batch.npy:2` or `run.npz:target`.
         columns: the number of values in a point. A `.bin` file needs it unless it is a KITTI or nuScenes sweep, and
             so does an array or a table without a header that may be transposed.
         decimal: the decimal mark of a text table; by default it is detected.
         return_attributes: also return the other columns, such as `red` or `intensity`, by name.
     """
-    if columns is not None and not 2 <= operator.index(columns) <= _MAX_COLUMNS:
-        raise ValueError(f"columns is {columns}; give the number of values in a point, from 2 to {_MAX_COLUMNS}")
+    check_columns(columns)
     values, single, attributes, notes = _native.read_points(path, columns, decimal, bool(return_attributes))
     _warn(path, notes)
-    points: HostArray = values.reshape(-1, 3).astype(np.float32 if single else np.float64, copy=False)
+    points = _points(values, single)
     return (points, {name: _unpack(data) for name, data in attributes}) if return_attributes else points
 
 
-def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | None = None) -> None:
-    """Write `[N, 3]` points as binary PLY, NPY or CSV, by the extension. A failed write leaves an old file whole.
+def read_clouds(path: Path, *, columns: int | None = None, decimal: _Decimal = None) -> dict[str, HostArray]:
+    """Read every cloud of a batch, an NPZ file or a folder, as `read_points` reads one.
 
-    `attributes` gives further columns by name, each with one number or string for each point. NPY gets one matrix,
-    with the attributes after x, y and z. Only CSV holds strings; the others leave them out, with a warning.
+    Args:
+        path: an NPY file of shape `[B, N, 3 or more]`, an NPZ file, or a folder of point files and further folders.
+            `PATH:NAME` picks one array of each NPZ file.
+        columns: as for `read_points`, and so is `decimal`.
+
+    Returns:
+        The `[N, 3]` coordinates of each cloud, by its index in the batch, its array's name or its path in the folder.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pk.write_points(f"{folder}/chair.ply", [[1.0, 2.0, 3.0]])
+        ...     pk.read_clouds(folder)
+        {'chair.ply': array([[1., 2., 3.]])}
+    """
+    check_columns(columns)
+    clouds = {}
+    for name, source, (values, single, _, notes) in _native.read_clouds(path, columns, decimal):
+        _warn(source, notes)
+        clouds[name] = _points(values, single)
+    return clouds
+
+
+def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | None = None) -> None:
+    """Write `[N, 3]` points as PLY, NPY, CSV, PCD or `.bin`, by the extension. A failed write leaves an old file whole.
+
+    `attributes` gives further columns by name, each with one number or string for each point. NPY and `.bin` get
+    one matrix, with the attributes after x, y and z. Only CSV holds strings; the others leave them out, with a warning.
     """
     host = on_host("points", points)
     if host.ndim != 2 or host.shape[1] != 3:
@@ -81,6 +107,15 @@ def numbers(name: str, array: HostArray, dtype: Literal["float64", "int64"]) -> 
         raise TypeError(f"{name} has type {array.dtype}; give {'integers' if dtype == 'int64' else 'real numbers'}")
     converted: HostArray = convert(name, array, dtype)
     return converted
+
+
+def check_columns(columns: int | None) -> None:
+    if columns is not None and not 2 <= operator.index(columns) <= _MAX_COLUMNS:
+        raise ValueError(f"columns is {columns}; give the number of values in a point, from 2 to {_MAX_COLUMNS}")
+
+
+def _points(values: HostArray, single: bool) -> HostArray:
+    return values.reshape(-1, 3).astype(np.float32 if single else np.float64, copy=False)
 
 
 def _pack(name: str, values: Array, count: int) -> Column:

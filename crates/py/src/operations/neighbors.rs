@@ -1,4 +1,4 @@
-use polykern::neighbors::{BallOptions, ChamferOptions, KnnOptions, Norm, RadiusOptions};
+use polykern::neighbors::{BallOptions, ChamferOptions, CompareOptions, KnnOptions, Norm, RadiusOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -12,6 +12,7 @@ pub const TABLE: super::Table = &[
     ("radius_search", radius_search),
     ("chamfer", chamfer),
     ("chamfer_backward", chamfer_backward),
+    ("compare", compare),
 ];
 
 fn norm(call: &Call) -> PyResult<Norm> {
@@ -84,5 +85,14 @@ fn chamfer_backward<'py>(call: &Call<'py>) -> Answer<'py> {
     with_type!(T: Real = real_kind([x, y])? => {
         let (x, y, gradient) = (x.typed::<T>()?, y.typed()?, call.typed("gradient")?);
         run!(call, |on| chamfer_backward(&x.on(on), &y.on(on), [&of_x.on(on), &of_y.on(on)], &gradient.on(on), &options))
+    })
+}
+
+fn compare<'py>(call: &Call<'py>) -> Answer<'py> {
+    let ([x, y], options) = (call.start(["x", "y"])?, CompareOptions::default().threshold(call.get("threshold")?));
+    let options = options.x_sizes(call.sizes("x_lengths", "x_offsets")?).y_sizes(call.sizes("y_lengths", "y_offsets")?);
+    with_type!(T: Real = real_kind([x, y])? => {
+        let (x, y) = (x.typed::<T>()?, y.typed()?);
+        run!(call, |on| compare(&x.on(on), &y.on(on), &options))
     })
 }

@@ -1,4 +1,4 @@
-//! `read_points` and `write_points`. A column crosses as its NumPy type and its bytes, or as a list of labels.
+//! Reading and writing points. A column crosses as its NumPy type and its bytes, or as a list of labels.
 
 use std::path::PathBuf;
 
@@ -24,6 +24,12 @@ pub fn exception(error: Error) -> PyErr {
     }
 }
 
+pub fn read_options(columns: Option<usize>, decimal: Option<&str>) -> PyResult<ReadOptions> {
+    let mut options = ReadOptions::default();
+    (options.columns, options.decimal) = (columns, decimal.map(str::parse).transpose().map_err(PyValueError::new_err)?);
+    Ok(options)
+}
+
 #[pyfunction]
 pub fn read_points<'py>(
     py: Python<'py>,
@@ -32,9 +38,29 @@ pub fn read_points<'py>(
     decimal: Option<&str>,
     attributes: bool,
 ) -> PyResult<Read<'py>> {
-    let mut options = ReadOptions::default();
-    (options.columns, options.decimal) = (columns, decimal.map(str::parse).transpose().map_err(PyValueError::new_err)?);
+    let options = read_options(columns, decimal)?;
     let cloud = py.detach(|| polykern_io::read_points(path, &options)).map_err(exception)?;
+    Ok(to_python(py, &cloud, attributes))
+}
+
+/// Each cloud's name, its path, and what `read_points` gives for it.
+#[pyfunction]
+pub fn read_clouds<'py>(
+    py: Python<'py>,
+    path: PathBuf,
+    columns: Option<usize>,
+    decimal: Option<&str>,
+) -> PyResult<Vec<(String, String, Read<'py>)>> {
+    let options = read_options(columns, decimal)?;
+    let read = |item: polykern_io::Item| {
+        py.check_signals()?;
+        let cloud = py.detach(|| item.read(&options)).map_err(exception)?;
+        Ok((item.name().into(), item.to_string(), to_python(py, &cloud, false)))
+    };
+    py.detach(|| polykern_io::list_clouds(path)).map_err(exception)?.into_iter().map(read).collect()
+}
+
+fn to_python<'py>(py: Python<'py>, cloud: &Cloud, attributes: bool) -> Read<'py> {
     let entry = |attribute: &Attribute| {
         let data = match &attribute.values {
             Values::Numbers(column) => {
@@ -45,12 +71,12 @@ pub fn read_points<'py>(
         (attribute.name.clone(), data)
     };
     let entries = cloud.attributes().iter().filter(|_| attributes).map(entry).collect();
-    Ok((
+    (
         PyArray1::from_slice(py, cloud.points().as_flattened()),
         cloud.is_single_precision(),
         entries,
         cloud.notes().to_vec(),
-    ))
+    )
 }
 
 /// The package has checked that `points` has three columns, and that each attribute has a value for each row.
