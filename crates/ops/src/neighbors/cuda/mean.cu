@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (threadIdx.x == 0) cost[blockIdx.x] = sum;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
   score(const Real* from_x, Batch x, const Real* from_y, Batch y, Real threshold, Real* chamfer_l1, Real* chamfer_l2,
         Real* hausdorff, Real* precision, Real* recall, Real* f_score) {
   const Span x_span = x.span(blockIdx.x), y_span = y.span(blockIdx.x);
