@@ -59,7 +59,7 @@ impl Teams {
     }
 
     /// The launch's shape, if the scratch is all zeros.
-    fn launch(self) -> Launch {
+    pub fn launch(self) -> Launch {
         let launch = Launch::new(self.blocks, TEAM_THREADS);
         if self.blocks == 1 { launch } else { launch.cooperative() }
     }

@@ -74,6 +74,16 @@ impl GridMapping {
         self.axes.iter().map(along).product()
     }
 
+    pub fn divides(&self) -> bool {
+        self.divides != 0
+    }
+
+    /// How many places a position can have within the strides, if that decides which of its taps land.
+    pub fn phases(&self) -> usize {
+        let strides = self.axes.iter().map(|axis| axis.stride as usize);
+        if self.divides() { strides.fold(1, usize::saturating_mul) } else { 1 }
+    }
+
     /// The number of cells in one batch item's grid.
     fn volume(&self) -> u128 {
         self.axes.iter().map(|axis| axis.size as u128).product()

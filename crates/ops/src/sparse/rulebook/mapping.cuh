@@ -15,7 +15,9 @@ struct GridMapping {
     const Axis& a = axes[axis];
     const int shift = tap * a.dilation - a.padding;
     int to = divides ? position - shift : position * a.stride + shift;
-    if (divides && a.stride > 1) to = to % a.stride == 0 ? to / a.stride : -1;
+    // The usual stride needs no division.
+    if (divides && a.stride == 2) to = to & 1 ? -1 : to >> 1;
+    if (divides && a.stride > 2) to = to % a.stride == 0 ? to / a.stride : -1;
     return (u32)to < (u32)a.size ? to : -1;
   }
 };

@@ -3,8 +3,10 @@
 mod cpu;
 pub(super) mod cuda;
 mod geometry;
+mod outputs;
 #[cfg(test)]
 pub(super) mod reference;
+mod side;
 #[cfg(test)]
 pub(super) mod tests;
 pub(super) mod tiles;

@@ -66,8 +66,7 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 8)
   const bool is_linked = row < rows && (!first_rows || first_rows[row] == row);
   storage.bits[lane] = 0;
   table += (u64)first_row * offsets;
-  for (u32 at = lane; at < entries / 4; at += WARP) ((int4*)table)[at] = {-1, -1, -1, -1};
-  if (lane < entries % 4) table[entries - 1 - lane] = -1;
+  clear_lines(table, entries);
 
   for (int first[3] = {}; first[0] < depth;) {
     u32 left = is_linked ? candidates(site, mapping, others, first) : 0;

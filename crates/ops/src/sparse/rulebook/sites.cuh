@@ -35,6 +35,12 @@ __device__ inline void store_site(int* coords, u32 row, const Site& site) {
   if (DIMS == 2) to[1] = site.at[1];
 }
 
+// A warp sets the entries of its lines of a table to -1.
+__device__ inline void clear_lines(int* first, u32 entries) {
+  for (u32 at = lane_index(); at < entries / 4; at += WARP) ((int4*)first)[at] = {-1, -1, -1, -1};
+  if (lane_index() < entries % 4) first[entries - 1 - lane_index()] = -1;
+}
+
 __device__ inline bool operator==(const Site& a, const Site& b) {
   return ((a.batch ^ b.batch) | (a.at[0] ^ b.at[0]) | (a.at[1] ^ b.at[1]) | (a.at[2] ^ b.at[2])) == 0;
 }
@@ -66,7 +72,7 @@ constexpr u32 NO_ROW = ~0u;
 // Odd, so that probes visit every slot, and large, so that runs of sites do not pile up.
 constexpr u32 PROBE_STEP = 0x9E3779B1u;
 
-// Mirrored in cuda.rs. The slots and the filter start as zeros. The filter is null if the mapping into the set divides
+// Mirrored in side.rs. The slots and the filter start as zeros. The filter is null if the mapping into the set divides
 // by the stride.
 struct Sites {
   int* coords;

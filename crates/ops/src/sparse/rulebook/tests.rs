@@ -180,8 +180,9 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    let variants = [cuda::programs::<i32>(3), cuda::programs::<i64>(2), cuda::programs::<i32>(1)].concat();
-    assert_compiles(|_| variants.iter().cloned().chain([tiles::program()]).collect());
+    let others = [side::entering::<i32>(3), side::entering::<i64>(2), side::entering::<i32>(1), tiles::program()];
+    let of_dims = |dims| [side::finding(dims), outputs::program(dims)];
+    assert_compiles(|_| (1..=3).flat_map(of_dims).chain(others.clone()).collect());
 }
 
 #[track_caller]
@@ -249,6 +250,22 @@ fn gpu_rulebooks_equal_the_cpus() {
     for (coords, shape, options, _) in huge_grids() {
         assert_gpu_agrees(&coords, &shape, &options);
     }
+}
+
+/// The larger the grid, the more levels its bitmap has. Sites lie together, or far apart.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_outputs_are_found_in_grids_of_any_size() {
+    let strided = |stride| RulebookOptions::new(&[3]).stride(&[stride]).padding(&[1]);
+    for (rows, side) in [(100, 3000), (3000, 700), (9000, 5000), (9000, 400_000), (30_000, 200_000)] {
+        let near = surface(rows, (2_usize * rows).isqrt());
+        let far = &near * &array![1, side / 8, side / 250, side / 250] + array![5, 0, 0, 0];
+        for (coords, options) in [(&near, strided(2)), (&far, strided(3)), (&far, strided(2).transposed(true))] {
+            assert_gpu_agrees(coords, &[side as usize; 3], &options);
+        }
+    }
+    // No tap lands.
+    assert_gpu_agrees(&array![[0, 1, 1, 1]], &[100_000; 3], &RulebookOptions::new(&[1]).stride(&[2]));
 }
 
 /// With this many sites, some of them agree in all the bits of the hash that a slot keeps.
