@@ -7,9 +7,11 @@ pub use super::conv::cuda::ConvOptions;
 pub use super::conv::cuda::{conv_input_gradient_on, conv_on, conv_weight_gradient_on};
 #[doc(hidden)]
 pub use super::hard_voxels::cuda::hard_voxelize;
+#[doc(hidden)]
+pub use super::pool::cuda::{pool_backward_on, pool_on};
 pub use super::rulebook::cuda::Rulebook;
 pub use super::voxelize::cuda::Voxels;
-use super::{RulebookOptions, VoxelOptions, dense, pool};
+use super::{Pooling, RulebookOptions, VoxelOptions, dense};
 use crate::base::compiled::compiled;
 use crate::rows::Reduced;
 use crate::{Feature, Index, Real, Result};
@@ -146,7 +148,7 @@ pub fn max_pool<T: Feature>(
     features: impl AsView<T>,
     rules: &Rulebook,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    max_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
+    pool_on(stream, Pooling::Max, &features.as_view(), &rules.neighbors(), rules.readers().shape()[0])
 }
 
 /// [`max_pool_backward`](crate::sparse::max_pool_backward) on a GPU, with the same result.
@@ -156,36 +158,8 @@ pub fn max_pool_backward<T: Feature>(
     trace: impl AsView<i32>,
     rules: &Rulebook,
 ) -> Result<DeviceArray<T>> {
-    max_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
-}
-
-/// [`max_pool`] on a rulebook's table of neighbours.
-#[doc(hidden)]
-pub fn max_pool_on<T: Feature>(
-    stream: &Stream,
-    features: impl AsView<T>,
-    neighbors: impl AsView<i32>,
-    inputs: usize,
-) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    compiled!(pool::cuda::max_pool_on::<T: Feature>(stream, features.as_view(), neighbors.as_view(), inputs))
-}
-
-/// [`max_pool_backward`] on a rulebook's table of readers.
-#[doc(hidden)]
-pub fn max_pool_backward_on<T: Feature>(
-    stream: &Stream,
-    gradient: impl AsView<T>,
-    trace: impl AsView<i32>,
-    readers: impl AsView<i32>,
-    outputs: usize,
-) -> Result<DeviceArray<T>> {
-    compiled!(pool::cuda::max_pool_backward_on::<T: Feature>(
-        stream,
-        gradient.as_view(),
-        trace.as_view(),
-        readers.as_view(),
-        outputs
-    ))
+    let (gradient, trace) = (&gradient.as_view(), &trace.as_view());
+    pool_backward_on(stream, Pooling::Max, gradient, trace, &rules.readers(), rules.neighbors().shape()[0])
 }
 
 /// [`average_pool`](crate::sparse::average_pool) on a GPU, with the same result.
@@ -194,7 +168,7 @@ pub fn average_pool<T: Feature>(
     features: impl AsView<T>,
     rules: &Rulebook,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    average_pool_on(stream, features, rules.neighbors(), rules.readers().shape()[0])
+    pool_on(stream, Pooling::Average, &features.as_view(), &rules.neighbors(), rules.readers().shape()[0])
 }
 
 /// [`average_pool_backward`](crate::sparse::average_pool_backward) on a GPU, with the same result.
@@ -204,29 +178,6 @@ pub fn average_pool_backward<T: Feature>(
     trace: impl AsView<i32>,
     rules: &Rulebook,
 ) -> Result<DeviceArray<T>> {
-    average_pool_backward_on(stream, gradient, trace, rules.readers(), rules.neighbors().shape()[0])
-}
-
-/// [`average_pool`] on a rulebook's table of neighbours.
-#[doc(hidden)]
-pub fn average_pool_on<T: Feature>(
-    stream: &Stream,
-    features: impl AsView<T>,
-    neighbors: impl AsView<i32>,
-    inputs: usize,
-) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
-    compiled!(pool::cuda::average_pool_on::<T: Feature>(stream, features.as_view(), neighbors.as_view(), inputs))
-}
-
-/// [`average_pool_backward`] on a rulebook's table of readers.
-#[doc(hidden)]
-pub fn average_pool_backward_on<T: Feature>(
-    stream: &Stream,
-    gradient: impl AsView<T>,
-    trace: impl AsView<i32>,
-    readers: impl AsView<i32>,
-    outputs: usize,
-) -> Result<DeviceArray<T>> {
-    let (gradient, trace, readers) = (gradient.as_view(), trace.as_view(), readers.as_view());
-    compiled!(pool::cuda::average_pool_backward_on::<T: Feature>(stream, gradient, trace, readers, outputs))
+    let (gradient, trace) = (&gradient.as_view(), &trace.as_view());
+    pool_backward_on(stream, Pooling::Average, gradient, trace, &rules.readers(), rules.neighbors().shape()[0])
 }

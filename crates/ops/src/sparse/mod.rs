@@ -23,7 +23,7 @@ pub use self::{
     conv::{Links, conv_input_gradient_on, conv_on, conv_weight_gradient_on},
     dense::{to_dense_backward_on, to_dense_on},
     hard_voxels::{HardVoxelOptions, HardVoxels, hard_voxelize},
-    pool::{average_pool_backward_on, average_pool_on, max_pool_backward_on, max_pool_on},
+    pool::{Pooling, pool_backward_on, pool_on},
     rulebook::{Side, rulebook_geometry, tiles::tile_layout},
 };
 pub(crate) use crate::base::batch::matrix;

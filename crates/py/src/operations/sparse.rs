@@ -1,7 +1,7 @@
 //! A rulebook's arrays live in Python, so that PyTorch can trace them.
 
 use polykern::sparse::cuda::ConvOptions;
-use polykern::sparse::{self, HardVoxelOptions, Links, RulebookOptions, VoxelOptions};
+use polykern::sparse::{self, HardVoxelOptions, Links, Pooling, RulebookOptions, VoxelOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -16,10 +16,10 @@ pub const TABLE: super::Table = &[
     ("conv", conv),
     ("conv_input_gradient", conv_input_gradient),
     ("conv_weight_gradient", conv_weight_gradient),
-    ("max_pool", max_pool),
-    ("max_pool_backward", max_pool_backward),
-    ("average_pool", average_pool),
-    ("average_pool_backward", average_pool_backward),
+    ("max_pool", |call| pool(call, Pooling::Max)),
+    ("max_pool_backward", |call| pool_backward(call, Pooling::Max)),
+    ("average_pool", |call| pool(call, Pooling::Average)),
+    ("average_pool_backward", |call| pool_backward(call, Pooling::Average)),
     ("to_dense", to_dense),
     ("to_dense_backward", to_dense_backward),
     ("from_dense", from_dense),
@@ -133,35 +133,19 @@ fn conv_weight_gradient<'py>(call: &Call<'py>) -> Answer<'py> {
     })
 }
 
-fn max_pool<'py>(call: &Call<'py>) -> Answer<'py> {
+fn pool<'py>(call: &Call<'py>, pooling: Pooling) -> Answer<'py> {
     let ([features, neighbors], inputs) = (call.start(["features", "neighbors"])?, call.required("readers")?.len()?);
     with_type!(T: Feature = features.feature_kind()? => {
         let (features, neighbors) = (features.typed::<T>()?, neighbors.typed()?);
-        run!(call, |on| sparse::max_pool_on(&features.on(on), &neighbors.on(on), inputs))
+        run!(call, |on| sparse::pool_on(pooling, &features.on(on), &neighbors.on(on), inputs))
     })
 }
 
-fn max_pool_backward<'py>(call: &Call<'py>) -> Answer<'py> {
+fn pool_backward<'py>(call: &Call<'py>, pooling: Pooling) -> Answer<'py> {
     let ([gradient, readers], outputs) = (call.start(["gradient", "readers"])?, call.required("trace")?.len()?);
     with_type!(T: Feature = gradient.feature_kind()? => {
         let (gradient, trace, readers) = (gradient.typed::<T>()?, call.typed("trace")?, readers.typed()?);
-        run!(call, |on| sparse::max_pool_backward_on(&gradient.on(on), &trace.on(on), &readers.on(on), outputs))
-    })
-}
-
-fn average_pool<'py>(call: &Call<'py>) -> Answer<'py> {
-    let ([features, neighbors], inputs) = (call.start(["features", "neighbors"])?, call.required("readers")?.len()?);
-    with_type!(T: Feature = features.feature_kind()? => {
-        let (features, neighbors) = (features.typed::<T>()?, neighbors.typed()?);
-        run!(call, |on| sparse::average_pool_on(&features.on(on), &neighbors.on(on), inputs))
-    })
-}
-
-fn average_pool_backward<'py>(call: &Call<'py>) -> Answer<'py> {
-    let ([gradient, readers], outputs) = (call.start(["gradient", "readers"])?, call.required("neighbors")?.len()?);
-    with_type!(T: Feature = gradient.feature_kind()? => {
-        let (gradient, trace, readers) = (gradient.typed::<T>()?, call.typed("trace")?, readers.typed()?);
-        run!(call, |on| sparse::average_pool_backward_on(&gradient.on(on), &trace.on(on), &readers.on(on), outputs))
+        run!(call, |on| sparse::pool_backward_on(pooling, &gradient.on(on), &trace.on(on), &readers.on(on), outputs))
     })
 }
 

@@ -4,11 +4,9 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use num_traits::Zero;
 
-use super::{ROWS_PER_TASK, checked_pass, named};
-use crate::base::batch::{dynamic, flat};
-use crate::base::compiled::compiled;
+use super::{Pooling, ROWS_PER_TASK, checked_pass, named, pool_backward_on, pool_on};
+use crate::base::batch::flat;
 use crate::base::cpu::{dispatch, for_each, shaped, zeros};
-use crate::base::error::ensure;
 use crate::rows::Reduced;
 use crate::rows::cpu::{lanes, nanoseconds};
 use crate::sparse::Rulebook;
@@ -30,7 +28,7 @@ pub fn average_pool<T: Feature>(
     features: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    average_pool_on(features, &rules.neighbors(), rules.readers().nrows())
+    pool_on(Pooling::Average, features, &rules.neighbors(), rules.readers().nrows())
 }
 
 /// The gradient for the features of [`average_pool`], from the `gradient` of its values and its `trace`.
@@ -50,37 +48,12 @@ pub fn average_pool_backward<T: Feature>(
     trace: &ArrayRef<i32, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<ArrayD<T>> {
-    average_pool_backward_on(gradient, trace, &rules.readers(), rules.neighbors().nrows())
-}
-
-/// [`average_pool`] on a rulebook's table of neighbours.
-pub fn average_pool_on<T: Feature>(
-    features: &ArrayRef<T, impl Dimension>,
-    neighbors: &ArrayRef<i32, impl Dimension>,
-    inputs: usize,
-) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    compiled!(average::<T: Feature>("features", &dynamic(features), &dynamic(neighbors), inputs, None))
-}
-
-/// [`average_pool_backward`] on a rulebook's table of readers.
-pub fn average_pool_backward_on<T: Feature>(
-    gradient: &ArrayRef<T, impl Dimension>,
-    trace: &ArrayRef<i32, impl Dimension>,
-    readers: &ArrayRef<i32, impl Dimension>,
-    outputs: usize,
-) -> Result<ArrayD<T>> {
-    let (gradient, trace, readers) = (&dynamic(gradient), &dynamic(trace), &dynamic(readers));
-    Ok(compiled!(average::<T: Feature>("gradient", gradient, readers, outputs, Some(trace)))?.values)
-}
-
-pub(super) fn check_counts(trace: &[usize], outputs: usize) -> Result<()> {
-    ensure!(trace == [outputs], "trace has shape {trace:?}; give [{outputs}], the trace of average_pool's result");
-    Ok(())
+    pool_backward_on(Pooling::Average, gradient, trace, &rules.readers(), rules.neighbors().nrows())
 }
 
 /// Sums the rows that each line of the table names. With `divisors`, each row is divided by its own. Without, the sum is
 /// divided by their number.
-fn average<T: Feature>(
+pub(super) fn average<T: Feature>(
     name: &str,
     rows: &ArrayViewD<T>,
     table: &ArrayViewD<i32>,
@@ -88,7 +61,7 @@ fn average<T: Feature>(
     divisors: Option<&ArrayViewD<i32>>,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let (shape @ [targets, channels], taps) = checked_pass(name, rows.shape(), table.shape(), sources)?;
-    divisors.map_or(Ok(()), |divisors| check_counts(divisors.shape(), sources))?;
+    divisors.map_or(Ok(()), |divisors| Pooling::Average.check_trace(rows.shape(), divisors.shape()))?;
     let (rows, table, divisors) = (flat(rows)?, flat(table)?, divisors.map(|divisors| flat(divisors)).transpose()?);
     let (mut values, mut counts) = (zeros::<T>(&shape)?, zeros::<i32>(&[targets])?);
     let work = nanoseconds(table.len(), taps * size_of_val(&values[..]));

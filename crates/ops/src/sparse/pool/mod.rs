@@ -9,7 +9,8 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayRef, ArrayViewD, Dimension};
 use num_traits::Zero;
 
-pub use self::average::{average_pool, average_pool_backward, average_pool_backward_on, average_pool_on};
+use self::average::average;
+pub use self::average::{average_pool, average_pool_backward};
 use super::Rulebook;
 use crate::base::batch::{dynamic, flat};
 use crate::base::compiled::compiled;
@@ -21,6 +22,30 @@ use crate::rows::{Reduced, checks};
 use crate::{Feature, Result};
 
 const ROWS_PER_TASK: usize = 2048;
+
+/// How the inputs in a window are combined.
+#[derive(Clone, Copy, Debug)]
+pub enum Pooling {
+    /// As by [`max_pool`].
+    Max,
+    /// As by [`average_pool`].
+    Average,
+}
+
+impl Pooling {
+    /// `gradient` is the shape of a matrix.
+    fn check_trace(self, gradient: &[usize], trace: &[usize]) -> Result<()> {
+        let outputs = gradient[0];
+        match self {
+            Self::Max => _ = checks::gradient_shape(gradient, trace, crate::rows::Reduction::Max)?,
+            Self::Average => ensure!(
+                trace == [outputs],
+                "trace has shape {trace:?}; give [{outputs}], the trace of average_pool's result"
+            ),
+        }
+        Ok(())
+    }
+}
 
 /// Each channel's maximum over the active inputs in each output's window.
 ///
@@ -39,7 +64,7 @@ pub fn max_pool<T: Feature>(
     features: &ArrayRef<T, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    max_pool_on(features, &rules.neighbors(), rules.readers().nrows())
+    pool_on(Pooling::Max, features, &rules.neighbors(), rules.readers().nrows())
 }
 
 /// The gradient for the features of [`max_pool`], from the `gradient` of its values and its `trace`.
@@ -59,7 +84,7 @@ pub fn max_pool_backward<T: Feature>(
     trace: &ArrayRef<i32, impl Dimension>,
     rules: &Rulebook,
 ) -> Result<ArrayD<T>> {
-    max_pool_backward_on(gradient, trace, &rules.readers(), rules.neighbors().nrows())
+    pool_backward_on(Pooling::Max, gradient, trace, &rules.readers(), rules.neighbors().nrows())
 }
 
 /// The shape of the result and the taps of a pass over `table`, which names the `sites` rows of an array.
@@ -71,23 +96,41 @@ fn checked_pass(name: &str, shape: &[usize], table: &[usize], sites: usize) -> R
     Ok(([lines, channels], taps))
 }
 
-fn check_trace(gradient: &[usize], trace: &[usize]) -> Result<()> {
-    checks::gradient_shape(gradient, trace, crate::rows::Reduction::Max).map(drop)
-}
-
 /// The rows that a line of a table names.
 #[inline(always)]
 fn named(line: &[i32], sites: usize) -> impl Iterator<Item = u32> {
     line.iter().map(|&row| row as u32).filter(move |&row| (row as usize) < sites.min(i32::MAX as usize))
 }
 
-/// [`max_pool`] on a rulebook's table of neighbours.
-pub fn max_pool_on<T: Feature>(
+/// Pools over a rulebook's table of neighbours.
+pub fn pool_on<T: Feature>(
+    pooling: Pooling,
     features: &ArrayRef<T, impl Dimension>,
     neighbors: &ArrayRef<i32, impl Dimension>,
     inputs: usize,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    compiled!(max_pool_core::<T: Feature>(&dynamic(features), &dynamic(neighbors), inputs))
+    let (features, neighbors) = (&dynamic(features), &dynamic(neighbors));
+    match pooling {
+        Pooling::Max => compiled!(max_pool_core::<T: Feature>(features, neighbors, inputs)),
+        Pooling::Average => compiled!(average::<T: Feature>("features", features, neighbors, inputs, None)),
+    }
+}
+
+/// The gradient of [`pool_on`], over the rulebook's table of readers.
+pub fn pool_backward_on<T: Feature>(
+    pooling: Pooling,
+    gradient: &ArrayRef<T, impl Dimension>,
+    trace: &ArrayRef<i32, impl Dimension>,
+    readers: &ArrayRef<i32, impl Dimension>,
+    outputs: usize,
+) -> Result<ArrayD<T>> {
+    let (gradient, trace, readers) = (&dynamic(gradient), &dynamic(trace), &dynamic(readers));
+    Ok(match pooling {
+        Pooling::Max => compiled!(max_pool_backward_core::<T: Feature>(gradient, trace, readers, outputs))?,
+        Pooling::Average => {
+            compiled!(average::<T: Feature>("gradient", gradient, readers, outputs, Some(trace)))?.values
+        }
+    })
 }
 
 fn max_pool_core<T: Feature>(
@@ -112,16 +155,6 @@ fn max_pool_core<T: Feature>(
     Ok(Reduced { values: shaped(&shape, values)?, trace: shaped(&shape, trace)? })
 }
 
-/// [`max_pool_backward`] on a rulebook's table of readers.
-pub fn max_pool_backward_on<T: Feature>(
-    gradient: &ArrayRef<T, impl Dimension>,
-    trace: &ArrayRef<i32, impl Dimension>,
-    readers: &ArrayRef<i32, impl Dimension>,
-    outputs: usize,
-) -> Result<ArrayD<T>> {
-    compiled!(max_pool_backward_core::<T: Feature>(&dynamic(gradient), &dynamic(trace), &dynamic(readers), outputs))
-}
-
 fn max_pool_backward_core<T: Feature>(
     gradient: &ArrayViewD<T>,
     trace: &ArrayViewD<i32>,
@@ -129,7 +162,7 @@ fn max_pool_backward_core<T: Feature>(
     outputs: usize,
 ) -> Result<ArrayD<T>> {
     let (shape, taps) = checked_pass("gradient", gradient.shape(), readers.shape(), outputs)?;
-    check_trace(gradient.shape(), trace.shape())?;
+    Pooling::Max.check_trace(gradient.shape(), trace.shape())?;
     let (gradient, trace, table, channels) = (flat(gradient)?, flat(trace)?, flat(readers)?, shape[1].max(1));
     let mut result = zeros(&shape)?;
     let work = nanoseconds(table.len(), taps * size_of_val(&result[..]));

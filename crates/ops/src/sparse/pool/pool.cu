@@ -25,7 +25,7 @@ __device__ inline void for_each_named(const u32* __restrict__ line, int taps, co
 }
 
 extern "C" __global__ void max_pool(const Values* __restrict__ features, u32 inputs, const u32* __restrict__ neighbors,
-                                    i64 outputs, int taps, Tiling tiling, Values* out, Pack<int>* winners) {
+                                    i64 outputs, int taps, Tiling tiling, Pack<int>* winners, Values* out) {
   const i64 column = tiling.column(), output = tiling.row();
   if (column >= tiling.packs || output >= outputs) return;
   Maxima best;
@@ -35,9 +35,9 @@ extern "C" __global__ void max_pool(const Values* __restrict__ features, u32 inp
   winners[output * tiling.packs + column] = best.winners;
 }
 
-extern "C" __global__ void max_pool_backward(const Values* __restrict__ gradient, const Pack<int>* __restrict__ winners,
-                                             u32 outputs, const u32* __restrict__ readers, i64 inputs, int taps,
-                                             Tiling tiling, Values* out) {
+extern "C" __global__ void max_pool_backward(const Values* __restrict__ gradient, u32 outputs,
+                                             const u32* __restrict__ readers, i64 inputs, int taps, Tiling tiling,
+                                             const Pack<int>* __restrict__ winners, Values* out) {
   const i64 column = tiling.column(), input = tiling.row();
   if (column >= tiling.packs || input >= inputs) return;
   Sums sums = {};

@@ -10,8 +10,13 @@ use crate::rows::InvertedIndex;
 use crate::rows::cuda::group::Grouper;
 use crate::{Ints, Real, Result};
 
-static VOXELIZE: Source =
-    source!("voxelize.cu", "../../rows/cuda/group.cuh", "../../base/sort/radix.cuh", "../../base/sort/team.cuh");
+static VOXELIZE: Source = source!(
+    "voxelize.cu",
+    "../../rows/cuda/group.cuh",
+    "../../base/sort/keys.cuh",
+    "../../base/sort/radix.cuh",
+    "../../base/sort/team.cuh"
+);
 
 const THREADS: usize = 256;
 /// The words of `Status` in voxelize.cu.
@@ -48,7 +53,7 @@ pub fn voxelize<T: Real>(stream: &Stream, points: View<T>, options: &VoxelOption
         let arguments = (from, table.argument, rows as u32, batch.width as i32, status.ptr());
         // SAFETY: the batch describes the points, which have at most three axes.
         unsafe { stream.launch(&program, "measure", launch, arguments) }?;
-        // With no points, both corners decode as NaN.
+        // With no points, the lowest corner does not lie below the highest.
         let (words, decode) =
             (read_status()?, |word: u64| f64::from_bits(if word >> 63 == 1 { word ^ 1 << 63 } else { !word }));
         Ok([std::array::from_fn(|axis| decode(words[axis])), std::array::from_fn(|axis| decode(!words[3 + axis]))])

@@ -3,6 +3,7 @@
 // Cells are computed with the CPU's operations in the CPU's order, so both give the same voxels.
 #include "batch.cuh"
 #include "group.cuh"
+#include "keys.cuh"
 
 // Mirrored in grid.rs, which explains the fields.
 struct Grid {
@@ -40,20 +41,19 @@ __device__ inline double cell_of(Real value, double anchor, double size, bool ha
 
 extern "C" __global__ void measure(const Real* points, Batch batch, u32 rows, int dims, Status* status) {
   const int axis = blockIdx.y;
-  u64 lowest = ~0ull, highest = ~0ull;
+  Real lowest = infinity<Real>(), highest = -lowest;
   for (i64 row = thread_in_grid(); row < rows; row += gridDim.x * blockDim.x) {
     if (!batch.packed && item_of(batch, row) < 0) continue;
     const Real value = points[row * dims + axis];
     if (!is_finite(value)) status->finite = 0;
-    const u64 bits = to_bits((double)value), ordered = bits >> 63 ? ~bits : bits | 1ull << 63;
-    lowest = min(lowest, ordered);
-    highest = min(highest, ~ordered);
+    lowest = min(lowest, value);
+    highest = max(highest, value);
   }
   lowest = warp_min(lowest);
-  highest = warp_min(highest);
+  highest = warp_max(highest);
   if (lane_index() == 0) {
-    atomicMin(status->lowest + axis, lowest);
-    atomicMin(status->highest + axis, highest);
+    atomicMin(status->lowest + axis, ordered_key((double)lowest));
+    atomicMin(status->highest + axis, ~ordered_key((double)highest));
   }
 }
 
