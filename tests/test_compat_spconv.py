@@ -127,6 +127,23 @@ def test_repeated_sites_have_the_right_gradients(device, pool):
     assert_close(outputs(*inputs), outputs(*inputs), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_repeated_sites_have_second_derivatives_and_transforms(device, groups):
+    x, layer = with_repeats(device), spconv.SubMConv2d(4, 6, 3, groups=groups).to(device).double()
+
+    def output(features, weight, bias):
+        return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x.replace_feature(features)).features
+
+    inputs = x.features.clone().requires_grad_(), layer.weight, layer.bias
+    assert torch.autograd.gradcheck(output, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(output, inputs, fast_mode=True)
+    expected = torch.autograd.grad(output(*inputs).sin().sum(), inputs)
+    gradients = torch.func.grad(lambda *given: output(*given).sin().sum(), (0, 1, 2))
+    assert_close(gradients(*inputs), expected)
+    for each in zip(*torch.vmap(gradients, (0, None, None))(inputs[0].expand(2, -1, -1), *inputs[1:]), strict=True):
+        assert_close(each, expected)
+
+
 def test_repeated_sites_train_under_autocast(device):
     x, layer = with_repeats(device, dtype=torch.float32), spconv.SubMConv2d(4, 8, 3).to(device)
     with torch.autocast(device, torch.bfloat16):
@@ -138,7 +155,8 @@ def test_repeated_sites_train_under_autocast(device):
 
 def test_a_compiled_model_takes_repeated_sites(device):
     x, model = with_repeats(device), spconv.SubMConv2d(4, 2, 3).to(device).double()
-    assert_close(torch.compile(model, backend="aot_eager")(x).features, model(x).features)
+    both = [each(x).features for each in (torch.compile(model, backend="aot_eager"), model)]
+    assert_close(*[(found, torch.autograd.grad(found.sin().sum(), model.weight)) for found in both])
 
 
 def test_a_1x1_weight_is_read_as_spconv_reads_it():
