@@ -15,6 +15,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from . import _native, _torch
@@ -38,7 +39,7 @@ class SavedCall(dict[str, Any]):
     @property
     def wanted(self) -> set[str]:
         """The arguments whose gradients are needed."""
-        return {name for name, is_wanted in zip(self.inputs, self.needs_gradient, strict=True) if is_wanted}
+        return set(compress(self.inputs, self.needs_gradient))
 
 
 class Gradient(NamedTuple):

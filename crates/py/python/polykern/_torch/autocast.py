@@ -15,9 +15,8 @@ _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 def cast(arguments: Arguments) -> None:
     """Casts the arguments as `torch.autocast` would for a dense convolution."""
     for name, value in list(arguments.items()):
-        if (
-            isinstance(value, torch.Tensor)
-            and value.dtype in _CASTABLE
-            and torch.is_autocast_enabled(value.device.type)
-        ):
-            arguments[name] = value.to(torch.get_autocast_dtype(value.device.type))
+        if isinstance(value, torch.Tensor) and value.dtype in _CASTABLE:
+            # Asking a device for its type takes a microsecond, and so does a cast that changes nothing.
+            kind = "cuda" if value.is_cuda else value.device.type
+            if torch.is_autocast_enabled(kind) and (dtype := torch.get_autocast_dtype(kind)) != value.dtype:
+                arguments[name] = value.to(dtype=dtype)

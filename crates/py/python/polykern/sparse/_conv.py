@@ -87,13 +87,16 @@ _DERIVATIVE_BY: dict[str, Any] = {"gradient": _conv, "features": _conv_input_gra
 
 
 def _derivatives(call: SavedCall, lacking: str, incoming: Array) -> dict[str, Array]:
-    factors = {**call, lacking: incoming.contiguous(), "bias": None}
-    return {name: run(derivative, factors)[0] for name, derivative in _DERIVATIVE_BY.items() if name in call.wanted}
+    factors, wanted = {**call, lacking: incoming.contiguous(), "bias": None}, call.wanted
+    gradients = {name: run(derivative, factors)[0] for name, derivative in _DERIVATIVE_BY.items() if name in wanted}
+    if "bias" in wanted:
+        gradients["bias"] = incoming.sum(0)
+    return gradients
 
 
 @gradient_of(_conv)
 def _conv_gradients(call: SavedCall, output: Array) -> dict[str, Array]:
-    return {**_derivatives(call, "gradient", output), "bias": output.sum(0) if "bias" in call.wanted else None}
+    return _derivatives(call, "gradient", output)
 
 
 @gradient_of(_conv_input_gradient)
