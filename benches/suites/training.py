@@ -1,4 +1,4 @@
-"""Whole training steps of three well-known models, before and after the drop-ins of `polykern.compat`."""
+"""Whole training steps of four well-known models, before and after the drop-ins of `polykern.compat`."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import rpn
 
+import networks
+import polykern as pk
 from harness import Bench, optional_module
 from polykern import compat
 
 
 def on_gpu(bench: Bench) -> None:
-    for name, run in (("train-pointnet2", _pointnet), ("train-second", _second), ("train-rpn", _proposals)):
+    runs = {"train-pointnet2": _pointnet, "train-second": _sparse, "train-unet": _sparse, "train-rpn": _proposals}
+    for name, run in runs.items():
         if bench.wants(name):
             run(bench, name)
 
@@ -75,44 +78,39 @@ def _pointnet(bench: Bench, name: str) -> None:
         bench.report(name, ours[1], correct=math.isfinite(ours[0]), note="pointnet2_ops is not installed")
 
 
-def _backbone(library: Any) -> nn.Module:
-    """SECOND's: four stages of 16 to 64 channels, each but the first entered by a stride of two."""
-
-    def block(layer: nn.Module, channels: int) -> list[nn.Module]:
-        return [layer, nn.BatchNorm1d(channels), nn.ReLU()]
-
-    layers = block(library.SubMConv3d(4, 16, 3, bias=False, indice_key="0"), 16)
-    for stage, (before, after) in enumerate(pairwise([16, 16, 32, 64, 64])):
-        if stage:
-            layers += block(library.SparseConv3d(before, after, 3, 2, 1, bias=False), after)
-        for _ in range(2 if stage else 1):
-            layers += block(library.SubMConv3d(after, after, 3, bias=False, indice_key=str(stage)), after)
-    layers += block(library.SparseConv3d(64, 128, (3, 1, 1), (2, 1, 1), bias=False), 128)
-    return library.SparseSequential(*layers)
+def _peers() -> dict[str, Any]:
+    """The other libraries of sparse layers that are installed."""
+    has_spconv = (
+        importlib.util.find_spec("spconv") and not importlib.import_module("spconv.cppconstants").CPU_ONLY_BUILD
+    )
+    peers = {"spconv": optional_module("spconv.pytorch") if has_spconv else None}
+    peers["spconv-triton"] = optional_module("spconv_triton.pytorch")
+    return {name: library for name, library in peers.items() if library}
 
 
-def _second(bench: Bench, name: str) -> None:
-    coords, shape = bench.workloads.voxels()
-    coords = bench.tensor(coords)
-    features, weights = torch.randn(len(coords), 4, device=bench.device), _backbone(compat.spconv).state_dict()
+def _sparse(bench: Bench, name: str) -> None:
+    """SECOND's backbone on lidar, or a U-Net on rooms, through the drop-in and through `pk.nn`."""
+    is_second = name == "train-second"
+    build, channels = (networks.second, 4) if is_second else (networks.UNet, 6)
+    sites, shape = bench.workloads.voxels() if is_second else networks.rooms()
+    coords, features = bench.tensor(sites), torch.randn(len(sites), channels, device=bench.device)
+    weights = build(networks.Layers(pk.nn)).state_dict()
 
     def train(library: Any, half: bool) -> tuple[float, float]:
-        model = _backbone(library).to(bench.device)
+        model = build(layers := networks.Layers(library)).to(bench.device)
         model.load_state_dict(weights)
 
         def loss() -> Tensor:
             with torch.autocast("cuda", enabled=half):
-                return model(library.SparseConvTensor(features, coords, shape, 4)).features.float().square().mean()
+                return model(layers.tensor(features, coords, shape, 4)).features.float().square().mean()
 
         return _step(bench, model, loss)
 
-    single, half = train(compat.spconv, False), train(compat.spconv, True)
-    if not importlib.util.find_spec("spconv") or importlib.import_module("spconv.cppconstants").CPU_ONLY_BUILD:
-        _compare(bench, f"{name}, autocast", half, "float32; no spconv for CUDA", single)
-        return
-    real = importlib.import_module("spconv.pytorch")
-    _compare(bench, f"{name}, float32", single, "spconv", train(real, False))
-    _compare(bench, f"{name}, autocast", half, "spconv", train(real, True))
+    for precision, half in (("float32", False), ("autocast", True)):
+        drop_in = train(compat.spconv, half)
+        _compare(bench, f"{name}, {precision}, pk.nn", train(pk.nn, half), "the drop-in", drop_in)
+        for peer, library in _peers().items():
+            _compare(bench, f"{name}, {precision}", drop_in, peer, train(library, half))
 
 
 def _proposals(bench: Bench, name: str) -> None:
