@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 use std::fmt::Debug;
+use std::ops::Range;
 
 use ndarray::ArrayD;
 use polykern_gpu::{Compiler, Program, Properties, Stream};
@@ -78,6 +79,51 @@ pub fn assert_compiles(programs: impl Fn(u32) -> Vec<Program>) {
     });
 }
 
+/// The shared memory that a kernel declares itself, beside what its launch gives it. It needs NVRTC but no GPU.
+pub fn static_shared_bytes(program: Program, kernel: &str) -> usize {
+    // The same cubin as in `assert_compiles`, so that it is compiled once.
+    let cubin = Compiler::find(None, 75).and_then(|compiler| compiler.cubin(&with_layout_checks(program), 75));
+    let cubin = cubin.unwrap_or_else(|error| panic!("{error}"));
+    let (elf, names) = (Elf(&cubin), Elf(&cubin).read(62, 2));
+    let size_of = |name: String| {
+        let section =
+            elf.sections().find(|&section| elf.text(names, elf.read(elf.header(section), 4)) == Some(name.as_str()));
+        section.map(|section| elf.size(section))
+    };
+    assert!(size_of(format!(".text.{kernel}")).is_some(), "there is no kernel {kernel}");
+    size_of(format!(".nv.shared.{kernel}")).unwrap_or(0)
+}
+
+/// The sections of a cubin.
+#[derive(Clone, Copy)]
+struct Elf<'a>(&'a [u8]);
+
+impl<'a> Elf<'a> {
+    fn read(self, at: usize, bytes: usize) -> usize {
+        self.0[at..at + bytes].iter().rfold(0, |sum, &byte| sum << 8 | byte as usize)
+    }
+
+    fn sections(self) -> Range<usize> {
+        0..self.read(60, 2)
+    }
+
+    fn header(self, section: usize) -> usize {
+        self.read(40, 8) + 64 * section
+    }
+
+    fn start(self, section: usize) -> usize {
+        self.read(self.header(section) + 24, 8)
+    }
+
+    fn size(self, section: usize) -> usize {
+        self.read(self.header(section) + 32, 8)
+    }
+
+    fn text(self, section: usize, at: usize) -> Option<&'a str> {
+        CStr::from_bytes_until_nul(&self.0[self.start(section) + at..]).ok()?.to_str().ok()
+    }
+}
+
 const STORE_LOCAL: usize = 0x387;
 const READ_SPECIAL_REGISTER: usize = 0x919;
 
@@ -86,15 +132,12 @@ const READ_SPECIAL_REGISTER: usize = 0x919;
 /// A kernel's calls share one such routine. When that runs short of registers, ptxas 13.0 may take one and "restore" it
 /// with the value that only some of the callers held there, such as the lane's number.
 fn arithmetic_routines(cubin: &[u8]) -> impl Iterator<Item = (&str, impl Iterator<Item = usize>)> {
-    let read = |at: usize, bytes: usize| cubin[at..at + bytes].iter().rfold(0, |sum, &byte| sum << 8 | byte as usize);
-    let header = move |section: usize| read(40, 8) + 64 * section;
-    let start = move |section| read(header(section) + 24, 8);
-    let table = (0..read(60, 2)).find(|&section| read(header(section) + 4, 4) == 2).expect("a cubin has symbols");
-    let (names, bytes) = (start(read(header(table) + 40, 4)), read(header(table) + 32, 8));
-    (start(table)..start(table) + bytes).step_by(24).filter_map(move |symbol| {
-        let name = CStr::from_bytes_until_nul(&cubin[names + read(symbol, 4)..]).ok()?.to_str().ok()?;
+    let elf = Elf(cubin);
+    let table = elf.sections().find(|&section| elf.read(elf.header(section) + 4, 4) == 2).expect("a cubin has symbols");
+    (elf.start(table)..elf.start(table) + elf.size(table)).step_by(24).filter_map(move |symbol| {
+        let name = elf.text(elf.read(elf.header(table) + 40, 4), elf.read(symbol, 4))?;
         let code = name.contains("__cuda_sm20_") || name.contains("__cuda_sm3x_");
-        let first = code.then(|| start(read(symbol + 6, 2)) + read(symbol + 8, 8))?;
-        Some((name, (first..first + read(symbol + 16, 8)).step_by(16).map(move |at| read(at, 2) & 0xfff)))
+        let first = code.then(|| elf.start(elf.read(symbol + 6, 2)) + elf.read(symbol + 8, 8))?;
+        Some((name, (first..first + elf.read(symbol + 16, 8)).step_by(16).map(move |at| elf.read(at, 2) & 0xfff)))
     })
 }

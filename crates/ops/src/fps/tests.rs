@@ -264,11 +264,7 @@ on_both! {
 #[test]
 fn kernels_compile() {
     assert_compiles(|architecture| {
-        let shared_memory = match architecture {
-            75 => 64 << 10,
-            90 => 227 << 10,
-            _ => 99 << 10,
-        };
+        let shared_memory = polykern_gpu::Properties::of_card(architecture).shared_memory;
         [cuda::programs::<f32>(shared_memory), cuda::programs::<f64>(shared_memory)].concat()
     });
 }

@@ -62,7 +62,7 @@ pub(super) fn program<T: Real>(source: &'static Source, axes: usize) -> Program 
     Program::new(source).with_type::<T>("Real").with("AXES", axes)
 }
 
-fn tile_program<T: Real>(tile: Tile, axes: usize) -> Program {
+pub(super) fn tile_program<T: Real>(tile: Tile, axes: usize) -> Program {
     let source = match tile.kernel {
         BlockKernel::Steps => &STEPS,
         BlockKernel::Block => &BLOCK,

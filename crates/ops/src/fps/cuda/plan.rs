@@ -15,6 +15,23 @@ pub(super) fn point_bytes<T>(axes: usize) -> usize {
     ((axes + 1) * size_of::<T>()).next_multiple_of(16)
 }
 
+/// The shared memory of rounds.cu with so many points of each thread's cell, after the warps' queues.
+pub(super) fn rounds_shared_bytes<T>(axes: usize, slots: usize) -> usize {
+    let point = point_bytes::<T>(axes);
+    THREADS / 32 * (32 * point + 768 + 8 * axes * size_of::<T>()) + slots * (THREADS + 1) * (point + 4)
+}
+
+/// The most such points that a device has room for.
+pub(super) fn most_slots<T>(axes: usize, device: Properties) -> usize {
+    let [queues, with_one] = [0, 1].map(|slots| rounds_shared_bytes::<T>(axes, slots));
+    (device.shared_memory - queues) / (with_one - queues)
+}
+
+/// Whether shortlist.cu has room for a table of so many values beside its own shared memory.
+pub(super) fn table_fits<T>(values: usize, device: Properties) -> bool {
+    (values + (5 << 9)) * size_of::<T>() <= device.shared_memory
+}
+
 /// A kernel in which one block samples each cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum BlockKernel {

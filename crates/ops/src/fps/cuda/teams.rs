@@ -3,7 +3,7 @@
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use super::launch::{Job, kernel, program};
-use super::plan::{THREADS, TeamKernel, point_bytes};
+use super::plan::{THREADS, TeamKernel, most_slots, point_bytes, rounds_shared_bytes, table_fits};
 use crate::base::batch::Batch;
 use crate::base::gpu::{BatchArgument, DeviceBatch, DeviceInts, IntsArgument, mirror};
 use crate::base::sort::countable;
@@ -195,9 +195,7 @@ fn rounds<T: Real>(
     let (share, blocks) = shares(rows, 2 * THREADS, device);
     // A team has a block for each whole share of its cloud, so a cell holds less than twice a share's part.
     let largest_cell = (2 * share).min(batch.longest()).div_ceil(THREADS);
-    let slot_bytes = (THREADS + 1) * (point + 4);
-    let queue_bytes = THREADS / 32 * (32 * point + 768 + 8 * axes * real);
-    let shared_slots = largest_cell.min((device.shared_memory - queue_bytes) / slot_bytes);
+    let shared_slots = largest_cell.min(most_slots::<T>(axes, device));
     // Shared memory that the large clouds cannot use serves them better as a cache.
     let shared_slots = if share.min(batch.longest()).div_ceil(THREADS) > shared_slots { 0 } else { shared_slots };
     let (spills, most_turns) = (shared_slots < largest_cell, largest_cell.div_ceil(LARGEST_CELL));
@@ -238,7 +236,7 @@ fn rounds<T: Real>(
         proposed_indices: scratch.ptr(proposed_indices),
     };
     let program = rounds_program::<T>(axes, spills || batch.longest() >= LARGE_CLOUD, given > 0);
-    let launch = Launch::new(blocks, THREADS).shared(queue_bytes + shared_slots * slot_bytes).cooperative();
+    let launch = Launch::new(blocks, THREADS).shared(rounds_shared_bytes::<T>(axes, shared_slots)).cooperative();
     // SAFETY: each array has the length that `Work` names, for these rows and blocks.
     unsafe {
         stream.fill_bytes(scratch.ptr(lines), 3 * blocks, 0)?;
@@ -256,8 +254,8 @@ fn shortlist<T: Real>(
     let (rows, dims) = (batch.rows(), batch.width);
     // A block takes its small clouds one after another, so those are spread over more blocks.
     let (share, blocks) = shares(rows, (rows / batch.items).clamp(32, 128), device);
-    let (table, static_bytes) = (dims * TABLE_PITCH, (5 << 9) * size_of::<T>());
-    let fits = table * size_of::<T>() + static_bytes <= device.shared_memory;
+    let table = dims * TABLE_PITCH;
+    let fits = table_fits::<T>(table, device);
 
     let mut layout = Layout::default();
     let (arrivals, offers) = (layout.add::<CacheLine>(blocks), layout.add(3 * blocks));
@@ -276,5 +274,39 @@ fn shortlist<T: Real>(
     unsafe {
         stream.fill_bytes(scratch.ptr(arrivals), blocks, 0)?;
         Ok(stream.launch(&program::<T>(&SHORTLIST, 3), "fps_shortlist", launch, (job, work))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::launch::tile_program;
+    use super::super::plan::TILES;
+    use super::*;
+    use crate::base::testing::static_shared_bytes;
+
+    fn assert_plans_fit<T: Real>() {
+        let of_shortlist = static_shared_bytes(program::<T>(&SHORTLIST, 3), "fps_shortlist");
+        for (axes, large) in [(3, false), (8, true)] {
+            let of_rounds = static_shared_bytes(rounds_program::<T>(axes, large, false), "fps_rounds");
+            for card in Properties::CARDS {
+                let assert_fits =
+                    |threads, bytes| assert!(card.blocks_at_once(threads, bytes) > 0, "{bytes}, {card:?}");
+                assert_fits(THREADS, of_rounds + rounds_shared_bytes::<T>(axes, most_slots::<T>(axes, card)));
+                let largest = (0..).take_while(|&values| table_fits::<T>(values, card)).count() - 1;
+                assert_fits(THREADS, of_shortlist + largest * size_of::<T>());
+                for tile in TILES.into_iter().filter(|_| axes == 3) {
+                    let fitting = (1..=tile.capacity()).rfind(|&count| tile.fits::<T>(axes, count, card.shared_memory));
+                    let Some(count) = fitting else { continue };
+                    let fixed = static_shared_bytes(tile_program::<T>(tile, axes), "fps_solo");
+                    assert_fits(32 * tile.warps, fixed + tile.shared_bytes::<T>(axes, count));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_largest_plans_fit_every_card() {
+        assert_plans_fit::<f32>();
+        assert_plans_fit::<f64>();
     }
 }
