@@ -23,6 +23,9 @@ pub struct Arguments {
     /// samples, matching, masks, boxes or voxels [default: the one that suits the files]
     #[arg(long, value_name = "NAME")]
     view: Option<ViewName>,
+    /// The folder of the photos that a COCO file names
+    #[arg(long, value_name = "FOLDER")]
+    images: Option<PathBuf>,
     /// Save a picture of the window instead of opening it; needs no display
     #[arg(long, value_name = "OUT.png")]
     screenshot: Option<PathBuf>,
@@ -49,6 +52,7 @@ pub fn run(arguments: Arguments, device: DeviceName) -> Result<Report> {
     let mut options =
         Options::default().files(arguments.files).read(arguments.reading.options()).size(arguments.size).device(device);
     (options.view, options.theme) = (arguments.view, arguments.theme);
+    options.images = arguments.images;
     options.scene = arguments.scene.then(|| Scene::receive(std::io::stdin())).transpose()?;
 
     let mut report = Report::default();

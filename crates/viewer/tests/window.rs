@@ -1,5 +1,8 @@
 //! Drives the window's widgets and picture as a user would.
 
+#[path = "window/annotations.rs"]
+mod annotations;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,11 +42,6 @@ impl egui::DroppedFile for Dropped {
 fn slab(lift: f64) -> String {
     (0..81).map(|at| format!("{}.123 {} {lift}\n", 5_400_000 + at % 9, at / 9)).collect()
 }
-
-const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 200, "height": 200}],
-    "categories": [{"id": 1, "name": "tile"}, {"id": 2, "name": "wedge"}], "annotations": [
-    {"image_id": 1, "category_id": 1, "segmentation": [[20, 20, 84, 20, 84, 84, 20, 84]]},
-    {"image_id": 1, "category_id": 2, "segmentation": [[150, 150, 158, 150, 158, 154]]}]}"#;
 
 fn viewer(device: DeviceName, view: ViewName, files: Vec<PathBuf>) -> Viewer {
     Viewer::new(&Options::default().device(device).view(view).files(files)).unwrap()
@@ -163,7 +161,7 @@ impl Window {
         let path = self.folder.path().join(name);
         self.click("Export");
         self.click(item);
-        self.harness.get_by_role(Role::TextInput).set_text_value_accesskit(path.to_str().unwrap());
+        self.harness.get_by_role_and_label(Role::TextInput, "Save as").set_text_value_accesskit(path.to_str().unwrap());
         self.settle();
         self.click("Save");
         assert!(self.says("Saved"));
@@ -207,45 +205,6 @@ fn matching(device: DeviceName) {
     window.slide("Longest pairs", 10.0);
     assert!(window.says("The 9 longest of 81 pairs"));
     assert_eq!(window.export_points("Pairs…").attributes()[1].column().unwrap().iter().last(), Some(80.0));
-}
-
-fn masks(device: DeviceName) {
-    let mut window = Window::open(device, ViewName::Masks, &[("coco.json", COCO)]);
-    window.click("Coverage");
-    let middle = window.at([24.5, 20.5, 0.0]);
-    window.hover(middle);
-    assert!(window.says("row 20, column 24\ncoverage: 1"));
-
-    let before = window.fact("Dice loss");
-    let [corner, inside, edge] = [[4.0, 4.0, 0.0], [20.0, 20.0, 0.0], [45.0, 24.0, 0.0]].map(|place| window.at(place));
-    window.drag(corner, inside, PointerButton::Primary);
-    assert!(window.fact("Dice loss") > before + 0.1);
-    window.press(edge, PointerButton::Primary, 2);
-    assert_eq!(window.fact("Vertices"), 5.0);
-    window.press(edge, PointerButton::Secondary, 1);
-    assert_eq!(window.fact("Vertices"), 4.0);
-    window.click("Fit the polygon");
-    let after = window.fact("Dice loss");
-    assert!(after < before + 0.02, "{after} is far above {before}");
-    window.click("Next");
-    assert_eq!(window.fact("Vertices"), 3.0);
-}
-
-fn boxes(device: DeviceName) {
-    let mut window = Window::open(device, ViewName::Boxes, &[("coco.json", COCO)]);
-    assert!(window.says("No anchor matches wedge") && window.fact("tile") > 0.0);
-    window.click("Rescue each box's best anchors");
-    assert!(!window.says("No anchor") && window.fact("wedge") > 0.0);
-    window.click("Rescue each box's best anchors");
-    let [corner, wider] = [[158.0, 154.0, 0.0], [182.0, 182.0, 0.0]].map(|place| window.at(place));
-    window.drag(corner, wider, PointerButton::Primary);
-    assert!(!window.says("No anchor"));
-    window.slide("Positive from an IoU of", 0.95);
-    assert!(window.says("No anchor matches tile"));
-    for label in ["32", "64", "128", "256", "512"] {
-        window.click(label);
-    }
-    assert!(window.says("2 boxes and 0 anchors"));
 }
 
 fn voxels(device: DeviceName) {
@@ -327,16 +286,6 @@ fn a_cloud_beyond_the_limit_is_named() {
 }
 
 #[test]
-fn a_polygon_is_edited_and_fitted() {
-    masks(DeviceName::Cpu);
-}
-
-#[test]
-fn a_box_without_anchors_is_rescued_or_dragged_larger() {
-    boxes(DeviceName::Cpu);
-}
-
-#[test]
 fn a_picked_voxel_shows_the_rows_it_gathers() {
     voxels(DeviceName::Cpu);
 }
@@ -344,7 +293,9 @@ fn a_picked_voxel_shows_the_rows_it_gathers() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_views_show_the_same() {
-    [sampling, matching, masks, boxes, voxels].iter().for_each(|view| view(DeviceName::Cuda(0)));
+    [sampling, matching, annotations::masks, annotations::boxes, voxels]
+        .iter()
+        .for_each(|view| view(DeviceName::Cuda(0)));
 }
 
 #[test]

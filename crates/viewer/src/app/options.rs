@@ -18,6 +18,8 @@ pub struct Options {
     pub files: Vec<PathBuf>,
     /// How to read them.
     pub read: ReadOptions,
+    /// The folder of the photos that a COCO file names.
+    pub images: Option<PathBuf>,
     /// The first view. By default it suits the files.
     pub view: Option<ViewName>,
     /// Where the operations run.
@@ -33,7 +35,16 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (files, read) = Default::default();
-        Self { files, read, view: None, device: DeviceName::Auto, theme: None, size: [1360, 840], scene: None }
+        Self {
+            files,
+            read,
+            images: None,
+            view: None,
+            device: DeviceName::Auto,
+            theme: None,
+            size: [1360, 840],
+            scene: None,
+        }
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Viewer {
     current: usize,
     /// The last cloud opened, which the next one is matched with.
     last_scan: Option<Scan>,
+    photo_folder: views::PhotoFolder,
     device: DeviceName,
     devices: Vec<DeviceName>,
     canvas: Canvas,
@@ -55,6 +56,7 @@ impl Viewer {
             tabs: ViewName::ALL.map(|name| tab(name.title(), None)).into(),
             current: 0,
             last_scan: None,
+            photo_folder: views::PhotoFolder::new(options.images.clone().unwrap_or_default().into()),
             device: options.device,
             devices: DeviceName::all(),
             canvas: Canvas::default(),
@@ -112,8 +114,8 @@ impl Viewer {
         for source in sources {
             let suitable: &[ViewName] = match source {
                 Source::Dataset(dataset) => {
-                    self.replace(Masks, views::Masks::new(Some(dataset.clone())));
-                    self.replace(Boxes, views::Boxes::new(Some(dataset)));
+                    self.replace(Masks, views::Masks::new(Some(dataset.clone()), self.photo_folder.clone()));
+                    self.replace(Boxes, views::Boxes::new(Some(dataset), self.photo_folder.clone()));
                     &[Masks, Boxes]
                 }
                 Source::Scan(scan) => {

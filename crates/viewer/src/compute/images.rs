@@ -1,6 +1,6 @@
 //! The operations on polygons and boxes.
 
-use ndarray::{Array2, ArrayD, arr1, aview2};
+use ndarray::{Array2, ArrayD, aview2};
 use polykern::Device;
 use polykern::matcher::{self, Boxes, Rescue};
 use polykern::raster::{self, Layout, Mode};
@@ -40,18 +40,30 @@ pub(crate) fn rasterize(
     Ok(device.rasterize(&shape.vertices, side, side, &shape.options(tau).mode(mode))?)
 }
 
-/// The Dice loss of a shape's soft mask against `target`, and its gradient for each vertex.
-pub(crate) fn dice(
-    device: &Device,
-    rings: &[Vec<[f64; 2]>],
-    target: &ArrayD<f64>,
-    tau: f64,
-) -> Result<(f64, Vec<[f64; 2]>)> {
-    let shape = Shape::new(rings);
-    let options = shape.options(tau);
-    let dice = device.polygon_dice(&shape.vertices, target, &options)?;
-    let gradient = device.polygon_dice_backward(&shape.vertices, target, &dice, &arr1(&[1.0]), &options)?;
-    Ok((dice.mean_loss(), gradient.rows().into_iter().map(|row| [row[0], row[1]]).collect()))
+/// How well a shape covers a target.
+pub(crate) struct Overlap {
+    pub iou: f64,
+    /// Dice's loss with squares in its denominator, which is 0 just where the two images are equal.
+    pub loss: f64,
+    /// The loss's gradient for each vertex.
+    pub gradient: Vec<[f64; 2]>,
+}
+
+/// Compares a shape's coverage with `target`, which is `[1, side, side]`.
+pub(crate) fn overlap(device: &Device, rings: &[Vec<[f64; 2]>], target: &ArrayD<f64>) -> Result<Overlap> {
+    let (shape, side) = (Shape::new(rings), target.shape()[1]);
+    let options = shape.options(1.0).mode(Mode::Coverage);
+    let coverage = device.rasterize(&shape.vertices, side, side, &options)?;
+    let sum = |term: fn(f64, f64) -> f64| coverage.iter().zip(target).map(|(&a, &b)| term(a, b)).sum::<f64>();
+    let squares = sum(|a, b| a * a + b * b).max(f64::MIN_POSITIVE);
+    let loss = sum(|a, b| (a - b) * (a - b)) / squares;
+    let slopes = (&coverage * (1.0 - loss) - target) * (2.0 / squares);
+    let gradient = device.rasterize_backward(&shape.vertices, &slopes, &options)?;
+    Ok(Overlap {
+        iou: 1.0 - sum(|a, b| (a - b).abs()) / sum(f64::max).max(f64::MIN_POSITIVE),
+        loss,
+        gradient: gradient.rows().into_iter().map(|row| [row[0], row[1]]).collect(),
+    })
 }
 
 pub(crate) fn match_boxes(

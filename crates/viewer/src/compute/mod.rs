@@ -6,5 +6,5 @@ mod scores;
 
 pub(crate) use clouds::{Grid, voxelize};
 pub use clouds::{Sampling, Transport, emd, fps, nearest_distances};
-pub(crate) use images::{dice, match_boxes, rasterize};
+pub(crate) use images::{Overlap, match_boxes, overlap, rasterize};
 pub use scores::{ScoreOptions, Scores, read_pair, score};

@@ -9,11 +9,12 @@ pub(crate) mod offscreen;
 pub(crate) mod panes;
 mod plane;
 mod splat;
+mod tags;
 pub(crate) mod theme;
 
 use egui::{Color32, Pos2, Rect, TextureHandle, TextureOptions, Ui};
 
-use crate::scene::{Raster, Scene};
+use crate::scene::Scene;
 use crate::shared::Memo;
 use camera::Camera;
 use draw_list::{DrawList, PointStyle};
@@ -31,7 +32,7 @@ pub(crate) struct Canvas {
     #[cfg(feature = "app")]
     pub gpu: Option<gpu::Renderer>,
     points: Memo<(DrawList, usize, Color32), TextureHandle>,
-    raster: Memo<Raster, TextureHandle>,
+    plane: plane::Plane,
 }
 
 impl Canvas {
@@ -45,17 +46,7 @@ impl Canvas {
         } else {
             painter.image(self.draw_layers(ui, screen, scene, camera), screen, whole, Color32::WHITE);
         }
-        if let Some(raster) = scene.raster.as_ref().filter(|raster| raster.height() > 0) {
-            let load = |raster: &Raster| {
-                ui.ctx().load_texture("raster", plane::image(raster, visuals), TextureOptions::NEAREST)
-            };
-            let area = plane::rect(&projection, [0.0, 0.0, raster.width as f64, raster.height() as f64]);
-            painter.image(self.raster.get(raster.clone(), load).id(), area, whole, Color32::WHITE);
-            plane::pixel_values(&painter, visuals, raster, &projection);
-        }
-        for figure in &scene.figures {
-            plane::figure(&painter, visuals, figure, &projection);
-        }
+        self.plane.paint(&painter, visuals, scene, &projection);
         legend::draw(&painter, visuals, scene, &projection, &panes, screen);
     }
 
@@ -86,4 +77,4 @@ impl Canvas {
 }
 
 #[cfg(feature = "screenshot")]
-pub(crate) use plane::{hint, rect};
+pub(crate) use plane::{LARGEST_TEXTURE, hint, rect};

@@ -1,18 +1,63 @@
 //! Draws the images and figures of a flat scene.
 
-use egui::{Align2, Color32, ColorImage, FontId, Painter, Pos2, Rect, Shape, Stroke, StrokeKind, Visuals, vec2};
+use egui::{
+    Align2, Color32, ColorImage, FontId, Painter, Pos2, Rect, Shape, Stroke, StrokeKind, TextureHandle, TextureOptions,
+    Visuals, vec2,
+};
 
 use super::camera::Projection;
+use super::tags;
 use super::theme::paint;
 use crate::format;
-use crate::scene::{Figure, Raster};
+use crate::scene::{Bounds, Figure, Photo, Raster, Scene};
+use crate::shared::Memo;
 
 /// The side of the largest texture that every GPU takes. A larger image is shown with pixels left out.
-const LARGEST_TEXTURE: usize = 2048;
+pub(crate) const LARGEST_TEXTURE: usize = 2048;
 /// From this size on the screen, a pixel has its value written in it.
 const MIN_LABELLED_PIXEL: f64 = 38.0;
 
-pub(super) fn image(raster: &Raster, visuals: &Visuals) -> ColorImage {
+/// A photo fades into the background, so that the lines on it stand out.
+const PHOTO_OPACITY: f32 = 0.65;
+const RASTER_OPACITY_ON_A_PHOTO: f32 = 0.55;
+
+/// Paints what is flat in a scene, and keeps its textures.
+#[derive(Default)]
+pub(super) struct Plane {
+    photo: Memo<Photo, TextureHandle>,
+    raster: Memo<Raster, TextureHandle>,
+}
+
+impl Plane {
+    pub fn paint(&mut self, painter: &Painter, visuals: &Visuals, scene: &Scene, projection: &Projection) {
+        let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
+        let mut raster_tint = Color32::WHITE;
+        for figure in &scene.figures {
+            let Figure::Photo { photo, corners } = figure else { continue };
+            let load = |photo: &Photo| {
+                let pixels = photo.pixels.iter().map(|&[r, g, b, _]| Color32::from_rgb(r, g, b)).collect();
+                let image = ColorImage::new([photo.width, photo.pixels.len() / photo.width], pixels);
+                painter.ctx().load_texture("photo", image, TextureOptions::LINEAR)
+            };
+            let Bounds([left, top, _], [right, bottom, _]) = scene.bounds;
+            let framed = painter.with_clip_rect(rect(projection, [left, top, right, bottom]));
+            let tint = Color32::WHITE.gamma_multiply(PHOTO_OPACITY);
+            framed.image(self.photo.get(photo.clone(), load).id(), rect(projection, *corners), whole, tint);
+            raster_tint = Color32::WHITE.gamma_multiply(RASTER_OPACITY_ON_A_PHOTO);
+        }
+        if let Some(raster) = scene.raster.as_ref().filter(|raster| raster.height() > 0) {
+            let load =
+                |raster: &Raster| painter.ctx().load_texture("raster", image(raster, visuals), TextureOptions::NEAREST);
+            let area = rect(projection, [0.0, 0.0, raster.width as f64, raster.height() as f64]);
+            painter.image(self.raster.get(raster.clone(), load).id(), area, whole, raster_tint);
+            pixel_values(painter, visuals, raster, projection);
+        }
+        scene.figures.iter().for_each(|one| figure(painter, visuals, one, projection));
+        tags::draw(painter, visuals, &scene.figures, projection);
+    }
+}
+
+fn image(raster: &Raster, visuals: &Visuals) -> ColorImage {
     let colors = raster.scale.colors(&raster.values);
     let size = [raster.width, raster.height()].map(|side| side.min(LARGEST_TEXTURE));
     let color =
@@ -24,7 +69,7 @@ pub(crate) fn rect(projection: &Projection, [left, top, right, bottom]: [f64; 4]
     Rect::from_two_pos(projection.place([left, top]), projection.place([right, bottom]))
 }
 
-pub(super) fn pixel_values(painter: &Painter, visuals: &Visuals, raster: &Raster, projection: &Projection) {
+fn pixel_values(painter: &Painter, visuals: &Visuals, raster: &Raster, projection: &Projection) {
     if projection.scale < MIN_LABELLED_PIXEL {
         return;
     }
@@ -41,8 +86,9 @@ pub(super) fn pixel_values(painter: &Painter, visuals: &Visuals, raster: &Raster
     }
 }
 
-pub(super) fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, projection: &Projection) {
+fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, projection: &Projection) {
     match figure {
+        Figure::Photo { .. } => {}
         Figure::ImageBorder([width, height]) => {
             let edge = visuals.widgets.noninteractive.bg_stroke;
             painter.rect(
@@ -66,21 +112,20 @@ pub(super) fn figure(painter: &Painter, visuals: &Visuals, figure: &Figure, proj
             let stroke = Stroke::new(1.8, paint(*color, visuals));
             let edges = corners.iter().zip(corners.iter().cycle().skip(1));
             painter.extend(edges.map(|(&from, &to)| Shape::line_segment([from, to], stroke)));
+            // Handles shrink where they would hide the outline.
+            let length: f32 = corners.windows(2).map(|edge| edge[0].distance(edge[1])).sum();
+            let radius = (0.2 * length / corners.len() as f32).clamp(1.5, 4.0);
             for &corner in corners.iter().filter(|_| *handles) {
-                painter.circle(corner, if ring.len() > 100 { 2.0 } else { 4.0 }, visuals.extreme_bg_color, stroke);
+                painter.circle(corner, radius, visuals.extreme_bg_color, stroke);
             }
         }
         Figure::Box { corners, color, label: None, .. } => {
             let color = paint(*color, visuals);
             painter.rect_stroke(rect(projection, *corners), 0.0, (1.2, color), StrokeKind::Middle);
         }
-        Figure::Box { corners, color, label: Some(label), .. } => {
+        Figure::Box { corners, color, label: Some(_), .. } => {
             let (area, color) = (rect(projection, *corners), paint(*color, visuals));
             painter.rect(area, 0.0, color.gamma_multiply(0.06), (2.2, color), StrokeKind::Middle);
-            let text = painter.layout_no_wrap(label.clone(), FontId::proportional(13.0), visuals.extreme_bg_color);
-            let tag = Align2::LEFT_BOTTOM.anchor_size(area.left_top() - vec2(1.0, 0.0), text.size() + vec2(10.0, 2.0));
-            painter.rect_filled(tag, 2.0, color);
-            painter.galley(tag.min + vec2(5.0, 1.0), text, color);
         }
         Figure::Arrow { from, to, color } => {
             let (from, to, color) = (projection.place(*from), projection.place(*to), paint(*color, visuals));

@@ -7,6 +7,8 @@ use crate::format::count;
 /// More anchors of one kind than this would hide each other.
 const MAX_ANCHORS: usize = 3000;
 const MAX_CENTERS: usize = 40_000;
+/// The most unmatched boxes that the warning names.
+const MAX_NAMED: usize = 2;
 const IGNORED: i64 = -2;
 
 /// A name, a colour, and anchors with their overlaps.
@@ -29,17 +31,51 @@ fn overlap(a: [f64; 4], b: [f64; 4]) -> f64 {
     if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
 }
 
+/// How many anchors each of `boxes` boxes gets.
+pub(crate) fn anchor_counts(matches: &[i64], boxes: usize) -> Vec<usize> {
+    let mut counts = vec![0; boxes];
+    matches.iter().filter_map(|&own| usize::try_from(own).ok()).for_each(|own| counts[own] += 1);
+    counts
+}
+
+/// An IoU cut off after three decimals. Rounding could lift it to a threshold that it misses.
+pub(crate) fn iou_text(iou: f64) -> String {
+    let digits = iou.to_string();
+    format!("{:0<5.5}", if digits.len() == 1 { digits + "." } else { digits })
+}
+
+/// What became of one box.
+pub(crate) struct BoxStats {
+    pub anchors: usize,
+    /// Its highest IoU with any anchor.
+    pub best: f64,
+    /// The other box that got that anchor, if the IoU was high enough.
+    lost_to: Option<usize>,
+}
+
 impl Matches<'_> {
     pub fn name(&self, at: usize) -> String {
         self.names.get(at).cloned().unwrap_or_else(|| format!("box {at}"))
     }
 
-    /// For each box: the anchors that it got, and its best overlap with any anchor.
-    pub fn box_stats(&self) -> Vec<(usize, f64)> {
-        let best = |&own: &[f64; 4]| self.anchors.iter().map(|&anchor| overlap(own, anchor)).fold(0.0, f64::max);
-        let mut box_stats: Vec<_> = self.boxes.iter().map(|own| (0, best(own))).collect();
-        self.matches.iter().filter_map(|&own| usize::try_from(own).ok()).for_each(|own| box_stats[own].0 += 1);
-        box_stats
+    pub fn box_stats(&self) -> Vec<BoxStats> {
+        let stats = |(&own, anchors): (&[f64; 4], usize)| {
+            let overlaps = self.anchors.iter().map(|&anchor| overlap(own, anchor)).zip(self.matches);
+            let (best, &owner) = overlaps.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((0.0, &-1));
+            let lost_to = usize::try_from(owner).ok().filter(|_| anchors == 0 && best > 0.0 && best >= self.high);
+            BoxStats { anchors, best, lost_to }
+        };
+        self.boxes.iter().zip(anchor_counts(self.matches, self.boxes.len())).map(stats).collect()
+    }
+
+    /// A box's best IoU and, if it has no anchor, why that was not enough.
+    fn explain(&self, stats: &BoxStats) -> String {
+        let best = iou_text(stats.best);
+        match stats.lost_to {
+            Some(other) => format!("best IoU {best}, but that anchor goes to {}", self.name(other)),
+            None if stats.anchors == 0 && stats.best < self.high => format!("best IoU {best}, below {}", self.high),
+            None => format!("best IoU {best}"),
+        }
     }
 
     /// The ignored, the positive and the rescued anchors.
@@ -88,21 +124,44 @@ impl Matches<'_> {
                 corners: self.anchors[at],
                 color: [color[0], color[1], color[2], opacity],
                 label: None,
-                hint: format!("anchor {at}: {kind}\nIoU {overlap:.3}"),
+                hint: format!("anchor {at}: {kind}\nIoU {}", iou_text(overlap)),
             }));
         }
         let mut unmatched = Vec::new();
-        for (at, (anchors, best)) in self.box_stats().into_iter().enumerate() {
-            let name = self.name(at);
-            let hint = format!("{name}\n{anchors} anchors\nbest IoU {best:.3}");
-            let color = if anchors == 0 { RED } else { FOREGROUND };
-            unmatched.extend((anchors == 0).then(|| format!("{name} (best IoU {best:.2})")));
+        for (at, stats) in self.box_stats().iter().enumerate() {
+            let (name, explanation) = (self.name(at), self.explain(stats));
+            let hint = format!("{name}\n{} anchors\n{explanation}", stats.anchors);
+            let color = if stats.anchors == 0 { RED } else { FOREGROUND };
+            unmatched.extend((stats.anchors == 0).then(|| format!("{name} ({explanation})")));
             scene.figures.push(Figure::Box { corners: self.boxes[at], color, label: Some(name), hint });
         }
         if !unmatched.is_empty() {
-            let more = if unmatched.len() > 3 { format!(" and {} more", unmatched.len() - 3) } else { String::new() };
-            scene.warning = format!("No anchor matches {}{more}", unmatched[..unmatched.len().min(3)].join(", "));
+            let named = unmatched.len().min(MAX_NAMED);
+            let more =
+                if unmatched.len() > named { format!(" and {} more", unmatched.len() - named) } else { String::new() };
+            scene.warning = format!("No anchor matches {}{more}", unmatched[..named].join(", "));
         }
         scene
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn warning(boxes: &[[f64; 4]], matches: &[i64]) -> String {
+        Matches { boxes, names: &[], anchors: &[[0.0, 0.0, 100.0, 100.0]], matches, high: 0.5 }
+            .scene(None, true)
+            .warning
+    }
+
+    #[test]
+    fn the_warning_says_why_the_best_iou_was_not_enough() {
+        assert_eq!(warning(&[[0.0, 0.0, 100.0, 49.999]], &[-2]), "No anchor matches box 0 (best IoU 0.499, below 0.5)");
+        assert_eq!(
+            warning(&[[0.0, 0.0, 100.0, 60.0], [0.0, 0.0, 100.0, 90.0]], &[1]),
+            "No anchor matches box 0 (best IoU 0.600, but that anchor goes to box 1)"
+        );
+        assert_eq!([0.0, 1e-9, 0.29, 1.0].map(iou_text), ["0.000", "0.000", "0.290", "1.000"]);
     }
 }

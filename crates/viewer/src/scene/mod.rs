@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Theme;
 pub(crate) use color::{Color, Colormap, Scale};
 pub use parts::Axis;
-pub(crate) use parts::{Bounds, Colors, Figure, Layer, Points, Raster, Shape, Slice};
+pub(crate) use parts::{Bounds, Colors, Figure, Layer, Photo, Points, Raster, Shape, Slice};
 
 /// What made a scene, which tells the viewer what view to open it in.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -239,6 +239,13 @@ impl Raster {
     }
 }
 
+/// An image in colour, row by row. It has at least one pixel, and fits in a texture.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Photo {
+    pub width: usize,
+    pub pixels: Buffer<Color>,
+}
+
 /// A drawing in the plane.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Figure {
@@ -253,6 +260,11 @@ pub(crate) enum Figure {
         color: Color,
         label: Option<String>,
         hint: String,
+    },
+    /// Stretched over `corners`, behind everything else, and cut to the scene's bounds.
+    Photo {
+        photo: Photo,
+        corners: [f64; 4],
     },
     /// The outline of an image of this width and height.
     ImageBorder([f64; 2]),

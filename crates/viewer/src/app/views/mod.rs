@@ -1,15 +1,16 @@
 //! One view for each family: its controls, its job and its scene.
 
 mod boxes;
-mod fitting;
 mod masks;
 mod matching;
+mod photos;
 mod samples;
 mod voxels;
 
 use egui::Ui;
 use polykern_io::{Attribute, Column, Scalar};
 
+pub(super) use photos::PhotoFolder;
 pub(super) use {boxes::Boxes, masks::Masks, matching::Matching, samples::Samples, voxels::Voxels};
 
 use super::files::Export;
@@ -73,8 +74,8 @@ impl ViewName {
                 let [first, second] = examples::rings();
                 Box::new(Matching::new(first, Some(second)))
             }
-            Self::Masks => Box::new(Masks::new(None)),
-            Self::Boxes => Box::new(Boxes::new(None)),
+            Self::Masks => Box::new(Masks::new(None, PhotoFolder::default())),
+            Self::Boxes => Box::new(Boxes::new(None, PhotoFolder::default())),
             Self::Voxels => Box::new(Voxels::new(examples::village())),
         }
     }

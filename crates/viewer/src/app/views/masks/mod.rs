@@ -1,10 +1,14 @@
-//! Polygon rasterization, and the gradient of a Dice loss. Vertices are kept in the unit square.
+//! Polygon rasterization, and fitting a polygon to a target. Vertices are kept in the unit square.
+
+mod fitting;
+mod tracing;
 
 use egui::{Pos2, Slider, Ui};
 use glam::DVec2;
 use polykern::raster::Mode;
+use polykern_io::{Annotation, CocoImage};
 
-use super::fitting::Fitting;
+use super::photos::{PhotoFolder, Photos};
 use super::{View, floats, indices};
 use crate::app::examples;
 use crate::app::files::Export;
@@ -12,25 +16,31 @@ use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Dataset;
 use crate::app::viewport::Pointer;
 use crate::app::widgets::{choice, fact, hint, section, slider, stepper};
-use crate::format::{count, number};
+use crate::compute::Overlap;
+use crate::format::count;
 use crate::scene::{Bounds, Figure, Scene, color, mask};
 use crate::shared::Buffer;
 use crate::{Result, compute};
+use fitting::{Fitting, PERFECT_LOSS};
 
 type Rings = Vec<Vec<[f64; 2]>>;
 
 /// How near a vertex the pointer must be to grab it, in logical pixels.
 const GRAB_DISTANCE: f32 = 9.0;
+/// How far the polygon of a run-length mask may stray from it, as a share of the image's side.
+const TRACING_TOLERANCE: f64 = 0.008;
 const MODES: [(Mode, &str); 5] = [
+    (Mode::Coverage, "Coverage"),
     (Mode::Mask, "Mask"),
     (Mode::Boundary, "Boundary"),
     (Mode::HardMask, "Hard mask"),
     (Mode::SignedDistance, "Signed distance"),
-    (Mode::Coverage, "Coverage"),
 ];
 
 #[derive(Clone, PartialEq)]
 struct Settings {
+    /// None for the example, which has no image.
+    crop: Option<Crop>,
     rings: Rings,
     target: Rings,
     mode: Mode,
@@ -40,15 +50,38 @@ struct Settings {
 
 struct Outcome {
     image: Buffer<f64>,
-    loss: f64,
-    gradient: Vec<[f64; 2]>,
+    overlap: Overlap,
+}
+
+/// The square of an annotation's image that the view shows.
+#[derive(Clone, Copy, PartialEq)]
+struct Crop {
+    corner: DVec2,
+    side: f64,
+}
+
+impl Crop {
+    fn around(rings: &Rings) -> Self {
+        let bounds = Bounds::around(rings.iter().flatten().map(|&[x, y]| [x, y, 0.0]));
+        let side = 1.2 * (bounds.1[0] - bounds.0[0]).max(bounds.1[1] - bounds.0[1]).max(1e-9);
+        Self { corner: bounds.center().truncate() - side / 2.0, side }
+    }
+
+    fn to_unit(self, vertex: [f64; 2]) -> [f64; 2] {
+        ((DVec2::from(vertex) - self.corner) / self.side).into()
+    }
+
+    /// Rounds to a billionth of a pixel, so that a vertex that has not moved gets the file's number again.
+    fn to_image(self, vertex: [f64; 2]) -> [f64; 2] {
+        (((self.corner + DVec2::from(vertex) * self.side) * 1e9).round() / 1e9).into()
+    }
 }
 
 pub(in crate::app) struct Masks {
-    /// A COCO file, and the image and index of each of its annotations that has polygons.
+    /// A COCO file, and the image and index of each of its annotations that has a shape.
     dataset: Option<(Dataset, Vec<(usize, usize)>)>,
     /// How many of the file's annotations cannot be shown.
-    without_polygons: usize,
+    without_shape: usize,
     annotation: usize,
     name: String,
     settings: Settings,
@@ -57,10 +90,15 @@ pub(in crate::app) struct Masks {
     /// The ring and vertex being dragged.
     grabbed: Option<(usize, usize)>,
     job: Job<Settings, Outcome>,
+    photos: Photos,
 }
 
 fn scaled(rings: &Rings, factor: f64) -> Rings {
     rings.iter().map(|ring| ring.iter().map(|vertex| vertex.map(|value| value * factor)).collect()).collect()
+}
+
+fn has_shape(annotation: &Annotation) -> bool {
+    !annotation.polygons.is_empty() || annotation.mask.as_ref().is_some_and(|mask| mask.area() > 0)
 }
 
 fn circle() -> Rings {
@@ -70,37 +108,36 @@ fn circle() -> Rings {
 fn render(settings: &Settings, run: &mut Run) -> Result<Outcome> {
     let Settings { mode, tau, side, .. } = *settings;
     let [rings, target] = [&settings.rings, &settings.target].map(|rings| scaled(rings, side as f64));
-    let target =
-        compute::rasterize(&run.device, &target, side, Mode::Coverage, tau)?.mapv(|share| share.clamp(0.0, 1.0));
+    let target = compute::rasterize(&run.device, &target, side, Mode::Coverage, tau)?;
     run.timed(|device| {
-        let (loss, gradient) = compute::dice(device, &rings, &target, tau)?;
+        let overlap = compute::overlap(device, &rings, &target)?;
         let image = compute::rasterize(device, &rings, side, mode, tau)?;
-        Ok(Outcome { image: image.into_iter().collect(), loss, gradient })
+        Ok(Outcome { image: image.into_iter().collect(), overlap })
     })
 }
 
 impl Masks {
-    pub fn new(dataset: Option<Dataset>) -> Self {
+    pub fn new(dataset: Option<Dataset>, photo_folder: PhotoFolder) -> Self {
         let with_places = |dataset: Dataset| {
             let all = dataset
                 .images
                 .iter()
                 .enumerate()
                 .flat_map(|(image, one)| (0..one.annotations.len()).map(move |at| (image, at)));
-            let places: Vec<_> =
-                all.filter(|&(image, at)| !dataset.images[image].annotations[at].polygons.is_empty()).collect();
+            let places: Vec<_> = all.filter(|&(image, at)| has_shape(&dataset.images[image].annotations[at])).collect();
             (dataset, places)
         };
         let annotations = dataset.iter().flat_map(|dataset| dataset.images.iter()).flat_map(|image| &image.annotations);
         let mut view = Self {
-            without_polygons: annotations.filter(|annotation| annotation.polygons.is_empty()).count(),
+            without_shape: annotations.filter(|annotation| !has_shape(annotation)).count(),
             dataset: dataset.map(with_places),
             annotation: 0,
             name: "Example: a blossom as the target".into(),
             settings: Settings {
+                crop: None,
                 rings: circle(),
                 target: vec![examples::blossom()],
-                mode: Mode::Mask,
+                mode: Mode::Coverage,
                 tau: 1.0,
                 side: 48,
             },
@@ -108,22 +145,37 @@ impl Masks {
             fitting: None,
             grabbed: None,
             job: Job::new("Rasterizing with the loss and its gradient"),
+            photos: Photos::new(photo_folder),
         };
         view.load_annotation();
         view
     }
 
-    /// Makes the current annotation both the polygon and the target, centred in the image.
+    fn current(&self) -> Option<(&CocoImage, &Annotation)> {
+        let (dataset, places) = self.dataset.as_ref()?;
+        let &(image, at) = places.get(self.annotation)?;
+        Some((&dataset.images[image], &dataset.images[image].annotations[at]))
+    }
+
+    /// Makes the current annotation both the polygon and the target. A run-length mask gets a polygon that follows it.
     fn load_annotation(&mut self) {
-        let Some((dataset, places)) = &self.dataset else { return };
-        let Some(&(image, at)) = places.get(self.annotation) else { return };
-        let (image, annotation) = (&dataset.images[image], &dataset.images[image].annotations[at]);
-        let bounds = Bounds::around(annotation.polygons.iter().flatten().map(|&[x, y]| [x, y, 0.0]));
-        let side = 1.2 * (bounds.1[0] - bounds.0[0]).max(bounds.1[1] - bounds.0[1]).max(1e-9);
-        let centered = |&vertex: &[f64; 2]| ((DVec2::from(vertex) - bounds.center().truncate()) / side + 0.5).into();
-        self.settings.target = annotation.polygons.iter().map(|ring| ring.iter().map(centered).collect()).collect();
-        self.settings.rings = self.settings.target.clone();
-        self.name = format!("{} in {}", annotation.category, image.name);
+        let Some((image, annotation)) = self.current() else { return };
+        let traced = annotation
+            .mask
+            .as_ref()
+            .and_then(|mask| Some(tracing::outline(mask.bounds()?, |x, y| mask.contains(x, y))));
+        let outline = traced.as_ref().unwrap_or(&annotation.polygons);
+        let crop = Crop::around(outline);
+        let target: Rings = outline.iter().map(|ring| ring.iter().map(|&at| crop.to_unit(at)).collect()).collect();
+        let (rings, kind) = match traced {
+            Some(_) => {
+                let simplified = target.iter().map(|ring| tracing::simplified(ring, TRACING_TOLERANCE));
+                (simplified.collect(), ", a run-length mask")
+            }
+            None => (target.clone(), ""),
+        };
+        self.name = format!("{} in {}{kind}", annotation.category, image.name);
+        (self.settings.crop, self.settings.rings, self.settings.target) = (Some(crop), rings, target);
         (self.fitting, self.grabbed) = (None, None);
     }
 
@@ -148,44 +200,45 @@ impl View for Masks {
         if let Some((dataset, places)) = &self.dataset {
             section(ui, "Annotation");
             if places.is_empty() {
-                hint(ui, &format!("{} has no polygons, so this is the built-in example.", dataset.name));
+                hint(ui, &format!("{} has no polygons or masks, so this is the built-in example.", dataset.name));
             } else if stepper(ui, "Annotation", &mut self.annotation, places.len()) {
                 self.load_annotation();
             }
-            if self.without_polygons > 0 {
-                let skipped = count(self.without_polygons);
-                hint(ui, &format!("Annotations with only a box or a run-length mask are left out: {skipped}."));
+            if self.without_shape > 0 {
+                hint(ui, &format!("Annotations with only a box are left out: {}.", count(self.without_shape)));
             }
+            self.photos.controls(ui);
         }
         section(ui, "Rasterization");
         choice(ui, &mut self.settings.mode, MODES);
-        slider(
-            ui,
-            "τ (inv_smoothness)",
-            Slider::new(&mut self.settings.tau, 0.01..=100.0).logarithmic(true).max_decimals(2),
-        );
+        if matches!(self.settings.mode, Mode::Mask | Mode::Boundary) {
+            let tau = Slider::new(&mut self.settings.tau, 0.01..=100.0).logarithmic(true).max_decimals(2);
+            slider(ui, "τ (inv_smoothness)", tau);
+        }
         slider(ui, "Resolution", Slider::new(&mut self.settings.side, 4..=1024).logarithmic(true));
 
         section(ui, "Towards the target");
         ui.checkbox(&mut self.arrows, "Gradient arrows");
         ui.horizontal_wrapped(|ui| {
             if ui.button(if self.fitting.is_some() { "Stop fitting" } else { "Fit the polygon" }).clicked() {
-                self.fitting = self.fitting.is_none().then(Fitting::new);
+                self.fitting = self.fitting.is_none().then(Fitting::default);
             }
             if ui.button("Start from a circle").clicked() {
                 (self.settings.rings, self.fitting) = (circle(), None);
             }
             if ui.button("Use as the target").clicked() {
-                self.settings.target = self.settings.rings.clone();
+                (self.settings.target, self.fitting) = (self.settings.rings.clone(), None);
             }
         });
-        if let Some(outcome) = self.job.output() {
-            fact(ui, "Dice loss", number(outcome.loss));
-            fact(ui, "Vertices", outcome.gradient.len().to_string());
+        if let Some(Outcome { overlap, .. }) = self.job.output() {
+            fact(ui, "IoU", format!("{:.3}", overlap.iou));
+            fact(ui, "Dice loss", format!("{:.4}", overlap.loss));
+            fact(ui, "Vertices", overlap.gradient.len().to_string());
         }
         hint(
             ui,
-            "The loss compares the soft mask with the target. An arrow shows where its vertex would move to lower it.",
+            "The IoU and the loss compare how much of each pixel the polygon and the target cover. An arrow shows \
+             where its vertex would move to lower the loss.",
         );
     }
 
@@ -193,11 +246,16 @@ impl View for Masks {
         self.job.poll();
         if let (Some(fitting), Some((settings, outcome))) = (&mut self.fitting, self.job.result())
             && *settings == self.settings
-            && !fitting.step(&mut self.settings.rings, outcome.loss, &outcome.gradient)
+            && !fitting.step(&mut self.settings.rings, outcome.overlap.loss, &outcome.overlap.gradient)
         {
             self.fitting = None;
         }
         self.job.request(jobs, self.settings.clone(), render);
+        if let Some((dataset, places)) = &self.dataset
+            && let Some(&(image, _)) = places.get(self.annotation)
+        {
+            self.photos.request(jobs, &dataset.images[image]);
+        }
     }
 
     fn scene(&mut self) -> Scene {
@@ -208,16 +266,21 @@ impl View for Masks {
         scene.subtitle.clone_from(&self.name);
         let rings = scaled(&self.settings.rings, side);
         scene.add_rings("target", &scaled(&self.settings.target, side), color::GREEN, false);
-        if self.arrows {
-            let steepest = outcome.gradient.iter().map(|&slope| DVec2::from(slope).length()).fold(0.0, f64::max);
+        if let Some((crop, (image, _))) = self.settings.crop.zip(self.current()) {
+            let [[left, top], [right, bottom]] = [[0.0; 2], [image.width, image.height]].map(|at| crop.to_unit(at));
+            scene.figures.extend(self.photos.figure([left, top, right, bottom].map(|edge| edge * side)));
+        }
+        let Overlap { loss, gradient, .. } = &outcome.overlap;
+        if self.arrows && *loss >= PERFECT_LOSS {
+            let steepest = gradient.iter().map(|&slope| DVec2::from(slope).length()).fold(0.0, f64::max);
             // Arrows shrink with the loss, so that a good fit has short ones.
-            let length = 0.085 * side * (5.0 * outcome.loss).clamp(0.25, 1.0) / steepest;
+            let length = 0.085 * side * (5.0 * loss).clamp(0.25, 1.0) / steepest;
             let arrow = |(&from, &slope)| Figure::Arrow {
                 from,
                 to: (DVec2::from(from) - length * DVec2::from(slope)).into(),
                 color: color::ORANGE,
             };
-            scene.figures.extend(rings.iter().flatten().zip(&outcome.gradient).filter(|_| steepest > 0.0).map(arrow));
+            scene.figures.extend(rings.iter().flatten().zip(gradient).filter(|_| steepest > 0.0).map(arrow));
             scene.legend.push((color::ORANGE, "against the gradient".into()));
         }
         scene.add_rings("polygon", &rings, color::FOREGROUND, true);
@@ -253,6 +316,8 @@ impl View for Masks {
             }
             _ => return,
         }
+        // An edit starts a fit anew, which would otherwise end by undoing it.
+        self.fitting = self.fitting.take().map(|_| Fitting::default());
         pointer.response.ctx.request_repaint();
     }
 
@@ -261,21 +326,24 @@ impl View for Masks {
     }
 
     fn status(&self) -> Status {
-        self.job.status()
+        self.job.status().and(self.photos.status())
     }
 
     fn exports(&self) -> Vec<Export> {
         let Some((settings, outcome)) = self.job.result() else { return Vec::new() };
-        let (side, image, gradient) = (settings.side, outcome.image.clone(), outcome.gradient.clone());
-        let rings = scaled(&settings.rings, side as f64);
+        let (side, image, gradient) = (settings.side, outcome.image.clone(), outcome.overlap.gradient.clone());
+        let (rings, crop) = (settings.rings.clone(), settings.crop);
+        let crop = crop.unwrap_or(Crop { corner: DVec2::ZERO, side: side as f64 });
         let pixels = Export::new("Pixels…", "mask.npy", move |path| {
             let column = |at| floats(&format!("column_{at}"), image.iter().skip(at).step_by(side).copied());
             Ok(polykern_io::write_table(path, &(0..side).map(column).collect::<Vec<_>>())?)
         });
         let vertices = Export::new("Vertices…", "polygon.csv", move |path| {
-            let [x, y] = [0, 1].map(|axis| floats(["x", "y"][axis], rings.iter().flatten().map(|vertex| vertex[axis])));
+            let vertices = || rings.iter().flatten().map(|&vertex| crop.to_image(vertex));
+            let slopes = || gradient.iter().map(|&slope| DVec2::from(slope) * side as f64 / crop.side);
+            let [x, y] = [0, 1].map(|axis| floats(["x", "y"][axis], vertices().map(|vertex| vertex[axis])));
             let [dx, dy] =
-                [0, 1].map(|axis| floats(["gradient_x", "gradient_y"][axis], gradient.iter().map(|slope| slope[axis])));
+                [0, 1].map(|axis| floats(["gradient_x", "gradient_y"][axis], slopes().map(|slope| slope[axis])));
             let ring = indices("ring", rings.iter().enumerate().flat_map(|(at, ring)| vec![Some(at); ring.len()]));
             Ok(polykern_io::write_table(path, &[x, y, ring, dx, dy])?)
         });

@@ -1,7 +1,14 @@
 //! Ground-truth boxes matched to the anchors of a feature pyramid.
 
-use egui::{CursorIcon, Pos2, Slider, Ui};
+mod anchors;
+mod summary;
 
+use std::path::Path;
+
+use egui::{Button, CursorIcon, Pos2, Slider, Ui};
+use polykern::Device;
+
+use super::photos::{PhotoFolder, Photos};
 use super::{View, floats};
 use crate::app::examples;
 use crate::app::files::Export;
@@ -10,36 +17,46 @@ use crate::app::source::Dataset;
 use crate::app::viewport::Pointer;
 use crate::app::widgets::{fact, hint, section, slider, stepper};
 use crate::draw::rect;
-use crate::scene::boxes::Matches;
+use crate::scene::boxes::{BoxStats, Matches, iou_text};
 use crate::scene::{Figure, Scene};
 use crate::shared::Shared;
 use crate::{Result, compute};
+use anchors::{Pyramid, PyramidFields};
+use summary::{Summary, objects, size_of_image};
 
-const STRIDES: [f64; 5] = [8.0, 16.0, 32.0, 64.0, 128.0];
-/// An anchor's side is this many strides, as in RetinaNet.
-const ANCHOR_SCALE: f64 = 4.0;
-const RATIOS: [f64; 3] = [0.5, 1.0, 2.0];
-/// A larger image is scaled down, as a detector's input would be.
-const LONGEST_SIDE: f64 = 1333.0;
+const EDGES: [&str; 4] = ["x1", "y1", "x2", "y2"];
 /// How near an edge the pointer must be to grab it, in logical pixels.
 const GRAB_DISTANCE: f32 = 5.0;
 
+/// What decides which anchors are positive.
+#[derive(Clone, PartialEq)]
+struct Rule {
+    pyramid: Pyramid,
+    high: f64,
+    rescue: bool,
+}
+
+impl Rule {
+    fn matches(&self, device: &Device, boxes: &[[f64; 4]], anchors: &[[f64; 4]], low: f64) -> Result<Vec<i64>> {
+        compute::match_boxes(device, boxes, anchors, [low, self.high], self.rescue)
+    }
+}
+
 #[derive(Clone, PartialEq)]
 struct Settings {
+    name: String,
     image: [f64; 2],
     boxes: Vec<[f64; 4]>,
     names: Vec<String>,
-    levels: [bool; STRIDES.len()],
+    rule: Rule,
     low: f64,
-    high: f64,
-    rescue: bool,
     show_ignored: bool,
 }
 
 struct Outcome {
     anchors: Vec<[f64; 4]>,
     matches: Vec<i64>,
-    box_stats: Vec<(usize, f64)>,
+    box_stats: Vec<BoxStats>,
     scene: Scene,
 }
 
@@ -55,49 +72,47 @@ struct Grab {
 pub(in crate::app) struct Boxes {
     dataset: Option<Dataset>,
     image: usize,
-    name: String,
     settings: Settings,
+    fields: PyramidFields,
     grab: Option<Grab>,
     job: Job<Settings, Shared<Outcome>>,
-}
-
-fn anchors([width, height]: [f64; 2], levels: [bool; STRIDES.len()]) -> Vec<[f64; 4]> {
-    let mut anchors = Vec::new();
-    for (stride, _) in STRIDES.into_iter().zip(levels).filter(|&(_, used)| used) {
-        let centers =
-            |length: f64| (0..(length / stride).ceil() as usize).map(move |cell| (cell as f64 + 0.5) * stride);
-        for (x, y) in centers(height).flat_map(|y| centers(width).map(move |x| (x, y))) {
-            let half = ANCHOR_SCALE * stride / 2.0;
-            anchors.extend(
-                RATIOS.map(f64::sqrt).map(|root| [x - half / root, y - half * root, x + half / root, y + half * root]),
-            );
-        }
-    }
-    anchors
+    photos: Photos,
+    summary: Job<Rule, Shared<Summary>>,
+    /// The class that "Next unmatched" keeps to.
+    class: Option<String>,
+    lists_all_classes: bool,
 }
 
 fn solve(settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
-    let Settings { boxes, names, low, high, rescue, .. } = settings;
-    let anchors = anchors(settings.image, settings.levels);
-    let matches = run.timed(|device| compute::match_boxes(device, boxes, &anchors, [*low, *high], *rescue))?;
-    let found = Matches { boxes, names, anchors: &anchors, matches: &matches, high: *high };
-    let (box_stats, scene) = (found.box_stats(), found.scene(Some(settings.image), settings.show_ignored));
-    Ok(Outcome { anchors, matches, box_stats, scene }.into())
+    let Settings { name, image, boxes, names, rule, .. } = settings;
+    let anchors = rule.pyramid.anchors(*image)?;
+    let matches = run.timed(|device| rule.matches(device, boxes, &anchors, settings.low))?;
+    let found = Matches { boxes, names, anchors: &anchors, matches: &matches, high: rule.high };
+    let scale = rule.pyramid.scale(*image);
+    let subtitle = if scale == 1.0 { name.clone() } else { format!("{name}, matched at {scale:.2} times its size") };
+    let (box_stats, scene) = (found.box_stats(), found.scene(Some(*image), settings.show_ignored));
+    Ok(Outcome { anchors, matches, box_stats, scene: Scene { subtitle, ..scene } }.into())
 }
 
 impl Boxes {
-    pub fn new(dataset: Option<Dataset>) -> Self {
+    pub fn new(dataset: Option<Dataset>, photo_folder: PhotoFolder) -> Self {
         let (image, objects) = examples::street();
         let (names, boxes) = objects.into_iter().map(|(name, corners)| (name.to_owned(), corners)).unzip();
-        let settings =
-            Settings { image, boxes, names, levels: [true; 5], low: 0.4, high: 0.5, rescue: false, show_ignored: true };
+        let fields = PyramidFields::new();
+        let rule = Rule { pyramid: fields.pyramid.clone(), high: 0.5, rescue: false };
+        // On a crowded photo, the ignored anchors would hide the rest.
+        let show_ignored = dataset.is_none();
         let mut view = Self {
             dataset,
             image: 0,
-            name: "Example: a street".into(),
-            settings,
+            settings: Settings { name: "Example: a street".into(), image, boxes, names, rule, low: 0.4, show_ignored },
+            fields,
             grab: None,
             job: Job::new("Matching"),
+            photos: Photos::new(photo_folder),
+            summary: Job::new("Matching every image"),
+            class: None,
+            lists_all_classes: false,
         };
         view.load_image();
         view
@@ -105,13 +120,28 @@ impl Boxes {
 
     fn load_image(&mut self) {
         let Some(image) = self.dataset.as_ref().map(|dataset| &dataset.images[self.image]) else { return };
-        let scale = (LONGEST_SIDE / image.width.max(image.height).max(1.0)).min(1.0);
-        let objects = image.annotations.iter().filter(|annotation| !annotation.crowd);
-        (self.settings.names, self.settings.boxes) =
-            objects.map(|one| (one.category.clone(), one.bounds.map(|edge| edge * scale))).unzip();
-        self.settings.image = [image.width, image.height].map(|side| side.max(1.0) * scale);
-        self.name = if scale < 1.0 { format!("{}, scaled by {scale:.2}", image.name) } else { image.name.clone() };
+        let settings = &mut self.settings;
+        (settings.names, settings.boxes) = objects(image).map(|one| (one.category.clone(), one.bounds)).unzip();
+        (settings.name, settings.image) = (image.name.clone(), size_of_image(image));
         self.grab = None;
+    }
+
+    fn summary_controls(&mut self, ui: &mut Ui) {
+        let Some((rule, summary)) = self.summary.result() else {
+            return hint(ui, "Matching every image…");
+        };
+        if *rule != self.settings.rule {
+            ui.disable();
+        }
+        let label = self.class.as_ref().map_or("Next unmatched".into(), |class| format!("Next unmatched {class}"));
+        let is_clicked = ui.add_enabled(summary.has_unmatched(), Button::new(label).truncate()).clicked();
+        let is_picked = summary.show(ui, &mut self.class, &mut self.lists_all_classes);
+        if (is_clicked || is_picked)
+            && let Some(next) = summary.next_unmatched(self.image, self.class.as_deref())
+        {
+            self.image = next;
+            self.load_image();
+        }
     }
 
     /// The smallest box at the pointer. Near an edge that edge moves, and elsewhere all four.
@@ -156,39 +186,49 @@ impl View for Boxes {
             if stepper(ui, "Image", &mut self.image, dataset.images.len()) {
                 self.load_image();
             }
+            self.photos.controls(ui);
         }
         let settings = &mut self.settings;
-        section(ui, "Thresholds");
-        slider(ui, "Positive from an IoU of", Slider::new(&mut settings.high, 0.05..=1.0).max_decimals(2));
-        settings.low = settings.low.min(settings.high);
-        slider(ui, "Ignored from an IoU of", Slider::new(&mut settings.low, 0.05..=1.0).max_decimals(2));
-        settings.high = settings.high.max(settings.low);
-        ui.checkbox(&mut settings.rescue, "Rescue each box's best anchors");
-
-        section(ui, "Anchor sizes");
-        ui.horizontal(|ui| {
-            for (used, stride) in settings.levels.iter_mut().zip(STRIDES) {
-                ui.checkbox(used, (ANCHOR_SCALE * stride).to_string());
-            }
-        });
+        section(ui, "Anchors");
+        self.fields.show(ui);
+        settings.rule.pyramid.clone_from(&self.fields.pyramid);
+        let Settings { rule, low, .. } = settings;
+        slider(ui, "Positive from an IoU of", Slider::new(&mut rule.high, 0.05..=1.0).max_decimals(2));
+        *low = low.min(rule.high);
+        slider(ui, "Ignored from an IoU of", Slider::new(low, 0.05..=1.0).max_decimals(2));
+        rule.high = rule.high.max(*low);
+        ui.checkbox(&mut rule.rescue, "Rescue each box's best anchors");
         ui.checkbox(&mut settings.show_ignored, "Draw ignored anchors");
-        hint(ui, "Each dot is the centre of anchors in three aspect ratios. The stride is a quarter of their size.");
 
+        if self.dataset.is_some() {
+            section(ui, "In all images");
+            ui.scope(|ui| self.summary_controls(ui));
+        }
         section(ui, "Anchors and best IoU of each box");
         if let Some((settings, outcome)) = self.job.result() {
-            for (name, (anchors, best)) in settings.names.iter().zip(&outcome.box_stats) {
-                fact(ui, name, format!("{anchors}   ·   {best:.2}"));
+            for (name, stats) in settings.names.iter().zip(&outcome.box_stats) {
+                fact(ui, name, format!("{}   ·   {}", stats.anchors, iou_text(stats.best)));
             }
         }
     }
 
     fn compute(&mut self, jobs: &JobContext) {
         self.job.request(jobs, self.settings.clone(), solve);
+        if let Some(images) = self.dataset.as_ref().map(|dataset| dataset.images.clone()) {
+            self.photos.request(jobs, &images[self.image]);
+            let summarize = |rule: &Rule, run: &mut Run| Summary::new(images, rule, run).map(Shared::from);
+            self.summary.request(jobs, self.settings.rule.clone(), summarize);
+        }
     }
 
     fn scene(&mut self) -> Scene {
-        let Some(outcome) = self.job.output() else { return Scene::default() };
-        let mut scene = Scene { subtitle: self.name.clone(), ..outcome.scene.clone() };
+        let Some((settings, outcome)) = self.job.result() else { return Scene::default() };
+        let mut scene = outcome.scene.clone();
+        let photo = self.photos.figure([0.0, 0.0, settings.image[0], settings.image[1]]);
+        if let Some(photo) = photo.filter(|_| settings.name == self.settings.name) {
+            scene.figures.retain(|figure| !matches!(figure, Figure::Dots(_)));
+            scene.figures.push(photo);
+        }
         // A dragged box follows the pointer, without waiting for its anchors.
         let drawn = scene.figures.iter_mut().filter_map(|figure| match figure {
             Figure::Box { corners, label: Some(_), .. } => Some(corners),
@@ -229,21 +269,26 @@ impl View for Boxes {
     }
 
     fn status(&self) -> Status {
-        self.job.status()
+        self.job.status().and(self.summary.status()).and(self.photos.status())
     }
 
     fn exports(&self) -> Vec<Export> {
         let Some(outcome) = self.job.output().cloned() else { return Vec::new() };
-        vec![Export::new("Anchors and matches…", "matches.csv", move |path| {
-            let edges = (0..4)
-                .map(|edge| floats(["x1", "y1", "x2", "y2"][edge], outcome.anchors.iter().map(|anchor| anchor[edge])));
+        let matches = Export::new("Anchors and matches…", "matches.csv", move |path| {
+            let edges = (0..4).map(|edge| floats(EDGES[edge], outcome.anchors.iter().map(|anchor| anchor[edge])));
             let matches =
                 polykern_io::Column::new(polykern_io::Scalar::I32, outcome.matches.iter().map(|&own| own as f64));
             Ok(polykern_io::write_table(
                 path,
                 &edges.chain([polykern_io::Attribute::numbers("match", matches)]).collect::<Vec<_>>(),
             )?)
-        })]
+        });
+        let summary = self.summary.result().filter(|&(rule, _)| *rule == self.settings.rule);
+        let objects = summary.map(|(_, summary)| summary.clone()).map(|summary| {
+            let write = move |path: &Path| Ok(polykern_io::write_table(path, &summary.table())?);
+            Export::new("Objects of all images…", "objects.csv", write)
+        });
+        [matches].into_iter().chain(objects).collect()
     }
 
     fn help(&self) -> &'static str {
