@@ -1,14 +1,14 @@
 //! Plans and launches `assign.cu`.
 
-use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Scratch, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use super::request::{Options, batches};
 use super::schedule::*;
 use crate::base::batch::Batch;
-use crate::base::gpu::{DeviceBatch, begin, checking, source};
+use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, source};
 use crate::{Ints, Real, Result};
 
-static ASSIGN: Source = source!("assign.cu", "solver.cuh", "../base/sort/keys.cuh");
+static ASSIGN: Source = source!("assign.cu", "solver.cuh", "team.cuh", "../base/sort/keys.cuh");
 
 const BAD_COST: &str = "item {} of cost has a NaN, an infinity of the wrong sign, a number beyond 1e290, or an \
                         impossible length";
@@ -17,10 +17,15 @@ const NO_ASSIGNMENT: &str = "item {} of cost has no assignment that avoids its i
 const MAX_THREADS: usize = 1024;
 /// More than the kernel's own shared variables take.
 const STATIC_SHARED_BYTES: usize = 2048;
+/// A team has a block for this many rows, if its matrix is so large that a pass over it outlasts a barrier.
+const ROWS_A_BLOCK: usize = 32;
+const MIN_TEAM_COSTS: usize = 400 * 400;
+/// The size of `Bid` in team.cuh.
+const BID_BYTES: usize = 24;
 
 /// `shared_parts` of the solver's two parts are in shared memory. A searching thread loads `at_once` of its columns
-/// together.
-pub(super) fn program<T: Real>(shared_parts: usize, at_once: usize) -> Program {
+/// together. With `has_teams`, several blocks may share an item.
+pub(super) fn program<T: Real>(shared_parts: usize, at_once: usize, has_teams: bool) -> Program {
     let schedule = [
         ("FIRST_ROUNDS", FIRST_ROUNDS),
         ("LAST_ROUNDS", LAST_ROUNDS),
@@ -29,13 +34,15 @@ pub(super) fn program<T: Real>(shared_parts: usize, at_once: usize) -> Program {
         ("STALLED_SHARE", STALLED_SHARE),
         ("PHASE_ROUNDS", PHASE_ROUNDS),
         ("SETTLED_SHARE", SETTLED_SHARE),
-        ("BID_DIVISOR", BID_DIVISOR),
+        ("SETTLED_ROWS", SETTLED_ROWS),
+        ("MANY_ROWS", MANY_ROWS),
         ("BASE_PHASES", BASE_PHASES),
     ];
     let program = Program::new(&ASSIGN)
         .with_type::<T>("Real")
         .with("SHARED_PARTS", shared_parts)
-        .with("SEARCHED_AT_ONCE", at_once);
+        .with("SEARCHED_AT_ONCE", at_once)
+        .with("TEAMS", has_teams);
     schedule.into_iter().fold(program, |program, (name, value)| program.with(name, value))
 }
 
@@ -50,6 +57,12 @@ fn part_bytes(shorter: usize, longer: usize) -> [usize; 2] {
 fn threads(items: usize, longer: usize, device: Properties) -> [usize; 2] {
     let fair_share = (MAX_THREADS * device.multiprocessors / items).clamp(64, MAX_THREADS) / 32 * 32;
     [4 * longer, longer.div_ceil(2)].map(|wanted| wanted.next_multiple_of(32).clamp(32, fair_share))
+}
+
+/// The blocks that share an item.
+fn team_size(items: usize, shorter: usize, longer: usize, device: Properties) -> usize {
+    let size = (device.multiprocessors / items).min(shorter / ROWS_A_BLOCK);
+    if size >= 2 && shorter * longer >= MIN_TEAM_COSTS { size } else { 1 }
 }
 
 /// Whether some item may have more rows than columns.
@@ -83,33 +96,99 @@ pub(super) fn assign_on<T: Real>(
         return Ok(result);
     }
 
-    let (shorter, longer) = (rows.longest().min(columns.longest()), rows.longest().max(columns.longest()));
-    let (parts, budget) = (part_bytes(shorter, longer), device.shared_memory - STATIC_SHARED_BYTES);
-    let shared_parts = [parts[0], parts[0] + parts[1]].iter().filter(|&&bytes| bytes <= budget).count();
-    let [shared, spilled_bytes] = [&parts[..shared_parts], &parts[shared_parts..]].map(|of| of.iter().sum::<usize>());
-    let mut layout = Layout::default();
-    let transposes = layout.add::<T>(if may_be_tall(&rows, &columns) { cost.len() } else { 0 });
-    let spilled = layout.add::<u8>(rows.items * spilled_bytes);
-    let scratch = Scratch::new(stream, &layout)?;
     let tables = [DeviceBatch::new(stream, &rows)?, DeviceBatch::new(stream, &columns)?];
-
-    let [threads, search_threads] = threads(rows.items, longer, device);
-    let arguments = (
-        cost.ptr_on(stream, "cost")?,
-        tables[0].argument,
-        tables[1].argument,
-        if options.maximize { -T::one() } else { T::one() },
-        search_threads as i32,
-        scratch.ptr(transposes),
-        scratch.ptr(spilled),
-        spilled_bytes as i64,
-        result.ptr(),
-        stream.error_slot("assign", BAD_COST)?,
-        stream.error_slot("assign", NO_ASSIGNMENT)?,
-    );
-    let program = program::<T>(shared_parts, if longer > 2 * search_threads { 4 } else { 2 });
-    let launch = Launch::new(rows.items, threads).shared(shared);
-    // SAFETY: no item is larger than the memory was sized for, and the kernel checks each length.
-    unsafe { stream.launch(&program, "assign", launch, arguments) }?;
+    let problems = Problems {
+        cost: cost.ptr_on(stream, "cost")?,
+        sizes: tables.each_ref().map(|table| table.argument),
+        items: rows.items,
+        shorter: rows.longest().min(columns.longest()),
+        longer: rows.longest().max(columns.longest()),
+        transposed: if may_be_tall(&rows, &columns) { cost.len() } else { 0 },
+        sign: if options.maximize { -T::one() } else { T::one() },
+    };
+    // SAFETY: the sizes are those of `cost`, and the kernel checks each length.
+    unsafe { problems.solve(stream, device, result.ptr()) }?;
     Ok(result)
+}
+
+/// [`assign`] for another operation's scratch.
+///
+/// # Safety
+/// `cost` has this shape and `result` its first two axes. Each item has its used rows and columns in `lengths`, and no
+/// more rows than columns.
+pub(crate) unsafe fn assign_wide<T: Real>(
+    stream: &Stream,
+    cost: Ptr<T>,
+    [items, shorter, longer]: [usize; 3],
+    lengths: [Ptr<i32>; 2],
+    result: Ptr<i64>,
+) -> Result<()> {
+    let sizes = [BatchArgument::padded(lengths[0], items, shorter), BatchArgument::padded(lengths[1], items, longer)];
+    let problems = Problems { cost, sizes, items, shorter, longer, transposed: 0, sign: T::one() };
+    // SAFETY: the caller's promise.
+    unsafe { problems.solve(stream, stream.properties(), result) }
+}
+
+/// A batch on the device.
+struct Problems<T> {
+    cost: Ptr<T>,
+    /// The used rows, and the used columns.
+    sizes: [BatchArgument; 2],
+    items: usize,
+    /// The most that an item has on its shorter side, and on its longer one.
+    shorter: usize,
+    longer: usize,
+    /// The costs that need room for a transposed copy: all or none.
+    transposed: usize,
+    sign: T,
+}
+
+impl<T: Real> Problems<T> {
+    /// # Safety
+    /// The fields describe `cost`, and `result` has an entry for each of its rows.
+    unsafe fn solve(&self, stream: &Stream, device: Properties, result: Ptr<i64>) -> Result<()> {
+        let (parts, budget) = (part_bytes(self.shorter, self.longer), device.shared_memory - STATIC_SHARED_BYTES);
+        let shared_parts = [parts[0], parts[0] + parts[1]].iter().filter(|&&bytes| bytes <= budget).count();
+        let [shared, spilled_bytes] =
+            [&parts[..shared_parts], &parts[shared_parts..]].map(|of| of.iter().sum::<usize>());
+        let [threads, search_threads] = threads(self.items, self.longer, device);
+        let mut team = team_size(self.items, self.shorter, self.longer, device);
+        let has_teams = team > 1;
+        let program = program::<T>(shared_parts, if self.longer > 2 * search_threads { 4 } else { 2 }, has_teams);
+        if has_teams {
+            let kernel = stream.device().kernel(&program, "assign")?;
+            team = team.min(kernel.resident_blocks(Launch::new(1, threads).shared(shared))? / self.items).max(1);
+        }
+        let launch = Launch::new(self.items * team, threads).shared(shared);
+
+        let (mut layout, teams) = (Layout::default(), if has_teams { self.items } else { 0 });
+        let transposes = layout.add::<T>(self.transposed);
+        let spilled = layout.add::<u8>(self.items * team * spilled_bytes);
+        let (arrivals, boards) = (layout.add::<u32>(teams), layout.add::<u8>(teams * 2 * self.longer * BID_BYTES));
+        let scratch = Scratch::new(stream, &layout)?;
+        let arguments = (
+            self.cost,
+            self.sizes[0],
+            self.sizes[1],
+            self.sign,
+            search_threads as i32,
+            scratch.ptr(transposes),
+            scratch.ptr(spilled),
+            spilled_bytes as i64,
+            team as u32,
+            scratch.ptr(arrivals),
+            scratch.ptr(boards),
+            self.longer as i64,
+            result,
+            stream.error_slot("assign", BAD_COST)?,
+            stream.error_slot("assign", NO_ASSIGNMENT)?,
+        );
+        // SAFETY: no item is larger than the memory was sized for, and a team's blocks all run at once.
+        unsafe {
+            if team > 1 {
+                stream.fill_bytes(scratch.ptr(arrivals), teams, 0)?;
+            }
+            Ok(stream.launch(&program, "assign", if team > 1 { launch.cooperative() } else { launch }, arguments)?)
+        }
+    }
 }

@@ -4,9 +4,10 @@
 //! its price is that row's least, which makes the finished assignment optimal. There are three steps:
 //!
 //! 1. A square matrix starts its prices at the column minima, after the row minima have been taken off.
-//! 2. In rounds, all free rows bid at once for their best columns. If a square matrix still has many free rows, an
-//!    auction with a falling minimum bid estimates the prices, and the rounds start again from those.
-//! 3. Each row that is still free gets a column along a shortest augmenting path.
+//! 2. In rounds, all free rows bid at once for their best columns. If many rows are still free, an auction with a
+//!    falling minimum bid estimates the prices, and the rounds start again from those.
+//! 3. Each row that is still free gets a column along a shortest augmenting path. After an auction with spare
+//!    columns, the same search settles which of them are left out.
 //!
 //! A CPU and a GPU take the same steps in float64, so they give the same assignment even where several are optimal.
 

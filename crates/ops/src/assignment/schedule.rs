@@ -5,13 +5,17 @@ pub(super) const FIRST_ROUNDS: usize = 3;
 pub(super) const LAST_ROUNDS: usize = 32;
 pub(super) const FEW_ROWS: usize = 2;
 
-/// The auction runs for a square matrix of at least this many rows, if over 1 / `STALLED_SHARE` of them are still free.
+/// The auction needs this many rows, times the ratio of columns to rows. It runs if half the rows are still free, or
+/// 1 / `STALLED_SHARE` of them and one for each spare column.
 pub(super) const MIN_AUCTION_ROWS: usize = 32;
 pub(super) const STALLED_SHARE: usize = 8;
-/// A phase of the auction ends after this many rounds, or when at most 1 / `SETTLED_SHARE` of the rows are free.
+/// A phase of the auction ends after this many rounds, or when 1 / `SETTLED_SHARE` of the rows are free and no more
+/// than `SETTLED_ROWS`.
 pub(super) const PHASE_ROUNDS: usize = 128;
 pub(super) const SETTLED_SHARE: usize = 32;
-/// Each phase divides the minimum bid by this. The first divides the spread of the costs by it.
-pub(super) const BID_DIVISOR: usize = 8;
-/// The auction has this many phases, and one more for each factor of 8 in the number of rows.
+pub(super) const SETTLED_ROWS: usize = 64;
+/// Each phase divides the minimum bid by 8, starting from the spread of the costs. From this many rows on it divides by
+/// 4, since better prices then save more in the searches than they cost.
+pub(super) const MANY_ROWS: usize = 640;
+/// The auction has this many phases, and one more for each such factor in the number of rows.
 pub(super) const BASE_PHASES: usize = 1;

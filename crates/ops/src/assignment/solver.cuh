@@ -1,12 +1,16 @@
 // Solves one problem whose rows are the shorter side, with the steps and the bits of cpu/solver.rs.
 //
-// A block owns the problem. In a round of bids, a warp takes a free row, and a column goes to the greatest key, which
-// does not depend on timing. Paths are searched by the block's first threads alone, since more would only slow each
-// step. Each of them owns some columns and their distances, so a step needs just the barrier of finding the nearest.
+// A team of blocks owns the problem. In a round of bids, a warp takes a free row, and a column goes to the greatest
+// key, which does not depend on timing. Paths are searched by the first block's first threads alone, since more would
+// only slow each step. Each of them owns some columns and their distances, so a step needs just the barrier of finding
+// the nearest.
 #pragma once
 #include "keys.cuh"
+#include "team.cuh"
 
 constexpr int NOBODY = -1;
+// A block makes up to this many bids sooner by itself than its team passes a barrier.
+constexpr int LONE_BIDS = 8;
 
 struct Problem {
   const Real* costs;
@@ -42,6 +46,7 @@ __device__ inline double block_max(double value) {
 
 struct Solver {
   Problem problem;
+  Team team;
   int search_threads;
   // For each column. A round of bids keeps its keys in `distances`, and leaves zeros there.
   double *prices, *distances;
@@ -50,31 +55,48 @@ struct Solver {
   double *levels, *amounts;
   int* choices;
   int* free_rows;
-  double greatest_bid = infinity<double>();
+  double greatest_bid = infinity<double>(), ceiling = 0;
 
-  // False if there is no assignment.
+  // False if there is no assignment. Only the team's first block ends with the assignment.
   __device__ bool solve() {
-    const int rows = problem.rows;
+    const int rows = problem.rows, spare = problem.columns - rows;
     for (int column = threadIdx.x; column < problem.columns; column += blockDim.x)
       prices[column] = distances[column] = 0;
     free_all();
-    const double spread = rows == problem.columns ? reduce() : 0;
-    if (spread < 0) return false;
 
-    // One loop runs the first rounds, the auction's phases and the last rounds, so that `bid` is compiled once.
+    // One loop runs the first rounds, the auction's phases and the last rounds, so that each step is compiled once.
+    const int halvings = rows < MANY_ROWS ? 3 : 2;
     int phases = 0;
-    double least_bid = spread;
+    bool is_stalled = false;
+    double least_bid = 0;
     for (int stage = 0; stage <= phases + 1; stage++) {
+      if (spare == 0 ? stage == 0 : stage == 1 && is_stalled) least_bid = reduce();
+      if (least_bid < 0) return false;
+      if (stage == 1 && is_stalled && least_bid > 0) phases = BASE_PHASES + (31 - __clz(rows)) / halvings;
+      if (is_stalled) free_all();
       const bool is_auction = 0 < stage && stage <= phases;
-      if (stage > 0 && phases > 0) free_all();
-      if (is_auction) least_bid *= 1.0 / BID_DIVISOR;
+      if (is_auction) least_bid *= halvings == 3 ? 0.125 : 0.25;
       const int rounds = is_auction ? PHASE_ROUNDS : stage == 0 ? FIRST_ROUNDS : LAST_ROUNDS;
-      bid(rounds, is_auction ? least_bid : 0, is_auction ? rows / SETTLED_SHARE : FEW_ROWS);
-      if (stage == 0 && spread > 0 && rows >= MIN_AUCTION_ROWS && *free_rows > rows / STALLED_SHARE)
-        phases = BASE_PHASES + (31 - __clz(rows)) / 3;
+      bid(rounds, is_auction ? least_bid : 0, is_auction ? min(rows / SETTLED_SHARE, SETTLED_ROWS) : FEW_ROWS);
+      if (stage == 0 && (i64)rows * rows >= (i64)MIN_AUCTION_ROWS * problem.columns)
+        is_stalled = *free_rows > min(rows / STALLED_SHARE + spare, rows / 2);
     }
+    if (team.rank() > 0) return true;
 
-    return __syncthreads_and(threadIdx.x >= search_threads || augment_all());
+    const bool is_solved = threadIdx.x >= search_threads || augment_all();
+    if (threadIdx.x < search_threads && is_solved && is_stalled && spare > 0) leave_out_spare_columns();
+    return __syncthreads_and(is_solved);
+  }
+
+  __device__ void leave_out_spare_columns() {
+    int doubtful = 0;
+    for (int column = lane_index(); column < problem.columns; column += WARP)
+      doubtful += owners[column] == NOBODY && prices[column] < ceiling;
+    doubtful = warp_sum(doubtful);
+    sync_search();
+    for (int column = threadIdx.x; column < problem.columns; column += search_threads)
+      if (owners[column] == NOBODY && prices[column] == ceiling) prices[column] = -infinity<double>();
+    for (; doubtful > 0; doubtful--) augment(NOBODY);
   }
 
   __device__ bool augment_all() {
@@ -113,27 +135,61 @@ struct Solver {
     __syncthreads();
   }
 
-  // Starts a square matrix's prices, and gives the spread of its reduced costs, or −1 if a line is all forbidden.
+  // Lowers the ceiling to the price that as many columns as rows have or undercut, which is found bit by bit. Columns
+  // above it get that price, and lose their rows.
+  __device__ void lower_ceiling() {
+    u64 key = 0;
+#pragma unroll 1
+    for (u64 bit = 1ull << 63; bit > 0; bit /= 2) {
+      int below = 0;
+#pragma unroll 1
+      for (int column = threadIdx.x; column < problem.columns + (int)threadIdx.x; column += blockDim.x)
+        below += __syncthreads_count(column < problem.columns && ordered_key(prices[column]) < (key | bit));
+      if (below < problem.rows) key |= bit;
+    }
+    ceiling = from_ordered_key(key);
+    for (int column = threadIdx.x; column < problem.columns; column += blockDim.x) {
+      if (prices[column] <= ceiling) continue;
+      if (owners[column] != NOBODY) choices[owners[column]] = NOBODY, atomicAdd(free_rows, 1);
+      prices[column] = ceiling, owners[column] = NOBODY;
+    }
+    __syncthreads();
+  }
+
+  // Starts the prices, and gives the spread of the reduced costs, or −1 if too many lines are all forbidden.
   __device__ double reduce() {
-    const int size = problem.rows;
-    bool is_forbidden = false;
-    for (int row = warp_index(); row < size; row += blockDim.x / WARP) {
+    const int rows = problem.rows, columns = problem.columns;
+    bool is_allowed = true;
+    for (int row = team.begin(rows) + warp_index(), end = team.end(rows); row < end; row += blockDim.x / WARP) {
       Real own = infinity<Real>();
       for_each_cost(row, [&](int, Real cost) { own = fmin(own, cost); });
       const double least = from_ordered_key(warp_min(ordered_key<double>(own)));
       if (lane_index() == 0) levels[row] = least;
-      is_forbidden |= isinf(least);
     }
-    if (__syncthreads_or(is_forbidden)) return -1;
+    for (int column = threadIdx.x; column < columns; column += blockDim.x) prices[column] = infinity<double>();
+    team.share(levels, rows);
+    for (int row = threadIdx.x; row < rows; row += blockDim.x) is_allowed &= isfinite(levels[row]);
+    if (!__syncthreads_and(is_allowed)) return -1;
 
-    double greatest = 0, spread = 0;
-    for (int column = threadIdx.x; column < size; column += blockDim.x) {
+    // Several threads share a column if there are more than enough.
+    const int left = team.begin(columns), width = team.end(columns) - left;
+    const int slices = max(1, (int)blockDim.x / max(width, 1));
+    for (int task = threadIdx.x; task < width * slices; task += blockDim.x) {
+      const int column = left + task % width;
       double least = infinity<double>();
 #pragma unroll 8
-      for (int row = 0; row < size; row++) least = fmin(least, problem.cost(row, column) - levels[row]);
-      const int sampled = (column + size - size / 2) % size;
-      const double sample = problem.cost(sampled, column) - levels[sampled] - least;
-      prices[column] = least, greatest = fmax(greatest, least);
+      for (int row = task / width; row < rows; row += slices)
+        least = fmin(least, problem.cost(row, column) - levels[row]);
+      atomicMin((u64*)prices + column, to_bits(least + 0.0));
+    }
+    team.share(prices, columns);
+    if (rows < columns) lower_ceiling();
+
+    double greatest = 0, spread = 0;
+    for (int column = threadIdx.x; column < columns; column += blockDim.x) greatest = fmax(greatest, prices[column]);
+    for (int row = threadIdx.x; row < rows; row += blockDim.x) {
+      const int column = (row + rows / 2) % rows;
+      const double sample = problem.cost(row, column) - levels[row] - prices[column];
       if (isfinite(sample)) spread = fmax(spread, sample);
     }
     greatest_bid = block_max(greatest);
@@ -142,12 +198,24 @@ struct Solver {
 
   __device__ void bid(int rounds, double least_bid, int few) {
     u64* keys = (u64*)distances;
-    const int warps = blockDim.x / WARP;
     for (int round = 0; round < rounds && *free_rows > few; round++) {
-      for (int first = warp_index(); first < problem.rows; first += blockDim.x) {
-        const int row = first + lane_index() * warps;
-        u32 free = __ballot_sync(ALL_LANES, row < problem.rows && choices[row] == NOBODY);
-        for (; free; free &= free - 1) make_bid(first + (__ffs(free) - 1) * warps, least_bid, keys);
+      const bool is_shared = TEAMS && *free_rows > LONE_BIDS;
+      const int blocks = is_shared ? team.size() : 1, warps = blocks * (blockDim.x / WARP);
+      const int own_warp = is_shared ? warp_index() * blocks + team.rank() : warp_index();
+      for (int first = own_warp; first < problem.rows; first += warps * WARP) {
+        const int own_row = first + lane_index() * warps;
+        u32 free = __ballot_sync(ALL_LANES, own_row < problem.rows && choices[own_row] == NOBODY);
+        for (; free; free &= free - 1) {
+          const int row = first + (__ffs(free) - 1) * warps;
+          const Bid bid = make_bid(row, least_bid);
+          if (lane_index() == 0 && is_shared) team.board[row] = bid;
+          if (lane_index() == 0 && !is_shared) enter(row, bid);
+        }
+      }
+      if (is_shared) {
+        const Bid* bids = team.exchange();
+        for (int row = threadIdx.x; row < problem.rows; row += blockDim.x)
+          if (choices[row] == NOBODY) enter(row, bids[row]);
       }
       __syncthreads();
       bool has_bid = false;
@@ -161,10 +229,18 @@ struct Solver {
           choices[outbid] = NOBODY;
       }
       if (!__syncthreads_or(has_bid)) return;
+      if (least_bid > 0 && problem.rows < problem.columns) lower_ceiling();
     }
   }
 
-  __device__ void make_bid(int row, double least_bid, u64* keys) {
+  __device__ void enter(int row, Bid bid) {
+    if (bid.column == NOBODY) return;
+    levels[row] = bid.level, amounts[row] = bid.amount;
+    if (bid.amount > 0 || owners[bid.column] == NOBODY)
+      atomicMax((u64*)distances + bid.column, (u64)to_bits((float)bid.amount) << 32 | ~(u32)row);
+  }
+
+  __device__ Bid make_bid(int row, double least_bid) const {
     double best = infinity<double>(), second = best;
     // A tie goes to the first column from the row's own number on, which has the lowest tag as that wraps around.
     u32 best_tag = ~0u;
@@ -179,12 +255,8 @@ struct Solver {
     const Choice winner = warp_least({ordered_key(best), best_tag});
     second = from_ordered_key(warp_min(ordered_key(best_tag == winner.tag ? second : best)));
     best = from_ordered_key(winner.key);
-    if (lane_index() != 0 || best == infinity<double>()) return;
-
-    const int column = winner.tag + row;
     const double gap = fmin(second - best, greatest_bid), amount = (isfinite(gap) ? gap : 0) + least_bid;
-    levels[row] = best + amount, amounts[row] = amount;
-    if (amount > 0 || owners[column] == NOBODY) atomicMax(&keys[column], (u64)to_bits((float)amount) << 32 | ~(u32)row);
+    return {best + amount, amount, best == infinity<double>() ? NOBODY : (int)(winner.tag + row)};
   }
 
   // Shortens the distances of this thread's columns by the way through `row`, and gives the nearest of them.
@@ -216,12 +288,15 @@ struct Solver {
   }
 
   // Gives the row `start` a column by Dijkstra's search for the nearest free one. False if none can be reached.
+  // `NOBODY` is a row that costs nothing anywhere, and its column is left out from then on.
   __device__ bool augment(int start) {
     __shared__ Choice of_warps[2][WARP];
-    for (int column = threadIdx.x; column < problem.columns; column += search_threads)
-      distances[column] = infinity<double>();
-    int row = start, column;
-    double offset = 0, total;
+    for (int column = threadIdx.x; column < problem.columns; column += search_threads) {
+      distances[column] = start == NOBODY ? -prices[column] : infinity<double>();
+      if (start == NOBODY) previous[column] = NOBODY;
+    }
+    int row = max(start, 0), column;
+    double offset = start == NOBODY ? infinity<double>() : 0, total;
     for (int turn = 0;; turn ^= 1) {
       const Choice own = relax(row, offset), of_warp = warp_least(own);
       if (lane_index() == 0) of_warps[turn][warp_index()] = of_warp;
@@ -242,11 +317,12 @@ struct Solver {
     }
     sync_search();
     if (threadIdx.x == 0) {
-      levels[start] = total;
-      while (column != NOBODY) {
+      if (start != NOBODY) levels[start] = total;
+      while (column != NOBODY && previous[column] != NOBODY) {
         const int taker = previous[column], given_up = choices[taker];
         owners[column] = taker, choices[taker] = column, column = given_up;
       }
+      if (column != NOBODY) owners[column] = NOBODY, prices[column] = -infinity<double>();
     }
     sync_search();
     return true;

@@ -14,7 +14,7 @@ const FORBIDDEN: f64 = f64::INFINITY;
 
 /// Integer costs of the kinds that steer the solver differently.
 fn matrix(rng: &mut SmallRng, rows: usize, columns: usize) -> Array2<f64> {
-    let (kind, range) = (rng.random_range(0..6), *[2, 10, 10_000].choose(rng).unwrap());
+    let (kind, range) = (rng.random_range(0..7), *[2, 10, 10_000].choose(rng).unwrap());
     let mut cloud = |count, shift: f64| {
         Vec::from_iter((0..count).map(|_| [(); 2].map(|()| shift + rng.random_range(0.0..1000.0_f64))))
     };
@@ -25,6 +25,7 @@ fn matrix(rng: &mut SmallRng, rows: usize, columns: usize) -> Array2<f64> {
         0 | 1 => (x[row][0] - y[column][0]).hypot(x[row][1] - y[column][1]).round(),
         2 => ((row % 512) * (column % 512)) as f64,
         3 => x[row][0].round() - y[column][0].round() + f64::from(rng.random_range(0..range)),
+        4 => (y[column][0] * 10.0 + x[row][0] * y[column][1] / 200.0).round(),
         _ => f64::from(rng.random_range(-range..range)),
     })
 }
@@ -52,7 +53,7 @@ impl<T: Real> Case<T> {
     fn random(seed: u64) -> Self {
         let rng = &mut rng(seed);
         let shapes = Vec::from_iter((0..rng.random_range(1..4)).map(|_| {
-            let [rows, columns] = [(); 2].map(|()| *[0, 1, 2, 3, 7, 31, 32, 33, 50, 70].choose(rng).unwrap());
+            let [rows, columns] = [(); 2].map(|()| *[0, 1, 2, 3, 7, 31, 32, 33, 50, 51, 60, 70].choose(rng).unwrap());
             if rng.random() { (rows, rows) } else { (rows, columns) }
         }));
         Self::new(rng, &shapes)
@@ -101,11 +102,34 @@ fn cpu_is_optimal_on_random_cases() {
     for_each_seed(600, [&|seed| Case::<f32>::random(seed).check_cpu(), &|seed| Case::<f64>::random(seed).check_cpu()]);
 }
 
+/// Most of these stall, so that an auction runs and may leave the wrong columns free.
+#[test]
+fn cpu_is_optimal_with_spare_columns() {
+    let check = |seed| {
+        let rng = &mut rng(seed);
+        let shape = (rng.random_range(56..64), rng.random_range(64..96));
+        Case::<f32>::new(rng, &[shape]).check_cpu();
+    };
+    for_each_seed(200, [&check, &check]);
+}
+
+/// Enough rows for the slower schedule. The planted pairs cost nothing beyond their row's and column's own share.
+#[test]
+fn a_planted_optimum_is_found_in_a_large_matrix() {
+    let (rng, size) = (&mut rng(0), 700);
+    let shares = Vec::from_iter((0..size).map(|_| rng.random_range(0..1_000_000)));
+    let place = |at: usize| at * 333 % size;
+    let cost = Array2::from_shape_fn((size, size), |(row, column)| {
+        (row.abs_diff(place(column)).pow(2) + shares[row] + shares[column]) as f32
+    });
+    assert!(assign(&cost, &Options::default()).unwrap().iter().map(|&column| place(column as usize)).eq(0..size));
+}
+
 /// A huge finite cost is how many programs forbid a pair. It must not blur the small costs.
 #[test]
 fn huge_costs_that_can_be_avoided_change_nothing() {
     for seed in 0..200 {
-        let item = matrix(&mut rng(seed), 40, 40 + seed as usize % 2);
+        let item = matrix(&mut rng(seed), 40, [40, 41, 48][seed as usize % 3]);
         let Some(total) = least_total(item.mapv(|cost| if cost == 1e7 { FORBIDDEN } else { cost }).view()) else {
             continue;
         };
@@ -129,12 +153,10 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    let variants = || [(2, 2), (2, 4), (1, 4), (0, 4)].into_iter();
+    let variants = [(2, 2, false), (2, 2, true), (2, 4, false), (1, 4, true), (0, 4, false), (0, 4, true)];
     assert_compiles(|_| {
-        variants()
-            .map(|(parts, at_once)| cuda::program::<f32>(parts, at_once))
-            .chain([cuda::program::<f64>(2, 2)])
-            .collect()
+        let single = variants.map(|(parts, at_once, has_teams)| cuda::program::<f32>(parts, at_once, has_teams));
+        single.into_iter().chain([false, true].map(|has_teams| cuda::program::<f64>(2, 2, has_teams))).collect()
     });
 }
 
@@ -155,6 +177,17 @@ fn gpu_equals_the_cpu_on_large_cases() {
     }
 }
 
+/// Teams of blocks, on items of every kind and on some that are too small for them.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_equals_the_cpu_in_teams() {
+    fn check<T: Real>(seed: u64) {
+        let shapes = [&[(420, 420)][..], &[(400, 450), (3, 2), (0, 9)], &[(700, 650), (70, 70)]];
+        Case::<T>::new(&mut rng(seed), shapes[seed as usize % 3]).check_gpu();
+    }
+    for_each_seed(30, [&check::<f32>, &check::<f64>]);
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_reports_the_bad_item() {
@@ -164,5 +197,11 @@ fn gpu_reports_the_bad_item() {
         let found = crate::cuda::assign(&stream, &cost, &Options::default()).unwrap();
         crate::base::testing::assert_deferred(&stream, &["earlier assign", "item 1 of cost"]);
         assert_eq!(found.to_host().unwrap(), array![[0], [-1]].into_dyn());
+
+        // The last block of a team finds this one.
+        let large = Array2::from_shape_fn((500, 500), |place| if place == (499, 499) { bad } else { 1.0 });
+        let found = crate::cuda::assign(&stream, &stream.upload(&large).unwrap(), &Options::default()).unwrap();
+        crate::base::testing::assert_deferred(&stream, &["earlier assign", "item 0 of cost"]);
+        assert!(found.to_host().unwrap().iter().all(|&column| column == -1));
     }
 }

@@ -98,6 +98,13 @@ pub(crate) struct BatchArgument {
 
 mirror!(BatchArgument as "Batch" in "batch.cuh" { table, items, max_rows, packed });
 
+impl BatchArgument {
+    /// A padded batch whose lengths a kernel has written.
+    pub fn padded(lengths: Ptr<i32>, items: usize, max_rows: usize) -> Self {
+        Self { table: IntsArgument::new(lengths), items: items as i32, max_rows: max_rows as i32, packed: 0 }
+    }
+}
+
 /// A batch whose table is on the device for as long as this lives.
 pub(crate) struct DeviceBatch {
     pub argument: BatchArgument,
