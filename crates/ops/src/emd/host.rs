@@ -105,7 +105,8 @@ impl<'a, T: Real> Clouds<'a, T> {
         let unscaled = |value: f64| T::of(if self.squared { value / scale / scale } else { value / scale });
         let swapped = x.len() > y.len();
         let scaled = |values: &[T]| -> Result<_> {
-            let scaled = cpu::collect(values.iter().map(|value| T::of(value.as_f64() * scale)))?;
+            let mut scaled = cpu::reserve(&[values.len()])?;
+            scaled.extend(values.iter().map(|value| T::of(value.as_f64() * scale)));
             Ok(Array2::from_shape_vec((values.len() / width, width), scaled).expect("the values are whole rows"))
         };
         let [bidders, targets]: [Array2<T>; 2] =

@@ -4,6 +4,7 @@ mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod gradient;
 pub(crate) mod host;
+mod matrix;
 #[doc(hidden)]
 pub mod reference;
 mod results;

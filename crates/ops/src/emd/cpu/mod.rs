@@ -15,8 +15,8 @@ mod tiles;
 use fearless_simd::Level;
 use ndarray::{Array2, ArrayView2, Axis};
 
-use super::Options;
 use super::host::Solution;
+use super::{Options, matrix};
 use crate::base::cpu::{checkpoint, collect};
 use crate::{Real, Result};
 use auction::Auction;
@@ -29,6 +29,9 @@ pub(super) fn solve<T: Real>(
     options: &Options,
 ) -> Result<Solution> {
     checkpoint()?;
+    if matrix::cpu::suits(bidders, targets, options) {
+        return matrix::cpu::solve(level, bidders, targets, options);
+    }
     if options.needs_f64::<T>(targets.nrows()) {
         solve_in(level, [converted::<T, f64>(bidders)?, converted(targets)?], options)
     } else {

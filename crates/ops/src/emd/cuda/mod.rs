@@ -2,7 +2,7 @@
 
 use polykern_gpu::{DeviceArray, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
-use super::{DeviceMatching, Gradients, Matching, Options, Pairs};
+use super::{DeviceMatching, Gradients, Matching, Options, Pairs, matrix};
 use crate::base::batch::{Batch, flat};
 use crate::base::error::ensure;
 use crate::base::gpu::{self, BatchArgument, DeviceBatch, mirror, source};
@@ -111,12 +111,12 @@ mirror!(SideArgument<T> as "Side" in "solve.cu" { points, order, batch });
 /// `Results` in solve.cu.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Results<T> {
-    cost: Ptr<T>,
-    lower_bound: Ptr<T>,
-    converged: Ptr<bool>,
-    assignment: Ptr<i64>,
-    distances: Ptr<T>,
+pub(super) struct Results<T> {
+    pub cost: Ptr<T>,
+    pub lower_bound: Ptr<T>,
+    pub converged: Ptr<bool>,
+    pub assignment: Ptr<i64>,
+    pub distances: Ptr<T>,
 }
 
 mirror!(Results<T> as "Results" in "solve.cu" { cost, lower_bound, converged, assignment, distances });
@@ -160,6 +160,9 @@ fn solve<T: Real>(
 ) -> Result<()> {
     if pairs.count() == 0 {
         return Ok(());
+    }
+    if matrix::cuda::suits::<T>(pairs, options, stream.properties()) {
+        return matrix::cuda::solve(stream, clouds, pairs, options, results);
     }
     let Plan { variant, threads, team, capacity } = plan;
     let sorted = capacity > ALWAYS_SCANNED;

@@ -20,7 +20,7 @@ fn slanted(row: usize, axis: usize) -> (f64, f64) {
     (x, y)
 }
 
-const SHAPES: [(&str, Shape); 21] = [
+pub const SHAPES: [(&str, Shape); 21] = [
     ("uniform", |_, _, x, y| (x, y)),
     ("identical", |_, _, _, y| (y, y)),
     ("nearly identical", |_, _, x, y| (y + 1e-4 * x, y)),
@@ -76,7 +76,7 @@ pub struct Case<T> {
 }
 
 impl<T: Real> Case<T> {
-    fn new(
+    pub fn new(
         seed: u64,
         (name, shape): (&str, Shape),
         [n, m]: [usize; 2],

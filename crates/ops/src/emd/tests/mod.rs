@@ -1,4 +1,4 @@
-mod cases;
+pub(super) mod cases;
 mod gpu;
 
 use std::sync::atomic::AtomicBool;
