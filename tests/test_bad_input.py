@@ -24,6 +24,7 @@ from bad_input.arguments import (
     Qualities,
     Sites,
     Values,
+    Weights,
 )
 from bad_input.calls import CALLS, NO_INPUT
 from bad_input.libraries import LIBRARIES
@@ -160,8 +161,8 @@ def unreached(*pair):
 
 def is_refused(kind, value):
     if np.isnan(value):
-        return isinstance(kind, (Points, Qualities, Costs))
-    return isinstance(kind, (Points, Fractions)) or (isinstance(kind, Costs) and value < 0)
+        return isinstance(kind, (Points, Qualities, Costs, Weights))
+    return isinstance(kind, (Points, Fractions, Weights)) or (isinstance(kind, Costs) and value < 0)
 
 
 def not_finite(trial):

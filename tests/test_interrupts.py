@@ -30,6 +30,7 @@ LONG_CALLS = {
     "ball_query": (pk.ball_query, lambda: (cloud(400_000, 32), cloud(400_000, 32), 0.1, 4)),
     "chamfer": (pk.chamfer, lambda: (cloud(400_000, 32), cloud(400_000, 32))),
     "emd": (pk.emd, lambda: cloud(2, 400_000, 8)),
+    "transport": (pk.transport, lambda: cloud(2, 400_000, 8)),
     "emd_matrix": (pk.emd_matrix, lambda: cloud(2, 200, 4000, 3)),
     "rasterize": (lambda x: pk.rasterize(x, 2000, 2000, inv_smoothness=1e7), lambda: [cloud(100_000, 2) * 2000]),
     "match_boxes": (lambda *x: pk.match_boxes(*x, low=0.3, high=0.7), lambda: (boxes(100_000), boxes(2_000_000))),

@@ -3,6 +3,7 @@
 import faulthandler
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -78,6 +79,11 @@ def nearest(given, size, queries, dims):
 
 def transport(given, batch, n, m, **options):
     return with_gradients(lambda x, y: pk.emd(x, y, **options), given.values(batch, n, 3), given.values(batch, m, 3))
+
+
+def weighted(given, batch, n, m, shift):
+    solve = partial(pk.transport, x_weights=given.values(batch, n))
+    return with_gradients(solve, given.values(batch, n, 3), given.ties(batch, m, 3) / 24 + shift)
 
 
 def images(given, mode):
@@ -187,6 +193,8 @@ OPERATIONS = {
     "emd-batch": lambda given: transport(given, 140, 60, 64),
     "emd-team": lambda given: transport(given, 2, 1024, 1024),
     "emd-exact": lambda given: transport(given, 1, 200, 300, tolerance=0),
+    "transport-batch": lambda given: weighted(given, 20, 60, 45, 0),
+    "transport-large": lambda given: weighted(given, 1, 6000, 2000, 0.3),
     "emd_matrix": lambda given: calling(pk.emd_matrix, given.values(4, 64, 3), given.values(5, 64, 3), progress=False),
     "rasterize-mask": lambda given: images(given, "mask"),
     "rasterize-distance": lambda given: images(given, "signed_distance"),

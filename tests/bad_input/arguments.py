@@ -53,6 +53,10 @@ class Costs(Values):
     """NaN and minus infinity are errors."""
 
 
+class Weights(Values):
+    """NaN, infinity and negative values are errors."""
+
+
 class Qualities(Values):
     """NaN is an error, and infinity is not."""
 

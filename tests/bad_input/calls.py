@@ -23,6 +23,7 @@ from bad_input.arguments import (
     Qualities,
     Sites,
     Values,
+    Weights,
 )
 from polykern import nn, plot, sparse
 from polykern.compat import (
@@ -44,7 +45,7 @@ from polykern.compat import torchvision as vision
 
 # Results, base classes and names that take no data. The calls below make or use them.
 NO_INPUT = """info Info Matching Neighbors InvertedIndex sparse.Rulebook sparse.Voxels plot.Picture plot.Style
-    nn.SparseGlobalAvgPool nn.SparseGlobalMaxPool
+    TransportPlan nn.SparseGlobalAvgPool nn.SparseGlobalMaxPool
     nn.SparseModule compat.install compat.spconv.ConvAlgo compat.spconv.SparseModule compat.spconv.SparseConvolution"""
 # Those that take paths only, and their results. test_compare.py and test_files.py have their bad input.
 NO_INPUT += " compare_files read_clouds Comparison FileComparison"
@@ -193,6 +194,8 @@ def operations():
     yield Call("chamfer", pk.chamfer, "B", needs="D", **PAIRS)
     yield Call("compare", pk.compare, "B", needs="D", threshold=Number(5.0), **PAIRS)
     yield Call("emd", lambda **given: pk.emd(**given)[:3], "B", needs="D", tolerance=Number(0.0), **PAIRS)
+    weighted = {"x_weights": Weights("B N"), "y_weights": Weights("B M"), "tolerance": Number(0.0), **PAIRS}
+    yield Call("transport", lambda **given: pk.transport(**given)[:1], "B", needs="D", **weighted)
     sets = {"a": X, "b": Points("O M D"), "a_lengths": LENGTHS, "b_lengths": Lengths("O", "M")}
     yield Call("emd_matrix", pk.emd_matrix, "B O", needs="D", tolerance=Number(0.0), **sets)
 

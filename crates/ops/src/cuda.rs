@@ -197,6 +197,28 @@ pub fn transport<T: Real>(
     ))
 }
 
+/// As [`transport_backward`](crate::transport_backward), on the GPU.
+#[allow(clippy::too_many_arguments, reason = "they are the CPU's, and the stream")]
+pub fn transport_backward<T: Real>(
+    stream: &Stream,
+    x: impl AsView<T>,
+    y: impl AsView<T>,
+    sources: impl AsView<i64>,
+    targets: impl AsView<i64>,
+    masses: impl AsView<T>,
+    cost_gradient: impl AsView<T>,
+    options: &transport::Options,
+) -> Result<Gradients<DeviceArray<T>>> {
+    compiled!(transport::cuda::transport_backward::<T: Real>(
+        stream,
+        [x.as_view(), y.as_view()],
+        [sources.as_view(), targets.as_view()],
+        masses.as_view(),
+        cost_gradient.as_view(),
+        options
+    ))
+}
+
 /// [`rasterize`](crate::rasterize) on a GPU. A shape with a bad coordinate, length or offset gets an image of NaN.
 pub fn rasterize<T: Real>(
     stream: &Stream,

@@ -7,7 +7,7 @@ use ndarray::{Array, Dimension};
 use numpy::{PyArray1, PyArrayMethods};
 use polykern::backend::Placed;
 use polykern::sparse::{HardVoxels, Rulebook, Side, Voxels};
-use polykern::{emd, fps, matcher, neighbors, raster, rows};
+use polykern::{emd, fps, matcher, neighbors, raster, rows, transport};
 use polykern_gpu::{DeviceArray, Element, Kind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -109,6 +109,7 @@ results! {
     <A> neighbors::NeighborLists<A>: |found| [found.indices, found.offsets];
     <A, B> neighbors::Chamfer<A, B>: |found| [found.cost, found.x_nearest, found.y_nearest];
     <A, B, C> emd::Matching<A, B, C>: |found| [found.cost, found.assignment, found.distances, found.lower_bound, found.converged];
+    <A, B, C> transport::Plan<A, B, C>: |plan| [plan.cost, plan.lower_bound, plan.converged, plan.sources, plan.targets, plan.masses];
     <A> emd::Gradients<A>: |found| [found.x, found.y];
     <A> raster::Dice<A>: |found| [found.loss, found.denominator];
     <A, B> matcher::Matches<A, B>: |found| [found.matches, found.quality, found.best];

@@ -199,6 +199,26 @@ impl Device {
         ))
     }
 
+    /// [`transport_backward`](crate::transport_backward()) on this device, for the entries of `plan`.
+    pub fn transport_backward<T: Real>(
+        &self,
+        x: &ArrayRef<T, impl Dimension>,
+        y: &ArrayRef<T, impl Dimension>,
+        plan: &HostPlan<T>,
+        cost_gradient: &ArrayRef<T, impl Dimension>,
+        options: &transport::Options,
+    ) -> Result<Gradients<ArrayD<T>>> {
+        run!(self, |on| transport_backward(
+            &on.load(x)?,
+            &on.load(y)?,
+            &on.load(&plan.sources)?,
+            &on.load(&plan.targets)?,
+            &on.load(&plan.masses)?,
+            &on.load(cost_gradient)?,
+            options,
+        ))
+    }
+
     /// [`rasterize`](crate::rasterize()) on this device.
     pub fn rasterize<T: Real>(
         &self,

@@ -36,6 +36,7 @@ fn clouds(device: &Device) -> Result<()> {
     let (from, to) = (array![[0.0_f32]], array![[0.0], [8.0]]);
     let plan = device.transport(&from, &to, None, Some(&array![3.0, 1.0].into_dyn()), &exact)?;
     assert_eq!(plan.to_string(), "Plan(cost 2, lower bound 2, converged)");
+    assert_eq!(device.transport_backward(&from, &to, &plan, &arr0(4.0), &exact)?.y, array![[0.0], [1.0]].into_dyn());
     let costs = device.emd_matrix(&array![[[0.0_f32]]], &array![[[2.0]], [[5.0]]], &exact)?;
     assert_eq!(costs, array![[2.0, 5.0]].into_dyn());
     Ok(())

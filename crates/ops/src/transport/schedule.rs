@@ -11,7 +11,7 @@ pub const COARSEST_NODES: usize = 32;
 pub const LEVEL_STEP: usize = 2;
 /// A coarse level only gives a start, so it ends at this gap, in percent, or after `COARSE_FLOWS` flows.
 pub const COARSE_PERCENT: usize = 15;
-pub const COARSE_FLOWS: usize = 2;
+pub const COARSE_FLOWS: usize = 1;
 /// The work limit of the finest level. Most pairs take one or two flows, and about ten with no tolerance.
 pub const MAX_FLOWS: usize = 64;
 
@@ -33,7 +33,7 @@ pub const COST_BITS: usize = 41;
 
 /// Prices are updated globally after so many discharges for each node, or after `TURNS_BETWEEN_UPDATES` turns.
 pub const DISCHARGES_BETWEEN_UPDATES: usize = 4;
-pub const TURNS_BETWEEN_UPDATES: usize = 80;
+pub const TURNS_BETWEEN_UPDATES: usize = 64;
 /// An update looks at least so many ε away from the nodes that lack mass, and further if that reaches too few others.
 pub const MIN_REACH: usize = 16;
 pub const MAX_REACH: usize = 1 << 30;

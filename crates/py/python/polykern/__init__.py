@@ -46,6 +46,8 @@ from ._rows import invert_indices as invert_indices
 from ._rows import scatter_add as scatter_add
 from ._rows import scatter_reduce as scatter_reduce
 from ._rows import segment_reduce as segment_reduce
+from ._transport import TransportPlan as TransportPlan
+from ._transport import transport as transport
 
 if _TYPE_CHECKING:
     from . import compat as compat

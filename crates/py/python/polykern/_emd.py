@@ -32,17 +32,22 @@ class Matching(NamedTuple):
     """`[B]`: whether the cost is within the tolerance of the bound."""
 
     def __repr__(self) -> str:
-        try:
-            costs, bounds, converged = (x.reshape(-1).tolist() for x in (self.cost, self.lower_bound, self.converged))
-        except Exception:  # fake, meta and vmapped tensors have no values, and a tree map can put anything here
-            return f"Matching(cost={self.cost!r}, lower_bound={self.lower_bound!r}, converged={self.converged!r})"
-        pairs = len(costs)
-        if pairs == 0:
-            return "Matching(no pairs)"
-        figures = f"cost {sum(costs) / pairs:.6g}, lower bound {sum(bounds) / pairs:.6g}"
-        if self.cost.ndim == 0:
-            return f"Matching({figures}, {'converged' if converged[0] else 'not converged'})"
-        return f"Matching({pairs} pairs, mean {figures}, {sum(converged)} converged)"
+        return summary("Matching", self.cost, self.lower_bound, self.converged)
+
+
+def summary(name: str, cost: Array, lower_bound: Array, converged: Array) -> str:
+    """One line on a result that has a proven cost for each pair."""
+    try:
+        costs, bounds, proven = (x.reshape(-1).tolist() for x in (cost, lower_bound, converged))
+    except Exception:  # fake, meta and vmapped tensors have no values, and a tree map can put anything here
+        return f"{name}(cost={cost!r}, lower_bound={lower_bound!r}, converged={converged!r})"
+    pairs = len(costs)
+    if pairs == 0:
+        return f"{name}(no pairs)"
+    figures = f"cost {sum(costs) / pairs:.6g}, lower bound {sum(bounds) / pairs:.6g}"
+    if cost.ndim == 0:
+        return f"{name}({figures}, {'converged' if proven[0] else 'not converged'})"
+    return f"{name}({pairs} pairs, mean {figures}, {sum(proven)} converged)"
 
 
 def _matching(_arguments: Arguments, results: Results) -> Matching:

@@ -6,7 +6,7 @@ use crate::call::{Answer, Call};
 
 pub const TABLE: super::Table = &[("emd", emd), ("emd_backward", emd_backward), ("emd_matrix", emd_matrix)];
 
-fn options<'a>(call: &'a Call, lengths: [&'static str; 2]) -> PyResult<Options<'a>> {
+pub(super) fn options<'a>(call: &'a Call, lengths: [&'static str; 2]) -> PyResult<Options<'a>> {
     let mut options = Options::default().tolerance(call.get("tolerance")?).squared(call.flag("squared")?);
     (options.x_lengths, options.y_lengths) = (call.ints(lengths[0])?, call.ints(lengths[1])?);
     Ok(options)

@@ -45,11 +45,12 @@ mod neighbors;
 mod raster;
 mod rows;
 pub mod sparse;
+mod transport;
 
 type Function = for<'py> fn(&Call<'py>) -> Answer<'py>;
 type Table = &'static [(&'static str, Function)];
 
-const FAMILIES: [Table; 9] = [
+const FAMILIES: [Table; 10] = [
     assignment::TABLE,
     boxes::TABLE,
     emd::TABLE,
@@ -59,6 +60,7 @@ const FAMILIES: [Table; 9] = [
     raster::TABLE,
     rows::TABLE,
     sparse::TABLE,
+    transport::TABLE,
 ];
 
 /// An operation, which Python calls with a dictionary of all its arguments.

@@ -120,6 +120,28 @@ fn points() -> Vec<(Call, Run)> {
             let (x_weights, y_weights) = (Some(g.real_view(2)), Some(g.real_view(3)));
             read!(run!(g, api::transport, g.real(0), g.real(1), x_weights, y_weights, &options)?.cost)
         }),
+        call!(
+            "transport_backward",
+            "BND",
+            [x, y, Indices("BK", 'N'), Indices("BK", 'M'), Values("BK"), Values("B")],
+            |g| {
+                let (sources, targets, options) = (g.index(2), g.index(3), emd::Options::default());
+                read!(
+                    run!(
+                        g,
+                        api::transport_backward,
+                        g.real(0),
+                        g.real(1),
+                        sources,
+                        targets,
+                        g.real(4),
+                        g.real(5),
+                        &options
+                    )?
+                    .x
+                )
+            }
+        ),
     ]
 }
 

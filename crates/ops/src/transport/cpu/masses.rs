@@ -25,7 +25,7 @@ pub fn starts<T: Real>(weights: Option<&[T]>, order: &[u32], total: i64) -> Resu
         digits.fold((0, 0), |sums, (exact, high)| (sums.0 + high, sums.1 + ((exact - high as f64) * ONE) as i64));
     let factor = total as f64 / ((high as f64 + low as f64 / ONE) / ONE);
 
-    let mut starts = cpu::collect([0].into_iter().chain(shares().map(|share| (share * factor) as i64)))?;
+    let mut starts = cpu::collect([0].into_iter().chain(shares().map(|share| (share * factor + 0.5) as i64)))?;
     let heaviest = shares().position(|share| share == 1.0).expect("one weight is the largest");
     starts[1 + heaviest] += total - starts.iter().sum::<i64>();
     (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);

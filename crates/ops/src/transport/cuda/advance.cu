@@ -1,8 +1,9 @@
-// All of the solver but its scans. The family's mod.rs describes the algorithm.
+// All of the solver but its scans and flows. The family's mod.rs describes the algorithm.
 //
-// A team of blocks owns a pair. Each launch takes the pair from one scan to the next, or as far as a budget of work allows,
-// so that no launch runs long. The host queues a fixed number of launches and does not wait, and those after a pair's
-// end return at once. The last one ends every pair, with the plan that it has by then.
+// A team of blocks owns a pair. The host queues a fixed number of steps and does not wait. A step is this kernel, the
+// flows and the two scans, and each of them returns at once for a pair that is at another stage. Flows and scans pause
+// after a budget of work, so that no launch runs long. The last launch ends every pair with the plan that it has by then.
+#include "boxes.cuh"
 #include "levels.cuh"
 #include "network.cuh"
 
@@ -15,9 +16,6 @@ struct Results {
   Real* masses;
   u64 width;
 };
-
-// A further block needs so many nodes to make up for the cost of the barriers.
-constexpr u32 NODES_A_BLOCK = 1024;
 
 // Measures the gap after both scans, and decides what comes next. It follows `Measure` in schedule.rs.
 __device__ inline Stage judge(Team& team, Pair& pair) {
@@ -51,8 +49,8 @@ __device__ inline void write_results(Team& team, const Pair& pair, const Results
     const bool is_used = at < state.entries;
     const Entry entry = is_used ? pair.plan()[at] : Entry{};
     const u64 place = pair.item * results.width + at;
-    results.sources[place] = is_used ? (i64)pair.row(0, entry.source) : -1;
-    results.targets[place] = is_used ? (i64)pair.row(1, entry.target) : -1;
+    results.sources[place] = is_used ? (i64)pair.order(0)[entry.source] : -1;
+    results.targets[place] = is_used ? (i64)pair.order(1)[entry.target] : -1;
     results.masses[place] = entry.mass / total;
     if (is_used) cost += entry.mass * pair.cost(entry.source, entry.target);
   });
@@ -64,35 +62,23 @@ __device__ inline void write_results(Team& team, const Pair& pair, const Results
   results.converged[pair.item] = state.converged;
 }
 
-// `arrivals` has a counter for each pair, which is zero before the first step.
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
-  advance(const __grid_constant__ Problem problem, const __grid_constant__ Results results, u32* arrivals, u32 step,
-          u32 is_last, u32 budget, u32 shared_bytes) {
+  advance(const __grid_constant__ Problem problem, const __grid_constant__ Results results, u32 is_first, u32 is_last) {
   Pair pair(problem, blockIdx.y);
-  State& state = pair.state = step > 0 ? pair.saved(step) : State{};
-  const bool fits = NodeArrays::bytes(state.all_nodes()) <= shared_bytes;
-  const u32 blocks = step == 0 ? gridDim.x : fits ? 1 : min(gridDim.x, state.all_nodes() / NODES_A_BLOCK + 2);
-  if (blockIdx.x >= blocks) return;
-  Team team(blockIdx.x, blocks, arrivals + blockIdx.y, (Partial*)(pair.scratch + problem.offsets.partials));
-  team.barrier.goal = state.barrier_goal;
+  State& state = pair.state = is_first ? State{} : pair.after_flow();
+  Team team = team_of(pair, is_first ? gridDim.x : state.all_nodes() / NODES_A_BLOCK + 1);
+  if (team.rank >= team.size) return;
 
   if (state.stage == START) state.stage = start(team, pair);
   if (state.stage == SCAN && !state.unfinished[0] && !state.unfinished[1]) state.stage = judge(team, pair);
-  if (state.stage == BUILD) build_network(team, pair), state.stage = FLOW;
-  if (state.stage == FLOW && (fits ? run_flow<true>(team, pair, budget) : run_flow<false>(team, pair, budget))) {
-    state.stage = adopt_flow(team, pair);
-  }
   if (is_last && state.stage != DONE && state.stage != WRITE) state.stage = state.level > 0 ? DESCEND : WRITE;
+  if (state.stage == BUILD) build_network(team, pair), state.stage = FLOW;
   while (state.stage == DESCEND) {
     descend(team, pair);
-    state.stage = !is_last ? PREPARE : state.level > 0 ? DESCEND : WRITE;
-  }
-  if (state.stage == PREPARE) {
-    prepare_scan<0>(team, pair), prepare_scan<1>(team, pair);
-    state.stage = SCAN, state.seed = mix(state.seed, 1, 0);
+    if (!is_last) prepare_scans(team, pair);
+    if (is_last && state.level == 0) state.stage = WRITE;
   }
   if (state.stage == WRITE) write_results(team, pair, results), state.stage = DONE;
-
-  state.barrier_goal = team.barrier.goal, state.unfinished[0] = state.unfinished[1] = 0;
-  if (thread_in(team) == 0) pair.saved(step + 1) = state;
+  state.unfinished[0] = state.unfinished[1] = 0;
+  save(team, state, pair.after_advance());
 }

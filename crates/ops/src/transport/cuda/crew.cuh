@@ -5,10 +5,23 @@
 #include "state.cuh"
 
 extern __shared__ __align__(16) char shared_memory[];
-static_assert(sizeof(RadixSpace<u32>) <= MIN_SHARED_BYTES);
+static_assert(sizeof(RadixSpace<u32>) <= SORT_BYTES);
+
+// The first blocks of the pair's row of the grid, at most so many. The others have a rank beyond the team's size.
+__device__ inline Team team_of(const Pair& pair, u32 blocks) {
+  Partial* partials = (Partial*)(pair.scratch + pair.problem.offsets.partials);
+  Team team(blockIdx.x, min(blocks, gridDim.x), pair.problem.arrivals + blockIdx.y, partials);
+  team.barrier.goal = pair.state.barrier_goal;
+  return team;
+}
 
 __device__ inline u32 thread_in(const Team& team) { return team.rank * TEAM_THREADS + threadIdx.x; }
 __device__ inline u32 threads_in(const Team& team) { return team.size * TEAM_THREADS; }
+
+__device__ inline void save(const Team& team, State& state, State& to) {
+  state.barrier_goal = team.barrier.goal;
+  if (thread_in(team) == 0) to = state;
+}
 
 template <class Work>
 __device__ inline void for_each(Team& team, u32 count, Work work) {

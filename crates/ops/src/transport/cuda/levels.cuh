@@ -1,20 +1,19 @@
 // The masses of a pair's points, and the step from one level to the next. cpu/masses.rs and cpu/nodes.rs explain both.
 #pragma once
-#include "crew.cuh"
+#include "order.cuh"
 
 __device__ inline double weight(const Pair& pair, int side, u32 row) {
   const Real* weights = pair.problem.clouds[side].weights;
   return weights ? weights[pair.first_row(side) + row] : 1;
 }
 
-__device__ inline void make_masses(Team& team, Pair& pair, int side, double largest) {
+__device__ inline void make_masses(Team& team, Pair& pair, int side, u32 count, double largest) {
   constexpr double ONE = 0x1p40;
-  const u32 count = pair.state.points[side];
   // Each share waits in the place of its sum.
   i64* starts = pair.starts(side);
   i64 high = 0, low = 0, heaviest = 0, sum = 0;
   for_each(team, count, [&](u32 at) {
-    const double share = weight(pair, side, pair.row(side, at)) / largest;
+    const double share = weight(pair, side, pair.order(side)[at]) / largest;
     const i64 digits = share * ONE;
     high += digits, low += (i64)((share * ONE - digits) * ONE);
     if (share == 1) heaviest = max(heaviest, (i64)(count - at));
@@ -22,7 +21,7 @@ __device__ inline void make_masses(Team& team, Pair& pair, int side, double larg
   });
   high = team_sum(team, high), low = team_sum(team, low), heaviest = count - team_max(team, heaviest);
   const double factor = pair.state.total / ((high + low / ONE) / ONE);
-  for_each(team, count, [&](u32 at) { sum += starts[at] = (i64)(__longlong_as_double(starts[at]) * factor); });
+  for_each(team, count, [&](u32 at) { sum += starts[at] = (i64)(__longlong_as_double(starts[at]) * factor + 0.5); });
   const i64 rest = pair.state.total - team_sum(team, sum);
   if (thread_in(team) == 0) starts[count] = pair.state.total;
   const auto mass = [&](u32 at) { return starts[at] + (at == heaviest ? rest : 0); };
@@ -64,7 +63,11 @@ __device__ inline Stage start(Team& team, Pair& pair) {
 
   state.total = product << (__clzll(product) - 4);
 #pragma unroll 1
-  for (int side = 0; side < 2; side++) make_masses(team, pair, side, side ? largest[1] : largest[0]);
+  for (int side = 0; side < 2; side++) {
+    const u32 count = side ? state.points[1] : state.points[0];
+    make_order(team, pair, side, count);
+    make_masses(team, pair, side, count, side ? largest[1] : largest[0]);
+  }
   if (thread_in(team) == 0) pair.plan()[0] = {0, 0, state.total};
   team.sync();
   state.entries = 1, state.shifts[0] = state.shifts[1] = NODE_BITS, state.converged = false;
@@ -157,36 +160,4 @@ __device__ inline void descend(Team& team, Pair& pair) {
   });
   make_nodes<0>(team, pair, 0);
   split_plan(team, pair, source_step, target_step);
-}
-
-// The box around each lane's box. It has no floor for the sources, whose scan is about to price them.
-template <int SIDE>
-__device__ inline void store_union(Box box, Box& to) {
-#pragma unroll
-  for (int axis = 0; axis < 3; axis++) box.low[axis] = warp_min(box.low[axis]), box.high[axis] = warp_max(box.high[axis]);
-  box.floor = SIDE == 0 ? infinity<double>() : warp_min(box.floor);
-  if (lane_index() == 0) to = box;
-}
-
-template <int SIDE>
-__device__ inline void prepare_scan(Team& team, const Pair& pair) {
-  constexpr double FAR = 0x1p500;
-  const Box empty{{FAR, FAR, FAR}, {-FAR, -FAR, -FAR}, infinity<double>()};
-  const u32 nodes = pair.state.nodes(SIDE), tiles = (nodes + WARP - 1) / WARP;
-  for_each_by_warp(team, tiles, [&](u32 tile) {
-    const u32 node = tile * WARP + lane_index();
-    Box box = empty;
-    if (node < nodes) pair.scanned(SIDE)[node] = 0;
-    if (node < nodes && pair.prices(SIDE)[node] < infinity<double>()) {
-      const Point point = pair.point(SIDE, node);
-      box = {{point.x, point.y, point.z}, {point.x, point.y, point.z}, pair.prices(SIDE)[node]};
-    }
-    store_union<SIDE>(box, pair.tiles(SIDE)[tile]);
-  });
-  for_each_by_warp(team, (tiles + WARP - 1) / WARP, [&](u32 group) {
-    const u32 tile = group * WARP + lane_index();
-    Box box = empty;
-    if (tile < tiles) box = pair.tiles(SIDE)[tile];
-    store_union<SIDE>(box, pair.groups(SIDE)[group]);
-  });
 }

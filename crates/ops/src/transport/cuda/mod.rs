@@ -1,34 +1,36 @@
 //! The GPU path. `advance.cu` says how the launches divide the algorithm.
 
+pub(super) mod gradient;
 pub(super) mod sizing;
 
 use polykern_gpu::{Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
-use self::sizing::{MIN_SHARED_BYTES, Offsets, SCAN_THREADS, STATE_BYTES, Sizing};
+use self::sizing::{NODES_A_BLOCK, Offsets, SCAN_THREADS, SORT_BYTES, STATE_BYTES, Sizing};
 use super::request::{check_weight_shape, check_weights, plan_shape, plan_width};
 use super::{DevicePlan, Options, Plan, schedule};
 use crate::base::batch::{Batch, flat};
 use crate::base::error::ensure;
 use crate::base::gpu::{self, BatchArgument, DeviceBatch, mirror, source};
 use crate::base::sort::TEAM_THREADS;
-use crate::base::spatial::cuda::curve_order;
 use crate::emd::Pairs;
 use crate::{Ints, Real, Result};
+pub use gradient::transport_backward;
 
-static ADVANCE: Source = source!(
-    "advance.cu",
-    "levels.cuh",
-    "network.cuh",
-    "flow.cuh",
-    "crew.cuh",
-    "state.cuh",
-    "../../base/sort/radix.cuh",
-    "../../base/sort/team.cuh"
-);
+/// A kernel that teams of blocks run.
+macro_rules! team_source {
+    ($($file:literal),+) => {
+        source!(
+            $($file),+, "boxes.cuh", "network.cuh", "flow.cuh", "crew.cuh", "state.cuh", "../../base/sort/radix.cuh",
+            "../../base/sort/team.cuh"
+        )
+    };
+}
+static ADVANCE: Source = team_source!("advance.cu", "levels.cuh", "order.cuh");
+static FLOW: Source = team_source!("flow.cu");
 static SCAN: Source = source!("scan.cu", "scan.cuh", "state.cuh");
 
-/// The programs of `advance`, and of the scans.
-pub(super) fn programs<T: Real>() -> [Program; 2] {
+/// The programs of `advance`, of the flows and of the scans.
+pub(super) fn programs<T: Real>() -> [Program; 3] {
     macro_rules! named {
         ($($name:ident)*) => { [$((stringify!($name), $name)),*] };
     }
@@ -36,10 +38,10 @@ pub(super) fn programs<T: Real>() -> [Program; 2] {
     let constants = named!(
         CANDIDATES NODE_BITS COARSEST_NODES LEVEL_STEP COARSE_PERCENT COARSE_FLOWS MAX_FLOWS EPSILON_PERCENT SLOWEST_FALL
         FASTEST_FALL ROUNDING_BITS EPSILON_BITS NOISE_BITS COST_BITS DISCHARGES_BETWEEN_UPDATES TURNS_BETWEEN_UPDATES
-        MIN_REACH MAX_REACH SCAN_THREADS STATE_BYTES MIN_SHARED_BYTES
+        MIN_REACH MAX_REACH SCAN_THREADS STATE_BYTES SORT_BYTES NODES_A_BLOCK
     );
     let define = |program: Program, &(name, value): &(_, usize)| program.with(name, value);
-    [&ADVANCE, &SCAN].map(|source| constants.iter().fold(Program::new(source).with_type::<T>("Real"), define))
+    [&ADVANCE, &FLOW, &SCAN].map(|source| constants.iter().fold(Program::new(source).with_type::<T>("Real"), define))
 }
 
 /// `Cloud` in state.cuh.
@@ -48,11 +50,10 @@ pub(super) fn programs<T: Real>() -> [Program; 2] {
 struct Cloud<T> {
     points: Ptr<T>,
     weights: Ptr<T>,
-    order: Ptr<u32>,
     batch: BatchArgument,
 }
 
-mirror!(Cloud<T> as "Cloud" in "state.cuh" { points, weights, order, batch });
+mirror!(Cloud<T> as "Cloud" in "state.cuh" { points, weights, batch });
 
 /// `Problem` in state.cuh.
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ struct Problem<T> {
     clouds: [Cloud<T>; 2],
     offsets: Offsets,
     scratch: Ptr<u8>,
+    arrivals: Ptr<u32>,
     tolerance: f64,
     axes: u32,
     squared: u32,
@@ -72,7 +74,7 @@ struct Problem<T> {
 }
 
 mirror!(Problem<T> as "Problem" in "state.cuh" {
-    clouds, offsets, scratch, tolerance, axes, squared, has_matrix, first_pair, max_nodes, max_arcs, unused,
+    clouds, offsets, scratch, arrivals, tolerance, axes, squared, has_matrix, first_pair, max_nodes, max_arcs, unused,
 });
 
 /// `Results` in advance.cu.
@@ -160,8 +162,7 @@ pub(super) fn transport_with<T: Real>(
     };
     let side = |batch: &Batch, at: usize| -> Result<_> {
         let (points, table) = (clouds[at].ptr_on(stream, batch.names.array)?, DeviceBatch::new(stream, batch)?);
-        let order = curve_order(stream, clouds[at], batch, &table)?.order;
-        Ok((Cloud { points, weights: weights[at], order: order.ptr(), batch: table.argument }, table, order))
+        Ok((Cloud { points, weights: weights[at], batch: table.argument }, table))
     };
     let sides = [side(&pairs.x, 0)?, side(&pairs.y, 1)?];
 
@@ -175,6 +176,7 @@ pub(super) fn transport_with<T: Real>(
             clouds: [sides[0].0, sides[1].0],
             offsets,
             scratch: scratch.ptr(arrays),
+            arrivals: scratch.ptr(arrivals),
             tolerance: schedule::provable::<T>(options.tolerance),
             axes: pairs.x.width as u32,
             squared: options.squared.into(),
@@ -185,9 +187,7 @@ pub(super) fn transport_with<T: Real>(
             unused: 0,
         };
         // SAFETY: each pair has scratch for the longest clouds and a counter, and the results have room for all pairs.
-        unsafe {
-            solve(stream, problem, results, scratch.ptr(arrivals), &sizing, sizing.pairs.min(pairs.count() - first))
-        }?;
+        unsafe { solve(stream, problem, results, &sizing, sizing.pairs.min(pairs.count() - first)) }?;
     }
     Ok(plan)
 }
@@ -195,35 +195,39 @@ pub(super) fn transport_with<T: Real>(
 /// Queues all launches for `pairs` pairs.
 ///
 /// # Safety
-/// The problem's scratch was laid out by `sizing`, and it, the results and `arrivals` have room for these pairs.
+/// The problem's scratch was laid out by `sizing`, and it, its counters and the results have room for these pairs.
 unsafe fn solve<T: Real>(
     stream: &Stream,
     problem: Problem<T>,
     results: Results<T>,
-    arrivals: Ptr<u32>,
     sizing: &Sizing,
     pairs: usize,
 ) -> Result<()> {
-    let [advance, scan] = programs::<T>();
-    let teams = Launch::grid([sizing.team, pairs, 1], TEAM_THREADS).shared(sizing.shared_bytes);
+    let [advance, flow, scan] = programs::<T>();
+    let teams = Launch::grid([sizing.team, pairs, 1], TEAM_THREADS);
     let teams = if sizing.team > 1 { teams.cooperative() } else { teams };
     let scans = Launch::grid([sizing.scan_blocks, pairs, 1], SCAN_THREADS);
     let squares = Launch::grid([sizing.max_nodes().iter().product::<usize>() / (32 * 32), pairs, 1], SCAN_THREADS);
-    let (steps, axes) = (sizing.steps as u32, problem.axes as usize);
+    let (axes, flow_arguments) =
+        (problem.axes as usize, (problem, sizing.flow_budget as u32, sizing.shared_bytes as u32));
     // SAFETY: the caller's promise.
     unsafe {
-        stream.fill_bytes(arrivals, pairs, 0)?;
-        for step in 0..=steps {
-            for name in ["scan_sources", "scan_targets"].into_iter().filter(|_| step > 0) {
-                stream.launch(&scan, name, scans, (problem, step, sizing.scan_budget as u32))?;
+        let advance = |step| {
+            let arguments = (problem, results, u32::from(step == 0), u32::from(step == sizing.steps));
+            stream.launch(&advance, "advance", teams.shared(SORT_BYTES), arguments)
+        };
+        stream.fill_bytes(problem.arrivals, pairs, 0)?;
+        advance(0)?;
+        for first in (3..axes).step_by(sizing.axes_a_launch).take_while(|_| sizing.has_matrix) {
+            let end = axes.min(first + sizing.axes_a_launch);
+            stream.launch(&scan, "fill_matrix", squares, (problem, first as u32, end as u32))?;
+        }
+        for step in 1..=sizing.steps {
+            stream.launch(&flow, "continue_flows", teams.shared(sizing.shared_bytes), flow_arguments)?;
+            for name in ["scan_sources", "scan_targets"] {
+                stream.launch(&scan, name, scans, (problem, sizing.scan_budget as u32))?;
             }
-            let (budget, shared_bytes) = (sizing.flow_budget as u32, sizing.shared_bytes as u32);
-            let arguments = (problem, results, arrivals, step, u32::from(step == steps), budget, shared_bytes);
-            stream.launch(&advance, "advance", teams, arguments)?;
-            for first in (3..axes).step_by(sizing.axes_a_launch).take_while(|_| step == 0 && sizing.has_matrix) {
-                let end = axes.min(first + sizing.axes_a_launch);
-                stream.launch(&scan, "fill_matrix", squares, (problem, first as u32, end as u32))?;
-            }
+            advance(step)?;
         }
     }
     Ok(())

@@ -1,9 +1,9 @@
-// Turns a plan and the scans' lists into a sparse network, and its flow into the next plan, as cpu/network.rs does.
+// Turns a plan and the scans' lists into a sparse network, as cpu/network.rs does.
 #pragma once
 #include "flow.cuh"
 
 __device__ inline void begin_flow(State& state, u32 epsilon_bits) {
-  state.epsilon_bits = epsilon_bits, state.phase = SATURATE, state.reach = MIN_REACH;
+  state.progress = {SATURATE, epsilon_bits, state.progress.turn, 0, MIN_REACH};
 }
 
 // The first place from which `holds` is true.
@@ -57,7 +57,7 @@ __device__ inline void build_network(Team& team, Pair& pair) {
     nodes.firsts()[node] = first_where(2 * slots, [&](u32 at) { return sort.keys()[at] >= node; });
     if (node < nodes.nodes) nodes.labels()[node] = nodes.excesses()[node] = 0;
     if (node * 32 < nodes.nodes) nodes.marks()[node] = 0;
-    if (node == 0) for (u32 at = 0; at < 8; at++) nodes.counters()[at] = 0;
+    if (node == 0) for (u32 at = 0; at < 4; at++) nodes.queue_sizes()[at] = {};
   });
   const u32 forward_arcs = nodes.firsts()[sources];
   u32 *backward_arcs = (u32*)words, *planned_arcs = nodes.queues();
@@ -85,36 +85,4 @@ __device__ inline void build_network(Team& team, Pair& pair) {
     rooms[arc] = left << 1 | 1, rooms[mates[arc]] = plan[at].mass << 1 | (left > 0);
   });
   begin_flow(pair.state, EPSILON_BITS);
-}
-
-// Takes a complete flow as the plan, and its labels into the prices. A flow with too many arcs goes on with a smaller ε.
-__device__ inline Stage adopt_flow(Team& team, Pair& pair) {
-  State& state = pair.state;
-  const NodeArrays nodes = pair.network();
-  const u32 sources = state.nodes(0), forward_arcs = nodes.firsts()[sources];
-  const auto has_flow = [&](u32 arc) { return pair.rooms()[arc] & 1; };
-  i64 used = 0;
-  for_each(team, forward_arcs, [&](u32 arc) { used += has_flow(arc); });
-  if (team_sum(team, used) <= state.points[0] + state.points[1] + nodes.nodes) {
-    state.entries = running_sums(team, forward_arcs, has_flow, [&](u32 arc, i64 at) {
-      if (!has_flow(arc)) return;
-      const u32 mate = pair.mates()[arc];
-      pair.plan()[at] = {head_of(pair.words()[mate]), head_of(pair.words()[arc]) - sources, pair.rooms()[mate] >> 1};
-    });
-  } else if (state.epsilon_bits > 0) {
-    begin_flow(state, state.epsilon_bits - 2);
-    return FLOW;
-  }
-  const i64 origin = nodes.labels()[first_where(sources, [&](u32 node) { return pair.start(0, node + 1) > state.total / 2; })];
-  for_each(team, nodes.nodes, [&](u32 node) {
-    const double change = (nodes.labels()[node] - origin) * state.unit;
-    node < sources ? pair.prices(0)[node] -= change : pair.prices(1)[node - sources] += change;
-  });
-  for_each(team, state.entries, [&](u32 at) {
-    const Entry entry = pair.plan()[at];
-    if (entry.mass < pair.mass(1, entry.target)) return;
-    pair.prices(1)[entry.target] = -pair.cost(entry.source, entry.target) - pair.prices(0)[entry.source];
-  });
-  state.flows++;
-  return PREPARE;
 }

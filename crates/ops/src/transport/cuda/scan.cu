@@ -1,14 +1,14 @@
-// The kernels that use the whole device between two launches of `advance`: the scans, and the matrix of wide points.
+// The kernels that use the whole device for any pair: the scans, and the matrix of wide points.
 #include "scan.cuh"
 
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-  scan_sources(const __grid_constant__ Problem problem, u32 step, u32 budget) {
-  scan_side<0>(problem, step, budget);
+  scan_sources(const __grid_constant__ Problem problem, u32 budget) {
+  scan_side<0>(problem, budget);
 }
 
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-  scan_targets(const __grid_constant__ Problem problem, u32 step, u32 budget) {
-  scan_side<1>(problem, step, budget);
+  scan_targets(const __grid_constant__ Problem problem, u32 budget) {
+  scan_side<1>(problem, budget);
 }
 
 // Adds the squared distances along some further axes to the matrix. A block owns 32 sources by 32 targets, and a thread
@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS)
   constexpr u32 WARPS = SCAN_THREADS / WARP, EACH = WARP / WARPS;
   __shared__ double staged[2][WARP][WARP + 1];
   Pair pair(problem, blockIdx.y);
-  pair.state = pair.saved(1);
+  pair.state = pair.after_advance();
   if (pair.state.stage == DONE) return;
   const u32 columns = problem.max_nodes[1] / WARP, firsts[2] = {blockIdx.x / columns * WARP, blockIdx.x % columns * WARP};
   const u32 source = firsts[0] + warp_index(), target = firsts[1] + lane_index();

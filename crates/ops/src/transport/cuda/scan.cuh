@@ -84,9 +84,9 @@ struct Search {
 
 // A warp stops once it has visited `budget` tiles, and a later launch goes on.
 template <int SIDE>
-__device__ inline void scan_side(const Problem& problem, u32 step, u32 budget) {
+__device__ inline void scan_side(const Problem& problem, u32 budget) {
   Pair pair(problem, blockIdx.y);
-  State& saved = pair.saved(step);
+  State& saved = pair.after_flow();
   if (saved.stage != SCAN || (SIDE == 1 && saved.unfinished[0])) return;
   pair.state = saved;
   const u32 nodes = pair.state.nodes(SIDE), warps = gridDim.x * blockDim.x / WARP;

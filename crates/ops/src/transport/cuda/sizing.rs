@@ -9,9 +9,11 @@ use crate::transport::schedule::{self, CANDIDATES, COARSE_FLOWS, LEVEL_STEP, MAX
 
 pub const SCAN_THREADS: usize = 256;
 pub const STATE_BYTES: usize = 128;
-/// What a sort needs.
-pub const MIN_SHARED_BYTES: usize = 34 << 10;
-/// At least the static shared memory of `advance`.
+/// A further block of a team needs so many nodes to make up for the cost of the barriers.
+pub const NODES_A_BLOCK: usize = 1024;
+/// The shared memory of a sort.
+pub const SORT_BYTES: usize = 34 << 10;
+/// At least the static shared memory of a flow.
 const STATIC_SHARED_BYTES: usize = 4 << 10;
 const WARP: usize = 32;
 
@@ -33,10 +35,11 @@ pub(in crate::transport) struct Sizing {
     pub pairs: usize,
     /// The most blocks that work on one pair.
     pub team: usize,
+    /// A flow whose nodes fit in so much shared memory takes one block.
     pub shared_bytes: usize,
     pub has_matrix: bool,
     pub axes_a_launch: usize,
-    /// The work limit, in launches of `advance`.
+    /// The work limit, in steps; see advance.cu.
     pub steps: usize,
     pub flow_budget: usize,
     /// The blocks that scan one pair, and the tiles that each of their warps visits in a launch.
@@ -46,7 +49,7 @@ pub(in crate::transport) struct Sizing {
 
 /// At least `NodeArrays::bytes` in state.cuh.
 fn network_bytes(nodes: usize) -> usize {
-    32 * nodes + nodes / 8 + 48
+    32 * nodes + nodes / 8 + 72
 }
 
 impl Sizing {
@@ -58,7 +61,7 @@ impl Sizing {
         let with_matrix = (1..=most).rfind(|&pairs| schedule::has_matrix(points, axes, pairs));
         let (pairs, has_matrix) = (with_matrix.unwrap_or(most), with_matrix.is_some());
         let room = device.shared_memory - STATIC_SHARED_BYTES;
-        let team = if network_bytes(nodes) <= room { 1 } else { (units / pairs).clamp(1, nodes.div_ceil(1024)) };
+        let team = (units / pairs).clamp(1, nodes / NODES_A_BLOCK + 1);
 
         // No warp stops within a node, so fewer warps run where one node may take more than a warp's share.
         let tile_cost = if has_matrix { 2 } else { axes.div_ceil(4) };
@@ -74,7 +77,7 @@ impl Sizing {
             points,
             pairs,
             team,
-            shared_bytes: network_bytes(nodes).clamp(MIN_SHARED_BYTES, room),
+            shared_bytes: network_bytes(nodes).min(room),
             has_matrix,
             axes_a_launch: (TERMS_A_LAUNCH * units / (pairs * points[0] * points[1]).max(1)).max(WARP),
             steps: 2 + coarse_steps + flows + further.map(|steps| steps.min(MAX_FURTHER_STEPS)).iter().sum::<usize>(),
@@ -103,6 +106,7 @@ impl Sizing {
         Offsets {
             states: add(2 * STATE_BYTES),
             partials: add(self.team * size_of::<Partial>()),
+            order: self.points.map(|count| add(4 * count)),
             starts: self.points.map(|count| add(8 * (count + 1))),
             axes: self.max_nodes().map(|count| add(3 * 8 * count)),
             prices: self.points.map(|count| add(8 * count)),
@@ -125,6 +129,7 @@ impl Sizing {
 pub struct Offsets {
     states: u64,
     partials: u64,
+    order: [u64; 2],
     starts: [u64; 2],
     axes: [u64; 2],
     prices: [u64; 2],
@@ -140,5 +145,5 @@ pub struct Offsets {
 }
 
 mirror!(Offsets as "Offsets" in "state.cuh" {
-    states, partials, starts, axes, prices, tiles, groups, plan, words, rooms, mates, network, matrix, stride,
+    states, partials, order, starts, axes, prices, tiles, groups, plan, words, rooms, mates, network, matrix, stride,
 });

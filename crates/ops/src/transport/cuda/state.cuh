@@ -4,19 +4,19 @@
 #include "batch.cuh"
 
 constexpr u32 NO_NODE = (1u << NODE_BITS) - 1;
+constexpr double FAR = 0x1p500;  // beyond any scaled coordinate, and its square is finite
 constexpr i64 MAX_I64 = 0x7fffffffffffffffll;
 
 struct Cloud {
   const Real* points;
   const Real* weights;  // or null
-  const u32* order;
   Batch batch;
 };
 
 // Where each array starts within a pair's scratch, in bytes. Those in twos are for the sources and the targets.
 struct Offsets {
   u64 states, partials;
-  u64 starts[2], axes[2], prices[2], tiles[2], groups[2];
+  u64 order[2], starts[2], axes[2], prices[2], tiles[2], groups[2];
   u64 plan, words, rooms, mates, network, matrix;
   u64 stride;
 };
@@ -25,6 +25,7 @@ struct Problem {
   Cloud clouds[2];
   Offsets offsets;
   char* scratch;
+  u32* arrivals;  // the counter of each pair's barrier, which starts at zero
   double tolerance;
   u32 axes, squared, has_matrix;
   u32 first_pair;
@@ -33,8 +34,14 @@ struct Problem {
   u32 unused;
 };
 
-enum Stage : u32 { START, SCAN, BUILD, FLOW, DESCEND, PREPARE, WRITE, DONE };
-enum Phase : u32 { SATURATE, PUSH, SEARCH };
+enum Stage : u32 { START, SCAN, BUILD, FLOW, DESCEND, WRITE, DONE };
+enum Phase : u32 { SATURATE, PUSH, SEARCH, COMPLETE };
+
+// How far a flow has come.
+struct Progress {
+  Phase phase;
+  u32 epsilon_bits, turn, work, reach;
+};
 
 // All that a pair carries from one launch to the next, beside its arrays.
 struct State {
@@ -42,8 +49,7 @@ struct State {
   u32 level, flows, entries, seed, barrier_goal, converged;
   u32 points[2], shifts[2];
   u32 unfinished[2];  // set by a scan that has run out of time
-  Phase phase;
-  u32 epsilon_bits, turn, work, reach;
+  Progress progress;
   i64 total;
   double scale, bound, gap, unit;
 
@@ -90,20 +96,26 @@ __device__ inline void atomic_max(double* to, double value) {
   bits >= 0 ? (void)atomicMax((i64*)to, bits) : (void)atomicMin((u64*)to, (u64)bits);
 }
 
+struct alignas(16) QueueSize {
+  u32 narrow, wide;
+  u32 most_arcs;  // of a wide node in the turn before
+  u32 unused;
+};
+
 // The arrays over a network's nodes, which are the sources and then the targets. They are one piece of memory, which a
 // block can copy to its shared memory.
 struct NodeArrays {
   char* base;
   u32 nodes;
 
-  __device__ static u32 bytes(u32 nodes) { return 32 * nodes + (nodes + 31) / 32 * 4 + 40; }
-  __device__ i64* labels() const { return (i64*)base; }
+  __device__ static u32 bytes(u32 nodes) { return 32 * nodes + (nodes + 31) / 32 * 4 + 68; }
+  __device__ QueueSize* queue_sizes() const { return (QueueSize*)base; }  // four
+  __device__ i64* labels() const { return (i64*)(queue_sizes() + 4); }
   __device__ i64* excesses() const { return labels() + nodes; }
   __device__ u32* distances() const { return (u32*)(excesses() + nodes); }
   __device__ u32* queues() const { return distances() + nodes; }     // two for each side
   __device__ u32* firsts() const { return queues() + 2 * nodes; }    // where each node's arcs start, and their number
-  __device__ u32* counters() const { return firsts() + nodes + 1; }  // eight
-  __device__ u32* marks() const { return counters() + 8; }           // a bit for each node
+  __device__ u32* marks() const { return firsts() + nodes + 1; }      // a bit for each node
 };
 
 struct Pair {
@@ -115,9 +127,11 @@ struct Pair {
   __device__ Pair(const Problem& problem, u32 index)
     : problem(problem), scratch(problem.scratch + index * problem.offsets.stride), item(problem.first_pair + index) {}
 
-  // A launch of `advance` reads one state and writes the other, so that a late block still finds the old one.
-  __device__ State& saved(u32 step) const { return *(State*)(scratch + problem.offsets.states + step % 2 * STATE_BYTES); }
-  // The mass before each point of the curve, and then the total.
+  // Each of the two kernels reads one state and writes the other, so that a late block still finds the old one.
+  __device__ State& after_advance() const { return *(State*)(scratch + problem.offsets.states); }
+  __device__ State& after_flow() const { return *(State*)(scratch + problem.offsets.states + STATE_BYTES); }
+  __device__ u32* order(int side) const { return (u32*)(scratch + problem.offsets.order[side]); }
+  // The mass before each point of the order, and then the total.
   __device__ i64* starts(int side) const { return (i64*)(scratch + problem.offsets.starts[side]); }
   __device__ double* axis(int side, u32 at) const {
     return (double*)(scratch + problem.offsets.axes[side]) + at * problem.max_nodes[side];
@@ -138,9 +152,8 @@ struct Pair {
   __device__ u32* scanned(int side) const { return network().distances() + side * state.nodes(0); }
 
   __device__ i64 first_row(int side) const { return (i64)item * problem.clouds[side].batch.max_rows; }
-  __device__ u32 row(int side, u32 at) const { return problem.clouds[side].order[first_row(side) + at]; }
   __device__ const Real* coordinates(int side, u32 at) const {
-    return problem.clouds[side].points + (first_row(side) + row(side, at)) * problem.axes;
+    return problem.clouds[side].points + (first_row(side) + order(side)[at]) * problem.axes;
   }
 
   __device__ i64 start(int side, u32 node) const {

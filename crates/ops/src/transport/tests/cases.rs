@@ -108,7 +108,7 @@ impl<T: Real> Case<T> {
         }
         for (side, left) in left.into_iter().enumerate() {
             for (row, (left, share)) in left.into_iter().zip(self.shares(side)).enumerate() {
-                let allowed = share * (T::epsilon().as_f64() + 1e-12) + 2e-18 * self.clouds[side].nrows() as f64;
+                let allowed = share * (T::epsilon().as_f64() + 1e-12) + 1e-18 * self.clouds[side].nrows() as f64;
                 assert!(left.abs() <= allowed, "row {row} of side {side} has {left} left of {share}");
             }
         }

@@ -5,8 +5,8 @@ use super::cases::{Case, check_known_answers};
 use super::{assert_padded_solved, padded, solve};
 use crate::Real;
 use crate::base::testing::{assert_compiles, for_each_seed, stream};
-use crate::transport::cuda::sizing::{MIN_SHARED_BYTES, Sizing};
-use crate::transport::{HostPlan, Options, cuda};
+use crate::transport::cuda::sizing::Sizing;
+use crate::transport::{HostPlan, Options, cuda, transport_backward};
 
 /// Changes to the sizing. None of those after the second may change a bit of the second's result.
 const CHANGES: [fn(&mut Sizing); 4] = [
@@ -22,9 +22,9 @@ const CHANGES: [fn(&mut Sizing); 4] = [
     },
 ];
 
-/// Levels of over a thousand nodes then stay in global memory.
+/// Levels of over 250 nodes then stay in global memory.
 fn as_team(sizing: &mut Sizing) {
-    (sizing.team, sizing.shared_bytes, sizing.axes_a_launch) = (3, MIN_SHARED_BYTES, 20);
+    (sizing.team, sizing.shared_bytes, sizing.axes_a_launch) = (3, 8192, 20);
 }
 
 fn run<T: Real>(
@@ -52,7 +52,10 @@ fn bounds_from_cpu<T: Real>(case: &Case<T>) -> [f64; 2] {
 
 #[test]
 fn kernels_compile() {
-    assert_compiles(|_| [cuda::programs::<f32>(), cuda::programs::<f64>()].concat());
+    assert_compiles(|_| {
+        let gradients = [cuda::gradient::program::<f32>(), cuda::gradient::program::<f64>()];
+        [&cuda::programs::<f32>()[..], &cuda::programs::<f64>(), &gradients].concat()
+    });
 }
 
 #[test]
@@ -109,12 +112,34 @@ fn gpu_the_work_limit_leaves_a_true_plan_and_bound() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_padded_batches() {
+fn gpu_padded_batches_and_their_gradients() {
     let (stream, (clouds, weights, lengths)) = (stream(), padded());
     let (y_lengths, weights) = (stream.upload(&ndarray::arr1(&lengths[1])).unwrap(), weights.map(Some));
     let on_host = Options::default().x_lengths(&lengths[0]).y_lengths(&lengths[1]);
     let plans = run(&stream, &clouds, &weights, &on_host.y_lengths(&y_lengths), |sizing| sizing.pairs = 3);
     assert_padded_solved(&plans);
+
+    let of_cost = array![1.0, -2.0, 3.0, 4.0].into_dyn();
+    let [x, y, masses, factors] =
+        [&clouds[0], &clouds[1], &plans.masses, &of_cost].map(|array| stream.upload(array).unwrap());
+    let ends = [&plans.sources, &plans.targets].map(|array| stream.upload(array).unwrap());
+    for options in [on_host, on_host.squared(true)] {
+        let ends = ends.each_ref().map(DeviceArray::view);
+        let found =
+            cuda::transport_backward(&stream, [x.view(), y.view()], ends, masses.view(), factors.view(), &options);
+        let found = found.unwrap().to_host().unwrap();
+        let wanted = transport_backward(
+            &clouds[0],
+            &clouds[1],
+            &plans.sources,
+            &plans.targets,
+            &plans.masses,
+            &of_cost,
+            &options,
+        );
+        let wanted = wanted.unwrap();
+        assert!((found.x - wanted.x).iter().chain(&(found.y - wanted.y)).all(|error| error.abs() < 1e-5));
+    }
 }
 
 #[test]
