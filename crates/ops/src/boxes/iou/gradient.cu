@@ -109,9 +109,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void differentiate(const Real* 
   for (i64 partner = lane; partner < partners; partner += lanes) {
     const Region other = load_region(others, first_other + partner);
     const bool are_valid = is_valid(region) && is_valid(other);
-    const double weight = are_valid ? gradient[is_first ? partner : partner * columns] : not_a_number<double>();
+    const Real weight = are_valid ? gradient[is_first ? partner : partner * columns] : not_a_number<Real>();
+    const bool has_slopes = are_valid && weight != 0 && shared_area(region, other) > 0;
+    // Most pairs add zeros, and double precision is slow on many GPUs.
+    if (!has_slopes && isfinite(weight)) continue;
     Slopes slopes = {};
-    if (are_valid && weight != 0 && shared_area(region, other) > 0) {
+    if (has_slopes) {
       const Cuboid partner_box = load_cuboid(others + (first_other + partner) * COLUMNS);
       pair_slopes(mode, load_cuboid(boxes + own * COLUMNS), partner_box, is_first, slopes);
     }

@@ -227,7 +227,9 @@ fn check_filter(
         }
         Vec::from_iter((0..rows).filter(|&row| flags[row] != 0))
     };
-    devices(stream).into_iter().flat_map(|device| [(device, 1), (device, 3)]).map(run).collect()
+    let with_two_stages = stream.properties().limited_to(polykern_gpu::Properties::of_card(86));
+    let devices = devices(stream).into_iter().chain([with_two_stages]);
+    devices.flat_map(|device| [(device, 1), (device, 3)]).map(run).collect()
 }
 
 /// Returns the largest share of the queries that a run left.
@@ -272,7 +274,7 @@ fn gpu_filter_leaves_bad_input() {
     let (expected, [(mut points, _), (mut queries, _)]) = (case.expected(&sides), sides);
     (points[[0, 150, 1]], queries[[1, 1, 2]]) = (f32::NAN, f32::INFINITY);
     let check = |pair: Pair, left: &[usize]| {
-        assert_eq!(check_filter(&stream, &case, &pair, [&points, &queries], &expected), [left; 4]);
+        assert_eq!(check_filter(&stream, &case, &pair, [&points, &queries], &expected), [left; 6]);
     };
     let lengths = stream.upload(&array![200, 200, 201, 200]).unwrap();
     let sizes = Sizes::Lengths(lengths.view().into());
@@ -281,7 +283,7 @@ fn gpu_filter_leaves_bad_input() {
     let mut late = points.clone();
     late[[3, 0, 0]] = f32::NEG_INFINITY;
     let pair = Pair::of_search(points.shape(), queries.shape(), Sizes::Full, Sizes::Full).unwrap();
-    assert_eq!(check_filter(&stream, &case, &pair, [&late, &queries], &expected), [[0, 1, 3, 6, 7]; 4]);
+    assert_eq!(check_filter(&stream, &case, &pair, [&late, &queries], &expected), [[0, 1, 3, 6, 7]; 6]);
     let falling = [array![0, 400, 200, 600, 800], array![0, 2, 4, 6, 8]].map(|table| stream.upload(&table).unwrap());
     let [sizes, query_sizes] = falling.each_ref().map(|offsets| Sizes::Offsets(offsets.view().into()));
     check(Pair::of_search(&[800, 16], &[8, 16], sizes, query_sizes).unwrap(), &[0, 1, 2, 3, 4, 5, 6, 7]);

@@ -145,9 +145,8 @@ pub(super) fn filter<T: Real>(
 #[cfg(test)]
 pub(super) fn programs(architecture: u32) -> Vec<Program> {
     use crate::neighbors::request::Metric;
-    let shared_memory = if architecture == 90 { 227 << 10 } else { 64 << 10 };
-    let scans = [(16, 1), (32, 64), (64, 1)]
-        .map(|(width, k)| plan::Variant::new(width, k, architecture, shared_memory).program());
+    let card = polykern_gpu::Properties::of_card(architecture);
+    let scans = [(16, 1), (32, 64), (64, 1)].map(|(width, k)| plan::Variant::new(width, k, card).program());
     let ranks = [1, 128].map(|k| listing_program(&RANK, SearchSpec::<f32>::nearest(k, Metric::Squared).unwrap()));
     scans.into_iter().chain(ranks).chain([Program::new(&ROUND)]).collect()
 }

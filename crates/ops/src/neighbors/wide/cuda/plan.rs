@@ -23,8 +23,8 @@ static FILTER: Source = source!(
 const COLUMNS: usize = 128;
 /// A warp ranks at most this many neighbours.
 const LARGEST_K: usize = 128;
-/// The stages of a block's copies.
-const DEPTH: usize = 3;
+/// The most vectors in a stage of a block's copies, and the number of stages: the fastest first.
+const STAGES: [(usize, usize); 4] = [(8, 3), (4, 3), (4, 2), (2, 3)];
 /// The blocks whose registers fit on a multiprocessor.
 const RESIDENT_BLOCKS: usize = 2;
 /// The bytes that groups in global memory can take, however small the input.
@@ -53,29 +53,29 @@ pub(in crate::neighbors) struct Variant {
     pub groups: usize,
     /// The vectors of each row that one step multiplies.
     vectors: usize,
+    depth: usize,
 }
 
 impl Variant {
-    pub fn new(width: usize, k: usize, architecture: u32, shared_memory: usize) -> Self {
+    pub fn new(width: usize, k: usize, device: Properties) -> Self {
         // The registers hold the groups of a large k for one band only.
         let (bands, groups) = if k <= 32 { (2, 64) } else { (1, 256) };
-        let vectors = width.div_ceil(8).next_power_of_two().clamp(2, 8);
-        let mut variant = Self { warpgroup: architecture == 90, bands, groups, vectors };
-        if RESIDENT_BLOCKS * variant.shared() > shared_memory {
-            variant.vectors = vectors.min(4);
-        }
-        variant
+        let (warpgroup, widest) = (device.architecture == 90, width.div_ceil(8).next_power_of_two().max(2));
+        let variants = STAGES.map(|(most, depth)| Self { warpgroup, bands, groups, vectors: widest.min(most), depth });
+        // A block alone would leave the tensor cores idle whenever it takes a tile's scores.
+        let has_room = |variant: &Self| device.blocks_at_once(COLUMNS, variant.shared()) >= RESIDENT_BLOCKS;
+        variants.into_iter().find(has_room).unwrap_or(variants[STAGES.len() - 1])
     }
 
     /// A warpgroup can lose 1,024 bytes to alignment.
     fn shared(&self) -> usize {
-        DEPTH * ((64 * self.bands + COLUMNS) * self.vectors * 16 + COLUMNS * 4) + 1024
+        self.depth * ((64 * self.bands + COLUMNS) * self.vectors * 16 + COLUMNS * 4) + 1024
     }
 
     pub fn program(&self) -> Program {
         let program = Program::new(&FILTER).with_type::<f16>("Feature").with("WARPGROUP", self.warpgroup);
         let program = program.with("QUERY_BANDS", self.bands).with("KEPT", self.groups / 4);
-        program.with("VECTORS", self.vectors).with("DEPTH", DEPTH).with("BLOCKS", RESIDENT_BLOCKS)
+        program.with("VECTORS", self.vectors).with("DEPTH", self.depth).with("BLOCKS", RESIDENT_BLOCKS)
     }
 }
 
@@ -96,7 +96,7 @@ impl Plan {
     /// With `is_self`, the queries are the points, and have no copy of their own.
     pub fn new(points: &Batch, queries: &Batch, is_self: bool, k: usize, device: Properties) -> Self {
         let width = points.width;
-        let variant = Variant::new(width, k, device.architecture, device.shared_memory);
+        let variant = Variant::new(width, k, device);
         let rows = 64 * variant.bands;
         let blocks = match queries.is_packed() {
             true => queries.max_rows / rows + queries.items,
@@ -133,4 +133,21 @@ fn best_parts(blocks: usize, tiles: usize, device: Properties) -> usize {
         .chain([1])
         .min_by_key(time)
         .unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::testing::static_shared_bytes;
+
+    #[test]
+    fn every_card_runs_two_blocks_on_a_multiprocessor() {
+        let fixed = static_shared_bytes(Variant::new(16, 1, Properties::of_card(75)).program(), "filter_points");
+        for card in Properties::CARDS {
+            for (width, k) in [6, 16, 17, 33, 4096].into_iter().flat_map(|width| [(width, 1), (width, LARGEST_K)]) {
+                let variant = Variant::new(width, k, card);
+                assert!(card.blocks_at_once(COLUMNS, fixed + variant.shared()) >= 2, "{variant:?} on {card:?}");
+            }
+        }
+    }
 }
