@@ -96,7 +96,7 @@ def _compare(
 
 
 @overload
-def compare(x: Path, y: Path, *, threshold: float = 0.01) -> FileComparison: ...  # type: ignore[overload-overlap]
+def compare(x: Path, y: Path, *, threshold: float = 0.01) -> FileComparison: ...
 @overload
 def compare(
     x: Array,
