@@ -148,7 +148,8 @@ fn parse(text: &str) -> Parsed<Vec<CocoImage>> {
     let sections = Sections::new(text)?;
     let (mut categories, mut image_indices, mut images) = (HashMap::new(), HashMap::new(), Vec::new());
     sections.for_each("categories", |category| {
-        categories.insert(key(required(category, "id")?), key(required(category, "name")?));
+        let id = required(category, "id")?;
+        categories.insert(key(id), key(required(category, "name").unwrap_or(id)));
         Ok(())
     })?;
     sections.for_each("images", |image| {

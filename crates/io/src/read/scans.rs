@@ -14,21 +14,23 @@ const NAMES: [&str; 7] = ["x", "y", "z", "intensity", "red", "green", "blue"];
 pub(super) fn read_pts(text: &str, options: &ReadOptions) -> Parsed<Cloud> {
     // A spreadsheet fills the count's row with empty cells.
     let count = |line: &str| line.trim().trim_end_matches([',', ';']).parse::<u64>().ok();
-    if content_lines(text, 1).next().is_none_or(|(_, first)| count(first).is_none()) {
+    let is_numeric = |line: &str| line.trim_start().starts_with(|c: char| c.is_ascii_digit() || "+-−.".contains(c));
+    let mut numeric = text.lines().filter(|line| is_numeric(line));
+    if numeric.next().and_then(count).is_none() {
         return table::read(text, options, false);
     }
     let (mut rows, mut promised, mut found) = (String::with_capacity(text.len()), 0_u64, 0);
-    if content_lines(text, 1).nth(1).is_some_and(|(_, row)| row.split_whitespace().count() == NAMES.len()) {
-        // The names take the place of the first line, so that the rows keep their line numbers.
+    let starts_with_count = text.lines().next().and_then(count).is_some();
+    if starts_with_count && numeric.next().is_some_and(|row| row.split_whitespace().count() == NAMES.len()) {
+        // The names take the place of the count, so that the rows keep their line numbers.
         rows.push_str(&NAMES.join(" "));
     }
     for line in text.lines() {
         match count(line) {
             Some(count) => promised = promised.saturating_add(count),
-            None if content_lines(line, 1).next().is_none() => {}
             None => {
                 rows.push_str(line);
-                found += 1;
+                found += content_lines(line, 1).count();
             }
         }
         rows.push('\n');

@@ -21,6 +21,7 @@ fn annotations_join_their_images_and_categories() {
     assert_eq!((kite.category.as_str(), kite.bounds, kite.crowd), ("kite", [1.0, 2.0, 4.0, 6.0], false));
     assert_eq!(kite.polygons, [[[1.0, 2.0], [4.0, 2.0], [4.0, 6.0]]]);
     assert_eq!((crowd.category.as_str(), crowd.polygons.len(), crowd.crowd), ("2", 0, true));
+    assert_eq!(read(&FILE.replace("\"kite\"", "null")).unwrap()[0].annotations[0].category, "1");
     assert_eq!(boxless.bounds, [5.0, 5.0, 9.0, 8.0]);
 }
 

@@ -8,6 +8,7 @@ fn a_pts_file_may_hold_several_scans() {
     let cloud = read("a.pts", file).unwrap();
     assert_eq!(cloud.points(), [[1.0, 0.5, 0.25], [2.0, 1.5, 1.25], [3.0, 2.5, 2.25]]);
     assert_eq!(numbers(&cloud, "intensity"), [-100.0, -9.0, 7.0]);
+    assert_eq!(read("a.pts", format!("Station A\n{file}")).unwrap().points(), cloud.points());
     assert_refused("a.pts", file.replace("\n1\n", "\n5\n"), "after 3 of the 7 points");
     assert_eq!(read("a.pts", "1 2 3\n4 5 6\n").unwrap().points().len(), 2);
 }

@@ -152,3 +152,9 @@ fn a_total_or_a_mean_is_not_a_point() {
         assert_eq!(read("a.csv", format!("{rows}{point}")).unwrap().points().len(), 3);
     }
 }
+
+#[test]
+fn rows_that_a_spreadsheet_has_quoted_whole_are_split() {
+    let cloud = read("a.csv", "\"y,x,z\"\n\"1.5,2,3\"\n\"4,5,6\"\n").unwrap();
+    assert_eq!(cloud.points(), [[2.0, 1.5, 3.0], [5.0, 4.0, 6.0]]);
+}

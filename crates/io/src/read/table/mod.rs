@@ -31,7 +31,10 @@ struct Table<'a> {
 /// `starts_with_axes` says that the format puts x, y and z first in each row, so that no other layout is in question.
 pub(super) fn read(text: &str, options: &ReadOptions, starts_with_axes: bool) -> Parsed<Cloud> {
     let Some((separator, width)) = Separator::detect(text) else {
-        return without_rows(text);
+        return match without_row_quotes(text) {
+            Some(unquoted) => read(&unquoted, options, starts_with_axes),
+            None => without_rows(text),
+        };
     };
     let mut table = Table::split(text, separator, width)?;
     let named = table.named_axes()?;
@@ -64,6 +67,15 @@ pub(super) fn read(text: &str, options: &ReadOptions, starts_with_axes: bool) ->
     let mut cloud = if table.names.is_some() { Cloud::from_named(columns) } else { Cloud::from_unnamed(columns) }?;
     cloud.notes.extend(table.notes);
     Ok(cloud)
+}
+
+/// A spreadsheet that did not know the separator puts each row in one cell, and saves that in quotes.
+fn without_row_quotes(text: &str) -> Option<String> {
+    fn inside(line: &str) -> Option<&str> {
+        line.trim().strip_prefix('"')?.strip_suffix('"').filter(|row| !row.contains('"'))
+    }
+    let unquoted = || text.lines().flat_map(|line| [inside(line).unwrap_or(line), "\n"]).collect();
+    text.lines().any(|line| inside(line).is_some()).then(unquoted)
 }
 
 /// A header alone is an empty cloud.
