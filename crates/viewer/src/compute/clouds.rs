@@ -68,7 +68,7 @@ impl Transport {
 
     /// The share by which the cost may lie above the optimum.
     pub fn gap(&self) -> f64 {
-        if self.cost > self.lower_bound { self.cost / self.lower_bound - 1.0 } else { 0.0 }
+        super::plan::gap(self.cost, self.lower_bound)
     }
 
     /// The first cloud with the attributes `partner` (−1 for none) and `distance`.

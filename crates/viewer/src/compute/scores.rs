@@ -115,12 +115,15 @@ fn score_in<T: Real>(device: &Device, clouds: [&Cloud; 2], options: &ScoreOption
     let (mut emd, mut notes) = (None, Vec::new());
     if options.emd && x.nrows().max(y.nrows()) > Transport::MAX_POINTS {
         notes.push(format!("there is no EMD, which takes at most {} points a cloud", count(Transport::MAX_POINTS)));
-    } else if options.emd && x.nrows() != y.nrows() {
-        notes.push("there is no EMD, because the clouds differ in size".into());
     } else if options.emd {
-        let matching = device.emd(&x, &y, &polykern::emd::Options::default().tolerance(options.tolerance))?;
-        emd = Some(matching.mean_cost().as_f64());
-        if matching.converged.iter().any(|converged| !converged) {
+        let ([x, y], options) = (clouds, polykern::emd::Options::default().tolerance(options.tolerance));
+        // A matching of unequal clouds would leave points out, and so reward a prediction for covering too little.
+        let (cost, converged) = match x.points().len() == y.points().len() {
+            true => super::emd(device, x, y, &options).map(|matching| (matching.cost, matching.converged))?,
+            false => super::transport(device, x, y, &options).map(|plan| (plan.cost, plan.converged))?,
+        };
+        emd = Some(cost);
+        if !converged {
             notes.push("the work limit stopped the EMD short of its tolerance".into());
         }
     }
