@@ -11,7 +11,10 @@ SQUARE = [[2, 2], [12, 2], [12, 9], [2, 9]]
 BOXES = [[0, 0, 10, 10], [50, 50, 52, 52]]
 ANCHORS = [[0, 0, 10, 11], [0, 0, 10, 22], [40, 40, 60, 60]]
 
+CAR = [0.5, 0.5, 0.5, 2, 1, 1, 0.3]
+
 PICTURES = {
+    "200 points": lambda **style: pk.plot.points(POINTS, POINTS[:, 0], [CAR], **style),
     "20 samples of 200 points": lambda **style: pk.plot.samples(POINTS, pk.fps(POINTS, 20), **style),
     "200 pairs": lambda **style: pk.plot.matching(POINTS, POINTS + 1, pk.emd(POINTS, POINTS + 1), **style),
     "add up to 70": lambda **style: pk.plot.mask(pk.rasterize(SQUARE, 12, 16, mode="hard_mask"), SQUARE, **style),
@@ -29,6 +32,31 @@ def test_a_picture_shows_itself(summary, tmp_path):
     picture.save(tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes() == png
     assert PICTURES[summary](size=(320, 200), theme="dark").png() != png
+
+
+def test_a_batch_a_list_and_a_dictionary_draw_the_same_grid():
+    batch, boxes = np.stack([POINTS, POINTS / 2]), np.array([[CAR], [[0] * 7]])
+    grid = pk.plot.points(batch, batch[..., 0], boxes).png()
+    assert pk.plot.points(batch.tolist(), list(batch[..., :1]), [[CAR], []]).png() == grid
+    named = {"item 0": batch[0], "item 1": batch[1]}
+    assert pk.plot.points(named, {"item 1": batch[1, :, 0], "item 0": batch[0, :, 0]}, {"boxes": boxes}).png() == grid
+    assert pk.plot.points(batch, batch[..., 0], [CAR]).png() != grid
+    assert pk.plot.points(batch[:1], batch[:1], boxes[:1]).png() == pk.plot.points(POINTS, POINTS, [CAR]).png()
+    assert repr(pk.plot.points([POINTS, POINTS[:5, :2], []])) == "Scene(3 clouds, 205 points)"
+
+
+def test_colours_go_to_1_or_to_255():
+    red = pk.plot.points(POINTS, [[1, 0, 0]] * 200).png()
+    assert pk.plot.points(POINTS, np.full((200, 3), [255, 0, 0], np.uint8)).png() == red
+    assert pk.plot.points(POINTS, [[0, 1, 0]] * 200).png() != red
+
+
+def test_only_a_scene_in_space_adds_html_to_a_notebook_and_its_size_is_bounded():
+    assert pk.plot.mask([[0, 1]])._repr_html_() is None
+    assert pk.plot.points(POINTS, max_points=0)._repr_html_() is None
+    cloud = np.random.default_rng(0).random((200_000, 3))
+    picture = pk.plot.points(cloud, cloud[:, 0], size=(200, 200))
+    assert 200_000 < len(picture._repr_html_()) < 700_000
 
 
 def test_results_summarise_themselves():
@@ -66,6 +94,15 @@ def test_tensors_and_a_batch_of_one_draw_the_same():
         (lambda: pk.plot.samples(POINTS, [0.5]), TypeError, "integers"),
         (lambda: pk.plot.samples(POINTS, [0], size=(10**6, 10**6)), ValueError, "size"),
         (lambda: pk.plot.samples(POINTS, [0], colour="red"), TypeError, "colour"),
+        (lambda: pk.plot.points(POINTS, [1, 2]), ValueError, r"color has shape \(2,\); give \(200,\)"),
+        (lambda: pk.plot.points(POINTS, "red"), TypeError, "color is a str"),
+        (lambda: pk.plot.points(POINTS, -POINTS), ValueError, "from 0 to 1, or to 255"),
+        (lambda: pk.plot.points([POINTS, POINTS * np.nan]), ValueError, r"item 1\) has NaN in row 0"),
+        (lambda: pk.plot.points([POINTS] * 2, [POINTS[:, 0], POINTS]), ValueError, r"color\[1\] has shape"),
+        (lambda: pk.plot.points([POINTS] * 2, boxes=[[CAR]] * 3), ValueError, "one for each cloud"),
+        (lambda: pk.plot.points(POINTS, boxes=BOXES), ValueError, "give 7 columns"),
+        (lambda: pk.plot.points(np.zeros((0, 5, 3))), ValueError, "no clouds"),
+        (lambda: pk.plot.points(POINTS, max_points=-1), ValueError, "max_points is -1"),
         (lambda: pk.plot.matching(POINTS, POINTS, [0]), ValueError, "one for each point"),
         (lambda: pk.plot.voxels([[0, 1, 1, 1], [1, 1, 1, 1]]), ValueError, "batch items 0 and 1"),
     ],

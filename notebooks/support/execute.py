@@ -142,6 +142,8 @@ def execute(path: Path, save: bool) -> None:
                     output["execution_count"] = number
             for picture in pictures(outputs) if save else []:
                 picture["image/png"] = shrink(picture["image/png"])
+                # A stored notebook keeps the PNG alone, not the points that it takes to turn it.
+                picture.pop("text/html", None)
         check_the_end(client, kernel)
     if save:
         nbformat.write(notebook, path)

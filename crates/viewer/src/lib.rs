@@ -1,7 +1,7 @@
 //! Pictures of what polykern's operations do, and the desktop viewer.
 //!
 //! The functions of [`plot`] turn inputs and results into a [`Scene`]. A scene becomes a [`Picture`] with no
-//! display or GPU, shows itself in an evcxr notebook, and opens in the desktop viewer with [`Scene::show`].
+//! display or GPU, shows itself in an evcxr notebook, where it can be turned, and opens in the desktop viewer with [`Scene::show`].
 //! The viewer itself is the module `app`. The feature `screenshot` draws it off screen, and `app` adds its window.
 //!
 //! ```
@@ -23,6 +23,7 @@ pub mod compute;
 mod draw;
 mod error;
 pub mod format;
+mod html;
 mod picture;
 pub mod plot;
 mod scene;

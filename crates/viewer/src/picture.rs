@@ -52,10 +52,27 @@ impl Picture {
 
     /// The picture as a PNG file's bytes.
     pub fn png(&self) -> Vec<u8> {
+        self.encode(&self.rgb(), None)
+    }
+
+    /// A PNG in which the colour of the top left corner is transparent.
+    pub(crate) fn png_without_background(&self) -> Vec<u8> {
+        let mut rgb = self.rgb();
+        let background = [rgb[0], rgb[1], rgb[2]];
+        // Blending the background with itself may round.
+        let is_background = |pixel: &&mut [u8; 3]| (0..3).all(|at| pixel[at].abs_diff(background[at]) < 3);
+        rgb.as_chunks_mut().0.iter_mut().filter(is_background).for_each(|pixel| *pixel = background);
+        self.encode(&rgb, Some(background))
+    }
+
+    fn encode(&self, rgb: &[u8], transparent: Option<[u8; 3]>) -> Vec<u8> {
         let mut bytes = Vec::new();
         let mut encoder = png::Encoder::new(&mut bytes, self.0.width() as u32, self.0.height() as u32);
         encoder.set_color(png::ColorType::Rgb);
-        let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(&self.rgb()));
+        if let Some([r, g, b]) = transparent {
+            encoder.set_trns(vec![0, r, 0, g, 0, b]);
+        }
+        let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(rgb));
         written.expect("a picture has pixels, and memory takes every write");
         bytes
     }
@@ -97,14 +114,34 @@ impl Scene {
         Ok(self.draw(size))
     }
 
-    /// Shows the scene in an evcxr notebook, which calls this on a cell's last value.
-    pub fn evcxr_display(&self) {
-        self.draw(Picture::NOTEBOOK_SIZE).evcxr_display();
+    /// The width and height of the scene in a notebook. A large grid gets more room than [`Picture::NOTEBOOK_SIZE`].
+    pub fn notebook_size(&self) -> [usize; 2] {
+        const PANE: usize = 240;
+        const TITLE_AND_LEGEND: usize = 112;
+        if self.panes.len() <= 3 {
+            return Picture::NOTEBOOK_SIZE;
+        }
+        let columns = (self.panes.len() - 1).isqrt() + 1;
+        let width = (columns * PANE).clamp(Picture::NOTEBOOK_SIZE[0], 4 * PANE);
+        [width, self.panes.len().div_ceil(columns) * PANE.min(width / columns) + TITLE_AND_LEGEND]
     }
 
-    fn draw(&self, size: [usize; 2]) -> Picture {
-        // In a large picture, text and points grow with it.
-        let density = (size[0].min(size[1]) as f32 / 700.0).max(1.0);
-        Picture::of(self, &Camera::new(self), PointStyle::default(), self.theme, size, density)
+    /// Shows the scene in an evcxr notebook, which calls this on a cell's last value. A 3-D scene can be turned there.
+    pub fn evcxr_display(&self) {
+        let picture = self.draw(self.notebook_size());
+        picture.evcxr_display();
+        if self.can_turn() {
+            let html = self.html_around(&picture, Self::NOTEBOOK_POINTS);
+            println!("EVCXR_BEGIN_CONTENT text/html\n{html}\nEVCXR_END_CONTENT");
+        }
     }
+
+    pub(crate) fn draw(&self, size: [usize; 2]) -> Picture {
+        Picture::of(self, &Camera::new(self), PointStyle::default(), self.theme, size, density(size))
+    }
+}
+
+/// In a large picture, text and points grow with it.
+pub(crate) fn density(size: [usize; 2]) -> f32 {
+    (size[0].min(size[1]) as f32 / 700.0).max(1.0)
 }

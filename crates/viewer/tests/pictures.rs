@@ -80,6 +80,21 @@ fn results_and_batches_of_one_draw_as_matrices_do() -> polykern_viewer::Result<(
 }
 
 #[test]
+fn a_batch_is_a_grid_of_its_clouds() -> polykern_viewer::Result<()> {
+    let batch = Array3::from_shape_fn((2, 30, 3), |(item, at, axis)| ((item + at * [1, 7, 3][axis]) % 11) as f32 / 2.0);
+    let (heights, boxes) = (batch.index_axis(Axis(2), 2), array![[5.0, 5.0, 5.0, 4.0, 2.0, 2.0, 0.5]]);
+    let clouds = batch.outer_iter().enumerate().map(|(at, cloud)| (format!("item {at}"), cloud));
+    let scenes = [
+        plot::points(&batch)?.color("z", heights)?.boxes("car", &boxes)?,
+        plot::grid(clouds)?.boxes("car", &boxes)?.rgb(&batch)?.color("z", heights)?,
+        plot::points(&batch)?.color("z", heights)?,
+    ];
+    let [first, second, third] = scenes.map(|scene| scene.picture([SIDE; 2]).unwrap().rgb());
+    assert!(first == second && first != third);
+    Ok(())
+}
+
+#[test]
 fn bad_input_is_named() {
     let points = array![[0.0, 0.0, 0.0], [1.0, 1.0, 1.0]];
     let message = |result: polykern_viewer::Result<Scene>| result.unwrap_err().to_string();

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use numpy::{PyReadonlyArray1, PyReadonlyArray2};
-use polykern_viewer::{Axis, Error, plot};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn};
+use polykern_viewer::{Error, plot};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -25,6 +25,27 @@ pub struct Scene(polykern_viewer::Scene);
 
 #[pymethods]
 impl Scene {
+    /// `color` is a name with a value, or a row of red, green and blue, for each point of each cloud.
+    #[staticmethod]
+    fn points(
+        clouds: Vec<(String, Rows)>,
+        color: Option<(String, PyReadonlyArrayDyn<f64>)>,
+        boxes: Vec<(String, PyReadonlyArrayDyn<f64>)>,
+    ) -> PyResult<Self> {
+        let scene = plot::grid(clouds.iter().map(|(name, cloud)| (name, cloud.as_array()))).map_err(exception)?;
+        let colored = match color.as_ref().map(|(name, values)| (name, values.as_array())) {
+            Some((name, values)) if values.ndim() == 1 => scene.color(name, values),
+            Some((_, colors)) => scene.rgb(&colors),
+            None => Ok(scene),
+        };
+        let with_boxes = |scene| {
+            boxes
+                .iter()
+                .try_fold(scene, |scene: polykern_viewer::Scene, (name, set)| scene.boxes(name, &set.as_array()))
+        };
+        colored.and_then(with_boxes).map(Self).map_err(exception)
+    }
+
     #[staticmethod]
     fn samples(points: Rows, indices: Indices) -> PyResult<Self> {
         plot::samples(&points.as_array(), indices.as_array()).map(Self).map_err(exception)
@@ -60,12 +81,7 @@ impl Scene {
     }
 
     fn styled(&self, title: Option<String>, theme: &str, up: &str, view: Option<(f64, f64)>) -> PyResult<Self> {
-        let up = match up {
-            "x" => Axis::X,
-            "y" => Axis::Y,
-            "z" => Axis::Z,
-            _ => return Err(PyValueError::new_err(format!("up must be \"x\", \"y\" or \"z\", not {up:?}"))),
-        };
+        let up = up.parse().map_err(PyValueError::new_err)?;
         let mut scene = self.0.clone().theme(theme.parse().map_err(PyValueError::new_err)?).up(up);
         if let Some(title) = title {
             scene = scene.title(title);
@@ -74,6 +90,19 @@ impl Scene {
             scene = scene.view(azimuth, elevation);
         }
         Ok(Self(scene))
+    }
+
+    fn notebook_size(&self) -> [usize; 2] {
+        self.0.notebook_size()
+    }
+
+    fn can_turn(&self) -> bool {
+        self.0.can_turn()
+    }
+
+    fn html(&self, py: Python<'_>, size: [usize; 2], max_points: Option<usize>) -> PyResult<String> {
+        let max_points = max_points.unwrap_or(polykern_viewer::Scene::NOTEBOOK_POINTS);
+        py.detach(|| self.0.html(size, max_points)).map_err(exception)
     }
 
     fn png(&self, py: Python<'_>, size: [usize; 2]) -> PyResult<Vec<u8>> {

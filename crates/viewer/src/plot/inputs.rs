@@ -7,24 +7,41 @@ use crate::{Error, Result};
 
 /// An argument with two axes, row after row.
 pub(super) struct Table {
-    name: &'static str,
+    name: String,
     pub values: Vec<f64>,
     rows: usize,
     pub columns: usize,
 }
 
 impl Table {
-    pub fn of(name: &'static str, array: &ArrayRef<impl Copy + Into<f64>, impl Dimension>) -> Result<Self> {
+    pub fn of(name: &str, array: &ArrayRef<impl Copy + Into<f64>, impl Dimension>) -> Result<Self> {
         Self::converted(name, array, Into::into)
     }
 
     pub fn converted<T: Copy>(
-        name: &'static str,
+        name: &str,
         array: &ArrayRef<T, impl Dimension>,
         convert: impl Fn(T) -> f64,
     ) -> Result<Self> {
         let [rows, columns] = two_axes(name, array.shape())?;
-        Ok(Self { name, values: array.iter().map(|&value| convert(value)).collect(), rows, columns })
+        Ok(Self { name: name.into(), values: array.iter().map(|&value| convert(value)).collect(), rows, columns })
+    }
+
+    /// The items of an array with three axes, or else the array itself.
+    pub fn batch(name: &str, array: &ArrayRef<impl Copy + Into<f64>, impl Dimension>) -> Result<Vec<Self>> {
+        Self::split(name, array.shape(), array.iter().map(|&value| value.into()).collect())
+    }
+
+    fn split(name: &str, shape: &[usize], values: Vec<f64>) -> Result<Vec<Self>> {
+        let &[items, rows, columns] = shape else {
+            let [rows, columns] = two_axes(name, shape)?;
+            return Ok(vec![Self { name: name.into(), values, rows, columns }]);
+        };
+        let item = |at: usize| {
+            let values = values[at * rows * columns..][..rows * columns].to_vec();
+            Self { name: format!("{name}[{at}]"), values, rows, columns }
+        };
+        Ok((0..items).map(item).collect())
     }
 
     /// Rows of `least` to `N` finite values, filled up with zeros.
@@ -53,7 +70,7 @@ impl Table {
             return Ok(rows.into_iter().map(|[z, y, x, _]| [x, y, z]).collect());
         }
         if let Some(other) = rows.iter().find(|row| row[0] != rows[0][0]) {
-            let (name, first, other) = (self.name, rows[0][0], other[0]);
+            let (name, first, other) = (&self.name, rows[0][0], other[0]);
             return Err(Error::Invalid(format!(
                 "{name} has voxels of batch items {first} and {other}; pick the rows of one"
             )));

@@ -1,9 +1,10 @@
 //! Scenes from the inputs and results of polykern's operations.
 //!
-//! Each function takes arrays as the operations return them, with any dimension type. It draws one item, so of a batch
-//! it takes only a batch of one. Indices are any integers, in an array, a slice or a `Vec`.
+//! Each function takes arrays as the operations return them, with any dimension type. [`points()`] draws a batch
+//! as a grid, and the others take only a batch of one. Indices are any integers, in an array, a slice or a `Vec`.
 
 mod inputs;
+mod points;
 
 use ndarray::{ArrayRef, Dimension};
 use num_traits::AsPrimitive;
@@ -14,6 +15,7 @@ use crate::scene::samples::CloudColors;
 use crate::scene::{self, Colormap, Scale, Scene, color};
 use crate::{Error, Result};
 use inputs::{Indices, Table, check_length};
+pub use points::{grid, points};
 
 /// A cloud of shape `[N, 2]` or `[N, 3]` and its samples, coloured by their order. An index of −1 is skipped.
 ///
