@@ -45,8 +45,11 @@ impl Scene {
     }
 
     pub(crate) fn html_around(&self, picture: &Picture, max_points: usize) -> String {
-        let (size, source, title) = (picture.size(), data_url(&picture.png()), escaped(&self.title));
-        let image = format!(r#"<img src="{source}" alt="{title}" width="{}" style="max-width:100%">"#, size[0]);
+        let (size, png, title) = (picture.size(), BASE64_STANDARD.encode(picture.png()), escaped(&self.title));
+        let image = format!(
+            r#"<img src="data:image/png;base64,{png}" alt="{title}" width="{}" style="max-width:100%">"#,
+            size[0]
+        );
         let Some(up) = self.up.filter(|_| self.can_turn() && max_points > 0) else { return image };
         let data = escaped(&describe(self, up, size, max_points).to_string());
         let script = include_str!("scene.js");
@@ -64,10 +67,6 @@ fn escaped(text: &str) -> String {
         }
     }
     safe
-}
-
-fn data_url(png: &[u8]) -> String {
-    format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png))
 }
 
 /// Layers of at most `max_points` in all. The small ones stay whole, and the large ones share the rest.
@@ -140,7 +139,7 @@ fn describe(scene: &Scene, up: Axis, size: [usize; 2], max_points: usize) -> Val
         "size": first.size,
         "density": canvas_density,
         "background": text.rgb()[..3],
-        "text": data_url(&text.png_without_background()),
+        "text": BASE64_STANDARD.encode(text.png_without_background()),
         "note": if kept < all { format!("{} of {} are drawn.", count(kept), count(all)) } else { String::new() },
         "up": up.to_array(),
         "right": axes.row(0).to_array(),

@@ -213,12 +213,12 @@
 
   // The title and the legend, with a halo that keeps them readable over the points.
   async function textLayer(scene) {
-    const image = Object.assign(new Image(), { src: scene.text });
+    const image = Object.assign(new Image(), { src: `data:image/png;base64,${scene.text}` });
     await image.decode();
     const canvas = Object.assign(element("canvas", ""), { width: scene.size[0], height: scene.size[1] });
     const halo = { shadowColor: `rgb(${scene.background})`, shadowBlur: 4 * scene.density };
     const context = Object.assign(canvas.getContext("2d"), halo);
-    for (let pass = 0; pass < 3; pass++) context.drawImage(image, 0, 0, ...scene.size);
+    for (let pass = 0; pass < 8; pass++) context.drawImage(image, 0, 0, ...scene.size);
     return canvas;
   }
 
