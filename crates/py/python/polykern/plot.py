@@ -114,7 +114,6 @@ def points(
         A picture, which a notebook shows and can turn.
 
     Example:
-        >>> import polykern as pk
         >>> pk.plot.points([[0, 0, 0], [1, 2, 0.5]], color=[0.1, 0.9], boxes=[[0, 0, 0, 4, 2, 1.5, 0.3]])
         Scene(2 points)
     """
@@ -136,18 +135,61 @@ def points(
 
 
 def samples(points: Array, indices: Array, **style: Unpack[Style]) -> Picture:
-    """A cloud, `[N, 2]` or `[N, 3]`, and its samples `[k]`, coloured by their order. An index of −1 is skipped."""
+    """A cloud and its samples, coloured by their order.
+
+    Args:
+        points: `[N, 2]` or `[N, 3]`.
+        indices: `[k]`, the rows of the samples. An index of −1 is skipped.
+        **style: The keywords of `Style`.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Example:
+        >>> points = np.random.default_rng(0).random((200, 3))
+        >>> pk.plot.samples(points, pk.fps(points, 20))
+        Scene(20 samples of 200 points)
+    """
     return Picture("samples", (_item("points", points, 2), _item("indices", indices, 1, "int64")), style)
 
 
 def matching(x: Array, y: Array, assignment: Array, **style: Unpack[Style]) -> Picture:
-    """Two clouds and their pairs, coloured by length. `assignment` is the result of `emd`, or its `assignment`."""
+    """Two clouds and their pairs, coloured by length.
+
+    Args:
+        x: `[N, 2]` or `[N, 3]`.
+        y: `[M, 2]` or `[M, 3]`.
+        assignment: The result of `emd`, or `[N]` rows of `y`, with −1 for no partner.
+        **style: The keywords of `Style`.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Example:
+        >>> x, y = [[0.0, 0], [1, 0]], [[1.0, 2], [0, 2]]
+        >>> pk.plot.matching(x, y, pk.emd(x, y))
+        Scene(2 pairs; mean length 2, longest 2)
+    """
     partners = _item("assignment", getattr(assignment, "assignment", assignment), 1, "int64")
     return Picture("matching", (_item("x", x, 2), _item("y", y, 2), partners), style)
 
 
 def mask(image: Array, polygons: Array | Mapping[str, Array] | None = None, **style: Unpack[Style]) -> Picture:
-    """An image `[height, width]`, under one polygon `[V, 2]` or several by name."""
+    """An image, with the outlines of polygons over it.
+
+    Args:
+        image: `[height, width]`.
+        polygons: One polygon `[V, 2]` of x and y, or a dictionary of polygons by name.
+        **style: The keywords of `Style`.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Example:
+        >>> square = [[1.0, 1], [3, 1], [3, 3], [1, 3]]
+        >>> pk.plot.mask(pk.rasterize(square, 4, 6, mode="coverage"), square)
+        Scene(4 × 6 pixels; the values add up to 4)
+    """
     named = polygons if isinstance(polygons, Mapping) else {} if polygons is None else {"polygon": polygons}
     rings = [(str(name), _item("polygons", vertices, 2)) for name, vertices in named.items()]
     return Picture("mask", (_item("image", image, 2), rings), style)
@@ -156,18 +198,40 @@ def mask(image: Array, polygons: Array | Mapping[str, Array] | None = None, **st
 def boxes(
     boxes: Array, anchors: Array, matches: Array, *, high: float | None = None, **style: Unpack[Style]
 ) -> Picture:
-    """Boxes `[G, 4]` with their positive and ignored anchors `[P, 4]`, and a warning for a box that has none.
+    """Boxes with their positive and ignored anchors, and a warning for a box that has none.
 
-    `matches` is the result of `match_boxes`. With `high`, a positive anchor of a lower IoU is shown as rescued.
+    Args:
+        boxes: `[G, 4]`, as x1, y1, x2, y2.
+        anchors: `[P, 4]`.
+        matches: `[P]`, the result of `match_boxes`.
+        high: The IoU from which an anchor is positive. A matched anchor below it is shown as rescued.
+        **style: The keywords of `Style`.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Example:
+        >>> pk.plot.boxes([[0, 0, 10, 4]], [[0, 0, 10, 10]], [-1], high=0.5)
+        Scene(1 boxes and 1 anchors; No anchor matches box 0 (best IoU 0.400, below 0.5))
     """
     arrays = _item("boxes", boxes, 2), _item("anchors", anchors, 2), _item("matches", matches, 1, "int64")
     return Picture("boxes", (*arrays, high), style)
 
 
 def voxels(coords: Array, values: Array | None = None, **style: Unpack[Style]) -> Picture:
-    """Voxels as cubes, coloured by `values` `[N]` or else by z.
+    """Voxels as cubes.
 
-    `coords` is the result of `sparse.voxelize`, or rows of (batch, z, y, x) or (z, y, x).
+    Args:
+        coords: The result of `sparse.voxelize`, or rows of (batch, z, y, x) or (z, y, x).
+        values: `[N]`, a number for each voxel to colour it by. By default the colour shows z.
+        **style: The keywords of `Style`.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Example:
+        >>> pk.plot.voxels([[0, 0, 0], [0, 0, 1]], [3, 5])
+        Scene(2 voxels)
     """
     cells = _item("coords", getattr(coords, "coords", coords), 2, "int64")
     return Picture("voxels", (cells, None if values is None else _item("values", values, 1)), style)

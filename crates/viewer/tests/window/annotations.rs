@@ -33,9 +33,14 @@ impl Window {
         self.settle();
     }
 
-    /// The rows of an exported table.
+    /// The rows of an exported table, without quotes.
     fn export_rows(&mut self, item: &str) -> Vec<String> {
-        std::fs::read_to_string(self.export(item, "rows.csv")).unwrap().lines().skip(1).map(String::from).collect()
+        std::fs::read_to_string(self.export(item, "rows.csv"))
+            .unwrap()
+            .lines()
+            .skip(1)
+            .map(|row| row.replace('"', ""))
+            .collect()
     }
 }
 
