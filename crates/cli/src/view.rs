@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use polykern::DeviceName;
 use polykern_viewer::app::{self, Options, ViewName};
-use polykern_viewer::{Scene, Theme};
+use polykern_viewer::{Axis, Scene, Theme};
 
-use crate::files::Reading;
+use crate::files::{Reading, Scoring};
 use crate::progress::Progress;
 use crate::report::Report;
 
@@ -17,15 +17,18 @@ pub const NO_WINDOW: &str = "this build of polykern has no window; install it ag
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A point file, two to match, or a COCO .json file
-    #[arg(value_name = "FILE", num_args = 0..=2)]
+    /// Point files, of which the last is the target; one or two batches or folders; or a COCO .json file
+    #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// samples, matching, masks, boxes or voxels [default: the one that suits the files]
+    /// clouds, samples, matching, masks, boxes or voxels [default: the one that suits the files]
     #[arg(long, value_name = "NAME")]
     view: Option<ViewName>,
     /// The folder of the photos that a COCO file names
     #[arg(long, value_name = "FOLDER")]
     images: Option<PathBuf>,
+    /// The axis that points up: x, y or z [default: y for .obj files, and else z]
+    #[arg(long, value_name = "AXIS")]
+    up: Option<Axis>,
     /// Save a picture of the window instead of opening it; needs no display
     #[arg(long, value_name = "OUT.png")]
     screenshot: Option<PathBuf>,
@@ -39,6 +42,8 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     scene: bool,
     #[command(flatten)]
+    scoring: Scoring,
+    #[command(flatten)]
     reading: Reading,
 }
 
@@ -51,8 +56,9 @@ fn size(text: &str) -> Result<[usize; 2], &'static str> {
 pub fn run(arguments: Arguments, device: DeviceName) -> Result<Report> {
     let mut options =
         Options::default().files(arguments.files).read(arguments.reading.options()).size(arguments.size).device(device);
-    (options.view, options.theme) = (arguments.view, arguments.theme);
     options.images = arguments.images;
+    (options.view, options.theme, options.up) = (arguments.view, arguments.theme, arguments.up);
+    options.scores = arguments.scoring.options();
     options.scene = arguments.scene.then(|| Scene::receive(std::io::stdin())).transpose()?;
 
     let mut report = Report::default();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use eframe::egui_wgpu::{RenderState, RendererOptions, ScreenDescriptor, WgpuConfiguration};
 use egui::{Event, PointerButton, Pos2, Rect, pos2};
 use polykern::DeviceName;
-use polykern_viewer::app::{Options, Viewer};
+use polykern_viewer::app::{Options, ViewName, Viewer};
 use polykern_viewer::format;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -118,7 +118,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let hills = |[x, y]: [f32; 2]| [x, y, 0.08 * (9.0 * x).sin() * (7.0 * y).cos()];
         let points: Vec<[f32; 3]> = (0..count).map(|_| hills(random.random())).collect();
         let folder = tempfile::tempdir()?;
-        let options = Options::default().files(vec![folder.path().join("hills.ply")]).device(DeviceName::Cpu);
+        let options = Options::default()
+            .files(vec![folder.path().join("hills.ply")])
+            .device(DeviceName::Cpu)
+            .view(ViewName::Samples);
         polykern_io::write_points(&options.files[0], &polykern_io::Cloud::from_f32(&points))?;
         for (name, adapter) in [("as the window would", Some(state.clone())), ("CPU draft", None)] {
             let mut viewer = Viewer::new(&options)?;

@@ -20,6 +20,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
+#[path = "window/clouds.rs"]
+mod clouds;
+
 struct Window {
     harness: Harness<'static, Viewer>,
     folder: TempDir,
@@ -325,7 +328,7 @@ fn dropped_files_open_and_their_faults_show_in_the_window() {
     for label in ["Open with options…", "Comma", "Open"] {
         window.click(label);
     }
-    assert!(window.says("1 samples of 2 points") && window.says("dropped 1 of 3 rows"));
+    assert!(window.says("Scene: 2 points") && window.says("dropped 1 of 3 rows"));
     window.drop_file("point.xyz", "1 2 3");
     for view in ["Matching", "Voxels"] {
         window.click(view);

@@ -42,6 +42,37 @@ pub(super) fn rings() -> [Scan; 2] {
     ]
 }
 
+/// A predicted chair that lacks a leg and has an arm too many, and the true one.
+pub(super) fn chairs() -> [Scan; 2] {
+    // Each part is a block: its centre, and half of its sides.
+    let leg = |x: f64, y: f64| (dvec3(0.21 * x, 0.21 * y, 0.21), dvec3(0.025, 0.025, 0.21));
+    let shared = [
+        (dvec3(0.0, 0.0, 0.44), dvec3(0.25, 0.25, 0.02)),
+        (dvec3(0.0, 0.23, 0.82), dvec3(0.25, 0.02, 0.1)),
+        (dvec3(-0.21, 0.23, 0.59), dvec3(0.025, 0.02, 0.13)),
+        (dvec3(0.21, 0.23, 0.59), dvec3(0.025, 0.02, 0.13)),
+        leg(-1.0, -1.0),
+        leg(-1.0, 1.0),
+        leg(1.0, 1.0),
+    ];
+    let arm = (dvec3(-0.22, 0.01, 0.64), dvec3(0.03, 0.2, 0.015));
+    let mut random = SmallRng::seed_from_u64(2);
+    [("Example: predicted", arm), ("Example: true", leg(1.0, -1.0))].map(|(name, own)| {
+        let mut points = Vec::new();
+        for (center, half) in shared.into_iter().chain([own]) {
+            for (axis, side) in [0, 1, 2].into_iter().flat_map(|axis| [(axis, -1.0), (axis, 1.0)]) {
+                let area = 4.0 * half.element_product() / half[axis];
+                for _ in 0..(40_000.0 * area) as usize {
+                    let mut place = DVec3::from(random.random::<[f64; 3]>()) * 2.0 - 1.0;
+                    place[axis] = side;
+                    points.push((center + half * place).as_vec3().into());
+                }
+            }
+        }
+        Scan { angles: Some([30.0, 20.0]), ..Scan::new(name, Cloud::from_f32(&points), Axis::Z) }
+    })
+}
+
 /// Houses, a tower and trees on hilly ground, in metres.
 pub(super) fn village() -> Scan {
     let ground = |at: DVec2| at.extend(1.6 * (at.x / 9.0).sin() * (at.y / 11.0).cos() - 0.04 * at.x + 0.05 * at.y);

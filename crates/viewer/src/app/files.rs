@@ -6,9 +6,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use egui::{Context, Ui};
 use polykern_io::{Decimal, ReadOptions};
 
-use super::source::Source;
+use super::source::{Reading, Source};
 use super::widgets;
 use crate::Result;
+use crate::compute::ScoreOptions;
 
 /// Writes a file, and returns notes on what it could not hold.
 type Writer = Box<dyn FnOnce(&Path) -> Result<Vec<String>> + Send>;
@@ -45,7 +46,7 @@ impl Export {
 struct Prompt {
     export: Option<Export>,
     path: String,
-    options: ReadOptions,
+    reading: Reading,
 }
 
 enum Event {
@@ -66,14 +67,19 @@ pub(super) struct Files {
     /// The system's file dialog, once there is a window.
     pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
+    scores: ScoreOptions,
     prompt: Option<Prompt>,
     pending: usize,
     events: (Sender<Event>, Receiver<Event>),
 }
 
 impl Files {
-    pub fn new() -> Self {
-        Self { dialog: None, notice: None, prompt: None, pending: 0, events: channel() }
+    pub fn new(scores: ScoreOptions) -> Self {
+        Self { dialog: None, notice: None, scores, prompt: None, pending: 0, events: channel() }
+    }
+
+    fn reading(&self) -> Reading {
+        Reading { files: ReadOptions::default(), scores: self.scores }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -91,17 +97,21 @@ impl Files {
     }
 
     pub fn open(&mut self, context: &Context, paths: Vec<PathBuf>) {
-        self.start(context, move || read(&paths, &ReadOptions::default()));
+        self.open_with(context, paths, self.reading());
+    }
+
+    pub fn open_with(&mut self, context: &Context, paths: Vec<PathBuf>, reading: Reading) {
+        self.start(context, move || read(&paths, &reading));
     }
 
     pub fn type_path(&mut self, path: &Path) {
-        self.prompt = Some(Prompt { export: None, path: path.display().to_string(), options: ReadOptions::default() });
+        self.prompt = Some(Prompt { export: None, path: path.display().to_string(), reading: self.reading() });
     }
 
     /// Asks where to save `export`, or without one what to open.
     pub fn choose(&mut self, context: &Context, export: Option<Export>) {
         let path = export.as_ref().map_or("", |export| export.file_name);
-        let prompt = Prompt { export, path: path.into(), options: ReadOptions::default() };
+        let prompt = Prompt { export, path: path.into(), reading: self.reading() };
         let Some(dialog) = self.dialog else {
             self.prompt = Some(prompt);
             return;
@@ -138,20 +148,16 @@ impl Files {
     }
 }
 
-fn read(paths: &[PathBuf], options: &ReadOptions) -> Event {
-    let read = |path: &PathBuf| {
-        Source::read(path, options).map_err(|error| Notice {
-            text: error.to_string(),
-            is_error: true,
-            retry: Some(path.clone()),
-        })
-    };
-    paths.iter().map(read).collect::<std::result::Result<_, _>>().map_or_else(Event::Notice, Event::Opened)
+fn read(paths: &[PathBuf], reading: &Reading) -> Event {
+    match Source::read_all(paths, reading) {
+        Ok(sources) => Event::Opened(sources),
+        Err((error, retry)) => Event::Notice(Notice { text: error.to_string(), is_error: true, retry }),
+    }
 }
 
 impl Prompt {
     fn submit(self, paths: &[PathBuf]) -> Event {
-        let Some(export) = self.export else { return read(paths, &self.options) };
+        let Some(export) = self.export else { return read(paths, &self.reading) };
         let (text, is_error) = match (export.write)(&paths[0]) {
             Ok(notes) => ([vec![format!("Saved {}", paths[0].display())], notes].concat().join("; "), false),
             Err(error) => (error.to_string(), true),
@@ -162,7 +168,7 @@ impl Prompt {
     /// Returns whether the user went ahead, once they have decided.
     fn show(&mut self, ui: &mut Ui) -> Option<bool> {
         ui.set_width(460.0);
-        let label = ui.label(if self.export.is_some() { "Save as" } else { "File to open" });
+        let label = ui.label(if self.export.is_some() { "Save as" } else { "File or folder to open" });
         let field =
             ui.add(egui::TextEdit::singleline(&mut self.path).desired_width(f32::INFINITY)).labelled_by(label.id);
         let entered = field.lost_focus() && ui.input(|input| input.key_pressed(egui::Key::Enter));
@@ -175,13 +181,17 @@ impl Prompt {
             None => {
                 let label = ui.label("Values in a point, for a .bin file or an array that may be transposed");
                 let widths = (3..=9).map(|width| (Some(width), width.to_string()));
-                widgets::choice(ui, &mut self.options.columns, [(None, "Detect".into())].into_iter().chain(widths));
-                if let Some(columns) = &mut self.options.columns {
+                widgets::choice(
+                    ui,
+                    &mut self.reading.files.columns,
+                    [(None, "Detect".into())].into_iter().chain(widths),
+                );
+                if let Some(columns) = &mut self.reading.files.columns {
                     ui.add(egui::DragValue::new(columns).range(2..=1 << 16)).labelled_by(label.id);
                 }
                 ui.label("Decimal mark of a table");
                 let marks = [(None, "Detect"), (Some(Decimal::Point), "Point"), (Some(Decimal::Comma), "Comma")];
-                widgets::choice(ui, &mut self.options.decimal, marks);
+                widgets::choice(ui, &mut self.reading.files.decimal, marks);
                 "Open"
             }
         };

@@ -1,12 +1,15 @@
 //! The desktop viewer.
 
+mod camera_bar;
 mod charts;
+mod cloud_list;
 #[cfg(feature = "app")]
 mod dialog;
 mod examples;
 mod files;
 mod job;
 mod options;
+mod ranking;
 mod source;
 mod viewer;
 mod viewport;

@@ -1,17 +1,21 @@
 //! The picture in the middle of the window: moving the camera, and what is under the pointer.
 
 use egui::{PointerButton, Pos2, Rect, Response, Sense, StrokeKind, Ui};
+use polykern_io::Values;
 
+use super::camera_bar::{self, Slab};
 use crate::draw::camera::{Camera, Projection};
 use crate::draw::draw_list::{DrawList, Hit};
 use crate::draw::panes::Panes;
 use crate::draw::{self, Canvas};
 use crate::format;
-use crate::scene::{Axis, Bounds, Layer, Scene};
+use crate::scene::{Axis, Bounds, Layer, Scene, Slice};
 use crate::shared::Memo;
 
 /// The picture is drawn in less detail for this long after it last moved.
 const DRAFT_SECONDS: f64 = 0.2;
+/// A tooltip lists no more attributes of a point than this.
+const MAX_ATTRIBUTES: usize = 12;
 
 /// The pointer's state in one frame, for a view to react to.
 pub(super) struct Pointer {
@@ -40,25 +44,37 @@ impl Pointer {
     }
 }
 
-/// A scene's bounds, its up axis, and whether it has no layers yet. The camera is reset when these change.
+/// A scene's bounds, its up axis, and whether it has no layers yet. The camera frames it anew when these change.
 type Framing = (Bounds, Option<Axis>, bool);
 
-/// One view's camera.
+/// One view's camera and slice.
 #[derive(Default)]
 pub(super) struct Viewport {
     /// The camera, and the scene that it was set up for.
     camera: Option<(Camera, Framing)>,
+    slab: Option<Slab>,
     pub screen: Option<Rect>,
     hit: Memo<(DrawList, Pos2), Option<Hit>>,
-    /// When the layers or the camera last changed.
-    moved: Memo<(Vec<Layer>, Camera), f64>,
+    /// When the layers, the slice or the camera last changed.
+    moved: Memo<(Vec<Layer>, Option<Slice>, Camera), f64>,
 }
 
 impl Viewport {
     pub fn camera(&mut self, scene: &Scene) -> &mut Camera {
         let framing = (scene.bounds, scene.up, scene.layers.is_empty());
-        self.camera.take_if(|(_, old)| *old != framing);
-        &mut self.camera.get_or_insert_with(|| (Camera::new(scene), framing)).0
+        let earlier = self.camera.take_if(|(_, old)| *old != framing).map(|(camera, _)| camera);
+        let first_view = || earlier.map_or_else(|| Camera::new(scene), |camera| camera.moved_to(scene));
+        &mut self.camera.get_or_insert_with(|| (first_view(), framing)).0
+    }
+
+    pub fn sliced(&self, scene: Scene) -> Scene {
+        Scene { slice: self.slab.filter(|_| scene.up.is_some()).map(|slab| slab.slice(&scene)), ..scene }
+    }
+
+    pub fn bar(&mut self, ui: &mut Ui, scene: &Scene) {
+        let mut camera = *self.camera(scene);
+        camera_bar::show(ui, scene, &mut camera, &mut self.slab);
+        *self.camera(scene) = camera;
     }
 
     /// With `grabbed`, a view is using the drag, and the camera stays.
@@ -104,13 +120,28 @@ impl Viewport {
     /// Whether the picture changed a moment ago, as it does in a drag or a playback.
     fn is_moving(&mut self, ui: &Ui, scene: &Scene, camera: Camera) -> bool {
         let now = ui.input(|input| input.time);
-        let moved = *self.moved.get((scene.layers.clone(), camera), |_| now);
+        let moved = *self.moved.get((scene.layers.clone(), scene.slice, camera), |_| now);
         let moving = now - moved < DRAFT_SECONDS;
         if moving {
             ui.ctx().request_repaint_after_secs(DRAFT_SECONDS as f32);
         }
         moving
     }
+}
+
+/// A point's attributes, apart from those that the layer's own values repeat. Words come before numbers.
+fn attributes(layer: &Layer, at: usize) -> Vec<String> {
+    let Some(point) = layer.cloud.as_ref().map(|cloud| cloud.select(&[layer.row(at)])) else { return Vec::new() };
+    let mut attributes: Vec<_> = point.attributes().iter().collect();
+    attributes.retain(|attribute| layer.tooltip_values.iter().all(|(name, _)| *name != attribute.name));
+    attributes.sort_by_key(|attribute| attribute.column().is_some());
+    let line = |attribute: &&polykern_io::Attribute| match &attribute.values {
+        Values::Numbers(column) => {
+            format!("{}: {}", attribute.name, column.iter().map(format::number).collect::<String>())
+        }
+        Values::Text(labels) => format!("{}: {}", attribute.name, labels[0]),
+    };
+    attributes.iter().take(MAX_ATTRIBUTES).map(line).collect()
 }
 
 /// Marks what is under the pointer, and gives its index and values.
@@ -133,6 +164,7 @@ fn describe(ui: &Ui, response: &Response, scene: &Scene, projection: &Projection
                     .map(|&value| format!("{name}: {}", format::number(value))),
             );
         }
+        lines.extend(attributes(layer, at));
         lines.join("\n")
     } else if let Some((area, text)) = draw::hint(&scene.figures, scene.raster.as_ref(), projection, pointer) {
         painter.rect_stroke(area, 0.0, mark, StrokeKind::Middle);

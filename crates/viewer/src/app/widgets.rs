@@ -1,6 +1,6 @@
 //! The pieces that every view's controls are built from.
 
-use egui::{Align, Label, Layout, RichText, Slider, Ui};
+use egui::{Align, Key, Label, Layout, RichText, Slider, Ui};
 
 pub(super) fn section(ui: &mut Ui, title: &str) {
     ui.add_space(12.0);
@@ -45,6 +45,11 @@ pub(super) fn fact(ui: &mut Ui, name: &str, value: impl Into<String>) {
 
 pub(super) fn hint(ui: &mut Ui, text: &str) {
     ui.label(RichText::new(text).size(12.5).weak());
+}
+
+/// Whether a key was pressed outside a text field, with Ctrl or Cmd if `command`.
+pub(super) fn shortcut(ui: &Ui, key: Key, command: bool) -> bool {
+    !ui.egui_wants_keyboard_input() && ui.input(|input| input.key_pressed(key) && input.modifiers.command == command)
 }
 
 /// Steps through `count` things. Returns whether `at` changed.

@@ -1,5 +1,6 @@
 //! The operations on clouds. They compute in the precision of the file, as they would in Python.
 
+use glam::DVec3;
 use ndarray::{Array2, ArrayD, aview2};
 use polykern::fps::Start;
 use polykern::sparse::{RulebookOptions, VoxelOptions};
@@ -36,6 +37,16 @@ pub struct Transport {
 impl Transport {
     /// The most points of a cloud that the earth mover's distance takes.
     pub const MAX_POINTS: usize = 1_000_000;
+
+    /// A matching that was found elsewhere, and so has no lower bound but 0.
+    pub(crate) fn of_partners(x: &Cloud, y: &Cloud, partners: Vec<Option<usize>>) -> Self {
+        let length = |(from, to): (&[f64; 3], &Option<usize>)| {
+            to.map_or(0.0, |to| DVec3::distance((*from).into(), y.points()[to].into()))
+        };
+        let distances: Vec<f64> = x.points().iter().zip(&partners).map(length).collect();
+        let cost = distances.iter().sum::<f64>() / partners.iter().flatten().count().max(1) as f64;
+        Self { partners, distances, cost, lower_bound: 0.0, converged: false }
+    }
 
     /// Checks that the cloud called `name` is small enough to be matched.
     ///
@@ -157,13 +168,20 @@ pub(crate) fn voxelize(
     dilation: usize,
 ) -> Result<Grid> {
     let voxels = device.voxelize(&aview2(points), &VoxelOptions::new(&[size]))?;
-    let kernel = RulebookOptions::new(&[kernel]).dilation(&[dilation]).submanifold(true);
-    let neighbors = device.rulebook(&voxels.coords, &voxels.spatial_shape, &kernel)?.neighbors().to_owned();
+    let cells = voxels.coords.rows().into_iter().map(|row| [row[3], row[2], row[1]]).collect();
     Ok(Grid {
         origin: std::array::from_fn(|axis| voxels.origin[axis]),
-        cells: voxels.coords.rows().into_iter().map(|row| [row[3], row[2], row[1]]).collect(),
         counts: voxels.counts.iter().map(|&count| count as usize).collect(),
-        pairs: neighbors.iter().filter(|&&row| row >= 0).count(),
-        neighbors,
+        ..voxels_at(device, cells, kernel, dilation)?
     })
+}
+
+/// Voxels of size 1 whose centres are `cells`, in that order.
+pub(crate) fn voxels_at(device: &Device, cells: Vec<[i32; 3]>, kernel: usize, dilation: usize) -> Result<Grid> {
+    let coords: Array2<i32> = cells.iter().map(|&[x, y, z]| [0, z, y, x]).collect::<Vec<_>>().into();
+    let shape = [2, 1, 0].map(|axis| cells.iter().map(|cell| cell[axis] as usize + 1).max().unwrap_or(1));
+    let kernel = RulebookOptions::new(&[kernel]).dilation(&[dilation]).submanifold(true);
+    let neighbors = device.rulebook(&coords, &shape, &kernel)?.neighbors().to_owned();
+    let pairs = neighbors.iter().filter(|&&row| row >= 0).count();
+    Ok(Grid { origin: [-0.5; 3], counts: vec![1; cells.len()], cells, neighbors, pairs })
 }

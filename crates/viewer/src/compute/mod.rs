@@ -5,7 +5,7 @@ mod images;
 mod plan;
 mod scores;
 
-pub(crate) use clouds::{Grid, voxelize};
+pub(crate) use clouds::{Grid, voxelize, voxels_at};
 pub use clouds::{Sampling, Transport, emd, fps, nearest_distances};
 pub(crate) use images::{Overlap, match_boxes, overlap, rasterize};
 pub use plan::{Move, Plan, transport};

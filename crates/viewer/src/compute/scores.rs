@@ -35,6 +35,11 @@ impl Default for ScoreOptions {
 impl ScoreOptions {
     const MAX_SAMPLES: usize = 10_000_000;
 
+    /// The points that stand for a mesh, unless it is no mesh or its vertices are wanted.
+    pub(crate) fn surface(&self, cloud: &Cloud) -> Option<Cloud> {
+        (self.samples > 0).then(|| cloud.sample_surface(self.samples, self.seed))?
+    }
+
     /// Finds a wrong option once, so that it does not fail every pair.
     ///
     /// # Errors
@@ -90,8 +95,7 @@ pub fn read_pair(pair: &Pair, reading: &ReadOptions, options: &ScoreOptions) -> 
             let cause = cloud.notes().first().map(|note| format!(" ({note})")).unwrap_or_default();
             return Err(Error::Invalid(format!("{}: there are no points to compare{cause}", pair.items[side])));
         }
-        let samples = (options.samples > 0).then(|| cloud.sample_surface(options.samples, options.seed));
-        Ok(samples.flatten().unwrap_or(cloud))
+        Ok(options.surface(&cloud).unwrap_or(cloud))
     };
     Ok([read(0)?, read(1)?])
 }

@@ -52,6 +52,11 @@ impl Camera {
         self.frame(scene, without_strays(scene));
     }
 
+    /// The axis that points most nearly at the viewer.
+    pub fn facing(&self) -> Axis {
+        Axis::NAMED[self.axes().row(2).abs().max_position()].0
+    }
+
     /// Rows: the screen's right, its down, and the direction to the viewer.
     fn axes(&self) -> DMat3 {
         let Some(up) = self.up else { return DMat3::IDENTITY };

@@ -2,7 +2,7 @@
 
 use glam::DVec3;
 
-use super::color::{BLUE, GREY};
+use super::color::{BLUE, GREY, RED};
 use super::{Axis, Bounds, Color, Colormap, Colors, Kind, Layer, Points, Scale, Scene, Shape};
 use crate::format::{count, number};
 use crate::shared::Buffer;
@@ -66,6 +66,18 @@ impl Pairs {
         Self { lengths, scale, layers: [first, second, lines], bounds: x.bounds.join(y.bounds) }
     }
 
+    /// Colours the points that have no partner.
+    pub fn with_leftovers_marked(mut self) -> Self {
+        for (layer, (color, _)) in self.layers.iter_mut().zip(CLOUDS) {
+            let (_, partners) = &layer.tooltip_values[0];
+            if partners.iter().any(|partner| partner.is_nan()) {
+                let colors = partners.iter().map(|partner| if partner.is_nan() { RED } else { color }).collect();
+                layer.colors = Colors::Each(colors);
+            }
+        }
+        self
+    }
+
     /// The `shown` longest pairs, of which at most `max_lines` are drawn. With a `morph` above 0, every one of their
     /// points travels that share of its line instead.
     pub fn scene(&self, shown: usize, max_lines: usize, morph: f64) -> Scene {
@@ -76,7 +88,9 @@ impl Pairs {
         let (layers, legend, drawn) = if morph > 0.0 {
             (vec![Layer { shape: Shape::Marker, progress: morph, ..lines }], Vec::new(), shown)
         } else {
-            let legend = CLOUDS.map(|(color, name)| (color, name.into())).into();
+            let has_leftovers = [&first, &second].iter().any(|cloud| matches!(cloud.colors, Colors::Each(_)));
+            let keys = CLOUDS.into_iter().chain(has_leftovers.then_some((RED, "no partner")));
+            let legend = keys.map(|(color, name)| (color, name.into())).collect();
             (vec![first, second, lines.thinned(max_lines)], legend, shown.min(max_lines))
         };
         let longest = if shown < total { format!("The {} longest of ", count(shown)) } else { String::new() };

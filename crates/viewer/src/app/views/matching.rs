@@ -8,15 +8,16 @@ use polykern_io::Cloud;
 use super::{View, indices};
 use crate::Result;
 use crate::app::charts::Histogram;
+use crate::app::cloud_list::CloudList;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
-use crate::app::widgets::{fact, hint, section, slider};
+use crate::app::widgets::{choice, fact, hint, section, slider};
 use crate::compute::{self, Transport};
 use crate::format::number;
 use crate::scene::matching::{self, Pairs};
 use crate::scene::{Bounds, Scene};
-use crate::shared::{Memo, Shared};
+use crate::shared::{Buffer, Memo, Shared};
 
 /// More lines than this hide each other, and are slow to draw without a GPU.
 const DEFAULT_LINES: usize = 2048;
@@ -26,7 +27,15 @@ const MORPH_SECONDS: f64 = 2.5;
 const SLOW_RUN: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// The pairs that a program found.
+    Given,
+    OneToOne,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 struct Settings {
+    method: Method,
     tolerance: f64,
     squared: bool,
 }
@@ -41,8 +50,10 @@ struct Outcome {
 type SceneInput = (Option<Shared<Outcome>>, usize, usize, f64);
 
 pub(in crate::app) struct Matching {
-    first: Scan,
-    second: Option<Scan>,
+    /// The two clouds, or one that has no target.
+    scans: Vec<Scan>,
+    /// A program's partner for each point of the first cloud.
+    given: Option<Buffer<Option<usize>>>,
     settings: Settings,
     /// The longest pairs to show, in percent.
     longest: f64,
@@ -55,11 +66,11 @@ pub(in crate::app) struct Matching {
 }
 
 impl Matching {
-    pub fn new(first: Scan, second: Option<Scan>) -> Self {
+    pub fn new(scans: [Scan; 2]) -> Self {
         Self {
-            first,
-            second,
-            settings: Settings { tolerance: 0.05, squared: false },
+            scans: scans.into(),
+            given: None,
+            settings: Settings { method: Method::OneToOne, tolerance: 0.05, squared: false },
             longest: 100.0,
             lines: DEFAULT_LINES,
             morph: 0.0,
@@ -67,6 +78,11 @@ impl Matching {
             job: Job::new("Matching"),
             scene: Memo::default(),
         }
+    }
+
+    pub fn given(scans: [Scan; 2], partners: Buffer<Option<usize>>) -> Self {
+        let view = Self::new(scans);
+        Self { given: Some(partners), settings: Settings { method: Method::Given, ..view.settings }, ..view }
     }
 
     fn shown(&self, pairs: &Pairs) -> usize {
@@ -94,27 +110,46 @@ impl Matching {
     }
 }
 
-fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
+fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Transport> {
     Transport::check_size(&x.name, &x.cloud)?;
     Transport::check_size(&y.name, &y.cloud)?;
     let cancel = run.cancel.clone();
     let options =
         polykern::emd::Options::default().tolerance(settings.tolerance).squared(settings.squared).cancel(&cancel);
-    let transport = run.timed(|device| compute::emd(device, &x.cloud, &y.cloud, &options))?;
-    let pairs = Pairs::new([&x.points, &y.points], &transport.partners);
-    Ok(Outcome { transport, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }.into())
+    run.timed(|device| compute::emd(device, &x.cloud, &y.cloud, &options))
 }
 
 impl View for Matching {
+    fn follow(&mut self, list: &CloudList) {
+        let scans: Vec<Scan> = match list.compared() {
+            _ if list.is_example => return,
+            Some(pair) => pair.map(|at| list.entries[at].scan.for_comparison()).into(),
+            None => vec![list.selected().clone()],
+        };
+        if !scans.iter().map(|scan| &scan.cloud).eq(self.scans.iter().map(|scan| &scan.cloud)) {
+            (self.job, self.scene, self.given) = (Job::new("Matching"), Memo::default(), None);
+            if self.settings.method == Method::Given {
+                self.settings.method = Method::OneToOne;
+            }
+        }
+        self.scans = scans;
+    }
+
     fn controls(&mut self, ui: &mut Ui) {
         section(ui, "Earth mover's distance");
-        let Some(second) = &self.second else {
-            return hint(ui, "Open a second cloud to match this one with it.");
+        let [first, second] = &self.scans[..] else {
+            return hint(ui, "Open a second cloud, or pin one as the target, to match this one with it.");
         };
-        let pair_count = self.first.len().min(second.len());
-        let tolerance = Slider::new(&mut self.settings.tolerance, 0.0..=1.0).logarithmic(true).smallest_positive(1e-3);
-        slider(ui, "Tolerance", tolerance.max_decimals(3));
-        ui.checkbox(&mut self.settings.squared, "Minimise squared distances");
+        let pair_count = first.len().min(second.len());
+        if self.given.is_some() {
+            choice(ui, &mut self.settings.method, [(Method::Given, "Your pairs"), (Method::OneToOne, "One to one")]);
+        }
+        if self.settings.method != Method::Given {
+            let tolerance =
+                Slider::new(&mut self.settings.tolerance, 0.0..=1.0).logarithmic(true).smallest_positive(1e-3);
+            slider(ui, "Tolerance", tolerance.max_decimals(3));
+            ui.checkbox(&mut self.settings.squared, "Minimise squared distances");
+        }
 
         section(ui, "Show");
         slider(
@@ -141,46 +176,54 @@ impl View for Matching {
         self.progress(ui);
         let Some((settings, outcome)) = self.job.result() else { return };
         let (transport, pairs) = (&outcome.transport, &outcome.pairs);
-        fact(ui, "Cost", number(transport.cost));
-        fact(ui, "Lower bound", number(transport.lower_bound));
-        fact(ui, "Above the optimum by at most", format!("{:.2}%", 100.0 * transport.gap()));
-        fact(
-            ui,
-            "Tolerance",
-            format!("{:.2}%{}", 100.0 * settings.tolerance, if transport.converged { "" } else { ", not reached" }),
-        );
+        if settings.method == Method::Given {
+            fact(ui, "Mean length", number(transport.cost));
+        } else {
+            fact(ui, "Cost", number(transport.cost));
+            fact(ui, "Lower bound", number(transport.lower_bound));
+            fact(ui, "Above the optimum by at most", format!("{:.2}%", 100.0 * transport.gap()));
+            fact(
+                ui,
+                "Tolerance",
+                format!("{:.2}%{}", 100.0 * settings.tolerance, if transport.converged { "" } else { ", not reached" }),
+            );
+        }
         let shortest_shown = pairs.lengths.get(self.shown(pairs).wrapping_sub(1)).copied().unwrap_or(0.0);
         outcome.histogram.show(ui, shortest_shown);
     }
 
     fn compute(&mut self, jobs: &JobContext) {
-        let Some(second) = self.second.clone() else { return };
-        let scans = [self.first.clone(), second];
-        self.job.request(jobs, self.settings, move |settings, run| solve(&scans, settings, run));
+        let Ok(scans) = <[Scan; 2]>::try_from(self.scans.clone()) else { return };
+        let given = self.given.clone().filter(|_| self.settings.method == Method::Given);
+        self.job.request(jobs, self.settings, move |settings, run| {
+            let transport = match given {
+                Some(partners) => Transport::of_partners(&scans[0].cloud, &scans[1].cloud, partners.to_vec()),
+                None => solve(&scans, settings, run)?,
+            };
+            let pairs = Pairs::new([&scans[0].points, &scans[1].points], &transport.partners).with_leftovers_marked();
+            Ok(Outcome { transport, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }.into())
+        });
     }
 
     fn scene(&mut self) -> Scene {
         let outcome = self.job.output().cloned();
         let shown = outcome.as_ref().map_or(0, |outcome| self.shown(&outcome.pairs));
-        let scans: Vec<&Scan> = [&self.first].into_iter().chain(&self.second).collect();
-        let make = |(outcome, shown, lines, morph): &SceneInput| {
-            let scene = match outcome {
-                Some(outcome) => Scene {
-                    warning: Transport::leftover_note([0, 1].map(|side| (&*scans[side].name, scans[side].len())))
-                        .unwrap_or_default(),
-                    ..outcome.pairs.scene(*shown, *lines, *morph)
-                },
-                None => matching::unmatched(&scans.iter().map(|scan| &scan.points).collect::<Vec<_>>()),
-            };
-            Scene {
-                subtitle: scans.iter().map(|scan| &*scan.name).collect::<Vec<_>>().join(" and "),
-                bounds: scans.iter().map(|scan| scan.points.bounds).fold(scans[0].points.bounds, Bounds::join),
-                up: Some(scans[0].up),
-                angles: scans[0].angles,
-                ..scene
-            }
+        let scans = &self.scans;
+        let make = |(outcome, shown, lines, morph): &SceneInput| match outcome {
+            Some(outcome) => outcome.pairs.scene(*shown, *lines, *morph),
+            None => matching::unmatched(&scans.iter().map(|scan| &scan.points).collect::<Vec<_>>()),
         };
-        self.scene.get((outcome, shown, self.lines, self.morph), make).clone()
+        let leaves_points_out = self.job.result().filter(|(settings, _)| settings.method == Method::OneToOne);
+        let note = leaves_points_out
+            .and_then(|_| Transport::leftover_note([0, 1].map(|at| (&*scans[at].name, scans[at].len()))));
+        Scene {
+            subtitle: scans.iter().map(|scan| &*scan.name).collect::<Vec<_>>().join(" and "),
+            warning: note.unwrap_or_default(),
+            bounds: scans.iter().map(|scan| scan.points.bounds).fold(scans[0].points.bounds, Bounds::join),
+            up: Some(scans[0].up),
+            angles: scans[0].angles,
+            ..self.scene.get((outcome, shown, self.lines, self.morph), make).clone()
+        }
     }
 
     fn status(&self) -> Status {
@@ -189,7 +232,7 @@ impl View for Matching {
 
     fn exports(&self) -> Vec<Export> {
         let Some(outcome) = self.job.output().cloned() else { return Vec::new() };
-        let cloud = self.first.cloud.clone();
+        let cloud = self.scans[0].cloud.clone();
         vec![Export::new("Pairs…", "pairs.csv", move |path| {
             let numbered = Cloud::clone(&cloud).with(indices("source_index", (0..cloud.points().len()).map(Some)));
             Ok(polykern_io::write_points(path, &outcome.transport.annotate(numbered))?)

@@ -1,6 +1,8 @@
 //! One view for each family: its controls, its job and its scene.
 
 mod boxes;
+mod clouds;
+mod given;
 mod masks;
 mod matching;
 mod photos;
@@ -11,17 +13,23 @@ use egui::Ui;
 use polykern_io::{Attribute, Column, Scalar};
 
 pub(super) use photos::PhotoFolder;
-pub(super) use {boxes::Boxes, masks::Masks, matching::Matching, samples::Samples, voxels::Voxels};
+pub(super) use {
+    boxes::Boxes, clouds::Clouds, given::Given, masks::Masks, matching::Matching, samples::Samples, voxels::Voxels,
+};
 
+use super::cloud_list::CloudList;
+use super::examples;
 use super::files::Export;
 use super::job::{JobContext, Status};
 use super::viewport::Pointer;
-use super::{examples, widgets};
 use crate::Scene;
+use crate::compute::ScoreOptions;
 
 const ORBIT_HELP: &str = "Drag to orbit  ·  right-drag to pan  ·  scroll to zoom";
 
 pub(super) trait View {
+    /// Takes its clouds from the list, in every frame.
+    fn follow(&mut self, _list: &CloudList) {}
     /// Fills the side panel.
     fn controls(&mut self, ui: &mut Ui);
     /// Takes finished results, and starts the work that the controls ask for.
@@ -48,6 +56,8 @@ pub(super) trait View {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ViewName {
+    /// The clouds, coloured by their attributes or by their distance to the target.
+    Clouds,
     /// Farthest point sampling.
     Samples,
     /// The earth mover's distance.
@@ -61,22 +71,27 @@ pub enum ViewName {
 }
 
 impl ViewName {
-    pub(super) const ALL: [Self; 5] = [Self::Samples, Self::Matching, Self::Masks, Self::Boxes, Self::Voxels];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Clouds, Self::Samples, Self::Matching, Self::Masks, Self::Boxes, Self::Voxels];
 
     pub(super) fn title(self) -> &'static str {
-        ["Samples", "Matching", "Masks", "Boxes", "Voxels"][self as usize]
+        ["Clouds", "Samples", "Matching", "Masks", "Boxes", "Voxels"][self as usize]
     }
 
-    pub(super) fn example(self) -> Box<dyn View> {
+    pub(super) fn shows_clouds(self) -> bool {
+        !matches!(self, Self::Masks | Self::Boxes)
+    }
+
+    /// The view of the open clouds, or of an example where nothing suitable is open.
+    pub(super) fn view(self, list: &CloudList, scores: ScoreOptions) -> Box<dyn View> {
+        let scan_or = |example: fn() -> _| if list.is_example { example() } else { list.selected().clone() };
         match self {
-            Self::Samples => Box::new(Samples::new(examples::knot())),
-            Self::Matching => {
-                let [first, second] = examples::rings();
-                Box::new(Matching::new(first, Some(second)))
-            }
+            Self::Clouds => Box::new(Clouds::new(scores)),
+            Self::Samples => Box::new(Samples::new(scan_or(examples::knot))),
+            Self::Matching => Box::new(Matching::new(examples::rings())),
             Self::Masks => Box::new(Masks::new(None, PhotoFolder::default())),
             Self::Boxes => Box::new(Boxes::new(None, PhotoFolder::default())),
-            Self::Voxels => Box::new(Voxels::new(examples::village())),
+            Self::Voxels => Box::new(Voxels::new(scan_or(examples::village))),
         }
     }
 }
@@ -86,24 +101,7 @@ impl std::str::FromStr for ViewName {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|view| view.title().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| "the views are samples, matching, masks, boxes and voxels".into())
-    }
-}
-
-/// A scene from a notebook is shown as it is.
-impl View for Scene {
-    fn controls(&mut self, ui: &mut Ui) {
-        widgets::section(ui, "Scene");
-        ui.label(&self.title);
-        widgets::hint(ui, "This scene came from a program. Point at it for indices and values.");
-    }
-
-    fn scene(&mut self) -> Scene {
-        self.clone()
-    }
-
-    fn help(&self) -> &'static str {
-        if self.up.is_some() { ORBIT_HELP } else { "Drag to pan  ·  scroll to zoom" }
+        found.ok_or_else(|| "the views are clouds, samples, matching, masks, boxes and voxels".into())
     }
 }
 

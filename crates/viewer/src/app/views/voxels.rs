@@ -1,11 +1,14 @@
 //! A voxelised scan, and the rows that a submanifold convolution gathers for one voxel.
 
+use std::collections::HashSet;
+
 use egui::{Slider, Ui};
 use glam::DVec3;
 use polykern_io::Cloud;
 
 use super::{View, indices};
 use crate::Result;
+use crate::app::cloud_list::CloudList;
 use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
@@ -14,11 +17,16 @@ use crate::app::widgets::{choice, fact, hint, section, slider};
 use crate::compute::{self, Grid};
 use crate::draw::theme::paint;
 use crate::format::{count, number};
-use crate::scene::{Colormap, Colors, Layer, Points, Scale, Scene, Shape, color, voxels};
+use crate::scene::{Axis, Colormap, Colors, Layer, Points, Scale, Scene, Shape, color, voxels};
 use crate::shared::{Memo, Shared};
+
+/// A program's voxels must lie below this on each axis, for a rulebook to be built on them.
+const MAX_CELL: f64 = 1e6;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Coloring {
+    /// The values that came with a program's voxels.
+    Value,
     Height,
     Points,
     Gathered,
@@ -27,6 +35,8 @@ enum Coloring {
 #[derive(Clone, Copy, PartialEq)]
 struct Settings {
     size: f64,
+    /// Whether the scan's points are the cells of a program's voxels already.
+    is_given: bool,
     kernel: usize,
     dilation: usize,
 }
@@ -46,7 +56,7 @@ pub(in crate::app) struct Voxels {
     hide_others: bool,
     job: Job<Settings, Shared<Outcome>>,
     row: Memo<(Shared<Outcome>, Option<DVec3>), Option<usize>>,
-    scene: Memo<(Shared<Outcome>, Coloring), Scene>,
+    scene: Memo<(Shared<Outcome>, Coloring, Axis), Scene>,
     picked_scene: Memo<(Shared<Outcome>, usize), Layer>,
 }
 
@@ -59,6 +69,10 @@ impl Outcome {
     fn scene(&self, coloring: Coloring, scan: &Scan) -> Scene {
         let rows = 0..self.centers.positions.len();
         let (label, values): (_, Vec<f64>) = match coloring {
+            Coloring::Value => {
+                let columns = scan.cloud.attributes().iter().filter_map(|attribute| attribute.column());
+                ("value", columns.take(1).flat_map(|column| column.iter()).collect())
+            }
             Coloring::Height => {
                 ("height", self.centers.positions.iter().map(|center| center[scan.up as usize]).collect())
             }
@@ -73,7 +87,7 @@ impl Outcome {
             Scale::spanning(label, Colormap::Viridis, &values),
             values.into(),
         );
-        Scene { subtitle: scan.name.clone(), bounds: scan.points.bounds, ..scene.up(scan.up) }
+        Scene { bounds: scan.points.bounds, ..scene.up(scan.up) }
     }
 
     fn highlight(&self, row: usize) -> Layer {
@@ -86,8 +100,13 @@ impl Outcome {
 }
 
 fn solve(scan: &Scan, settings: Settings, run: &mut Run) -> Result<Shared<Outcome>> {
-    let Settings { size, kernel, dilation } = settings;
-    let grid = run.timed(|device| compute::voxelize(device, &scan.points.positions, size, kernel, dilation))?;
+    let (Settings { size, is_given, kernel, dilation }, points) = (settings, &scan.points.positions);
+    let grid = run.timed(|device| match is_given {
+        true => {
+            compute::voxels_at(device, points.iter().map(|cell| cell.map(|at| at as i32)).collect(), kernel, dilation)
+        }
+        false => compute::voxelize(device, points, size, kernel, dilation),
+    })?;
     let center = |cell: &[i32; 3]| (DVec3::from(grid.origin) + size * (DVec3::from(cell.map(f64::from)) + 0.5)).into();
     Ok(Outcome { settings, centers: grid.cells.iter().map(center).collect::<Vec<_>>().into(), grid }.into())
 }
@@ -99,7 +118,7 @@ impl Voxels {
         let power = 10f64.powf(rough.log10().floor());
         Self {
             scan,
-            settings: Settings { size: (rough / power).round() * power, kernel: 3, dilation: 1 },
+            settings: Settings { size: (rough / power).round() * power, is_given: false, kernel: 3, dilation: 1 },
             coloring: Coloring::Height,
             picked: None,
             hide_others: false,
@@ -108,6 +127,17 @@ impl Voxels {
             scene: Memo::default(),
             picked_scene: Memo::default(),
         }
+    }
+
+    /// Shows a program's voxels in its order of rows. None unless they are different cells of a grid.
+    pub fn given(scan: Scan) -> Option<Self> {
+        let mut seen = HashSet::new();
+        let is_cell = |at: &f64| (0.0..MAX_CELL).contains(at) && at.fract() == 0.0;
+        let is_grid =
+            scan.points.positions.iter().all(|cell| cell.iter().all(is_cell) && seen.insert(cell.map(|at| at as i32)));
+        let coloring = if scan.cloud.attributes().is_empty() { Coloring::Height } else { Coloring::Value };
+        let settings = Settings { size: 1.0, is_given: true, kernel: 3, dilation: 1 };
+        is_grid.then(|| Self { settings, coloring, ..Self::new(scan) })
     }
 
     fn picked_row(&mut self) -> Option<usize> {
@@ -149,20 +179,32 @@ fn kernel_table(ui: &mut Ui, outcome: &Outcome, row: usize) {
 }
 
 impl View for Voxels {
+    fn follow(&mut self, list: &CloudList) {
+        match list.selected() {
+            _ if list.is_example => {}
+            scan if scan.cloud == self.scan.cloud => self.scan = scan.clone(),
+            scan => *self = Self::new(scan.clone()),
+        }
+    }
+
     fn controls(&mut self, ui: &mut Ui) {
         section(ui, "Voxels and kernel");
-        let extent = self.scan.points.bounds.size();
+        let (extent, is_given) = (self.scan.points.bounds.size(), self.settings.is_given);
+        if !is_given {
         let size = Slider::new(&mut self.settings.size, extent / 2000.0..=extent / 4.0).logarithmic(true);
-        slider(ui, "Voxel size", size.custom_formatter(|size, _| number(size)));
+            slider(ui, "Voxel size", size.custom_formatter(|size, _| number(size)));
+        }
         choice(ui, &mut self.settings.kernel, [(3, "3 × 3 × 3"), (5, "5 × 5 × 5")]);
         slider(ui, "Dilation", Slider::new(&mut self.settings.dilation, 1..=4));
 
         section(ui, "Colour by");
-        choice(
-            ui,
-            &mut self.coloring,
-            [(Coloring::Height, "Height"), (Coloring::Points, "Points"), (Coloring::Gathered, "Rows gathered")],
-        );
+        let colorings = [
+            (is_given && !self.scan.cloud.attributes().is_empty()).then_some((Coloring::Value, "Value")),
+            Some((Coloring::Height, "Height")),
+            (!is_given).then_some((Coloring::Points, "Points")),
+            Some((Coloring::Gathered, "Rows gathered")),
+        ];
+        choice(ui, &mut self.coloring, colorings.into_iter().flatten());
 
         let Some(outcome) = self.job.output().cloned() else { return };
         section(ui, "Rulebook");
@@ -191,8 +233,10 @@ impl View for Voxels {
 
     fn scene(&mut self) -> Scene {
         let Some(outcome) = self.job.output().cloned() else { return Scene::default() };
-        let make = |(outcome, coloring): &(Shared<Outcome>, Coloring)| outcome.scene(*coloring, &self.scan);
-        let mut scene = self.scene.get((outcome.clone(), self.coloring), make).clone();
+        let make = |(outcome, coloring, _): &(Shared<Outcome>, Coloring, Axis)| outcome.scene(*coloring, &self.scan);
+        let mut scene = self.scene.get((outcome.clone(), self.coloring, self.scan.up), make).clone();
+        scene.subtitle = self.scan.name.clone();
+        scene.angles = self.scan.angles.filter(|_| self.settings.is_given);
         if let Some(row) = self.picked_row() {
             if self.hide_others {
                 (scene.layers, scene.scale) = (Vec::new(), None);

@@ -5,6 +5,7 @@ use ndarray::Array2;
 use super::*;
 use crate::draw::camera::Camera;
 use crate::draw::draw_list::PointStyle;
+use crate::scene::{Axis, Slice};
 use crate::{Scene, plot};
 
 const SIDE: usize = 512;
@@ -65,7 +66,12 @@ fn spiral(turn: f64) -> Array2<f64> {
 fn the_shaders_draw_what_the_cpu_draws() {
     let cells = Array2::from_shape_fn((30, 3), |(at, axis)| [at / 12, at % 3, at / 3 % 4][axis]);
     let every: Vec<usize> = (0..300).collect();
+    let sliced_side_by_side = |mut scene: Scene| {
+        (scene.panes, scene.layers[1].pane) = (vec![String::new(); 2], 1);
+        Scene { slice: Some(Slice { axis: Axis::X, range: [5_399_999.99, 5_400_000.005] }), ..scene }
+    };
     let scenes = [
+        plot::samples(&spiral(0.0), &every).map(sliced_side_by_side),
         plot::samples(&spiral(0.0), &[0, 150, 299]),
         plot::matching(&spiral(0.0), &spiral(0.7), &every),
         plot::voxels(&cells),
