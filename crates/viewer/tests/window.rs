@@ -2,6 +2,8 @@
 
 #[path = "window/annotations.rs"]
 mod annotations;
+#[path = "window/clouds.rs"]
+mod clouds;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,9 +21,6 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
-
-#[path = "window/clouds.rs"]
-mod clouds;
 
 struct Window {
     harness: Harness<'static, Viewer>,

@@ -36,10 +36,14 @@ pub(crate) struct Pairs {
 
 impl Pairs {
     /// `partners` has a point of `y`, or none, for each point of `x`.
-    pub fn new([x, y]: [&Points; 2], partners: &[Option<usize>]) -> Self {
+    pub fn new(clouds: [&Points; 2], partners: &[Option<usize>]) -> Self {
+        Self::between(clouds, partners.iter().enumerate().filter_map(|(from, to)| Some((from, (*to)?))))
+    }
+
+    /// A point may be in several of the pairs. Its tooltip then tells of the longest.
+    pub fn between([x, y]: [&Points; 2], pairs: impl Iterator<Item = (usize, usize)>) -> Self {
         let length = |from: usize, to: usize| DVec3::distance(x.positions[from].into(), y.positions[to].into());
-        let pair = |(from, to): (usize, &Option<usize>)| to.map(|to| (from, to, length(from, to)));
-        let mut pairs: Vec<(usize, usize, f64)> = partners.iter().enumerate().filter_map(pair).collect();
+        let mut pairs: Vec<(usize, usize, f64)> = pairs.map(|(from, to)| (from, to, length(from, to))).collect();
         pairs.sort_by(|a, b| b.2.total_cmp(&a.2));
         let lengths: Buffer<f64> = pairs.iter().map(|pair| pair.2).collect();
         let scale = Scale::spanning("length of a pair", Colormap::Plasma, &lengths);
@@ -56,7 +60,7 @@ impl Pairs {
         let cloud = |layer: Layer, side: usize| {
             let mut partners = vec![f64::NAN; layer.len()];
             let mut lengths = partners.clone();
-            for pair in &pairs {
+            for pair in pairs.iter().rev() {
                 let [own, other] = [side, 1 - side].map(|side| [pair.0, pair.1][side]);
                 (partners[own], lengths[own]) = (other as f64, pair.2);
             }

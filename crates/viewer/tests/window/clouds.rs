@@ -227,6 +227,20 @@ fn a_second_folder_is_paired_with_the_first() {
     assert!(window.says("predicted/b.xyz against true/b.xyz"));
 }
 
+#[test]
+fn transport_uses_the_points_that_a_matching_leaves_out() {
+    let mut window = Window::of_files(&[("one.xyz", "0 0 0\n"), ("two.xyz", "0 0 0\n10 0 0\n")]);
+    window.click("Matching");
+    assert!(
+        window.says("have no partner, and add nothing to the cost. Choose Transport") && window.fact("Cost") == 0.0
+    );
+    window.click("Transport");
+    assert!(!window.says("no partner") && window.fact("Cost") == 5.0);
+    let moves = window.export_points("Pairs…");
+    let column = |at: usize| moves.attributes()[at].column().unwrap().iter();
+    assert_eq!(column(2).zip(column(3)).map(|(distance, mass)| distance * mass).sum::<f64>(), 5.0);
+}
+
 fn line(count: usize, lift: f64) -> Array2<f64> {
     Array2::from_shape_fn((count, 3), |(at, axis)| [at as f64, 0.0, lift][axis])
 }

@@ -13,7 +13,7 @@ use crate::app::files::Export;
 use crate::app::job::{Job, JobContext, Run, Status};
 use crate::app::source::Scan;
 use crate::app::widgets::{choice, fact, hint, section, slider};
-use crate::compute::{self, Transport};
+use crate::compute::{self, Plan, Transport};
 use crate::format::number;
 use crate::scene::matching::{self, Pairs};
 use crate::scene::{Bounds, Scene};
@@ -31,6 +31,8 @@ enum Method {
     /// The pairs that a program found.
     Given,
     OneToOne,
+    /// Every point takes part, and its mass may split.
+    Transport,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,8 +42,13 @@ struct Settings {
     squared: bool,
 }
 
+enum Solution {
+    Partners(Transport),
+    Plan(Plan),
+}
+
 struct Outcome {
-    transport: Transport,
+    solution: Solution,
     pairs: Pairs,
     histogram: Histogram,
 }
@@ -110,13 +117,43 @@ impl Matching {
     }
 }
 
-fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Transport> {
+fn solve([x, y]: &[Scan; 2], settings: &Settings, run: &mut Run) -> Result<Solution> {
     Transport::check_size(&x.name, &x.cloud)?;
     Transport::check_size(&y.name, &y.cloud)?;
     let cancel = run.cancel.clone();
     let options =
         polykern::emd::Options::default().tolerance(settings.tolerance).squared(settings.squared).cancel(&cancel);
-    run.timed(|device| compute::emd(device, &x.cloud, &y.cloud, &options))
+    run.timed(|device| match settings.method {
+        Method::Transport => compute::transport(device, &x.cloud, &y.cloud, &options).map(Solution::Plan),
+        _ => compute::emd(device, &x.cloud, &y.cloud, &options).map(Solution::Partners),
+    })
+}
+
+impl Outcome {
+    fn new(solution: Solution, [x, y]: &[Scan; 2]) -> Self {
+        let pairs = match &solution {
+            Solution::Partners(found) => Pairs::new([&x.points, &y.points], &found.partners).with_leftovers_marked(),
+            Solution::Plan(plan) => {
+                Pairs::between([&x.points, &y.points], plan.moves.iter().map(|one| (one.source, one.target)))
+            }
+        };
+        Self { solution, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }
+    }
+
+    fn show_cost(&self, ui: &mut Ui, settings: &Settings) {
+        let (cost, lower_bound, gap, converged) = match &self.solution {
+            Solution::Partners(found) => (found.cost, found.lower_bound, found.gap(), found.converged),
+            Solution::Plan(plan) => (plan.cost, plan.lower_bound, plan.gap(), plan.converged),
+        };
+        if settings.method == Method::Given {
+            return fact(ui, "Mean length", number(cost));
+        }
+        fact(ui, "Cost", number(cost));
+        fact(ui, "Lower bound", number(lower_bound));
+        fact(ui, "Above the optimum by at most", format!("{:.2}%", 100.0 * gap));
+        let shortfall = if converged { "" } else { ", not reached" };
+        fact(ui, "Tolerance", format!("{:.2}%{shortfall}", 100.0 * settings.tolerance));
+    }
 }
 
 impl View for Matching {
@@ -140,9 +177,19 @@ impl View for Matching {
         let [first, second] = &self.scans[..] else {
             return hint(ui, "Open a second cloud, or pin one as the target, to match this one with it.");
         };
-        let pair_count = first.len().min(second.len());
-        if self.given.is_some() {
-            choice(ui, &mut self.settings.method, [(Method::Given, "Your pairs"), (Method::OneToOne, "One to one")]);
+        let is_transport = self.settings.method == Method::Transport;
+        let pair_count = if is_transport { first.len() + second.len() } else { first.len().min(second.len()) };
+        // Between clouds of one size, the best transport is a matching.
+        let methods: Vec<_> = [
+            self.given.is_some().then_some((Method::Given, "Your pairs")),
+            Some((Method::OneToOne, "One to one")),
+            (is_transport || first.len() != second.len()).then_some((Method::Transport, "Transport")),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+        if methods.len() > 1 {
+            choice(ui, &mut self.settings.method, methods);
         }
         if self.settings.method != Method::Given {
             let tolerance =
@@ -175,19 +222,8 @@ impl View for Matching {
         section(ui, "Result");
         self.progress(ui);
         let Some((settings, outcome)) = self.job.result() else { return };
-        let (transport, pairs) = (&outcome.transport, &outcome.pairs);
-        if settings.method == Method::Given {
-            fact(ui, "Mean length", number(transport.cost));
-        } else {
-            fact(ui, "Cost", number(transport.cost));
-            fact(ui, "Lower bound", number(transport.lower_bound));
-            fact(ui, "Above the optimum by at most", format!("{:.2}%", 100.0 * transport.gap()));
-            fact(
-                ui,
-                "Tolerance",
-                format!("{:.2}%{}", 100.0 * settings.tolerance, if transport.converged { "" } else { ", not reached" }),
-            );
-        }
+        outcome.show_cost(ui, settings);
+        let pairs = &outcome.pairs;
         let shortest_shown = pairs.lengths.get(self.shown(pairs).wrapping_sub(1)).copied().unwrap_or(0.0);
         outcome.histogram.show(ui, shortest_shown);
     }
@@ -196,12 +232,13 @@ impl View for Matching {
         let Ok(scans) = <[Scan; 2]>::try_from(self.scans.clone()) else { return };
         let given = self.given.clone().filter(|_| self.settings.method == Method::Given);
         self.job.request(jobs, self.settings, move |settings, run| {
-            let transport = match given {
-                Some(partners) => Transport::of_partners(&scans[0].cloud, &scans[1].cloud, partners.to_vec()),
+            let solution = match given {
+                Some(partners) => {
+                    Solution::Partners(Transport::of_partners(&scans[0].cloud, &scans[1].cloud, partners.to_vec()))
+                }
                 None => solve(&scans, settings, run)?,
             };
-            let pairs = Pairs::new([&scans[0].points, &scans[1].points], &transport.partners).with_leftovers_marked();
-            Ok(Outcome { transport, histogram: Histogram::new(&pairs.lengths, &pairs.scale), pairs }.into())
+            Ok(Outcome::new(solution, &scans).into())
         });
     }
 
@@ -218,7 +255,7 @@ impl View for Matching {
             .and_then(|_| Transport::leftover_note([0, 1].map(|at| (&*scans[at].name, scans[at].len()))));
         Scene {
             subtitle: scans.iter().map(|scan| &*scan.name).collect::<Vec<_>>().join(" and "),
-            warning: note.unwrap_or_default(),
+            warning: note.map(|note| format!("{note}. Choose Transport to use every point.")).unwrap_or_default(),
             bounds: scans.iter().map(|scan| scan.points.bounds).fold(scans[0].points.bounds, Bounds::join),
             up: Some(scans[0].up),
             angles: scans[0].angles,
@@ -234,8 +271,12 @@ impl View for Matching {
         let Some(outcome) = self.job.output().cloned() else { return Vec::new() };
         let cloud = self.scans[0].cloud.clone();
         vec![Export::new("Pairs…", "pairs.csv", move |path| {
-            let numbered = Cloud::clone(&cloud).with(indices("source_index", (0..cloud.points().len()).map(Some)));
-            Ok(polykern_io::write_points(path, &outcome.transport.annotate(numbered))?)
+            let numbered = || Cloud::clone(&cloud).with(indices("source_index", (0..cloud.points().len()).map(Some)));
+            let pairs = match &outcome.solution {
+                Solution::Partners(found) => found.annotate(numbered()),
+                Solution::Plan(plan) => plan.annotate(&numbered()),
+            };
+            Ok(polykern_io::write_points(path, &pairs)?)
         })]
     }
 }

@@ -191,7 +191,7 @@ impl View for Voxels {
         section(ui, "Voxels and kernel");
         let (extent, is_given) = (self.scan.points.bounds.size(), self.settings.is_given);
         if !is_given {
-        let size = Slider::new(&mut self.settings.size, extent / 2000.0..=extent / 4.0).logarithmic(true);
+            let size = Slider::new(&mut self.settings.size, extent / 2000.0..=extent / 4.0).logarithmic(true);
             slider(ui, "Voxel size", size.custom_formatter(|size, _| number(size)));
         }
         choice(ui, &mut self.settings.kernel, [(3, "3 × 3 × 3"), (5, "5 × 5 × 5")]);
