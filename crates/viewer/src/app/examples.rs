@@ -57,7 +57,7 @@ pub(super) fn chairs() -> [Scan; 2] {
     ];
     let arm = (dvec3(-0.22, 0.01, 0.64), dvec3(0.03, 0.2, 0.015));
     let mut random = SmallRng::seed_from_u64(2);
-    [("Example: predicted", arm), ("Example: true", leg(1.0, -1.0))].map(|(name, own)| {
+    [("Example: a predicted chair", arm), ("the true chair", leg(1.0, -1.0))].map(|(name, own)| {
         let mut points = Vec::new();
         for (center, half) in shared.into_iter().chain([own]) {
             for (axis, side) in [0, 1, 2].into_iter().flat_map(|axis| [(axis, -1.0), (axis, 1.0)]) {

@@ -20,7 +20,7 @@ const ROW_HEIGHT: f32 = 21.0;
 const VISIBLE_ROWS: usize = 7;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Score {
+enum Metric {
     ChamferL1,
     ChamferL2,
     Hausdorff,
@@ -28,16 +28,18 @@ enum Score {
     Emd,
 }
 
-const SCORES: [(Score, &str); 5] = [
-    (Score::ChamferL1, "Chamfer L1"),
-    (Score::ChamferL2, "Chamfer L2"),
-    (Score::Hausdorff, "Hausdorff"),
-    (Score::FScore, "F-score"),
-    (Score::Emd, "EMD"),
+const SCORES: [(Metric, &str); 5] = [
+    (Metric::ChamferL1, "Chamfer L1"),
+    (Metric::ChamferL2, "Chamfer L2"),
+    (Metric::Hausdorff, "Hausdorff"),
+    (Metric::FScore, "F-score"),
+    (Metric::Emd, "EMD"),
 ];
 
 /// An item's scores in the order of `SCORES`, or why it has none.
 type Outcome = std::result::Result<[Option<f64>; SCORES.len()], String>;
+/// A row, and its outcome.
+type Scored = (usize, Outcome);
 
 struct Row {
     name: String,
@@ -51,7 +53,7 @@ pub(super) struct Ranking {
     alone: Option<PathBuf>,
     pairs: Shared<Vec<Pair>>,
     reading: Reading,
-    score: Score,
+    score: Metric,
     /// The rows as they are listed.
     order: Vec<usize>,
     /// Until the user picks a row, the worst one so far is shown.
@@ -59,14 +61,14 @@ pub(super) struct Ranking {
     /// Its input is whether the EMD is wanted, which takes far longer than the other scores.
     scoring: Job<bool, ()>,
     wants_emd: bool,
-    outcomes: (Sender<(usize, Outcome)>, Receiver<(usize, Outcome)>),
+    outcomes: (Sender<Scored>, Receiver<Scored>),
     scored: usize,
     loading: Job<usize, Vec<Scan>>,
     /// The row whose clouds were last handed out.
     loaded: Option<usize>,
 }
 
-fn score_all(pairs: &[Pair], reading: &Reading, run: &Run, outcomes: &Sender<(usize, Outcome)>) -> Result<()> {
+fn score_all(pairs: &[Pair], reading: &Reading, run: &Run, outcomes: &Sender<Scored>) -> Result<()> {
     for (at, pair) in pairs.iter().enumerate() {
         let scores = compute::read_pair(pair, &reading.files, &reading.scores)
             .and_then(|[x, y]| compute::score(&run.device, &x, &y, &reading.scores));
@@ -98,7 +100,7 @@ impl Ranking {
             alone,
             pairs: pairs.into(),
             reading,
-            score: Score::ChamferL1,
+            score: Metric::ChamferL1,
             picked: None,
             scoring: Job::new("Scoring"),
             wants_emd: false,
@@ -133,7 +135,7 @@ impl Ranking {
 
     /// The worst first, and those without a score last.
     fn sort(&mut self) {
-        let sign = if self.score == Score::FScore { 1.0 } else { -1.0 };
+        let sign = if self.score == Metric::FScore { 1.0 } else { -1.0 };
         let keys: Vec<f64> =
             (0..self.rows.len()).map(|row| self.value(row).map_or(f64::MAX, |value| sign * value)).collect();
         self.order.sort_by(|&a, &b| keys[a].total_cmp(&keys[b]).then(a.cmp(&b)));
@@ -173,7 +175,7 @@ impl Ranking {
             });
         }
         if self.score != before {
-            (self.picked, self.wants_emd) = (None, self.wants_emd || self.score == Score::Emd);
+            (self.picked, self.wants_emd) = (None, self.wants_emd || self.score == Metric::Emd);
             self.sort();
         }
 

@@ -6,7 +6,7 @@ use polykern_io::{Cloud, CocoImage, Item, Pairing, ReadOptions};
 
 use crate::compute::ScoreOptions;
 use crate::format::count;
-use crate::scene::{Axis, Color, Points, Scene};
+use crate::scene::{Axis, Bounds, Color, Points, Scene};
 use crate::shared::{Buffer, Shared};
 use crate::{Error, Result};
 
@@ -58,6 +58,11 @@ impl Scan {
     /// What a user should hear about the way it was read.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.cloud.notes().iter().map(|note| format!("{}: {note}", self.name))
+    }
+
+    /// The box around its points and its overlay.
+    pub fn bounds(&self) -> Bounds {
+        self.overlay.iter().map(|overlay| overlay.bounds).fold(self.points.bounds, Bounds::join)
     }
 
     pub fn heights(&self) -> Vec<f64> {

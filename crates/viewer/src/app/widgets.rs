@@ -12,6 +12,7 @@ pub(super) fn slider(ui: &mut Ui, label: &str, slider: Slider) -> bool {
     let with_label = |ui: &mut Ui| {
         ui.spacing_mut().item_spacing.y = 1.0;
         ui.spacing_mut().interact_size.x = 62.0;
+        ui.spacing_mut().button_padding.x = 2.0;
         ui.spacing_mut().slider_width = ui.available_width() - 74.0;
         let label = ui.label(label);
         ui.add(slider).labelled_by(label.id).changed()

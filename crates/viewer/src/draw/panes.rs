@@ -5,7 +5,7 @@ use egui::{Pos2, Rect, Vec2, vec2};
 use crate::scene::Scene;
 
 /// The title above the panes and the legend below them take this much each.
-const BORDER: f32 = 56.0;
+const BORDER: f32 = 62.0;
 /// The space around a picture with the title and the legend, and around a pane with its caption.
 const WHOLE_MARGIN: Vec2 = vec2(48.0, 140.0);
 const PANE_MARGIN: Vec2 = vec2(28.0, 44.0);

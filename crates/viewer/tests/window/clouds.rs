@@ -68,8 +68,8 @@ fn the_first_picture_shows_what_is_missing_and_what_is_extra() {
                 .map(|[more, less]| pixels().filter(|pixel| pixel[more].saturating_sub(pixel[less]) > 150).count())
         })
     };
-    assert!(matches!(marked(["part.xyz", "whole.xyz"]), [[0, 0], [0, 100..]]));
-    assert!(matches!(marked(["whole.xyz", "part.xyz"]), [[100.., 0], [0, 0]]));
+    assert!(matches!(marked(["part.xyz", "whole.xyz"]), [[0, 0], [0, (100..)]]));
+    assert!(matches!(marked(["whole.xyz", "part.xyz"]), [[(100..), 0], [0, 0]]));
 }
 
 #[test]
@@ -269,7 +269,7 @@ fn a_programs_matching_keeps_its_pairs_and_title() {
 #[test]
 fn a_programs_voxels_keep_their_rows_and_values() {
     let mut window = Window::of_scene(plot::voxel_values(&array![[0, 0, 9], [0, 0, 3], [0, 0, 2]], &[0.5, 1.5, 2.5]));
-    assert!(window.tells([3.0, 0.0, 0.0], "voxel 1\n3.000,  0.000,  0.000\nvalue: 1.5"));
+    assert!(window.tells([3.0, 0.0, 0.0], "voxel 1\n3.0000,  0.0000,  0.0000\nvalue: 1.5"));
     let middle = window.at([3.0, 0.0, 0.0]);
     window.press(middle, PointerButton::Primary, 1);
     assert_eq!(window.fact("Voxel 1 gathers"), 2.0);

@@ -53,13 +53,15 @@ impl Given {
                             .map(|&other| other.clone())
                             .collect(),
                         legend: scene.legend.iter().skip(classes).cloned().collect(),
+                        bounds: scene.bounds,
                         ..Scene::default()
                     };
-                    let name = scene.panes.get(layer.pane).map_or("points", String::as_str);
+                    let name =
+                        scene.panes.get(layer.pane).filter(|name| !name.is_empty()).map_or("points", String::as_str);
                     Some(Scan { overlay: Some(overlay.into()), ..scan(name, cloud(layer))? })
                 };
                 let attribute = clouds.first()?.tooltip_values.first().map(|(name, _)| name.as_str());
-                let view = Clouds::new(options).as_drawn(attribute, scene.panes.len() > 1);
+                let view = Clouds::new(options).starting_with(attribute, scene.panes.len() > 1);
                 (
                     ViewName::Clouds,
                     Box::new(view),

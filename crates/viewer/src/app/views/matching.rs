@@ -253,13 +253,15 @@ impl View for Matching {
         let leaves_points_out = self.job.result().filter(|(settings, _)| settings.method == Method::OneToOne);
         let note = leaves_points_out
             .and_then(|_| Transport::leftover_note([0, 1].map(|at| (&*scans[at].name, scans[at].len()))));
+        let mut scene = self.scene.get((outcome, shown, self.lines, self.morph), make).clone();
+        scene.legend.iter_mut().zip(scans).for_each(|((_, name), scan)| name.clone_from(&scan.name));
         Scene {
             subtitle: scans.iter().map(|scan| &*scan.name).collect::<Vec<_>>().join(" and "),
             warning: note.map(|note| format!("{note}. Choose Transport to use every point.")).unwrap_or_default(),
             bounds: scans.iter().map(|scan| scan.points.bounds).fold(scans[0].points.bounds, Bounds::join),
             up: Some(scans[0].up),
             angles: scans[0].angles,
-            ..self.scene.get((outcome, shown, self.lines, self.morph), make).clone()
+            ..scene
         }
     }
 

@@ -84,7 +84,7 @@ impl Picture {
         scene.layers = layers.map(|(layer, &at)| self.with_values(layer, at)).collect();
         for (place, &at) in shown.iter().enumerate() {
             let (scan, pane) = (&entries[at].scan, scene.layers[place].pane);
-            if self.coloring == Coloring::Cloud {
+            if self.coloring == Coloring::Cloud && !self.side_by_side {
                 scene.legend.push((color::class(at), scan.name.clone()));
             }
             if self.side_by_side && self.list.target == Some(at) {
@@ -108,13 +108,20 @@ impl Picture {
             (None, [only]) => (scene.title.clone(), only.scan.name.clone()),
             (None, _) => (scene.title.clone(), String::new()),
         };
+        // Grey would otherwise pass for a perfect prediction.
+        let is_waiting = is_heat_map && shown.iter().any(|&at| self.distances_of(at).is_none());
+        let warning = match (shown.is_empty(), is_waiting) {
+            (true, _) => "Every cloud is hidden",
+            (_, true) => "The distances are not known yet",
+            _ => "",
+        };
         Scene {
             title,
             subtitle,
-            warning: if shown.is_empty() { "Every cloud is hidden".into() } else { String::new() },
+            warning: warning.into(),
             scale: if is_heat_map { Some(scale) } else { scene.scale.clone() },
             // The camera stays when a cloud is hidden.
-            bounds: entries.iter().map(|entry| entry.scan.points.bounds).reduce(Bounds::join).unwrap_or_default(),
+            bounds: entries.iter().map(|entry| entry.scan.bounds()).reduce(Bounds::join).unwrap_or_default(),
             up: Some(self.list.selected().up),
             angles: self.list.selected().angles,
             ..scene
@@ -139,7 +146,7 @@ impl Clouds {
     }
 
     /// Starts as a program drew its clouds: by an attribute, or else in their own colours if they have any.
-    pub fn as_drawn(self, attribute: Option<&str>, side_by_side: bool) -> Self {
+    pub fn starting_with(self, attribute: Option<&str>, side_by_side: bool) -> Self {
         let coloring = attribute.map_or(Coloring::Rgb, |name| Coloring::Attribute(name.into()));
         Self { coloring: Some(coloring), side_by_side: Some(side_by_side), ..self }
     }
