@@ -9,10 +9,10 @@ mod points;
 use ndarray::{ArrayRef, Dimension};
 use num_traits::AsPrimitive;
 
-use crate::scene::boxes::Matches;
+use crate::scene::boxes::{GivenMatches, Matches};
 use crate::scene::matching::Pairs;
 use crate::scene::samples::CloudColors;
-use crate::scene::{self, Colormap, Scale, Scene, color};
+use crate::scene::{self, Colormap, Kind, Scale, Scene, color};
 use crate::{Error, Result};
 use inputs::{Indices, Table, check_length};
 pub use points::{grid, points};
@@ -71,9 +71,12 @@ pub fn boxes<'a>(
     matches: impl IntoIterator<Item = &'a (impl Copy + TryInto<i64> + 'a)>,
     high: Option<f64>,
 ) -> Result<Scene> {
-    let (boxes, anchors) = (&Table::of("boxes", boxes)?.rows(4)?, &Table::of("anchors", anchors)?.rows(4)?);
-    let matches = &Indices::of("matches", matches).one_for_each(anchors.len(), "anchor")?.within(-2, boxes.len())?;
-    Ok(Matches { boxes, names: &[], anchors, matches, high: high.unwrap_or(0.0) }.scene(None, true))
+    let (boxes, anchors) = (Table::of("boxes", boxes)?.rows(4)?, Table::of("anchors", anchors)?.rows(4)?);
+    let matches = Indices::of("matches", matches).one_for_each(anchors.len(), "anchor")?.within(-2, boxes.len())?;
+    let found = Matches { boxes: &boxes, names: &[], anchors: &anchors, matches: &matches, high: high.unwrap_or(0.0) };
+    let scene = found.scene(None, true);
+    let given = GivenMatches { boxes: boxes.into(), anchors: anchors.into(), matches: matches.into(), high };
+    Ok(Scene { kind: Kind::Boxes(given), ..scene })
 }
 
 /// Voxels from rows of (batch, z, y, x) or (z, y, x), coloured by z.

@@ -1,8 +1,11 @@
 //! Ground-truth boxes and the anchors matched to them.
 
+use serde::{Deserialize, Serialize};
+
 use super::color::{FOREGROUND, GREEN, ORANGE, PURPLE, RED};
 use super::{Bounds, Color, Figure, Scene};
 use crate::format::count;
+use crate::shared::Buffer;
 
 /// More anchors of one kind than this would hide each other.
 const MAX_ANCHORS: usize = 3000;
@@ -13,6 +16,15 @@ const IGNORED: i64 = -2;
 
 /// A name, a colour, and anchors with their overlaps.
 type Kind = (&'static str, Color, Vec<(usize, f64)>);
+
+/// What a program drew, for the viewer to work on.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct GivenMatches {
+    pub boxes: Buffer<[f64; 4]>,
+    pub anchors: Buffer<[f64; 4]>,
+    pub matches: Buffer<i64>,
+    pub high: Option<f64>,
+}
 
 pub(crate) struct Matches<'a> {
     pub boxes: &'a [[f64; 4]],

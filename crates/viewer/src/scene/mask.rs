@@ -1,6 +1,6 @@
 //! An image and the polygons on it.
 
-use super::{Bounds, Color, Colormap, Figure, Raster, Scale, Scene};
+use super::{Bounds, Color, Colormap, Figure, Kind, Raster, Scale, Scene};
 use crate::format::number;
 use crate::shared::Buffer;
 
@@ -19,6 +19,7 @@ pub(crate) fn scene(label: &str, values: Buffer<f64>, width: usize) -> Scene {
     let raster = Raster { width, values, scale: scale.clone() };
     let size = [width as f64, raster.height() as f64];
     Scene {
+        kind: Kind::Mask,
         title: format!("{} × {width} pixels", raster.height()),
         subtitle: if scale.map == Colormap::Fade {
             format!("the values add up to {}", number(sum))

@@ -28,6 +28,8 @@ pub(crate) enum Kind {
     Samples,
     Matching,
     Voxels,
+    Boxes(boxes::GivenMatches),
+    Mask,
 }
 
 /// Something to look at. The functions of [`plot`](crate::plot) make one.

@@ -3,8 +3,10 @@
 use egui::accesskit::Role;
 use egui::{Key, PointerButton};
 use egui_kittest::kittest::Queryable;
+use ndarray::{Array2, array};
 use polykern::DeviceName;
-use polykern_viewer::app::{self, Options, ViewName};
+use polykern_viewer::app::{self, Options, ViewName, Viewer};
+use polykern_viewer::{Scene, plot};
 
 use super::Window;
 
@@ -42,6 +44,14 @@ impl Window {
             .map(|row| row.replace('"', ""))
             .collect()
     }
+}
+
+fn shown(scene: Scene) -> Window {
+    let scene = Scene::receive(&serde_json::to_vec(&scene).unwrap()[..]).unwrap();
+    let viewer = Viewer::new(&Options::default().device(DeviceName::Cpu).scene(scene)).unwrap();
+    let mut window = Window::start(viewer, tempfile::tempdir().unwrap());
+    window.settle();
+    window
 }
 
 pub fn masks(device: DeviceName) {
@@ -149,4 +159,24 @@ fn the_photo_is_behind_both_views() {
     save(80);
     window.click("Masks");
     assert!(window.says("a.png is 80 × 50, but its annotations are for 200 × 200"));
+}
+
+#[test]
+fn a_programs_matches_stay_until_a_control_changes() {
+    let (boxes, anchors) = (array![[0, 0, 10, 10]], array![[0, 0, 10, 11], [20, 20, 30, 30]]);
+    let mut window = shown(plot::boxes(&boxes, &anchors, &[-1, -1], None).unwrap());
+    assert!(window.says("No anchor matches box 0"));
+    window.slide("Positive from an IoU of", 0.7);
+    assert!(window.says("1 boxes and 2 anchors") && !window.says("No anchor"));
+}
+
+#[test]
+fn a_programs_polygon_is_fitted_to_its_mask() {
+    let image = Array2::from_shape_fn((16, 32), |(y, x)| (4..12).contains(&y) && (8..24).contains(&x));
+    let polygon = array![[8, 4], [20, 4], [20, 12], [8, 12]];
+    let mut window = shown(plot::mask(&image).unwrap().polygon("start", &polygon).unwrap());
+    assert_eq!(window.fact("IoU"), 0.75);
+    window.click("Fit the polygon");
+    let corner = window.export_points("Vertices…").points()[2];
+    assert!((corner[0] - 24.0).abs() < 0.1 && (corner[1] - 12.0).abs() < 0.1, "{corner:?}");
 }

@@ -3,7 +3,7 @@
 use egui::Ui;
 use polykern_io::{Attribute, Cloud, Column, Scalar};
 
-use super::{Clouds, Matching, ORBIT_HELP, Samples, View, ViewName, Voxels, floats};
+use super::{Boxes, Clouds, Masks, Matching, ORBIT_HELP, Samples, View, ViewName, Voxels, floats};
 use crate::app::cloud_list::CloudList;
 use crate::app::source::Scan;
 use crate::app::widgets;
@@ -88,6 +88,13 @@ impl Given {
                 let has_values = cubes.tooltip_values.iter().all(|(name, _)| name != "z");
                 let scan = if has_values { scan("voxels", cloud(cubes)) } else { bare("voxels", cubes) }?;
                 (ViewName::Voxels, Box::new(Voxels::given(scan.clone())?), CloudList::of(vec![scan]))
+            }
+            (Kind::Boxes(found), _) => {
+                let view = Box::new(Boxes::given(found, scene.bounds));
+                return Some(Self { name: ViewName::Boxes, view, list: None });
+            }
+            (Kind::Mask, _) => {
+                return Some(Self { name: ViewName::Masks, view: Box::new(Masks::given(scene)?), list: None });
             }
             _ => return None,
         };

@@ -17,13 +17,14 @@ use crate::app::source::Dataset;
 use crate::app::viewport::Pointer;
 use crate::app::widgets::{fact, hint, section, slider, stepper};
 use crate::draw::rect;
-use crate::scene::boxes::{BoxStats, Matches, iou_text};
-use crate::scene::{Figure, Scene};
+use crate::scene::boxes::{BoxStats, GivenMatches, Matches, iou_text};
+use crate::scene::{Bounds, Figure, Scene};
 use crate::shared::Shared;
 use crate::{Result, compute};
 use anchors::{Pyramid, PyramidFields};
 use summary::{Summary, objects, size_of_image};
 
+const THRESHOLDS: std::ops::RangeInclusive<f64> = 0.05..=1.0;
 const EDGES: [&str; 4] = ["x1", "y1", "x2", "y2"];
 /// How near an edge the pointer must be to grab it, in logical pixels.
 const GRAB_DISTANCE: f32 = 5.0;
@@ -60,6 +61,15 @@ struct Outcome {
     scene: Scene,
 }
 
+/// A program's anchors and matches, in place of the pyramid's.
+#[derive(Clone)]
+struct Given {
+    found: GivenMatches,
+    bounds: Bounds,
+    /// The matches are the program's while these settings stay.
+    settings: Settings,
+}
+
 /// A box being dragged: which of its edges move, and where it and the pointer began.
 #[derive(Clone, Copy)]
 struct Grab {
@@ -71,6 +81,7 @@ struct Grab {
 
 pub(in crate::app) struct Boxes {
     dataset: Option<Dataset>,
+    given: Option<Given>,
     image: usize,
     settings: Settings,
     fields: PyramidFields,
@@ -94,7 +105,35 @@ fn solve(settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
     Ok(Outcome { anchors, matches, box_stats, scene: Scene { subtitle, ..scene } }.into())
 }
 
+impl Given {
+    fn solve(&self, settings: &Settings, run: &mut Run) -> Result<Shared<Outcome>> {
+        let (Settings { boxes, names, rule, low, .. }, anchors) = (settings, self.found.anchors.to_vec());
+        let (matches, high, subtitle) =
+            if (boxes, rule, low) == (&self.settings.boxes, &self.settings.rule, &self.settings.low) {
+                (self.found.matches.to_vec(), self.found.high.unwrap_or(0.0), "as the program matched them")
+            } else {
+                (run.timed(|device| rule.matches(device, boxes, &anchors, *low))?, rule.high, "matched anew")
+            };
+        let found = Matches { boxes, names, anchors: &anchors, matches: &matches, high };
+        let scene =
+            Scene { subtitle: subtitle.into(), bounds: self.bounds, ..found.scene(None, settings.show_ignored) };
+        Ok(Outcome { box_stats: found.box_stats(), anchors, matches, scene }.into())
+    }
+}
+
 impl Boxes {
+    /// Opens on a program's boxes and anchors, which lie within `bounds`.
+    pub fn given(found: &GivenMatches, bounds: Bounds) -> Self {
+        let mut view = Self::new(None, PhotoFolder::default());
+        let settings = &mut view.settings;
+        settings.boxes = found.boxes.to_vec();
+        settings.names = (0..found.boxes.len()).map(|at| format!("box {at}")).collect();
+        settings.rule.high = found.high.filter(|high| THRESHOLDS.contains(high)).unwrap_or(settings.rule.high);
+        settings.low = settings.low.min(settings.rule.high);
+        view.given = Some(Given { found: found.clone(), bounds, settings: settings.clone() });
+        view
+    }
+
     pub fn new(dataset: Option<Dataset>, photo_folder: PhotoFolder) -> Self {
         let (image, objects) = examples::street();
         let (names, boxes) = objects.into_iter().map(|(name, corners)| (name.to_owned(), corners)).unzip();
@@ -104,6 +143,7 @@ impl Boxes {
         let show_ignored = dataset.is_none();
         let mut view = Self {
             dataset,
+            given: None,
             image: 0,
             settings: Settings { name: "Example: a street".into(), image, boxes, names, rule, low: 0.4, show_ignored },
             fields,
@@ -190,12 +230,16 @@ impl View for Boxes {
         }
         let settings = &mut self.settings;
         section(ui, "Anchors");
-        self.fields.show(ui);
+        if self.given.is_some() {
+            hint(ui, "These are the program's anchors and matches. A change to a box or below matches them anew.");
+        } else {
+            self.fields.show(ui);
+        }
         settings.rule.pyramid.clone_from(&self.fields.pyramid);
         let Settings { rule, low, .. } = settings;
-        slider(ui, "Positive from an IoU of", Slider::new(&mut rule.high, 0.05..=1.0).max_decimals(2));
+        slider(ui, "Positive from an IoU of", Slider::new(&mut rule.high, THRESHOLDS).max_decimals(2));
         *low = low.min(rule.high);
-        slider(ui, "Ignored from an IoU of", Slider::new(low, 0.05..=1.0).max_decimals(2));
+        slider(ui, "Ignored from an IoU of", Slider::new(low, THRESHOLDS).max_decimals(2));
         rule.high = rule.high.max(*low);
         ui.checkbox(&mut rule.rescue, "Rescue each box's best anchors");
         ui.checkbox(&mut settings.show_ignored, "Draw ignored anchors");
@@ -213,7 +257,12 @@ impl View for Boxes {
     }
 
     fn compute(&mut self, jobs: &JobContext) {
-        self.job.request(jobs, self.settings.clone(), solve);
+        match self.given.clone() {
+            Some(given) => {
+                self.job.request(jobs, self.settings.clone(), move |settings, run| given.solve(settings, run))
+            }
+            None => self.job.request(jobs, self.settings.clone(), solve),
+        }
         if let Some(images) = self.dataset.as_ref().map(|dataset| dataset.images.clone()) {
             self.photos.request(jobs, &images[self.image]);
             let summarize = |rule: &Rule, run: &mut Run| Summary::new(images, rule, run).map(Shared::from);

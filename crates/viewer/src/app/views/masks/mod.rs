@@ -29,6 +29,7 @@ type Rings = Vec<Vec<[f64; 2]>>;
 const GRAB_DISTANCE: f32 = 9.0;
 /// How far the polygon of a run-length mask may stray from it, as a share of the image's side.
 const TRACING_TOLERANCE: f64 = 0.008;
+const MAX_SIDE: usize = 1024;
 const MODES: [(Mode, &str); 5] = [
     (Mode::Coverage, "Coverage"),
     (Mode::Mask, "Mask"),
@@ -85,6 +86,8 @@ pub(in crate::app) struct Masks {
     annotation: usize,
     name: String,
     settings: Settings,
+    /// A program's scene without the polygon that is edited, and whether it shows in place of that polygon's image.
+    given: Option<(Scene, bool)>,
     arrows: bool,
     fitting: Option<Fitting>,
     /// The ring and vertex being dragged.
@@ -99,6 +102,10 @@ fn scaled(rings: &Rings, factor: f64) -> Rings {
 
 fn has_shape(annotation: &Annotation) -> bool {
     !annotation.polygons.is_empty() || annotation.mask.as_ref().is_some_and(|mask| mask.area() > 0)
+}
+
+fn simplified(outline: &Rings) -> Rings {
+    outline.iter().map(|ring| tracing::simplified(ring, TRACING_TOLERANCE)).collect()
 }
 
 fn circle() -> Rings {
@@ -141,6 +148,7 @@ impl Masks {
                 tau: 1.0,
                 side: 48,
             },
+            given: None,
             arrows: true,
             fitting: None,
             grabbed: None,
@@ -149,6 +157,29 @@ impl Masks {
         };
         view.load_annotation();
         view
+    }
+
+    /// Opens on a program's image, whose upper half of values is the target, and on the last polygon over it.
+    pub fn given(scene: &Scene) -> Option<Self> {
+        let raster = scene.raster.as_ref()?;
+        let side = Some(raster.width.max(raster.height())).filter(|&side| side <= MAX_SIDE)?;
+        let threshold = raster.scale.range[0].midpoint(raster.scale.range[1]);
+        let bounds = [0.0, 0.0, raster.width as f64, raster.height() as f64];
+        let target = tracing::outline(bounds, |x, y| raster.values[y * raster.width + x] > threshold);
+        let target = Some(scaled(&target, 1.0 / side as f64)).filter(|target| !target.is_empty())?;
+        let title = format!("{} × {} pixels", raster.height(), raster.width);
+        let mut scene = Scene { title, ..scene.clone() };
+        let rings = match scene.figures.pop_if(|last| matches!(last, Figure::Outline { ring, .. } if ring.len() > 2)) {
+            Some(Figure::Outline { ring, .. }) => {
+                scene.legend.pop();
+                scaled(&vec![ring], 1.0 / side as f64)
+            }
+            _ => simplified(&target),
+        };
+        let view = Self::new(None, PhotoFolder::default());
+        let settings = Settings { rings, target, side, ..view.settings };
+        let name = "The target is the upper half of the program's values".into();
+        Some(Self { settings, name, given: Some((scene, true)), ..view })
     }
 
     fn current(&self) -> Option<(&CocoImage, &Annotation)> {
@@ -168,10 +199,7 @@ impl Masks {
         let crop = Crop::around(outline);
         let target: Rings = outline.iter().map(|ring| ring.iter().map(|&at| crop.to_unit(at)).collect()).collect();
         let (rings, kind) = match traced {
-            Some(_) => {
-                let simplified = target.iter().map(|ring| tracing::simplified(ring, TRACING_TOLERANCE));
-                (simplified.collect(), ", a run-length mask")
-            }
+            Some(_) => (simplified(&target), ", a run-length mask"),
             None => (target.clone(), ""),
         };
         self.name = format!("{} in {}{kind}", annotation.category, image.name);
@@ -210,12 +238,19 @@ impl View for Masks {
             self.photos.controls(ui);
         }
         section(ui, "Rasterization");
-        choice(ui, &mut self.settings.mode, MODES);
+        if let Some((_, is_shown)) = &mut self.given {
+            ui.checkbox(is_shown, "Show the program's image");
+        }
+        if !matches!(self.given, Some((_, true))) {
+            choice(ui, &mut self.settings.mode, MODES);
+        }
         if matches!(self.settings.mode, Mode::Mask | Mode::Boundary) {
             let tau = Slider::new(&mut self.settings.tau, 0.01..=100.0).logarithmic(true).max_decimals(2);
             slider(ui, "τ (inv_smoothness)", tau);
         }
-        slider(ui, "Resolution", Slider::new(&mut self.settings.side, 4..=1024).logarithmic(true));
+        if self.given.is_none() {
+            slider(ui, "Resolution", Slider::new(&mut self.settings.side, 4..=MAX_SIDE).logarithmic(true));
+        }
 
         section(ui, "Towards the target");
         ui.checkbox(&mut self.arrows, "Gradient arrows");
@@ -262,7 +297,10 @@ impl View for Masks {
         let Some((settings, outcome)) = self.job.result() else { return Scene::default() };
         let side = settings.side as f64;
         let label = MODES.iter().find(|(mode, _)| *mode == settings.mode).map_or("", |(_, label)| label);
-        let mut scene = mask::scene(&label.to_lowercase(), outcome.image.clone(), settings.side);
+        let mut scene = match &self.given {
+            Some((given, true)) => given.clone(),
+            _ => mask::scene(&label.to_lowercase(), outcome.image.clone(), settings.side),
+        };
         scene.subtitle.clone_from(&self.name);
         let rings = scaled(&self.settings.rings, side);
         scene.add_rings("target", &scaled(&self.settings.target, side), color::GREEN, false);
