@@ -89,7 +89,7 @@ __device__ inline void add_within(const Tile<Fixed>& steps, const Window& window
 extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS, LEAST_BLOCKS)
 forward(Outlines outlines, Canvas canvas, Real shift, u32* orders, Real* __restrict__ images) {
   __shared__ TracerMemory memory;
-  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
+  const int index = shape_of_block(canvas), part = blockIdx.x - index * canvas.parts;
   const Shape shape(outlines, index, shift);
   u32* order = order_of(orders, outlines, shape, part);
   for (int number = part; number < canvas.tiles; number += canvas.parts) {
@@ -150,7 +150,7 @@ extern "C" __global__ void __launch_bounds__(WARP * MOST_WARPS, LEAST_BLOCKS)
 backward(Outlines outlines, Canvas canvas, Real shift, u32* orders, const Real* __restrict__ image_gradients,
          Real* copies) {
   __shared__ TracerMemory memory;
-  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
+  const int index = shape_of_block(canvas), part = blockIdx.x - index * canvas.parts;
   const Shape shape(outlines, index, shift);
   u32* order = order_of(orders, outlines, shape, part);
   Real* sums = gradient_of(copies, outlines, shape, part);

@@ -66,7 +66,7 @@ extern "C" __global__ void finish(const DiceSums* __restrict__ partial, int part
 TILE_KERNEL backward(Outlines outlines, Canvas canvas, Falloff falloff, Targets targets,
                      const Real* __restrict__ losses, const Real* __restrict__ denominators,
                      const Real* __restrict__ loss_gradients, Real* __restrict__ copies) {
-  const int index = blockIdx.x / canvas.parts;
+  const int index = shape_of_block(canvas);
   const Real scale = loss_gradients[index] / denominators[index], offset = scale * (1 - losses[index]);
   if (offset != offset) {
     // A NaN loss must also show in the vertices that are nearest to no pixel.

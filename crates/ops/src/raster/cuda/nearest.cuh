@@ -8,7 +8,7 @@
 // nearest to the centre of the tile or cell is at least as near to each of its pixels. So nothing is approximated.
 //
 // With SOLO, a block is one warp and its shape is one chunk. That suits many small shapes, for which further warps
-// would mostly wait for the scan.
+// would mostly wait for the scan. The scan then gives each lane a cell, against which it tests every edge.
 #pragma once
 #include "shapes.cuh"
 
@@ -177,6 +177,8 @@ struct Search {
   const Falloff& falloff;
   const bool is_in_shared;
   Edge* const edges = dynamic_shared<Edge>();
+  // With SOLO, a bit for each edge that may be nearest in the cell with this lane's index.
+  u32 edges_of_cell;
 
   __device__ Search(TileSummary& summary, const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                     int index)
@@ -186,18 +188,23 @@ struct Search {
   __device__ Edge edge(int start) const { return is_in_shared ? edges[start] : Edge::of(shape, start); }
 
   // Fills in the summary, with the whole block. Returns false if the shape is bad.
-  __device__ bool scan_edges(Corner corner) const {
+  __device__ bool scan_edges(Corner corner) {
     Region<TILE, TILE> tile(corner.x, corner.y);
-    for_each_in_block(TILE, [&](int row) { summary.inside[row][0] = summary.inside[row][1] = 0; });
-    if (threadIdx.x == 0) summary.cells = 0;
-    for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { summary.cells_of_chunk[slot] = 0; });
-    if (WIDE) {
+    if (SOLO) {
+      for (int row = 0; row < TILE; row += 32)
+        summary.inside[row + threadIdx.x][0] = summary.inside[row + threadIdx.x][1] = 0;
+    } else {
+      for_each_in_block(TILE, [&](int row) { summary.inside[row][0] = summary.inside[row][1] = 0; });
+      if (threadIdx.x == 0) summary.cells = 0;
+      for_each_in_block(min((shape.size + 31) / 32, CHUNK_SLOTS), [&](int slot) { summary.cells_of_chunk[slot] = 0; });
+    }
+    if (WIDE && !SOLO) {
       for_each_in_block(shape.size, [&](int i) { tile.consider(Edge::of(shape, i).offset_to(tile.x, tile.y)); });
       tile.reduce_in_warp();
       if (lane_index() == 0) summary.closest[warp_index()] = tile.closest;
     }
     __syncthreads();
-    if (WIDE)
+    if (WIDE && !SOLO)
       for (int warp = 0; warp < blockDim.x / 32; warp++) tile.consider(summary.closest[warp]);
 
     bool good = shape.offsets_are_sorted(threadIdx.x, blockDim.x);
@@ -210,15 +217,30 @@ struct Search {
       good &= is_usable(from);
       if (is_in_shared && turn == 0) edges[i] = Edge::between(from, to, end);
       if (max(from.y, to.y) < top || min(from.y, to.y) > bottom) return;
-      if (falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
+      if (!SOLO && falloff.reach > 0 && tile.needs(Edge::between(from, to, end), falloff.reach)) {
         const u32 cells = cells_near(corner, from, to, falloff.reach);
-        if (!SOLO) atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
+        atomicOr(&summary.cells_of_chunk[(u32)i / 32 % CHUNK_SLOTS], cells);
         atomicOr(&summary.cells, cells);
       }
       if (!falloff.boundary) flip_rows(summary, corner, from, to, turn, sharers);
     });
-    return __syncthreads_and(good);
+    good = __syncthreads_and(good);
+    if (SOLO) edges_of_cell = falloff.reach > 0 ? edges_for(Cell(corner, lane_index())) : 0;
+    return good;
   }
+
+  __device__ u32 edges_for(const Cell& cell) const {
+    Region<CELL_WIDTH, CELL_HEIGHT> region(cell.left, cell.top);
+    if (WIDE)
+      for (int i = 0; i < shape.size; i++) region.consider(edges[i].offset_to(region.x, region.y));
+    u32 needed = 0;
+#pragma unroll 2
+    for (int i = shape.size - 1; i >= 0; i--) needed = 2 * needed + region.needs(Edge(edges[i]), falloff.reach);
+    return needed;
+  }
+
+  // A bit for each of the tile's cells that an edge may reach. The whole warp calls it.
+  __device__ u32 near_cells() const { return SOLO ? __ballot_sync(ALL_LANES, edges_of_cell != 0) : summary.cells; }
 
   // A bit for each of the lane's pixels.
   __device__ u32 inside(const Cell& cell) const {
@@ -228,8 +250,7 @@ struct Search {
   // Calls visit(first edge) in descending order, for each chunk that the scan marked for the cell.
   template <typename Visit>
   __device__ void for_each_chunk(const Cell& cell, Visit visit) const {
-    if (SOLO && shape.size > 0) visit(0);
-    for (int base = SOLO ? -1 : (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
+    for (int base = (shape.size - 1) / 1024 * 32; base >= 0; base -= 32) {
       const u32 chunk = base + lane_index();
       const bool marked = chunk * 32 < shape.size && summary.cells_of_chunk[chunk % CHUNK_SLOTS] >> cell.index & 1;
       for (u32 chunks = __ballot_sync(ALL_LANES, marked); chunks;) visit((base + take_highest(chunks)) * 32);
@@ -239,6 +260,14 @@ struct Search {
   // Calls visit(start, edge) in descending order, with the whole warp, for each edge that may be nearest in the cell.
   template <typename Visit>
   __device__ void for_each_candidate(const Cell& cell, Visit visit) const {
+    const auto visit_each = [&](u32 bits, int first, const Edge* chunk) {
+#pragma unroll 1
+      while (bits) {
+        const int place = take_highest(bits);
+        visit(first + place, chunk[place]);
+      }
+    };
+    if (SOLO) return visit_each(__shfl_sync(ALL_LANES, edges_of_cell, cell.index), 0, edges);
     const int lane = lane_index();
     Region<CELL_WIDTH, CELL_HEIGHT> region(cell.left, cell.top);
     if (WIDE) {
@@ -256,11 +285,7 @@ struct Search {
         __syncwarp();
       }
       const bool needed = region.needs(own, falloff.reach) & (first + lane < shape.size);
-#pragma unroll 1
-      for (u32 lanes = __ballot_sync(ALL_LANES, needed); lanes;) {
-        const int owner = take_highest(lanes);
-        visit(first + owner, chunk[owner]);
-      }
+      visit_each(__ballot_sync(ALL_LANES, needed), first, chunk);
     });
   }
 };

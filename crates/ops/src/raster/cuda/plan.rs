@@ -103,8 +103,7 @@ impl Plan {
     pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
         let warps = if warps == 1 && most_vertices(outlines) <= SOLO_VERTICES { 1 } else { warps.max(4) };
         let shared_vertices = most_vertices(outlines).min(Self::shared_capacity::<T>(warps, backward));
-        let slots = shared_vertices | usize::from(warps == 1);
-        let shared_bytes = (slots * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
+        let shared_bytes = (shared_vertices * vertex_bytes::<T>(warps, backward)).max(32 * warps * edge_bytes::<T>());
         Self { blocks: outlines.count() * parts, parts, warps, shared_vertices, shared_bytes }
     }
 

@@ -69,13 +69,13 @@ template <typename Visit>
 __device__ inline void render_tiles(const Outlines& outlines, const Canvas& canvas, const Falloff& falloff,
                                     Visit visit) {
   __shared__ TileSummary summary;
-  const int index = blockIdx.x / canvas.parts, part = blockIdx.x % canvas.parts;
-  const Search search(summary, outlines, canvas, falloff, index);
+  const int index = shape_of_block(canvas), part = blockIdx.x - index * canvas.parts;
+  Search search(summary, outlines, canvas, falloff, index);
   for (int tile = part; tile < canvas.tiles; tile += canvas.parts) {
     if (tile != part) __syncthreads();
     const Corner corner(canvas, tile);
     const bool good = search.scan_edges(corner);
-    const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & summary.cells;
+    const u32 cells = cells_in_image(canvas, corner), near = !good ? 0 : SIGNED ? cells : cells & search.near_cells();
     // Cells with no edge nearby come first, so that their stores complete while the other cells are measured.
     for (u32 own = cells_of_warp(cells & ~near); own;) {
       const Cell cell(corner, take_highest(own));

@@ -131,10 +131,16 @@ __device__ inline bool is_valid(const Shape& shape) {
   return __syncthreads_and(good);
 }
 
+// Small images skip the divisions here and in `Corner`, which would be a noticeable part of their work.
+__device__ inline int shape_of_block(const Canvas& canvas) {
+  return canvas.parts == 1 ? blockIdx.x : blockIdx.x / canvas.parts;
+}
+
 // The top left pixel of a tile.
 struct Corner {
   int x, y;
 
-  __device__ Corner(const Canvas& canvas, u32 tile)
-      : x(tile % canvas.tiles_across * TILE), y(tile / canvas.tiles_across * TILE) {}
+  __device__ Corner(const Canvas& canvas, u32 tile) : x(0), y(0) {
+    if (tile > 0) x = tile % canvas.tiles_across * TILE, y = tile / canvas.tiles_across * TILE;
+  }
 };
