@@ -24,7 +24,6 @@ use self::boundary::Tracer;
 use self::integrals::Integrals;
 use super::bands::{Band, Rasterizer};
 use super::gradient::EdgeGradient;
-use crate::base::cpu::dispatch;
 use crate::raster::scratch::extend;
 use crate::{Real, Result};
 
@@ -40,7 +39,7 @@ pub(super) struct Coverage<T> {
 impl<T: Real> Coverage<T> {
     /// `shift` is taken off every coordinate.
     pub fn new(level: Level, shift: T) -> Self {
-        Self { shift, tracer: Tracer::new(level), areas: Areas::default(), shares: Vec::new(), gradients: Vec::new() }
+        Self { shift, tracer: Tracer::new(level), areas: Areas::new(level), shares: Vec::new(), gradients: Vec::new() }
     }
 }
 
@@ -52,7 +51,7 @@ impl<T: Real> Rasterizer<T> for Coverage<T> {
         } else {
             self.areas.start(&band.region)?;
             self.tracer.trace(&band.region, &mut self.areas)?;
-            dispatch!(self.tracer.level, _simd => self.areas.finish(pixels))?;
+            self.areas.finish(pixels)?;
         }
         // SAFETY: both branches write all pixels.
         Ok(unsafe { pixels.assume_init_mut() })
@@ -63,7 +62,9 @@ impl<T: Real> Rasterizer<T> for Coverage<T> {
         let count = tracer.load(&band.shape, *shift, &band.region)?;
         shares.clear();
         extend(shares, count, |part| part.map(|_| [0.0; 2]))?;
-        tracer.trace(&band.region, &mut Integrals::new(&band.region, upstream, shares))?;
+        let mut integrals = Integrals::new(tracer.level, &band.region, upstream, shares);
+        tracer.trace(&band.region, &mut integrals)?;
+        integrals.flush()?;
         gradients.clear();
         extend(gradients, count, |part| {
             tracer.edges()[part.clone()].iter().zip(&shares[part]).map(|(edge, &[start, end])| {

@@ -1,78 +1,101 @@
-//! The pixels that a line passes through, in order. A step has no branch, since no processor could predict it.
+//! The pixels that lines pass through, in order. Each lane of a vector follows a line of its own.
 
-use std::hint::select_unpredictable as select;
+use fearless_simd::prelude::*;
 
-use super::segment::Point;
 use crate::Result;
-use crate::raster::scratch::in_parts;
+use crate::base::cpu::Progress;
+use crate::raster::cpu::lanes::{Lanes, Vector, vector_starts};
 
-/// A pixel, in the fixed point of a walk.
-const ONE: f64 = (1_u64 << 56) as f64;
+/// The lines that are collected before they are walked. It is a whole number of vectors on any machine.
+const BATCH: usize = 64;
+
+pub(super) type Numbers<S> = Vector<f64, S>;
+pub(super) type Points<S> = [Numbers<S>; 2];
+
+/// Lines that wait for their walk, with `N` numbers each.
+pub(super) struct Lines<const N: usize> {
+    columns: [[f64; BATCH]; N],
+    len: usize,
+}
+
+impl<const N: usize> Default for Lines<N> {
+    fn default() -> Self {
+        Self { columns: [[0.0; BATCH]; N], len: 0 }
+    }
+}
+
+impl<const N: usize> Lines<N> {
+    /// Returns whether they have to be taken now.
+    #[inline(always)]
+    pub fn push(&mut self, line: [f64; N]) -> bool {
+        for (column, number) in self.columns.iter_mut().zip(line) {
+            column[self.len % BATCH] = number;
+        }
+        self.len += 1;
+        self.len == BATCH
+    }
+
+    /// Removes the lines, and calls `visit` with each vector of them. Spare lanes hold zeros.
+    #[inline(always)]
+    pub fn take<S: Simd>(&mut self, simd: S, mut visit: impl FnMut([Numbers<S>; N]) -> Result<()>) -> Result<()> {
+        let count = self.len;
+        while !self.len.is_multiple_of(Numbers::<S>::LEN) {
+            self.push([0.0; N]);
+        }
+        self.len = 0;
+        for start in vector_starts::<f64, S>(0..count) {
+            let mut vectors = [Numbers::<S>::splat(simd, 0.0); N];
+            for (vector, column) in vectors.iter_mut().zip(&self.columns) {
+                *vector = Numbers::<S>::from_slice(simd, &column[start..start + Numbers::<S>::LEN]);
+            }
+            visit(vectors)?;
+        }
+        Ok(())
+    }
+}
 
 /// The part of a line in one pixel.
-pub(super) struct Part {
+pub(super) struct Part<S: Simd> {
     /// Its column and row. In a window's margin, that is −1 or one past the last.
-    pub pixel: [i32; 2],
-    /// Where it leaves the pixel, on the scale at which the line is `origin + t * step`.
-    pub end: f64,
-    pub leaves_row: bool,
+    pub pixel: Points<S>,
+    /// Where it leaves the pixel, on the scale at which the line is `origin + t * step`. It is infinite in the last one.
+    pub end: Numbers<S>,
+    pub leaves_row: Lanes<f64, S>,
 }
 
-/// The pixel that holds a coordinate of a window.
+/// Visits the parts of lines from their `first` pixel to their `last`, which a line repeats until all have ended.
 #[inline(always)]
-pub(super) fn pixel_of(coordinate: f64) -> i32 {
-    let whole = coordinate as i32;
-    whole - i32::from(coordinate < f64::from(whole))
-}
-
-/// The number of steps from one pixel to another.
-#[inline(always)]
-pub(super) fn length(first: [i32; 2], last: [i32; 2]) -> usize {
-    (first[0].abs_diff(last[0]) + first[1].abs_diff(last[1])) as usize
-}
-
-/// Visits the parts of a line from the `first` pixel up to the `last`, which the caller finishes.
-#[inline(always)]
-pub(super) fn walk(
-    origin: Point,
-    step: Point,
-    first: [i32; 2],
-    last: [i32; 2],
-    mut visit: impl FnMut(Part),
+pub(super) fn walk<S: Simd>(
+    [origin, step]: [Points<S>; 2],
+    [first, last]: [Points<S>; 2],
+    progress: &mut Progress,
+    mut visit: impl FnMut(Part<S>),
 ) -> Result<()> {
-    let sign = [0, 1].map(|axis| select(last[axis] < first[axis], -1, 1));
-    // From the origin to where the line leaves a column or a row.
-    let to_exit = |axis: usize, pixel: i32| f64::from(pixel + i32::from(sign[axis] > 0)) - origin[axis];
-    let (inverse, scale) = (step.map(f64::recip), ONE / (step[0].abs() + step[1].abs()));
-    let [width, height] = step.map(|step| step.abs() * scale);
-    // The side of the line on which the pixel's far corner lies. As an integer it takes one cycle to update.
-    let mut side = (to_exit(0, first[0]).abs() * height - to_exit(1, first[1]).abs() * width) as i64;
-    let (changes, [mut column, mut row]) = ([height as i64, -width as i64], first);
-    in_parts(
-        length(first, last),
-        #[inline(always)]
-        |steps| {
-            for _ in steps {
-                // Whatever the rounding, the walk ends in the last pixel.
-                let leaves_row = (column == last[0]) | ((row != last[1]) & (side > 0));
-                let axis = usize::from(leaves_row);
-                visit(Part {
-                    pixel: [column, row],
-                    end: to_exit(axis, select(leaves_row, row, column)) * inverse[axis],
-                    leaves_row,
-                });
-                side = side.wrapping_add(select(leaves_row, changes[1], changes[0]));
-                column += select(leaves_row, 0, sign[0]);
-                row += select(leaves_row, sign[1], 0);
-            }
-            Ok(())
-        },
-    )
+    let simd = origin[0].token();
+    let (zero, one) = (Numbers::<S>::splat(simd, 0.0), Numbers::<S>::splat(simd, 1.0));
+    // How far a pixel's exit lies beyond its corner, and the way to the next pixel.
+    let ahead = [last[0].simd_lt(first[0]).select(zero, one), last[1].simd_lt(first[1]).select(zero, one)];
+    let sign = [ahead[0] + ahead[0] - one, ahead[1] + ahead[1] - one];
+    let (inverse, [mut column, mut row]) = ([one / step[0], one / step[1]], first);
+    let steps = ((last[0] - first[0]).abs() + (last[1] - first[1]).abs()).reduce_max() as usize;
+    for _ in 0..steps + 1 {
+        progress.advance(20)?;
+        let exits = [(column + ahead[0] - origin[0]) * inverse[0], (row + ahead[1] - origin[1]) * inverse[1]];
+        // Whatever the rounding, the walk ends in the last pixel.
+        let (in_last_column, in_last_row) = (column.simd_eq(last[0]), row.simd_eq(last[1]));
+        let leaves_row = !in_last_row & (in_last_column | exits[1].simd_lt(exits[0]));
+        let end =
+            leaves_row.select(exits[1], in_last_column.select(Numbers::<S>::splat(simd, f64::INFINITY), exits[0]));
+        visit(Part { pixel: [column, row], end, leaves_row });
+        column = (leaves_row | in_last_column).select(column, column + sign[0]);
+        row = leaves_row.select(row + sign[1], row);
+    }
+    Ok(())
 }
 
 /// `value` kept within two bounds, and the lower one for a NaN.
 #[inline(always)]
-pub(super) fn within(value: f64, low: f64, high: f64) -> f64 {
-    let value = if value > low { value } else { low };
-    if value < high { value } else { high }
+pub(super) fn within<S: Simd>(value: Numbers<S>, low: Numbers<S>, high: Numbers<S>) -> Numbers<S> {
+    let value = value.simd_gt(low).select(value, low);
+    value.simd_lt(high).select(value, high)
 }

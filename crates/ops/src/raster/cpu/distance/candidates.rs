@@ -11,6 +11,7 @@ use super::edges::{Edges, Segments};
 use crate::base::cpu::Progress;
 use crate::raster::cpu::lanes::{Lanes, Vector, ceil_within, position, to_tags, untag, vector_starts};
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, PATCH, Region, TILE};
+use crate::raster::scratch::in_parts;
 use crate::{Real, Result};
 
 /// An edge's index in the band and the patch's first block in its tile, both as tags.
@@ -105,17 +106,35 @@ pub(super) fn subdivide<T: Real, S: Simd>(
                 let blocks = to_tags::<T, S>(down.mul_add(position::<T>(BLOCKS), across) * T::of(1.0 / BLOCK as f64));
                 let (centre, columns) = ([x + half, y + half], edges.segments.slices());
                 let mut closest = Closest::<T, S>::none(simd);
-                for index in near.clone() {
-                    progress.advance(10)?;
-                    closest.consider(present, Segments::splat::<S>(simd, &columns, index).offset_to(centre));
-                }
+                in_parts(
+                    near.len(),
+                    #[inline(always)]
+                    |part| {
+                        for index in near.start + part.start..near.start + part.end {
+                            closest.consider(present, Segments::splat::<S>(simd, &columns, index).offset_to(centre));
+                        }
+                        Ok(())
+                    },
+                )?;
                 let bound = closest.bound([half; 2], reach);
-                for index in near.clone() {
-                    progress.advance(20)?;
-                    let edge = Segments::splat::<S>(simd, &columns, index);
-                    let faces = faces::<T, S>(&edge, edges.along_of_next(untag(columns[6][index])), centre, half);
-                    candidates.push::<S>(present & faces & bound.admits(edge.offset_to(centre)), [edge.index, blocks]);
-                }
+                in_parts(
+                    near.len(),
+                    #[inline(always)]
+                    |part| {
+                        for index in near.start + part.start..near.start + part.end {
+                            let edge = Segments::splat::<S>(simd, &columns, index);
+                            let admitted = present & bound.admits(edge.offset_to(centre));
+                            // Edges follow the outline, so the processor predicts this well.
+                            if admitted.any_true() {
+                                let next = edges.along_of_next(untag(columns[6][index]));
+                                let faces = faces::<T, S>(&edge, next, centre, half);
+                                candidates.push::<S>(admitted & faces, [edge.index, blocks]);
+                            }
+                        }
+                        Ok(())
+                    },
+                )?;
+                progress.advance(30 * near.len())?;
             }
         }
     }

@@ -42,12 +42,12 @@ impl<T: Real> Grid<T> {
         }
     }
 
-    /// Calls `visit(block, first pixel, their coordinates, offset)` for each vector of a patch.
+    /// Calls `visit(block, first pixel, offset)` for each vector of a patch.
     #[inline(always)]
     fn for_each_vector<S: Simd>(
         &self,
         &Candidate { edge, first, .. }: &Candidate<Vector<T, S>>,
-        mut visit: impl FnMut(usize, usize, [Vector<T, S>; 2], Offset<Vector<T, S>>),
+        mut visit: impl FnMut(usize, usize, Offset<Vector<T, S>>),
     ) {
         let (simd, lanes) = (edge.index.token(), Vector::<T, S>::LEN);
         // The vectors of a block have the same columns, unless they are shorter than its rows.
@@ -58,8 +58,8 @@ impl<T: Real> Grid<T> {
                 for vector in 0..BLOCK * BLOCK / lanes.max(BLOCK) {
                     let start = vector * lanes.max(BLOCK) + part * lanes;
                     let (rows, block) = (self.0[1][first / BLOCKS + down].load(simd, start), first + down * BLOCKS);
-                    visit(block, start, [columns[0], rows], edge.offset_to([columns[0], rows]));
-                    visit(block + 1, start, [columns[1], rows], edge.offset_to([columns[1], rows]));
+                    visit(block, start, edge.offset_to([columns[0], rows]));
+                    visit(block + 1, start, edge.offset_to([columns[1], rows]));
                 }
             }
         }
@@ -103,8 +103,7 @@ pub(super) struct DistanceField<T> {
     squared: Blocks<T>,
     /// For a backward pass, the number of the candidate that is nearest to each pixel, or zero.
     owners: Blocks<T>,
-    /// What each near pixel's offset is to be multiplied by to give its share of the gradient. For a signed distance on
-    /// the outline, it is for the offset's [`direction`].
+    /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
     /// The blocks with a pixel that is within reach of the outline, and their number.
     near: ([u8; BLOCKS * BLOCKS], usize),
@@ -158,7 +157,7 @@ impl<T: Real> DistanceField<T> {
                 grid.for_each_vector::<S>(
                     &candidate,
                     #[inline(always)]
-                    |block, start, _, offset| {
+                    |block, start, offset| {
                         let least = squared[block].load(simd, start);
                         squared[block].store::<S>(start, offset.squared.min(least));
                         if OWNERS {
@@ -226,7 +225,8 @@ impl<T: Real> DistanceField<T> {
         }
     }
 
-    /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
+    /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`. The few
+    /// signed distances on the outline get none, and go straight to `gradients`.
     #[inline(always)]
     pub fn set_weights<S: Simd>(
         &mut self,
@@ -234,6 +234,7 @@ impl<T: Real> DistanceField<T> {
         tile: &Tile<'_, T>,
         upstream: &[T],
         stride: usize,
+        gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
     ) {
         let (falloff, mode) = (self.falloff, self.mode);
@@ -263,7 +264,14 @@ impl<T: Real> DistanceField<T> {
                     (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
                 let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
                 if mode == Mode::SignedDistance {
-                    weight = squared.simd_lt(T::of(ON_OUTLINE)).select(weight, weight / squared.sqrt());
+                    let on_outline = squared.simd_lt(T::of(ON_OUTLINE));
+                    let mut lanes = on_outline.to_bitmask();
+                    while lanes != 0 {
+                        let lane = lanes.trailing_zeros() as usize;
+                        self.add_on_outline(simd, tile, [block, start + lane], weight[lane], gradients);
+                        lanes &= lanes - 1;
+                    }
+                    weight = on_outline.select(Vector::<T, S>::splat(simd, T::zero()), weight / squared.sqrt());
                 } else {
                     let near = decay::<T, S>(squared, falloff.sharpness);
                     let slope = if mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
@@ -274,86 +282,69 @@ impl<T: Real> DistanceField<T> {
         }
     }
 
-    /// Adds the gradients of a vector's pixels that the candidate is nearest to: their sum, and the share of its end.
+    /// Adds the gradient of one pixel's signed distance, for which the offset is replaced by its [`direction`].
     #[inline(always)]
-    fn add_owned<S: Simd>(
+    fn add_on_outline<S: Simd>(
         &self,
-        sums: [Vector<T, S>; 4],
-        candidate: &Candidate<Vector<T, S>>,
-        [block, start]: [usize; 2],
-        Offset { x, y, t, .. }: Offset<Vector<T, S>>,
-    ) -> [Vector<T, S>; 4] {
-        let (simd, zero) = (t.token(), Vector::<T, S>::splat(t.token(), T::zero()));
-        let owns = self.owners[block].load(simd, start).simd_eq(candidate.number);
-        let weight = owns.select(self.weights[block].load(simd, start), zero);
-        let for_end = weight * t;
-        [
-            x.mul_add(weight, sums[0]),
-            y.mul_add(weight, sums[1]),
-            x.mul_add(for_end, sums[2]),
-            y.mul_add(for_end, sums[3]),
-        ]
+        simd: S,
+        tile: &Tile<'_, T>,
+        [block, pixel]: [usize; 2],
+        weight: T,
+        gradients: &mut [EdgeGradient<T>],
+    ) {
+        let candidate = untag(self.owners[block].0[pixel]) - untag(T::min_positive_value());
+        let index = untag(tile.candidates.slices()[0][candidate]);
+        let [x, y] = [self.grid.0[0][block % BLOCKS].0[pixel], self.grid.0[1][block / BLOCKS].0[pixel]];
+        let point = [Vector::<T, S>::splat(simd, x), Vector::<T, S>::splat(simd, y)];
+        let offset = Segments::<Vector<T, S>>::splat::<S>(simd, &tile.edges.segments.slices(), index).offset_to(point);
+        let [x, y] = direction::<T, S>(&tile.edges.get(index), point, &offset);
+        let (x, y, t) = (x[0] * weight, y[0] * weight, offset.t[0]);
+        add_shares(&mut gradients[index], [x - x * t, y - y * t, x * t, y * t]);
     }
 
     /// Adds to each edge's gradient that of the pixels that it is nearest to.
     #[inline(always)]
-    pub fn add_gradients<S: Simd, const SIGNED: bool>(
+    pub fn add_gradients<S: Simd>(
         &self,
         simd: S,
         tile: &Tile<'_, T>,
         gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
     ) -> Result<()> {
-        let (Self { squared, owners, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
+        let (Self { weights, owners, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
         for_each_candidate(
             simd,
             tile,
             #[inline(always)]
             |candidate| {
                 prefetcher.fetch::<1>();
-                let (gradient, mut sums) = (&mut gradients[candidate.index].1, [-zero; 4]);
-                let [mut owns_any, mut on_outline] = [lanes_of::<T, S>(simd, 0); 2];
+                // The sum of the owned pixels' gradients, and the share of the edge's end.
+                let mut sums = [-zero; 4];
                 grid.for_each_vector::<S>(
                     &candidate,
                     #[inline(always)]
-                    |block, start, _, _| {
+                    |block, start, Offset { x, y, t, .. }| {
                         let owns = owners[block].load(simd, start).simd_eq(candidate.number);
-                        owns_any |= owns;
-                        on_outline |= owns & squared[block].load(simd, start).simd_lt(T::of(ON_OUTLINE));
+                        let weight = owns.select(weights[block].load(simd, start), zero);
+                        let for_end = weight * t;
+                        sums = [
+                            x.mul_add(weight, sums[0]),
+                            y.mul_add(weight, sums[1]),
+                            x.mul_add(for_end, sums[2]),
+                            y.mul_add(for_end, sums[3]),
+                        ];
                     },
                 );
-                if owns_any.all_false() {
-                    return;
-                }
-                if SIGNED && on_outline.any_true() {
-                    let edge = tile.edges.get(candidate.index);
-                    grid.for_each_vector::<S>(
-                        &candidate,
-                        #[inline(always)]
-                        |block, start, pixel, offset| {
-                            let on_outline = squared[block].load(simd, start).simd_lt(T::of(ON_OUTLINE));
-                            let [x, y] = direction::<T, S>(&edge, pixel, &offset);
-                            let (x, y) = (on_outline.select(x, offset.x), on_outline.select(y, offset.y));
-                            sums = self.add_owned::<S>(sums, &candidate, [block, start], Offset { x, y, ..offset });
-                        },
-                    );
-                } else {
-                    grid.for_each_vector::<S>(
-                        &candidate,
-                        #[inline(always)]
-                        |block, start, _, offset| sums = self.add_owned::<S>(sums, &candidate, [block, start], offset),
-                    );
-                }
                 let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
-                *gradient = [
-                    gradient[0] + shares[0],
-                    gradient[1] + shares[1],
-                    gradient[2] + shares[2],
-                    gradient[3] + shares[3],
-                ];
+                add_shares(&mut gradients[candidate.index], shares);
             },
         )
     }
+}
+
+#[inline(always)]
+fn add_shares<T: Real>((_, gradient): &mut EdgeGradient<T>, shares: [T; 4]) {
+    *gradient = [gradient[0] + shares[0], gradient[1] + shares[1], gradient[2] + shares[2], gradient[3] + shares[3]];
 }
 
 /// The blocks of the patches that start at these, each once.

@@ -66,7 +66,7 @@ impl<T: Real> Rasterizer<T> for Distances<'_, T> {
     }
 
     fn differentiate(&mut self, band: &Band<T>, upstream: &[T]) -> Result<&[EdgeGradient<T>]> {
-        let &Settings { mode, width, falloff, .. } = self.settings;
+        let &Settings { width, falloff, .. } = self.settings;
         let Self { level, scan, field, gradients, progress, .. } = self;
         gradients.clear();
         dispatch!(*level, simd => {
@@ -89,12 +89,8 @@ impl<T: Real> Rasterizer<T> for Distances<'_, T> {
                         (0..PATCH).for_each(|row| prefetch(middle.wrapping_add(row * width)));
                     }
                 })?;
-                field.set_weights(simd, tile, upstream, width, &mut prefetcher);
-                if mode == Mode::SignedDistance {
-                    field.add_gradients::<_, true>(simd, tile, gradients, &mut prefetcher)
-                } else {
-                    field.add_gradients::<_, false>(simd, tile, gradients, &mut prefetcher)
-                }
+                field.set_weights(simd, tile, upstream, width, gradients, &mut prefetcher);
+                field.add_gradients(simd, tile, gradients, &mut prefetcher)
             })
         })?;
         Ok(gradients)
