@@ -95,9 +95,9 @@ impl Plan {
     }
 
     /// The most vertices that a block keeps in shared memory. They are few enough that registers limit the blocks on
-    /// a multiprocessor, and with the kernels' own 3 KiB they fit the 64 KiB of sm_75.
+    /// a multiprocessor. With the kernels' own 3 KiB, four blocks of 4 warps or two larger ones fit in 100 KiB.
     pub fn shared_capacity<T>(warps: usize, backward: bool) -> usize {
-        (if warps == 4 { 24 << 10 } else { 48 << 10 }) / vertex_bytes::<T>(warps, backward)
+        (if warps == 4 { 21 << 10 } else { 46 << 10 }) / vertex_bytes::<T>(warps, backward)
     }
 
     pub fn new<T>(outlines: &Outlines, parts: usize, warps: usize, backward: bool) -> Self {
