@@ -101,7 +101,7 @@ pub(super) fn scatter_reduce_indices<T: Value, I: Index>(
         let values = scatter_add(rows, indices, size, &Options::default())?;
         return Ok(Reduced { values, trace: shaped(&[0], Vec::new())? });
     }
-    if !cpu::unsorted::is_quicker::<T>(targets.channels) {
+    if !cpu::unsorted::is_quicker::<T>(size, targets.channels, reduction) {
         return scatter_reduce(rows, &invert_indices(indices, size)?.view(), reduction);
     }
     let (rows, table) = (flat(rows)?, flat(indices)?);

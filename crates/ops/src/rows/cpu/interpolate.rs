@@ -3,9 +3,9 @@
 use fearless_simd::Level;
 use num_traits::Zero;
 
-use super::lanes;
-use super::tasks::{AHEAD, nanoseconds};
-use crate::base::cpu::{dispatch, for_each, zeros};
+use super::lanes::{self, for_each_piece};
+use super::tasks::{AHEAD, CACHED_BYTES, nanoseconds};
+use crate::base::cpu::{dispatch, for_each};
 use crate::rows::checks::Mixing;
 use crate::{Feature, Index, Result};
 
@@ -22,16 +22,22 @@ pub(crate) struct Neighbors<'a, T, I> {
 impl<T: Feature, I: Index> Neighbors<'_, T, I> {
     pub fn interpolate(&self, level: Level, weights: &[T::Sum], out: &mut [T]) -> Result<()> {
         let (terms, channels) = (self.mixing.terms, self.mixing.targets.channels);
+        let is_large = size_of_val(self.features) > CACHED_BYTES;
         self.for_each_task(out, channels, |first, features, out| {
-            let mut sums = zeros(&[channels])?;
             dispatch!(level, simd => for (out, row) in out.chunks_exact_mut(channels).zip(first..) {
-                sums.fill(T::Sum::zero());
-                for (at, &weight) in (row * terms..).zip(&weights[row * terms..][..terms]) {
-                    if let Some(values) = self.row(features, at) {
-                        lanes::fold(simd, &mut sums, values, |sum, value| sum + weight * value);
-                    }
+                let (indices, weights) = (&self.indices[row * terms..][..terms], &weights[row * terms..][..terms]);
+                if is_large {
+                    (row * terms..).take(terms).for_each(|at| self.prefetch_after(features, at));
                 }
-                lanes::store(simd, out, &sums);
+                for_each_piece!(channels, [32, 8], |at, N| {
+                    let mut sums = [T::Sum::zero(); N];
+                    for (&index, &weight) in indices.iter().zip(weights) {
+                        let Ok(index) = usize::try_from(index.into()) else { continue };
+                        let values = lanes::widen::<T, N>(simd, lanes::piece(features, index * channels + at));
+                        sums = std::array::from_fn(|lane| sums[lane] + weight * values[lane]);
+                    }
+                    out[at..at + N].copy_from_slice(&lanes::narrow::<T, N>(simd, sums));
+                });
             });
             Ok(())
         })
@@ -74,13 +80,18 @@ impl<T: Feature, I: Index> Neighbors<'_, T, I> {
         for_each(tasks, time, |(first, features, out)| work(first, features, out))
     }
 
+    #[inline(always)]
+    fn prefetch_after(&self, features: &[T], at: usize) {
+        if let Some(&later) = self.indices.get(at + AHEAD) {
+            lanes::prefetch(features, later.into() as usize, self.mixing.targets.channels);
+        }
+    }
+
     /// The row of an item's `features` that the index at this position names.
     #[inline(always)]
     fn row<'f>(&self, features: &'f [T], at: usize) -> Option<&'f [T]> {
         let channels = self.mixing.targets.channels;
-        if let Some(&later) = self.indices.get(at + AHEAD) {
-            lanes::prefetch(features, later.into() as usize, channels);
-        }
+        self.prefetch_after(features, at);
         usize::try_from(self.indices[at].into()).ok().map(|index| &features[index * channels..][..channels])
     }
 }

@@ -1,8 +1,9 @@
-//! Arithmetic on one row, eight values at a time. It is inlined into functions compiled for each instruction set.
+//! Arithmetic on one row, up to eight values at a time. It is inlined into functions compiled for each instruction set.
 
+use std::array::from_fn;
 use std::hint::select_unpredictable as select;
 
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, cast};
 use fearless_simd::Simd;
 use polykern_gpu::Kind;
 
@@ -35,49 +36,93 @@ fn converts_in_hardware<T: Value>(simd: impl Simd) -> bool {
     T::KIND == Kind::F16 && simd.level().as_avx2().is_some()
 }
 
+/// Cuts a row of `$length` values into pieces whose lengths the compiler knows, and runs `$body` on each: as many as fit
+/// of every listed length, and then what is left. `$at` is a piece's start, and the constant `$n` its length.
+macro_rules! for_each_piece {
+    ($length:expr, [$($long:literal),*], |$at:ident, $n:ident| $body:block) => {{
+        let (length, mut $at) = ($length, 0);
+        $(while length - $at >= $long {
+            const $n: usize = $long;
+            $body
+            $at += $long;
+        })*
+        $crate::rows::cpu::lanes::for_each_piece!(@rest length, [4, 2, 1], |$at, $n| $body);
+    }};
+    (@rest $length:ident, [$($short:literal),*], |$at:ident, $n:ident| $body:block) => {$(
+        if $length & $short != 0 {
+            const $n: usize = $short;
+            let $at = $length & !(2 * $short - 1);
+            $body
+        }
+    )*};
+}
+pub(super) use for_each_piece;
+
 #[inline(always)]
-fn widen<T: Value>(_simd: impl Simd, values: [T; LANES]) -> [T::Total; LANES] {
-    #[cfg(target_arch = "x86_64")]
-    if converts_in_hardware::<T>(_simd) {
-        // SAFETY: the AVX2 level includes F16C.
-        return bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(values)) });
+pub(super) fn piece<T: Copy, const N: usize>(row: &[T], at: usize) -> [T; N] {
+    *row[at..].first_chunk().expect("the piece lies in the row")
+}
+
+/// Applies a conversion of whole vectors to a part of one, or to several.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn by_vectors<A: bytemuck::Pod, B: bytemuck::Pod, const N: usize>(
+    values: [A; N],
+    convert: impl Fn([A; LANES]) -> [B; LANES],
+) -> [B; N] {
+    let mut converted = [B::zeroed(); N];
+    for first in (0..N).step_by(LANES) {
+        let vector = convert(from_fn(|lane| values[(first + lane) % N]));
+        converted[first..][..N.min(LANES)].copy_from_slice(&vector[..N.min(LANES)]);
     }
-    // The conversions of `half` branch on NaN, which keeps them from being vectorised.
-    if T::KIND == Kind::Bf16 {
-        let bits: [u16; LANES] = bytemuck::cast(values);
-        return bytemuck::cast(std::array::from_fn::<_, LANES, _>(|lane| u32::from(bits[lane]) << 16));
-    }
-    std::array::from_fn(|lane| values[lane].to_total())
+    converted
 }
 
 #[inline(always)]
-fn narrow<T: Value>(_simd: impl Simd, sums: [T::Total; LANES]) -> [T; LANES] {
+pub(super) fn widen<T: Value, const N: usize>(_simd: impl Simd, values: [T; N]) -> [T::Total; N] {
+    #[cfg(target_arch = "x86_64")]
+    if converts_in_hardware::<T>(_simd) {
+        // SAFETY: the AVX2 level includes F16C.
+        return by_vectors(
+            values,
+            #[inline(always)]
+            |values| cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(cast(values)) }),
+        );
+    }
+    // The conversions of `half` branch on NaN, which keeps them from being vectorised.
+    if T::KIND == Kind::Bf16 {
+        return from_fn(|lane| cast(u32::from(cast::<T, u16>(values[lane])) << 16));
+    }
+    from_fn(|lane| values[lane].to_total())
+}
+
+#[inline(always)]
+pub(super) fn narrow<T: Value, const N: usize>(_simd: impl Simd, sums: [T::Total; N]) -> [T; N] {
     #[cfg(target_arch = "x86_64")]
     if converts_in_hardware::<T>(_simd) {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
         // SAFETY: the AVX2 level includes F16C.
-        return bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(sums)) });
+        return by_vectors(
+            sums,
+            #[inline(always)]
+            |sums| cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(sums)) }),
+        );
     }
     if T::KIND == Kind::Bf16 {
-        let bits: [u32; LANES] = bytemuck::cast(sums);
         let to_even = |bits: u32| bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
-        let rounded = |lane: usize| select(sums[lane].is_unordered(), 0x7fc0, to_even(bits[lane])) as u16;
-        return bytemuck::cast(std::array::from_fn::<_, LANES, _>(rounded));
+        return from_fn(|lane| cast(select(sums[lane].is_unordered(), 0x7fc0, to_even(cast(sums[lane]))) as u16));
     }
-    std::array::from_fn(|lane| T::from_total(sums[lane]))
+    from_fn(|lane| T::from_total(sums[lane]))
 }
 
 /// `out += row`, with one rounding.
 #[inline(always)]
 pub(crate) fn add_rounded<T: Value>(simd: impl Simd, out: &mut [T], row: &[T]) {
-    let ((outs, out_rest), (rows, row_rest)) = (out.as_chunks_mut(), row.as_chunks());
-    for (out, row) in outs.iter_mut().zip(rows) {
-        let (present, added) = (widen(simd, *out), widen(simd, *row));
-        *out = narrow(simd, std::array::from_fn(|lane| present[lane].plus(added[lane])));
-    }
-    for (out, value) in out_rest.iter_mut().zip(row_rest) {
-        *out = T::from_total(out.to_total().plus(value.to_total()));
-    }
+    let out = &mut out[..row.len()];
+    for_each_piece!(row.len(), [8], |at, N| {
+        let (present, added) = (widen::<T, N>(simd, piece(out, at)), widen::<T, N>(simd, piece(row, at)));
+        out[at..at + N].copy_from_slice(&narrow::<T, N>(simd, from_fn(|lane| present[lane].plus(added[lane]))));
+    });
 }
 
 /// Replaces each sum by `combine(sum, value)`.
@@ -88,14 +133,11 @@ pub(crate) fn fold<T: Value>(
     row: &[T],
     combine: impl Fn(T::Total, T::Total) -> T::Total,
 ) {
-    let ((sums, sum_rest), (rows, row_rest)) = (sums.as_chunks_mut::<LANES>(), row.as_chunks());
-    for (sums, row) in sums.iter_mut().zip(rows) {
-        let values = widen(simd, *row);
-        *sums = std::array::from_fn(|lane| combine(sums[lane], values[lane]));
-    }
-    for (sum, value) in sum_rest.iter_mut().zip(row_rest) {
-        *sum = combine(*sum, value.to_total());
-    }
+    let sums = &mut sums[..row.len()];
+    for_each_piece!(row.len(), [8], |at, N| {
+        let (before, values) = (piece::<_, N>(sums, at), widen::<T, N>(simd, piece(row, at)));
+        sums[at..at + N].copy_from_slice(&from_fn::<_, N, _>(|lane| combine(before[lane], values[lane])));
+    });
 }
 
 /// Adds `term` of each value of a row to `sums`, which holds a row of sums and then a row of their errors. Only an
@@ -112,18 +154,16 @@ pub(super) fn add_terms<T: Value>(
     if !accurately {
         return fold(simd, sums, row, |sum, value| sum.plus(term(value)));
     }
-    let ((sums, sum_rest), (errors, error_rest)) = (sums.as_chunks_mut::<LANES>(), errors.as_chunks_mut::<LANES>());
-    let (rows, row_rest) = row.as_chunks();
-    for ((sums, errors), row) in sums.iter_mut().zip(errors).zip(rows) {
-        let (mut new_sums, mut new_errors, values) = (*sums, *errors, widen(simd, *row));
-        for lane in 0..LANES {
+    let errors = &mut errors[..row.len()];
+    for_each_piece!(row.len(), [8], |at, N| {
+        let (mut new_sums, mut new_errors) = (piece::<_, N>(sums, at), piece::<_, N>(errors, at));
+        let values = widen::<T, N>(simd, piece(row, at));
+        for lane in 0..N {
             (new_sums[lane], new_errors[lane]) = new_sums[lane].plus_accurately(new_errors[lane], term(values[lane]));
         }
-        (*sums, *errors) = (new_sums, new_errors);
-    }
-    for ((sum, error), value) in sum_rest.iter_mut().zip(error_rest).zip(row_rest) {
-        (*sum, *error) = sum.plus_accurately(*error, term(value.to_total()));
-    }
+        sums[at..at + N].copy_from_slice(&new_sums);
+        errors[at..at + N].copy_from_slice(&new_errors);
+    });
 }
 
 /// The sum of the products of two rows' values, in an order that is the same for every instruction set.
@@ -131,22 +171,19 @@ pub(super) fn add_terms<T: Value>(
 pub(super) fn dot<T: Value>(simd: impl Simd, a: &[T], b: &[T]) -> T::Total {
     let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks(), b.as_chunks(), [T::Total::zeroed(); LANES]);
     for (a, b) in a.iter().zip(b) {
-        let (a, b) = (widen(simd, *a), widen(simd, *b));
-        sums = std::array::from_fn(|lane| sums[lane].plus(a[lane].times(b[lane])));
+        let (a, b) = (widen::<T, LANES>(simd, *a), widen::<T, LANES>(simd, *b));
+        sums = from_fn(|lane| sums[lane].plus(a[lane].times(b[lane])));
     }
-    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| a.to_total().times(b.to_total()));
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| widen(simd, [a])[0].times(widen(simd, [b])[0]));
     sums.into_iter().chain(rest).fold(T::Total::zeroed(), Total::plus)
 }
 
 #[inline(always)]
 pub(crate) fn store<T: Value>(simd: impl Simd, out: &mut [T], sums: &[T::Total]) {
-    let ((outs, out_rest), (sums, sum_rest)) = (out.as_chunks_mut(), sums.as_chunks());
-    for (out, sums) in outs.iter_mut().zip(sums) {
-        *out = narrow(simd, *sums);
-    }
-    for (out, sum) in out_rest.iter_mut().zip(sum_rest) {
-        *out = T::from_total(*sum);
-    }
+    let sums = &sums[..out.len()];
+    for_each_piece!(out.len(), [8], |at, N| {
+        out[at..at + N].copy_from_slice(&narrow::<T, N>(simd, piece(sums, at)));
+    });
 }
 
 /// Each channel's maximum over the rows of `values` named by `sources`, and the first row that holds it.
@@ -214,9 +251,7 @@ fn offer<T: Value, const LOWEST: bool, const WIDTH: usize>(
         };
         let (mut held, mut holders): ([T::Total; WIDTH], [i32; WIDTH]) = (*best, *winners);
         for &source in sources {
-            let row = &values[source as usize * channels + first..][..WIDTH];
-            let mut offered = held;
-            fold(simd, &mut offered, row, |_, value| value);
+            let offered = widen::<T, WIDTH>(simd, piece(values, source as usize * channels + first));
             for lane in 0..WIDTH {
                 let stays = holds_against::<_, LOWEST>(held[lane], offered[lane]);
                 held[lane] = select(stays, held[lane], offered[lane]);

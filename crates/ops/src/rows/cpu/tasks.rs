@@ -8,6 +8,8 @@ use crate::{Index, Result};
 
 /// How many rows ahead to prefetch.
 pub(super) const AHEAD: usize = 24;
+/// An array of so many bytes stays in the second-level cache.
+pub(super) const CACHED_BYTES: usize = 1 << 20;
 /// The indices that a task, or one step of it, takes.
 pub(super) const STEP: usize = 2048;
 

@@ -5,9 +5,9 @@ use std::hint::select_unpredictable as select;
 
 use fearless_simd::{Level, Simd};
 
-use super::lanes;
+use super::lanes::{self, for_each_piece, piece};
 use super::reduce::Rows;
-use super::tasks::{AHEAD, for_own_pairs, nanoseconds, parts_for, share_targets};
+use super::tasks::{AHEAD, CACHED_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
 use crate::base::cpu::{dispatch, for_each, zeros};
 use crate::rows::Reduction;
 use crate::rows::value::{Total, Value, is_half};
@@ -17,8 +17,12 @@ use crate::{Index, Result};
 const NARROW_BYTES: usize = 32;
 
 /// Whether a mean or extreme of such rows is quicker with no sort.
-pub(crate) fn is_quicker<T: Value>(channels: usize) -> bool {
-    !is_half::<T>() && channels <= NARROW_BYTES / size_of::<T>()
+pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Reduction) -> bool {
+    let is_narrow = channels <= NARROW_BYTES / size_of::<T>();
+    if !reduction.has_winners() {
+        return is_narrow && !is_half::<T>();
+    }
+    is_narrow || size.saturating_mul(channels) <= CACHED_BYTES / (size_of::<T>() + size_of::<i32>())
 }
 
 /// `out` and `trace` hold zeros.
@@ -84,8 +88,8 @@ impl<T: Value> Task<'_, T> {
             let own = target * channels..(target + 1) * channels;
             let (out, winners) = (&mut self.out[own.clone()], &mut self.trace[own]);
             match self.reduction {
-                Reduction::Min => offer::<T, true>(out, winners, row, position as i32),
-                _ => offer::<T, false>(out, winners, row, position as i32),
+                Reduction::Min => offer::<T, true>(simd, out, winners, row, position as i32),
+                _ => offer::<T, false>(simd, out, winners, row, position as i32),
             }
         }
     }
@@ -103,9 +107,17 @@ impl<T: Value> Task<'_, T> {
 }
 
 #[inline(always)]
-fn offer<T: Value, const LOWEST: bool>(out: &mut [T], winners: &mut [i32], row: &[T], position: i32) {
-    for ((held, winner), &offered) in out.iter_mut().zip(winners).zip(row) {
-        let stays = (*winner >= 0) & lanes::holds_against::<_, LOWEST>(held.to_total(), offered.to_total());
-        (*held, *winner) = (select(stays, *held, offered), select(stays, *winner, position));
-    }
+fn offer<T: Value, const LOWEST: bool>(simd: impl Simd, out: &mut [T], winners: &mut [i32], row: &[T], position: i32) {
+    for_each_piece!(row.len(), [16, 8], |at, N| {
+        let (mut held, mut holders) = (piece::<T, N>(out, at), piece::<i32, N>(winners, at));
+        let offered = piece::<T, N>(row, at);
+        let (wide_held, wide_offered) = (lanes::widen(simd, held), lanes::widen(simd, offered));
+        for lane in 0..N {
+            let stays = (holders[lane] >= 0) & lanes::holds_against::<_, LOWEST>(wide_held[lane], wide_offered[lane]);
+            held[lane] = select(stays, held[lane], offered[lane]);
+            holders[lane] = select(stays, holders[lane], position);
+        }
+        out[at..at + N].copy_from_slice(&held);
+        winners[at..at + N].copy_from_slice(&holders);
+    });
 }
