@@ -17,6 +17,8 @@ use crate::base::error::ensure;
 
 /// Below about this many nanoseconds of work, waking threads costs more than it gains.
 const MIN_PARALLEL_WORK: usize = 100_000;
+/// Below about this many, the time that threads take to wake still shows, so the caller works too.
+const MAX_SHORT_WORK: usize = 2_000_000;
 const MAX_THREADS: usize = 1024;
 /// How often a caller that waits for the pool passes a checkpoint. Python sees Ctrl-C on the calling thread only.
 const WAITING_STEP: Duration = Duration::from_millis(20);
@@ -94,14 +96,23 @@ fn run_in_pool(work: &mut (dyn FnMut() + Send)) -> Result<()> {
         work();
         return Ok(());
     }
+    let work = Mutex::new(work);
+    run_beside(1, &|| work.lock().unwrap_or_else(PoisonError::into_inner)(), &|| ())
+}
+
+/// Runs `work` on so many of the pool's threads while this one runs `own_work`, and waits for them.
+fn run_beside(count: usize, work: &(dyn Fn() + Sync), own_work: &dyn Fn()) -> Result<()> {
     let pool = pool()?;
     with_current_signal(|signal| {
         pool.in_place_scope(|scope| {
             let (running, ended) = mpsc::channel::<()>();
-            scope.spawn(move |_| {
-                with_signal(signal, work);
-                drop(running);
-            });
+            for running in std::iter::repeat_n(running, count) {
+                scope.spawn(move |_| {
+                    with_signal(signal, work);
+                    drop(running);
+                });
+            }
+            own_work();
             // The result is ignored here, because the workers see the same signal and return the error themselves.
             while signal.is_some() && ended.recv_timeout(WAITING_STEP) == Err(RecvTimeoutError::Timeout) {
                 _ = checkpoint();
@@ -114,13 +125,30 @@ fn run_in_pool(work: &mut (dyn FnMut() + Send)) -> Result<()> {
 /// Runs tasks `0..count` on the pool. The error is that of the first task that fails, whatever the timing.
 ///
 /// This is not generic, so that rayon's machinery is compiled once.
-fn run_tasks(count: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+fn run_tasks(count: usize, nanoseconds: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    if nanoseconds < MAX_SHORT_WORK && rayon::current_thread_index().is_none() {
+        return run_short_tasks(count, task);
+    }
     in_pool(|| {
         with_current_signal(|signal| {
             let run = |index| with_signal(signal, || checkpoint().and_then(|()| task(index))).err();
             (0..count).into_par_iter().find_map_first(run).map_or(Ok(()), Err)
         })
     })
+}
+
+/// The caller starts on the tasks at once, and the pool's threads join it as they wake.
+fn run_short_tasks(count: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    let (next, errors) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let run = |index| Some((index, checkpoint().and_then(|()| task(index)).err()?));
+        let error = claims.take_while(|&index| index < count).find_map(run);
+        errors.lock().unwrap_or_else(PoisonError::into_inner).extend(error);
+    };
+    run_beside(threads().min(count).saturating_sub(1), &work, &work)?;
+    let errors = errors.into_inner().unwrap_or_else(PoisonError::into_inner);
+    errors.into_iter().min_by_key(|error| error.0).map_or(Ok(()), |error| Err(error.1))
 }
 
 /// Runs `work` on each task, and returns the results in order. `nanoseconds` is a rough estimate for all tasks
@@ -144,7 +172,7 @@ pub(crate) fn map<T: Send, R: Send>(
     }
     // Each task and its result have a lock, which only one thread ever takes.
     let slots = collect(tasks.map(|task| Mutex::new((Some(task), None))))?;
-    run_tasks(slots.len(), &|index| {
+    run_tasks(slots.len(), nanoseconds, &|index| {
         let (task, result) = &mut *slots[index].lock().unwrap_or_else(PoisonError::into_inner);
         *result = task.take().map(&work).transpose()?;
         Ok(())
@@ -174,7 +202,7 @@ mod tests {
 
     #[test]
     fn results_keep_their_order_and_the_first_error_wins() {
-        for nanoseconds in [0, usize::MAX] {
+        for nanoseconds in [0, MIN_PARALLEL_WORK, usize::MAX] {
             assert_eq!(map(0..1000, nanoseconds, |task| Ok(2 * task)).unwrap(), Vec::from_iter((0..2000).step_by(2)));
             let failed = for_each(0..1000, nanoseconds, |task| {
                 ensure!(task < 300, "task {task}");
