@@ -17,11 +17,13 @@ from torch import Tensor
 
 import polykern as pk
 from harness import Bench
+from polykern.compat.pointnet2 import grouping_operation
 
 DRAWS = 160
 WORST = 12
 POINT_OPERATIONS = ("knn", "knn", "ball_query", "chamfer", "fps")
-ROW_OPERATIONS = ("gather", "sum", "mean", "max", "segment", "interpolate")
+ROW_OPERATIONS = ("gather", "sum", "mean", "max", "segment sum", "segment max", "interpolate", "grouping")
+CLOUDS = ("cube", "sphere", "clumps", "grid", "flat", "walk", "zero-padded")
 Function = Callable[[Tensor], Tensor]
 
 
@@ -53,7 +55,8 @@ def _draw(rng: random.Random, most_work: int) -> Draw:
         if operation in POINT_OPERATIONS:
             items, size, k = rng.choice([1, 1, 4, 32, 512]), between(128, 300_000), rng.choice([1, 3, 8, 16, 32, 100])
             other, width = rng.choice([size, between(16, size)]), rng.choice([2, 3, 3, 3, 4, 6, 8, 9, 16, 64, 256])
-            layout, data = rng.choice(["dense", "padded", "packed"]), rng.choice(["cube", "sphere", "clumps", "grid"])
+            layout, data = rng.choice(["dense", "padded", "packed"]), rng.choice(CLOUDS)
+            k = between(2, min(size, 512)) if operation == "fps" else k
             work = items * size * max(other, 4 * width)
             dtype = rng.choice(["float32"] * 4 + ["float16", "float64"])
         else:
@@ -80,6 +83,12 @@ def _cloud(draw: Draw, size: int, device: str) -> Tensor:
         points = (points[..., :1] * 8).floor() / 8 + 0.05 * torch.randn_like(points)
     elif draw.data == "grid":
         points = (points * 16).floor() / 16
+    elif draw.data == "flat":
+        points[..., 2:] /= 50
+    elif draw.data == "walk":
+        points = (points - 0.5).cumsum(1) / math.sqrt(size)
+    elif draw.data == "zero-padded":
+        points[:, size // 4 :] = 0
     return points.to(getattr(torch, draw.dtype))
 
 
@@ -137,9 +146,9 @@ def _point_calls(draw: Draw, device: str) -> tuple[Tensor, Function, Function]:
 
 def _row_calls(draw: Draw, device: str) -> tuple[Tensor, Function, Function]:
     places = torch.rand(draw.other, draw.k, device=device) ** (8 if draw.data == "skewed" else 1)
-    places = places.sort(0).values if draw.data == "sorted" or draw.operation == "segment" else places
+    places = places.sort(0).values if draw.data == "sorted" or "segment" in draw.operation else places
     table = (places * draw.size).clamp(max=draw.size - 1).to(getattr(torch, draw.layout))
-    indices, reads = table[:, 0].contiguous(), draw.operation in ("gather", "interpolate")
+    indices, reads = table[:, 0].contiguous(), draw.operation in ("gather", "interpolate", "grouping")
     values = torch.rand(draw.size if reads else draw.other, draw.width, device=device).to(getattr(torch, draw.dtype))
     if draw.operation == "gather":
         return values, partial(pk.gather, indices=indices), lambda rows: rows.index_select(0, indices)
@@ -147,10 +156,15 @@ def _row_calls(draw: Draw, device: str) -> tuple[Tensor, Function, Function]:
         weights = torch.rand_like(table, dtype=values.dtype)
         plain = partial(torch.nn.functional.embedding_bag, table, mode="sum", per_sample_weights=weights)
         return values, lambda rows: pk.interpolate(rows, table, weights), plain
-    if draw.operation == "segment":
+    if draw.operation == "grouping":
+        planes, groups = values.T.contiguous().unsqueeze(0), table.unsqueeze(0)
+        spread = groups.long().view(1, 1, -1).expand(-1, draw.width, -1)
+        return planes, partial(grouping_operation, idx=groups), lambda x: x.gather(2, spread).unflatten(2, table.shape)
+    if draw.operation.startswith("segment"):
+        reduce: Any = draw.operation.removeprefix("segment ")
         offsets = torch.searchsorted(indices, torch.arange(draw.size + 1, device=device))
-        plain = partial(torch.segment_reduce, reduce="sum", offsets=offsets, unsafe=True)
-        return values, lambda rows: pk.segment_reduce(rows, offsets, "sum"), plain
+        plain = partial(torch.segment_reduce, reduce=reduce, offsets=offsets, unsafe=True, initial=0)
+        return values, lambda rows: pk.segment_reduce(rows, offsets, reduce), plain
     wide = indices.long().unsqueeze(1).expand_as(values)
 
     def scatter(rows: Tensor) -> Tensor:
@@ -181,7 +195,7 @@ def _time(bench: Bench, draw: Draw, given: Tensor, function: Function) -> float:
 def _agree(draw: Draw, given: Tensor, ours: Function, plain: Function) -> bool:
     """Loosely, since `cdist` cancels digits and breaks ties in its own way. The tests make the exact comparisons."""
     # PyTorch's own sums in half precision stop growing.
-    is_sum = draw.operation in ("sum", "mean", "segment")
+    is_sum = draw.operation in ("sum", "mean", "segment sum")
     found, expected = ours(given).double().flatten(), plain(given.double() if is_sum else given).double().flatten()
     is_finite = expected < torch.finfo(given.dtype).max
     return bool(torch.isclose(found, expected, rtol=0.05, atol=0.03)[is_finite].logical_not().sum() <= len(found) / 20)
