@@ -30,7 +30,7 @@ from bad_input.calls import CALLS, NO_INPUT
 from bad_input.libraries import LIBRARIES
 
 WRONG = (ValueError, TypeError)
-TOO_LARGE = (ValueError, MemoryError, torch.OutOfMemoryError)
+TOO_LARGE = (ValueError, MemoryError, torch.cuda.OutOfMemoryError)
 
 
 class Trial:

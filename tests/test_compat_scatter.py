@@ -131,6 +131,7 @@ def pool(src: torch.Tensor, index: torch.Tensor, indptr: torch.Tensor) -> torch.
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+@pytest.mark.needs("torch", "2.7")
 def test_scripts_and_compiles(device):
     given = *inputs(device, (9, 2, 3), (9,)), torch.tensor([0, 2, 2, 3, 8, 9], device=device)
     for function in (torch.jit.script(pool), torch.compile(pool, fullgraph=True, backend="aot_eager")):

@@ -153,6 +153,7 @@ def test_repeated_sites_train_under_autocast(device):
     assert_close(*both, rtol=0.05, atol=0.1)
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_a_compiled_model_takes_repeated_sites(device):
     x, model = with_repeats(device), spconv.SubMConv2d(4, 2, 3).to(device).double()
     both = [each(x).features for each in (torch.compile(model, backend="aot_eager"), model)]

@@ -94,6 +94,7 @@ def test_grid_cells_count_along_the_first_axis(device, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*deprecated")
+@pytest.mark.needs("torch", "2.7")
 def test_torchscript_and_compile_give_the_same(device):
     x, batch = cloud(device, 20, 3), torch.arange(20, device=device) // 10
     for function, arguments in [

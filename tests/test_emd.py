@@ -148,6 +148,7 @@ def test_half_precision_computes_in_float32(device):
     assert cost == pk.emd(x.float(), y.float()).cost
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_compiles_as_one_graph(device):
     x, y = tensors(device, cloud(0, 2, 9, 3), cloud(1, 2, 8, 3))
     x.requires_grad_()

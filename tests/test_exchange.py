@@ -70,6 +70,7 @@ assert "polykern::fps" in {event.name for event in profile.events()}
 """
 
 
+@pytest.mark.needs("torch", "2.4")
 def test_an_untested_pytorch_goes_through_the_dispatcher(device):
     run_python("-c", ANOTHER_RELEASE, device)
 
@@ -94,6 +95,7 @@ print(torch.compile(lambda x: pk.gather(x, pk.fps(x, 2)), backend="eager", fullg
 """
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_a_first_call_may_be_compiled():
     assert run_python("-c", COMPILED).strip() == "[[0.0], [5.0]]"
 
@@ -119,6 +121,7 @@ def capture_first_calls():
 
 
 @pytest.mark.gpu
+@pytest.mark.needs("torch", "2.7")
 def test_a_first_call_may_be_captured_and_one_that_waits_says_so():
     run_python("-c", "import test_exchange; test_exchange.capture_first_calls()")
 
@@ -239,6 +242,7 @@ class Exported(Foreign):
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+@pytest.mark.needs("numpy", "2.1")
 def test_dlpacks_offset_and_read_only_flag_are_kept(library):
     arrays, (writable, read_only) = pytest.importorskip(library), (0, 1)
     x, first = arrays.asarray(np.arange(4.0)[:, None])[2:], arrays.asarray([0])

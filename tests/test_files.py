@@ -46,7 +46,7 @@ def test_numpy_reads_and_writes_the_same_files(tmp_path, array):
 
 def test_a_tensor_with_a_gradient_is_written(tmp_path):
     torch = pytest.importorskip("torch")
-    pk.write_points(tmp_path / "a.ply", torch.eye(3, dtype=torch.bfloat16, requires_grad=True))
+    pk.write_points(tmp_path / "a.ply", torch.eye(3).bfloat16().requires_grad_())
     assert np.array_equal(pk.read_points(tmp_path / "a.ply"), np.eye(3))
 
 

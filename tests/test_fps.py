@@ -181,6 +181,7 @@ def test_radii_carry_no_gradient(device):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.needs("torch", "2.7")
 def test_compiles(device, dynamic):
     def sample(points):
         packed = pk.fps(points[0], ratio=0.5, offsets=[0, 10, 30], start="random", seed=3)

@@ -159,6 +159,7 @@ def test_bad_input(boxes, options, error, message):
         pk.match_boxes(boxes, ANCHORS, **options)
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_compiles_as_one_graph(device):
     (anchors, sizes), boxes = pyramid(device, 64), random_boxes(device, [3, 5], 64)
 

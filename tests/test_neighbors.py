@@ -121,6 +121,7 @@ def step(x, y):
     return loss, pk.ball_query(x, y, 0.3, 4)
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_compiles_as_one_graph(device):
     x, y = (cloud.requires_grad_() for cloud in clouds((2, 9, 3), (2, 5, 3), device=device))
     results = [function(x, y) for function in (step, torch.compile(step, fullgraph=True, backend="aot_eager"))]

@@ -8,13 +8,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 import polykern as pk
 from polykern import sparse
 from polykern.compat import _pointnet
 from polykern.sparse._hard_voxels import hard_voxelize
 from test_runtime import SITES, run_python
+
+pytest.importorskip("torch", "2.7")
+from torch.utils._pytree import tree_leaves, tree_map
 
 BANDS = {"low": 0.3, "high": 0.7, "allow_low_quality": True}
 

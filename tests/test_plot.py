@@ -69,6 +69,7 @@ def test_results_summarise_themselves():
     assert "3 sites in (4,) -> 2 sites in (2,)" in repr(pk.sparse.rulebook(voxels.coords, (4,), 2, stride=2))
 
 
+@pytest.mark.needs("torch", "2.4")
 def test_results_without_values_still_print():
     torch = pytest.importorskip("torch")
     with torch._subclasses.FakeTensorMode():

@@ -149,6 +149,7 @@ def test_same_bits_for_any_thread_count():
     assert all(map(np.array_equal, *results))
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_compiles_as_one_graph(device):
     vertices, layout = packed(shapes_with_holes(9))
     vertices = torch.tensor(vertices, dtype=torch.float32, device=device, requires_grad=True)

@@ -48,7 +48,8 @@ class Inputs:
         return side * (0.5 + (0.25 + 0.2 * self.values(batch, count, 1)) * torch.cat([angles.cos(), angles.sin()], 1))
 
     def sites(self):
-        return torch.stack(torch.unravel_index(self.distinct(2 * 24 * 96 * 96, 20_000), [2, *GRID]), 1).int()
+        sites = torch.cartesian_prod(*map(torch.arange, [2, *GRID])).to(self.device, torch.int32)
+        return sites[self.distinct(len(sites), 20_000)]
 
 
 def calling(function, *arguments, **options):

@@ -141,6 +141,7 @@ def network(features, indices):
     return sums * pk.scatter_add(rows, indices, size=len(features)) + pk.scatter_reduce(rows, inverted, "max")
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_compiles_to_one_graph(device):
     features, indices = values(device, 6, 2, grad=True), table(device)
     eager, compiled = (
@@ -295,6 +296,7 @@ def test_an_inverted_index_keeps_its_own_indices(device):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.needs("torch", "2.3")
 def test_gather_takes_any_type(device, dtype):
     features = np.random.default_rng(0).integers(-(2**63), 2**63, (4, 3)).astype(dtype)
     expected = np.stack([features[3], np.zeros(3, dtype), features[0]])

@@ -83,7 +83,11 @@ def test_tensors_agree_with_numpy_also_under_autocast(device, name):
 
 def test_any_layout_and_dlpack_give_the_same_result():
     class Foreign:
-        __dlpack__, __dlpack_device__ = (getattr(points(), name) for name in ("__dlpack__", "__dlpack_device__"))
+        def __dlpack__(self, **options):
+            return x.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return x.__dlpack_device__()
 
     x = points()
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)

@@ -112,6 +112,7 @@ def test_modules_copy_and_pickle(device):
         assert torch.equal(twin(pickle.loads(pickle.dumps(tensor))).features, model(tensor).features)
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_a_network_compiles_as_one_graph(device):
     tensor, model = random_tensor(device), network(device)
 

@@ -94,6 +94,7 @@ def encoder(points, features):
     return pk.sparse.to_dense(*pooled, (4, 4), 1), pk.gather(voxels.features, voxels.inverted)
 
 
+@pytest.mark.needs("torch", "2.7")
 def test_gradients_and_compilation(device):
     points, features = cloud(device, 20, 2), cloud(device, 20, 3, grad=True)
     assert torch.autograd.gradcheck(lambda features: encoder(points, features), features, fast_mode=True)

@@ -75,6 +75,8 @@ class Torch(NumPy):
         self.device, self.on_gpu = device, device == "cuda"
 
     def array(self, values):
+        # PyTorch has uint64 from 2.3 on.
+        values = values.astype(np.int64) if values.dtype == np.uint64 and not hasattr(torch, "uint64") else values
         return torch.from_numpy(values.copy()).to(self.device)
 
     def host(self, array):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, Counts, adopt, has_tensor, is_cupy
+from ._arrays import Array, Counts, adopt, has_tensor, is_compiling, is_cupy
 from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run
 from ._shapes import empty, gradients_like, real_type
 
@@ -110,7 +110,7 @@ def emd_matrix(
     A call that takes more than a second draws a bar on stderr. `progress` may instead be a function of the pairs done
     and all pairs. Either way the call synchronises with the GPU as it goes; with `progress=False` it does not.
     """
-    if not progress or (has_tensor(a, b) and sys.modules["torch"].compiler.is_compiling()):
+    if not progress or (has_tensor(a, b) and is_compiling()):
         return _emd_matrix(a, b, tolerance, squared, a_lengths, b_lengths)
 
     a, b = adopt("a", a), adopt("b", b)

@@ -12,14 +12,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from . import _native, _torch
-from ._arrays import Array, has_tensor
+from ._arrays import Array, has_tensor, is_compiling
 
 Arguments: TypeAlias = dict[str, Any]
 Results: TypeAlias = tuple[Array, ...]
@@ -70,8 +69,7 @@ class Operator:
 
     def run(self, arguments: Arguments) -> Results:
         """All results for these arguments. One that is left out is None, and one too many does no harm."""
-        compiler = sys.modules.get("torch.compiler")
-        if compiler is not None and getattr(compiler, "is_compiling", bool)():
+        if is_compiling():
             if has_tensor(*arguments.values()):
                 return _torch.operators.REGISTERED[self.name].dispatch(arguments)
             return self.native(arguments)

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-TESTED_RELEASES = [("2", "11")]
-IS_TESTED = tuple(torch.__version__.split(".")[:2]) in TESTED_RELEASES
+from ._torch_releases import RELEASE
+
+TESTED_RELEASES = [(2, 11)]
+IS_TESTED = RELEASE in TESTED_RELEASES
 
 
 class Shortcuts(NamedTuple):

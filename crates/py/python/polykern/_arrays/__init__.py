@@ -2,7 +2,17 @@
 
 from .copies import check_copy_fits, check_writable, convert, copy
 from .foreign import adopt, adopt_writable, check_unmasked
-from .libraries import Array, BoxFormat, Counts, cupy_empty, cupy_stream, has_tensor, is_cupy, torch_stream
+from .libraries import (
+    Array,
+    BoxFormat,
+    Counts,
+    cupy_empty,
+    cupy_stream,
+    has_tensor,
+    is_compiling,
+    is_cupy,
+    torch_stream,
+)
 
 __all__ = [
     "Array",
@@ -18,6 +28,7 @@ __all__ = [
     "cupy_empty",
     "cupy_stream",
     "has_tensor",
+    "is_compiling",
     "is_cupy",
     "torch_stream",
 ]

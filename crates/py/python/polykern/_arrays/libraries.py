@@ -24,6 +24,12 @@ def has_tensor(*values: object) -> bool:
     return False
 
 
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing, which PyTorch tells from 2.3 on. This never imports PyTorch."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and getattr(compiler, "is_compiling", bool)()
+
+
 def is_cupy(value: object) -> bool:
     return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
 

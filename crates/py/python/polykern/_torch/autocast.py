@@ -6,6 +6,7 @@ import torch
 
 from .._operator import Arguments
 from .._torch_internals import in_autocast as is_active
+from .._torch_releases import autocast_dtype
 
 __all__ = ["cast", "is_active"]
 
@@ -17,6 +18,6 @@ def cast(arguments: Arguments) -> None:
     for name, value in list(arguments.items()):
         if isinstance(value, torch.Tensor) and value.dtype in _CASTABLE:
             # Asking a device for its type takes a microsecond, and so does a cast that changes nothing.
-            kind = "cuda" if value.is_cuda else value.device.type
-            if torch.is_autocast_enabled(kind) and (dtype := torch.get_autocast_dtype(kind)) != value.dtype:
+            dtype = autocast_dtype("cuda" if value.is_cuda else value.device.type)
+            if dtype is not None and dtype != value.dtype:
                 arguments[name] = value.to(dtype=dtype)

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import _torch_internals as internals
-from .._operator import DISPATCHED, OPERATORS, RECORDED, Arguments, Operator, Results
+from .._operator import DISPATCHED, OPERATORS, PLAIN, RECORDED, Arguments, Operator, Results
+from .._torch_releases import HAS_OPERATORS, HAS_VMAP
 from .autograd import Autograd
 from .schema import Schema
 from .vmap import mapped
@@ -23,17 +24,21 @@ class Registered:
 
     def __init__(self, operator: Operator) -> None:
         self.operator, self.schema = operator, Schema(operator.signatures, operator.writes)
-        name, results = operator.name, operator.results
-        self.has_one_result = results is not None and len(results) == 1
+        self.has_one_result = operator.results is not None and len(operator.results) == 1
+        self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema, self.dispatch)
+        if HAS_OPERATORS:
+            self._register()
+
+    def _register(self) -> None:
+        operator, name, results = self.operator, self.operator.name, self.operator.results
         returns = "Tensor[]" if results is None else f"({', '.join(['Tensor'] * len(results))})"
         _LIBRARY.define(f"{name}({self.schema}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
         self.overload = getattr(torch.ops.polykern, name).default
         for device in ("CPU", "CUDA"):
             _LIBRARY.impl(name, self._kernel, device)
         torch.library.register_fake(self.overload, self._fake, lib=_LIBRARY)
-        if operator.writes is None:
+        if HAS_VMAP and operator.writes is None:
             torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
-        self.autograd = operator.gradient and Autograd(operator, operator.gradient, self.schema, self.dispatch)
         if self.autograd:
             backward = self.autograd.backward
             torch.library.register_autograd(self.overload, backward, setup_context=self._save, lib=_LIBRARY)
@@ -49,6 +54,8 @@ class Registered:
         return self._run_native(arguments)
 
     def dispatch(self, arguments: Arguments) -> Results:
+        if not HAS_OPERATORS:
+            return self._run_unregistered(arguments)
         return self._as_tuple(self.overload(*self.schema.flatten(arguments)))
 
     def _run_observed(self, arguments: Arguments) -> Results:
@@ -57,6 +64,13 @@ class Registered:
         if self.autograd and internals.in_transform():
             return self.autograd.record(self.autograd.transformed, self.schema.with_tensors(arguments))
         return self.dispatch(arguments)
+
+    def _run_unregistered(self, arguments: Arguments) -> Results:
+        if internals.in_transform():
+            raise NotImplementedError(
+                f"polykern needs PyTorch 2.4 or later for torch.func, and this is {torch.__version__}; use backward()"
+            )
+        return self.run(RECORDED if is_recording(*arguments.values()) else PLAIN, arguments)
 
     def _run_native(self, arguments: Arguments) -> Results:
         results = self.operator.native(arguments)

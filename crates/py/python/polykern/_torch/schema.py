@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import SymFloat, SymInt, Tensor
-from torch.compiler import is_compiling
 from torch.utils.dlpack import from_dlpack
 
-from .._arrays import Array, adopt
+from .._arrays import Array, adopt, is_compiling
 from .._operator import Arguments
 
 # For each annotation, its type in a schema and the suffix of its slot in a union. A value takes the first that fits.

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Variable
 from torch.overrides import TorchFunctionMode
 
 _TENSOR_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
@@ -34,14 +35,21 @@ def enable_without_gpu() -> None:
         setattr(owner, name, _stay)
     torch.serialization.register_package(_BEFORE_CUDA, lambda storage: None, _load_on_cpu)
     _OnCpu().__enter__()  # type: ignore[no-untyped-call]
-    engine = vars(torch.autograd)["_engine_run_backward"]
+    Variable._execution_engine = _EngineOnCpu(Variable._execution_engine)  # type: ignore[assignment]
 
-    # PyTorch leaves a mode for the length of each call that the mode handles, and `backward()` is such a call.
-    def backward_on_cpu(*arguments: Any, **keywords: Any) -> Any:
+
+class _EngineOnCpu:
+    """PyTorch leaves a mode for the length of each call that the mode handles, and `backward()` is such a call."""
+
+    def __init__(self, engine: Any) -> None:
+        self.engine = engine
+
+    def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
         with _OnCpu():
-            return engine(*arguments, **keywords)
+            return self.engine.run_backward(*arguments, **keywords)
 
-    vars(torch.autograd)["_engine_run_backward"] = backward_on_cpu
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)
 
 
 @functools.cache

@@ -145,7 +145,7 @@ def grid_cells(pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tens
             raise ValueError(f"{name} has {values.numel()} values; give one for each of the {points.shape[1]} axes")
     if points.numel() == 0:
         return points.new_zeros(len(points), dtype=torch.int64)
-    low, high = points.aminmax(dim=0)
+    low, high = points.amin(0), points.amax(0)
     size, start, end = size.flatten(), low if start is None else start.flatten(), high if end is None else end.flatten()
     last = torch.div(end - start, size, rounding_mode="trunc")
     lows, highs, sizes, lasts = torch.stack([low, high, size, last]).tolist()

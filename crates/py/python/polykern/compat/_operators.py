@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
 
+from .._torch_releases import HAS_OPERATORS
 from ._missing import not_offered
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
@@ -25,9 +27,10 @@ def serves(name: str, result: Result) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         library = _library(namespace)
         if not hasattr(getattr(torch.ops, namespace), bare_name):
-            library.define(torch.library.infer_schema(function, mutates_args=(), op_name=bare_name))
+            library.define(f"{bare_name}({_parameters(function)}) -> Tensor")
             library.impl(bare_name, torch.library.fallthrough_kernel, "Autograd")
-            torch.library.register_fake(name, functools.partial(_fake, result), lib=library)
+            if HAS_OPERATORS:
+                torch.library.register_fake(name, functools.partial(_fake, result), lib=library)
         for device in ("CPU", "CUDA"):
             library.impl(bare_name, torch.no_grad()(function), device)
         return function
@@ -41,6 +44,15 @@ def refuses(library: str, namespace: str, *names: str) -> None:
     for name in names:
         if not hasattr(operators, name):
             setattr(operators, name, not_offered(library, name))
+
+
+def _parameters(function: Callable[..., Tensor]) -> str:
+    """Its parameters as a schema has them. `torch.library.infer_schema` came only with PyTorch 2.5."""
+    return ", ".join(
+        f"{each.annotation.replace(' | None', '?').replace('int', 'SymInt')} {each.name}"
+        + ("" if each.default is each.empty else f"={each.default!r}")
+        for each in inspect.signature(function).parameters.values()
+    )
 
 
 @functools.cache

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from .. import sparse
+from .._arrays import is_compiling
 from ..sparse import Rulebook
 
 _CHANGED = "coords was changed in place after a layer had used it"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from operator import index
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import _native, _torch
-from .._arrays import Array, has_tensor
+from .._arrays import Array, has_tensor, is_compiling
 from .._operator import Arguments, Results, operator
 from .._shapes import empty, unknown_size
 
@@ -121,7 +120,7 @@ def _assemble(arguments: Arguments, arrays: Results) -> Rulebook:
     first_rows = None
     if arguments["allow_repeats"]:
         first_rows, arrays = arrays[-1], arrays[:-1]
-    if has_tensor(arrays[0]) and sys.modules["torch"].compiler.is_compiling():
+    if has_tensor(arrays[0]) and is_compiling():
         options = {name: arguments[name] for name in (*_GEOMETRY, "submanifold", "transposed", "out_shape")}
         (kernel_size, in_shape, out_shape), is_symmetric = _torch.tracing.rulebook_geometry(**options)
     else:

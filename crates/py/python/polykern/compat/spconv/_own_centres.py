@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from ... import sparse
+from ..._arrays import is_compiling
 from ..._rows import invert_indices, scatter_add
 from ..._torch import autocast
 from ..._torch_internals import in_transform
