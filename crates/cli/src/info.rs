@@ -47,7 +47,7 @@ pub struct Installation {
     pub gpus: Vec<String>,
     /// The newest CUDA release that the driver supports.
     pub driver: Option<Version>,
-    /// The NVRTC that the first GPU would use.
+    /// The NVRTC that the first usable GPU would use.
     pub compiler: Option<&'static Compiler>,
     /// The kernel cache's folder.
     pub cache: Option<PathBuf>,
@@ -60,7 +60,9 @@ impl Installation {
     pub fn find() -> Self {
         let devices = Device::count().and_then(|count| (0..count).map(Device::describe).collect::<Result<Vec<_>, _>>());
         let (found, driver) = (devices.as_deref().unwrap_or_default(), driver_version().ok());
-        let compiler = Compiler::find(driver, found.first().map_or(75, |(_, device)| device.architecture));
+        let compilers = (0..found.len()).map(Device::compiler);
+        let compiler = compilers.reduce(|first, next| first.or_else(|error| next.or(Err(error))));
+        let compiler = compiler.unwrap_or_else(|| Compiler::find(driver, 75));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             instruction_set: polykern::cpu::instruction_set(),

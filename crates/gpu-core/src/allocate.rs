@@ -4,6 +4,7 @@ use cudarc::driver::sys;
 use ndarray::{ArrayRef, Dimension};
 
 use crate::driver::{call, check};
+use crate::symbols::status_of;
 use crate::{Allocation, Allocator, DeviceArray, Element, Error, Result, Stream};
 
 impl Stream {
@@ -31,7 +32,7 @@ impl Stream {
             let _current = self.device().enter()?;
             let (mut address, bytes) = (0, (count * size_of::<T>()).max(1));
             // SAFETY: the context is current and the stream alive.
-            match unsafe { sys::cuMemAllocAsync(&mut address, bytes, self.raw()) } {
+            match unsafe { status_of!(cuMemAllocAsync(&mut address, bytes, self.raw())) } {
                 sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(too_large()),
                 status => check("cuMemAllocAsync", status)?,
             }

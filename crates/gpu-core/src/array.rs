@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::fmt;
 
-use cudarc::driver::sys;
 use ndarray::ArrayD;
 use smallvec::SmallVec;
 
 use crate::driver::call;
+use crate::symbols::status_of;
 use crate::{Element, Error, Kind, Ptr, Result, Stream};
 
 /// An array that owns its device memory. It belongs to the stream that made it.
@@ -66,7 +66,7 @@ impl<T> Drop for DeviceArray<T> {
             && let Ok(_current) = self.stream.device().enter()
         {
             // SAFETY: only this stream has used the memory, and the driver frees it in that order.
-            unsafe { sys::cuMemFreeAsync(self.ptr.address(), self.stream.raw()) };
+            unsafe { status_of!(cuMemFreeAsync(self.ptr.address(), self.stream.raw())) };
         }
     }
 }

@@ -8,6 +8,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::environment::path_variable;
+use crate::program::Target;
 use crate::{Program, Result, Version};
 
 /// The kernel cache: `POLYKERN_CACHE`, or else `polykern` in the user's cache folder.
@@ -22,17 +23,17 @@ pub fn cache_folder() -> Option<PathBuf> {
 pub(crate) fn cubin(
     compiler: Version,
     program: &Program,
-    architecture: u32,
+    target: Target,
     compile: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    read_or_make(cache_folder().as_deref(), &entry_name(compiler, program, architecture), compile)
+    read_or_make(cache_folder().as_deref(), &entry_name(compiler, program, target), compile)
 }
 
-fn entry_name(compiler: Version, program: &Program, architecture: u32) -> String {
+fn entry_name(compiler: Version, program: &Program, target: Target) -> String {
     let mut hasher = blake3::Hasher::new();
     let mut add = |text: &str| _ = hasher.update(text.as_bytes()).update(&[0]);
     add(&compiler.to_string());
-    program.options(architecture).iter().for_each(|option| add(option));
+    program.options(target).iter().for_each(|option| add(option));
     for file in program.source.headers.iter().chain([&program.source.main]) {
         add(file.name());
         add(file.text);
@@ -161,12 +162,13 @@ mod tests {
         ];
         let (version, plain) = (Version { major: 13, minor: 0 }, Program::new(&SOURCES[0]));
         let names = std::collections::HashSet::from([
-            entry_name(version, &plain, 90),
-            entry_name(version, &plain, 75),
-            entry_name(Version { minor: 1, ..version }, &plain, 90),
-            entry_name(version, &plain.clone().with("TILE", 4_usize), 90),
-            entry_name(version, &Program::new(&SOURCES[1]), 90),
-            entry_name(version, &Program::new(&SOURCES[2]), 90),
+            entry_name(version, &plain, Target::Cubin(90)),
+            entry_name(version, &plain, Target::Cubin(75)),
+            entry_name(version, &plain, Target::Ptx(75)),
+            entry_name(Version { minor: 1, ..version }, &plain, Target::Cubin(90)),
+            entry_name(version, &plain.clone().with("TILE", 4_usize), Target::Cubin(90)),
+            entry_name(version, &Program::new(&SOURCES[1]), Target::Cubin(90)),
+            entry_name(version, &Program::new(&SOURCES[2]), Target::Cubin(90)),
         ]);
         assert_eq!(names.len(), 6);
     }

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys;
 
 use crate::driver::call;
+use crate::symbols::status_of;
 use crate::{Properties, Result, Version, driver_version};
 
 /// A GPU's primary context, which is retained for the life of the process.
@@ -49,7 +50,7 @@ impl Drop for ContextGuard {
     fn drop(&mut self) {
         if self.pushed {
             // SAFETY: this pops what `Context::enter` pushed.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+            unsafe { status_of!(cuCtxPopCurrent_v2(&mut null_mut())) };
         }
     }
 }

@@ -6,9 +6,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use cudarc::driver::sys;
-
 use crate::error_buffer::operation_tag;
+use crate::symbols::status_of;
 use crate::{Argument, Device, Error, Ptr, Result, Stream};
 
 /// A kernel that never ends, such as a collective whose peer has died, must not keep a program from exiting.
@@ -50,7 +49,7 @@ pub fn unreported_errors() -> Vec<Error> {
         let (running, ended) = mpsc::channel::<()>();
         let wait = move || {
             // SAFETY: the context is current.
-            _ = device.enter().map(|_current| unsafe { sys::cuCtxSynchronize() });
+            _ = device.enter().map(|_current| unsafe { status_of!(cuCtxSynchronize()) });
             drop(running);
         };
         _ = thread::Builder::new().spawn(wait);

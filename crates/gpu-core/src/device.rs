@@ -92,7 +92,13 @@ impl Device {
         Ok(handle)
     }
 
-    fn open(ordinal: usize) -> Result<Device> {
+    /// The compiler for a GPU, or why the GPU cannot be used. This creates no context.
+    pub fn compiler(ordinal: usize) -> Result<&'static Compiler> {
+        let (_, properties) = Self::describe_supported(ordinal)?;
+        Compiler::find(Some(driver_version()?), properties.architecture)
+    }
+
+    fn describe_supported(ordinal: usize) -> Result<(String, Properties)> {
         let (name, properties) = Self::describe(ordinal)?;
         if properties.architecture < OLDEST_ARCHITECTURE {
             return Err(Error::Unavailable(format!(
@@ -100,6 +106,11 @@ impl Device {
                 properties.architecture
             )));
         }
+        Ok((name, properties))
+    }
+
+    fn open(ordinal: usize) -> Result<Device> {
+        let (name, properties) = Self::describe_supported(ordinal)?;
         let (context, error_buffers) = (Context::retain(Self::handle(ordinal)?, properties)?, ErrorBuffers::default());
         let _current = context.enter()?;
         let graph_error_buffer = error_buffers.fresh()?;

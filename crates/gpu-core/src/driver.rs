@@ -1,4 +1,4 @@
-//! Loading the CUDA driver and reading its status codes.
+//! Starting the CUDA driver and reading its status codes.
 
 use std::ffi::CStr;
 use std::fmt;
@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys;
 
+use crate::symbols::{self, status_of};
 use crate::{Error, Result};
 
 const AFTER_FORK: &str = "a process forked after CUDA has started cannot use it, so start workers with \"spawn\" \
@@ -34,20 +35,19 @@ pub fn driver_version() -> Result<Version> {
 
 fn start() -> std::result::Result<Version, String> {
     const REMEDY: &str = "install NVIDIA's driver, release 525 or later, or keep the data on the CPU";
-    // SAFETY: this loads the system's driver library. cudarc panics on other calls without it.
-    if !unsafe { sys::is_culib_present() } {
+    if symbols::library().is_none() {
         return Err(format!("no NVIDIA driver (libcuda) was found; {REMEDY}"));
     }
     let mut code = 0;
     // SAFETY: the library is present, and `code` outlives the call.
-    unsafe { check("cuDriverGetVersion", sys::cuDriverGetVersion(&mut code)) }
+    unsafe { check("cuDriverGetVersion", status_of!(cuDriverGetVersion(&mut code))) }
         .map_err(|error| format!("{error}; {REMEDY}"))?;
     let version = Version { major: code as u32 / 1000, minor: code as u32 % 1000 / 10 };
     if version.major < 12 {
         return Err(format!("the NVIDIA driver supports CUDA {version} only; {REMEDY}"));
     }
     // SAFETY: the library is present.
-    let status = unsafe { sys::cuInit(0) };
+    let status = unsafe { status_of!(cuInit(0)) };
     let remedy = match status {
         sys::CUresult::CUDA_ERROR_NOT_INITIALIZED => AFTER_FORK,
         _ => "check nvidia-smi and CUDA_VISIBLE_DEVICES, or keep the data on the CPU",
@@ -78,7 +78,7 @@ fn describe(call: &'static str, status: sys::CUresult) -> Error {
     let mut text = std::ptr::null();
     // SAFETY: a status comes from a loaded driver, which answers with null or a static string.
     let description = unsafe {
-        sys::cuGetErrorString(status, &mut text);
+        status_of!(cuGetErrorString(status, &mut text));
         if text.is_null() { "unknown".into() } else { CStr::from_ptr(text).to_string_lossy() }
     };
     Error::Driver { call, code: format!("status {} ({description})", status as u32) }
@@ -87,7 +87,7 @@ fn describe(call: &'static str, status: sys::CUresult) -> Error {
 /// Calls a driver function and names it in the error.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        $crate::driver::check(stringify!($function), $crate::symbols::status_of!($function($($argument),*)))
     };
 }
 pub(crate) use call;
@@ -108,6 +108,6 @@ impl RelaxedCapture {
 impl Drop for RelaxedCapture {
     fn drop(&mut self) {
         // SAFETY: this gives the thread its own mode back.
-        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+        unsafe { status_of!(cuThreadExchangeStreamCaptureMode(&mut self.0)) };
     }
 }

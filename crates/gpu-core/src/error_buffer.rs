@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
-use cudarc::driver::sys;
 use rustc_hash::FxHashMap;
+
+use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
 
 use crate::context::Context;
 use crate::driver::{RelaxedCapture, call};
@@ -89,7 +90,7 @@ impl BufferTables {
             let (_relaxed, mut host, mut address) = (RelaxedCapture::begin()?, null_mut(), 0);
             // SAFETY: the context is current, and the page is zeroed before it is borrowed and is never freed.
             let page: &[[AtomicI64; 2]; BUFFERS_PER_PAGE] = unsafe {
-                call!(cuMemHostAlloc(&mut host, 16 * BUFFERS_PER_PAGE, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+                call!(cuMemHostAlloc(&mut host, 16 * BUFFERS_PER_PAGE, CU_MEMHOSTALLOC_DEVICEMAP))?;
                 call!(cuMemHostGetDevicePointer_v2(&mut address, host, 0))?;
                 host.write_bytes(0, 16 * BUFFERS_PER_PAGE);
                 &*host.cast()

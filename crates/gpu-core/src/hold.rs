@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::sync::{LazyLock, mpsc};
 
-use cudarc::driver::sys::{self, CUevent_flags as Flags};
+use cudarc::driver::sys::CUevent_flags as Flags;
 
 use crate::driver::RelaxedCapture;
 use crate::stream::Event;
+use crate::symbols::status_of;
 use crate::{Device, Result, Stream};
 
 struct PendingDrop {
@@ -27,7 +28,7 @@ static WAITER: LazyLock<mpsc::Sender<PendingDrop>> = LazyLock::new(|| {
         for pending in queue {
             let _current = pending.device.enter();
             // SAFETY: the event is alive.
-            unsafe { sys::cuEventSynchronize(pending.event.0) };
+            unsafe { status_of!(cuEventSynchronize(pending.event.0)) };
             drop(pending);
         }
     };

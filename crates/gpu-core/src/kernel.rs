@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::context::Context;
 use crate::driver::{call, check};
+use crate::symbols::{self, status_of};
 use crate::{Error, Program, Result};
 
 /// The shape of a launch.
@@ -110,7 +111,7 @@ impl Kernel {
         let (mut function, mut fixed, properties) = (null_mut(), 0, context.properties);
         // SAFETY: the module's context is current.
         unsafe {
-            check(name, sys::cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
+            check(name, status_of!(cuModuleGetFunction(&mut function, module, symbol.as_ptr())))?;
             call!(cuFuncGetAttribute(&mut fixed, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))?;
             let dynamic = properties.shared_memory as i32 - fixed;
             call!(cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic))?;
@@ -151,14 +152,17 @@ impl Kernel {
         let mut attributes = launch.attributes(&self.context);
         let config = launch.config(stream, &mut attributes);
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
-        check(self.name, unsafe { sys::cuLaunchKernelEx(&config, self.function, arguments.as_mut_ptr(), null_mut()) })
+        check(self.name, unsafe {
+            status_of!(cuLaunchKernelEx(&config, self.function, arguments.as_mut_ptr(), null_mut()))
+        })
     }
 
     /// Compares the arguments' sizes with the kernel's parameters, on drivers that can tell (12.4 on).
     pub(crate) fn check_sizes(&self, sizes: &[usize]) -> Result<()> {
         type GetInfo = unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> sys::CUresult;
-        // SAFETY: the driver is loaded, and the signature is that of cuda.h.
-        let Ok(get_info) = (unsafe { sys::culib().get::<GetInfo>("cuFuncGetParamInfo") }) else { return Ok(()) };
+        let Some(address) = symbols::address("cuFuncGetParamInfo") else { return Ok(()) };
+        // SAFETY: the signature is that of cuda.h.
+        let get_info = unsafe { std::mem::transmute::<usize, GetInfo>(address) };
         let _current = self.context.enter()?;
         for (index, &given) in sizes.iter().enumerate() {
             let (mut offset, mut size) = (0, 0);

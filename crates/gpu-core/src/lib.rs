@@ -25,6 +25,7 @@ mod properties;
 mod ptr;
 mod scratch;
 mod stream;
+mod symbols;
 
 pub use array::{AsView, DeviceArray, View, ViewMut};
 pub use cache::cache_folder;

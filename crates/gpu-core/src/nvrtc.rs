@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use libloading::Library;
 
 use crate::environment::emulates_oldest_gpu;
+use crate::program::Target;
 use crate::{Error, Program, Result, Version, locate};
 
 const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_*.dll" } else { "libnvrtc-builtins.so.*" };
@@ -28,34 +29,44 @@ pub struct Compiler {
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
     log: (GetSize, GetBytes),
     cubin: (GetSize, GetBytes),
+    ptx: (GetSize, GetBytes),
     _libraries: Vec<Library>,
 }
 
 impl Compiler {
-    /// The first installed NVRTC that knows the architecture and whose code the driver can load.
+    /// The first installed NVRTC whose code the driver can load and that knows the architecture. For a GPU that is newer
+    /// than all of them, it is the first whose code the driver can load.
     pub fn find(driver: Option<Version>, architecture: u32) -> Result<&'static Compiler> {
-        static LOADED: Mutex<Vec<&'static Compiler>> = Mutex::new(Vec::new());
-        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-        let incompatibility =
-            |compiler: &Compiler| incompatibility(compiler.version, &compiler.architectures, driver, architecture);
-        if let Some(compiler) = loaded.iter().find(|compiler| incompatibility(compiler).is_none()) {
+        type Request = (Option<Version>, u32);
+        static FOUND: Mutex<Vec<(Request, &'static Compiler)>> = Mutex::new(Vec::new());
+        let mut found = FOUND.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&(_, compiler)) = found.iter().find(|entry| entry.0 == (driver, architecture)) {
             return Ok(compiler);
         }
-        let mut reasons = String::new();
+        let compiler = &*Box::leak(Box::new(Self::search(driver, architecture)?));
+        found.push(((driver, architecture), compiler));
+        Ok(compiler)
+    }
+
+    fn search(driver: Option<Version>, architecture: u32) -> Result<Compiler> {
+        let (mut reasons, mut older) = (String::new(), None);
         for path in locate::candidates() {
             let reason = match Self::load(&path) {
-                Ok(compiler) => match incompatibility(&compiler) {
+                Ok(compiler) => match incompatibility(compiler.version, driver) {
                     Some(reason) => reason,
+                    None if compiler.architectures.contains(&(architecture as c_int)) => return Ok(compiler),
                     None => {
-                        let compiler = &*Box::leak(Box::new(compiler));
-                        loaded.push(compiler);
-                        return Ok(compiler);
+                        older.get_or_insert(compiler);
+                        continue;
                     }
                 },
                 Err(_) if !path.is_file() => "not found".into(),
                 Err(error) => std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string),
             };
             reasons += &format!("\n  {}: {reason}", path.display());
+        }
+        if let Some(compiler) = older {
+            return Ok(compiler);
         }
         let major = driver.map_or(13, |version| version.major.min(13));
         let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "\"nvidia-cuda-nvrtc>=13,<14\"" };
@@ -82,7 +93,6 @@ impl Compiler {
             fill("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(0) as usize];
             fill("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-            let getter = if emulates_oldest_gpu() { "nvrtcGetPTX" } else { "nvrtcGetCUBIN" };
             Ok(Self {
                 path: path.to_path_buf(),
                 version: Version { major: major as u32, minor: minor as u32 },
@@ -91,7 +101,8 @@ impl Compiler {
                 compile: *library.get("nvrtcCompileProgram")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
-                cubin: (*library.get(format!("{getter}Size"))?, *library.get(getter)?),
+                cubin: (*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
+                ptx: (*library.get("nvrtcGetPTXSize")?, *library.get("nvrtcGetPTX")?),
                 _libraries: {
                     libraries.push(library);
                     libraries
@@ -110,18 +121,20 @@ impl Compiler {
         self.version
     }
 
-    /// Compiles a program to a cubin, through the disk cache.
+    /// Compiles a program to a cubin, through the disk cache. For a GPU that this NVRTC does not know, it gives PTX.
     pub fn cubin(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-        crate::cache::cubin(self.version, program, architecture, || self.compile(program, architecture))
+        let target =
+            if emulates_oldest_gpu() { Target::Ptx(architecture) } else { target(&self.architectures, architecture) };
+        crate::cache::cubin(self.version, program, target, || self.compile(program, target))
     }
 
-    fn compile(&self, program: &Program, architecture: u32) -> Result<Vec<u8>> {
-        let failed = |log| Error::Compile { program: format!("{program} for sm_{architecture}"), log };
+    fn compile(&self, program: &Program, target: Target) -> Result<Vec<u8>> {
+        let failed = |log| Error::Compile { program: format!("{program} for {target}"), log };
         let source = program.source;
         let main = CStringArray::new([source.main.text, source.main.name()]);
         let headers = CStringArray::new(source.headers.iter().map(|header| header.text));
         let names = CStringArray::new(source.headers.iter().map(|header| header.name()));
-        let options = CStringArray::new(program.options(architecture));
+        let options = CStringArray::new(program.options(target));
         let mut handle = null_mut();
         // SAFETY: every text outlives the calls, each buffer has the size that NVRTC asks for, and the
         // handle is destroyed once.
@@ -139,7 +152,7 @@ impl Compiler {
                 buffer
             };
             let result = match (self.compile)(handle, options.count(), options.list()) {
-                0 => Ok(read(self.cubin)),
+                0 => Ok(read(if matches!(target, Target::Ptx(_)) { self.ptx } else { self.cubin })),
                 _ => Err(failed(String::from_utf8_lossy(&read(self.log)).trim_end_matches('\0').into())),
             };
             (self.destroy)(&mut handle);
@@ -148,21 +161,20 @@ impl Compiler {
     }
 }
 
-/// Why a compiler cannot serve this driver and GPU.
-fn incompatibility(
-    version: Version,
-    architectures: &[c_int],
-    driver: Option<Version>,
-    architecture: u32,
-) -> Option<String> {
+/// Why a compiler cannot serve this driver.
+fn incompatibility(version: Version, driver: Option<Version>) -> Option<String> {
     if version.major < 12 {
-        Some(format!("NVRTC {version} is older than CUDA 12"))
-    } else if let Some(driver) = driver.filter(|driver| driver.major < version.major) {
-        Some(format!("NVRTC {version} is too new for this driver, which supports CUDA {driver}"))
-    } else if !architectures.contains(&(architecture as c_int)) {
-        Some(format!("NVRTC {version} is too old for this GPU (sm_{architecture})"))
-    } else {
-        None
+        return Some(format!("NVRTC {version} is older than CUDA 12"));
+    }
+    let driver = driver.filter(|driver| driver.major < version.major)?;
+    Some(format!("NVRTC {version} is too new for this driver, which supports CUDA {driver}"))
+}
+
+/// What a compiler that knows these architectures makes for a GPU.
+fn target(known: &[c_int], architecture: u32) -> Target {
+    match known.iter().map(|&known| known as u32).filter(|&known| known <= architecture).max() {
+        Some(nearest) if nearest < architecture => Target::Ptx(nearest),
+        _ => Target::Cubin(architecture),
     }
 }
 
@@ -192,14 +204,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_compiler_must_suit_the_driver_and_the_gpu() {
+    fn a_compiler_must_suit_the_driver() {
         let version = |major, minor| Version { major, minor };
         let driver = Some(version(12, 4));
-        assert_eq!(incompatibility(version(12, 9), &[75, 90], driver, 90), None);
-        assert!(incompatibility(version(13, 0), &[75, 90], driver, 90).unwrap().contains("too new for this driver"));
-        assert!(
-            incompatibility(version(12, 1), &[75, 90], driver, 120).unwrap().contains("too old for this GPU (sm_120)")
-        );
-        assert!(incompatibility(version(11, 8), &[75, 90], driver, 90).unwrap().contains("older than CUDA 12"));
+        assert_eq!(incompatibility(version(12, 9), driver), None);
+        assert!(incompatibility(version(13, 0), driver).unwrap().contains("too new for this driver"));
+        assert!(incompatibility(version(11, 8), driver).unwrap().contains("older than CUDA 12"));
+    }
+
+    #[test]
+    fn a_gpu_that_is_newer_than_the_compiler_gets_ptx() {
+        let name = |known, architecture| target(known, architecture).to_string();
+        assert_eq!([86, 90, 120].map(|gpu| name(&[75, 86, 90], gpu)), ["sm_86", "sm_90a", "compute_90"]);
+        assert_eq!([103, 121].map(|gpu| name(&[90, 100, 120], gpu)), ["compute_100", "compute_120"]);
     }
 }

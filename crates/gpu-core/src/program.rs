@@ -6,7 +6,6 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use crate::Element;
-use crate::environment::emulates_oldest_gpu;
 
 /// A file embedded in the library.
 #[derive(Debug)]
@@ -36,6 +35,26 @@ pub struct Source {
 enum Value {
     Number(usize),
     Type(&'static str),
+}
+
+/// What a program is compiled to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// Machine code for this architecture.
+    Cubin(u32),
+    /// Code that the driver finishes for any GPU from this architecture on.
+    Ptx(u32),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // Hopper's warpgroup instructions need its own target, which allows all that the plain one does.
+            Self::Cubin(90) => write!(formatter, "sm_90a"),
+            Self::Cubin(architecture) => write!(formatter, "sm_{architecture}"),
+            Self::Ptx(architecture) => write!(formatter, "compute_{architecture}"),
+        }
+    }
 }
 
 /// A source with its macros: one compiled variant.
@@ -81,12 +100,9 @@ impl Program {
     }
 
     /// NVRTC's options. Contraction is off so that a GPU rounds as a CPU does; kernels write `fma`.
-    pub(crate) fn options(&self, architecture: u32) -> Vec<String> {
+    pub(crate) fn options(&self, target: Target) -> Vec<String> {
         let fixed = ["--std=c++17", "--fmad=false", "--device-as-default-execution-space"].map(String::from);
-        // Hopper's warpgroup instructions need its own target, which allows all that the plain one does.
-        let suffix = if architecture == 90 { "a" } else { "" };
-        let family = if emulates_oldest_gpu() { "compute" } else { "sm" };
-        let target = format!("--gpu-architecture={family}_{architecture}{suffix}");
+        let target = format!("--gpu-architecture={target}");
         [target].into_iter().chain(fixed).chain(self.definitions()).collect()
     }
 }

@@ -10,6 +10,7 @@ use cudarc::driver::sys;
 
 use crate::driver::call;
 use crate::error_buffer::ErrorBuffer;
+use crate::symbols::status_of;
 use crate::{Device, Kind, Properties, Ptr, Result};
 
 /// Device memory from a caller's [`Allocator`].
@@ -57,8 +58,8 @@ impl Drop for StreamState {
         {
             // SAFETY: the stream is ours.
             unsafe {
-                sys::cuStreamSynchronize(self.raw);
-                sys::cuStreamDestroy_v2(self.raw);
+                status_of!(cuStreamSynchronize(self.raw));
+                status_of!(cuStreamDestroy_v2(self.raw));
             }
             // The stream has no later call that could return a deferred error, so it is printed.
             if let Err(error) = self.error_buffer.take(self.device.ordinal()) {
@@ -220,6 +221,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
-        unsafe { sys::cuEventDestroy_v2(self.0) };
+        unsafe { status_of!(cuEventDestroy_v2(self.0)) };
     }
 }
