@@ -20,6 +20,7 @@ pub struct Torch {
     empty: Py<PyAny>,
     from_numpy: Py<PyAny>,
     get_num_threads: Py<PyAny>,
+    is_rocm: bool,
     probes: Option<Probes>,
     shortcuts: Option<Shortcuts>,
     exchange: Option<Exchange>,
@@ -59,6 +60,12 @@ impl Drop for Block {
     }
 }
 
+fn unsupported(name: &str, device: impl std::fmt::Display) -> PyErr {
+    PyValueError::new_err(format!(
+        "{name} is on {device}, and polykern runs only on CPUs and NVIDIA GPUs; move it to the CPU with .cpu()"
+    ))
+}
+
 /// Makes PyTorch's thread count the default, if it has been imported. A `DataLoader` sets it to 1 in each worker.
 pub fn follow_torch_threads(py: Python<'_>) -> PyResult<()> {
     if let Some(torch) = Torch::if_imported(py)? {
@@ -91,6 +98,7 @@ impl Torch {
                 empty: get("empty")?,
                 from_numpy: get("from_numpy")?,
                 get_num_threads: get("get_num_threads")?,
+                is_rocm: !get("version")?.getattr(py, "hip")?.is_none(py),
                 probes: internals.getattr("PROBES")?.extract()?,
                 shortcuts: internals.getattr("SHORTCUTS")?.extract()?,
                 exchange: Exchange::find(&tensor),
@@ -165,12 +173,15 @@ impl Torch {
             return Ok(memory);
         }
         let device = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
+            // A ROCm build of PyTorch calls AMD's GPUs "cuda" too.
+            if self.is_rocm {
+                return Err(unsupported(name, "an AMD GPU (ROCm)"));
+            }
             Some(tensor.call_method0(intern!(py, "get_device"))?.extract()?)
         } else if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
             None
         } else {
-            let device = tensor.getattr("device")?;
-            return Err(PyValueError::new_err(format!("{name} is on {device}; move it to the CPU or a CUDA device")));
+            return Err(unsupported(name, tensor.getattr("device")?));
         };
         let dtype = tensor.getattr(intern!(py, "dtype"))?;
         let scalar = self.types.iter().find(|entry| entry.1.is(&dtype)).map_or(Scalar::Other, |entry| entry.0);

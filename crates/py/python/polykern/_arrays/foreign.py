@@ -22,15 +22,36 @@ def adopt(name: str, value: Any) -> Array:
     if has_tensor(value) or is_cupy(value):
         return value
     check_unmasked(name, value)
+    _check_one_concrete_array(name, value)
     is_foreign = hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray)
     device = value.__dlpack_device__()[0] if is_foreign else None
     if device == _DLPACK_CUDA or (device not in _DLPACK_HOST and hasattr(value, "__cuda_array_interface__")):
         return _adopt_from_gpu(name, value, device == _DLPACK_CUDA)
+    if device in _DLPACK_HOST and _is_bfloat16(value):
+        raise TypeError(f"{name} has type bfloat16, which a NumPy result cannot have; convert it to float32 first")
     try:
         return np.from_dlpack(value) if device in _DLPACK_HOST else np.asarray(value)
     except (ValueError, BufferError, RuntimeError) as error:
         remedy = "give rows of equal length, stack tensors into one, and pad a ragged batch and give its lengths"
         raise ValueError(f"{name} cannot be read as an array ({error}); {remedy}") from error
+
+
+def _is_bfloat16(value: Any) -> bool:
+    return str(getattr(value, "dtype", None)) == "bfloat16"
+
+
+def _check_one_concrete_array(name: str, value: Any) -> None:
+    """A JAX array may only stand for values, or be spread over several devices."""
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(value, jax.Array):
+        return
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is being traced by jax.jit, jax.grad or jax.vmap, and has no values yet; "
+            "call polykern outside that function, or through jax.pure_callback"
+        )
+    if (count := len(value.devices())) > 1:
+        raise ValueError(f"{name} is sharded over {count} devices; move it to one with jax.device_put")
 
 
 def check_unmasked(name: str, value: Any) -> None:
@@ -63,7 +84,8 @@ def _refuses_assignment(array: Any) -> bool:
 def _adopt_from_gpu(name: str, value: Any, has_dlpack: bool) -> Array:
     """The array's own library may reuse its memory as soon as it is dropped, even under a kernel that is still queued.
     So when the adopted array dies, the memory is held until the stream has done its work."""
-    for library in sorted(("cupy", "torch"), key=lambda library: library not in sys.modules):
+    libraries = ["torch"] if _is_bfloat16(value) else ["cupy", "torch"]
+    for library in sorted(libraries, key=lambda library: library not in sys.modules):
         try:
             module = importlib.import_module(library)
         except ImportError:
@@ -80,7 +102,8 @@ def _adopt_from_gpu(name: str, value: Any, has_dlpack: bool) -> Array:
         owner, stream = module.from_dlpack(value) if has_dlpack else value, module.cuda.current_stream(tensor.device)
         _hold_after(tensor.untyped_storage(), (owner, stream), tensor.device.index, stream.cuda_stream)
         return tensor
-    raise TypeError(f"{name} is a {type(value).__name__} on the GPU; install CuPy or PyTorch to hold the results")
+    needed = "PyTorch" if _is_bfloat16(value) else "CuPy or PyTorch"
+    raise TypeError(f"{name} is a {type(value).__name__} on the GPU; install {needed} to hold the results")
 
 
 def _hold_after(user: object, owner: object, device: int, stream: int) -> None:
