@@ -19,7 +19,8 @@ def assign(
         cost: `[R, C]` or `[B, R, C]`. A cost of `inf`, or of `-inf` when maximising, forbids a pair. An item that is
             then left with no assignment is an error, and so is a NaN.
         maximize: Find the greatest total instead.
-        row_lengths, column_lengths: How many rows and columns each item uses.
+        row_lengths: `[B]`, how many rows each item uses.
+        column_lengths: `[B]`, how many columns each item uses.
 
     Returns:
         `[R]` or `[B, R]`: each row's column, or -1 for a row that is left over or is padding.

@@ -77,7 +77,8 @@ def nms(
     Args:
         boxes: `[N, K]` or `[B, N, K]`, in a `format` of `box_iou`.
         scores: `[N]` or `[B, N]`.
-        threshold: From 0 to 1.
+        threshold: The highest IoU at which two boxes of a class are both kept, from 0 to 1.
+        format: How the boxes are written, as in `box_iou`.
         classes: Any integers, in the shape of `scores`. Without them, all boxes are of one class.
         max_kept: An image keeps at most this many boxes, of all classes together.
         lengths: How many boxes each image of a batch uses.

@@ -64,11 +64,26 @@ def emd(
     x_lengths: Counts | None = None,
     y_lengths: Counts | None = None,
 ) -> Matching:
-    """Matches `x`, `[B, n, D]`, with `y`, `[B, m, D]`: every point of the smaller cloud gets a partner of its own.
+    """The earth mover's distance as a one-to-one matching: every point of the smaller cloud gets a partner of its own.
 
-    Up to rounding, `lower_bound <= optimum <= cost <= (1 + tolerance) * lower_bound`, so `tolerance=0` gives an
-    optimal matching. With `squared`, squared distances are minimised and reported. `x_lengths` and `y_lengths` mark
-    the used rows of padded clouds. `cost` and `distances` have gradients for both clouds.
+    Up to rounding, `lower_bound <= optimum <= cost <= (1 + tolerance) * lower_bound`. If the clouds differ in size, the
+    larger one's remaining points are left out. To move all the mass, use `transport`.
+
+    Args:
+        x: `[n, D]` or `[B, n, D]`.
+        y: `[m, D]` or `[B, m, D]`.
+        tolerance: How far the cost may lie above the optimum, as a share of it. 0 gives an optimal matching.
+        squared: Whether squared distances are minimised and reported.
+        x_lengths: `[B]`, how many rows each cloud of a padded `x` uses.
+        y_lengths: The same for `y`.
+
+    Returns:
+        A `Matching`. Its `cost`, `[B]`, and its `distances`, `[B, n]`, have gradients for both clouds.
+
+    Example:
+        >>> matching = pk.emd([[0.0], [4.0]], [[5.0], [1.0]])
+        >>> float(matching.cost), matching.assignment.tolist()
+        (1.0, [1, 0])
     """
     each, rows, real = x.shape[:-2], x.shape[:-1], real_type(x, y)
     parts = (each, real), (rows, "int64"), (rows, real), (each, real), (each, "bool")
@@ -105,10 +120,25 @@ def emd_matrix(
     b_lengths: Counts | None = None,
     progress: bool | Callable[[int, int], object] = True,
 ) -> Array:
-    """The cost of `emd` between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`, no gradient.
+    """The cost of `emd` between each cloud of one set and each cloud of another, as generative models' scores need it.
 
-    A call that takes more than a second draws a bar on stderr. `progress` may instead be a function of the pairs done
-    and all pairs. Either way the call synchronises with the GPU as it goes; with `progress=False` it does not.
+    Args:
+        a: `[A, n, D]`.
+        b: `[B, m, D]`.
+        tolerance: How far a cost may lie above the optimum, as a share of it.
+        squared: Whether squared distances are minimised and reported.
+        a_lengths: `[A]`, how many rows each cloud of a padded `a` uses.
+        b_lengths: The same for `b`.
+        progress: By default, a call that takes more than a second draws a bar on stderr. A function is called with the
+            pairs done and all pairs instead. Either way the call synchronises with the GPU as it goes. With `False` it
+            does not.
+
+    Returns:
+        `[A, B]`, with no gradient.
+
+    Example:
+        >>> pk.emd_matrix([[[0.0]]], [[[2.0]], [[5.0]]]).tolist()
+        [[2.0, 5.0]]
     """
     if not progress or (has_tensor(a, b) and is_compiling()):
         return _emd_matrix(a, b, tolerance, squared, a_lengths, b_lengths)

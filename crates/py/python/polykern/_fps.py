@@ -51,6 +51,8 @@ def fps(
     """Picks points one after another, each as far as possible from those before it, and returns their indices.
 
     The result is exactly that of the textbook loop, with the lowest index on a tie, on CPU and GPU alike.
+    A GPU call synchronises only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`,
+    or `lengths` with a `ratio`.
 
     Args:
         points: `[N, D]`, which gives `[k]`; `[B, N, D]`, which gives `[B, k]`; or with `offsets` a packed `[ΣN, D]`,
@@ -67,8 +69,13 @@ def fps(
         return_radii: Also return each sample's distance to the earlier ones. It is infinite for the first, and for
             those in `picked`.
 
-    A GPU call synchronises only to read a GPU array on which the size of its result depends: `k`, `ratio`, `offsets`,
-    or `lengths` with a `ratio`.
+    Returns:
+        The int64 indices of the samples, in the order in which they were picked. With `return_radii`, a pair of the
+        indices and the radii, which have the same shape.
+
+    Example:
+        >>> pk.fps([[0.0], [1.0], [9.0], [4.0]], 3).tolist()
+        [0, 2, 3]
     """
     size = points.shape[-2]
     width: Any = 0

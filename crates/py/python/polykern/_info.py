@@ -26,14 +26,30 @@ class Info(NamedTuple):
 
 
 def info() -> Info:
-    """Describe this installation. It starts the CUDA driver, if there is one, but creates no context."""
+    """Describes this installation. It starts the CUDA driver, if there is one, but creates no context.
+
+    Returns:
+        The versions, GPUs, compiler and cache in use. Its `gpu_problem` says why no GPU can be used, if none can.
+
+    Example:
+        >>> pk.info().version == pk.__version__
+        True
+    """
     return Info(**_native.info())
 
 
 def set_threads(count: int) -> None:
-    """Set the number of threads for later CPU calls. Results do not depend on it.
+    """Sets the number of threads for later CPU calls. Results do not depend on it.
 
     Until then it is the first of these that is set: `POLYKERN_THREADS`, PyTorch's thread count, `OMP_NUM_THREADS`, and
     the number of cores.
+
+    Args:
+        count: From 1 to 1,024.
+
+    Example:
+        >>> pk.set_threads(2)
+        >>> pk.info().threads
+        2
     """
     _native.set_threads(count)

@@ -58,26 +58,37 @@ def match(
     return_quality: bool = False,
     return_best: bool = False,
 ) -> Array:
-    """Match proposals by a matrix of qualities: `[G, P]` gives `[P]`, and `[B, G, P]` gives `[B, P]`.
+    """Assigns a detector's proposals to ground truths, given a matrix of qualities such as IoUs.
 
-    Each proposal gets the ground truth of its highest quality, the lowest index on a tie; -1 (background) if that
-    quality is below `low`; -2 (ignore) if it is in [`low`, `high`). An image with no ground truth is all -1.
+    Each proposal's best ground truth is the one of its highest quality, and the lowest index on a tie. In an image with
+    no ground truth, every proposal gets -1.
 
     Args:
+        quality: `[G, P]` or `[B, G, P]`, for G ground truths and P proposals.
+        low: A proposal whose highest quality is below this is background, and gets -1.
+        high: One whose highest quality is at least this gets its ground truth. Between the two it gets -2, to be
+            ignored.
         allow_low_quality: Short for `rescue="keep"`.
-        lengths: How many ground truths each image uses.
-        thresholds, labels: In place of `low` and `high`: rising thresholds, and for each band from the lowest a label
-            of 1 (match), 0 (background) or -1 (ignore), as in detectron2.
-        rescue: What becomes of the proposals that tie for a ground truth's highest quality. With "keep" each keeps its
-            own best match (torchvision), with "claim" each goes to that ground truth (mmdetection), and with "force"
-            the first does (SSD). The last ground truth to claim or force a proposal gets it.
-        rescue_floor: A ground truth whose highest quality is below this rescues nobody.
-        rescue_zero_overlap: Whether one whose highest quality is exactly 0 rescues, as it does in torchvision.
-        return_quality: Also return each proposal's quality with its match, or its highest if it has none.
-        return_best: Also return the ground truth of each proposal's highest quality, whatever its match.
+        lengths: `[B]`, how many ground truths each image of a padded batch uses.
+        thresholds: In place of `low` and `high`, rising thresholds that cut the qualities into bands, as in detectron2.
+        labels: For each band from the lowest, 1 (match), 0 (background) or -1 (ignore).
+        rescue: Makes the proposals that tie for a ground truth's highest quality positive, whatever the thresholds.
+            With "keep", each is assigned to its own best ground truth (torchvision). With "claim", each is assigned to
+            the ground truth that rescued it (mmdetection). With "force", only the first of them is (SSD). If several
+            ground truths claim or force one proposal, the last gets it.
+        rescue_floor: A ground truth whose highest quality is below this rescues no proposal.
+        rescue_zero_overlap: Whether a ground truth whose highest quality is exactly 0 rescues, as it does in
+            torchvision.
+        return_quality: Also return each proposal's quality with its match, or its highest quality if it has no match.
+        return_best: Also return the ground truth of each proposal's highest quality, whatever the thresholds.
 
     Returns:
-        The matches, or a tuple of them and what else was asked for. Nothing carries a gradient.
+        `[P]` or `[B, P]`: each proposal's ground truth, -1 or -2. If more is asked for, a tuple of the matches, the
+        qualities and the best ground truths, all of that shape. Nothing carries a gradient.
+
+    Example:
+        >>> pk.match([[0.9, 0.5, 0.1], [0.2, 0.4, 0.2]], low=0.3, high=0.7).tolist()
+        [0, -2, -1]
     """
     return _results([quality], [*quality.shape[:-2], quality.shape[-1]], return_quality, return_best)
 
@@ -103,17 +114,41 @@ def match_boxes(
     return_quality: bool = False,
     return_best: bool = False,
 ) -> Array:
-    """As `match` on the IoUs of boxes with anchors, but with no matrix.
+    """Assigns anchors or proposals to ground-truth boxes by their IoU.
 
-    An IoU has the bits of `box_iou`.
+    The result is that of `match` on the matrix of `box_iou`, but the matrix is never built.
 
     Args:
-        boxes: `[G, 4]`, a list of those, or `[B, G, 4]` with or without `lengths`.
-        anchors: `[P, 4]` or `[B, P, 4]`.
+        boxes: The ground truths: `[G, 4]`, a list of those, or `[B, G, 4]` with or without `lengths`.
+        anchors: `[P, 4]`, or `[B, P, 4]` if each image has its own.
         format: How all boxes are written, as in `box_iou`. A "rotated" box has 5 columns, and a "3d" or "bev" one 7.
-        crowds, crowd_lengths: Crowd regions, in any form that `boxes` takes.
-        crowd_threshold: An anchor with more than this share of its area in one crowd region gets -2, and is no ground
-            truth's best.
+        low: A proposal whose highest quality is below this is background, and gets -1.
+        high: One whose highest quality is at least this gets its ground truth. Between the two it gets -2, to be
+            ignored.
+        allow_low_quality: Short for `rescue="keep"`.
+        lengths: `[B]`, how many ground truths each image of a padded batch uses.
+        thresholds: In place of `low` and `high`, rising thresholds that cut the qualities into bands, as in detectron2.
+        labels: For each band from the lowest, 1 (match), 0 (background) or -1 (ignore).
+        rescue: Makes the proposals that tie for a ground truth's highest quality positive, whatever the thresholds.
+            With "keep", each is assigned to its own best ground truth (torchvision). With "claim", each is assigned to
+            the ground truth that rescued it (mmdetection). With "force", only the first of them is (SSD). If several
+            ground truths claim or force one proposal, the last gets it.
+        rescue_floor: A ground truth whose highest quality is below this rescues no proposal.
+        rescue_zero_overlap: Whether a ground truth whose highest quality is exactly 0 rescues, as it does in
+            torchvision.
+        crowds: Crowd regions, in any form that `boxes` takes.
+        crowd_lengths: `[B]`, how many crowd regions each image of a padded batch uses.
+        crowd_threshold: An anchor with more than this share of its area in one crowd region gets -2, to be ignored.
+        return_quality: Also return each proposal's quality with its match, or its highest quality if it has no match.
+        return_best: Also return the ground truth of each proposal's highest quality, whatever the thresholds.
+
+    Returns:
+        `[P]` or `[B, P]`: each proposal's ground truth, -1 or -2. If more is asked for, a tuple of the matches, the
+        qualities and the best ground truths, all of that shape. Nothing carries a gradient.
+
+    Example:
+        >>> pk.match_boxes([[0, 0, 10, 9]], [[0, 0, 10, 10], [20, 0, 30, 10]], low=0.3, high=0.7).tolist()
+        [0, -1]
     """
     return _results_of_boxes(boxes, anchors, crowds, return_quality, return_best)
 
@@ -131,14 +166,30 @@ def match_atss(
     crowd_threshold: float = 0.5,
     return_quality: bool = False,
 ) -> Array:
-    """Adaptive training sample selection (ATSS), with no matrix: each anchor's ground truth, or -1.
+    """Assigns anchors to ground-truth boxes by adaptive training sample selection (ATSS), with no matrix.
 
     A ground truth's candidates are the `topk` anchors of each level whose centres are nearest to its own, the lowest
     index on a tie. Its positives are those whose IoU reaches the candidates' mean plus their standard deviation, and
     whose centre is more than 0.01 inside it. An anchor that is positive for several goes to the highest IoU.
 
-    `level_sizes` is the number of anchors of each pyramid level. `return_quality` adds each positive's IoU, with 0
-    elsewhere. The other arguments are those of `match_boxes` for xyxy boxes; an anchor in a crowd is no candidate.
+    Args:
+        boxes: The ground truths, as x1, y1, x2, y2: `[G, 4]`, a list of those, or `[B, G, 4]`.
+        anchors: `[P, 4]` or `[B, P, 4]`, one pyramid level after another.
+        level_sizes: The number of anchors in each level.
+        topk: The number of candidates that a ground truth has in each level.
+        lengths: `[B]`, how many ground truths each image of a padded batch uses.
+        crowds: Crowd regions, in any form that `boxes` takes.
+        crowd_lengths: `[B]`, how many crowd regions each image of a padded batch uses.
+        crowd_threshold: An anchor with more than this share of its area in one crowd region gets -2, to be ignored.
+        return_quality: Also return each positive anchor's IoU, with 0 for the others.
+
+    Returns:
+        `[P]` or `[B, P]`: each anchor's ground truth, -1 for background, or -2 in a crowd. With `return_quality`, a
+        pair of such arrays.
+
+    Example:
+        >>> pk.match_atss([[9, 0, 20, 10]], [[0, 0, 10, 10], [10, 0, 20, 10], [0, 0, 40, 40]], [2, 1]).tolist()
+        [-1, 0, -1]
     """
     return _results_of_boxes(boxes, anchors, crowds, return_quality, False)
 

@@ -44,11 +44,28 @@ def knn(
     squared: bool = False,
     norm: int = 2,
 ) -> Neighbors:
-    """The `k` nearest of `points` to each of `queries`, exactly. Ties go to the lowest index.
+    """The `k` nearest points to each query, exactly. Ties go to the lowest index.
 
-    Clouds are `[N, D]`, or `[B, N, D]` with optional lengths, or packed `[sum of N, D]` with B + 1 offsets on both
-    sides; packed clouds give indices into all of `points`. Distances are Euclidean unless `squared`, and have
-    gradients for both sides. With `norm=1` they are sums of absolute differences, and `squared` is ignored.
+    Args:
+        points: `[N, D]`, `[B, N, D]`, or with `offsets` all clouds packed into `[sum of N, D]`.
+        queries: `[M, D]`, `[B, M, D]` or `[sum of M, D]`, in the same layout.
+        k: The number of neighbours.
+        lengths: `[B]`, how many rows each cloud of padded `points` uses.
+        query_lengths: The same for `queries`.
+        offsets: `[B + 1]`, the rows at which the clouds of packed `points` start and end. The indices in the result
+            then count from the first row of `points`.
+        query_offsets: The same for `queries`. Give both or neither.
+        squared: Return squared distances.
+        norm: 2 for Euclidean distances, or 1 for sums of absolute differences, which ignore `squared`.
+
+    Returns:
+        `indices` and `distances`, each `[M, k]` or `[B, M, k]`, nearest first. A missing neighbour has index -1 and an
+        infinite distance. The distances have gradients for both clouds.
+
+    Example:
+        >>> indices, distances = pk.knn([[0.0], [1.0], [5.0]], [[4.0]], 2)
+        >>> indices.tolist(), distances.tolist()
+        ([[2, 1]], [[1.0, 3.0]])
     """
     shape = (*queries.shape[:-1], k)
     return empty(queries, shape, real_type(points, queries)), empty(queries, shape, "int64")  # type: ignore[return-value]
@@ -77,9 +94,25 @@ def ball_query(
     offsets: Counts | None = None,
     query_offsets: Counts | None = None,
 ) -> Array:
-    """For each of `queries`, the `k` lowest indices of the `points` nearer than `radius`, and then -1s.
+    """Up to `k` points within a radius of each query, in an array of fixed shape, as PointNet++ needs them.
 
-    Clouds are laid out as for `knn`. The test is `squared distance < radius * radius`, in the coordinates' type.
+    Args:
+        points: `[N, D]`, `[B, N, D]`, or with `offsets` all clouds packed into `[sum of N, D]`.
+        queries: `[M, D]`, `[B, M, D]` or `[sum of M, D]`, in the same layout.
+        radius: A point is a neighbour if its squared distance is below `radius * radius`, in the coordinates' type.
+        k: The most neighbours of a query. If it has more, it keeps those of the lowest indices.
+        lengths: `[B]`, how many rows each cloud of padded `points` uses.
+        query_lengths: The same for `queries`.
+        offsets: `[B + 1]`, the rows at which the clouds of packed `points` start and end. The indices in the result
+            then count from the first row of `points`.
+        query_offsets: The same for `queries`. Give both or neither.
+
+    Returns:
+        `[M, k]` or `[B, M, k]`: the neighbours' indices in rising order, padded with -1.
+
+    Example:
+        >>> pk.ball_query([[0.0], [1.0], [5.0]], [[0.5]], 2.0, 3).tolist()
+        [[0, 1, -1]]
     """
     return empty(queries, (*queries.shape[:-1], k), "int64")
 
@@ -98,10 +131,18 @@ def radius_search(
 ) -> tuple[Array, Array]:
     """For each of `queries`, all `points` nearer than `radius`, in memory that follows their number.
 
-    Clouds are laid out as for `knn`, and the test is that of `ball_query`. A GPU call synchronises to learn the number.
+    A GPU call synchronises to learn the number.
 
     Args:
+        points: `[N, D]`, `[B, N, D]`, or with `offsets` all clouds packed into `[sum of N, D]`.
+        queries: `[M, D]`, `[B, M, D]` or `[sum of M, D]`, in the same layout.
+        radius: A point is a neighbour if its squared distance is below `radius * radius`, in the coordinates' type.
         max_neighbors: A query keeps at most this many neighbours: those of the lowest indices.
+        lengths: `[B]`, how many rows each cloud of padded `points` uses.
+        query_lengths: The same for `queries`.
+        offsets: `[B + 1]`, the rows at which the clouds of packed `points` start and end. The indices in the result
+            then count from the first row of `points`.
+        query_offsets: The same for `queries`. Give both or neither.
 
     Returns:
         Two flat arrays, `indices` and `offsets`. Query `q` has the neighbours `indices[offsets[q] : offsets[q + 1]]`,
@@ -127,11 +168,24 @@ def chamfer(
     x_offsets: Counts | None = None,
     y_offsets: Counts | None = None,
 ) -> Array:
-    """For each pair of clouds, the mean distance from `x` to its nearest of `y`, plus the same from `y` to `x`.
+    """The Chamfer distance: the mean distance from a point of `x` to its nearest in `y`, plus the same the other way.
 
-    Clouds are laid out as for `knn`. The result has gradients for both. A pair with an empty cloud costs zero.
-    Distances are Euclidean, and squared unless `squared` is false. With `norm=1` they are sums of absolute differences,
-    and `squared` is ignored.
+    Args:
+        x: `[N, D]`, `[B, N, D]`, or with `x_offsets` all clouds packed into `[sum of N, D]`.
+        y: `[M, D]`, `[B, M, D]` or `[sum of M, D]`, in the same layout.
+        squared: Whether each distance is squared before the mean is taken.
+        norm: 2 for Euclidean distances, or 1 for sums of absolute differences, which ignore `squared`.
+        x_lengths: `[B]`, how many rows each cloud of a padded `x` uses.
+        y_lengths: The same for `y`.
+        x_offsets: `[B + 1]`, the rows at which the clouds of a packed `x` start and end.
+        y_offsets: The same for `y`. Give both or neither.
+
+    Returns:
+        A scalar, or `[B]` for a batch, with gradients for both clouds. A pair with an empty cloud costs zero.
+
+    Example:
+        >>> float(pk.chamfer([[0.0], [4.0]], [[1.0]]))
+        6.0
     """
     cost = empty(x, x.shape[:-2] if x_offsets is None else [items_between(x_offsets)], real_type(x, y))
     return cost, empty(x, x.shape[:-1], "int64"), empty(y, y.shape[:-1], "int64")

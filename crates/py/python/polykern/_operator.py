@@ -169,13 +169,11 @@ def _as_function(
         arguments = defaults.copy()
         for at, value in enumerate(given[:positional]):
             arguments[names[at]] = value
-        if keywords:
-            arguments.update(keywords)
-        if (
-            len(given) > positional
-            or len(arguments) != len(names)
-            or (keywords and not keywords_after[len(given)].issuperset(keywords))
-        ):
+        is_wrong = len(given) > positional
+        for name, value in keywords.items():
+            is_wrong = is_wrong or name not in keywords_after[len(given)]
+            arguments[name] = value
+        if is_wrong or len(arguments) != len(names):
             declared.fake(*given, **keywords)  # Raises Python's own TypeError.
         if prepare is not None:
             prepare(arguments)

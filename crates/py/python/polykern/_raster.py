@@ -37,10 +37,10 @@ def rasterize(
     ring_offsets: Counts | None = None,
     shape_offsets: Counts | None = None,
 ) -> Array:
-    """Images of polygons, `[B, height, width]`, from their `(x, y)` vertices in pixels, `[B, V, 2]`.
+    """Draws polygons as images, with gradients for the vertices.
 
-    Pixel (row, column) has its centre at (column + `pixel_center`, row + `pixel_center`). With d its distance to the
-    outline, s = +1 inside (even-odd rule) and -1 outside, and t = `inv_smoothness`, `mode` is one of:
+    With d the distance from a pixel's centre to the outline, s = +1 inside (by the even-odd rule) and -1 outside, and
+    t = `inv_smoothness`, the modes are:
 
     - `"mask"`: sigmoid(s d^2 / t)
     - `"boundary"`: exp(-d^2 / t)
@@ -48,9 +48,24 @@ def rasterize(
     - `"signed_distance"`: s d
     - `"coverage"`: the share of the pixel's area that is inside
 
-    `lengths` gives each polygon's number of vertices in a padded batch. Packed vertices, `[N, 2]`, take `ring_offsets`:
-    ring r is `vertices[ring_offsets[r]:ring_offsets[r + 1]]`. Each ring is a shape, unless `shape_offsets` groups the
-    rings in the same way, into shapes with several parts and holes.
+    Args:
+        vertices: `(x, y)` in pixels: `[V, 2]`, `[B, V, 2]`, or with `ring_offsets` all rings packed into `[N, 2]`.
+        height: The number of rows of an image.
+        width: Its number of columns.
+        mode: What a pixel's value is, as listed above.
+        inv_smoothness: The t of the formulas. The larger it is, the wider the blur around the outline.
+        pixel_center: Pixel (row, column) has its centre at (column + `pixel_center`, row + `pixel_center`).
+        lengths: `[B]`, how many vertices each polygon of a padded batch uses.
+        ring_offsets: For packed vertices. Ring r is `vertices[ring_offsets[r]:ring_offsets[r + 1]]`.
+        shape_offsets: Groups the rings in the same way, into shapes with parts and holes. Without it, each ring is a
+            shape.
+
+    Returns:
+        `[height, width]` for one polygon, or `[B, height, width]` for B shapes.
+
+    Example:
+        >>> pk.rasterize([[0, 0], [1.5, 0], [1.5, 1], [0, 1]], 1, 3, mode="coverage").tolist()
+        [[1.0, 0.5, 0.0]]
     """
     return empty(vertices, (*_batch_axis(vertices, ring_offsets, shape_offsets), height, width), real_type(vertices))
 
@@ -67,7 +82,27 @@ def rasterize_backward(
     ring_offsets: Counts | None = None,
     shape_offsets: Counts | None = None,
 ) -> Array:
-    """A loss's gradient for `vertices`, given that for the images of `rasterize`, for use without autograd."""
+    """The gradient of `rasterize`, for use without autograd. Give it the same options as the forward call.
+
+    Args:
+        vertices: `(x, y)` in pixels: `[V, 2]`, `[B, V, 2]`, or with `ring_offsets` all rings packed into `[N, 2]`.
+        image_gradient: `[height, width]` or `[B, height, width]`: the loss's gradient for the images.
+        mode: What a pixel's value is, as in `rasterize`.
+        inv_smoothness: The t of `rasterize`. The larger it is, the wider the blur around the outline.
+        pixel_center: Pixel (row, column) has its centre at (column + `pixel_center`, row + `pixel_center`).
+        lengths: `[B]`, how many vertices each polygon of a padded batch uses.
+        ring_offsets: For packed vertices. Ring r is `vertices[ring_offsets[r]:ring_offsets[r + 1]]`.
+        shape_offsets: Groups the rings in the same way, into shapes with parts and holes. Without it, each ring is a
+            shape.
+
+    Returns:
+        The loss's gradient for `vertices`, in their shape. It is zero for padding.
+
+    Example:
+        >>> triangle = [[1.0, 1], [3, 1], [1, 3]]
+        >>> pk.rasterize_backward(triangle, np.ones((4, 4)), mode="coverage")[0].tolist()
+        [-1.0, -1.0]
+    """
     return gradients_like(vertices)
 
 
@@ -87,11 +122,28 @@ def polygon_dice(
     ring_offsets: Counts | None = None,
     shape_offsets: Counts | None = None,
 ) -> Array:
-    """The Dice loss, `[B]`, of each polygon's soft mask against its `target`, `[B, height, width]`.
+    """The Dice loss of each polygon's soft mask against a target. The mask is never held in memory.
 
-    It is `1 - (2 * sum(mask * target) + 1) / (sum(mask) + sum(target) + 1)`, with the `"mask"` of `rasterize`, which
-    is never held in memory. A boolean or integer `target` is a mask, in which any value but 0 counts as 1. A float
-    `target` must lie in [0, 1].
+    The loss is `1 - (2 * sum(mask * target) + 1) / (sum(mask) + sum(target) + 1)`, with the `"mask"` of `rasterize`.
+
+    Args:
+        vertices: `(x, y)` in pixels: `[V, 2]`, `[B, V, 2]`, or with `ring_offsets` all rings packed into `[N, 2]`.
+        target: `[height, width]` or `[B, height, width]`. In a boolean or integer target, any value but 0 counts as 1.
+            A float target must lie in [0, 1].
+        inv_smoothness: The t of `rasterize`. The larger it is, the wider the blur around the outline.
+        pixel_center: Pixel (row, column) has its centre at (column + `pixel_center`, row + `pixel_center`).
+        lengths: `[B]`, how many vertices each polygon of a padded batch uses.
+        ring_offsets: For packed vertices. Ring r is `vertices[ring_offsets[r]:ring_offsets[r + 1]]`.
+        shape_offsets: Groups the rings in the same way, into shapes with parts and holes. Without it, each ring is a
+            shape.
+
+    Returns:
+        A scalar, or `[B]` for B shapes, with gradients for the vertices and for a float target.
+
+    Example:
+        >>> left_half = [[0, 0], [2, 0], [2, 1], [0, 1]]
+        >>> round(float(pk.polygon_dice(left_half, [[1, 1, 1, 1]], inv_smoothness=0.01)), 3)
+        0.286
     """
     shape, dtype = _batch_axis(vertices, ring_offsets, shape_offsets), real_type(vertices)
     return empty(vertices, shape, dtype), empty(vertices, shape, dtype)
@@ -136,13 +188,25 @@ def coco_masks(
     ring_offsets: Counts | None = None,
     shape_offsets: Counts | None = None,
 ) -> Array:
-    """Boolean masks, `[B, height, width]`, equal to those of pycocotools.
+    """Draws COCO polygons as boolean masks, equal to those of pycocotools.
 
-    `segmentations` holds each object's list of polygons, `[x0, y0, x1, y1, ...]`, as in a COCO file. One such list
-    alone gives one mask. With `ring_offsets` and `shape_offsets` it is packed vertices instead, as for `rasterize`.
+    Args:
+        segmentations: Each object's list of polygons, `[x0, y0, x1, y1, ...]`, as in a COCO file. One such list alone
+            gives one mask. With `ring_offsets`, it is packed vertices instead, `[N, 2]`.
+        height: The number of rows of a mask.
+        width: Its number of columns.
+        boxes: `[B, 4]`, as x1, y1, x2, y2. Each mask then shows just its box, as in detectron2's
+            `PolygonMasks.crop_and_resize`, and the masks are made on the boxes' device.
+        ring_offsets: For packed vertices. Ring r is `segmentations[ring_offsets[r]:ring_offsets[r + 1]]`.
+        shape_offsets: Groups the rings in the same way, into shapes with several parts. Without it, each ring is a
+            shape.
 
-    With xyxy `boxes`, `[B, 4]`, each mask shows its box, as in detectron2's `PolygonMasks.crop_and_resize`. The masks
-    are then made on the boxes' device.
+    Returns:
+        `[B, height, width]` for B objects, or `[height, width]` for one.
+
+    Example:
+        >>> pk.coco_masks([[0, 0, 2, 0, 2, 1, 0, 1]], 1, 3).tolist()
+        [[True, True, False]]
     """
     boxes = boxes if boxes is None else adopt("boxes", boxes)
     if ring_offsets is None and shape_offsets is None:

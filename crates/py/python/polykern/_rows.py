@@ -43,13 +43,21 @@ class InvertedIndex:
 
 
 def gather(features: Array, indices: Array | InvertedIndex) -> Array:
-    """The rows of `features`, `[N, C]`, at `indices` of any shape: `[*shape, C]`. An index of -1 gives zeros.
+    """Picks rows by index. An index of -1 gives a row of zeros.
 
-    With a batch, `features` is `[B, N, C]` and `indices` is `[B, ...]`, and each item reads its own rows. That is how
-    to pick rows by the results of `fps`, `knn` and `ball_query`, whose -1 would be the last row to plain indexing.
+    Use it for the results of `fps`, `knn`, `ball_query` and `nms`. They pad with -1, which plain indexing would take
+    for the last row.
 
-    The features are floats, integers or booleans, and `[N]` gives `[*shape]`. The gradient is `scatter_add`, which an
-    `InvertedIndex` spares the sort.
+    Args:
+        features: `[N, C]` or `[N]`; or `[B, N, C]`, where each item reads its own rows. Floats, integers or booleans.
+        indices: Any shape, with the batch axis first if there is one. An `InvertedIndex` makes the gradient quicker.
+
+    Returns:
+        `[*indices.shape, C]`, or without the last axis if `features` is `[N]`. Its gradient is `scatter_add`.
+
+    Example:
+        >>> pk.gather([[1, 2], [3, 4]], [1, -1]).tolist()
+        [[3, 4], [0, 0]]
     """
     arguments = {"features": features, "indices": indices}
     if isinstance(indices, InvertedIndex):
@@ -76,13 +84,26 @@ def scatter_add(
     unique: bool = False,
     batched: bool = False,
 ) -> Array:
-    """Sums `rows`, `[*indices.shape, C]`, at `indices` into `size` rows of zeros, or into `out` in place.
+    """Adds each row to the target that its index names.
 
-    The rows are floats, int32 or int64. Without a batch they may lack the channel axis, and then so does the result.
-    An index of -1 is skipped. Repeated indices are summed in a fixed order, and half precision in float32.
-    `unique=True` is a promise that none repeats. With `batched`, the first axis of `indices` is a batch axis, and each
-    item adds to its own rows: `[B, size, C]`. With neither `size` nor `out`, the size is the highest index plus one,
-    and reading that synchronises with the GPU.
+    Rows with the same target are summed in a fixed order, so the result repeats bit for bit. Half precision is summed
+    in float32.
+
+    Args:
+        rows: `[*indices.shape, C]` floats, int32 or int64. Without a batch, the last axis may be left out.
+        indices: Each row's target, or -1 to skip the row.
+        size: The number of targets. With neither `size` nor `out`, it is the highest index plus one, and reading that
+            synchronises with the GPU.
+        out: An array to add to in place, instead of zeros.
+        unique: A promise that no index but -1 repeats, which spares a GPU the sort.
+        batched: Whether the first axis of `indices` is a batch axis. Each item then adds to its own targets.
+
+    Returns:
+        `[size, C]`, or `[B, size, C]` if `batched`, or `out` if it is given. Its gradient is `gather`.
+
+    Example:
+        >>> pk.scatter_add([[1], [2], [4]], [2, 0, 2], size=3).tolist()
+        [[2], [0], [5]]
     """
     arguments = {"rows": rows, "indices": indices, "size": size, "unique": unique, "batched": batched}
     if out is not None:
@@ -130,6 +151,10 @@ def scatter_reduce(
 
     Returns:
         `[size, C]` or `[size]`, or with `return_argument` a pair of such arrays.
+
+    Example:
+        >>> pk.scatter_reduce([1.0, 2.0, 4.0], [2, 0, 2], "mean", size=3).tolist()
+        [2.0, 0.0, 2.5]
     """
     if isinstance(indices, InvertedIndex):
         results = run(_scatter_reduce, {"rows": rows, "reduce": reduce, **indices._arguments("size", size)})
@@ -150,13 +175,30 @@ def segment_reduce(rows: Array, offsets: Counts, reduce: Reduction, *, return_ar
 
     Returns:
         `[S, C]` or `[S]`, or with `return_argument` a pair of such arrays.
+
+    Example:
+        >>> pk.segment_reduce([5, 3, 8], [0, 2, 2, 3], "max").tolist()
+        [5, 0, 8]
     """
     results = run(_segment_reduce, {"rows": rows, "offsets": offsets, "reduce": reduce, "partial": False})
     return _values_and_positions(results, reduce) if return_argument else results[0]
 
 
 def invert_indices(indices: Array, size: int | None = None) -> InvertedIndex:
-    """Groups `indices` into `size` rows by the row that they name: the sort inside a scatter, done once."""
+    """Sorts indices by their target once, for several scatters or gradients that use the same indices.
+
+    Args:
+        indices: Any shape, with values from -1 to `size - 1`.
+        size: The number of targets.
+
+    Returns:
+        An `InvertedIndex`, which `gather`, `scatter_add` and `scatter_reduce` take in place of the indices.
+
+    Example:
+        >>> inverted = pk.invert_indices([2, 0, 2], 3)
+        >>> pk.scatter_reduce([1, 2, 4], inverted, "max").tolist()
+        [2, 0, 4]
+    """
     indices = adopt("indices", indices)
     size = _size_for(indices) if size is None else size
     tables = run(_invert_indices, {"indices": indices, "size": size})
@@ -188,13 +230,13 @@ def _inverted(targets: Array | None, positions: Array | None, starts: Array | No
     """The tables of an `InvertedIndex`, as an operator takes them."""
 
 
-def empty_tables(like: Array, count: Any, size: Any) -> list[Array]:
-    return [empty(like, [length], "int32") for length in (count, count, sys.modules["torch"].sym_min(count, size) + 1)]
+def empty_tables(like: Array, count: Any, most_runs: Any) -> list[Array]:
+    return [empty(like, [length], "int32") for length in (count, count, most_runs + 1)]
 
 
 @operator("targets", "positions", "starts")
 def _invert_indices(indices: Array, size: int) -> Any:
-    return empty_tables(indices, indices.numel(), size)
+    return empty_tables(indices, indices.numel(), sys.modules["torch"].sym_min(indices.numel(), size))
 
 
 @operator("rows", extends=_inverted, batches=lambda given: given["features"].ndim == 2 and given["targets"] is None)
@@ -269,6 +311,10 @@ def interpolate(features: Array, indices: Array, weights: Array) -> Array:
 
     Returns:
         `[*shape, C]`, of the features' type. It has gradients for the features and the weights, to any order.
+
+    Example:
+        >>> pk.interpolate([[0.0], [8.0]], [[0, 1]], [[0.75, 0.25]]).tolist()
+        [[2.0]]
     """
     return empty(features, (*indices.shape[:-1], *_channels(features)))
 

@@ -36,4 +36,6 @@ def unknown_size() -> Any:
         raise ValueError(
             "the size of this result depends on the values, and a meta tensor has none; use a CPU or CUDA tensor"
         ) from None
-    return context.new_dynamic_size()
+    from ._torch_releases import new_dynamic_size
+
+    return new_dynamic_size(context)

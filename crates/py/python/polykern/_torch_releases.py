@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
@@ -22,3 +24,18 @@ def autocast_dtype(device: str) -> torch.dtype | None:
     if device == "cpu":
         return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
     return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+
+
+def new_dynamic_size(context: Any) -> Any:
+    """In a fake rule, a size that depends on the data.
+
+    `torch.compile(fullgraph=True)` accepts such sizes from 2.10 on. Before that it asks for a global setting, which
+    would also change how the rest of a program compiles, so this does for polykern's sizes what 2.10 does for all.
+    """
+    if (2, 7) <= RELEASE < (2, 10):
+        from torch._dynamo.symbolic_convert import tls
+        from torch._library.fake_impl import allocate_size
+
+        if getattr(getattr(tls, "current_tx", None), "one_graph", False):
+            return allocate_size(context._shape_env)  # type: ignore[no-untyped-call]
+    return context.new_dynamic_size()

@@ -27,8 +27,14 @@ def install(*names: str) -> None:
     until it is imported. Without a GPU, a repository that imports a CUDA extension then runs on the CPU.
 
     Args:
-        names: Libraries to replace even if they are installed, such as "spconv" or "pointnet2_ops". An installed one
+        *names: Libraries to replace even if they are installed, such as "spconv" or "pointnet2_ops". An installed one
             keeps the parts that polykern lacks.
+
+    Example:
+        >>> pk.compat.install("torch_scatter")
+        >>> import torch, torch_scatter
+        >>> torch_scatter.scatter_add(torch.ones(3), torch.tensor([0, 1, 1])).tolist()
+        [1.0, 2.0]
     """
     for name in names:
         if name not in _LIBRARIES:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
+from .._shapes import unknown_size
 from .._torch_releases import HAS_OPERATORS
 from ._missing import not_offered
 
@@ -62,5 +63,5 @@ def _library(namespace: str) -> Any:
 
 
 def _fake(result: Result, points: Tensor, *_others: Any) -> Tensor:
-    count = points.shape[0] if result == "one for each point" else torch.library.get_ctx().new_dynamic_size()
+    count = points.shape[0] if result == "one for each point" else unknown_size()
     return points.new_empty((2, count) if result == "edges" else (count,), dtype=torch.int64)

@@ -33,7 +33,19 @@ class _Loss(nn.Module):
 
 
 class EMDLoss(_Loss):
-    """The `cost` of `polykern.emd`."""
+    """The earth mover's distance as a loss: the `cost` of `polykern.emd`.
+
+    Call it with two clouds, `[B, N, D]` and `[B, M, D]`, and optionally their `x_lengths` and `y_lengths`.
+
+    Args:
+        tolerance: How far the cost may lie above the optimum, as a share of it.
+        squared: Whether squared distances are minimised.
+        reduction: `"mean"` or `"sum"` over the batch, or `"none"` for `[B]` losses.
+
+    Example:
+        >>> float(pk.nn.EMDLoss()(torch.tensor([[0.0], [4.0]]), torch.tensor([[5.0], [1.0]])))
+        1.0
+    """
 
     def __init__(self, *, tolerance: float = 0.05, squared: bool = False, reduction: Reduction = "mean") -> None:
         super().__init__(reduction, tolerance=tolerance, squared=squared)
@@ -45,7 +57,19 @@ class EMDLoss(_Loss):
 
 
 class ChamferLoss(_Loss):
-    """`polykern.chamfer`."""
+    """The Chamfer distance of `polykern.chamfer` as a loss.
+
+    Call it with two clouds, `[B, N, D]` and `[B, M, D]`, and optionally their `x_lengths` and `y_lengths`.
+
+    Args:
+        squared: Whether each distance is squared before the mean is taken.
+        norm: 2 for Euclidean distances, or 1 for sums of absolute differences.
+        reduction: `"mean"` or `"sum"` over the batch, or `"none"` for `[B]` losses.
+
+    Example:
+        >>> float(pk.nn.ChamferLoss()(torch.tensor([[0.0], [4.0]]), torch.tensor([[1.0]])))
+        6.0
+    """
 
     def __init__(self, *, squared: bool = True, norm: int = 2, reduction: Reduction = "mean") -> None:
         super().__init__(reduction, squared=squared, **({} if norm == 2 else {"norm": norm}))
@@ -57,7 +81,20 @@ class ChamferLoss(_Loss):
 
 
 class PolygonDiceLoss(_Loss):
-    """`polykern.polygon_dice`."""
+    """The Dice loss of `polykern.polygon_dice`.
+
+    Call it with vertices, `[B, V, 2]`, target masks, `[B, height, width]`, and optionally the polygons' `lengths`.
+
+    Args:
+        inv_smoothness: The larger it is, the wider the blur around the outline.
+        pixel_center: Where a pixel's centre lies within it.
+        reduction: `"mean"` or `"sum"` over the batch, or `"none"` for `[B]` losses.
+
+    Example:
+        >>> square = torch.tensor([[0.0, 0], [2, 0], [2, 2], [0, 2]])
+        >>> float(pk.nn.PolygonDiceLoss(inv_smoothness=0.01)(square, torch.ones(2, 2)))
+        0.0
+    """
 
     def __init__(
         self, *, inv_smoothness: float = 1.0, pixel_center: float = 0.5, reduction: Reduction = "mean"

@@ -26,6 +26,9 @@ class Kernel(NamedTuple):
     transposed: bool
 
 
+_KERNEL_FIELDS = Kernel._fields
+
+
 def versions(*tensors: Tensor) -> tuple[int, ...] | None:
     """PyTorch's counts of the changes in place to these tensors, or None where it has none."""
     if is_compiling():
@@ -101,11 +104,13 @@ class Sites(NamedTuple):
         return _copied_sites, (self.coords, self.shape, step.rules, earlier, self._has_left(step, earlier))
 
     def _build(self, kernel: Kernel) -> Rulebook:
+        # Earlier releases of `torch.compile` cannot trace `_asdict`.
+        options: dict[str, Any] = {name: kernel[at] for at, name in enumerate(_KERNEL_FIELDS)}
         if is_compiling() or not torch.is_inference_mode_enabled():
-            return sparse.rulebook(self.coords, self.shape, **kernel._asdict())
+            return sparse.rulebook(self.coords, self.shape, **options)
         # The rulebook is kept, and must serve a later training step too.
         with torch.inference_mode(False):
-            return sparse.rulebook(self.coords, self.shape, **kernel._asdict())
+            return sparse.rulebook(self.coords, self.shape, **options)
 
 
 def _copied_sites(

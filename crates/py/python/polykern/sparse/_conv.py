@@ -22,12 +22,27 @@ def conv(
     groups: int = 1,
     allow_tf32: bool = False,
 ) -> Array:
-    """Convolves `features`, `[N, in]`, with `weight`, `[out, *kernel_size, in / groups]`, at `rules.out_coords`.
+    """Sparse convolution. At the output sites, it equals a dense convolution as PyTorch defines it.
 
-    The result equals a dense cross-correlation at those sites, and has gradients for `features`, `weight` and `bias`.
-    These share one type; half precision is summed in float32. Under `torch.autocast` they are cast as for `conv3d`.
-    Each of `groups` equal parts of the output channels reads only its own part of the input channels.
-    `allow_tf32` lets a GPU round float32 factors to 10 bits of mantissa, which is faster.
+    The features, the weight and the bias share one type, and half precision is summed in float32. Under
+    `torch.autocast` they are cast as for `conv3d`.
+
+    Args:
+        features: `[N, in]`, a row for each input site.
+        weight: `[out, *kernel_size, in / groups]`.
+        rules: The result of `rulebook`, with N input sites and M output sites.
+        bias: `[out]`.
+        groups: The channels are cut into so many equal parts, and each part of the output reads only its own part of
+            the input.
+        allow_tf32: Lets a GPU round float32 factors to 10 bits of mantissa, which is faster.
+
+    Returns:
+        `[M, out]`, a row for each of `rules.out_coords`. It has gradients for `features`, `weight` and `bias`.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 3, submanifold=True)
+        >>> pk.sparse.conv([[1.0], [2.0], [4.0]], np.ones((1, 3, 1)), rules).tolist()
+        [[3.0], [3.0], [4.0]]
     """
     return _product(_conv, {"features": features, "weight": weight, "bias": bias}, rules, groups, allow_tf32)
 
@@ -35,14 +50,48 @@ def conv(
 def conv_input_gradient(
     gradient: Array, weight: Array, rules: Rulebook, *, groups: int = 1, allow_tf32: bool = False
 ) -> Array:
-    """The gradient of `conv`'s `features`, from the `gradient` of its result, for callers without autograd."""
+    """The gradient of `conv` for its features, for use without autograd.
+
+    Args:
+        gradient: `[M, out]`, the loss's gradient for the result of `conv`.
+        weight: `[out, *kernel_size, in / groups]`.
+        rules: The result of `rulebook`, with N input sites and M output sites.
+        groups: The channels are cut into so many equal parts, and each part of the output reads only its own part of
+            the input.
+        allow_tf32: Lets a GPU round float32 factors to 10 bits of mantissa, which is faster.
+
+    Returns:
+        `[N, in]`.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 3, submanifold=True)
+        >>> pk.sparse.conv_input_gradient(np.ones((3, 1)), np.ones((1, 3, 1)), rules).tolist()
+        [[2.0], [2.0], [1.0]]
+    """
     return _product(_conv_input_gradient, {"gradient": gradient, "weight": weight}, rules, groups, allow_tf32)
 
 
 def conv_weight_gradient(
     features: Array, gradient: Array, rules: Rulebook, *, groups: int = 1, allow_tf32: bool = False
 ) -> Array:
-    """The gradient of `conv`'s `weight`, from the `gradient` of its result, for callers without autograd."""
+    """The gradient of `conv` for its weight, for use without autograd.
+
+    Args:
+        features: `[N, in]`, a row for each input site.
+        gradient: `[M, out]`, the loss's gradient for the result of `conv`.
+        rules: The result of `rulebook`, with N input sites and M output sites.
+        groups: The channels are cut into so many equal parts, and each part of the output reads only its own part of
+            the input.
+        allow_tf32: Lets a GPU round float32 factors to 10 bits of mantissa, which is faster.
+
+    Returns:
+        `[out, *kernel_size, in / groups]`.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 3, submanifold=True)
+        >>> pk.sparse.conv_weight_gradient([[1.0], [2.0], [4.0]], np.ones((3, 1)), rules).tolist()
+        [[[1.0], [7.0], [2.0]]]
+    """
     return _product(_conv_weight_gradient, {"features": features, "gradient": gradient}, rules, groups, allow_tf32)
 
 

@@ -18,19 +18,41 @@ def _prepare(arguments: Arguments) -> None:
 def to_dense(
     features: Array, coords: Array, spatial_shape: Sequence[int], batch_size: int, *, allow_repeats: bool = False
 ) -> Array:
-    """`[batch_size, C, *spatial_shape]` with `features`, `[N, C]`, at the sites `coords` and zeros elsewhere.
+    """Writes the rows of sites into a dense grid of zeros.
 
-    A repeated, negative or out-of-grid site raises `ValueError` and names its row; on a GPU a later call raises it.
-    With `allow_repeats`, a site takes its last row.
+    A repeated, negative or out-of-grid site raises `ValueError`, which names its row. On a GPU, a later call raises it.
+
+    Args:
+        features: `[N, C]`.
+        coords: `[N, 1 + dims]`: each site's item in the batch, and its place in the grid.
+        spatial_shape: The grid's length along each axis.
+        batch_size: The number of items.
+        allow_repeats: Whether a site may come more than once. It then takes its last row.
+
+    Returns:
+        `[batch_size, C, *spatial_shape]`, with a gradient for `features`.
+
+    Example:
+        >>> pk.sparse.to_dense([[7.0]], [[0, 2]], [4], 1).tolist()
+        [[[0.0, 0.0, 7.0, 0.0]]]
     """
     return empty(features, (batch_size, features.shape[1], *spatial_shape))
 
 
 @operator("features", "coords", finish=one_or_all)
 def from_dense(dense: Array) -> tuple[Array, Array]:
-    """The features and sorted coordinates of the sites of `dense`, `[B, C, *shape]`, at which a channel is not zero.
+    """The sites of a dense grid at which some channel is not zero. A GPU call synchronises to learn their number.
 
-    The call synchronises with the GPU, to learn the number of sites.
+    Args:
+        dense: `[B, C, *spatial_shape]`.
+
+    Returns:
+        The features, `[N, C]`, which have a gradient, and the sorted int32 coordinates, `[N, 1 + dims]`.
+
+    Example:
+        >>> features, coords = pk.sparse.from_dense([[[0.0, 0.0, 7.0, 0.0]]])
+        >>> features.tolist(), coords.tolist()
+        ([[7.0]], [[0, 2]])
     """
     count = unknown_size()
     return empty(dense, (count, dense.shape[1])), empty(dense, (count, dense.ndim - 1), "int32")

@@ -11,17 +11,39 @@ from ._rulebook import Rulebook
 
 
 def max_pool(features: Array, rules: Rulebook) -> Array:
-    """Each channel's maximum over the active inputs in the window of each of `rules.out_coords`.
+    """Each channel's maximum over the active inputs in each window. Empty cells do not count as zero.
 
-    It is NaN if any of them is. The gradient goes to the first input, in the kernel's order, with that value.
+    Args:
+        features: `[N, C]`, a row for each input site.
+        rules: The result of `rulebook`, with N input sites and M output sites.
+
+    Returns:
+        `[M, C]`, a row for each of `rules.out_coords`. A maximum is NaN if any of its inputs is. Its gradient goes to
+        the first input with that value, in the kernel's order.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 2, stride=2)
+        >>> pk.sparse.max_pool([[1.0], [2.0], [4.0]], rules).tolist()
+        [[2.0], [4.0]]
     """
     return _max_pool(features, *_tables(rules))
 
 
 def average_pool(features: Array, rules: Rulebook) -> Array:
-    """The mean of `features`, `[N, C]`, over the active inputs in the window of each of `rules.out_coords`: `[M, C]`.
+    """Each channel's mean over the active inputs in each window. Empty cells do not count.
 
-    Inactive sites do not count, and a window with no input gives zeros. Half precision is summed in float32.
+    Args:
+        features: `[N, C]`, a row for each input site.
+        rules: The result of `rulebook`, with N input sites and M output sites.
+
+    Returns:
+        `[M, C]`, a row for each of `rules.out_coords`. A window with no input gives zeros. Half precision is summed in
+        float32.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 2, stride=2)
+        >>> pk.sparse.average_pool([[1.0], [2.0], [4.0]], rules).tolist()
+        [[1.5], [4.0]]
     """
     return _average_pool(features, *_tables(rules))
 

@@ -147,15 +147,32 @@ def rulebook(
     out_shape: Sequence[int] | None = None,
     allow_repeats: bool = False,
 ) -> Rulebook:
-    """Links the sites `coords`, `[N, 1 + dims]` as (batch, z, y, x), to the outputs of a convolution.
+    """Finds the output sites of a convolution, and the inputs that each reads. A GPU call synchronises once.
 
-    A submanifold convolution centres its kernel, and keeps the sites and their order. Otherwise the outputs are the
-    sites that an input reaches, sorted. The other options are those of PyTorch's `conv3d` and `conv_transpose3d`.
-    `out_shape` crops a transposed convolution's grid at its high end.
+    A repeated, negative or out-of-grid site raises `ValueError`, which names its row.
 
-    A repeated, negative or out-of-grid site raises `ValueError` and names its row. With `allow_repeats`, a site may
-    repeat: only its first row is linked, and the result's `first_rows` leads the others to it. The call synchronises
-    with the GPU once.
+    Args:
+        coords: `[N, 1 + dims]` integers, as (batch, z, y, x).
+        spatial_shape: The grid's length along each axis.
+        kernel_size: One number, or one for each axis, as in PyTorch's `conv3d`.
+        stride: The same.
+        padding: The same.
+        dilation: The same.
+        submanifold: Centres the kernel on each site, and keeps the sites and their order. Otherwise the outputs are all
+            sites that an input reaches, sorted.
+        transposed: Whether the convolution is a transposed one, as in `conv_transpose3d`.
+        output_padding: As in `conv_transpose3d`.
+        out_shape: Crops a transposed convolution's grid at its high end.
+        allow_repeats: Whether a site may come more than once. Only its first row is then linked, and the result's
+            `first_rows` leads the others to that row.
+
+    Returns:
+        A `Rulebook`, for `conv`, `max_pool` and `average_pool`. Its `out_coords` are `[M, 1 + dims]`.
+
+    Example:
+        >>> rules = pk.sparse.rulebook([[0, 0], [0, 1], [0, 5]], [8], 2, stride=2)
+        >>> rules.out_coords.tolist(), rules.neighbors.tolist()
+        ([[0, 0], [0, 2]], [[0, 1], [-1, 2]])
     """
     sizes = zip(_GEOMETRY, (spatial_shape, kernel_size, stride, padding, dilation, output_padding), strict=True)
     (kernel, _, _), is_symmetric = _native.rulebook_geometry(

@@ -83,12 +83,29 @@ def voxelize(
     lengths: Counts | None = None,
     offsets: Counts | None = None,
 ) -> Voxels:
-    """The voxels that hold `points`: `[N, D]`, `[B, N, D]` or packed, as (x, y, z), with D from 1 to 3.
+    """Sorts points into the cells of a regular grid, and pools their features. A GPU call synchronises.
 
-    `bounds` is the lowest and the highest corner, as a pair or one flat list; points outside are dropped. Without it,
-    the voxels' faces lie at multiples of `voxel_size`, and the grid holds all points. Its origin and size are then
-    multiples of `align` cells, so that strided layers lose no voxel and do not depend on the batch. `features`, by
-    default the points, are pooled by `reduce`, with a gradient. The call synchronises with the GPU.
+    Args:
+        points: `[N, D]`, `[B, N, D]`, or with `offsets` a packed `[sum of N, D]`. The axes are (x, y, z), and D is 1 to
+            3.
+        voxel_size: A voxel's edge, or one for each axis.
+        bounds: The grid's lowest and highest corner, as a pair or as one flat list. Points outside are dropped. Without
+            it, the voxels' faces lie at multiples of `voxel_size`, and the grid holds all points.
+        align: Without `bounds`, the grid's origin and size are multiples of this many cells. Strided layers then lose
+            no voxel, and do not depend on the rest of the batch.
+        features: A row of floats for each point. By default they are the points themselves.
+        reduce: How a voxel's features are pooled: `"mean"`, `"sum"`, `"max"` or `"min"`.
+        lengths: `[B]`, how many rows each cloud of a padded batch uses.
+        offsets: `[B + 1]`, the rows at which the clouds of a packed batch start and end.
+
+    Returns:
+        `Voxels`, with the V occupied voxels' `coords`, `[V, 1 + D]`, and pooled `features`, `[V, C]`, which have a
+        gradient.
+
+    Example:
+        >>> voxels = pk.sparse.voxelize([[0.5], [2.25], [2.75]], 1.0)
+        >>> voxels.coords.tolist(), voxels.features.tolist()
+        ([[0, 0], [0, 2]], [[0.5], [2.5]])
     """
     count, (*leading, dims) = unknown_size(), points.shape
     grid = sys.modules["torch"].empty((2, dims), dtype=sys.modules["torch"].float64, device="cpu")

@@ -1,0 +1,48 @@
+"""Every public function describes its arguments and its result, and has an example that runs."""
+
+import doctest
+import inspect
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import polykern as pk
+from test_runtime import run_python
+
+# Their examples change the whole process.
+IN_OWN_PROCESS = ("polykern.set_threads", "polykern.compat.install")
+PUBLIC = {
+    f"{module.__name__}.{name}": member
+    for module in (pk, pk.sparse, pk.plot, pk.compat, pk.nn)
+    for name in getattr(module, "__all__", dir(module))
+    if not name.startswith("_")
+    and (inspect.isfunction(member := getattr(module, name)) or name.endswith("Loss"))
+    and member.__module__.startswith("polykern")
+}
+
+
+def run_example(name):
+    names = {"np": np, "pk": pk, "torch": torch}
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, None)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_example_runs(name, tmp_path, monkeypatch):
+    if name in IN_OWN_PROCESS:
+        run_python("-c", f"import test_docstrings; test_docstrings.run_example({name!r})")
+    else:
+        monkeypatch.chdir(tmp_path)
+        run_example(name)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_argument_and_the_result_are_described(name):
+    text, signature = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name])
+    section = text.partition("Args:\n")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"^    \**(\w+): ", section, re.MULTILINE)) == sorted(signature.parameters)
+    assert "Returns:\n" in text or signature.return_annotation == "None"
