@@ -1,4 +1,4 @@
-"""Sphinx's settings for scripts/docs. The source folder is the repository's root, so links work as they do on GitHub."""
+"""Sphinx's settings for scripts/docs. The source folder is the repository's root, so links work as on GitHub."""
 
 project = "polykern"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
