@@ -2,7 +2,7 @@ use ndarray::Array1;
 use rand::Rng;
 
 use super::*;
-use crate::base::testing::{assert_compiles, for_each_seed, rng, stream};
+use crate::base::testing::{assert_compiles, for_each_seed, rng, static_shared_bytes, stream};
 
 /// The device with fewer multiprocessors, on which a block's share spans several tiles at small sizes.
 pub(crate) fn narrowed(mut device: Properties, multiprocessors: usize) -> Properties {
@@ -94,4 +94,16 @@ fn gpu_sorts_and_sums_random_cases() {
         }
     };
     for_each_seed(20, [&check, &check]);
+}
+
+/// Blocks that wait for each other must all run at once.
+#[test]
+fn a_team_fits_every_card() {
+    let fixed = static_shared_bytes(sort_program::<u64>(), "sort_pairs");
+    for card in Properties::CARDS {
+        let at_once = card.multiprocessors * card.blocks_at_once(TEAM_THREADS, fixed).min(1);
+        for count in (0..31).flat_map(|bits| [1 << bits, (1 << bits) + 1, 3 << bits >> 1]) {
+            assert!((1..=at_once).contains(&Teams::for_rows(&mut Layout::default(), count, card).blocks), "{card:?}");
+        }
+    }
 }

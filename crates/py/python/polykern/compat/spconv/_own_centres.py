@@ -41,33 +41,37 @@ class OwnCentres:
         self.to_firsts = invert_indices(self.firsts, len(first_rows))
 
     def convolve(self, features: Tensor, weight: Tensor, bias: Tensor | None, options: dict[str, Any]) -> Any:
-        factors = {"features": features, "weight": weight, "bias": bias}
+        factors: dict[str, Any] = {"features": features, "weight": weight, "bias": bias}
         autocast.cast(factors)
         # A transform or a tracer has to see the index tensors, which a function's context would hide.
-        steps: Any = _convolve if is_compiling() or in_transform() else _Convolve.apply
-        return steps(*factors.values(), self, options)
+        if is_compiling() or in_transform():
+            return _convolve(**factors, own=self, options=options)[0]
+        return _Convolve.apply(*factors.values(), self, options)  # type: ignore[no-untyped-call]
 
     def differences(self, features: Tensor, groups: int) -> Tensor:
         return _by_group(features.index_select(0, self.rows) - features.index_select(0, self.firsts), groups)
 
     def matrices(self, weight: Tensor, groups: int) -> Tensor:
         """A view of the weight at the centre, `[groups, out, in]`."""
-        return weight.view(groups, len(weight) // groups, -1, weight.shape[-1]).select(2, self.centre)
+        own = weight.flatten(1, -2).select(1, self.centre)
+        return own if groups == 1 else own.view(groups, -1, own.shape[1])
 
 
 def _by_group(rows: Tensor, groups: int) -> Tensor:
-    return rows.view(len(rows), groups, -1).transpose(0, 1)
+    """One group gets no axis, here or in `matrices`, since each view takes as long as a small kernel."""
+    return rows if groups == 1 else rows.view(len(rows), groups, -1).transpose(0, 1)
 
 
 def _as_rows(by_group: Tensor) -> Tensor:
-    return by_group.transpose(0, 1).flatten(1)
+    return by_group if by_group.ndim == 2 else by_group.transpose(0, 1).flatten(1)
 
 
 def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, own: OwnCentres, options: Any) -> Any:
+    """The result, and the differences of the centres."""
     groups, out = options["groups"], sparse.conv(features, weight, own.rules, bias=bias, **options)
-    of_firsts = _by_group(out.index_select(0, own.firsts), groups)
-    exchanged = of_firsts.baddbmm(own.differences(features, groups), own.matrices(weight.contiguous(), groups).mT)
-    return out.index_put_((own.rows,), _as_rows(exchanged))
+    of_firsts, differences = _by_group(out.index_select(0, own.firsts), groups), own.differences(features, groups)
+    exchanged = (torch.addmm if groups == 1 else torch.baddbmm)(of_firsts, differences, own.matrices(weight, groups).mT)
+    return out.index_put_((own.rows,), _as_rows(exchanged)), differences
 
 
 class _Convolve(torch.autograd.Function):
@@ -75,22 +79,25 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, own: OwnCentres, options: Any) -> Any:
-        ctx.save_for_backward(features, weight)
+        out, differences = _convolve(features, weight, bias, own, options)
+        ctx.save_for_backward(features, weight, differences)
         ctx.own, ctx.options = own, options
-        return _convolve(features, weight, bias, own, options)
+        return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), own, options = ctx.saved_tensors, ctx.own, ctx.options
+        (features, weight, differences), own, options = ctx.saved_tensors, ctx.own, ctx.options
         groups, repeated = options["groups"], gradient.index_select(0, own.rows)
         merged = scatter_add(repeated, own.to_firsts, out=gradient.clone(memory_format=torch.contiguous_format))
         repeated = _by_group(repeated, groups)
         of_features = of_weight = None
         if ctx.needs_input_grad[0]:
-            moved = _as_rows(repeated.bmm(own.matrices(weight.contiguous(), groups)))
+            moved = _as_rows(repeated @ own.matrices(weight, groups))
             of_features = sparse.conv_input_gradient(merged, weight, own.rules, **options)
             of_features = scatter_add(-moved, own.to_firsts, out=of_features.index_put_((own.rows,), moved))
         if ctx.needs_input_grad[1]:
             of_weight = sparse.conv_weight_gradient(features, merged, own.rules, **options)
-            own.matrices(of_weight, groups).add_(repeated.mT.bmm(own.differences(features, groups)))
+            if torch.is_grad_enabled():  # A second derivative has to lead back to the features.
+                differences = own.differences(features, groups)
+            own.matrices(of_weight, groups).add_(repeated.mT @ differences)
         return of_features, of_weight, gradient.sum(0) if ctx.needs_input_grad[2] else None, None, None
