@@ -53,7 +53,7 @@ pub(super) fn plans<T: Real>(
             points,
             weights: sides.each_ref().map(|(batch, _, weights)| weights.as_ref().map(|all| &all[batch.range(item)])),
             squared: options.squared,
-            tolerance: schedule::provable::<T>(options.tolerance),
+            tolerance: schedule::tolerance::<T>(options.tolerance, axes),
             has_matrix: schedule::has_matrix(counts, axes, at_once),
         };
         let summary = solve(&problem, |entry, source, target, mass| {

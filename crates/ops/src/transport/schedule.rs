@@ -9,7 +9,7 @@ pub const NODE_BITS: usize = 20;
 pub const COARSEST_NODES: usize = 32;
 /// Each level has 2 to this power times the nodes of the one before.
 pub const LEVEL_STEP: usize = 2;
-/// A coarse level only gives a start, so it ends at this gap, in percent, or after `COARSE_FLOWS` flows.
+/// A coarse level only gives a start, so it allows this gap, in percent, and at most so many flows.
 pub const COARSE_PERCENT: usize = 15;
 pub const COARSE_FLOWS: usize = 1;
 /// The work limit of the finest level. Most pairs take one or two flows, and about ten with no tolerance.
@@ -37,6 +37,10 @@ pub const TURNS_BETWEEN_UPDATES: usize = 64;
 /// An update looks at least so many ε away from the nodes that lack mass, and further if that reaches too few others.
 pub const MIN_REACH: usize = 16;
 pub const MAX_REACH: usize = 1 << 30;
+
+/// One excess visits the nodes that lack mass one at a time. So the network is reversed when those are so many times as
+/// many as the nodes with an excess, and then they all move at once.
+pub const REVERSAL_RATIO: usize = 4;
 
 /// The level to start on. On level `l`, a node of the larger cloud holds 2ˡ points.
 pub fn coarsest_level(points: usize) -> usize {
@@ -69,9 +73,10 @@ impl Measure {
     }
 }
 
-/// The tolerance to prove. A finer one would not show in the result's type.
-pub fn provable<T: crate::Real>(tolerance: f64) -> f64 {
-    tolerance.max(T::epsilon().as_f64() / 4.0)
+/// The tolerance to prove. With many axes all distances are much alike, and any plan would be within the given one. A
+/// very fine one would not show in the result's type.
+pub fn tolerance<T: crate::Real>(given: f64, axes: usize) -> f64 {
+    (given * (FEW_AXES as f64 / axes as f64).min(1.0).sqrt()).max(T::epsilon().as_f64() / 4.0)
 }
 
 /// Mixes two nodes' numbers and a seed, as `mix` in `cuda/state.cuh` does.
@@ -82,11 +87,11 @@ pub fn mix(a: usize, b: usize, seed: u32) -> u32 {
     (hash ^ hash >> 13).wrapping_mul(0x297a_2d39)
 }
 
-/// A matrix of the costs beyond the first three axes is kept for points with more axes than this, if it is small.
-const MATRIX_AXES: usize = 8;
+/// Points with more axes get a matrix of their costs beyond the first three, if it is small, and a finer tolerance.
+const FEW_AXES: usize = 8;
 const MAX_MATRIX_BYTES: usize = 256 << 20;
 
 /// Whether each of `pairs` pairs that are solved at once gets a matrix.
 pub fn has_matrix([n, m]: [usize; 2], axes: usize, pairs: usize) -> bool {
-    axes > MATRIX_AXES && (n * m * size_of::<f64>()).saturating_mul(pairs) < MAX_MATRIX_BYTES
+    axes > FEW_AXES && (n * m * size_of::<f64>()).saturating_mul(pairs) < MAX_MATRIX_BYTES
 }

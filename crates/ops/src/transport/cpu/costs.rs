@@ -9,81 +9,72 @@ use crate::{Real, Result};
 
 /// The rows of the matrix that share each target while it is in the cache.
 const BAND: usize = 16;
-const LANES: usize = 32;
+const LANES: usize = 16;
 
-/// The squared distances between points along the axes after the third.
-pub struct FurtherAxes {
-    vectors: Level,
-    axes: usize,
-    /// Each side's coordinates, in kd order.
-    values: [Vec<f64>; 2],
-    matrix: Option<Vec<f64>>,
-    targets: usize,
+/// The squared distances between points along the axes after the third. Points are numbered in kd order.
+pub enum FurtherAxes<'a> {
+    Matrix { sums: Vec<f64>, targets: usize },
+    Computed { sum: Box<dyn Fn(usize, usize) -> f64 + Sync + 'a>, axes: usize },
 }
 
-impl FurtherAxes {
-    pub fn new<T: Real>(vectors: Level, clouds: &[Cloud<T>; 2], has_matrix: bool) -> Result<Option<Self>> {
-        let axes = clouds[0].points.ncols().saturating_sub(3);
-        if axes == 0 {
-            return Ok(None);
-        }
-        let values = |cloud: &Cloud<T>| -> Result<_> {
-            let mut values = cpu::reserve(&[cloud.order.len(), axes])?;
-            for &row in &cloud.order {
-                let point = cloud.points.row(row as usize).to_slice().expect("rows are contiguous");
-                values.extend(point[3..].iter().map(|value| value.as_f64() * cloud.scale));
-            }
-            Ok(values)
+impl<'a> FurtherAxes<'a> {
+    pub fn new<T: Real>(vectors: Level, clouds: &'a [Cloud<T>; 2], has_matrix: bool) -> Result<Option<Self>> {
+        let (axes, targets) = (clouds[0].points.ncols().saturating_sub(3), clouds[1].order.len());
+        let point = |side: usize, at: usize| {
+            &clouds[side].points.row(clouds[side].order[at] as usize).to_slice().expect("rows are contiguous")[3..]
         };
-        let (values, targets) = ([values(&clouds[0])?, values(&clouds[1])?], clouds[1].order.len());
-        let mut further = Self { vectors, axes, values, matrix: None, targets };
-        if has_matrix {
-            let mut matrix = cpu::zeros(&[clouds[0].order.len(), targets])?;
-            let work = matrix.len().saturating_mul(4 + axes / 8);
-            cpu::for_each(matrix.chunks_mut(BAND * targets).enumerate(), work, |(band, sums)| {
-                for target in 0..targets {
-                    for row in 0..sums.len() / targets {
-                        sums[row * targets + target] = further.compute(band * BAND + row, target);
-                    }
-                }
-                Ok(())
-            })?;
-            further.matrix = Some(matrix);
+        let sum = move |source, target| squared_sum(vectors, point(0, source), point(1, target), clouds[0].scale);
+        if !has_matrix {
+            return Ok((axes > 0).then(|| Self::Computed { sum: Box::new(sum), axes }));
         }
-        Ok(Some(further))
+        let mut sums = cpu::zeros(&[clouds[0].order.len(), targets])?;
+        let work = sums.len().saturating_mul(4 + axes / 8);
+        cpu::for_each(sums.chunks_mut(BAND * targets).enumerate(), work, |(band, sums)| {
+            for target in 0..targets {
+                for row in 0..sums.len() / targets {
+                    sums[row * targets + target] = sum(band * BAND + row, target);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Some(Self::Matrix { sums, targets }))
     }
 
     #[inline(always)]
     pub fn between(&self, source: usize, target: usize) -> f64 {
-        self.matrix.as_ref().map_or_else(|| self.compute(source, target), |sums| sums[source * self.targets + target])
+        match self {
+            Self::Matrix { sums, targets } => sums[source * targets + target],
+            Self::Computed { sum, .. } => sum(source, target),
+        }
     }
 
     /// Roughly the nanoseconds that `between` takes.
     pub fn work(&self) -> usize {
-        if self.matrix.is_some() { 2 } else { 4 + self.axes / 4 }
+        if let Self::Computed { axes, .. } = self { 4 + axes / 4 } else { 2 }
     }
+}
 
-    /// The order of the sum is the same for every vector width.
-    fn compute(&self, source: usize, target: usize) -> f64 {
-        let [(from, from_rest), (to, to_rest)] = [(0, source), (1, target)]
-            .map(|(side, row)| self.values[side][row * self.axes..][..self.axes].as_chunks::<LANES>());
-        let rest: f64 = from_rest.iter().zip(to_rest).map(|(a, b)| (a - b) * (a - b)).sum();
-        if from.is_empty() {
-            return rest;
-        }
-        dispatch!(self.vectors, _simd => {
-            let mut sums = [0.0; LANES];
-            for (from, to) in from.iter().zip(to) {
-                (0..LANES).for_each(|lane| sums[lane] += (from[lane] - to[lane]) * (from[lane] - to[lane]));
-            }
-            rest + sums.iter().sum::<f64>()
-        })
+/// The order of the sum is the same for every vector width.
+#[inline(always)]
+fn squared_sum<T: Real>(vectors: Level, from: &[T], to: &[T], scale: f64) -> f64 {
+    let square = |a: T, b: T| (a.as_f64() * scale - b.as_f64() * scale).powi(2);
+    let ((from, from_rest), (to, to_rest)) = (from.as_chunks::<LANES>(), to.as_chunks::<LANES>());
+    let rest: f64 = from_rest.iter().zip(to_rest).map(|(&a, &b)| square(a, b)).sum();
+    if from.is_empty() {
+        return rest;
     }
+    dispatch!(vectors, _simd => {
+        let mut sums = [0.0; LANES];
+        for (from, to) in from.iter().zip(to) {
+            (0..LANES).for_each(|lane| sums[lane] += square(from[lane], to[lane]));
+        }
+        rest + sums.iter().sum::<f64>()
+    })
 }
 
 pub struct Costs<'a> {
     pub squared: bool,
-    pub further: Option<&'a FurtherAxes>,
+    pub further: Option<&'a FurtherAxes<'a>>,
 }
 
 impl Costs<'_> {

@@ -1,16 +1,18 @@
 //! A flow of nearly least cost in a bipartite network, by push-relabel.
 //!
-//! An arc's reduced cost is its cost, plus its head's label, minus its tail's. No arc with room has one below −ε. A node
-//! with excess pushes it along arcs of negative reduced cost, and raises its label when there is none. The two sides
-//! take turns. From time to time a global update raises all labels by their distances to the nodes that lack mass, which
-//! opens a path from every excess to one of them.
+//! An arc's reduced cost is its cost, plus its head's label, minus its tail's. No arc with room has one below −ε. A
+//! node with excess pushes it along arcs of negative reduced cost, and raises its label when there is none. The two
+//! sides take turns. From time to time a global update raises all labels by their distances to the nodes that lack
+//! mass, which opens a path from every excess to one of them.
 
 use std::ops::Range;
 
 use super::nodes::Entry;
 use crate::Result;
 use crate::base::cpu::{self, Progress};
-use crate::transport::schedule::{DISCHARGES_BETWEEN_UPDATES, MAX_REACH, MIN_REACH, NODE_BITS, TURNS_BETWEEN_UPDATES};
+use crate::transport::schedule::{
+    DISCHARGES_BETWEEN_UPDATES, MAX_REACH, MIN_REACH, NODE_BITS, REVERSAL_RATIO, TURNS_BETWEEN_UPDATES,
+};
 
 /// The work limit of one flow. Most take tens of updates, and those of a million points hundreds.
 const MAX_UPDATES: usize = 20_000;
@@ -153,9 +155,8 @@ impl Network {
                 }
             }
         }
-        for node in (0..nodes).filter(|&node| self.excesses[node] > 0) {
-            self.active[usize::from(node >= self.sources)].push(node as u32);
-        }
+        self.list_active();
+        let mut is_reversed = false;
         let (mut side, mut reach, between) = (0, MIN_REACH, DISCHARGES_BETWEEN_UPDATES * nodes);
         for _ in 0..MAX_UPDATES {
             let mut work = 0;
@@ -163,14 +164,44 @@ impl Network {
                 work += self.active[side].len() + between.div_ceil(TURNS_BETWEEN_UPDATES);
                 self.take_turn(side, epsilon)?;
                 side = 1 - side;
-                if self.active[side].is_empty() {
+                if self.count_active() == 0 {
+                    if is_reversed {
+                        self.reverse();
+                    }
                     return Ok(true);
                 }
             }
-            let (active, missed) = (self.active[side].len(), self.update_labels(bits, reach as u32)?);
+            if self.excesses.iter().filter(|&&excess| excess < 0).count() > REVERSAL_RATIO * self.count_active() {
+                self.reverse();
+                is_reversed = !is_reversed;
+            }
+            let (active, missed) = (self.count_active(), self.update_labels(bits, reach as u32)?);
             reach = if 2 * missed > active { MAX_REACH.min(4 * reach) } else { MIN_REACH.max(reach / 2) };
         }
         Ok(false)
+    }
+
+    fn list_active(&mut self) {
+        self.active.iter_mut().for_each(Vec::clear);
+        for node in (0..self.excesses.len()).filter(|&node| self.excesses[node] > 0) {
+            self.active[usize::from(node >= self.sources)].push(node as u32);
+        }
+    }
+
+    fn count_active(&self) -> usize {
+        self.active[0].len() + self.active[1].len()
+    }
+
+    /// Turns every arc around, and every excess into a lack. The reduced costs stay the same.
+    fn reverse(&mut self) {
+        for at in 0..self.starts[self.sources] as usize {
+            let mate = self.mates[at] as usize;
+            let (own, other) = (self.arcs[at], self.arcs[mate]);
+            self.arcs[at] = Arc::new(own.head(), other.cost(), other.residual(), own.residual());
+            self.arcs[mate] = Arc::new(other.head(), own.cost(), own.residual(), other.residual());
+        }
+        self.labels.iter_mut().chain(&mut self.excesses).for_each(|value| *value = -*value);
+        self.list_active();
     }
 
     #[inline(always)]
@@ -221,11 +252,11 @@ impl Network {
         Ok(())
     }
 
-    /// Dijkstra's search, backwards from the nodes that lack mass and in steps of ε. It ends at the last active node, or
-    /// at `reach`. Returns the number of active nodes beyond that.
+    /// Dijkstra's search, backwards from the nodes that lack mass and in steps of ε. It ends at the last active node,
+    /// or at `reach`. Returns the number of active nodes beyond that.
     fn update_labels(&mut self, bits: usize, reach: u32) -> Result<usize> {
+        let (mut missed, mut farthest) = (self.count_active(), reach);
         let Self { starts, arcs, labels, excesses, distances, heap, progress, .. } = self;
-        let (mut missed, mut farthest) = (self.active[0].len() + self.active[1].len(), reach);
         heap.clear();
         distances.fill(reach);
         for node in (0..excesses.len()).filter(|&node| excesses[node] < 0) {

@@ -63,11 +63,16 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
         let room = counts[0] + counts[1] + nodes[0].len() + nodes[1].len();
         bound = 0.0;
         for flows in 0..=most_flows {
-            let mut scan = |side| {
+            // Only the first scan sees which slacks are negative, and a heavy node needs more arcs than its own list
+            // holds. So the sides take turns to go first.
+            let (first, mut candidates) = (flows % 2, [Vec::new(), Vec::new()]);
+            if flows > 0 {
+                network::mend_prices(&costs, &mut nodes, &plan, 1 - first);
+            }
+            for side in [first, 1 - first] {
                 seed += 1;
-                scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)
-            };
-            let candidates = [scan(0)?, scan(1)?];
+                candidates[side] = scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)?;
+            }
             measure = costs.measure(&nodes, &plan, total);
             bound = f64::max(bound, measure.cost - measure.gap);
             converged = measure.is_proven(bound, tolerance);

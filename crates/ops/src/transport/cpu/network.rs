@@ -29,19 +29,23 @@ pub fn improve(
             break;
         }
     }
-    // Labels only rise. Measuring them from a typical one keeps the prices small.
+    // Labels drift together. Measuring them from a typical one keeps the prices small.
     let origin = network.label(nodes[0].median());
     let change = |node| (network.label(node) - origin) as f64 * unit;
     (0..sources).for_each(|source| nodes[0].prices[source] -= change(source));
     (0..nodes[1].len()).for_each(|target| nodes[1].prices[target] += change(sources + target));
-    // A full arc may keep a negative slack. The scan of the sources mends those that a source fills, and this the others.
+    Ok(true)
+}
+
+/// A full arc may keep a negative slack. A scan mends those that its own side's nodes fill, and this the others.
+pub fn mend_prices(costs: &Costs, nodes: &mut [Nodes; 2], plan: &[Entry], side: usize) {
     for entry in plan {
-        let (source, target) = (entry.source as usize, entry.target as usize);
-        if entry.mass == nodes[1].mass(target) {
-            nodes[1].prices[target] = -costs.between(nodes, source, target) - nodes[0].prices[source];
+        let ends = [entry.source as usize, entry.target as usize];
+        if entry.mass == nodes[side].mass(ends[side]) {
+            let cost = costs.between(nodes, ends[0], ends[1]);
+            nodes[side].prices[ends[side]] = -cost - nodes[1 - side].prices[ends[1 - side]];
         }
     }
-    Ok(true)
 }
 
 /// Turns the count at `at + 1` into the sum of those up to `at`, and returns the total. Using the entry as a cursor

@@ -2,7 +2,8 @@
 //
 // A team of blocks owns a pair. The host queues a fixed number of steps and does not wait. A step is this kernel, the
 // flows and the two scans, and each of them returns at once for a pair that is at another stage. Flows and scans pause
-// after a budget of work, so that no launch runs long. The last launch ends every pair with the plan that it has by then.
+// after a budget of work, so that no launch runs long. The last launch ends every pair with the plan that it has by
+// then.
 #include "boxes.cuh"
 #include "levels.cuh"
 #include "network.cuh"

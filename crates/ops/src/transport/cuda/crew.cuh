@@ -85,8 +85,8 @@ __device__ inline T team_max(Team& team, T value) {
   return team_reduce(team, value, T(0), Larger{});
 }
 
-// Calls `use(at, sum)` with the sum of `value` before each place, and returns the total. A warp owns a stretch of places,
-// and reads it twice.
+// Calls `use(at, sum)` with the sum of `value` before each place, and returns the total. A warp owns a stretch of
+// places, and reads it twice.
 template <class Value, class Use>
 __device__ inline i64 running_sums(Team& team, u32 count, Value value, Use use) {
   __shared__ i64 of_warps[TEAM_WARPS];
@@ -97,7 +97,8 @@ __device__ inline i64 running_sums(Team& team, u32 count, Value value, Use use) 
   own = warp_sum(own);
   if (lane_index() == 0) of_warps[warp_index()] = own;
   __syncthreads();
-  i64 sum = warp_sum(lane_index() < warp_index() ? of_warps[lane_index()] : 0), total = warp_sum(of_warps[lane_index()]);
+  i64 sum = warp_sum(lane_index() < warp_index() ? of_warps[lane_index()] : 0);
+  i64 total = warp_sum(of_warps[lane_index()]);
   if (team.size > 1) {
     if (threadIdx.x == 0) published<i64>(team, team.rank) = total;
     team.sync();
@@ -114,8 +115,8 @@ __device__ inline i64 running_sums(Team& team, u32 count, Value value, Use use) 
   return total;
 }
 
-// A stable sort of keys up to `largest`, in the memory of the arcs. It leaves the keys and their first places in that of
-// the rooms.
+// A stable sort of keys up to `largest`, in the memory of the arcs. It leaves the keys and their first places in that
+// of the rooms.
 struct KeySort {
   u32 *spare, *sorted;
   u32 capacity, passes;

@@ -1,9 +1,21 @@
-// Goes on with each pair's flow, as flow.cuh describes, and takes a complete one as the next plan. A team of blocks owns a
-// pair. If the nodes' arrays fit in shared memory, the team is one block, which keeps them there meanwhile.
+// Goes on with each pair's flow, as flow.cuh describes, and takes a complete one as the next plan. A team of blocks
+// owns a pair. If the nodes' arrays fit in shared memory, the team is one block, which keeps them there meanwhile.
 #include "boxes.cuh"
 #include "network.cuh"
 
-// Takes a complete flow as the plan, and its labels into the prices. A flow with too many arcs goes on with a smaller ε.
+// As in cpu/network.rs.
+template <int SIDE>
+__device__ inline void mend_prices(Team& team, const Pair& pair) {
+  for_each(team, pair.state.entries, [&](u32 at) {
+    const Entry entry = pair.plan()[at];
+    const u32 own = SIDE ? entry.target : entry.source, other = SIDE ? entry.source : entry.target;
+    if (entry.mass < pair.mass(SIDE, own)) return;
+    pair.prices(SIDE)[own] = -pair.cost(entry.source, entry.target) - pair.prices(1 - SIDE)[other];
+  });
+}
+
+// Takes a complete flow as the plan, and its labels into the prices. A flow with too many arcs goes on with a smaller
+// ε.
 __device__ inline void adopt_flow(Team& team, Pair& pair) {
   State& state = pair.state;
   const NodeArrays nodes = pair.network();
@@ -21,17 +33,14 @@ __device__ inline void adopt_flow(Team& team, Pair& pair) {
     begin_flow(state, state.progress.epsilon_bits - 2);
     return;
   }
-  const i64 origin = nodes.labels()[first_where(sources, [&](u32 node) { return pair.start(0, node + 1) > state.total / 2; })];
+  const u32 median = first_where(sources, [&](u32 node) { return pair.start(0, node + 1) > state.total / 2; });
+  const i64 origin = nodes.labels()[median];
   for_each(team, nodes.nodes, [&](u32 node) {
     const double change = (nodes.labels()[node] - origin) * state.unit;
     node < sources ? pair.prices(0)[node] -= change : pair.prices(1)[node - sources] += change;
   });
-  for_each(team, state.entries, [&](u32 at) {
-    const Entry entry = pair.plan()[at];
-    if (entry.mass < pair.mass(1, entry.target)) return;
-    pair.prices(1)[entry.target] = -pair.cost(entry.source, entry.target) - pair.prices(0)[entry.source];
-  });
   state.flows++;
+  state.first_side() == 0 ? mend_prices<1>(team, pair) : mend_prices<0>(team, pair);
   prepare_scans(team, pair);
 }
 

@@ -2,8 +2,8 @@
 //
 // In a turn, all queued nodes of one side work at once. They read only the other side's labels, write only their own
 // arcs and those arcs' mates, and add integers to the other side's excesses, so their order does not matter. A global
-// update is a Bellman-Ford search in the same turns. Eight lanes own a narrow node, which has few arcs, and a warp owns a
-// wide one.
+// update is a Bellman-Ford search in the same turns. Eight lanes own a narrow node, which has few arcs, and a warp owns
+// a wide one.
 //
 // An arc has a word, which is its cost above its head's number, and a room, which is twice the mass that it has room
 // for, plus one if its mate has room too.
@@ -31,8 +31,7 @@ __device__ inline u64 least_key(u64 key) { return warp_min(key); }
 
 struct Flow {
   NodeArrays nodes;
-  const i64* words;
-  i64* rooms;
+  i64 *words, *rooms;
   const u32* mates;
   u32 sources;
   Progress progress;
@@ -93,7 +92,8 @@ struct Flow {
     label += raised;
     __syncwarp();
     for (; used; used &= used - 1) {
-      const u32 place = (__ffs(used) - 1) * LANES + lane, arc = first + place, mate = mates[arc], head = head_of(words[arc]);
+      const u32 place = (__ffs(used) - 1) * LANES + lane, arc = first + place;
+      const u32 mate = mates[arc], head = head_of(words[arc]);
       const i64 room = rooms[arc], mass = place == last ? last_mass : room >> 1;
       const i64 before = atomic_add(&nodes.excesses()[head], mass);
       if (before <= 0 && before + mass > 0) enqueue(turn() + 1, head);
@@ -160,11 +160,14 @@ struct Flow {
   __device__ void visit(u32 at, bool exists) const {
     const u32 node = exists ? place_in(turn(), LANES == WARP, at) : 0;
     const u32 first = nodes.firsts()[node], count = exists ? arcs_of(node) : 0;
-    if (LANES == WARP && count > WARP * ARCS_A_LANE && lane_index() == 0) atomicMax(&size_of(turn() + 1).most_arcs, count);
+    if (LANES == WARP && count > WARP * ARCS_A_LANE && lane_index() == 0) {
+      atomicMax(&size_of(turn() + 1).most_arcs, count);
+    }
     PHASE == PUSH ? discharge<LANES>(node, first, count) : relax<LANES>(node, first, count);
   }
 
-  // The queue is dealt out to the blocks by warps, so that a short one uses them all. Wide nodes start at the last warp.
+  // The queue is dealt out to the blocks by warps, so that a short one uses them all. Wide nodes start at the last
+  // warp.
   template <Phase PHASE>
   __device__ void take_turn(const Team& team, QueueSize size) const {
     const u32 warp = warp_index() * team.size + team.rank, warps = team.size * TEAM_WARPS;
@@ -185,6 +188,26 @@ struct Flow {
       move(arc, mate, room, mass);
       atomic_add(&nodes.excesses()[head], mass), atomic_add(&nodes.excesses()[tail], -mass);
     });
+  }
+
+  // Turns every arc around, and every excess into a lack. The reduced costs stay the same.
+  __device__ void reverse(Team& team) {
+    for_each(team, nodes.firsts()[sources], [&](u32 arc) {
+      const u32 mate = mates[arc];
+      const i64 room = rooms[arc], change = 2 * cost_in(words[arc]) * (1 << HEAD_BITS);
+      words[arc] -= change, words[mate] += change;
+      rooms[arc] = rooms[mate], rooms[mate] = room;
+    });
+    for_each(team, nodes.nodes, [&](u32 node) { nodes.labels()[node] *= -1, nodes.excesses()[node] *= -1; });
+    progress.is_reversed ^= 1;
+  }
+
+  __device__ bool is_better_reversed(Team& team) const {
+    i64 balance = 0;
+    for (u32 node = thread_in(team); node < nodes.nodes; node += threads_in(team)) {
+      balance += nodes.excesses()[node] < 0 ? 1 : nodes.excesses()[node] > 0 ? -REVERSAL_RATIO : 0;
+    }
+    return team_sum(team, balance) > 0;
   }
 
   // Raises the labels by the search's distances, and sets the next search's reach.
@@ -210,6 +233,7 @@ struct Flow {
     if (progress.phase == SATURATE) saturate(team);
     if (progress.phase == SEARCH) raise_labels(team);
     const bool searches = progress.phase == PUSH;
+    if (searches && is_better_reversed(team)) reverse(team);
     progress.phase = searches ? SEARCH : PUSH, progress.work = 0;
     for_each(team, nodes.nodes, [&](u32 node) {
       const i64 excess = nodes.excesses()[node];
@@ -229,6 +253,7 @@ struct Flow {
       // In a turn with no nodes, nothing joins the next queue.
       const bool is_over = count == 0 && size_of(turn() + 1).narrow + size_of(turn() + 1).wide == 0;
       if (is_over && progress.phase == PUSH) {
+        if (progress.is_reversed) reverse(team);
         progress.phase = COMPLETE;
         return;
       }

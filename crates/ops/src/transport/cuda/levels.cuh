@@ -93,11 +93,14 @@ __device__ inline void make_nodes(Team& team, const Pair& pair, double price) {
     const u32 node = lanes > 1 ? task / WARP : task, lane = task & (lanes - 1);
     const double mass = pair.mass(SIDE, node);
     double sums[3] = {};
-    for (u32 at = (node << shift) + lane; mass > 0 && at < min((node + 1) << shift, pair.state.points[SIDE]); at += lanes) {
+    for (u32 at = (node << shift) + lane; mass > 0 && at < min((node + 1) << shift, pair.state.points[SIDE]);
+         at += lanes) {
       const double share = (pair.starts(SIDE)[at + 1] - pair.starts(SIDE)[at]) / mass;
       const Real* point = pair.coordinates(SIDE, at);
 #pragma unroll
-      for (u32 axis = 0; axis < 3; axis++) sums[axis] += axis < pair.problem.axes ? point[axis] * pair.state.scale * share : 0;
+      for (u32 axis = 0; axis < 3; axis++) {
+        sums[axis] += axis < pair.problem.axes ? point[axis] * pair.state.scale * share : 0;
+      }
     }
 #pragma unroll
     for (u32 axis = 0; axis < 3; axis++) {

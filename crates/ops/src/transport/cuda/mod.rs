@@ -36,9 +36,9 @@ pub(super) fn programs<T: Real>() -> [Program; 3] {
     }
     use schedule::*;
     let constants = named!(
-        CANDIDATES NODE_BITS COARSEST_NODES LEVEL_STEP COARSE_PERCENT COARSE_FLOWS MAX_FLOWS EPSILON_PERCENT SLOWEST_FALL
-        FASTEST_FALL ROUNDING_BITS EPSILON_BITS NOISE_BITS COST_BITS DISCHARGES_BETWEEN_UPDATES TURNS_BETWEEN_UPDATES
-        MIN_REACH MAX_REACH SCAN_THREADS STATE_BYTES SORT_BYTES NODES_A_BLOCK
+        CANDIDATES NODE_BITS COARSEST_NODES LEVEL_STEP COARSE_PERCENT COARSE_FLOWS MAX_FLOWS EPSILON_PERCENT
+        SLOWEST_FALL FASTEST_FALL ROUNDING_BITS EPSILON_BITS NOISE_BITS COST_BITS DISCHARGES_BETWEEN_UPDATES
+        TURNS_BETWEEN_UPDATES MIN_REACH MAX_REACH REVERSAL_RATIO SCAN_THREADS STATE_BYTES SORT_BYTES NODES_A_BLOCK
     );
     let define = |program: Program, &(name, value): &(_, usize)| program.with(name, value);
     [&ADVANCE, &FLOW, &SCAN].map(|source| constants.iter().fold(Program::new(source).with_type::<T>("Real"), define))
@@ -166,7 +166,8 @@ pub(super) fn transport_with<T: Real>(
     };
     let sides = [side(&pairs.x, 0)?, side(&pairs.y, 1)?];
 
-    let mut sizing = Sizing::new(&pairs, options.tolerance, stream.properties());
+    let tolerance = schedule::tolerance::<T>(options.tolerance, pairs.x.width);
+    let mut sizing = Sizing::new(&pairs, tolerance, stream.properties());
     adjust(&mut sizing);
     let (offsets, mut layout) = (sizing.offsets(), Layout::default());
     let (arrays, arrivals) = (layout.add(sizing.pairs * offsets.stride as usize), layout.add(sizing.pairs));
@@ -177,7 +178,7 @@ pub(super) fn transport_with<T: Real>(
             offsets,
             scratch: scratch.ptr(arrays),
             arrivals: scratch.ptr(arrivals),
-            tolerance: schedule::provable::<T>(options.tolerance),
+            tolerance,
             axes: pairs.x.width as u32,
             squared: options.squared.into(),
             has_matrix: sizing.has_matrix.into(),
@@ -224,8 +225,8 @@ unsafe fn solve<T: Real>(
         }
         for step in 1..=sizing.steps {
             stream.launch(&flow, "continue_flows", teams.shared(sizing.shared_bytes), flow_arguments)?;
-            for name in ["scan_sources", "scan_targets"] {
-                stream.launch(&scan, name, scans, (problem, sizing.scan_budget as u32))?;
+            for is_second in [0_u32, 1] {
+                stream.launch(&scan, "scan", scans, (problem, is_second, sizing.scan_budget as u32))?;
             }
             advance(step)?;
         }

@@ -38,7 +38,8 @@ __device__ inline void build_network(Team& team, Pair& pair) {
     u32 source, target;
     if (slot < entries) {
       source = plan[slot].source, target = plan[slot].target;
-    } else if (const u32 node = (slot - entries) / CANDIDATES, listed = pair.list(0, 0)[slot - entries]; node < sources) {
+    } else if (const u32 node = (slot - entries) / CANDIDATES, listed = pair.list(0, 0)[slot - entries];
+               node < sources) {
       source = node, target = listed;
     } else {
       source = listed, target = node - sources;
@@ -61,7 +62,9 @@ __device__ inline void build_network(Team& team, Pair& pair) {
   });
   const u32 forward_arcs = nodes.firsts()[sources];
   u32 *backward_arcs = (u32*)words, *planned_arcs = nodes.queues();
-  for_each(team, forward_arcs, [&](u32 at) { backward_arcs[sort.origins()[forward_arcs + at] - slots] = forward_arcs + at; });
+  for_each(team, forward_arcs, [&](u32 at) {
+    backward_arcs[sort.origins()[forward_arcs + at] - slots] = forward_arcs + at;
+  });
   for_each(team, forward_arcs, [&](u32 arc) {
     const u32 slot = sort.origins()[arc], mate = backward_arcs[slot];
     mates[arc] = mate, mates[mate] = arc;

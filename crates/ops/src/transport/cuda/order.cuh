@@ -1,5 +1,5 @@
-// Puts a cloud in kd order, in which every aligned run of a power of two of points is one cell. Runs along a Hilbert curve
-// would be quicker to make, but are less compact, and the solver then needs twice the flows.
+// Puts a cloud in kd order, in which every aligned run of a power of two of points is one cell. Runs along a Hilbert
+// curve would be quicker to make, but are less compact, and the solver then needs twice the flows.
 #pragma once
 #include "crew.cuh"
 
@@ -20,7 +20,8 @@ __device__ inline void make_order(Team& team, const Pair& pair, int side, u32 co
       for (u32 axis = 0; axis < 3; axis++) {
         double low = coordinate(min(at, count - 1), axis), high = low;
         for (u32 step = 1; step < lanes; step *= 2) {
-          low = min(low, __shfl_xor_sync(ALL_LANES, low, step)), high = max(high, __shfl_xor_sync(ALL_LANES, high, step));
+          low = min(low, __shfl_xor_sync(ALL_LANES, low, step));
+          high = max(high, __shfl_xor_sync(ALL_LANES, high, step));
         }
         if ((at & (lanes - 1)) > 0 || at >= count) continue;
         atomic_min(&cells[at >> shift].low[axis], low), atomic_max(&cells[at >> shift].high[axis], high);

@@ -2,13 +2,13 @@
 #include "scan.cuh"
 
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-  scan_sources(const __grid_constant__ Problem problem, u32 budget) {
-  scan_side<0>(problem, budget);
-}
-
-extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-  scan_targets(const __grid_constant__ Problem problem, u32 budget) {
-  scan_side<1>(problem, budget);
+  scan(const __grid_constant__ Problem problem, u32 is_second, u32 budget) {
+  Pair pair(problem, blockIdx.y);
+  State& saved = pair.after_flow();
+  if (saved.stage != SCAN || (is_second && saved.unfinished[0])) return;
+  pair.state = saved;
+  const bool of_targets = pair.state.first_side() != is_second;
+  if (!(of_targets ? scan_side<1>(pair, budget) : scan_side<0>(pair, budget))) saved.unfinished[is_second] = 1;
 }
 
 // Adds the squared distances along some further axes to the matrix. A block owns 32 sources by 32 targets, and a thread
@@ -20,9 +20,12 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS)
   Pair pair(problem, blockIdx.y);
   pair.state = pair.after_advance();
   if (pair.state.stage == DONE) return;
-  const u32 columns = problem.max_nodes[1] / WARP, firsts[2] = {blockIdx.x / columns * WARP, blockIdx.x % columns * WARP};
+  const u32 columns = problem.max_nodes[1] / WARP;
+  const u32 firsts[2] = {blockIdx.x / columns * WARP, blockIdx.x % columns * WARP};
   const u32 source = firsts[0] + warp_index(), target = firsts[1] + lane_index();
-  const auto is_used = [&](u32 k) { return source + k * WARPS < pair.state.points[0] && target < pair.state.points[1]; };
+  const auto is_used = [&](u32 k) {
+    return source + k * WARPS < pair.state.points[0] && target < pair.state.points[1];
+  };
   const auto place = [&](u32 k) { return pair.matrix() + (u64)(source + k * WARPS) * pair.state.points[1] + target; };
   double sums[EACH];
 #pragma unroll
@@ -33,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS)
     for (int side = 0; side < 2; side++) {
       for (u32 row = warp_index(), axis = first + lane_index(); row < WARP; row += WARPS) {
         const bool exists = firsts[side] + row < pair.state.points[side] && axis < end_axis;
-        staged[side][row][lane_index()] = exists ? pair.coordinates(side, firsts[side] + row)[axis] * pair.state.scale : 0;
+        staged[side][row][lane_index()] =
+          exists ? pair.coordinates(side, firsts[side] + row)[axis] * pair.state.scale : 0;
       }
     }
     __syncthreads();

@@ -76,27 +76,21 @@ struct Search {
     for (u32 step = 0; step < runs; step++) {
       const u32 run = first + step < runs ? first + step : first + step - runs;
       best_first(bound(pair.groups(1 - SIDE), run * WARP + lane_index(), groups), [&](u32 group) {
-        best_first(bound(pair.tiles(1 - SIDE), group * WARP + lane_index(), tiles), [&](u32 tile) { visit_tile(tile); });
+        best_first(bound(pair.tiles(1 - SIDE), group * WARP + lane_index(), tiles),
+                   [&](u32 tile) { visit_tile(tile); });
       });
     }
   }
 };
 
-// A warp stops once it has visited `budget` tiles, and a later launch goes on.
+// A warp stops once it has visited `budget` tiles, and a later launch goes on. Returns whether the warp has finished.
 template <int SIDE>
-__device__ inline void scan_side(const Problem& problem, u32 budget) {
-  Pair pair(problem, blockIdx.y);
-  State& saved = pair.after_flow();
-  if (saved.stage != SCAN || (SIDE == 1 && saved.unfinished[0])) return;
-  pair.state = saved;
+__device__ inline bool scan_side(const Pair& pair, u32 budget) {
   const u32 nodes = pair.state.nodes(SIDE), warps = gridDim.x * blockDim.x / WARP;
   const double noise = max(pair.state.gap, 0.0) * 0x1p-32;
   for (u32 node = thread_in_grid() / WARP, visits = 0; node < nodes; node += warps) {
     if (pair.scanned(SIDE)[node]) continue;
-    if (visits >= budget) {
-      saved.unfinished[SIDE] = 1;
-      return;
-    }
+    if (visits >= budget) return false;
     double& price = pair.prices(SIDE)[node];
     Search<SIDE> search{pair, node, pair.state.nodes(1 - SIDE), pair.point(SIDE, node), price, noise};
     const bool has_mass = search.price < infinity<double>();
@@ -108,9 +102,10 @@ __device__ inline void scan_side(const Problem& problem, u32 budget) {
     if (lane_index() > 0) continue;
     pair.scanned(SIDE)[node] = 1;
     if (has_mass) price = -least;
-    if (has_mass && SIDE == 0) {
-      atomic_min(&pair.tiles(0)[node / WARP].floor, -least);
-      atomic_min(&pair.groups(0)[node / WARP / WARP].floor, -least);
+    if (has_mass && SIDE == pair.state.first_side()) {
+      atomic_min(&pair.tiles(SIDE)[node / WARP].floor, -least);
+      atomic_min(&pair.groups(SIDE)[node / WARP / WARP].floor, -least);
     }
   }
+  return true;
 }

@@ -17,8 +17,9 @@ pub const SORT_BYTES: usize = 34 << 10;
 const STATIC_SHARED_BYTES: usize = 4 << 10;
 const WARP: usize = 32;
 
-/// A launch does about a quarter of a second's work on a small GPU, whose `f64` is slow. That is so many tiles of a scan
-/// on each multiprocessor, or so many microseconds of a flow, or so many terms of the matrix on each multiprocessor.
+/// A launch does about a quarter of a second's work on a small GPU, whose `f64` is slow. That is so many tiles of a
+/// scan on each multiprocessor, or so many microseconds of a flow, or so many terms of the matrix on each
+/// multiprocessor.
 const TILES_A_LAUNCH: usize = 1 << 19;
 const FLOW_BUDGET: usize = 200_000;
 const TERMS_A_LAUNCH: usize = 1 << 28;

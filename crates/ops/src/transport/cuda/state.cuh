@@ -40,7 +40,7 @@ enum Phase : u32 { SATURATE, PUSH, SEARCH, COMPLETE };
 // How far a flow has come.
 struct Progress {
   Phase phase;
-  u32 epsilon_bits, turn, work, reach;
+  u32 epsilon_bits, turn, work, reach, is_reversed;
 };
 
 // All that a pair carries from one launch to the next, beside its arrays.
@@ -48,12 +48,14 @@ struct State {
   Stage stage;
   u32 level, flows, entries, seed, barrier_goal, converged;
   u32 points[2], shifts[2];
-  u32 unfinished[2];  // set by a scan that has run out of time
+  u32 unfinished[2];  // set by the first or second scan, if it has run out of time
   Progress progress;
   i64 total;
   double scale, bound, gap, unit;
 
   __device__ u32 nodes(int side) const { return (points[side] + (1u << shifts[side]) - 1) >> shifts[side]; }
+  // The sides take turns to be scanned first; see cpu/mod.rs.
+  __device__ u32 first_side() const { return flows % 2; }
   __device__ u32 all_nodes() const { return nodes(0) + nodes(1); }
 };
 static_assert(sizeof(State) <= STATE_BYTES);

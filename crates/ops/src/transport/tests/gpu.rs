@@ -1,10 +1,11 @@
 use ndarray::{Array3, ArrayD, array};
-use polykern_gpu::{DeviceArray, Stream};
+use polykern_gpu::{DeviceArray, Properties, Stream};
 
 use super::cases::{Case, check_known_answers};
-use super::{assert_padded_solved, padded, solve};
+use super::{assert_padded_solved, check_one_point_more, padded, solve};
 use crate::Real;
 use crate::base::testing::{assert_compiles, for_each_seed, stream};
+use crate::emd::Pairs;
 use crate::transport::cuda::sizing::Sizing;
 use crate::transport::{HostPlan, Options, cuda, transport_backward};
 
@@ -59,6 +60,22 @@ fn kernels_compile() {
 }
 
 #[test]
+fn every_card_has_room_for_its_teams_and_memory_is_linear() {
+    for (card, [items, n, m, axes]) in Properties::CARDS.into_iter().flat_map(|card| {
+        [[1, 1_000_000, 700_000, 3], [32, 2048, 3000, 3], [5000, 500, 700, 2], [40, 3000, 2000, 512]]
+            .map(|shape| (card, shape))
+    }) {
+        let pairs = Pairs::new(&[items, n, axes], &[items, m, axes], &Options::default(), false).unwrap();
+        let sizing = Sizing::new(&pairs, 0.05, card);
+        assert!(sizing.team == 1 || sizing.team * sizing.pairs <= card.multiprocessors, "{sizing:?}");
+        assert!(sizing.shared_bytes < card.shared_memory, "{sizing:?}");
+        let matrix = if sizing.has_matrix { 8 * n * m } else { 0 };
+        assert!(sizing.offsets().stride as usize - matrix <= 513 * (n + m) + 8192, "{sizing:?}");
+        assert!(sizing.has_matrix == (axes > 8) && matrix * sizing.pairs < 256 << 20, "{sizing:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn gpu_known_answers() {
     let stream = stream();
@@ -89,6 +106,13 @@ fn gpu_large_cases_agree_with_the_cpu_however_they_are_divided() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_a_cloud_and_the_same_with_one_point_more() {
+    let stream = stream();
+    CHANGES[..2].iter().for_each(|change| check_one_point_more(|case| on_gpu(&stream, case, change)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_large_and_lopsided_pairs() {
     let stream = stream();
     for rows in [[30_000, 40_000], [3, 20_000], [20_000, 1]] {
@@ -112,7 +136,7 @@ fn gpu_the_work_limit_leaves_a_true_plan_and_bound() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_padded_batches_and_their_gradients() {
+fn gpu_small_cases_with_padding_and_their_gradients() {
     let (stream, (clouds, weights, lengths)) = (stream(), padded());
     let (y_lengths, weights) = (stream.upload(&ndarray::arr1(&lengths[1])).unwrap(), weights.map(Some));
     let on_host = Options::default().x_lengths(&lengths[0]).y_lengths(&lengths[1]);

@@ -9,6 +9,7 @@ use super::{HostPlan, Options, host, transport, transport_backward};
 use crate::Real;
 use crate::base::cpu::levels;
 use crate::base::testing::{assert_error, for_each_seed, rng, uniform};
+use crate::emd::host::distance;
 
 fn solve_with<T: Real>(vectors: Level, case: &Case<T>) -> HostPlan<T> {
     let ([x, y], [a, b]) = (case.clouds.each_ref().map(|cloud| cloud.view().into_dyn()), case.weight_views());
@@ -49,6 +50,35 @@ fn random_large_cases_agree_with_their_mirror_images() {
     for_each_seed(16, [&check::<f32>, &check::<f64>]);
 }
 
+/// One point's mass must spread over all others, in the smallest steps that the masses have.
+fn nearly_the_same_cloud(rows: [usize; 2]) -> Case<f64> {
+    let points = &Case::<f64>::plain([rows[0].max(rows[1]), 1], 3).clouds[0];
+    let clouds = rows.map(|rows| points.slice(s![..rows, ..]).to_owned());
+    Case { clouds, weights: [None, None], options: Options::default() }
+}
+
+/// By the triangle inequality, the other points' mass can stay where it is.
+fn check_one_point_more(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
+    for (rows, larger) in [([1500, 1499], 0), ([1499, 1500], 1)] {
+        let case = nearly_the_same_cloud(rows);
+        let (further, others) = (case.clouds[larger].row(1499), case.clouds[1 - larger].rows());
+        let sum: f64 = others.into_iter().map(|point| distance(point, further, false)).sum();
+        case.assert_solved([sum / 1499.0 / 1500.0; 2], &solve(&case));
+    }
+}
+
+#[test]
+fn a_cloud_and_the_same_with_one_point_more() {
+    check_one_point_more(solve);
+}
+
+#[test]
+fn many_axes_get_a_finer_tolerance() {
+    let case = Case::<f32>::plain([30, 40], 3200);
+    let plan = solve(&case);
+    assert!(f64::from(plan.mean_cost()) < 1.0025 * case.optimum(), "{plan}");
+}
+
 #[test]
 fn a_matrix_changes_no_bit() {
     let case = Case::<f32>::plain([90, 70], 45);
@@ -62,8 +92,10 @@ fn a_matrix_changes_no_bit() {
     assert_eq!(plans[0], plans[1]);
 }
 
+type Sides = [ArrayD<f32>; 2];
+
 /// A batch with lengths, whose padding is NaN: both clouds, both weights and both lengths.
-fn padded() -> ([ArrayD<f32>; 2], [ArrayD<f32>; 2], [[i64; 4]; 2]) {
+fn padded() -> (Sides, Sides, [[i64; 4]; 2]) {
     let lengths = [[60, 1, 0, 33], [45, 20, 7, 0]];
     let array = |seed: usize, tail: &[usize]| {
         let used = lengths[seed % 2];
@@ -80,8 +112,8 @@ fn padded() -> ([ArrayD<f32>; 2], [ArrayD<f32>; 2], [[i64; 4]; 2]) {
 /// Checks the plans of `padded`.
 fn assert_padded_solved(plans: &HostPlan<f32>) {
     let (clouds, weights, lengths) = padded();
-    for item in 0..4 {
-        let used = |side: usize| 0..lengths[side][item] as usize;
+    for (item, (n, m)) in lengths[0].into_iter().zip(lengths[1]).enumerate() {
+        let used = |side: usize| 0..[n, m][side] as usize;
         let case = Case {
             clouds: [0, 1].map(|side| clouds[side].slice(s![item, used(side), ..]).to_owned()),
             weights: [0, 1].map(|side| Some(weights[side].slice(s![item, used(side)]).to_owned().into_dyn())),
