@@ -4,6 +4,12 @@
 
 __device__ inline u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
+// Where a vector of 16 bytes goes among rows of `LENGTH`, so that the same one of eight successive rows meets all banks.
+template <u32 LENGTH>
+__device__ inline u32 swizzled(u32 row, u32 vector) {
+  return row * LENGTH + (vector ^ row * LENGTH / 8 % LENGTH);
+}
+
 // Copies 16 bytes to shared memory, or zeros if they are not wanted. Before sm_80 it does so at once.
 __device__ inline void start_copy(void* to, const void* from, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800

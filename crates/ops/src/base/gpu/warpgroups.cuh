@@ -1,4 +1,4 @@
-// Hopper's `wgmma`: a block of four warps multiplies two matrices in shared memory, in the background.
+// Hopper's `wgmma`: a group of four warps multiplies two matrices, in the background.
 // Warp w gets rows 16w to 16w + 15 of the 64, in the fragment layout of `mma.sync`.
 #pragma once
 #include "tensor_cores.cuh"
@@ -23,48 +23,80 @@ __device__ inline void publish_copies() { asm volatile("fence.proxy.async.shared
 __device__ inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// The empty statements keep the compiler from reading a sum before the wait.
-template <int BANDS, int STRIPS>
-__device__ inline void await_products(float (&sums)[BANDS][STRIPS][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+// Keeps the compiler from reading sums before this point.
+__device__ inline void hold(float& sum) { asm volatile("" : "+f"(sum)); }
+
+template <typename T, int LENGTH>
+__device__ inline void hold(T (&sums)[LENGTH]) {
 #pragma unroll
-  for (int i = 0; i < BANDS * STRIPS * 4; i++) asm volatile("" : "+f"(sums[i / 4 / STRIPS][i / 4 % STRIPS][i % 4]));
+  for (int i = 0; i < LENGTH; i++) hold(sums[i]);
+}
+
+// Waits for all of this warp's closed products but the latest `PENDING`.
+template <int PENDING = 0, typename Sums>
+__device__ inline void await_products(Sums& sums) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+  if (PENDING == 0) hold(sums);
 }
 
 #define TYPES_Half ".f32.f16.f16"
 #define TYPES_BFloat16 ".f32.bf16.bf16"
+#define TYPES_float ""
 #define PASTE(a, b) a##b
 #define TYPES(feature) PASTE(TYPES_, feature)
 #define STRIP(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define EIGHT_STRIPS(i) \
-  STRIP(i), STRIP(i + 1), STRIP(i + 2), STRIP(i + 3), STRIP(i + 4), STRIP(i + 5), STRIP(i + 6), STRIP(i + 7)
-#define FIRST_32                                                           \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define SECOND_32                                                                    \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FOUR_STRIPS(i) STRIP(i), STRIP(i + 1), STRIP(i + 2), STRIP(i + 3)
 
-// sums (64 x 64) += a * b over 16 terms, which lie along the lines or ACROSS them.
-template <int ACROSS>
-__device__ inline void start_product(float (&sums)[8][4], u64 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16" TYPES(Feature) " {" FIRST_32 "}, %32, %33, 1, 1, 1, %34, %34;"
-               : EIGHT_STRIPS(0)
-               : "l"(a), "l"(b), "n"(ACROSS));
-}
+// The operands that hold the sums of so many columns, and their names.
+#define SUMS_32 FOUR_STRIPS(0)
+#define SUMS_64 SUMS_32, FOUR_STRIPS(4)
+#define SUMS_96 SUMS_64, FOUR_STRIPS(8)
+#define SUMS_128 SUMS_96, FOUR_STRIPS(12)
+#define SUMS_160 SUMS_128, FOUR_STRIPS(16)
+#define SUMS_192 SUMS_160, FOUR_STRIPS(20)
+#define SUMS_224 SUMS_192, FOUR_STRIPS(24)
+#define SUMS_256 SUMS_224, FOUR_STRIPS(28)
+#define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_160 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_192 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_224 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_256 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 
-// The same for 64 x 128.
-template <int ACROSS>
-__device__ inline void start_product(float (&sums)[16][4], u64 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16" TYPES(Feature) " {" FIRST_32 ", " SECOND_32
-                                                                        "}, %64, %65, 1, 1, 1, %66, %66;"
-               : EIGHT_STRIPS(0), EIGHT_STRIPS(8)
-               : "l"(a), "l"(b), "n"(ACROSS));
-}
+// sums (64 x columns) += a * b over 16 terms of half precision, which lie along the lines or ACROSS them.
+#define HALF_PRODUCT(columns, a_and_b, across)                                                           \
+  template <int ACROSS>                                                                                  \
+  __device__ inline void start_product(float(&sums)[columns / 8][4], u64 a, u64 b) {                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16" TYPES(Feature) " {" NAMES_##columns \
+                 "}, " a_and_b ", 1, 1, 1, " across ", " across ";"                                      \
+                 : SUMS_##columns                                                                        \
+                 : "l"(a), "l"(b), "n"(ACROSS));                                                         \
+  }
+HALF_PRODUCT(64, "%32, %33", "%34")
+HALF_PRODUCT(96, "%48, %49", "%50")
+HALF_PRODUCT(128, "%64, %65", "%66")
+HALF_PRODUCT(192, "%96, %97", "%98")
+HALF_PRODUCT(256, "%128, %129", "%130")
+
+// The same over 8 terms of TF32 along the lines, with a warp's rows of `a` in registers. Unless it ADDS, it overwrites.
+#define TF32_PRODUCT(columns, operands)                                                                  \
+  template <int ADDS>                                                                                    \
+  __device__ inline void start_product(float(&sums)[columns / 8][4], const u32(&a)[4], u64 b) {          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k8.f32.tf32.tf32 {" NAMES_##columns "}, " \
+                 operands ", 1, 1;"                                                                      \
+                 : SUMS_##columns                                                                        \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(ADDS));                       \
+  }
+TF32_PRODUCT(32, "{%16, %17, %18, %19}, %20, %21")
+TF32_PRODUCT(64, "{%32, %33, %34, %35}, %36, %37")
+TF32_PRODUCT(96, "{%48, %49, %50, %51}, %52, %53")
+TF32_PRODUCT(128, "{%64, %65, %66, %67}, %68, %69")
 #else
 // The other ways to multiply are done when they return.
 __device__ inline void publish_copies() {}
 
-template <typename Sums>
+template <int PENDING = 0, typename Sums>
 __device__ inline void await_products(Sums&) {}
 #endif

@@ -6,32 +6,21 @@
 // offsets and channels in order, so results are deterministic.
 //
 // Further macros: Feature, TENSOR_CORES, SPLIT and WARPGROUP (0 or 1), BLOCKS (to fit on a multiprocessor).
-#include "rows.cuh"
-#include "tiles.cuh"
-#include "warpgroups.cuh"
+#include "outputs.cuh"
+#include "products.cuh"
 
 constexpr u32 WARPS = 4, BANDS = 2;
 constexpr u32 THREADS = WARP * WARPS;
 constexpr u32 ROWS = 16 * BANDS * WARPS;
 constexpr u32 TILES = ROWS / TILE_ROWS;
-// Strips of 8 columns. A lane holds two columns of each, in two rows of each band.
-constexpr u32 STRIPS = COLUMNS / 8;
 // The rows that the block's threads copy at once.
 constexpr u32 SWEEP = THREADS / VECTORS;
-// The neighbouring channels that a lane stores at once.
-constexpr u32 RUN = VECTOR_VALUES < 2 * STRIPS ? VECTOR_VALUES : 2 * STRIPS;
 
-using Sums = Sum<Feature>[BANDS][STRIPS][4];
+using Sums = Band[BANDS];
 
 struct Stage {
   Vector rows[ROWS * VECTORS], weights[COLUMNS * VECTORS];
 };
-
-// Spreads the same vector of eight successive rows over all banks.
-__device__ inline u32 swizzled(u32 row, u32 vector) { return row * VECTORS + (vector ^ row * VECTORS / 8 % VECTORS); }
-
-// The channel behind a lane's `place`th column. The weights are permuted so that these form runs.
-__device__ inline u32 column_of(u32 quad_lane, u32 place) { return (place / RUN * 4 + quad_lane) * RUN + place % RUN; }
 
 // A warp that multiplies by itself owns one tile, so that it can skip the offsets that its tile lacks.
 __device__ inline u32 first_row_of(u32 band) {
@@ -53,8 +42,6 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
   close_products();
 }
 #elif TENSOR_CORES
-#include "products.cuh"
-
 __device__ inline void multiply(Sums& sums, const Stage& stage) {
   const u32 lane = lane_index();
 #pragma unroll
@@ -62,13 +49,13 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
     Fragment rows[BANDS], weights;
 #pragma unroll
     for (u32 band = 0; band < BANDS; band++) {
-      const u32 at = first_row_of(band) * VECTORS + swizzled(lane % 16, vector + lane / 16);
+      const u32 at = first_row_of(band) * VECTORS + swizzled<VECTORS>(lane % 16, vector + lane / 16);
       load_fragments(rows[band].high, stage.rows + at);
       rows[band].prepare();
     }
 #pragma unroll
     for (u32 strip = 0; strip < STRIPS; strip += 2) {
-      const u32 at = swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2);
+      const u32 at = swizzled<VECTORS>(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2);
       load_fragments(weights.high, stage.weights + 8 * strip * VECTORS + at);
       weights.prepare();
 #pragma unroll
@@ -87,11 +74,11 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
     Vector rows[2 * BANDS];
 #pragma unroll
     for (u32 row = 0; row < 2 * BANDS; row++) {
-      rows[row] = stage.rows[(first_row_of(0) + 8 * row) * VECTORS + swizzled(quad, vector)];
+      rows[row] = stage.rows[(first_row_of(0) + 8 * row) * VECTORS + swizzled<VECTORS>(quad, vector)];
     }
 #pragma unroll
     for (u32 place = 0; place < 2 * STRIPS; place++) {
-      const Vector weights = stage.weights[place / 2 * 8 * VECTORS + swizzled(2 * quad_lane + place % 2, vector)];
+      const Vector weights = stage.weights[place / 2 * 8 * VECTORS + swizzled<VECTORS>(2 * quad_lane + place % 2, vector)];
 #pragma unroll
       for (u32 i = 0; i < VECTOR_VALUES; i++) {
 #pragma unroll
@@ -105,15 +92,14 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
 }
 #endif
 
-// Adds the products of the 32 offsets that one word of the masks describes.
+// Adds the products of a share of the 32 offsets that one word of the masks describes.
 __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles tiles, u32 first_tile, u32 first_column,
-                                  u32 word) {
+                                  u32 word, u32 share) {
   Stage* const stages = stage_memory<Stage>();
   u32* const sources = (u32*)(stages + DEPTH);
   auto tile_of = [&](u32 row) { return min(first_tile + row / TILE_ROWS, tiles.count - 1); };
 
-  const u32 valid = ~0u >> (32 - min(tiles.offsets - 32 * word, 32u));
-  const u32 tile_mask = tiles.masks(word)[tile_of(lane_index() % TILES * TILE_ROWS)] & valid;
+  const u32 tile_mask = tiles.mask(word, tile_of(lane_index() % TILES * TILE_ROWS)) & share;
   const u32 warp_mask = __shfl_sync(ALL_LANES, tile_mask, first_row_of(0) / TILE_ROWS);
   const u32 block_mask = warp_or(tile_mask), copied_mask = __shfl_sync(ALL_LANES, tile_mask, lane_index() / 8);
   if (word > 0) __syncthreads();
@@ -141,7 +127,7 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
       u32 rows[ROWS / SWEEP];
 #pragma unroll
       for (u32 i = 0; i < ROWS / SWEEP; i++) rows[i] = sources[bit * ROWS + i * SWEEP + own_row];
-      const u32 place = swizzled(own_row, own_vector);
+      const u32 place = swizzled<VECTORS>(own_row, own_vector);
 #pragma unroll
       for (u32 i = 0; i < ROWS / SWEEP; i++) {
         start_copy(stages[stage].rows + place + i * THREADS, features.at(rows[i], vector),
@@ -150,8 +136,7 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
 #pragma unroll
       for (u32 i = 0; i * SWEEP < COLUMNS; i++) {
         const u32 row = i * SWEEP + own_row;
-        const u32 line =
-            (first_column + column_of(row % 8 / 2, row / 8 * 2 + row % 2)) * tiles.offsets + 32 * word + bit;
+        const u32 line = (first_column + column_in_line(row)) * tiles.offsets + 32 * word + bit;
         if (COLUMNS % SWEEP == 0 || row < COLUMNS) {
           start_copy(stages[stage].weights + place + i * THREADS, weight.at(line, vector),
                      inside && line < weight.count);
@@ -179,56 +164,20 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows weight, Tiles 
   }
 }
 
-// `weight` has a row for each column and offset. `bias` may be null. The grid's second axis counts the groups, each of
-// which has `columns`.
+// `weight` has a row for each column and offset. The grid's second axis counts the groups, and its third the splits.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    convolve(Rows features, Rows weight, const Feature* bias, Tiles tiles, Feature* out, u32 out_rows, u32 columns) {
+    convolve(Rows features, Rows weight, Tiles tiles, Outputs out) {
   features = features.of_group(blockIdx.y);
   weight.data = weight.at(blockIdx.y * weight.count, 0);
-  const u32 quad = lane_index() / 4, quad_lane = lane_index() % 4, column_blocks = (columns + COLUMNS - 1) / COLUMNS;
-  const u32 first_column = blockIdx.x % column_blocks * COLUMNS, first_tile = blockIdx.x / column_blocks * TILES;
-  u32 targets[2 * BANDS];
+  const u32 first_tile = blockIdx.x / out.column_blocks() * TILES;
+  const Piece piece = {blockIdx.y, blockIdx.x % out.column_blocks() * COLUMNS, blockIdx.z};
+  uint2 targets[BANDS];
 #pragma unroll
-  for (u32 i = 0; i < 2 * BANDS; i++) {
-    const u32 row = first_row_of(i / 2) + i % 2 * 8 + quad, tile = first_tile + row / TILE_ROWS;
-    targets[i] = tile < tiles.count ? tiles.targets(tile)[row % TILE_ROWS] : -1;
-  }
-
-  Sums sums = {};
-  if (bias) {
-#pragma unroll
-    for (u32 place = 0; place < 2 * STRIPS; place++) {
-      const auto start = widen(bias[blockIdx.y * columns + min(first_column + column_of(quad_lane, place), columns - 1)]);
-#pragma unroll
-      for (u32 row = 0; row < 2 * BANDS; row++) sums[row / 2][place / 2][row % 2 * 2 + place % 2] = start;
-    }
-  }
+  for (u32 band = 0; band < BANDS; band++) targets[band] = targets_of(tiles, first_tile, first_row_of(band));
+  Sums sums;
+  out.start(sums, piece);
   for (u32 word = 0; word < tiles.words(); word++) {
-    accumulate(sums, features, weight, tiles, first_tile, first_column, word);
+    accumulate(sums, features, weight, tiles, first_tile, piece.first_column, word, out.share(piece));
   }
-
-#pragma unroll
-  for (u32 row = 0; row < 2 * BANDS; row++) {
-    if (targets[row] >= out_rows) continue;
-#pragma unroll
-    for (u32 first = 0; first < 2 * STRIPS; first += RUN) {
-      struct alignas(RUN * sizeof(Feature)) Run {
-        Feature values[RUN];
-      } run;
-#pragma unroll
-      for (u32 i = 0; i < RUN; i++) {
-        run.values[i] = narrow<Feature>(sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2]);
-      }
-      const u32 column = first_column + column_of(quad_lane, first);
-      Feature* const to = out + ((u64)targets[row] * gridDim.y + blockIdx.y) * columns + column;
-      if (columns % RUN == 0) {
-        if (column < columns) *(Run*)to = run;
-      } else {
-#pragma unroll
-        for (u32 i = 0; i < RUN; i++) {
-          if (column + i < columns) to[i] = run.values[i];
-        }
-      }
-    }
-  }
+  out.store(sums, targets, piece);
 }

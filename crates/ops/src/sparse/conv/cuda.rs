@@ -3,7 +3,7 @@
 use derive_setters::Setters;
 use polykern_gpu::{DeviceArray, Launch, Layout, Properties, Ptr, Scratch, Stream, View};
 
-use super::plan::{self, Convolve, Depthwise, DeviceLimits, VECTOR_BYTES, WeightGradient, vectors};
+use super::plan::{self, Convolve, Depthwise, DeviceLimits, Schedule, VECTOR_BYTES, WeightGradient, vectors};
 use super::{Links, Pass};
 use crate::base::compiled::compiled;
 use crate::base::error::ensure;
@@ -93,6 +93,39 @@ struct Rows {
 
 mirror!(Rows as "Rows" in "rows.cuh" { data, count, vectors, pitch });
 
+/// Arrays of three axes with any strides, which follow one another.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Strided {
+    first: Ptr<u8>,
+    strides: [i64; 3],
+    shape: [u32; 3],
+}
+
+mirror!(Strided as "Strided" in "rows.cuh" { first, strides, shape });
+
+impl Strided {
+    fn new<T>(first: Ptr<T>, shape: [usize; 3], strides: [i64; 3]) -> Self {
+        Self { first: first.cast(), strides, shape: shape.map(|length| length as u32) }
+    }
+}
+
+/// Where a convolution's sums start and where they go.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Outputs {
+    data: Ptr<u8>,
+    parts: Ptr<u8>,
+    bias: Ptr<u8>,
+    rows: u32,
+    groups: u32,
+    columns: u32,
+    splits: u32,
+    first_share: u32,
+}
+
+mirror!(Outputs as "Outputs" in "outputs.cuh" { data, parts, bias, rows, groups, columns, splits, first_share });
+
 /// A checked pass over a rulebook's tiles.
 struct Call<'a> {
     stream: &'a Stream,
@@ -107,7 +140,7 @@ impl<'a> Call<'a> {
         let data = tiles.ptr_on(stream, "rules")?;
         let intact = tiles.len() == Tiles::length(pass.targets, pass.offsets) && is_aligned(data);
         ensure!(intact, "the rulebook has been altered, or was built on a CPU; build it again on this device");
-        let limits = DeviceLimits::new(options.plan_for.unwrap_or(stream.properties()), options.allow_tf32);
+        let limits = DeviceLimits { device: options.plan_for.unwrap_or(stream.properties()), tf32: options.allow_tf32 };
         Ok(Self { stream, pass, tiles: Tiles::new(data, pass.targets, pass.offsets), limits })
     }
 
@@ -137,7 +170,7 @@ impl<'a> Call<'a> {
         let copy = Scratch::new(self.stream, &layout)?;
         let rows = rows(copy.ptr(values));
         let launch = Launch::grid([(count * vectors).div_ceil(128), arrays, 1], 128);
-        let arguments = (first, shape.map(|length| length as u32), strides, rows);
+        let arguments = (Strided::new(first, shape, strides), rows);
         // SAFETY: the caller's shape and strides describe an array, and a thread writes one vector of the copy.
         unsafe { self.stream.launch(&plan::repack::<T>(), "repack", launch, arguments) }?;
         Ok((rows, Some(copy)))
@@ -168,13 +201,42 @@ impl<'a> Call<'a> {
         }
         let (features, _copy) = self.matrix(features, [sources, groups, channels])?;
         let strides = if transposed { [1, step, outer] } else { [outer, step, 1] };
-        let (weight, _copy) = self.rows((first, groups), [columns, offsets, channels], strides)?;
-        let plan = Convolve::new::<T>(self.pass, self.limits);
-        let blocks = targets.div_ceil(Convolve::ROWS) * columns.div_ceil(plan.columns);
-        let launch = Launch::grid([blocks, groups, 1], Convolve::ROWS).shared(plan.shared(offsets));
-        let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, columns as u32);
-        // SAFETY: as above.
-        unsafe { self.stream.launch(&plan.program::<T>(), "convolve", launch, arguments) }?;
+        let (shape, plan) = ([columns, offsets, channels], Convolve::new::<T>(self.pass, self.limits));
+        let (program, launch) = (plan.program::<T>(), plan.launch(self.pass, self.limits));
+        let (is_streamed, is_split) = (matches!(plan.schedule, Schedule::Streamed(_)), plan.splits > 1);
+        let ((packed_bytes, packing), values) = (plan.packing::<T>(self.pass), targets * groups * columns);
+
+        let mut layout = Layout::default();
+        let packed = is_streamed.then(|| (layout.add::<u32>(1), layout.add::<u8>(packed_bytes)));
+        let parts = layout.add::<T::Sum>(if is_split { plan.splits * values.next_multiple_of(4) } else { 0 });
+        let scratch = (layout.bytes() > 0).then(|| Scratch::new(self.stream, &layout)).transpose()?;
+        let outputs = Outputs {
+            data: out.ptr().cast(),
+            parts: scratch.as_ref().map_or(Ptr::NULL, |scratch| scratch.ptr(parts).cast()),
+            bias: bias.cast(),
+            rows: targets as u32,
+            groups: groups as u32,
+            columns: columns as u32,
+            splits: plan.splits as u32,
+            first_share: (0..32).step_by(plan.splits).map(|bit| 1 << bit).sum(),
+        };
+        // SAFETY: as above, and the scratch holds what the plan asks for.
+        unsafe {
+            if let Some(((taken, packed), scratch)) = packed.zip(scratch.as_ref()) {
+                let (taken, packed) = (scratch.ptr(taken), scratch.ptr(packed));
+                let arguments = (Strided::new(first, shape, strides), packed, taken);
+                self.stream.launch(&program, "pack_weights", packing, arguments)?;
+                let arguments = (features, packed, self.tiles, outputs, plan.tasks(self.pass) as u32, taken);
+                self.stream.launch(&program, "convolve_streamed", launch, arguments)?;
+            } else {
+                let (weight, _copy) = self.rows((first, groups), shape, strides)?;
+                self.stream.launch(&program, "convolve", launch, (features, weight, self.tiles, outputs))?;
+            }
+            if is_split {
+                let four_values_a_thread = Launch::new(values.div_ceil(1024), 256).early();
+                self.stream.launch(&program, "add_splits", four_values_a_thread, (outputs,))?;
+            }
+        }
         Ok(out)
     }
 
@@ -197,26 +259,20 @@ impl<'a> Call<'a> {
         let (gradient, _copy) = self.matrix(gradient, [targets, groups, columns])?;
 
         let plan = WeightGradient::new::<T>(self.pass, self.limits);
-        let (program, launch) =
-            (plan.program::<T>(), |grid| Launch::grid(grid, 32 * plan.warps).shared(plan.shared::<T>()));
-        let resident = self.stream.device().kernel(&program, "sum_parts")?.resident_blocks(launch([1; 3]))?;
-        let (down, across) = (columns.div_ceil(plan.block[0]), channels.div_ceil(plan.block[1]));
-        // Use one wave of blocks, but at least two for each offset to balance the load, and no more than have enough
-        // tiles to work on.
-        let wave = resident.min(plan.blocks * self.limits.multiprocessors) / (groups * down * across);
-        let parts = wave.max(2 * offsets).min(offsets + targets * offsets / (32 * TILE_ROWS));
-        let size = groups * down * plan.block[0] * across * plan.block[1];
+        let (program, [down, across]) = (plan.program::<T>(), plan.pieces(self.pass));
+        let (shares, launch) = plan.launch::<T>(self.pass, self.limits);
+        let values = groups * down * plan.block[0] * across * plan.block[1];
+        let (team, adding) = WeightGradient::adding::<T>(shares, values, offsets);
         let mut layout = Layout::default();
-        let (sums, spans) = (layout.add::<T::Sum>(parts * size), layout.add::<u32>(2 * offsets));
+        let (sums, spans) = (layout.add::<T::Sum>((shares + offsets - 1) * values), layout.add::<u32>(2 * offsets));
         let scratch = Scratch::new(self.stream, &layout)?;
         let (sums, spans) = (scratch.ptr(sums), scratch.ptr(spans));
-        let totals = Launch::grid([size / 128, offsets, 1], 32 * (parts / offsets).clamp(4, 32));
         // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.
         unsafe {
-            let arguments = (features, gradient, self.tiles, down as u32, sums, spans);
-            self.stream.launch(&program, "sum_parts", launch([parts, groups * down, across]), arguments)?;
-            let arguments = (sums, spans, columns as u32, channels as u32, out.ptr());
-            self.stream.launch(&program, "add_parts", totals, arguments)?;
+            let arguments = (features, gradient, self.tiles, down as u32, across as u32, sums, spans);
+            self.stream.launch(&program, "sum_parts", launch, arguments)?;
+            let arguments = (sums, spans, team as u32, columns as u32, channels as u32, out.ptr());
+            self.stream.launch(&program, "add_parts", adding, arguments)?;
         }
         Ok(out)
     }
@@ -227,8 +283,9 @@ impl<'a> Call<'a> {
         let (gradient, _copy) = self.matrix(gradient, [targets, 1, channels])?;
         let plan = Depthwise::new::<T>(channels);
         // The offsets have very different numbers of tiles, which many waves of blocks even out.
-        let parts =
-            (64 * self.limits.multiprocessors / (offsets * plan.runs)).max(16).min(targets.div_ceil(32 * TILE_ROWS));
+        let parts = (64 * self.limits.device.multiprocessors / (offsets * plan.runs))
+            .max(16)
+            .min(targets.div_ceil(32 * TILE_ROWS));
         let (pitch, mut layout) = (plan.runs * plan.lanes * VECTOR_BYTES / size_of::<T>(), Layout::default());
         let sums = layout.add::<T::Sum>(parts * offsets * pitch);
         let (scratch, program) = (Scratch::new(self.stream, &layout)?, plan.program::<T>());

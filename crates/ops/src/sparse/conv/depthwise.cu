@@ -73,19 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
   }
 
-  if (!is_used) return;
-  Vector result;
-#pragma unroll
-  for (u32 i = 0; i < VECTOR_VALUES; i++) result.values[i] = narrow<Feature>(sums[i]);
-  Feature* const to = out + (u64)target * channels + first;
-  if (channels % VECTOR_VALUES == 0) {
-    *(Vector*)to = result;
-  } else {
-#pragma unroll
-    for (u32 i = 0; i < VECTOR_VALUES; i++) {
-      if (first + i < channels) to[i] = result.values[i];
-    }
-  }
+  if (is_used) store_run(out + (u64)target * channels, first, channels, sums);
 }
 
 constexpr u32 PART_WARPS = 4, TILES_AT_ONCE = 8, LINKS_AT_ONCE = WARP / LANES;

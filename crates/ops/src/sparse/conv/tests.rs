@@ -139,7 +139,7 @@ impl Layer {
         let rules = self.gpu_rules(stream);
         for way in ways {
             let mut options = ConvOptions::default().allow_tf32(way.limits.tf32);
-            options.plan_for = way.device;
+            options.plan_for = Some(way.limits.device);
             (way.check)(self, stream, &rules, &options, &expected);
         }
     }
@@ -151,41 +151,42 @@ type Check = fn(&Layer, &Stream, &sparse::cuda::Rulebook, &ConvOptions, &[Vec<f6
 #[derive(Clone, Copy)]
 struct Way {
     limits: DeviceLimits,
-    device: Option<Properties>,
     programs: fn(DeviceLimits, (usize, usize)) -> [Program; 3],
     check: Check,
 }
 
 impl Way {
-    fn new<T: Feature>(limits: DeviceLimits, device: Option<Properties>) -> Self {
-        let programs = |limits, (channels, columns)| {
-            let pass = pass(channels, columns);
+    fn new<T: Feature>(limits: DeviceLimits) -> Self {
+        let programs = |limits: DeviceLimits, (channels, columns)| {
+            let pass = Pass { targets: ROWS_EACH * limits.device.multiprocessors, ..pass(channels, columns) };
             let (convolve, gradient) = (Convolve::new::<T>(pass, limits), WeightGradient::new::<T>(pass, limits));
             [convolve.program::<T>(), gradient.program::<T>(), plan::repack::<T>()]
         };
         let check: Check = |layer, stream, rules, options, expected| {
             layer.assert_exact(layer.on_gpu::<T>(stream, rules, options), expected);
         };
-        Self { limits, device, programs, check }
+        Self { limits, programs, check }
     }
 
-    fn each_type(limits: DeviceLimits, device: Option<Properties>) -> [Self; 4] {
-        [Self::new::<f16>, Self::new::<bf16>, Self::new::<f32>, Self::new::<f64>].map(|new| new(limits, device))
+    fn each_type(limits: DeviceLimits) -> [Self; 4] {
+        [Self::new::<f16>, Self::new::<bf16>, Self::new::<f32>, Self::new::<f64>].map(|new| new(limits))
     }
 
-    /// The plans for this GPU, the oldest one and one between, as far as this one can run them.
+    /// The plans for this GPU, the oldest one and two between, as far as this one can run them.
     fn on_gpu() -> Vec<Self> {
         let [own, oldest] = devices(&stream());
-        let mut between = own;
-        (between.architecture, between.shared_memory) = (own.architecture.min(80), own.shared_memory.min(163 << 10));
-        let devices = [own, oldest, between].into_iter();
-        let rounding = devices.flat_map(|device| Self::each_type(DeviceLimits::new(device, true), Some(device)));
-        [Self::new::<f32>(DeviceLimits::new(own, false), Some(own))].into_iter().chain(rounding).collect()
+        let [a100, rtx] = [80, 86].map(|architecture| own.limited_to(Properties::of_card(architecture)));
+        let rounding = [own, oldest, a100, rtx].map(|device| Self::each_type(DeviceLimits { device, tf32: true }));
+        let exact = [own, a100, rtx].map(|device| Self::new::<f32>(DeviceLimits { device, tf32: false }));
+        [&exact[..1], rounding.as_flattened(), &exact[1..]].concat()
     }
 }
 
+/// With so many rows for each multiprocessor, plans pick their largest blocks.
+const ROWS_EACH: usize = 545;
+
 /// The least and the most channels of each class that plans tell apart.
-const CLASSES: [[usize; 6]; 2] = [[1, 5, 9, 17, 33, 65], [4, 8, 16, 32, 64, 128]];
+const CLASSES: [[usize; 9]; 2] = [[1, 5, 9, 17, 33, 65, 97, 129, 193], [4, 8, 16, 32, 64, 96, 128, 192, 256]];
 
 fn pairs(widths: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     widths.iter().flat_map(move |&channels| widths.iter().map(move |&columns| (channels, columns)))
@@ -200,19 +201,13 @@ fn covering(widths: &[usize], ways: &[Way]) -> Vec<((usize, usize), Vec<Way>)> {
 }
 
 fn limits(architecture: u32, tf32: bool) -> DeviceLimits {
-    let kibibytes = match architecture {
-        75 => 64,
-        80 => 163,
-        90 | 100 => 227,
-        _ => 99,
-    };
-    DeviceLimits { architecture, multiprocessors: 40, shared_memory: kibibytes << 10, tf32 }
+    DeviceLimits { device: Properties::of_card(architecture), tf32 }
 }
 
 /// Every variant that these GPUs can pick for these widths.
 fn variants(architectures: &[u32], widths: &[usize]) -> HashSet<Program> {
     let all = architectures.iter().flat_map(|&architecture| [false, true].map(|tf32| limits(architecture, tf32)));
-    let ways = all.flat_map(|limits| Way::each_type(limits, None));
+    let ways = all.flat_map(Way::each_type);
     ways.flat_map(|way| pairs(widths).flat_map(move |pair| (way.programs)(way.limits, pair))).collect()
 }
 
@@ -315,31 +310,44 @@ fn pass(channels: usize, columns: usize) -> Pass {
 }
 
 #[test]
-fn every_plan_fits_in_shared_memory() {
+fn every_plan_fills_every_card() {
     fn check<T: Feature>(limits: DeviceLimits) {
-        for pass in ndarray::indices((10, 10)).into_iter().map(|(a, b)| pass(1 << a, 1 << b)) {
-            let shared =
-                [Convolve::new::<T>(pass, limits).shared(343), WeightGradient::new::<T>(pass, limits).shared::<T>()];
-            assert!(shared.iter().all(|&bytes| bytes <= limits.shared_memory), "{shared:?} for {pass:?}, {limits:?}");
+        for (channels, columns) in pairs(&CLASSES[1]) {
+            let pass = pass(channels, columns);
+            let (convolve, gradient) = (Convolve::new::<T>(pass, limits), WeightGradient::new::<T>(pass, limits));
+            // Only Hopper has kernels whose one block keeps a multiprocessor busy.
+            let least = if limits.device.architecture == 90 { 1 } else { 2 };
+            assert!(convolve.blocks_at_once(27, limits) >= least, "{convolve:?} on {limits:?}");
+            assert!(convolve.blocks_at_once(343, limits) >= 1, "{convolve:?} on {limits:?}");
+            let least = if limits.device.architecture == 75 { 1 } else { least };
+            assert!(gradient.blocks_at_once::<T>(limits) >= least, "{gradient:?} on {limits:?}");
         }
     }
-    for limits in [75, 80, 86, 90, 120].into_iter().flat_map(|sm| [limits(sm, false), limits(sm, true)]) {
+    for limits in
+        Properties::CARDS.into_iter().flat_map(|device| [false, true].map(|tf32| DeviceLimits { device, tf32 }))
+    {
         [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check(limits));
     }
 }
 
 #[test]
-fn few_sites_get_narrow_blocks_if_arithmetic_is_the_limit() {
-    let (limits, with) = (limits(90, false), |targets| Pass { targets, ..pass(256, 256) });
-    assert_eq!([100, 1500, 9000].map(|rows| Convolve::new::<f32>(with(rows), limits).columns), [16, 32, 64]);
-    assert_eq!(Convolve::new::<f16>(with(100), limits).columns, 128);
+fn few_sites_are_split_among_the_multiprocessors() {
+    for device in Properties::CARDS {
+        let with = |targets| {
+            let (pass, limits) = (Pass { targets, ..pass(256, 256) }, DeviceLimits { device, tf32: false });
+            [Convolve::new::<f16>(pass, limits), Convolve::new::<f32>(pass, limits)]
+                .map(|plan| (plan.splits, plan.tasks(pass)))
+        };
+        assert!(with(1500).iter().all(|&(_, tasks)| 2 * tasks > device.multiprocessors), "{device:?}");
+        assert!(with(100_000).iter().all(|&(splits, _)| splits == 1), "{device:?}");
+    }
 }
 
 #[test]
 fn the_tested_classes_reach_every_variant() {
     let widths: Vec<_> = (0..=10).flat_map(|power| [1 << power, (1 << power) + 1]).collect();
     for classes in CLASSES {
-        assert!(variants(&[75, 80, 90], &classes) == variants(&[75, 80, 86, 89, 90, 100, 120], &widths));
+        assert!(variants(&[75, 80, 86, 90], &classes).is_superset(&variants(&[75, 80, 86, 89, 90, 120], &widths)));
     }
 }
 
@@ -358,12 +366,12 @@ fn kernels_compile() {
 #[ignore = "needs a GPU"]
 fn gpu_every_variant_follows_the_definition() {
     let mut ways = Way::on_gpu();
-    // So few sites would otherwise get the narrowest blocks.
-    ways.iter_mut().flat_map(|way| &mut way.device).for_each(|device| device.multiprocessors = 1);
+    // So few sites would otherwise be split, and get the shortest blocks.
+    ways.iter_mut().for_each(|way| way.limits.device.multiprocessors = 1);
     let layers: Vec<_> = CLASSES.iter().flat_map(|widths| covering(widths, &ways)).collect();
     layers.into_par_iter().filter(|(_, ways)| !ways.is_empty()).for_each(|(widths, ways)| {
-        let layer = Layer::on_surface(161, widths);
-        layer.assert_exact_on_gpu(layer.expected(), &ways);
+        let layer = Layer::on_surface(ROWS_EACH, widths);
+        layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()), &ways);
     });
 }
 
@@ -373,8 +381,10 @@ fn gpu_random_layers_follow_the_definition() {
     let ways = Way::on_gpu();
     (0..cases(40)).into_par_iter().for_each(|seed| {
         let rng = &mut rng(seed);
-        let layer = Layer::random(seed, any_size(rng, 8.0), (any_size(rng, 7.2), any_size(rng, 7.2)));
-        layer.assert_exact_on_gpu(layer.expected(), &[ways[rng.random_range(0..ways.len())]]);
+        let layer = Layer::random(seed, any_size(rng, 8.0), (any_size(rng, 8.2), any_size(rng, 8.2)));
+        let mut way = ways[rng.random_range(0..ways.len())];
+        way.limits.device.multiprocessors = any_size(rng, 7.0);
+        layer.assert_exact_on_gpu(layer.expected(), &[way]);
     });
 }
 
@@ -383,7 +393,8 @@ fn gpu_random_layers_follow_the_definition() {
 fn gpu_layers_of_any_size_equal_the_cpus() {
     // Rows on both sides of a tile and a block, and enough that a block goes through many tiles.
     let rows = [31, 32, 33, 127, 128, 1, 257, 129, 5, 5];
-    let sizes: Vec<_> = rows.into_iter().zip(WIDTHS).chain([(1200, (128, 128)), (9000, (3, 18))]).collect();
+    let sizes: Vec<_> =
+        rows.into_iter().zip(WIDTHS).chain([(1200, (128, 128)), (9000, (3, 18)), (8500, (264, 136))]).collect();
     let ways = Way::on_gpu();
     sizes.into_par_iter().for_each(|(rows, widths)| {
         let layer = Layer::on_surface(rows, widths);
@@ -394,7 +405,11 @@ fn gpu_layers_of_any_size_equal_the_cpus() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_bits_repeat_and_f32_is_not_tf32() {
-    let (stream, layer, plain) = (stream(), inexact(3000, (32, 31)), ConvOptions::default());
+    [inexact(3000, (32, 31)), inexact(900, (70, 130))].into_par_iter().for_each(assert_repeats_at_full_accuracy);
+}
+
+fn assert_repeats_at_full_accuracy(layer: Layer) {
+    let (stream, plain) = (stream(), ConvOptions::default());
     let run = |options| layer.on_gpu::<f32>(&stream, &layer.gpu_rules(&stream), &options);
     let errors = |found: [ArrayD<f32>; 3]| {
         let error = |(found, exact): (&ArrayD<f32>, &Vec<f64>)| {
@@ -411,7 +426,11 @@ fn gpu_bits_repeat_and_f32_is_not_tf32() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_f32_keeps_infinite_and_extreme_features() {
-    let (stream, mut layer) = (stream(), Layer::on_surface(200, (16, 16)));
+    [16, 64].into_iter().for_each(assert_keeps_extremes);
+}
+
+fn assert_keeps_extremes(width: usize) {
+    let (stream, mut layer) = (stream(), Layer::on_surface(200, (width, width)));
     layer.operands.weight.mapv_inplace(|weight| if weight == 0.0 { 0.125 } else { weight / 8.0 });
     for (row, value) in [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, f32::MAX.into()].into_iter().enumerate() {
         layer.operands.features[[40 * row, row]] = value;

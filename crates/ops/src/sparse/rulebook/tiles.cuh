@@ -5,7 +5,7 @@
 
 constexpr u32 TILE_ROWS = 32;
 
-// One array in four parts. Mirrored in tiles.rs.
+// One array in five parts. Mirrored in tiles.rs.
 struct Tiles {
   u32* data;
   u32 count, offsets;
@@ -17,7 +17,11 @@ struct Tiles {
   __device__ u32* sources(u32 tile, u32 offset) const { return targets(tile) + (offset + 1) * TILE_ROWS; }
   // For each tile, which of 32 offsets it has.
   __device__ u32* masks(u32 word) const { return targets(count) + (u64)word * count; }
-  // The tiles that have an offset, in order. The rest of a list is not written.
+  // The same for one tile, with no bit beyond the kernel even if the array has been altered.
+  __device__ u32 mask(u32 word, u32 tile) const { return masks(word)[tile] & ~0u >> 32 - min(offsets - 32 * word, 32u); }
+  // The tiles that have an offset, in order. The rest of a list means nothing.
   __device__ u32* list(u32 offset) const { return masks(words() + offset); }
   __device__ u32* list_lengths() const { return list(offsets); }
+  // How many rows have each offset.
+  __device__ u32* link_counts() const { return list_lengths() + offsets; }
 };

@@ -33,7 +33,7 @@ impl Tiles {
 
 /// For a kernel of so many offsets: the rows in a tile, its length, and the length of what follows all tiles.
 pub fn tile_layout(offsets: usize) -> [usize; 3] {
-    [TILE_ROWS, (offsets + 1) * TILE_ROWS + offsets.div_ceil(32) + offsets, offsets]
+    [TILE_ROWS, (offsets + 1) * TILE_ROWS + offsets.div_ceil(32) + offsets, 2 * offsets]
 }
 
 pub(super) fn program() -> Program {

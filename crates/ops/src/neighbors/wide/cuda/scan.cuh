@@ -31,9 +31,6 @@ struct Scores {
 __device__ inline u32 row_in_tile(u32 row) { return row / 2 * 64 + 16 * warp_index() + row % 2 * 8 + lane_index() / 4; }
 __device__ inline u32 column_in_tile(u32 column) { return column / 2 * 8 + lane_index() % 4 * 2 + column % 2; }
 
-// Spreads the same vector of eight successive rows over all banks.
-__device__ inline u32 swizzled(u32 row, u32 vector) { return row * VECTORS + (vector ^ row * VECTORS / 8 % VECTORS); }
-
 __device__ inline void multiply(Scores& scores, const uint4* queries, const uint4* points) {
 #if WARPGROUP
   open_products();
@@ -54,11 +51,11 @@ __device__ inline void multiply(Scores& scores, const uint4* queries, const uint
 #pragma unroll
     for (u32 band = 0; band < QUERY_BANDS; band++) {
       const u32 first = 64 * band + 16 * warp_index();
-      load_fragments(rows[band], queries + first * VECTORS + swizzled(lane % 16, vector + lane / 16));
+      load_fragments(rows[band], queries + first * VECTORS + swizzled<VECTORS>(lane % 16, vector + lane / 16));
     }
 #pragma unroll
     for (u32 strip = 0; strip < STRIPS; strip += 2) {
-      load_fragments(columns, points + 8 * strip * VECTORS + swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
+      load_fragments(columns, points + 8 * strip * VECTORS + swizzled<VECTORS>(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
 #pragma unroll
       for (u32 band = 0; band < QUERY_BANDS; band++) {
         multiply_fragments(Half{}, scores.sums[band][strip], rows[band], columns[0], columns[1]);
@@ -78,7 +75,7 @@ __device__ inline void scan(const Filter& filter, Rows cloud, Rows queries, u32 
   Stages& stages = *stage_memory<Stages>();
   const u32 vectors = filter.vectors, chunks = (vectors + VECTORS - 1) / VECTORS;
   const u32 tiles = (cloud.size - 1) / (stride * COLUMNS) + 1;
-  const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS, place = swizzled(own_row, own_vector);
+  const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS, place = swizzled<VECTORS>(own_row, own_vector);
   const bool resident = chunks <= DEPTH;
 
   u32 next_tile = blockIdx.y, next_chunk = 0;
