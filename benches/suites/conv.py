@@ -1,8 +1,16 @@
-"""Sparse convolution: a 3×3×3 submanifold layer on four voxelised sweeps, its rulebook, and depthwise layers."""
+"""Sparse convolution: a 3×3×3 submanifold layer on four voxelised sweeps, its rulebook, and depthwise layers.
+
+On a GPU, wide layers and layers drawn at random are also timed beside dense products of the same arithmetic. Draw N is
+the same in every run, and `--only conv-draw-N` repeats it.
+"""
 
 from __future__ import annotations
 
 import importlib
+import math
+import random
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +21,31 @@ from harness import Bench, Call
 
 CHANNELS = (16, 32, 64, 128)
 DEPTHWISE_KERNELS = (3, 5, 7)
+DRAWS = 60
+WORST = 8
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A submanifold layer on the first `most_sites` of a named set, of which the share `kept` is left at random."""
+
+    sites: str
+    channels: int
+    columns: int
+    dtype: str = "float16"
+    kernel: int = 3
+    most_sites: int | None = None
+    kept: float = 1
+
+
+NAMED_LAYERS = {
+    **{f"conv-shell-{width}": Layer("shell", width, width) for width in (128, 256, 512)},
+    "conv-lidar-256": Layer("lidar", 256, 256),
+    "conv-lidar-float32": Layer("lidar", 64, 64, "float32"),
+    "conv-lidar-1x1x1": Layer("lidar", 128, 128, kernel=1),
+    "conv-small": Layer("small", 256, 256),
+    "conv-small-float32": Layer("small", 256, 256, "float32"),
+}
 
 
 class PerOffset:
@@ -76,7 +109,8 @@ def expected(features: Tensor, weight: Tensor, gradient: Tensor, neighbors: Tens
 
 
 def agrees(found: Tensor, exact: Tensor) -> bool:
-    return bool((found.float() - exact).norm() < 1e-3 * exact.norm())
+    tolerance = {torch.bfloat16: 4e-3, torch.float16: 1e-3}.get(found.dtype, 1e-4)
+    return bool((found.float() - exact).norm() <= tolerance * exact.norm())
 
 
 def replayed(bench: Bench, ours: Call, theirs: Call) -> str:
@@ -187,6 +221,84 @@ def time_depthwise(bench: Bench, coords: Tensor, shape: list[int], size: int, dt
         bench.report(f"depthwise-{size} {name}", bench.time(own), "no groups", bench.time(other), correct=correct)
 
 
+@cache
+def named_sites(workloads: Any, name: str) -> Tensor:
+    """LiDAR has 5.5 neighbours a voxel, a sphere's shell 12.7, and a solid 26. `small` is like a U-Net's deep level."""
+    if name == "lidar":
+        return torch.as_tensor(workloads.voxels()[0]).cuda()
+    if name == "small":
+        cells = torch.as_tensor(workloads.bunny() * 63.9).int().cuda().unique(dim=0)[:3000]
+    else:
+        squares = (torch.arange(256, device="cuda") - 127.5).square()
+        radius = (squares.view(-1, 1, 1) + squares.view(-1, 1) + squares).sqrt()
+        cells = ((radius >= 126.75) & (radius <= 128) if name == "shell" else radius <= 40).nonzero().int()
+    return torch.nn.functional.pad(cells, (1, 0))
+
+
+def draw_layer(number: int) -> Layer:
+    rng = random.Random(number)
+
+    def between(low: int, high: int) -> int:
+        return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+    def width() -> int:
+        return between(3, 600) if rng.random() < 0.25 else rng.choice([16, 32, 48, 64, 96, 128, 192, 256, 384, 512])
+
+    while True:
+        channels, kernel, sites = width(), rng.choice([1, 2, 3, 3, 3, 3, 5]), between(300, 250_000)
+        columns, dtype = rng.choice([channels, width()]), rng.choice(["float16", "bfloat16", "float32", "float32"])
+        if 2e8 < sites * kernel**3 * channels * columns < 1e11:
+            name, kept = rng.choice(["lidar", "shell", "solid"]), rng.choice([1, 1, 0.6, 0.2])
+            return Layer(name, channels, columns, dtype, kernel, sites, kept)
+
+
+def time_against_dense(bench: Bench, name: str, layer: Layer) -> float:
+    """Returns how many times longer than three dense products the layer takes with both gradients."""
+    torch.manual_seed(0)
+    coords, dtype = named_sites(bench.workloads, layer.sites), getattr(torch, layer.dtype)
+    if layer.most_sites:
+        coords = coords.unique(dim=0)
+        coords = coords[torch.rand(len(coords), device="cuda") < layer.kept][: layer.most_sites]
+    rules = pk.sparse.rulebook(coords, (coords[:, 1:].amax(0) + 1).tolist(), layer.kernel, submanifold=True)
+    neighbours = float((rules.neighbors >= 0).sum()) / len(coords)
+    terms = 8 * math.ceil(neighbours * layer.channels / 8)
+
+    def values(*shape: int) -> Tensor:
+        return torch.randn(shape, device="cuda", dtype=dtype)
+
+    features, gradient = values(len(coords), layer.channels), values(len(coords), layer.columns)
+    weight = values(layer.columns, *[layer.kernel] * 3, layer.channels) / terms**0.5
+    gathered, matrix = values(len(coords), terms), values(terms, layer.columns)
+    leaves, dense_leaves = (
+        [x.detach().requires_grad_() for x in pair] for pair in ((features, weight), (gathered, matrix))
+    )
+    passes: dict[str, tuple[Any, Any]] = {
+        "forward": (lambda: [pk.sparse.conv(features, weight, rules)], lambda: gathered @ matrix),
+        "+ backward": (
+            lambda: torch.autograd.grad(pk.sparse.conv(*leaves, rules), leaves, gradient),
+            lambda: torch.autograd.grad(torch.mm(*dense_leaves), dense_leaves, gradient),
+        ),
+    }
+    found = [result for ours, _ in passes.values() for result in ours()]
+    correct = all(map(agrees, found, expected(features, weight, gradient, rules.neighbors)))
+    note = (
+        f"{len(coords)} of {layer.sites}, {neighbours:.1f} neighbours, kernel {layer.kernel}, "
+        f"{layer.channels} to {layer.columns}, {layer.dtype}"
+    )
+    for which, calls in passes.items():
+        ours, dense = map(bench.time, calls)
+        bench.report(f"{name} {which}", ours, "dense product", dense, correct=correct, note=note)
+    return ours / dense
+
+
+def time_layers_against_dense(bench: Bench) -> None:
+    layers = NAMED_LAYERS | {f"conv-draw-{number}": draw_layer(number) for number in range(DRAWS)}
+    ratios = {name: time_against_dense(bench, name, layer) for name, layer in layers.items() if bench.wants(name)}
+    if len(ratios) > WORST:
+        worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:WORST]
+        print("The worst ratios against dense products:", ", ".join(f"{name} {ratios[name]:.1f}x" for name in worst))
+
+
 def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:
     widths = [channels for channels in CHANNELS if bench.wants(f"conv-{channels}")]
     sizes = [size for size in DEPTHWISE_KERNELS if bench.wants(f"depthwise-{size}")]
@@ -205,6 +317,7 @@ def run(bench: Bench, dtype: torch.dtype, with_spconv: bool) -> None:
 
 def on_gpu(bench: Bench) -> None:
     run(bench, torch.float16, with_spconv=True)
+    time_layers_against_dense(bench)
 
 
 def on_cpu(bench: Bench) -> None:
