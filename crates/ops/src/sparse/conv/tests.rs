@@ -346,9 +346,12 @@ fn few_sites_are_split_among_the_multiprocessors() {
 #[test]
 fn the_tested_classes_reach_every_variant() {
     let widths: Vec<_> = (0..=10).flat_map(|power| [1 << power, (1 << power) + 1]).collect();
-    for classes in CLASSES {
-        assert!(variants(&[75, 80, 86, 90], &classes).is_superset(&variants(&[75, 80, 86, 89, 90, 120], &widths)));
-    }
+    let [least, most] = CLASSES.map(|classes| variants(&[75, 80, 86, 90], &classes));
+    let all = variants(&Properties::CARDS.map(|card| card.architecture), &widths);
+    assert_eq!(
+        all.iter().find(|variant| !least.contains(variant) && !most.contains(variant)).map(Program::to_string),
+        None
+    );
 }
 
 /// All of them take minutes, so this takes an even sample unless `POLYKERN_CASES` asks for more.
