@@ -127,8 +127,10 @@ def compare(
         x: `[N, D]`, `[B, N, D]` or packed `[sum of N, D]`; or the path of a file, a batch or a folder.
         y: The same, with any number of points.
         threshold: A point counts for precision or recall if it is nearer than this to the other cloud.
-        x_lengths: `[B]`, the used rows of each padded cloud of `x`; `y_lengths` is that of `y`.
-        x_offsets: `[B + 1]`, where each packed cloud of `x` starts; `y_offsets` is that of `y`.
+        x_lengths: `[B]`, the used rows of each padded cloud of `x`.
+        y_lengths: The same for `y`.
+        x_offsets: `[B + 1]`, where each packed cloud of `x` starts.
+        y_offsets: The same for `y`.
 
     Returns:
         A `Comparison` for arrays, and a `FileComparison` for paths.
@@ -175,17 +177,16 @@ def compare_files(
         seed: The seed of those points.
         output: A `.csv` or `.json` file to write, with a row for each pair.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
-        columns: As for `read_points`, and so is `decimal`.
+        columns: The number of values in a point, as for `read_points`.
+        decimal: The decimal mark of text tables, as for `read_points`.
 
     Returns:
         The names of the pairs, an array for each score, and what failed or has no partner.
 
     Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     pk.write_points(f"{folder}/predicted.ply", [[0.0, 0.0, 0.0]])
-        ...     pk.write_points(f"{folder}/true.ply", [[0.0, 0.0, 2.0]])
-        ...     scores = pk.compare_files(f"{folder}/predicted.ply", f"{folder}/true.ply")
+        >>> pk.write_points("predicted.ply", [[0.0, 0.0, 0.0]])
+        >>> pk.write_points("true.ply", [[0.0, 0.0, 2.0]])
+        >>> scores = pk.compare_files("predicted.ply", "true.ply")
         >>> scores.names, scores.emd.tolist()
         (['predicted.ply'], [2.0])
     """

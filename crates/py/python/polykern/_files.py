@@ -38,11 +38,20 @@ def read_points(
     coordinate are dropped, with a warning that counts them. A damaged or ambiguous file raises `ValueError`.
 
     Args:
-        path: the file. If it holds several clouds, `FILE:NAME` picks one, as in `batch.npy:2` or `run.npz:target`.
-        columns: the number of values in a point. A `.bin` file needs it unless it is a KITTI or nuScenes sweep, and
+        path: The file. If it holds several clouds, `FILE:NAME` picks one, as in `batch.npy:2` or `run.npz:target`.
+        columns: The number of values in a point. A `.bin` file needs it unless it is a KITTI or nuScenes sweep, and
             so does an array or a table without a header that may be transposed.
-        decimal: the decimal mark of a text table; by default it is detected.
-        return_attributes: also return the other columns, such as `red` or `intensity`, by name.
+        decimal: The decimal mark of a text table. By default it is detected.
+        return_attributes: Whether to return the other columns too, such as `red` or `intensity`.
+
+    Returns:
+        The `[N, 3]` coordinates. With `return_attributes`, those and a dictionary of `[N]` arrays by name.
+
+    Example:
+        >>> np.savetxt("scan.xyz", [[1.0, 2.0, 3.0, 0.5]])
+        >>> points, attributes = pk.read_points("scan.xyz", return_attributes=True)
+        >>> points.tolist(), attributes["intensity"].tolist()
+        ([[1.0, 2.0, 3.0]], [0.5])
     """
     check_columns(columns)
     values, single, attributes, notes = _native.read_points(path, columns, decimal, bool(return_attributes))
@@ -55,19 +64,18 @@ def read_clouds(path: Path, *, columns: int | None = None, decimal: _Decimal = N
     """Read every cloud of a batch, an NPZ file or a folder, as `read_points` reads one.
 
     Args:
-        path: an NPY file of shape `[B, N, 3 or more]`, an NPZ file, or a folder of point files and further folders.
+        path: An NPY file of shape `[B, N, 3 or more]`, an NPZ file, or a folder of point files and further folders.
             `PATH:NAME` picks one array of each NPZ file.
-        columns: as for `read_points`, and so is `decimal`.
+        columns: The number of values in a point, as for `read_points`.
+        decimal: The decimal mark of text tables, as for `read_points`.
 
     Returns:
         The `[N, 3]` coordinates of each cloud, by its index in the batch, its array's name or its path in the folder.
 
     Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     pk.write_points(f"{folder}/chair.ply", [[1.0, 2.0, 3.0]])
-        ...     pk.read_clouds(folder)
-        {'chair.ply': array([[1., 2., 3.]])}
+        >>> np.savez("run.npz", predicted=np.zeros((5, 3)), target=np.ones((8, 3)))
+        >>> {name: points.shape for name, points in pk.read_clouds("run.npz").items()}
+        {'predicted': (5, 3), 'target': (8, 3)}
     """
     check_columns(columns)
     clouds = {}
@@ -78,10 +86,18 @@ def read_clouds(path: Path, *, columns: int | None = None, decimal: _Decimal = N
 
 
 def write_points(path: Path, points: Array, attributes: Mapping[str, Array] | None = None) -> None:
-    """Write `[N, 3]` points as PLY, NPY, CSV, PCD or `.bin`, by the extension. A failed write leaves an old file whole.
+    """Write points as PLY, NPY, CSV, PCD or `.bin`. A failed write leaves an old file whole.
 
-    `attributes` gives further columns by name, each with one number or string for each point. NPY and `.bin` get
-    one matrix, with the attributes after x, y and z. Only CSV holds strings; the others leave them out, with a warning.
+    Args:
+        path: The file, whose extension picks the format.
+        points: `[N, 3]`, of any array library and device.
+        attributes: Further columns by name, each `[N]` numbers or strings. NPY and `.bin` get one matrix, with these
+            after x, y and z. Only CSV holds strings; the others leave them out, with a warning.
+
+    Example:
+        >>> pk.write_points("trees.csv", [[1.0, 2.0, 3.0]], {"kind": ["oak"]})
+        >>> pk.read_points("trees.csv", return_attributes=True)[1]["kind"].tolist()
+        ['oak']
     """
     host = on_host("points", points)
     if host.ndim != 2 or host.shape[1] != 3:
