@@ -53,9 +53,25 @@ def test_emd_measures_a_shift_of_millimetres(run, points, tmp_path, backend):
     result = run("emd", "in.ply", "moved.npy", "--tolerance", "0", "-o", "pairs.ply", "--json", *backend)
     assert result["cost"] == pytest.approx(0.005, rel=1e-5)
     assert (result["points"], result["pairs"], result["converged"]) == ([300, 200], 200, True)
-    assert result["notes"] == ["100 of the 300 points of in.ply have no partner, and add nothing to the cost"]
+    assert result["notes"] == [
+        "100 of the 300 points of in.ply have no partner, and add nothing to the cost; "
+        "add --transport to count every point"
+    ]
     partners = pk.read_points(tmp_path / "pairs.ply", return_attributes=True)[1]["partner"]
     assert partners.tolist() == [-1] * 100 + list(range(199, -1, -1))
+
+
+def test_emd_tells_of_points_that_it_leaves_out_and_transport_counts_them(run, tmp_path, backend):
+    (tmp_path / "one.xyz").write_text("0 0 0\n")
+    (tmp_path / "two.xyz").write_text("0 0 0\n0 0 10\n")
+    assert "left out 1 of the points; --transport counts them cost 0 " in " ".join(
+        run("emd", "one.xyz", "two.xyz", *backend).split()
+    )
+    result = run("emd", "one.xyz", "two.xyz", "--transport", "-o", "plan.csv", "--json", *backend)
+    assert (result["cost"], result["pairs"], result["left_out"], result["notes"]) == (5, 2, 0, [])
+    moves = pk.read_points(tmp_path / "plan.csv", return_attributes=True)[1]
+    assert [moves[name].tolist() for name in ("partner", "mass", "distance")] == [[0, 1], [0.5, 0.5], [0, 10]]
+    assert run("compare", "one.xyz", "two.xyz", "--json", *backend)["mean"]["emd"] == 5
 
 
 @pytest.mark.parametrize("extension", ["pcd", "bin"])

@@ -18,7 +18,7 @@ use crate::files::refuse_overwriting;
 use crate::progress::Progress;
 
 /// The pairs in work at one time come from about this many bytes of files, which bounds the memory for large scans.
-const BYTES_IN_WORK: u64 = 256 << 20;
+const BYTES_IN_WORK: u64 = 64 << 20;
 const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(100);
 
 /// The scores of two files, batches or folders.
@@ -74,7 +74,8 @@ impl FileComparison {
             refuse_overwriting(output, files.iter().copied())?;
         }
         let bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
-        let fitting = (BYTES_IN_WORK * pairs.len() as u64 / bytes.max(1)) as usize;
+        let bytes_of_a_pair = bytes / pairs.len() as u64 + (options.samples * size_of::<[f64; 3]>()) as u64;
+        let fitting = (BYTES_IN_WORK / bytes_of_a_pair.max(1)) as usize;
         // On a GPU each worker has a stream of its own.
         let devices = (0..fitting.clamp(1, cpu::threads().min(pairs.len()))).map(|_| Device::open(device));
         let devices = devices.collect::<polykern::Result<Vec<Device>>>()?;
