@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use fearless_simd::Level;
+
 use super::items::split_items;
 use crate::base::batch::Batch;
-use crate::base::cpu;
+use crate::base::cpu::{self, dispatch};
 use crate::neighbors::request::{Links, Metric, Pair};
 use crate::{Error, Real, Result};
 
@@ -30,14 +32,15 @@ impl<'a, T: Real> Side<'a, T> {
     }
 
     #[inline(always)]
-    fn add(&mut self, row: usize, pull: impl Fn(usize) -> f64) {
+    fn add(&mut self, row: usize, scale: f64, direction: &[f64]) {
         if self.owned.contains(&row) {
-            let sums = &mut self.sums[(row - self.owned.start) * self.batch.width..][..self.batch.width];
-            sums.iter_mut().enumerate().for_each(|(axis, sum)| *sum += pull(axis));
+            let sums = &mut self.sums[(row - self.owned.start) * direction.len()..][..direction.len()];
+            sums.iter_mut().zip(direction).for_each(|(sum, along)| *sum += scale * along);
         }
     }
 
     /// Adds the links from each of this cloud's rows to `k` rows of another. `weight` takes a link's number.
+    #[inline(always)]
     fn link(
         &mut self,
         other: &mut Self,
@@ -48,7 +51,7 @@ impl<'a, T: Real> Side<'a, T> {
     ) -> Result<()> {
         let (width, rows, targets) = (self.batch.width, self.batch.range(self.item), other.batch.range(self.item));
         let base = if other.batch.is_packed() { targets.start as i64 } else { 0 };
-        let mut progress = cpu::Progress::default();
+        let (mut direction, mut progress) = (cpu::zeros::<f64>(&[width])?, cpu::Progress::default());
         for (row, first) in rows.map(|row| row * k).enumerate() {
             let is_owned = self.owned.contains(&row);
             progress.advance(k * (20 + 2 * width))?;
@@ -65,23 +68,38 @@ impl<'a, T: Real> Side<'a, T> {
                     continue;
                 }
                 let (from, to) = (&self.values[row * width..][..width], &other.values[target * width..][..width]);
-                let difference = |axis: usize| from[axis].as_f64() - to[axis].as_f64();
+                for ((along, from), to) in direction.iter_mut().zip(from).zip(to) {
+                    *along = from.as_f64() - to.as_f64();
+                }
                 let distance = match metric {
-                    Metric::Manhattan => 1.0,
-                    Metric::Euclidean => (0..width).map(|axis| difference(axis).powi(2)).sum::<f64>().sqrt(),
+                    Metric::Manhattan => {
+                        direction
+                            .iter_mut()
+                            .for_each(|along| *along = if *along == 0.0 { 0.0 } else { along.signum() });
+                        1.0
+                    }
+                    Metric::Euclidean => length(&direction),
                     Metric::Squared => 0.5,
                 };
                 let scale = if distance == 0.0 { 0.0 } else { weight(link) / distance };
-                let pull = |axis| {
-                    let along = difference(axis);
-                    scale * if metric == Metric::Manhattan && along != 0.0 { along.signum() } else { along }
-                };
-                self.add(row, pull);
-                other.add(target, |axis| -pull(axis));
+                self.add(row, scale, &direction);
+                other.add(target, -scale, &direction);
             }
         }
         Ok(())
     }
+}
+
+/// Adds many squares side by side, in an order that no vector width changes.
+#[inline(always)]
+fn length(vector: &[f64]) -> f64 {
+    let (runs, rest) = vector.as_chunks::<16>();
+    let mut sums = [0.0; 16];
+    for run in runs {
+        sums.iter_mut().zip(run).for_each(|(sum, along)| *sum += along * along);
+    }
+    let whole: f64 = if runs.is_empty() { 0.0 } else { sums.iter().sum() };
+    rest.iter().fold(whole, |sum, along| sum + along * along).sqrt()
 }
 
 /// Cuts a cloud's gradient into so many runs of its used rows.
@@ -122,17 +140,17 @@ pub fn gradients<T: Real>(
     cpu::for_each(tasks, 3 * width * all_links + values[0].len(), |(item, (of_points, of_queries))| {
         let mut points = Side::new(&pair.points, values[0], item, of_points.0)?;
         let mut queries = Side::new(&pair.queries, values[1], item, of_queries.0)?;
-        match links {
+        dispatch!(Level::new(), _simd => match links {
             Links::Knn { k, indices, weights } => {
-                queries.link(&mut points, indices, k, metric, |link| weights[link].as_f64())?
+                queries.link(&mut points, indices, k, metric, |link| weights[link].as_f64())
             }
             Links::Chamfer { nearest, weights } => {
                 let shares =
                     [pair.points, pair.queries].map(|batch| weights[item].as_f64() / batch.range(item).len() as f64);
                 points.link(&mut queries, nearest[0], 1, metric, |_| shares[0])?;
-                queries.link(&mut points, nearest[1], 1, metric, |_| shares[1])?;
+                queries.link(&mut points, nearest[1], 1, metric, |_| shares[1])
             }
-        }
+        })?;
         for (output, side) in [(of_points.1, points), (of_queries.1, queries)] {
             output.iter_mut().zip(side.sums).for_each(|(value, sum)| *value = T::of(sum));
         }

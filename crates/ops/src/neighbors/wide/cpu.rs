@@ -19,6 +19,8 @@ const BLOCK: usize = 512;
 const SAMPLES: usize = 32;
 /// The candidates whose distances are summed side by side, since each sum must wait for its last term.
 const CHAINS: usize = 8;
+/// The axes whose terms are computed, as vectors, before they are summed in order.
+const RUN: usize = 128;
 
 /// Squared distances and indices, nearest first.
 pub type Found<T> = Vec<(T, u32)>;
@@ -65,12 +67,44 @@ pub fn nearest<T: Real>(
             }
         }
     }
-    let mut progress = cpu::Progress::default();
-    let rank = |(list, query): (Option<Shortlist<T>>, _)| {
-        progress.advance(list.as_ref().map_or(0, |list| list.candidates.len() * width))?;
-        Ok(list.map(|list| list.rank(points, query)))
+    let candidates = |mut list: Shortlist<T>| {
+        list.cut();
+        Vec::from_iter(list.candidates.iter().map(|candidate| (T::zero(), candidate.index)))
     };
-    lists.into_iter().zip(queries.chunks_exact(width)).map(rank).collect()
+    let mut found = Vec::from_iter(lists.into_iter().map(|list| list.map(candidates)));
+    rank(&mut found, points, queries, width, k)?;
+    Ok(found)
+}
+
+/// Fills in the exact distances of each query's candidates, and keeps the `k` nearest.
+fn rank<T: Real>(lists: &mut [Option<Found<T>>], points: &[T], queries: &[T], width: usize, k: usize) -> Result<()> {
+    let (mut pairs, mut progress) = (Vec::new(), cpu::Progress::default());
+    for (list, query) in lists.iter_mut().zip(queries.chunks_exact(width)) {
+        for (distance, index) in list.iter_mut().flatten() {
+            pairs.push((distance, [query, &points[*index as usize * width..][..width]]));
+        }
+    }
+    let mut terms = [[T::zero(); RUN]; CHAINS];
+    for group in pairs.chunks_mut(CHAINS) {
+        progress.advance(CHAINS * width)?;
+        let mut sums = [T::zero(); CHAINS];
+        for first in (0..width).step_by(RUN) {
+            for (terms, (_, [query, point])) in terms.iter_mut().zip(&*group) {
+                for ((term, &to), &from) in terms.iter_mut().zip(&point[first..]).zip(&query[first..]) {
+                    *term = (to - from) * (to - from);
+                }
+            }
+            for axis in 0..RUN.min(width - first) {
+                sums.iter_mut().zip(&terms).for_each(|(sum, terms)| *sum += terms[axis]);
+            }
+        }
+        group.iter_mut().zip(sums).for_each(|((distance, _), sum)| **distance = sum);
+    }
+    for list in lists.iter_mut().flatten() {
+        list.sort_unstable_by_key(|&(distance, index)| (distance.as_f64().to_bits(), index));
+        list.truncate(k);
+    }
+    Ok(())
 }
 
 fn sample_mean<T: Real>(points: &[T], width: usize) -> Result<Vec<T>> {
@@ -186,22 +220,5 @@ impl<T: Real> Shortlist<T> {
             (self.limit, self.full) = (limit, 2 * self.candidates.len() + 16);
         }
         self.candidates.len()
-    }
-
-    fn rank(mut self, points: &[T], query: &[T]) -> Found<T> {
-        let mut found = Vec::with_capacity(self.cut());
-        for group in self.candidates.chunks(CHAINS) {
-            let row = |at: usize| &points[group[at.min(group.len() - 1)].index as usize * query.len()..][..query.len()];
-            let (rows, mut sums) = (std::array::from_fn::<_, CHAINS, _>(row), [T::zero(); CHAINS]);
-            for (axis, &centre) in query.iter().enumerate() {
-                for (sum, row) in sums.iter_mut().zip(rows) {
-                    *sum += (row[axis] - centre) * (row[axis] - centre);
-                }
-            }
-            found.extend(sums.into_iter().zip(group.iter().map(|candidate| candidate.index)));
-        }
-        found.sort_unstable_by_key(|&(distance, index)| (distance.as_f64().to_bits(), index));
-        found.truncate(self.k);
-        found
     }
 }
