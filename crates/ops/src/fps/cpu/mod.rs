@@ -52,7 +52,7 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
         let parts = size * dims / CACHED_VALUES;
         if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
     } else if threads > 2 && size >= 40_000 {
-        Method::Rounds(threads.min((size / 15_000).max(4)))
+        Method::Rounds(threads.min((size / 7500).max(4)))
     } else {
         Method::Tree
     }

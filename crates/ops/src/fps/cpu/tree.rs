@@ -42,7 +42,7 @@ struct Tier<T, const A: usize> {
 pub(super) type Candidate<T, const A: usize> = (Key<T>, [T; A]);
 
 /// The lowest and the highest corner.
-type Corners<T, const A: usize> = ([T; A], [T; A]);
+pub(super) type Corners<T, const A: usize> = ([T; A], [T; A]);
 
 /// A tree for points of up to `A` axes.
 pub(super) struct Tree<T, const A: usize> {
