@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,8 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 import polykern as pk
-from harness import Bench, threads
+from harness import Bench, optional_module, threads
+from suites.wide import report_flashlib
 
 NEAREST, IN_BALL = 16, 32
 CHUNK_DISTANCES = 1 << 28
@@ -55,6 +57,25 @@ def _torch_chamfer(x: Tensor, y: Tensor) -> Tensor:
     return distances.min(2).values.square().mean(1) + distances.min(1).values.square().mean(1)
 
 
+class _ExtensionDistances(torch.autograd.Function):
+    """The squared distances both ways, by the compiled module `chamfer` of GRNet and PoinTr."""
+
+    @staticmethod
+    def forward(context: Any, extension: Any, x: Tensor, y: Tensor) -> Any:
+        found = extension.forward(x, y)
+        context.gradients = partial(extension.backward, x, y, *found[2:])
+        return tuple(found[:2])
+
+    @staticmethod
+    def backward(context: Any, *incoming: Tensor) -> Any:
+        return None, *context.gradients(*(each.contiguous() for each in incoming))
+
+
+def _extension_chamfer(extension: Any, x: Tensor, y: Tensor) -> Any:
+    from_x, from_y = _ExtensionDistances.apply(extension, x, y)  # type: ignore[no-untyped-call]
+    return from_x.mean(1) + from_y.mean(1)
+
+
 def _with_gradients(loss: Any, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
     return torch.autograd.grad(loss(x, y).sum(), (x, y))
 
@@ -68,6 +89,20 @@ def _blob_and_sphere(size: int) -> tuple[Any, Any]:
     """An untrained decoder's output, and a target around it."""
     blob, sphere = np.random.default_rng(0).standard_normal((2, 1, size, 3), np.float32)
     return blob / 1000, sphere / np.linalg.norm(sphere, axis=2, keepdims=True)
+
+
+def _knn_peers(bench: Bench, name: str, points: Tensor, queries: Tensor, correct: bool) -> None:
+    """A row for each peer that is installed. jztree takes one cloud of three axes a call."""
+    ours = partial(pk.knn, points, queries, NEAREST)
+    if points.shape[1] <= 200_000:
+        report_flashlib(bench, name, points, queries, NEAREST, correct=correct)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if points.shape[::2] == (1, 3) and (jztree := optional_module("jztree.knn")) and (jax := optional_module("jax")):
+        cloud, asked = (jax.numpy.from_dlpack(each[0]) for each in (points, queries))
+        theirs = partial(jztree.knn.jit, cloud, k=NEAREST, part_query=None if queries is points else asked)
+        agrees = np.allclose(theirs()[0], ours().distances[0].cpu(), rtol=1e-4)
+        times = bench.time(ours), bench.time(lambda: jax.block_until_ready(theirs()))
+        bench.report(name, times[0], "jztree", times[1], correct=correct and agrees)
 
 
 def _within_a_cloud(bench: Bench) -> None:
@@ -86,6 +121,7 @@ def _within_a_cloud(bench: Bench) -> None:
         else:
             theirs = bench.time(partial(_chunked, points, points, NEAREST))
             bench.report(name, bench.time(ours), "chunked cdist + topk", theirs, correct=correct)
+        _knn_peers(bench, name, points, points, correct)
 
     if bench.wants("knn-ragged"):
         points = bench.tensor(bench.workloads.lidar().reshape(-1, 3)[:120_000])
@@ -106,12 +142,17 @@ def on_gpu(bench: Bench) -> None:
         theirs = bench.time(partial(_chunked, points, queries, NEAREST))
         correct = _is_exact(points, queries, ours().indices)
         bench.report(f"{name} knn", bench.time(ours), "chunked cdist + topk", theirs, correct=correct)
+        _knn_peers(bench, f"{name} knn", points, queries, correct)
 
         radius = _radius(points, queries)
         ball = partial(pk.ball_query, points, queries, radius, IN_BALL)
         theirs = bench.time(partial(_chunked, points, queries, IN_BALL, radius))
         correct, note = _is_exact(points, queries, ball(), radius), f"radius {radius:.2f}"
         bench.report(f"{name} ball query", bench.time(ball), "chunked cdist + topk", theirs, correct=correct, note=note)
+        if points.shape[2] == 3 and (pointnet2 := optional_module("pointnet2_batch_cuda")):
+            found, sizes = torch.zeros_like(ball(), dtype=torch.int32), (*points.shape[:2], queries.shape[1])
+            theirs = bench.time(partial(pointnet2.ball_query_wrapper, *sizes, radius, IN_BALL, queries, points, found))
+            bench.report(f"{name} ball query", bench.time(ball), "PointNet++'s kernel", theirs, correct=correct)
 
     for name in filter(bench.wants, ("emd-2k", "emd-one")):
         x, y = (bench.tensor(cloud).requires_grad_() for cloud in bench.workloads.emd(name))
@@ -120,6 +161,13 @@ def on_gpu(bench: Bench) -> None:
         bench.report(f"{name} chamfer", times[0], "cdist + min", times[1], correct=correct)
         times = [bench.time(partial(_with_gradients, loss, x, y)) for loss in (pk.chamfer, _torch_chamfer)]
         bench.report(f"{name} chamfer, forward + backward", times[0], "cdist + min", times[1], correct=correct)
+        if extension := optional_module("chamfer"):
+            losses = pk.chamfer, partial(_extension_chamfer, extension)
+            correct = torch.allclose(*(loss(x, y) for loss in losses), rtol=1e-5)
+            times = [bench.time(partial(loss, x.detach(), y.detach())) for loss in losses]
+            bench.report(f"{name} chamfer", times[0], "GRNet's kernel", times[1], correct=correct)
+            times = [bench.time(partial(_with_gradients, loss, x, y)) for loss in losses]
+            bench.report(f"{name} chamfer, forward + backward", times[0], "GRNet's kernel", times[1], correct=correct)
 
 
 def _scipy_distances(points: Any, queries: Any) -> Any:

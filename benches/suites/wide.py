@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import polykern as pk
-from harness import Bench, threads
+from harness import Bench, optional_module, threads
 
 CHUNK_DISTANCES = 1 << 28
 
@@ -48,10 +48,21 @@ def _is_exact(points: Tensor, queries: Tensor, found: Tensor) -> bool:
     return torch.equal(found[:, ::step], squared.sort(stable=True).indices[..., : found.shape[2]])
 
 
+def report_flashlib(bench: Bench, name: str, points: Tensor, queries: Tensor, k: int, *, correct: bool) -> None:
+    """A row beside flashlib, if it is installed, with the share of the true neighbours that it finds."""
+    if points.is_cuda and (flashlib := optional_module("flashlib")):
+        ours, theirs = partial(pk.knn, points, queries, k), partial(flashlib.flash_knn, queries, points, k)
+        share = float((ours().indices[..., None] == theirs()[1][..., None, :]).any(-1).float().mean())
+        bench.report(
+            name, bench.time(ours), "flashlib", bench.time(theirs), correct=correct, note=f"it finds {share:.1%}"
+        )
+
+
 def _compare(bench: Bench, name: str, points: Tensor, queries: Tensor, k: int) -> None:
     ours, theirs = partial(pk.knn, points, queries, k), partial(_product, points, queries, k)
     correct = _is_exact(points, queries, ours().indices)
     bench.report(name, bench.time(ours), "matmul + topk", bench.time(theirs), correct=correct, note=f"k = {k}")
+    report_flashlib(bench, name, points, queries, k, correct=correct)
 
 
 def _compare_shapes(bench: Bench, shapes: list[tuple[int, int, int, int, int]]) -> None:
