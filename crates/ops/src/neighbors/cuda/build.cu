@@ -98,6 +98,7 @@ __device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Row
 
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   build_trees(const __grid_constant__ Build first, const __grid_constant__ Build second) {
+  release_next_kernel();
   const Build& build = blockIdx.y ? second : first;
   const auto job = [&](Team& team, u32 cloud, Rows rows) { build_tree(build, team, cloud, rows); };
   const bool ordered = for_each_cloud(build.clouds, build.work, job, SMALL_CLOUD);

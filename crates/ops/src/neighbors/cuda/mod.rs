@@ -165,7 +165,9 @@ fn checked_clouds<'a, T: Real>(stream: &Stream, pair: &Pair<'a>, values: [View<T
     begin(stream)?;
     check_finite(&pair.points, values[0])?;
     check_finite(&pair.queries, values[1])?;
-    Ok([Cloud::new(stream, pair.points, values[0])?, Cloud::new(stream, pair.queries, values[1])?])
+    let points = Cloud::new(stream, pair.points, values[0])?;
+    let queries = points.beside(stream, pair.queries, values[1])?;
+    Ok([points, queries])
 }
 
 fn mean_program<T: Real>() -> Program {

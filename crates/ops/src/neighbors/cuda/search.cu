@@ -6,6 +6,8 @@
 #include "distances.cuh"
 
 constexpr u32 THREADS = 128;
+// The usual `search_tree` would take a few registers too many for a ninth block. Zero leaves the choice to ptxas.
+constexpr u32 RESIDENT_BLOCKS = __CUDA_ARCH__ >= 800 && sizeof(Position) == 12 && SLOTS == 1 && !BALL ? 9 : 0;
 
 struct Traversal {
   const Search& search;
@@ -67,7 +69,8 @@ __device__ inline void answer_from_tree(const Search& search, const Tree& tree, 
   answer_query(search, find, row);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) search_tree(Search search, Tree tree) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) search_tree(Search search, Tree tree) {
+  wait_for_previous_kernel();
   answer_from_tree(search, tree, thread_in_grid() / WARP);
 }
 

@@ -1,5 +1,7 @@
 //! Which kernel searches, and its launch.
 
+use std::rc::Rc;
+
 use polykern_gpu::{ErrorSlot, Launch, Layout, Program, Properties, Ptr, Scratch, Source, Stream, View};
 
 use super::tree::{self, Trees};
@@ -91,14 +93,24 @@ fn tiled_blocks(queries: &Batch) -> usize {
 /// One side of a call, ready for kernels.
 pub(in crate::neighbors) struct Cloud<'a, T> {
     pub batch: Batch<'a>,
-    pub table: DeviceBatch,
+    pub table: Rc<DeviceBatch>,
     pub values: Ptr<T>,
 }
 
 impl<'a, T: Real> Cloud<'a, T> {
     pub fn new(stream: &Stream, batch: Batch<'a>, values: View<T>) -> Result<Self> {
         countable(batch.rows().max(batch.width))?;
-        Ok(Self { batch, table: DeviceBatch::new(stream, &batch)?, values: values.ptr_on(stream, batch.names.array)? })
+        let table = DeviceBatch::new(stream, &batch)?.into();
+        Ok(Self { batch, table, values: values.ptr_on(stream, batch.names.array)? })
+    }
+
+    /// The other side of the call. Equal offsets on the host are sent only once.
+    pub fn beside(&self, stream: &Stream, batch: Batch<'a>, values: View<T>) -> Result<Self> {
+        let offsets = |of: &Batch<'a>| of.table().filter(|_| of.is_packed()).and_then(|table| table.host());
+        if offsets(&batch).is_none() || offsets(&batch) != offsets(&self.batch) {
+            return Self::new(stream, batch, values);
+        }
+        Ok(Self { batch, table: self.table.clone(), values: values.ptr_on(stream, batch.names.array)? })
     }
 
     /// Whether both are the same rows of one array, so that one tree serves both.
@@ -326,7 +338,9 @@ impl<'a, T: Real> Searcher<'a, T> {
         unsafe {
             match (self.method, &self.trees) {
                 (Method::Packets, Some(trees)) => search_packets(stream, [search], [&queries.batch], trees, spec)?,
-                (_, Some(trees)) => stream.launch(&program, "search_tree", warp_each, (search, trees.points))?,
+                (_, Some(trees)) => {
+                    stream.launch(&program, "search_tree", warp_each.early(), (search, trees.points))?
+                }
                 (Method::Tiled { parts }, _) if parts > 1 && !counts && spec.k <= LONGEST_LIST => {
                     let (mut layout, entries) = (Layout::default(), parts * rows * spec.k);
                     let slots = (layout.add(entries), layout.add(entries));
