@@ -1,4 +1,4 @@
-"""The torch_cluster and PyTorch3D drop-ins, each beside the native call that it wraps."""
+"""The torch_cluster, PyTorch3D and PointNet++ drop-ins, each beside the native call that it wraps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 import polykern as pk
 from harness import Bench
-from polykern.compat import pytorch3d, torch_cluster
+from polykern.compat import pointnet2, pytorch3d, torch_cluster
 
 Call = Callable[[], Tensor]
 
@@ -62,10 +62,19 @@ def _pytorch3d(bench: Bench, clouds: int, size: int) -> Iterator[tuple[str, Call
     )
 
 
+def _pointnet2(bench: Bench, clouds: int, size: int) -> Iterator[tuple[str, Call, Call]]:
+    """No point is so near the origin that it counts as padding, and each ball is full."""
+    x, r = _points(bench, clouds, size, 3) + 1, 6 / size ** (1 / 3)
+    centres = pk.gather(x, pk.fps(x, size // 4))
+    yield "furthest_point_sample", lambda: pointnet2.furthest_point_sample(x, size // 4), lambda: pk.fps(x, size // 4)
+    yield "ball_query", lambda: pointnet2.ball_query(r, 32, x, centres), lambda: pk.ball_query(x, centres, r, 32)
+    yield "three_nn", lambda: pointnet2.three_nn(x, centres)[1], lambda: pk.knn(centres, x, 3).indices
+
+
 def _compare(bench: Bench, clouds: int, size: int) -> None:
-    for library, pairs in (("torch_cluster", _torch_cluster), ("pytorch3d", _pytorch3d)):
+    for library, pairs in (("torch_cluster", _torch_cluster), ("pytorch3d", _pytorch3d), ("pointnet2", _pointnet2)):
         for name, drop_in, native in pairs(bench, clouds, size) if bench.wants(library) else ():
-            correct = torch.equal(drop_in().flatten(), native().flatten())
+            correct = torch.equal(drop_in().flatten().double(), native().flatten().double())
             times = bench.time(drop_in), bench.time(native)
             bench.report(f"{library} {name}", times[0], "native", times[1], correct=correct, note=f"{clouds} x {size}")
 

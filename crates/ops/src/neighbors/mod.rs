@@ -15,6 +15,8 @@ mod options;
 mod reference;
 mod request;
 mod results;
+#[doc(hidden)]
+pub mod survey;
 #[cfg(test)]
 mod tests;
 mod wide;

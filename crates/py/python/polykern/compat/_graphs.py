@@ -1,7 +1,7 @@
 """What torch_cluster and pyg_lib share: samples and edge lists of packed clouds.
 
-The sizes of the results depend on those of the clouds, so a call reads them from the GPU first. It checks its input
-while it waits there anyway, and the usual call then needs no synchronisation after the search.
+The sizes of the results depend on those of the clouds, so a call reads them from the GPU first. The GPU idles from then
+until the search starts. So one kernel finds the sizes and checks the input, and other work comes earlier or later.
 """
 
 from __future__ import annotations
@@ -22,82 +22,48 @@ Offsets: TypeAlias = NDArray[np.int64]
 _USUAL_CLOUDS = 512
 
 
-class Clouds(NamedTuple):
-    """Packed clouds: the argument's name, its rows `[N, D]`, and on the host the B + 1 offsets."""
+class Side(NamedTuple):
+    """An argument's name and points. `ptr` marks its clouds, or else `batch` does, or else there is one."""
 
     name: str
     points: Tensor
+    ptr: Tensor | None = None
+    batch: Tensor | None = None
+    batch_size: int | None = None
+
+
+class _Clouds(NamedTuple):
+    """Packed clouds: their rows `[N, D]`, and on the host the B + 1 offsets and the B sizes."""
+
+    points: Tensor
     offsets: Offsets
-
-    @property
-    def sizes(self) -> Offsets:
-        return self.offsets[1:] - self.offsets[:-1]
-
-    def extended(self, count: int) -> Clouds:
-        """With empty clouds at the end, if it has fewer than `count`."""
-        missing = count + 1 - len(self.offsets)
-        return self._replace(offsets=np.pad(self.offsets, (0, missing), "edge")) if missing > 0 else self
+    sizes: Offsets
 
 
-def from_offsets(name: str, points: Tensor, ptr: Tensor | None) -> Clouds:
-    """The clouds that start at the rows `ptr`. Without it there is one."""
-    rows = _rows(name, points)
-    if ptr is None:
-        return Clouds(name, rows, np.array([0, len(rows)]))
-    _expect_integers(f"the ptr of {name}", ptr)
-    offsets = ptr.cpu().numpy().astype(np.int64, copy=False)
-    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != len(rows) or (offsets[1:] < offsets[:-1]).any():
-        raise ValueError(f"the ptr of {name} is {offsets}; it must rise from 0 to the number of points, {len(rows)}")
-    return Clouds(name, rows, offsets)
-
-
-def from_batch(name: str, points: Tensor, batch: Tensor | None, batch_size: int | None = None) -> Clouds:
-    """The `batch_size` clouds whose numbers `batch` gives for each point. Without it there is one."""
-    if batch is None:
-        return from_offsets(name, points, None)
-    rows, label = _rows(name, points), f"the batch of {name}"
-    _expect_integers(label, batch)
-    if len(batch) != len(rows):
-        raise ValueError(f"{label} has {len(batch)} entries; give one for each of the {len(rows)} points")
-    offsets = _first_rows(label, batch, _USUAL_CLOUDS if batch_size is None else batch_size)
-    if batch_size is None and offsets[-1] < len(rows):
-        offsets = _first_rows(label, batch, int(batch[-1]) + 1)
-    if offsets[0] != 0 or offsets[-1] != len(rows):
-        raise ValueError(f"{label} runs from {batch[0]} to {batch[-1]}; number the clouds from 0, and below batch_size")
-    return Clouds(name, rows, offsets[: offsets.searchsorted(len(rows)) + 1] if batch_size is None else offsets)
-
-
-def sharing_offsets(name: str, points: Tensor, other: Clouds) -> Clouds:
-    """Clouds that have the same batch vector or offsets as `other`, which spares reading them again."""
-    rows = _rows(name, points)
-    if len(rows) != len(other.points):
-        raise ValueError(f"{name} has {len(rows)} points and {other.name} has {len(other.points)}; give each its batch")
-    return Clouds(name, rows, other.offsets)
-
-
-def sample(clouds: Clouds, ratio: Tensor | float, random_start: bool) -> Tensor:
+def sample(side: Side, ratio: Tensor | float, random_start: bool) -> Tensor:
     """The rows of ceil(ratio * n) farthest points of each cloud."""
     # The count is rounded in the ratio's type, as in the originals, so that a model's shapes stay the same.
     if isinstance(ratio, Tensor):
         share = ratio.detach().to("cpu", torch.promote_types(ratio.dtype, torch.float32)).numpy().ravel()
     else:
         share = np.array([ratio], np.float32)
-    sizes = clouds.sizes
-    if len(share) not in (1, len(sizes)) or not ((share > 0) & (share <= 1)).all():
+    are_shares = ((share > 0) & (share <= 1)).all()
+    [(points, offsets, sizes)] = _read(side)
+    if len(share) not in (1, len(sizes)) or not are_shares:
         raise ValueError(f"ratio is {ratio}; give a number above 0 and at most 1, or one for each cloud")
     counts = np.minimum(np.ceil(sizes.astype(share.dtype) * share).astype(np.int64), sizes)
-    rows: Tensor = _fps.fps(clouds.points, counts, offsets=clouds.offsets, start="random" if random_start else 0)
+    rows: Tensor = _fps.fps(points, counts, offsets=offsets, start="random" if random_start else 0)
     return rows
 
 
-def nearest_edges(x: Clouds, y: Clouds, k: int, cosine: bool, loop: bool = True) -> Tensor:
+def nearest_edges(of_x: Side, of_y: Side, k: int, cosine: bool, loop: bool = True) -> Tensor:
     """`[2, E]`: each row of `y` with its `k` nearest rows of `x`. Without `loop`, `y` is `x` and none gets itself."""
     if k < 0:
         raise ValueError(f"k is {k}; give 0 or more")
-    x, y = _aligned(x, y)
-    available = x.sizes[y.sizes > 0] - (not loop)
-    k = min(k, int(available.max(initial=0)))
-    indices, squared = _search(x, y, k + (not loop), cosine)
+    x, y = _read(of_x, of_y, must_be_finite=True)
+    available = x.sizes[y.sizes.nonzero()].tolist()
+    length = min(k + (not loop), max(available, default=0))
+    indices, squared = _search(x, y, max(length, not loop), cosine)
     queries = torch.arange(len(indices), device=indices.device).unsqueeze(1)
     if not loop:
         # Only equal points with lower indices come before a point in its own list, and they may crowd it out.
@@ -106,23 +72,23 @@ def nearest_edges(x: Clouds, y: Clouds, k: int, cosine: bool, loop: bool = True)
     edges: Tensor = indices.new_empty(2, *indices.shape)
     edges[0], edges[1] = queries, indices
     edges = edges.flatten(1)
-    return edges if (available >= k).all() else edges[:, edges[1] >= 0]
+    return edges if min(available, default=length) >= length else edges[:, edges[1] >= 0]
 
 
-def nearest_rows(x: Clouds, y: Clouds) -> Tensor:
+def nearest_rows(of_x: Side, of_y: Side) -> Tensor:
     """For each row of `x`, the nearest row of `y`."""
-    x, y = _aligned(x, y)
+    x, y = _read(of_x, of_y, must_be_finite=True)
     if len(lonely := np.flatnonzero((x.sizes > 0) & (y.sizes == 0))):
-        raise ValueError(f"cloud {lonely[0]} has points in {x.name} but none in {y.name}; give it one at least")
+        raise ValueError(f"cloud {lonely[0]} has points in {of_x.name} but none in {of_y.name}; give it one at least")
     indices: Tensor = _search(y, x, 1, cosine=False).indices
     return indices.squeeze(1)
 
 
-def radius_edges(x: Clouds, y: Clouds, r: float, cap: int, ignore_same_index: bool) -> Tensor:
+def radius_edges(of_x: Side, of_y: Side, r: float, cap: int, ignore_same_index: bool) -> Tensor:
     """`[2, E]`: each row of `y` with the first `cap` rows of `x` that are nearer than `r`."""
     if cap < 0:
         raise ValueError(f"max_num_neighbors is {cap}; give 0 or more")
-    x, y = _aligned(x, y)
+    x, y = _read(of_x, of_y)
     most = cap + ignore_same_index if cap < x.sizes.max(initial=0) else None
     indices, offsets = _neighbors.radius_search(x.points, y.points, r, max_neighbors=most, **_layout(x, y))
     queries = torch.repeat_interleave(offsets.diff(), output_size=len(indices))
@@ -172,33 +138,79 @@ def _expect_integers(label: str, vector: Tensor) -> None:
         raise ValueError(f"{label} is {list(vector.shape)} of {vector.dtype}; give a vector of integers")
 
 
-def _first_rows(label: str, batch: Tensor, count: int) -> Offsets:
-    """The row at which each of the clouds 0 to `count` starts, in one transfer."""
-    if count < 0:
-        raise ValueError(f"batch_size is {count}; give the number of clouds")
-    starts = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
-    found: Offsets = torch.cat([starts, (batch[1:] < batch[:-1]).sum(0, keepdim=True)]).cpu().numpy()
+def _read(*sides: Side, must_be_finite: bool = False) -> list[_Clouds]:
+    """Equally many clouds for each side.
+
+    A GPU's `knn` marks bad points by NaN distances, which indices alone would hide. `must_be_finite` refuses them.
+    """
+    first, last = sides[0], sides[-1]
+    if first.points is last.points and first.ptr is last.ptr and first.batch is last.batch:
+        return [_clouds(first, must_be_finite)] * len(sides)
+    x, y = _clouds(first, must_be_finite), _clouds(last, must_be_finite)
+    # A batch vector does not show empty clouds at its end.
+    return [_extended(x, len(y.sizes)), _extended(y, len(x.sizes))]
+
+
+def _clouds(side: Side, must_be_finite: bool) -> _Clouds:
+    name, points, ptr, batch, batch_size = side
+    rows = _rows(name, points)
+    if ptr is None and batch is not None:
+        offsets = _from_batch(name, rows, batch, batch_size)
+    else:
+        if must_be_finite:
+            _surveyed(name, rows, None, 0)
+        offsets = np.array([0, len(rows)]) if ptr is None else _from_ptr(name, len(rows), ptr)
+    return _Clouds(rows, offsets, offsets[1:] - offsets[:-1])
+
+
+def _from_ptr(name: str, rows: int, ptr: Tensor) -> Offsets:
+    _expect_integers(f"the ptr of {name}", ptr)
+    offsets: Offsets = ptr.cpu().numpy().astype(np.int64, copy=False)
+    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(f"the ptr of {name} is {offsets}; it must rise from 0 to the number of points, {rows}")
+    return offsets
+
+
+def _from_batch(name: str, points: Tensor, batch: Tensor, batch_size: int | None) -> Offsets:
+    label, rows = f"the batch of {name}", points.shape[0]
+    _expect_integers(label, batch)
+    if batch.shape[0] != rows:
+        raise ValueError(f"{label} has {len(batch)} entries; give one for each of the {rows} points")
+    if batch_size is not None and batch_size < 0:
+        raise ValueError(f"batch_size is {batch_size}; give the number of clouds")
+    batch = batch.to(points.device)
+    offsets = _surveyed(name, points, batch, _USUAL_CLOUDS if batch_size is None else batch_size)
+    if batch_size is None and offsets[-1] < rows:
+        offsets = _surveyed(name, points, batch, int(batch[-1]) + 1)
+    if offsets[0] != 0 or offsets[-1] != rows:
+        raise ValueError(f"{label} runs from {batch[0]} to {batch[-1]}; number the clouds from 0, and below batch_size")
+    return offsets[: offsets.searchsorted(rows) + 1] if batch_size is None else offsets
+
+
+def _surveyed(name: str, points: Tensor, batch: Tensor | None, count: int) -> Offsets:
+    """The row at which each of the clouds 0 to `count` starts, in one transfer. Bad input raises."""
+    found: Offsets = _neighbors._survey(points, batch, count).cpu().numpy()
+    if found[-2]:
+        raise ValueError(f"the batch of {name} is not sorted; sort the points by their cloud")
     if found[-1]:
-        raise ValueError(f"{label} is not sorted; sort the points by their cloud")
-    return found[:-1]
+        raise ValueError(f"row {len(points) - found[-1]} of {name} holds NaN or infinity")
+    return found[:-2]
 
 
-def _aligned(x: Clouds, y: Clouds) -> tuple[Clouds, Clouds]:
-    """A batch vector does not show empty clouds at its end."""
-    return x.extended(len(y.offsets) - 1), y.extended(len(x.offsets) - 1)
+def _extended(clouds: _Clouds, count: int) -> _Clouds:
+    """With empty clouds at the end, if it has fewer than `count`."""
+    added = (0, count - len(clouds.sizes))
+    if added[1] <= 0:
+        return clouds
+    return _Clouds(clouds.points, np.pad(clouds.offsets, added, "edge"), np.pad(clouds.sizes, added))
 
 
-def _layout(x: Clouds, y: Clouds) -> dict[str, Any]:
+def _layout(x: _Clouds, y: _Clouds) -> dict[str, Any]:
     return {"offsets": x.offsets, "query_offsets": y.offsets} if len(x.offsets) > 2 else {}
 
 
-def _search(x: Clouds, y: Clouds, k: int, cosine: bool) -> _neighbors.Neighbors:
-    """A GPU marks bad points by NaN distances, which indices alone would hide, so they are refused first."""
-    sides = [x] if x.points is y.points else [x, y]
-    for name, points, _ in sides:
-        if not math.isfinite(points.sum(dtype=torch.float32).item()) and not points.isfinite().all():
-            raise ValueError(f"row {int((~points.isfinite()).nonzero()[0, 0])} of {name} holds NaN or infinity")
-    rows = [side.points for side in sides]
+def _search(x: _Clouds, y: _Clouds, k: int, cosine: bool) -> _neighbors.Neighbors:
+    rows = [x.points] if x.points is y.points else [x.points, y.points]
     rows = _directions(rows) if cosine else rows
     return _neighbors.knn(rows[0], rows[-1], k, squared=True, **_layout(x, y))
 

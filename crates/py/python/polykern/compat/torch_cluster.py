@@ -121,19 +121,15 @@ def _directed(edges: Tensor, flow: str) -> Tensor:
 
 def _pair(
     x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, batch_size: int | None
-) -> tuple[_graphs.Clouds, _graphs.Clouds]:
-    first = _graphs.from_batch("x", x, batch_x, batch_size)
-    if batch_y is batch_x and batch_y is not None:
-        return first, _graphs.sharing_offsets("y", y, first)
-    return first, _graphs.from_batch("y", y, batch_y, batch_size)
+) -> tuple[_graphs.Side, _graphs.Side]:
+    return _graphs.Side("x", x, None, batch_x, batch_size), _graphs.Side("y", y, None, batch_y, batch_size)
 
 
 @serves("polykern_cluster::fps", "samples")
 def _fps(
     src: Tensor, batch: Tensor | None, ptr: Tensor | None, ratio: Tensor, random_start: bool, batch_size: int | None
 ) -> Tensor:
-    clouds = _graphs.from_batch("src", src, batch, batch_size) if ptr is None else _graphs.from_offsets("src", src, ptr)
-    return _graphs.sample(clouds, ratio, random_start)
+    return _graphs.sample(_graphs.Side("src", src, ptr, batch, batch_size), ratio, random_start)
 
 
 @serves("polykern_cluster::knn", "edges")

@@ -43,8 +43,5 @@ def _nearest(x: Tensor, y: Tensor, ptr_x: Tensor | None = None, ptr_y: Tensor | 
     return _graphs.nearest_rows(*_pair(x, y, ptr_x, ptr_y))
 
 
-def _pair(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> tuple[_graphs.Clouds, _graphs.Clouds]:
-    first = _graphs.from_offsets("x", x, ptr_x)
-    if ptr_y is ptr_x and ptr_y is not None:
-        return first, _graphs.sharing_offsets("y", y, first)
-    return first, _graphs.from_offsets("y", y, ptr_y)
+def _pair(x: Tensor, y: Tensor, ptr_x: Tensor | None, ptr_y: Tensor | None) -> tuple[_graphs.Side, _graphs.Side]:
+    return _graphs.Side("x", x, ptr_x), _graphs.Side("y", y, ptr_y)

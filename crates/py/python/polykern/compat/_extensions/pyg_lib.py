@@ -65,7 +65,7 @@ def grid_cluster(pos: Tensor, size: Tensor, start: Tensor | None = None, end: Te
 
 @serves("pyg::fps", "samples")
 def _fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True) -> Tensor:
-    return _graphs.sample(_graphs.from_offsets("src", src, ptr), ratio, random_start)
+    return _graphs.sample(_graphs.Side("src", src, ptr), ratio, random_start)
 
 
 serve_searches("pyg")

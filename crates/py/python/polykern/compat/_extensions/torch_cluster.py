@@ -13,7 +13,7 @@ from ._offset_operators import serve_searches
 
 @serves("torch_cluster::fps", "samples")
 def _fps(src: Tensor, ptr: Tensor, ratio: Tensor, random_start: bool) -> Tensor:
-    return _graphs.sample(_graphs.from_offsets("src", src, ptr), ratio, random_start)
+    return _graphs.sample(_graphs.Side("src", src, ptr), ratio, random_start)
 
 
 serve_searches("torch_cluster")
