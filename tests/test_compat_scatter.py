@@ -134,7 +134,8 @@ def pool(src: torch.Tensor, index: torch.Tensor, indptr: torch.Tensor) -> torch.
 @pytest.mark.needs("torch", "2.7")
 def test_scripts_and_compiles(device):
     given = *inputs(device, (9, 2, 3), (9,)), torch.tensor([0, 2, 2, 3, 8, 9], device=device)
-    for function in (torch.jit.script(pool), torch.compile(pool, fullgraph=True, backend="aot_eager")):
+    scripted = [torch.jit.script(pool)] if hasattr(torch.jit, "script") else []
+    for function in (*scripted, torch.compile(pool, fullgraph=True, backend="aot_eager")):
         assert_same_with_gradient(function(*given), pool(*given), given[0])
 
 

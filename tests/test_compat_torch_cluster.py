@@ -106,7 +106,8 @@ def test_torchscript_and_compile_give_the_same(device):
         (torch_cluster.nearest, (x, x[:4])),
         (torch_cluster.grid_cluster, (x, x[0])),
     ]:
-        assert torch.equal(torch.jit.script(function)(*arguments), function(*arguments))
+        if hasattr(torch.jit, "script"):
+            assert torch.equal(torch.jit.script(function)(*arguments), function(*arguments))
     compiled = torch.compile(torch_cluster.knn_graph, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x, 3, batch), torch_cluster.knn_graph(x, 3, batch))
 

@@ -34,8 +34,8 @@ class Registered:
         returns = "Tensor[]" if results is None else f"({', '.join(['Tensor'] * len(results))})"
         _LIBRARY.define(f"{name}({self.schema}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
         self.overload = getattr(torch.ops.polykern, name).default
-        for device in ("CPU", "CUDA"):
-            _LIBRARY.impl(name, self._kernel, device)
+        # For every backend, so that a sparse tensor, or one on another kind of device, gets polykern's own message.
+        _LIBRARY.impl(name, self._kernel, "CompositeExplicitAutograd")
         torch.library.register_fake(self.overload, self._fake, lib=_LIBRARY)
         if HAS_VMAP and operator.writes is None:
             torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
@@ -59,6 +59,9 @@ class Registered:
         return self._as_tuple(self.overload(*self.schema.flatten(arguments)))
 
     def _run_observed(self, arguments: Arguments) -> Results:
+        if self.operator.writes and arguments[self.operator.writes].is_neg():
+            # The dispatcher can write to a lazily negated tensor only if the operator also returns it.
+            return self._run_native(arguments)
         if self.autograd and internals.in_forward_mode():
             self._refuse_tangents(arguments)
         if self.autograd and internals.in_transform():
