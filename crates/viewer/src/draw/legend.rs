@@ -74,6 +74,8 @@ pub(super) fn draw(
             label(inside.right_top(), Align2::RIGHT_TOP, &format::number(length), 12.0, visuals.weak_text_color());
         let start = inside.right() - (length * projection.scale) as f32;
         painter.hline(start..=inside.right(), area.bottom() + 3.0, (1.5, visuals.weak_text_color()));
+    }
+    if scene.up.is_some() && screen.width() > 440.0 {
         axis_marker(painter, visuals, projection, inside.right_top() + vec2(-ARM - 8.0, ARM + 52.0));
     }
 }

@@ -29,7 +29,7 @@ impl Panes {
         }
         let grid = screen.shrink2(vec2(0.0, BORDER.min(screen.height() / 6.0)));
         let cell = |columns: usize| grid.size() / vec2(columns as f32, count.div_ceil(columns) as f32);
-        let columns = (1..=count).max_by(|&a, &b| cell(a).min_elem().total_cmp(&cell(b).min_elem())).unwrap_or(1);
+        let columns = (1..=count).rev().max_by(|&a, &b| cell(a).min_elem().total_cmp(&cell(b).min_elem())).unwrap_or(1);
         let corner = |at: usize| grid.min + cell(columns) * vec2((at % columns) as f32, (at / columns) as f32);
         Self((0..count).map(|at| pane(Rect::from_min_size(corner(at), cell(columns)), PANE_MARGIN)).collect())
     }

@@ -282,3 +282,17 @@ fn a_scene_that_no_view_takes_still_shows() {
         assert!(Window::of_scene(scene).says("nothing that a view could work on"));
     }
 }
+
+#[test]
+fn a_programs_clouds_keep_their_values_and_boxes_and_can_be_compared() {
+    let grid = plot::grid([("before", &line(11, 0.0)), ("after", &line(11, 2.0))]);
+    let car = array![[5.0, 0.0, 0.0, 40.0, 2.0, 2.0, 0.0]];
+    let scores = Vec::from_iter((0..22).map(|at| f64::from(at) / 2.0));
+    let mut window = Window::of_scene(grid.and_then(|scene| scene.color("score", &scores)?.boxes("car", &car)));
+    assert!(window.tells([3.0, 0.0, 0.0], "before, point 3\n3.000,  0.000,  0.000\nscore: 1.5"));
+    // The box reaches far beyond the points, and is framed with them.
+    let picture = window.harness.get_by_label_contains("Scene:").rect();
+    assert!(picture.contains(window.at([-15.0, 0.0, 0.0])));
+    window.click("Pin after");
+    assert_eq!(window.fact("Hausdorff"), 2.0);
+}

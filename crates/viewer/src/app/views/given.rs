@@ -56,8 +56,11 @@ impl Given {
                         bounds: scene.bounds,
                         ..Scene::default()
                     };
-                    let name =
-                        scene.panes.get(layer.pane).filter(|name| !name.is_empty()).map_or("points", String::as_str);
+                    let name = scene
+                        .panes
+                        .get(layer.pane)
+                        .filter(|name| !name.is_empty())
+                        .map_or("your points", String::as_str);
                     Some(Scan { overlay: Some(overlay.into()), ..scan(name, cloud(layer))? })
                 };
                 let attribute = clouds.first()?.tooltip_values.first().map(|(name, _)| name.as_str());
@@ -69,7 +72,7 @@ impl Given {
                 )
             }
             (Kind::Samples, [points, samples]) => {
-                let scan = bare("points", points)?;
+                let scan = bare("your points", points)?;
                 let rows =
                     samples.rows.as_ref().filter(|rows| rows.iter().max().is_some_and(|&row| row < scan.len()))?;
                 (ViewName::Samples, Box::new(Samples::given(scan.clone(), rows.to_vec())), CloudList::of(vec![scan]))
