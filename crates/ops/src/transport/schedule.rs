@@ -22,6 +22,8 @@ pub const SLOWEST_FALL: usize = 3;
 pub const FASTEST_FALL: usize = 16;
 /// A gap below 2 to minus this power of the prices is rounding.
 pub const ROUNDING_BITS: usize = 48;
+/// Prices are rounded up by 2 to minus this power of themselves.
+pub const MARGIN_BITS: usize = 51;
 
 /// A network's costs are integers, in which ε is 2 to this power.
 pub const EPSILON_BITS: usize = 8;
@@ -62,7 +64,19 @@ pub struct Measure {
     pub magnitude: f64,
 }
 
+/// A distant point's price is large and coarse. Were it rounded down, its partners' prices would rise by all of that,
+/// however little mass it has.
+#[inline(always)]
+pub fn rounded_up(price: f64) -> f64 {
+    price + price.abs() / (1_u64 << MARGIN_BITS) as f64
+}
+
 impl Measure {
+    /// The gap without what `rounded_up` has added gives the bound.
+    pub fn bound(&self) -> f64 {
+        self.cost - (self.gap - self.magnitude / (1_u64 << MARGIN_BITS) as f64)
+    }
+
     pub fn is_proven(&self, bound: f64, tolerance: f64) -> bool {
         self.cost - bound <= tolerance * bound + self.magnitude / (1_u64 << ROUNDING_BITS) as f64
     }

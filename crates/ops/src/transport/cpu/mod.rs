@@ -74,7 +74,7 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
                 candidates[side] = scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)?;
             }
             measure = costs.measure(&nodes, &plan, total);
-            bound = f64::max(bound, measure.cost - measure.gap);
+            bound = f64::max(bound, measure.bound());
             converged = measure.is_proven(bound, tolerance);
             if converged || flows == most_flows {
                 break;

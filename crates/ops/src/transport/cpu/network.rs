@@ -6,7 +6,7 @@ use super::nodes::{Entry, Nodes};
 use super::scan::{List, NO_NODE};
 use crate::Result;
 use crate::base::cpu::{self, Progress};
-use crate::transport::schedule::{COST_BITS, EPSILON_BITS, NOISE_BITS, mix};
+use crate::transport::schedule::{COST_BITS, EPSILON_BITS, NOISE_BITS, mix, rounded_up};
 
 /// Replaces the plan, if the new one has at most `room` entries, and the prices. Returns false at the work limit.
 pub fn improve(
@@ -32,8 +32,11 @@ pub fn improve(
     // Labels drift together. Measuring them from a typical one keeps the prices small.
     let origin = network.label(nodes[0].median());
     let change = |node| (network.label(node) - origin) as f64 * unit;
-    (0..sources).for_each(|source| nodes[0].prices[source] -= change(source));
-    (0..nodes[1].len()).for_each(|target| nodes[1].prices[target] += change(sources + target));
+    for (side, first, sign) in [(0, 0, -1.0), (1, sources, 1.0)] {
+        for node in 0..nodes[side].len() {
+            nodes[side].prices[node] = rounded_up(nodes[side].prices[node] + sign * change(first + node));
+        }
+    }
     Ok(true)
 }
 
@@ -43,7 +46,7 @@ pub fn mend_prices(costs: &Costs, nodes: &mut [Nodes; 2], plan: &[Entry], side: 
         let ends = [entry.source as usize, entry.target as usize];
         if entry.mass == nodes[side].mass(ends[side]) {
             let cost = costs.between(nodes, ends[0], ends[1]);
-            nodes[side].prices[ends[side]] = -cost - nodes[1 - side].prices[ends[1 - side]];
+            nodes[side].prices[ends[side]] = rounded_up(-cost - nodes[1 - side].prices[ends[1 - side]]);
         }
     }
 }

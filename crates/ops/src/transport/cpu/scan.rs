@@ -14,7 +14,7 @@ use super::costs::Costs;
 use super::nodes::{Nodes, TILE};
 use crate::Result;
 use crate::base::cpu::{self, Progress, dispatch};
-use crate::transport::schedule::{CANDIDATES, NODE_BITS, mix};
+use crate::transport::schedule::{CANDIDATES, NODE_BITS, mix, rounded_up};
 
 /// The number in a list's unused places.
 pub const NO_NODE: u32 = (1 << NODE_BITS) - 1;
@@ -117,7 +117,7 @@ pub fn scan(
         for (at, (list, price)) in lists.iter_mut().zip(prices).enumerate().filter(|(_, pair)| pair.1.is_finite()) {
             let tiles = dispatch!(vectors, simd => {
                 let search = scanner.search(simd, run * RUN + at, *price, &previous);
-                (*list, *price) = (search.keys.map(|key| key as u32 & NO_NODE), -search.least.reduce_min());
+                (*list, *price) = (search.keys.map(|key| key as u32 & NO_NODE), rounded_up(-search.least.reduce_min()));
                 search.tiles
             });
             previous = *list;

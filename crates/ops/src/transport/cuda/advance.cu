@@ -30,7 +30,7 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
   });
   const double share = 1.0 / state.total;
   cost = team_sum(team, cost) * share, gap = team_sum(team, gap) * share, magnitude = team_sum(team, magnitude) * share;
-  state.gap = gap, state.bound = max(state.bound, cost - gap);
+  state.gap = gap, state.bound = max(state.bound, cost - (gap - magnitude / (1ll << MARGIN_BITS)));
 
   const bool is_finest = state.level == 0;
   const double tolerance = max(pair.problem.tolerance, is_finest ? 0 : COARSE_PERCENT / 100.0);

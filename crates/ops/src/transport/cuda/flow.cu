@@ -10,7 +10,7 @@ __device__ inline void mend_prices(Team& team, const Pair& pair) {
     const Entry entry = pair.plan()[at];
     const u32 own = SIDE ? entry.target : entry.source, other = SIDE ? entry.source : entry.target;
     if (entry.mass < pair.mass(SIDE, own)) return;
-    pair.prices(SIDE)[own] = -pair.cost(entry.source, entry.target) - pair.prices(1 - SIDE)[other];
+    pair.prices(SIDE)[own] = rounded_up(-pair.cost(entry.source, entry.target) - pair.prices(1 - SIDE)[other]);
   });
 }
 
@@ -37,7 +37,8 @@ __device__ inline void adopt_flow(Team& team, Pair& pair) {
   const i64 origin = nodes.labels()[median];
   for_each(team, nodes.nodes, [&](u32 node) {
     const double change = (nodes.labels()[node] - origin) * state.unit;
-    node < sources ? pair.prices(0)[node] -= change : pair.prices(1)[node - sources] += change;
+    double& price = node < sources ? pair.prices(0)[node] : pair.prices(1)[node - sources];
+    price = rounded_up(node < sources ? price - change : price + change);
   });
   state.flows++;
   state.first_side() == 0 ? mend_prices<1>(team, pair) : mend_prices<0>(team, pair);

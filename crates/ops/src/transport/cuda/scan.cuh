@@ -96,15 +96,15 @@ __device__ inline bool scan_side(const Pair& pair, u32 budget) {
     const bool has_mass = search.price < infinity<double>();
     if (has_mass) search.run();
     visits += search.visits;
-    const double least = warp_min(search.least);
+    const double lowest = rounded_up(-warp_min(search.least));
     __syncwarp();
     if (lane_index() < CANDIDATES) pair.list(SIDE, node)[lane_index()] = (u32)search.kept & NO_NODE;
     if (lane_index() > 0) continue;
     pair.scanned(SIDE)[node] = 1;
-    if (has_mass) price = -least;
+    if (has_mass) price = lowest;
     if (has_mass && SIDE == pair.state.first_side()) {
-      atomic_min(&pair.tiles(SIDE)[node / WARP].floor, -least);
-      atomic_min(&pair.groups(SIDE)[node / WARP / WARP].floor, -least);
+      atomic_min(&pair.tiles(SIDE)[node / WARP].floor, lowest);
+      atomic_min(&pair.groups(SIDE)[node / WARP / WARP].floor, lowest);
     }
   }
   return true;

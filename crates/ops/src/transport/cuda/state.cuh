@@ -81,6 +81,9 @@ __device__ inline double squared_distance(Point a, Point b) {
   return x * x + y * y + z * z;
 }
 
+// As in schedule.rs.
+__device__ inline double rounded_up(double price) { return price + fabs(price) / (1ll << MARGIN_BITS); }
+
 __device__ inline u32 mix(u32 a, u32 b, u32 seed) {
   u32 hash = a * 0x9e3779b1u ^ b * 0x85ebca77u ^ seed;
   hash = (hash ^ hash >> 15) * 0x2c1b3c6du;

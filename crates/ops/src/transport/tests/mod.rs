@@ -80,6 +80,19 @@ fn many_axes_get_a_finer_tolerance() {
 }
 
 #[test]
+fn distant_light_points_do_not_spoil_the_bound() {
+    for rows in 3..12 {
+        let mut case =
+            Case::<f64> { options: Options::default().tolerance(0.0).squared(true), ..Case::plain([rows, 20], 2) };
+        for side in 0..2 {
+            case.clouds[side][[0, side]] = 1e5;
+            case.weights[side].as_mut().unwrap()[0] = 1e-12;
+        }
+        case.assert_solved([case.optimum(); 2], &solve(&case));
+    }
+}
+
+#[test]
 fn a_matrix_changes_no_bit() {
     let case = Case::<f32>::plain([90, 70], 45);
     let plans = [false, true].map(|has_matrix| {
