@@ -12,7 +12,7 @@ import polykern as pk
 from harness import Bench, optional_module, threads
 
 # GeomLoss's settings of blur and scaling, from the quickest to the most accurate. So small a blur needs no debiasing.
-SINKHORN_SETTINGS = ((1e-3, 0.5), (1e-4, 0.8), (1e-4, 0.9), (1e-4, 0.95), (5e-5, 0.98))
+SINKHORN_SETTINGS = ((1e-3, 0.5), (3e-4, 0.95), (2e-4, 0.98))
 
 
 def _weighted(bench: Bench, pairs: int) -> list[torch.Tensor]:
