@@ -4,7 +4,7 @@
 
 __device__ inline u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-// Where a vector of 16 bytes goes among rows of `LENGTH`, so that the same one of eight successive rows meets all banks.
+// Where a 16-byte vector goes among rows of `LENGTH`, so that eight successive rows spread it over all banks.
 template <u32 LENGTH>
 __device__ inline u32 swizzled(u32 row, u32 vector) {
   return row * LENGTH + (vector ^ row * LENGTH / 8 % LENGTH);

@@ -23,7 +23,7 @@ __device__ inline void publish_copies() { asm volatile("fence.proxy.async.shared
 __device__ inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Keeps the compiler from reading sums before this point.
+// Keeps the compiler from moving the use of sums across this point.
 __device__ inline void hold(float& sum) { asm volatile("" : "+f"(sum)); }
 
 template <typename T, int LENGTH>

@@ -78,7 +78,8 @@ __device__ inline void multiply(Sums& sums, const Stage& stage) {
     }
 #pragma unroll
     for (u32 place = 0; place < 2 * STRIPS; place++) {
-      const Vector weights = stage.weights[place / 2 * 8 * VECTORS + swizzled<VECTORS>(2 * quad_lane + place % 2, vector)];
+      const u32 at = swizzled<VECTORS>(2 * quad_lane + place % 2, vector);
+      const Vector weights = stage.weights[place / 2 * 8 * VECTORS + at];
 #pragma unroll
       for (u32 i = 0; i < VECTOR_VALUES; i++) {
 #pragma unroll

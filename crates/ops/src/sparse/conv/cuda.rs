@@ -204,11 +204,12 @@ impl<'a> Call<'a> {
         let (shape, plan) = ([columns, offsets, channels], Convolve::new::<T>(self.pass, self.limits));
         let (program, launch) = (plan.program::<T>(), plan.launch(self.pass, self.limits));
         let (is_streamed, is_split) = (matches!(plan.schedule, Schedule::Streamed(_)), plan.splits > 1);
-        let ((packed_bytes, packing), values) = (plan.packing::<T>(self.pass), targets * groups * columns);
+        let ((packed_bytes, packing), values) =
+            (plan.packing::<T>(self.pass), targets * groups * columns.next_multiple_of(8));
 
         let mut layout = Layout::default();
         let packed = is_streamed.then(|| (layout.add::<u32>(1), layout.add::<u8>(packed_bytes)));
-        let parts = layout.add::<T::Sum>(if is_split { plan.splits * values.next_multiple_of(4) } else { 0 });
+        let parts = layout.add::<T::Sum>(if is_split { plan.splits * values } else { 0 });
         let scratch = (layout.bytes() > 0).then(|| Scratch::new(self.stream, &layout)).transpose()?;
         let outputs = Outputs {
             data: out.ptr().cast(),

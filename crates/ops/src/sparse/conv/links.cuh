@@ -21,10 +21,13 @@ struct Span {
 template <typename Work>
 __device__ inline void for_each_share(Tiles tiles, u32 block, u32 blocks, Work work) {
   auto links = [&](u32 offset) -> u64 { return offset < tiles.offsets ? tiles.link_counts()[offset] + 1ull : 0; };
-  const u32 each = 16 + 4 * tiles.offsets / blocks, begin = block * each, end = begin + each;
   u64 total = 0, before = 0;
   for (u32 offset = lane_index(); offset < tiles.offsets; offset += WARP) total += links(offset);
   total = warp_sum(total);
+  // Starting on an offset takes as long as some 512 links, so smaller strands would not even out the work.
+  const u32 least = (tiles.offsets + blocks - 1) / blocks;
+  const u32 each = max((u32)min((total / 512 + tiles.offsets) / blocks, 12ull + 4 * least), least);
+  const u32 begin = block * each, end = begin + each;
   for (u32 base = 0, dealt = 0; dealt < end; base += WARP) {
     const u64 so_far = before + warp_running_sum(links(base + lane_index()));
     const u32 last = min(base + lane_index() + 1, tiles.offsets) + (each * blocks - tiles.offsets) * so_far / total;

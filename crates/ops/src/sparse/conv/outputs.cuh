@@ -30,8 +30,9 @@ struct Piece {
   u32 group, first_column, split;
 };
 
-// `data` is [rows, groups, columns], and `parts` has such an array for each split, if there are several. `bias` may be
-// null. The first split takes the offsets that `first_share` marks in each word of a mask. Mirrored in cuda.rs.
+// `data` is [rows, groups, columns], and `parts` has such an array for each split, if there are several, with its
+// columns padded to whole vectors. `bias` may be null. The first split takes the offsets that `first_share` marks in
+// each word of a mask. Mirrored in cuda.rs.
 struct Outputs {
   Feature* data;
   Sum<Feature>* parts;
@@ -60,48 +61,36 @@ struct Outputs {
 
   template <u32 COUNT>
   __device__ void store(const Band (&sums)[COUNT], const uint2 (&targets)[COUNT], Piece piece) const {
-    auto store_in = [&](auto* array) {
+    auto store_in = [&](auto* array, u32 length) {
 #pragma unroll
       for (u32 row = 0; row < 2 * COUNT; row++) {
         const u32 target = row % 2 ? targets[row / 2].y : targets[row / 2].x;
         if (target >= rows) continue;
-        auto* const to = array + ((u64)target * groups + piece.group) * columns;
+        auto* const to = array + ((u64)target * groups + piece.group) * length;
 #pragma unroll
         for (u32 first = 0; first < 2 * STRIPS; first += RUN) {
           Sum<Feature> run[RUN];
 #pragma unroll
           for (u32 i = 0; i < RUN; i++) run[i] = sums[row / 2][(first + i) / 2][row % 2 * 2 + i % 2];
-          store_run(to, piece.first_column + column_of(lane_index() % 4, first), columns, run);
+          store_run(to, piece.first_column + column_of(lane_index() % 4, first), length, run);
         }
       }
     };
-    splits == 1 ? store_in(data) : store_in(parts + piece.split * part_length());
+    splits == 1 ? store_in(data, columns) : store_in(parts + piece.split * part_length(), padded_columns());
   }
 
-  // Parts start at multiples of four values.
-  __device__ u64 part_length() const { return ((u64)rows * groups * columns + 3) / 4 * 4; }
+  __device__ u32 padded_columns() const { return (columns + 7) / 8 * 8; }
+  // A layer that is split is small.
+  __device__ u32 part_length() const { return rows * groups * padded_columns(); }
 };
 
-// A thread adds up four values. A layer that is split has fewer than 2^32.
+// A thread adds up four values of each part.
 extern "C" __global__ void add_splits(Outputs out) {
-  struct alignas(16) Four {
-    Sum<Feature> values[4];
-  } total = {};
-  const u32 first = 4 * thread_in_grid(), length = out.rows * out.groups * out.columns;
+  const u32 first = 4 * thread_in_grid(), length = out.part_length(), pitch = out.padded_columns();
   wait_for_previous_kernel();
   if (first >= length) return;
+  FourSums total = {};
 #pragma unroll 4
-  for (u32 split = 0; split < out.splits; split++) {
-    const Sum<Feature>* const from = out.parts + split * out.part_length() + first;
-    Four four = {};
-    if (first + 4 <= length) {
-      four = *(const Four*)from;
-    } else {
-#pragma unroll
-      for (u32 i = 0; i < 3; i++) four.values[i] = first + i < length ? from[i] : 0;
-    }
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) total.values[i] += four.values[i];
-  }
-  store_run(out.data, first, length, total.values);
+  for (u32 split = 0; split < out.splits; split++) total.add(*(const FourSums*)(out.parts + split * length + first));
+  store_run(out.data + first / pitch * out.columns, first % pitch, out.columns, total.values);
 }

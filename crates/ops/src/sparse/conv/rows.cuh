@@ -17,6 +17,15 @@ struct Rows {
   __device__ Rows of_group(u32 group) const { return {data + group * vectors, count, vectors, pitch}; }
 };
 
+struct alignas(16) FourSums {
+  Sum<Feature> values[4];
+
+  __device__ void add(FourSums more) {
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) values[i] += more.values[i];
+  }
+};
+
 // Writes values from `first` on, as far as a row of `length` goes. `first` is a multiple of their number.
 template <typename T, u32 COUNT>
 __device__ inline void store_run(T* row, u32 first, u32 length, const Sum<T> (&values)[COUNT]) {

@@ -5,7 +5,7 @@
 // and the weights. Two further warpgroups multiply BANDS bands of 64 rows each, and skip a band that lacks the
 // offset. While they store one task's sums, the next one's rows arrive. No sum depends on which block takes its task.
 //
-// Further macros: Feature, SPLIT (0 or 1), TENSOR_CORES and WARPGROUP (both 1).
+// Further macros: Feature, BANDS (1 or 2), SPLIT (0 or 1), TENSOR_CORES and WARPGROUP (both 1).
 #include "outputs.cuh"
 #include "producers.cuh"
 #include "products.cuh"
@@ -73,11 +73,11 @@ struct Sources {
       const u32 four[4] = {rows[band].x, rows[band].y, rows[band].z, rows[band].w};
 #pragma unroll
       for (u32 i = 0; i < 4; i++) {
-        Vector* const to = stage.rows + 64 * band * VECTORS + swizzled<VECTORS>(threadIdx.x / 8 * 4 + i, threadIdx.x % 8);
+        const u32 place = swizzled<VECTORS>(threadIdx.x / 8 * 4 + i, threadIdx.x % 8);
         // Written out, the products would leave the loop over the chunks, and take more registers than a producer has.
         const Vector* from;
         asm volatile("mad.wide.u32 %0, %1, %2, %3;" : "=l"(from) : "r"(four[i]), "r"(16 * features.pitch), "l"(first));
-        start_copy(to, from, four[i] < count);
+        start_copy(stage.rows + 64 * band * VECTORS + place, from, four[i] < count);
       }
     }
   }
@@ -142,17 +142,25 @@ __device__ inline void produce(Ring& ring, Rows features, const Weights* weights
 template <typename T>
 __device__ inline void multiply(Band (&sums)[BANDS], const T* rows, const Weights& weights, u32 tiles) {
   if constexpr (sizeof(rows->values[0]) == 2) {
-    publish_copies();
-#pragma unroll
-    for (u32 band = 0; band < BANDS; band++) {
-      if (!(tiles >> 2 * band & 3)) continue;
+    auto multiply_bands = [&](u32 first, u32 count) {
       open_products();
 #pragma unroll
-      for (u32 i = 0; i < 4; i++) {
-        start_product<0>(sums[band], describe(rows + 64 * band * VECTORS, 128) + 2 * i, weights.terms(0, i));
+      for (u32 i = 0; i < 4 * count; i++) {
+        const u32 band = first + i / 4;
+        start_product<0>(sums[band], describe(rows + 64 * band * VECTORS, 128) + 2 * (i % 4), weights.terms(0, i % 4));
       }
       close_products();
-      await_products(sums[band]);
+      await_products(sums);
+    };
+    publish_copies();
+    // Each case has its own wait, since the compiler serialises products that run on past a branch.
+    const bool has_first = tiles & 3, has_second = BANDS == 2 && tiles & 12;
+    if (has_first && has_second) {
+      multiply_bands(0, BANDS);
+    } else if (has_first) {
+      multiply_bands(0, 1);
+    } else if (has_second) {
+      multiply_bands(BANDS - 1, 1);
     }
   } else {
 #pragma unroll
@@ -186,6 +194,8 @@ __device__ inline void consume(Ring& ring, Tiles tiles, const Outputs& out) {
     }
     Band sums[BANDS];
     out.start(sums, piece);
+    // NVRTC 12.0 would move the start among the products, and then serialise them.
+    hold(sums);
     for (;; step = receive()) {
       const Stage& stage = ring.stages[place.stage];
       const u32 present = __shfl_sync(ALL_LANES, step.tiles, 0);
@@ -229,10 +239,13 @@ extern "C" __global__ void pack_weights(Strided weight, Weights* packed, u32* ta
   const u32 step = thread_in_grid() / (COLUMNS * VECTORS), at = thread_in_grid() % (COLUMNS * VECTORS);
   // Neighbouring threads run along the axis that is contiguous in the source, in pairs that fill a sector.
   const bool across = weight.strides[0] == 1;
-  const u32 line = across ? at / 2 % COLUMNS : at / VECTORS, vector = across ? at / 2 / COLUMNS * 2 + at % 2 : at % VECTORS;
+  const u32 line = across ? at / 2 % COLUMNS : at / VECTORS;
+  const u32 vector = across ? at / 2 / COLUMNS * 2 + at % 2 : at % VECTORS;
   const u32 column = step / chunks / offsets * COLUMNS + column_in_line(line);
   Vector values = {};
-  if (column < columns) values = weight.vector(blockIdx.y, column, step / chunks % offsets, step % chunks * VECTORS + vector);
+  if (column < columns) {
+    values = weight.vector(blockIdx.y, column, step / chunks % offsets, step % chunks * VECTORS + vector);
+  }
   Fragment fragment;
   memcpy(fragment.high, &values, sizeof(Vector));
   packed[(u64)blockIdx.y * ((columns + COLUMNS - 1) / COLUMNS) * offsets * chunks + step].set(line, vector, fragment);

@@ -32,8 +32,7 @@ struct alignas(16) Gathered {
   Feature values[STEP * PITCH];
 
   __device__ Feature* at(u32 row, u32 place) {
-    return values +
-           (IN_PLACE ? (place / 64 * STEP + row) * 64 + (place % 64 ^ row % 8 * 8) : row * PITCH + place);
+    return values + (IN_PLACE ? (place / 64 * STEP + row) * 64 + (place % 64 ^ row % 8 * 8) : row * PITCH + place);
   }
 };
 
@@ -215,31 +214,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 // A team of `warps` warps adds up 128 values of one offset, taking its parts in turn. A block holds whole teams.
 extern "C" __global__ void __launch_bounds__(1024, 1)
     add_parts(const Sum<Feature>* parts, const Span* spans, u32 warps, u32 columns, u32 channels, Feature* out) {
-  struct alignas(16) Four {
-    Sum<Feature> values[4];
-  };
-  Four* const totals = dynamic_shared<Four>() + threadIdx.x;
+  FourSums* const totals = dynamic_shared<FourSums>() + threadIdx.x;
   const u32 teams = blockDim.x / WARP / warps, rank = warp_index() % warps;
   const u64 four = ((u64)blockIdx.x * teams + warp_index() / warps) * WARP + lane_index();
-  Four total = {};
-  auto add = [&](Four more) {
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) total.values[i] += more.values[i];
-  };
+  FourSums total = {};
   wait_for_previous_kernel();
   const Span span = spans[blockIdx.y];
 #pragma unroll 4
   for (u32 part = rank; part < span.count; part += warps) {
-    add(((const Four*)parts)[(u64)(span.first + part) * gridDim.x * teams * WARP + four]);
+    total.add(((const FourSums*)parts)[(u64)(span.first + part) * gridDim.x * teams * WARP + four]);
   }
   *totals = total;
   __syncthreads();
   if (rank > 0) return;
-  for (u32 warp = 1; warp < warps; warp++) add(totals[warp * WARP]);
+  for (u32 warp = 1; warp < warps; warp++) total.add(totals[warp * WARP]);
 
   const u32 piece = four / (COLUMNS * CHANNELS / 4), at = four % (COLUMNS * CHANNELS / 4) * 4;
   const u32 down = (columns + COLUMNS - 1) / COLUMNS, across = (channels + CHANNELS - 1) / CHANNELS;
-  const u32 column = piece / across % down * COLUMNS + at / CHANNELS, channel = piece % across * CHANNELS + at % CHANNELS;
+  const u32 column = piece / across % down * COLUMNS + at / CHANNELS;
+  const u32 channel = piece % across * CHANNELS + at % CHANNELS;
   if (column >= columns) return;
   Feature* const to = out + (((u64)(piece / across / down) * columns + column) * gridDim.y + blockIdx.y) * channels;
   store_run(to, channel, channels, total.values);

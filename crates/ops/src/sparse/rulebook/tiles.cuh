@@ -18,7 +18,9 @@ struct Tiles {
   // For each tile, which of 32 offsets it has.
   __device__ u32* masks(u32 word) const { return targets(count) + (u64)word * count; }
   // The same for one tile, with no bit beyond the kernel even if the array has been altered.
-  __device__ u32 mask(u32 word, u32 tile) const { return masks(word)[tile] & ~0u >> 32 - min(offsets - 32 * word, 32u); }
+  __device__ u32 mask(u32 word, u32 tile) const {
+    return masks(word)[tile] & ~0u >> (32 - min(offsets - 32 * word, 32u));
+  }
   // The tiles that have an offset, in order. The rest of a list means nothing.
   __device__ u32* list(u32 offset) const { return masks(words() + offset); }
   __device__ u32* list_lengths() const { return list(offsets); }

@@ -55,7 +55,8 @@ __device__ inline void multiply(Scores& scores, const uint4* queries, const uint
     }
 #pragma unroll
     for (u32 strip = 0; strip < STRIPS; strip += 2) {
-      load_fragments(columns, points + 8 * strip * VECTORS + swizzled<VECTORS>(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
+      load_fragments(columns,
+                     points + 8 * strip * VECTORS + swizzled<VECTORS>(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
 #pragma unroll
       for (u32 band = 0; band < QUERY_BANDS; band++) {
         multiply_fragments(Half{}, scores.sums[band][strip], rows[band], columns[0], columns[1]);
@@ -75,7 +76,8 @@ __device__ inline void scan(const Filter& filter, Rows cloud, Rows queries, u32 
   Stages& stages = *stage_memory<Stages>();
   const u32 vectors = filter.vectors, chunks = (vectors + VECTORS - 1) / VECTORS;
   const u32 tiles = (cloud.size - 1) / (stride * COLUMNS) + 1;
-  const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS, place = swizzled<VECTORS>(own_row, own_vector);
+  const u32 own_row = threadIdx.x / VECTORS, own_vector = threadIdx.x % VECTORS;
+  const u32 place = swizzled<VECTORS>(own_row, own_vector);
   const bool resident = chunks <= DEPTH;
 
   u32 next_tile = blockIdx.y, next_chunk = 0;

@@ -50,7 +50,8 @@ impl Convolve {
     fn streamed<T: Feature>(multiplier: Multiplier, pass: Pass, limits: DeviceLimits) -> Self {
         let rows_each = pass.targets / limits.device.multiprocessors;
         let widths: &[usize] = match size_of::<T>() {
-            2 if rows_each * pass.widths().1 < 64 * 256 => &[96, 128],
+            // With few tasks, the longest one sets the time, and a narrow task is shorter.
+            2 if rows_each * pass.widths().1 < 256 * 256 => &[96, 128],
             2 => &[96, 128, 192, 256],
             _ => &[32, 64, 96, 128],
         };
@@ -101,9 +102,7 @@ impl Convolve {
     /// Splits put idle multiprocessors to work, at the price of a further kernel. Times are rough, in nanoseconds.
     fn best_splits<T: Feature>(&self, pass: Pass, limits: DeviceLimits) -> usize {
         let (tasks, multiprocessors) = (self.tasks(pass), limits.device.multiprocessors);
-        let places = multiprocessors * self.blocks_at_once(pass.offsets, limits);
-        let values = pass.targets * pass.widths().1;
-        if tasks >= places {
+        if tasks >= 3 * multiprocessors {
             return 1;
         }
         // The terms that a multiprocessor sums in a nanosecond.
@@ -113,13 +112,19 @@ impl Convolve {
             Unit::Warpgroup => 5400 / size_of::<T>(),
         } / if self.multiplier.split { 3 } else { 1 };
         let step = self.rows() * self.columns * self.vectors * VECTOR_BYTES / size_of::<T>() / rate;
+        // The fullest task has every offset. On surfaces, the average one has this many in a hundred.
+        let filled = if pass.offsets <= 27 { 60 } else { 35 };
         let time = |splits: usize| {
             let steps = pass.offsets.div_ceil(splits) * self.chunks::<T>(pass);
-            let working = (tasks * splits).div_ceil(multiprocessors) * steps * step;
-            let waiting = (tasks * splits).div_ceil(places) * (steps * 500 + 3000);
-            let adding =
-                if splits > 1 { 9000 + splits * values * size_of::<T::Sum>() / (16 * multiprocessors) } else { 0 };
-            working.max(waiting) + adding
+            let (longest, all) = (steps * step.max(500) + 3000, tasks * splits * (steps * step + 1500));
+            let multiplying = longest.max(all * filled / 100 / multiprocessors + longest / 3);
+            let part = pass.targets * pass.widths().1 * size_of::<T::Sum>();
+            // A split costs the host a launch and an allocation, and must promise a clear gain.
+            if splits == 1 {
+                multiplying
+            } else {
+                (multiplying + 11_000 + splits * part / (12 * multiprocessors)) * 9 / 8
+            }
         };
         (1..=pass.offsets.min(16)).min_by_key(|&splits| time(splits)).unwrap_or(1)
     }

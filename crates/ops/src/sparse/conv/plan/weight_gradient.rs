@@ -109,7 +109,7 @@ impl WeightGradient {
             (pass.groups * down * across, self.blocks_at_once::<T>(limits) * limits.device.multiprocessors);
         // One wave of blocks, or up to four if that leaves too many places empty.
         let waves = (1..4).find(|waves| waves * places % pieces <= waves * places / 16).unwrap_or(4);
-        let with_work = (pass.targets * pass.offsets / 512).max(pass.offsets);
+        let with_work = pass.offsets + pass.targets * pass.offsets / 1024;
         let shares = (waves * places / pieces).min(with_work).clamp(1, MOST_SHARES);
         (shares, Launch::grid([pieces, shares, 1], self.threads()).shared(self.shared::<T>()))
     }
