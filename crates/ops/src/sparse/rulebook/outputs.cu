@@ -166,38 +166,41 @@ extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   if (first == 0) *report = status->faulty << 31 | status->has_repeats << 30 | set;
 }
 
-// Fills the inputs' table, and leaves the outputs' rows in `places`. A warp owns 32 inputs. Inputs at the same place
-// within a stride have the same offsets, so that place is their key. Unless `first_rows` is null, a row that repeats an
-// earlier site is not linked.
-extern "C" __global__ void link_inputs(const int* coords, const u32* first_rows, GridMapping outward, Bitmap bitmap,
-                                       int* table, u32* keys) {
-  const u32 row = thread_in_grid(), first_row = row - lane_index();
+constexpr u32 LINK_WARPS = 4, STAGED_OFFSETS = 27;
+
+// Fills the inputs' table, and writes the outputs' sites: inputs that share an output write the same values. A warp
+// owns 32 inputs. Inputs at the same place within a stride have the same offsets, so that place is their key. Unless
+// `first_rows` is null, a row that repeats an earlier site is not linked.
+extern "C" __global__ void __launch_bounds__(LINK_WARPS* WARP)
+    link_inputs(const int* coords, const u32* first_rows, GridMapping outward, Bitmap bitmap, int* table, u32* keys,
+                int* out_coords) {
+  __shared__ __align__(16) int staged[LINK_WARPS][WARP * STAGED_OFFSETS];
+  const u32 lane = lane_index(), row = thread_in_grid(), first_row = row - lane;
   if (first_row >= bitmap.inputs) return;
   const Axis* const axes = outward.axes;
   const u32 offsets = axes[0].kernel * axes[1].kernel * axes[2].kernel;
+  const u32 entries = min(bitmap.inputs - first_row, (u32)WARP) * offsets;
   const Site input = load_site(coords, min(row, bitmap.inputs - 1));
-  clear_lines(table + (u64)first_row * offsets, min(bitmap.inputs - first_row, (u32)WARP) * offsets);
+  // Short lines are put together in shared memory, so that each is written once.
+  table += (u64)first_row * offsets;
+  int* const lines = offsets <= STAGED_OFFSETS ? staged[warp_index()] : table;
+  clear_lines(lines, entries);
   __syncwarp();
-  if (row >= bitmap.inputs) return;
-  const bool is_linked = !first_rows || first_rows[row] == row;
-  const auto rank = [&](u32 output) { return bitmap.rank(bitmap.place(row, output)); };
-  Outputs(input, outward).each<8>(rank, [&](u32 output, u32 found, const Site&, const int* taps) {
-    bitmap.place(row, output) = found;
-    if (is_linked) table[(u64)row * offsets + (taps[0] * axes[1].kernel + taps[1]) * axes[2].kernel + taps[2]] = found;
-  });
-  u32 key = 0;
+  if (row < bitmap.inputs) {
+    const bool is_linked = !first_rows || first_rows[row] == row;
+    const auto rank = [&](u32 output) { return bitmap.rank(bitmap.place(row, output)); };
+    Outputs(input, outward).each<4>(rank, [&](u32, u32 found, const Site& site, const int* taps) {
+      store_site(out_coords, found, site);
+      if (is_linked) lines[lane * offsets + (taps[0] * axes[1].kernel + taps[1]) * axes[2].kernel + taps[2]] = found;
+    });
+    u32 key = 0;
 #pragma unroll
-  for (int axis = 3 - DIMS; axis < 3; axis++) {
-    key = key * axes[axis].stride + (u32)(input.at[axis] + axes[axis].padding) % axes[axis].stride;
+    for (int axis = 3 - DIMS; axis < 3; axis++) {
+      key = key * axes[axis].stride + (u32)(input.at[axis] + axes[axis].padding) % axes[axis].stride;
+    }
+    keys[row] = key;
   }
-  keys[row] = key;
-}
-
-// A thread writes the sites of one input's outputs. Threads that share an output write the same values.
-extern "C" __global__ void write_outputs(const int* coords, GridMapping outward, Bitmap bitmap, int* out_coords) {
-  const u32 row = thread_in_grid();
-  if (row >= bitmap.inputs) return;
-  const auto found = [&](u32 output) { return bitmap.place(row, output); };
-  const auto write = [&](u32, u32 to, const Site& site, const int*) { store_site(out_coords, to, site); };
-  Outputs(load_site(coords, row), outward).each<8>(found, write);
+  __syncwarp();
+  if (lines == table) return;
+  for (u32 at = lane; at < entries; at += WARP) table[at] = staged[warp_index()][at];
 }

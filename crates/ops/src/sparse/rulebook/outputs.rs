@@ -1,10 +1,10 @@
 //! Rulebooks on a GPU whose outputs are the sites that the inputs reach. See outputs.cu.
 
-use polykern_gpu::{ErrorFlag, Layout, Program, Ptr, Source};
+use polykern_gpu::{ErrorFlag, Launch, Layout, Program, Ptr, Source};
 
 use super::cuda::{Built, Inputs};
 use super::geometry::Geometry;
-use super::side::{KEY_BITS, Order, SetLayout, key_bits, thread_for_each};
+use super::side::{KEY_BITS, Order, SetLayout, key_bits};
 use crate::Result;
 use crate::base::gpu::{mirror, source};
 use crate::base::sort::Teams;
@@ -13,6 +13,8 @@ static OUTPUTS: Source = source!("outputs.cu", "sites.cuh", "mapping.cuh", "../.
 
 /// So many groups have fewer than 2³¹ bits, and more than twice as many as there can be outputs.
 const MAX_GROUPS: usize = 1 << 24;
+/// As in outputs.cu.
+const LINK_THREADS: usize = 128;
 /// The flags in the report of `find_outputs`.
 const FAULTY: u32 = 1 << 31;
 const HAS_REPEATS: u32 = 1 << 30;
@@ -39,16 +41,17 @@ pub(super) fn find_and_link(inputs: &Inputs) -> Result<Option<Built>> {
     let candidates = geometry.candidates()?;
     let group_count = (candidates.max(4 * rows) / 3).clamp(1024, MAX_GROUPS);
     let (groups, places) = (layout.add(group_count), layout.add(candidates));
+    let found = layout.add::<i32>(candidates * (1 + geometry.dims));
     let phase_bits = outward.phases().min(1 << KEY_BITS).next_power_of_two().ilog2();
     let order = Order::new(stream, &mut layout, rows, phase_bits);
     let set = SetLayout::new(&mut layout, rows, !inward.divides());
     let (teams, status) = (Teams::for_rows(&mut layout, rows.max(group_count / 4), stream.properties()), layout.add(3));
     let (scratch, coords) = (order.allocate(layout)?, inputs.new_coords(rows)?);
     let (set, status, given) = (set.at(&scratch, &coords), scratch.ptr::<u32>(status), coords.ptr());
-    let (groups, places) = (scratch.ptr(groups), scratch.ptr(places));
+    let (groups, places, found) = (scratch.ptr(groups), scratch.ptr(places), scratch.ptr(found));
     let bitmap = Bitmap { groups, places, group_count: group_count as u32, inputs: rows as u32 };
 
-    // SAFETY: the set and the first order are made for the inputs, and `places` holds every output of each of them.
+    // SAFETY: the set and the first order are made for the inputs, and `places` and `found` hold every output of each of them.
     // The status starts with the two flags, and the arrays of the outputs have the length that the GPU has counted.
     unsafe {
         inputs.enter(set, status)?;
@@ -61,8 +64,8 @@ pub(super) fn find_and_link(inputs: &Inputs) -> Result<Option<Built>> {
             stream.launch(&program, "find_outputs", teams.launch(), arguments)
         })?;
         let table = stream.empty(&[rows, geometry.offsets()])?;
-        let arguments = (given, inputs.first_rows, outward, bitmap, table.ptr(), order.keys(&scratch));
-        stream.launch(&program, "link_inputs", thread_for_each(rows), arguments)?;
+        let arguments = (given, inputs.first_rows, outward, bitmap, table.ptr(), order.keys(&scratch), found);
+        stream.launch(&program, "link_inputs", Launch::new(rows.div_ceil(LINK_THREADS), LINK_THREADS), arguments)?;
         let backward = order.side(&scratch, (coords, &geometry.in_shape), table)?;
 
         let report = report.word()?;
@@ -71,7 +74,7 @@ pub(super) fn find_and_link(inputs: &Inputs) -> Result<Option<Built>> {
         }
         let (count, mut layout) = ((report & !HAS_REPEATS) as usize, Layout::default());
         let coords = inputs.new_coords(count)?;
-        stream.launch(&program, "write_outputs", thread_for_each(rows), (given, outward, bitmap, coords.ptr()))?;
+        stream.copy(found, coords.ptr(), coords.view().len())?;
         let order = Order::new(stream, &mut layout, count, key_bits(geometry.offsets()));
         let outputs = order.link(&order.allocate(layout)?, (coords, &geometry.out_shape), Ptr::NULL, inward, set)?;
         Ok(Some(Built { outputs, inputs: Some(backward), has_repeats: report & HAS_REPEATS != 0 }))
