@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ... import sparse
-from ..._rows import InvertedIndex, invert_indices
+from ..._rows import invert_indices
 from ...nn._sites import Kernel, versions
-from ._own_centres import OwnCentres, centre_of
 
 Sizes = Sequence[int]
 
@@ -22,6 +22,17 @@ def get_deconv_output_size(
     """Unlike PyTorch, spconv does not enlarge the grid for a dilated kernel."""
     axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
     return [(size - 1) * step + taps + extra - 2 * pad for size, taps, step, pad, extra in axes]
+
+
+def _centre(kernel: Kernel, device: torch.device) -> tuple[int, Tensor] | None:
+    """The offset at which a submanifold kernel reads its own site, and a mask of that part of a weight."""
+    offset = 0
+    for size, gap in zip(kernel.kernel_size, kernel.dilation, strict=True):
+        tap, rest = divmod(gap * (size - 1) // 2, gap)
+        if rest:  # An even, dilated kernel passes over it.
+            return None
+        offset = offset * size + tap
+    return offset, torch.arange(math.prod(kernel.kernel_size), device=device).view(*kernel.kernel_size, 1) == offset
 
 
 class IndiceData:
@@ -43,26 +54,13 @@ class IndiceData:
         self.rules = sparse.rulebook(
             indices, spatial_shape, **kernel._asdict(), out_shape=out_shape, allow_repeats=allow_repeats
         )
-        self.has_repeats = self.rules.first_rows is not None
-        self._first_rows: InvertedIndex | None = None
-        self._own_centres: OwnCentres | None = None
+        first_rows = self.rules.first_rows
+        self.first_rows = None if first_rows is None else invert_indices(first_rows, len(first_rows))
+        self.centre = _centre(kernel, indices.device) if kernel.submanifold and first_rows is not None else None
         self.is_subm = kernel.submanifold
         self.out_indices: Tensor = indices if self.is_subm else self.rules.out_coords
         self.out_spatial_shape = list(self.rules.out_shape)
         self.ksize, self.stride, self.padding, self.dilation = (list(sizes) for sizes in kernel[:4])
-
-    def first_rows(self) -> InvertedIndex:
-        """If sites repeat, the first row with each row's site."""
-        if self._first_rows is None:
-            self._first_rows = invert_indices(self.rules.first_rows, len(self.indices))
-        return self._first_rows
-
-    def own_centres(self) -> OwnCentres | None:
-        """What a submanifold convolution needs if sites repeat, unless its kernel has no centre."""
-        first_rows, centre = self.rules.first_rows, centre_of(self.kernel)
-        if self._own_centres is None and first_rows is not None and centre is not None:
-            self._own_centres = OwnCentres(self.rules, first_rows, centre)
-        return self._own_centres
 
     def serves(self, indices: Tensor, spatial_shape: Sequence[int], kernel: Kernel) -> bool:
         return (

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ... import sparse
-from ..._rows import gather, scatter_add
+from ..._rows import InvertedIndex, gather, scatter_add
+from ..._torch import autocast
 from ...nn._axes import checked_groups, per_axis
 from ...sparse._rulebook import PerAxis
 from .._shared import only
@@ -113,19 +114,37 @@ class SparseConvolution(Windowed):
 
     def _convolve(self, features: Tensor, data: IndiceData) -> Any:
         """The rulebook links only the first row of each site. This takes care of the others, if there are any."""
-        rules = data.rules.inverse() if self.inverse else data.rules
+        rules, first_rows = data.rules.inverse() if self.inverse else data.rules, data.first_rows
         allow_tf32 = sys.modules.get("spconv.constants", constants).SPCONV_ALLOW_TF32
-        options: dict[str, Any] = {"groups": self.groups, "allow_tf32": allow_tf32}
-        if not data.has_repeats:
-            return sparse.conv(features, self.weight, rules, bias=self.bias, **options)
-        if self.subm and (own_centres := data.own_centres()) is not None:
-            return own_centres.convolve(features, self.weight, self.bias, options)
-        if self.subm or self.inverse:
-            return gather(sparse.conv(features, self.weight, rules, bias=self.bias, **options), data.first_rows())
-        return sparse.conv(scatter_add(features, data.first_rows()), self.weight, rules, bias=self.bias, **options)
+        options: dict[str, Any] = {"bias": self.bias, "groups": self.groups, "allow_tf32": allow_tf32}
+        if first_rows is None:
+            return sparse.conv(features, self.weight, rules, **options)
+        if self.subm:
+            return _with_own_rows(features, self.weight, data, first_rows, options)
+        if self.inverse:
+            return gather(sparse.conv(features, self.weight, rules, **options), first_rows)
+        return sparse.conv(scatter_add(features, first_rows), self.weight, rules, **options)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
+
+
+def _with_own_rows(
+    features: Tensor, weight: Tensor, data: IndiceData, first_rows: InvertedIndex, options: dict[str, Any]
+) -> Any:
+    """A submanifold convolution in which the rows of a site have the same neighbours, but each is its own centre."""
+    factors = {"features": features, "weight": weight}
+    autocast.cast(factors)
+    features, weight = factors.values()
+    if data.centre is None:
+        return gather(sparse.conv(features, weight, data.rules, **options), first_rows)
+    (offset, is_centre), groups = data.centre, options["groups"]
+    sums = gather(sparse.conv(features, weight.masked_fill(is_centre, 0), data.rules, **options), first_rows)
+    own = weight.flatten(1, -2).select(1, offset)
+    if groups == 1:
+        return sums.addmm_(features, own.T)
+    rows, matrices = torch.unflatten(features, 1, (groups, -1)), torch.unflatten(own, 0, (groups, -1))
+    return sums + torch.einsum("ngi,goi->ngo", rows, matrices).flatten(1)
 
 
 def activate(features: Tensor, act_type: Any, alpha: float) -> Tensor:

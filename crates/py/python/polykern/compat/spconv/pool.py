@@ -48,7 +48,7 @@ class _Pool(Windowed):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         data, output = self._follow(input)
-        features, first_rows = input.features, data.first_rows() if data.has_repeats else None
+        features, first_rows = input.features, data.first_rows
         if first_rows is not None:
             features = scatter_reduce(features, first_rows, self._reduce)
         pooled = (sparse.max_pool if self._reduce == "max" else sparse.average_pool)(features, data.rules)
