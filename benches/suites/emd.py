@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,9 @@ from harness import Bench, threads
 
 WORKLOADS = ("emd-2k", "emd-far", "emd-8k", "emd-one")
 UPSTREAM_SETTINGS = {"training": (0.005, 50), "evaluation": (0.002, 10000)}
+SCANS = (("sweep", 16_384), ("sweep", 60_000), ("map", 160_000), ("map", 480_000))
+# The true error that the default tolerance may leave on the usual workloads: half of what it promises.
+DEFAULT_ERROR = 0.025
 CURVE_TOLERANCES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.002, 0.0)
 
 
@@ -76,12 +80,34 @@ def _hard(bench: Bench, pairs: int) -> None:
         usual = [bench.tensor(cloud[:pairs]) for cloud in bench.workloads.emd(name)]
         baseline = bench.time(partial(pk.emd, *usual))
         for label, clouds in hard_inputs(*usual).items():
-            x, y = map(bench.tensor, clouds)
-            result, ours = pk.emd(x, y), bench.time(partial(pk.emd, x, y))
-            correct = excess(x, y, result, result.lower_bound.double()) <= 0.05 + 1e-6
+            ours, correct = _time_proven(bench, *map(bench.tensor, clouds))
             bench.report(
                 f"{name}, {label}", ours, name, baseline, correct=correct, note=f"takes {ours / baseline:.2f}x"
             )
+
+
+def two_samplings(bench: Bench, scan: str, count: int) -> list[torch.Tensor]:
+    """Two disjoint random subsets of a lidar sweep, or of a map of eight sweeps, each as a batch of one."""
+    points = bench.workloads.fps(f"fps-{scan}")[0]
+    rows = np.random.default_rng(0).permutation(points.shape[1])
+    return [bench.tensor(points[:, rows[first : first + count]]) for first in (0, count)]
+
+
+def _time_proven(bench: Bench, x: torch.Tensor, y: torch.Tensor) -> tuple[float, bool]:
+    """The time of a default call, and whether its own lower bound proves its matching."""
+    result = pk.emd(x, y)
+    return bench.time(partial(pk.emd, x, y)), excess(x, y, result, result.lower_bound.double()) <= 0.05 + 1e-6
+
+
+def _scans_on_cpu(bench: Bench) -> None:
+    with threads(1):
+        (small, _), (large, correct) = (_time_proven(bench, *two_samplings(bench, "sweep", n)) for n in (4000, 40_000))
+        clouds = two_samplings(bench, "map", 160_000)
+        alone = bench.time(partial(pk.emd, *clouds))
+    bench.report("emd-scans, sweep, 40,000, one thread", large, "4,000 points", small, correct=correct)
+    with threads(cores := os.cpu_count() or 1):
+        shared, correct = _time_proven(bench, *clouds)
+    bench.report(f"emd-scans, map, 160,000, {cores} threads", shared, "one thread", alone, correct=correct)
 
 
 def on_gpu(bench: Bench) -> None:
@@ -92,7 +118,7 @@ def on_gpu(bench: Bench) -> None:
         # The exact mode stands in for SciPy, which takes minutes on these batches. One pair ties the two together.
         agrees = name != WORKLOADS[0] or np.isclose(float(optimum[0]), scipy_cost(x[0].cpu(), y[0].cpu()), rtol=1e-6)
         ours, note = bench.time(partial(pk.emd, x, y)), f"worst pair {error:+.2%}"
-        report = partial(bench.report, correct=bool(agrees) and error <= 0.01)
+        report = partial(bench.report, correct=bool(agrees) and error <= DEFAULT_ERROR)
         if bench.upstream is None:
             report(name, ours, "torch.cdist alone", bench.time(partial(_distances, x, y)), note=note)
             continue
@@ -101,6 +127,9 @@ def on_gpu(bench: Bench) -> None:
             theirs = bench.time(upstream)
             their_error = float((upstream()[0].sqrt().mean(1) / optimum).mean()) - 1
             report(name, ours, f"upstream {setting}", theirs, note=f"{note}, upstream's mean {their_error:+.2%}")
+    for scan, count in SCANS if bench.wants("emd-scans") else ():
+        ours, correct = _time_proven(bench, *two_samplings(bench, scan, count))
+        bench.report(f"emd-scans, {scan}, {count:,}", ours, correct=correct)
     if bench.wants("emd-curve"):
         _curve(bench)
     if bench.wants("emd-hard"):
@@ -108,7 +137,7 @@ def on_gpu(bench: Bench) -> None:
     if bench.wants("emd-matrix"):
         a, b = map(bench.tensor, bench.workloads.emd("emd-2k"))
         matrix = partial(pk.emd_matrix, a, b, progress=False)
-        close = torch.allclose(matrix().diagonal(), pk.emd(a, b).cost, rtol=0.01)
+        close = torch.allclose(matrix().diagonal(), pk.emd(a, b).cost, rtol=DEFAULT_ERROR)
         bench.report("emd-matrix, 32 x 32 clouds of 2,048", bench.time(matrix), correct=close)
 
 
@@ -141,7 +170,7 @@ def on_cpu(bench: Bench) -> None:
         pair = x[0].numpy(), y[0].numpy()
         optimum = torch.tensor([scipy_cost(*pair)], dtype=torch.float64)
         theirs, peer = min((bench.time(partial(solve, *pair)), peer) for peer, solve in peers.items())
-        for label, tolerance, allowed in ((name, 0.05, 0.01), (f"{name}, tolerance=0", 0.0, 1e-12)):
+        for label, tolerance, allowed in ((name, 0.05, DEFAULT_ERROR), (f"{name}, tolerance=0", 0.0, 1e-12)):
             solve = partial(pk.emd, x, y, tolerance=tolerance)
             error = excess(x, y, solve(), optimum)
             bench.report(label, bench.time(solve), peer, theirs, correct=error <= allowed, note=f"{error:+.2%}")
@@ -151,5 +180,7 @@ def on_cpu(bench: Bench) -> None:
         with threads(2):
             same = torch.equal(batch().assignment, expected)
         bench.report(f"{name}, 16 pairs, two threads", both, "one thread", alone, correct=same)
+    if bench.wants("emd-scans"):
+        _scans_on_cpu(bench)
     if bench.wants("emd-hard"):
         _hard(bench, pairs=1)

@@ -77,10 +77,16 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Whether prices need `f64`. One price can grow to the cost of a whole matching, and must still resolve the
+    /// Whether prices may need `f64`. One price can grow to the cost of a whole matching, and must still resolve the
     /// tolerance.
     fn needs_f64<T: Real>(&self, points: usize) -> bool {
         size_of::<T>() == 8 || self.tolerance < 4.0 * points as f64 * f64::from(f32::EPSILON)
+    }
+
+    /// Whether to start with `f32` prices. A large cloud's prices rarely grow that far, so it turns to `f64` only once
+    /// they have.
+    fn tries_f32<T: Real>(&self, points: usize) -> bool {
+        !self.needs_f64::<T>(points.min(1 << 14))
     }
 }
 

@@ -37,6 +37,11 @@ impl<W: Real> Cloud<W> {
         self.order.len()
     }
 
+    #[inline(always)]
+    pub fn columns(&self) -> impl Iterator<Item = &Vec<W>> {
+        self.axes.iter().chain(&self.extra)
+    }
+
     pub fn point(&self, at: usize) -> [W; 3] {
         [self.axes[0][at], self.axes[1][at], self.axes[2][at]]
     }
@@ -52,6 +57,13 @@ pub(super) struct Costs<W> {
 impl<W: Real> Costs<W> {
     pub fn of_squared<T: Real>(&self, sum: T) -> T {
         if self.squared { sum } else { sum.sqrt() }
+    }
+
+    /// Whether two rows have the same costs.
+    #[inline]
+    pub fn are_twins(&self, one: usize, other: usize) -> bool {
+        let real = self.bidders.len();
+        one.min(other) >= real || (one.max(other) < real && self.bidders.columns().all(|axis| axis[one] == axis[other]))
     }
 
     /// The cost of one pair, rounded exactly as a scan rounds it.
@@ -90,6 +102,27 @@ impl<'a, W: Real> Bidder<'a, W> {
     #[inline(always)]
     pub fn cost<S: Simd>(&self, squares: W::Native<S>) -> W::Native<S> {
         (if self.costs.squared { squares } else { squares.sqrt() }) * self.weight
+    }
+
+    /// The costs of a vector of targets.
+    #[inline(always)]
+    pub fn costs_from<S: Simd>(&self, simd: S, first: usize) -> W::Native<S> {
+        let Costs { bidders, targets, .. } = self.costs;
+        let mut sum = self.squares_to(simd, &targets.axes, first);
+        for (from, to) in bidders.extra.iter().zip(&targets.extra) {
+            let side = load(simd, to, first) - from[self.index];
+            sum += side * side;
+        }
+        self.cost::<S>(sum)
+    }
+
+    /// The squared distances to a vector of points, along the first three axes.
+    #[inline(always)]
+    pub fn squares_to<S: Simd>(&self, simd: S, axes: &[Vec<W>; 3], first: usize) -> W::Native<S> {
+        let x = load(simd, &axes[0], first) - self.point[0];
+        let y = load(simd, &axes[1], first) - self.point[1];
+        let z = load(simd, &axes[2], first) - self.point[2];
+        x * x + y * y + z * z
     }
 }
 

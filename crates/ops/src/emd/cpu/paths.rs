@@ -36,14 +36,14 @@ impl<W: Real> Search<W> {
         let rows: Vec<u32> = auction.owners.iter().chain(&auction.open).copied().collect();
         let mut paid = vec![W::zero(); rows.len()];
         for (target, row) in auction.owned() {
-            paid[target] = auction.costs.between(row, target) + auction.prices[target];
+            paid[target] = auction.market.costs.between(row, target) + auction.market.prices[target];
         }
-        let free = (0..targets).filter(|&target| rows[target] == NO_ROW);
-        let sinks = free.step_by(auction.open.len().div_ceil(MAX_SINKS)).collect();
+        auction.refill(&rows[targets..])?;
+        let sinks = auction.free_targets().step_by(auction.open.len().div_ceil(MAX_SINKS)).collect();
         let (labels, parents) = (vec![f32::INFINITY; rows.len()], vec![NO_ROW; rows.len()]);
         let mut search = Self { rows, paid, labels, parents, sinks, stop: f32::INFINITY, heap: BinaryHeap::new() };
         for node in targets..search.rows.len() {
-            (search.paid[node], search.labels[node]) = (auction.refill(search.rows[node] as usize)?, 0.0);
+            (search.paid[node], search.labels[node]) = (auction.lists[search.rows[node] as usize].least, 0.0);
             search.enter(node);
         }
         Ok(search)
@@ -55,7 +55,7 @@ impl<W: Real> Search<W> {
 
     /// Dijkstra's method, up to the farthest sink. Returns whether any label fell.
     fn spread(&mut self, auction: &Auction<W>) -> bool {
-        let (per_epsilon, mut improved) = (auction.epsilon.recip(), false);
+        let (per_epsilon, mut improved) = (auction.market.epsilon.recip(), false);
         while let Some(Reverse(entry)) = self.heap.pop() {
             let (from, node) = (f32::from_bits((entry >> 32) as u32), entry as u32 as usize);
             if from >= self.stop {
@@ -66,9 +66,9 @@ impl<W: Real> Search<W> {
             }
             let row = self.rows[node] as usize;
             // A small penalty for each edge favours short paths.
-            let paid = self.paid[node] - W::of(0.1) * auction.epsilon;
+            let paid = self.paid[node] - W::of(0.1) * auction.market.epsilon;
             let mut relax = |search: &mut Self, target: usize, cost: W| {
-                let length = ((cost + auction.prices[target] - paid) * per_epsilon).as_f64() as f32;
+                let length = ((cost + auction.market.prices[target] - paid) * per_epsilon).as_f64() as f32;
                 let label = from + length.clamp(0.0, 1e30);
                 if label < search.labels[target] && label <= search.stop {
                     (search.labels[target], search.parents[target], improved) = (label, node as u32, true);
@@ -79,12 +79,12 @@ impl<W: Real> Search<W> {
                     }
                 }
             };
-            for (&target, &cost) in auction.listed(row) {
-                relax(self, target as usize, cost);
+            for (target, cost) in auction.lists[row].entries() {
+                relax(self, target, cost);
             }
             for at in 0..self.sinks.len() {
                 let sink = self.sinks[at];
-                relax(self, sink, auction.costs.between(row, sink));
+                relax(self, sink, auction.market.costs.between(row, sink));
             }
         }
         self.heap.clear();
@@ -117,36 +117,42 @@ impl<W: Real> Search<W> {
     }
 }
 
-impl<W: Real> Auction<'_, W> {
+impl<W: Real> Auction<W> {
     /// Places at least one open row. Returns the work done, in bids.
     pub fn place_by_paths(&mut self) -> Result<usize> {
-        let (mut search, epsilon, before) = (Search::new(self)?, self.epsilon, self.prices.clone());
+        let (mut search, epsilon, before) = (Search::new(self)?, self.market.epsilon, self.market.prices.clone());
         let (targets, mut revisions) = (self.owners.len(), 0);
         loop {
             revisions += 1;
             let improved = search.spread(self);
             for (target, &label) in search.labels[..targets].iter().enumerate() {
-                self.prices[target] = before[target] + search.raise(label, epsilon);
+                self.market.prices[target] = before[target] + search.raise(label, epsilon);
             }
-            self.scanner.tiles.update_floors(&self.prices);
+            self.market.tiles.update_floors(&self.market.prices);
             if !improved || revisions == MAX_REVISIONS {
                 break;
             }
-            let mut refilled = Vec::new();
-            for node in 0..search.rows.len() {
-                let (row, raised) = (search.rows[node] as usize, search.labels[node] < search.stop);
-                if raised && search.rows[node] != NO_ROW && search.exceeds(node, self.lists[row].bound, epsilon) {
-                    refilled.push(row);
-                    if search.exceeds(node, self.refill(row)?, epsilon) {
-                        search.enter(node);
-                    }
+            let exposed = |&node: &usize| {
+                let (row, raised) = (search.rows[node], search.labels[node] < search.stop);
+                raised && row != NO_ROW && search.exceeds(node, self.lists[row as usize].bound, epsilon)
+            };
+            let nodes: Vec<usize> = (0..search.rows.len()).filter(exposed).collect();
+            let rows: Vec<u32> = nodes.iter().map(|&node| search.rows[node]).collect();
+            self.refill(&rows)?;
+            for (&node, &row) in nodes.iter().zip(&rows) {
+                if search.exceeds(node, self.lists[row as usize].least, epsilon) {
+                    search.enter(node);
                 }
             }
             if search.heap.is_empty() {
                 break;
             }
-            refilled.into_iter().for_each(|row| self.lists[row].bound -= search.raise(0.0, epsilon));
-            self.prices.copy_from_slice(&before);
+            for row in rows {
+                let list = &mut self.lists[row as usize];
+                list.bound -= search.raise(0.0, epsilon);
+                list.trusted_bound = list.bound;
+            }
+            self.market.prices.copy_from_slice(&before);
         }
         search.augment(self);
         Ok(revisions * 4 * targets)

@@ -1,217 +1,343 @@
-//! Lowers ε phase by phase, until the prices prove the best matching good enough.
-//! The GPU's schedule, in `cuda/phases.cuh`, adds what its parallel bids need.
+//! Lowers ε phase by phase, until the prices prove the best matching good enough. `cuda/phases.cuh` is the same
+//! schedule, and `docs/emd.md` describes it.
 
 use super::auction::{Auction, NO_ROW};
 use super::costs::rounding;
 use super::scan::List;
+use crate::emd::Options;
 use crate::emd::host::Solution;
 use crate::{Real, Result};
 
 const MAX_PHASES: usize = 96;
-/// Open rows that bidding leaves to the path search, or to the next phase.
-const LEFTOVER: usize = 4;
-/// The last ε, as a multiple of the tolerated excess for each row.
-const LAST_EPSILON: f64 = 1.7;
+/// The last ε, as a multiple of the tolerated excess for each row. It is smaller where swaps use up some of that,
+/// which they hardly do if the clouds are far apart.
+const LAST_EPSILON: f64 = 1.78;
+const LAST_FAR_EPSILON: f64 = 1.47;
+const LAST_SWAPPING_EPSILON: f64 = 1.05;
+/// Sampling noise grows as the square root of the points. As multiples of that: the rows that the last phase leaves to
+/// swaps, and that an earlier one leaves to the next.
+const SWAPPED: f64 = 0.5;
+const POSTPONED: f64 = 0.3;
+/// Smaller clouds need no lifts.
+const MIN_LIFTED_TARGETS: usize = 12_000;
+/// Open rows that bidding always leaves to the path search, or to the next phase.
+const FEW_ROWS: usize = 4;
 /// The share of the cost that may stay unproven once the prices have run out of floating-point precision.
 const NEGLIGIBLE: f64 = 1e-8;
 
-/// The best matching and bound so far, as sums over all rows.
-struct Incumbent {
-    owners: Vec<u32>,
+#[derive(Clone, Copy, PartialEq)]
+enum Strategy {
+    /// The clouds lie on one line, so their matching in sorted order is tried first.
+    Sorted,
+    /// There are targets to spare. One phase from zero prices then needs no dummy rows, and mostly succeeds.
+    OnePhase,
+    /// The general method, to which the other two fall back.
+    Scaling,
+}
+
+/// What the last phase has left in the auction.
+#[derive(Clone, Copy, PartialEq)]
+enum Assignment {
+    /// Nothing of use: the next phase starts from new prices.
+    None,
+    /// Some rows own no target.
+    Partial,
+    /// Every row owns a target.
+    Complete,
+}
+
+struct Schedule<W> {
+    auction: Auction<W>,
+    tolerance: f64,
+    strategy: Strategy,
+    assignment: Assignment,
+    /// Each target's row in the best matching so far.
+    kept: Vec<u32>,
+    /// Sums over all rows: that matching's cost, the best lower bound, and the cost that was measured last.
     upper: f64,
     lower: f64,
+    cost: f64,
+    /// The least ε that the current prices resolve.
+    finest: f64,
+    /// It scales the rows that phases leave open, and falls whenever swaps have missed the tolerance.
+    trust: f64,
+    /// Whether the last phase was to meet the tolerance, and ended in swaps.
+    swapped: bool,
+    may_lift: bool,
+    /// In bids.
     work_left: i64,
 }
 
-/// What the prices prove.
-struct Certificate {
-    /// The sum of the rows' least values, less all prices.
-    dual: f64,
-    /// The least ε that prices of this size resolve.
-    finest: f64,
+pub(super) fn solve<W: Real>(auction: Auction<W>, options: &Options, may_give_up: bool) -> Result<Option<Solution>> {
+    let (bidders, targets) = (auction.market.costs.bidders.len(), auction.owners.len());
+    let collinear = auction.is_line();
+    let strategy = match (collinear && bidders == targets, 16 * targets >= 17 * bidders) {
+        (true, _) => Strategy::Sorted,
+        (false, true) => Strategy::OnePhase,
+        (false, false) => Strategy::Scaling,
+    };
+    let is_narrow = auction.market.costs.targets.extra.is_empty();
+    let mut schedule = Schedule {
+        // Along a line, chains of evictions are so long that a lift would overshoot.
+        may_lift: is_narrow && targets >= MIN_LIFTED_TARGETS && !collinear,
+        auction,
+        tolerance: options.tolerance,
+        strategy,
+        assignment: Assignment::None,
+        kept: Vec::new(),
+        upper: f64::INFINITY,
+        lower: 0.0,
+        cost: f64::INFINITY,
+        finest: 0.0,
+        trust: 1.0,
+        swapped: false,
+        work_left: i64::from(options.effort) * (targets as i64 + 256),
+    };
+    let Some(converged) = schedule.run(may_give_up)? else { return Ok(None) };
+    let (costs, mut partners) = (&schedule.auction.market.costs, vec![0; bidders]);
+    for (&row, &target) in schedule.kept.iter().zip(&costs.targets.order) {
+        if let Some(&bidder) = costs.bidders.order.get(row as usize) {
+            partners[bidder as usize] = target as usize;
+        }
+    }
+    Ok(Some(Solution { partners, lower_bound: schedule.lower, converged }))
 }
 
-impl<W: Real> Auction<'_, W> {
-    pub fn solve(mut self) -> Result<Solution> {
-        let (bidders, targets) = (self.costs.bidders.len(), self.owners.len());
-        let work_left = i64::from(self.options.effort) * (targets as i64 + 256);
-        let mut incumbent = Incumbent { owners: Vec::new(), upper: f64::INFINITY, lower: 0.0, work_left };
-        let collinear = self.is_line();
-        let converged = (collinear && self.try_along_line(&mut incumbent)?)
-            || (16 * targets >= 17 * bidders && self.try_directly(&mut incumbent)?)
-            || self.scale_down(!collinear, &mut incumbent)?;
-
-        let mut partners = vec![0; bidders];
-        for (&row, &target) in incumbent.owners.iter().zip(&self.costs.targets.order) {
-            if let Some(&bidder) = self.costs.bidders.order.get(row as usize) {
-                partners[bidder as usize] = target as usize;
-            }
-        }
-        Ok(Solution { partners, lower_bound: incumbent.lower, converged })
-    }
-
-    /// For clouds that are only close to a line, its prices are still a good start.
-    fn try_along_line(&mut self, incumbent: &mut Incumbent) -> Result<bool> {
-        self.init_along_line();
-        let (cost, rows) = (self.keep_if_better(incumbent), self.owners.len());
-        self.reopen(rows, cost / (12 * rows) as f64);
-        self.proves(cost, incumbent)
-    }
-
-    /// Whether the current prices prove the incumbent good enough, given that they came with a complete matching of
-    /// this cost.
-    fn proves(&mut self, cost: f64, incumbent: &mut Incumbent) -> Result<bool> {
-        let proof = self.certify(incumbent)?;
-        Ok(self.is_proven(incumbent, if proof.settles(cost, self.lists.len()) { NEGLIGIBLE } else { 0.0 }))
-    }
-
-    /// With targets to spare, one phase from zero prices needs no dummy rows and mostly succeeds.
-    fn try_directly(&mut self, incumbent: &mut Incumbent) -> Result<bool> {
-        let rows = self.costs.bidders.len();
-        self.restart(rows, incumbent);
-        let finest = self.certify(incumbent)?.finest;
-        if self.is_proven(incumbent, 0.0) {
-            return Ok(true);
-        }
-        self.epsilon = W::of(finest.max(self.options.tolerance * incumbent.lower / rows as f64));
-        let budget = (24 * (self.owners.len() + 256)).min(incumbent.work_left as usize);
-        incumbent.work_left -= self.bid(0, budget, self.max_raise(incumbent))? as i64;
-        if !self.open.is_empty() {
-            return Ok(false);
-        }
-        let cost = self.keep_if_better(incumbent);
-        self.proves(cost, incumbent)
-    }
-
-    fn scale_down(&mut self, mut fresh: bool, incumbent: &mut Incumbent) -> Result<bool> {
-        let (rows, mut whole_cost) = (self.owners.len(), None);
+impl<W: Real> Schedule<W> {
+    /// Returns whether the tolerance is proven, or nothing if it gives up because the prices need more digits.
+    fn run(&mut self, may_give_up: bool) -> Result<Option<bool>> {
         for _ in 0..MAX_PHASES {
-            if fresh {
-                self.restart(rows, incumbent);
-                whole_cost = None;
+            if self.assignment == Assignment::None {
+                self.restart();
             }
-            if self.is_proven(incumbent, 0.0) {
-                return Ok(true);
+            if self.is_proven(0.0) {
+                return Ok(Some(true));
             }
-            let proof = self.certify(incumbent)?;
-            let settled = whole_cost.is_some_and(|cost| proof.settles(cost, rows));
-            if self.is_proven(incumbent, if settled { NEGLIGIBLE } else { 0.0 }) {
-                return Ok(true);
+            let out_of_digits = self.raise_lower_bound()?;
+            if self.is_proven(if out_of_digits { NEGLIGIBLE } else { 0.0 }) {
+                return Ok(Some(true));
             }
-            if incumbent.work_left <= 0 {
+            if may_give_up && 3.0 * self.finest * self.rows() as f64 > self.tolerance * self.cost {
+                return Ok(None);
+            }
+            if self.work_left <= 0 {
                 break;
             }
-            // Prices left from a far worse matching are too large to resolve the costs of this one.
-            fresh = settled;
-            if fresh {
-                continue;
+            let one_phase_failed = self.strategy == Strategy::OnePhase && self.assignment == Assignment::Complete;
+            // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
+            if out_of_digits || one_phase_failed {
+                self.fall_back();
+            } else if self.strategy == Strategy::OnePhase {
+                self.run_one_phase()?;
+            } else {
+                self.run_scaling_phase()?;
             }
-            let epsilon = self.epsilon.as_f64().max(proof.finest);
-            self.epsilon = W::of(epsilon);
-            self.place_all_but(LEFTOVER, incumbent)?;
-
-            let mean = self.owned_cost() / rows as f64;
-            let goal = proof.finest.max(LAST_EPSILON * self.options.tolerance * mean);
-            // Only a phase that may be the last, or that shows the scale to be wrong, is finished.
-            while (epsilon <= 1.2 * goal || 8.0 * mean < epsilon) && !self.open.is_empty() && incumbent.work_left > 0 {
-                incumbent.work_left -= self.place_by_paths()? as i64;
-            }
-            whole_cost = self.open.is_empty().then(|| self.keep_if_better(incumbent));
-            fresh = 8.0 * incumbent.upper < epsilon * rows as f64;
-            self.epsilon = W::of(next_epsilon(epsilon, goal, mean));
         }
-        Ok(false)
+        Ok(Some(false))
     }
 
-    /// Bids, with a path search whenever bidding stalls: it ends a price war, in which a few rows outbid each other by
-    /// small steps, at once.
-    fn place_all_but(&mut self, leftover: usize, incumbent: &mut Incumbent) -> Result<()> {
-        let mut budget = 12;
-        while self.open.len() > leftover && incumbent.work_left > 0 {
-            let before = self.open.len();
-            incumbent.work_left -=
-                self.bid(leftover, budget * (self.owners.len() + 256), self.max_raise(incumbent))? as i64;
-            if self.open.len() > leftover.max(before * 3 / 5) {
-                incumbent.work_left -= self.place_by_paths()? as i64;
-            }
-            budget = 3;
+    fn rows(&self) -> usize {
+        self.auction.lists.len()
+    }
+
+    /// Work is counted in bids. Its limits are multiples of this, which gives small clouds some more.
+    fn work_unit(&self) -> usize {
+        self.auction.owners.len() + 256
+    }
+
+    fn epsilon(&self) -> f64 {
+        self.auction.market.epsilon.as_f64()
+    }
+
+    fn is_proven(&self, allowance: f64) -> bool {
+        self.upper <= (1.0 + self.tolerance + allowance) * self.lower
+    }
+
+    /// The ε at which a phase is expected to meet the tolerance.
+    fn goal(&self) -> f64 {
+        let factor = match (self.swappable(), self.auction.is_far()) {
+            (0, _) => LAST_EPSILON,
+            (_, true) => LAST_FAR_EPSILON,
+            (_, false) => LAST_SWAPPING_EPSILON,
+        };
+        self.finest.max(factor * self.tolerance / (1.0 + self.tolerance) * self.cost / self.rows() as f64)
+    }
+
+    fn may_be_last(&self) -> bool {
+        self.epsilon() <= 1.2 * self.goal()
+    }
+
+    /// Whether a matching of this cost shows that the initial matching has set the scale of ε far too high.
+    fn is_too_coarse(&self, cost: f64) -> bool {
+        32.0 * self.first_share() * cost < self.epsilon() * self.rows() as f64
+    }
+
+    /// The first ε, as a share of the initial matching's mean cost. Mass has farther to go in a large cloud.
+    fn first_share(&self) -> f64 {
+        (self.root() / 512.0).clamp(0.25, 2.0)
+    }
+
+    fn measure(&mut self) {
+        let costs = &self.auction.market.costs;
+        self.cost = self.auction.owned().map(|(target, row)| costs.between(row, target).as_f64()).sum();
+    }
+
+    /// Measures the current matching, which is complete, and keeps it if it is the best so far.
+    fn keep_if_better(&mut self) {
+        self.measure();
+        self.assignment = Assignment::Complete;
+        if self.cost < self.upper {
+            self.upper = self.cost;
+            self.kept.clone_from(&self.auction.owners);
+        }
+    }
+
+    fn fall_back(&mut self) {
+        (self.strategy, self.assignment, self.swapped) = (Strategy::Scaling, Assignment::None, false);
+    }
+
+    /// Takes the prices and the scale of ε from an initial matching, and then frees every target.
+    fn restart(&mut self) {
+        self.lower = self.lower.max(self.auction.init_by_box(self.strategy != Strategy::OnePhase));
+        if self.strategy == Strategy::Sorted {
+            self.auction.init_along_line();
+        }
+        self.keep_if_better();
+        (self.cost, self.assignment) = (self.upper, Assignment::None);
+        let (first_share, auction) = (self.first_share(), &mut self.auction);
+        let (bidders, targets) = (auction.market.costs.bidders.len(), auction.owners.len());
+        let (rows, share) = match self.strategy {
+            Strategy::Sorted => (targets, 1.0 / 12.0),
+            Strategy::OnePhase => (bidders, 0.0),
+            Strategy::Scaling => (targets, first_share),
+        };
+        auction.market.epsilon = W::of(share * self.upper / rows as f64);
+        auction.market.tiles.update_floors(&auction.market.prices);
+        auction.owners.fill(NO_ROW);
+        auction.lists.clear();
+        auction.lists.resize(rows, List::empty());
+    }
+
+    /// Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
+    /// complete matching, and only rounding separates its cost from their bound.
+    fn raise_lower_bound(&mut self) -> Result<bool> {
+        self.auction.find_least_values()?;
+        let Auction { market, lists, owners, .. } = &self.auction;
+        let (mut dual, mut sum, mut largest) = (0.0, 0.0, 0.0_f64);
+        for (at, price) in market.prices[..owners.len()].iter().enumerate() {
+            let least = lists.get(at).map_or(0.0, |list| list.least.as_f64());
+            (dual, sum, largest) = (dual + (least - price.as_f64()), sum + least, largest.max(least));
+        }
+        let error = sum * (4 + market.costs.targets.extra.len()) as f64 * rounding::<W>();
+        self.lower = self.lower.max(dual - error);
+        self.auction.note_lower_bound(self.lower);
+        self.finest = (8.0 * rounding::<W>() * largest).max(1e-36);
+        let has_matching = self.strategy == Strategy::Sorted || self.assignment == Assignment::Complete;
+        Ok(has_matching && self.cost - dual <= 4.0 * self.finest * self.rows() as f64)
+    }
+
+    fn begin_phase(&mut self, epsilon: f64) {
+        self.auction.market.epsilon = W::of(epsilon.max(self.finest));
+        self.auction.release_loose_rows();
+        self.assignment = Assignment::Partial;
+    }
+
+    fn run_bids(&mut self, leftover: usize, units: usize) -> Result<()> {
+        let max_raise = W::of(16.0 * self.upper / self.auction.market.costs.bidders.len() as f64);
+        let budget = (units * self.work_unit()).min(self.work_left as usize);
+        self.work_left -= self.auction.bid(leftover, budget, max_raise)? as i64;
+        Ok(())
+    }
+
+    fn run_one_phase(&mut self) -> Result<()> {
+        self.begin_phase(self.tolerance * self.lower / self.rows() as f64);
+        self.run_bids(0, 24)?;
+        if self.auction.open.is_empty() {
+            self.keep_if_better()
+        } else {
+            self.fall_back()
         }
         Ok(())
     }
 
-    /// Starts from the bounding-box matching, whose cost sets the scale. With fewer rows than targets, prices start at
-    /// zero.
-    fn restart(&mut self, rows: usize, incumbent: &mut Incumbent) {
-        let square = rows == self.owners.len();
-        incumbent.lower = incumbent.lower.max(self.init_by_box(square));
-        self.keep_if_better(incumbent);
-        self.reopen(rows, if square { incumbent.upper / (4 * rows) as f64 } else { 0.0 });
-    }
-
-    /// Frees every target, and forgets the lists.
-    fn reopen(&mut self, rows: usize, epsilon: f64) {
-        self.scanner.tiles.update_floors(&self.prices);
-        self.owners.fill(NO_ROW);
-        self.lists.clear();
-        self.lists.resize(rows, List::empty());
-        (self.open, self.epsilon) = ((0..rows as u32).collect(), W::of(epsilon));
-    }
-
-    /// Raises the lower bound by what the prices prove, and reopens the rows that pay more than 1.5 ε above their best
-    /// choice.
-    fn certify(&mut self, incumbent: &mut Incumbent) -> Result<Certificate> {
-        let mut least = Vec::with_capacity(self.lists.len());
-        for row in 0..self.lists.len() {
-            let best = self.choices(row).1;
-            least.push(if best > self.lists[row].bound { self.refill(row)? } else { best });
+    fn run_scaling_phase(&mut self) -> Result<()> {
+        self.strategy = Strategy::Scaling;
+        if std::mem::take(&mut self.swapped) {
+            self.trust_less();
         }
-        let (mut dual, mut sum, mut largest) = (0.0, 0.0, 0.0_f64);
-        for (at, price) in self.prices[..self.owners.len()].iter().enumerate() {
-            let least = least.get(at).map_or(0.0, |least| least.as_f64());
-            (dual, sum, largest) = (dual + (least - price.as_f64()), sum + least, largest.max(least));
-        }
-        let error = sum * (4 + self.costs.targets.extra.len()) as f64 * rounding::<W>();
-        incumbent.lower = incumbent.lower.max(dual - error);
-        self.note_lower_bound(incumbent.lower);
-
-        let finest = (8.0 * rounding::<W>() * largest).max(1e-36);
-        let max_slack = W::of(1.5 * finest.max(self.epsilon.as_f64()));
-        for (target, owner) in self.owners.iter_mut().enumerate().filter(|(_, owner)| **owner != NO_ROW) {
-            let row = *owner as usize;
-            if self.costs.between(row, target) + self.prices[target] - least[row] > max_slack {
-                self.open.push_back(std::mem::replace(owner, NO_ROW));
+        self.begin_phase(self.epsilon());
+        self.place_all_but(self.postponable().max(if self.may_be_last() { self.swappable() } else { 0 }), 12)?;
+        self.measure();
+        if self.may_be_last() || self.is_too_coarse(self.cost) {
+            self.place_all_but(self.swappable(), 3)?;
+            if (1..=self.swappable()).contains(&self.auction.open.len()) {
+                self.auction.place_by_swaps()?;
+                self.swapped = self.may_be_last();
             }
         }
-        Ok(Certificate { dual, finest })
-    }
-
-    fn is_proven(&self, incumbent: &Incumbent, allowance: f64) -> bool {
-        incumbent.upper <= (1.0 + self.options.tolerance + allowance) * incumbent.lower
-    }
-
-    fn max_raise(&self, incumbent: &Incumbent) -> W {
-        W::of(16.0 * incumbent.upper / self.costs.bidders.len() as f64)
-    }
-
-    fn owned_cost(&self) -> f64 {
-        self.owned().map(|(target, row)| self.costs.between(row, target).as_f64()).sum()
-    }
-
-    /// Keeps the current matching, which is complete, if it is the best so far. Returns its cost.
-    fn keep_if_better(&self, incumbent: &mut Incumbent) -> f64 {
-        let cost = self.owned_cost();
-        if cost < incumbent.upper {
-            incumbent.upper = cost;
-            incumbent.owners.clone_from(&self.owners);
+        if self.auction.open.is_empty() {
+            self.keep_if_better();
         }
-        cost
+        if self.is_too_coarse(self.upper) {
+            self.fall_back();
+        }
+        self.auction.market.epsilon = W::of(next_epsilon(self.epsilon(), self.goal(), self.cost / self.rows() as f64));
+        Ok(())
     }
-}
 
-impl Certificate {
-    /// Whether only rounding separates this cost from the bound.
-    fn settles(&self, cost: f64, rows: usize) -> bool {
-        cost - self.dual <= 4.0 * self.finest * rows as f64
+    /// After swaps have missed the tolerance. If they missed by far or again, a large cloud's prices are wrong
+    /// over long distances, which a coarser ε mends soonest. A second miss is blamed on the lifts.
+    fn trust_less(&mut self) {
+        let by_far = self.trust < 1.0 || self.upper > (1.0 + 2.0 * self.tolerance) * self.lower;
+        if by_far && self.may_lift {
+            self.auction.market.epsilon *= W::of(8.0);
+            self.may_lift &= self.trust == 1.0;
+        }
+        self.trust /= if by_far { 8.0 } else { 2.0 };
+    }
+
+    fn root(&self) -> f64 {
+        (self.auction.owners.len() as f64).sqrt()
+    }
+
+    /// The rows that swaps may place.
+    fn swappable(&self) -> usize {
+        // Without lifts, the rows that are left cost more when distances are squared.
+        let is_costly = self.auction.market.costs.squared && !self.may_lift;
+        let share = (self.tolerance / 0.05).min(1.0) * if is_costly { 0.5 } else { 1.0 };
+        // Up to 1,024 points, the path search is quick enough.
+        (self.trust * share * (2.6 * (self.root() - 32.0)).min(12.0 + SWAPPED * self.root())) as usize
+    }
+
+    /// The rows that a phase before the last may leave open.
+    fn postponable(&self) -> usize {
+        FEW_ROWS.max(if self.lifts() { ((2.0 * self.trust).min(1.0) * POSTPONED * self.root()) as usize } else { 0 })
+    }
+
+    fn lifts(&self) -> bool {
+        self.may_lift && self.epsilon() * self.rows() as f64 > 0.003 * self.cost
+    }
+
+    /// Bids while that makes progress. When it stalls, a lift or a path search moves the prices at once.
+    fn place_all_but(&mut self, leftover: usize, mut units: usize) -> Result<()> {
+        let (bids_leave, mut open_at_lift) = (leftover.max(FEW_ROWS), 8 * self.rows().isqrt());
+        while self.auction.open.len() > leftover && self.work_left > 0 {
+            let before = self.auction.open.len();
+            self.run_bids(bids_leave, units)?;
+            let open = self.auction.open.len();
+            units = 3;
+            if open <= leftover || (open > FEW_ROWS && 5 * open <= 3 * before) {
+                continue;
+            }
+            if self.lifts() && 16 < open && open < open_at_lift {
+                self.auction.lift_prices()?;
+                (open_at_lift, self.work_left) = (open, self.work_left - 4 * self.rows() as i64);
+                units = 1;
+            } else {
+                self.work_left -= self.auction.place_by_paths()? as i64;
+            }
+        }
+        Ok(())
     }
 }
 

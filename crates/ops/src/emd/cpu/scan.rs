@@ -4,35 +4,65 @@
 //! not listed are exact. Candidates are ranked with random noise of up to ε, so that nearby points do not all choose
 //! the same candidates.
 
+use std::ops::Range;
+
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::costs::{Bidder, Cloud, Costs, TILE, fast_min, load};
-use super::tiles::Tiles;
-use crate::Real;
-use crate::base::cpu::dispatch;
+use super::costs::{Bidder, Costs, TILE, fast_min, load};
+use super::tiles::{SUPERTILE, Tiles};
+use crate::base::cpu::{dispatch, filled};
+use crate::{Real, Result};
 
 pub(super) const LISTED: usize = 32;
 /// Shorter lists go stale too soon.
 const MIN_LISTED: usize = 8;
 /// Candidates are pruned when there are more than this.
 const MAX_CANDIDATES: usize = 96;
-const NOISE_SHIFTS: usize = 1024;
+const MAX_NOISE: usize = 2048;
 
 /// A row's candidate list: its best targets when it was last scanned.
 #[derive(Clone, Copy)]
 pub(super) struct List<W> {
     pub targets: [u32; LISTED],
+    pub costs: [W; LISTED],
     pub count: usize,
     /// No other target's cost plus price lies below this. Prices only rise, so it stays true.
     pub bound: W,
+    /// The bound that bids go by. It rises with the row when the prices are lifted, and then proves nothing.
+    pub trusted_bound: W,
+    /// The least cost plus price when the row was last looked at.
+    pub least: W,
+    /// How far above that the list ended.
+    spread: W,
 }
 
 impl<W: Real> List<W> {
     pub fn empty() -> Self {
-        Self { targets: [0; LISTED], count: 0, bound: W::zero() }
+        let (zero, costs) = (W::zero(), [W::zero(); LISTED]);
+        Self { targets: [0; LISTED], costs, count: 0, bound: zero, trusted_bound: zero, least: zero, spread: zero }
+    }
+
+    /// The listed targets, with their costs.
+    #[inline]
+    pub fn entries(&self) -> impl Iterator<Item = (usize, W)> {
+        let entries = self.targets.iter().zip(&self.costs).take(self.count.min(LISTED));
+        entries.map(|(&target, &cost)| (target as usize, cost))
+    }
+
+    /// The best listed target, its cost plus price, and the next best.
+    #[inline]
+    pub fn choices(&self, prices: &[W]) -> (usize, W, W) {
+        let (mut choice, mut best, mut second) = (0, W::infinity(), W::infinity());
+        for (target, cost) in self.entries() {
+            let value = cost + prices[target];
+            choice = std::hint::select_unpredictable(value < best, target, choice);
+            second = fast_min(second, if best > value { best } else { value });
+            best = fast_min(value, best);
+        }
+        (choice, best, second)
     }
 }
 
@@ -106,59 +136,108 @@ impl<W: Real> Candidates<W> {
     }
 }
 
-pub(super) struct Scanner<W> {
-    level: Level,
+/// What a scan reads.
+pub(super) struct Market<W> {
+    pub level: Level,
+    pub costs: Costs<W>,
+    /// Infinite for padding.
+    pub prices: Vec<W>,
     pub tiles: Tiles<W>,
-    /// For each tile, a lower bound on the current row's cost plus price.
-    bounds: Vec<W>,
-    /// 0, 1, 2 and so on.
-    numbers: Vec<W>,
-    /// Random shares of ε. Each scan reads them from another start.
+    pub epsilon: W,
+    /// Random shares from 0 to 1.
     noise: Vec<W>,
+}
+
+impl<W: Real> Market<W> {
+    pub fn new(level: Level, costs: Costs<W>) -> Result<Self> {
+        let (padded, mut rng) = (costs.targets.axes[0].len(), SmallRng::seed_from_u64(0));
+        let (prices, tiles) = (filled(&[padded], W::infinity())?, Tiles::new(&costs.targets));
+        let noise = (0..(2 * padded).min(MAX_NOISE).next_power_of_two() + TILE).map(|_| W::of(rng.random())).collect();
+        Ok(Self { level, costs, prices, tiles, epsilon: W::zero(), noise })
+    }
+
+    /// A tile's worth of random shares, for any number.
+    #[inline(always)]
+    pub fn noise(&self, at: usize) -> &[W] {
+        &self.noise[at & (self.noise.len() - TILE - 1)..][..TILE]
+    }
+}
+
+/// The working memory of one thread's scans.
+pub(super) struct Scanner<W> {
+    /// For the current row, lower bounds on cost plus price: in each supertile, and in the tiles of one of them.
+    supertile_bounds: Vec<W>,
+    tile_bounds: [W; SUPERTILE],
     rng: SmallRng,
     /// How far above its best value the next list is expected to end. Rows that follow each other are alike.
     spread: W,
     candidates: Candidates<W>,
+    /// The last row that equals the one before it, with its list, if equal rows share lists.
+    twin: Option<(usize, List<W>)>,
 }
 
 impl<W: Real> Scanner<W> {
-    pub fn new(level: Level, targets: &Cloud<W>) -> Self {
-        let (tiles, mut rng) = (Tiles::new(targets), SmallRng::seed_from_u64(0));
-        let (padded, blank) = (targets.axes[0].len(), [W::zero(); MAX_CANDIDATES + 2 * TILE]);
+    /// Rows that bid in the same round must not share a list, since they would all choose one target.
+    pub fn new(seed: u64, shares_lists: bool) -> Self {
+        let blank = [W::zero(); MAX_CANDIDATES + 2 * TILE];
         Self {
-            level,
-            bounds: vec![W::infinity(); tiles.len()],
-            tiles,
-            numbers: (0..padded).map(|number| W::of(number as f64)).collect(),
-            noise: (0..padded + padded.min(NOISE_SHIFTS)).map(|_| W::of(rng.random())).collect(),
-            rng,
+            supertile_bounds: Vec::new(),
+            tile_bounds: [W::zero(); SUPERTILE],
+            rng: SmallRng::seed_from_u64(seed),
             spread: W::infinity(),
+            twin: shares_lists.then(|| (0, List::empty())),
             candidates: Candidates { keys: blank, costs: blank, targets: blank, count: 0, limit: W::zero() },
         }
     }
 
-    /// Fills `list`, and returns the row's least cost plus price.
-    pub fn scan(&mut self, costs: &Costs<W>, prices: &[W], epsilon: W, row: usize, list: &mut List<W>) -> W {
-        let shift = self.rng.random_range(0..=self.noise.len() - prices.len());
-        let row = Row { bidder: Bidder::new(costs, row), prices, epsilon, shift };
-        let least = dispatch!(self.level, simd => self.gather(simd, &row));
+    pub fn scan(&mut self, market: &Market<W>, row: usize, list: &mut List<W>) {
+        if !self.copy_twin(market, row, list, W::zero()) {
+            let last_best = (list.count > 0).then(|| list.choices(&market.prices).0);
+            self.scan_from(market, row, list, last_best);
+        }
+    }
+
+    /// Gives a row the list of an equal one, if its best is at most `slack` above its bound. Masses of equal points,
+    /// such as padding, have many targets that are equally good, and so their scans are slow.
+    pub fn copy_twin(&self, market: &Market<W>, row: usize, list: &mut List<W>, slack: W) -> bool {
+        let Some((_, twins)) = self.twin.as_ref().filter(|twin| market.costs.are_twins(twin.0, row)) else {
+            return false;
+        };
+        let least = twins.choices(&market.prices).1;
+        let serves = least <= twins.bound + slack;
+        if serves {
+            *list = List { least, ..*twins };
+        }
+        serves
+    }
+
+    /// `last_best` is a good target to start at.
+    pub fn scan_from(&mut self, market: &Market<W>, index: usize, list: &mut List<W>, last_best: Option<usize>) {
+        let row = Row { bidder: Bidder::new(&market.costs, index), market, shift: self.rng.random::<u32>() as usize };
+        self.supertile_bounds.resize(market.tiles.supertiles.len(), W::zero());
+        if list.spread > W::zero() {
+            self.spread = list.spread;
+        }
+        let least = dispatch!(market.level, simd => self.gather(simd, &row, last_best));
         let found = &self.candidates;
         // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
         list.targets =
             std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
-        (list.count, list.bound) = (found.count, least.max(found.limit - epsilon));
-        least
-    }
-
-    /// What the targets of the last list cost.
-    pub fn listed_costs(&self) -> &[W] {
-        &self.candidates.costs[..LISTED]
+        list.costs.copy_from_slice(&found.costs[..LISTED]);
+        (list.count, list.least, list.spread) = (found.count, least, self.spread);
+        list.bound = least.max(found.limit - market.epsilon);
+        list.trusted_bound = list.bound;
+        if let Some(twin) = self.twin.as_mut().filter(|_| index > 0 && market.costs.are_twins(index - 1, index)) {
+            *twin = (index, *list);
+        }
     }
 
     #[inline(always)]
-    fn gather<S: Simd>(&mut self, simd: S, row: &Row<W>) -> W {
-        let start_tile = self.bound_tiles(simd, row);
-        let (lanes, words) = (W::Native::<S>::LEN, self.bounds.len().div_ceil(64));
+    fn gather<S: Simd>(&mut self, simd: S, row: &Row<W>, last_best: Option<usize>) -> W {
+        row.market.tiles.supertiles.bound(simd, &row.bidder, 0, &mut self.supertile_bounds);
+        let start_tile = if let Some(target) = last_best { target / TILE } else { self.promising_tile(simd, row) };
+        let epsilon = row.market.epsilon;
+        let (start, supertiles) = (start_tile / SUPERTILE, row.market.tiles.supertile_count());
         self.candidates.limit = W::infinity();
         let mut least = W::infinity();
         loop {
@@ -168,26 +247,24 @@ impl<W: Real> Scanner<W> {
             self.candidates.limit = least + self.spread;
             self.candidates.count = 0;
             values = self.visit(simd, row, start_tile);
-            let mut cutoff = least.max(self.candidates.limit - row.epsilon);
-            for word in (start_tile / 64..words).chain(0..start_tile / 64) {
-                let mut tiles = 0;
-                for (at, bounds) in self.bounds[word * 64..].chunks_exact(lanes).take(64 / lanes).enumerate() {
-                    tiles |= W::Native::<S>::from_slice(simd, bounds).simd_lt(cutoff).to_bitmask() << (at * lanes);
-                }
-                // Starting at the most promising tile tightens the limit soonest, and spreads rows over equally good
-                // tiles.
-                tiles = tiles.rotate_right(start_tile as u32 % 64) & !u64::from(word == start_tile / 64);
-                while tiles != 0 {
-                    let tile = word * 64 + (tiles.trailing_zeros() as usize + start_tile) % 64;
-                    tiles &= tiles - 1;
-                    if self.bounds[tile] >= cutoff {
-                        continue;
-                    }
-                    values = values.min(self.visit(simd, row, tile));
-                    if self.candidates.count > MAX_CANDIDATES {
-                        least = values.reduce_min();
-                        self.candidates.prune(simd, least);
-                        cutoff = least.max(self.candidates.limit - row.epsilon);
+            let mut cutoff = least.max(self.candidates.limit - epsilon);
+            // Starting at the most promising tile tightens the limit soonest, and spreads rows over equally good tiles.
+            for mut others in [start..supertiles, 0..start] {
+                while let Some(supertile) = next_below(simd, &self.supertile_bounds, &mut others, cutoff) {
+                    let tiles = below(simd, self.bounds_in(simd, row, supertile), cutoff);
+                    let mut tiles = tiles.rotate_right(start_tile as u32 % 64) & !u64::from(supertile == start);
+                    while tiles != 0 {
+                        let tile = (tiles.trailing_zeros() as usize + start_tile) % SUPERTILE;
+                        tiles &= tiles - 1;
+                        if self.tile_bounds[tile] >= cutoff {
+                            continue;
+                        }
+                        values = values.min(self.visit(simd, row, supertile * SUPERTILE + tile));
+                        if self.candidates.count > MAX_CANDIDATES {
+                            least = values.reduce_min();
+                            self.candidates.prune(simd, least);
+                            cutoff = least.max(self.candidates.limit - epsilon);
+                        }
                     }
                 }
             }
@@ -201,41 +278,42 @@ impl<W: Real> Scanner<W> {
         }
     }
 
-    /// Bounds every tile, and returns a promising one.
+    /// The bounds of a supertile's tiles.
     #[inline(always)]
-    fn bound_tiles<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
-        let mut best_key = W::Native::<S>::splat(simd, W::infinity());
-        let mut start_tiles = best_key;
-        self.tiles.bound(simd, &row.bidder, &mut self.bounds);
-        for at in (0..self.bounds.len()).step_by(W::Native::<S>::LEN) {
-            let keys = load(simd, &self.bounds, at) + load(simd, &self.noise, row.shift + at) * row.epsilon;
-            start_tiles = keys.simd_lt(best_key).select(load(simd, &self.numbers, at), start_tiles);
-            best_key = best_key.min(keys);
+    fn bounds_in<S: Simd>(&mut self, simd: S, row: &Row<W>, supertile: usize) -> &[W] {
+        let tiles = row.market.tiles.of_supertile(supertile);
+        let bounds = &mut self.tile_bounds[..tiles.len()];
+        row.market.tiles.bound(simd, &row.bidder, tiles.start, bounds);
+        bounds
+    }
+
+    /// A tile whose bound is within ε of the lowest.
+    #[inline(always)]
+    fn promising_tile<S: Simd>(&mut self, simd: S, row: &Row<W>) -> usize {
+        let (tiles, epsilon) = (&row.market.tiles, row.market.epsilon);
+        let start = row.lowest(simd, &self.supertile_bounds, 0).1;
+        let (mut best_key, mut best_tile) = (W::infinity(), 0);
+        for mut others in [start..tiles.supertile_count(), 0..start] {
+            while let Some(supertile) = next_below(simd, &self.supertile_bounds, &mut others, best_key - epsilon) {
+                let (key, tile) = row.lowest(simd, self.bounds_in(simd, row, supertile), supertile * SUPERTILE);
+                if key < best_key {
+                    (best_key, best_tile) = (key, tile);
+                }
+            }
         }
-        let first = best_key.simd_eq(best_key.reduce_min());
-        first.select(start_tiles, W::Native::<S>::splat(simd, W::infinity())).reduce_min().as_f64() as usize
+        best_tile
     }
 
     /// Offers a tile's targets, and returns each lane's least cost plus price.
     #[inline(always)]
     fn visit<S: Simd>(&mut self, simd: S, row: &Row<W>, tile: usize) -> W::Native<S> {
-        let (bidders, targets) = (&row.bidder.costs.bidders, &row.bidder.costs.targets);
         let mut least = W::Native::<S>::splat(simd, W::infinity());
         for part in 0..TILE / W::Native::<S>::LEN {
             let at = tile * TILE + part * W::Native::<S>::LEN;
-            let x = load(simd, &targets.axes[0], at) - row.bidder.point[0];
-            let y = load(simd, &targets.axes[1], at) - row.bidder.point[1];
-            let z = load(simd, &targets.axes[2], at) - row.bidder.point[2];
-            let mut sum = x * x + y * y + z * z;
-            for (from, to) in bidders.extra.iter().zip(&targets.extra) {
-                let side = load(simd, to, at) - from[row.bidder.index];
-                sum += side * side;
-            }
-            let costs = row.bidder.cost::<S>(sum);
-            let values = costs + load(simd, row.prices, at);
+            let costs = row.bidder.costs_from(simd, at);
+            let values = costs + load(simd, &row.market.prices, at);
             least = least.min(values);
-            let keys = values + load(simd, &self.noise, row.shift + at) * row.epsilon;
-            self.candidates.offer::<S>([keys, costs, load(simd, &self.numbers, at)]);
+            self.candidates.offer::<S>([row.jittered(simd, values, at), costs, numbers::<S, W>(simd, at)]);
         }
         least
     }
@@ -244,8 +322,65 @@ impl<W: Real> Scanner<W> {
 /// The row being scanned.
 struct Row<'a, W> {
     bidder: Bidder<'a, W>,
-    prices: &'a [W],
-    epsilon: W,
+    market: &'a Market<W>,
     /// Where this scan starts to read the noise.
     shift: usize,
+}
+
+impl<W: Real> Row<'_, W> {
+    #[inline(always)]
+    fn jittered<S: Simd>(&self, simd: S, values: W::Native<S>, at: usize) -> W::Native<S> {
+        values + load(simd, self.market.noise(self.shift + at), 0) * self.market.epsilon
+    }
+
+    /// The lowest of some jittered bounds, which are numbered from `first`, and its number.
+    #[inline(always)]
+    fn lowest<S: Simd>(&self, simd: S, bounds: &[W], first: usize) -> (W, usize) {
+        let none = W::Native::<S>::splat(simd, W::infinity());
+        let (mut best_keys, mut best_numbers) = (none, none);
+        for at in (0..bounds.len()).step_by(W::Native::<S>::LEN) {
+            let keys = self.jittered(simd, load(simd, bounds, at), first + at);
+            best_numbers = keys.simd_lt(best_keys).select(numbers::<S, W>(simd, first + at), best_numbers);
+            best_keys = best_keys.min(keys);
+        }
+        let best = best_keys.reduce_min();
+        (best, best_keys.simd_eq(best).select(best_numbers, none).reduce_min().as_f64() as usize)
+    }
+}
+
+/// `first`, `first + 1` and so on.
+#[inline(always)]
+fn numbers<S: Simd, W: Real>(simd: S, first: usize) -> W::Native<S> {
+    let steps: [W; TILE] = std::array::from_fn(|step| W::of(step as f64));
+    load(simd, &steps, 0) + W::of(f64::from(first as i32))
+}
+
+/// A bit for each of up to 64 bounds that is below the cutoff.
+#[inline(always)]
+pub(super) fn below<S: Simd, W: Real>(simd: S, bounds: &[W], cutoff: W) -> u64 {
+    let (mut bits, lanes) = (0, W::Native::<S>::LEN);
+    for (at, bounds) in bounds.chunks_exact(lanes).enumerate() {
+        bits |= W::Native::<S>::from_slice(simd, bounds).simd_lt(cutoff).to_bitmask() << (at * lanes);
+    }
+    bits
+}
+
+/// Advances `places` past the next one whose bound is below the cutoff, and returns that.
+#[inline(always)]
+pub(super) fn next_below<S: Simd, W: Real>(
+    simd: S,
+    bounds: &[W],
+    places: &mut Range<usize>,
+    cutoff: W,
+) -> Option<usize> {
+    while places.start < places.end {
+        let (first, skipped) = (places.start / TILE * TILE, places.start % TILE);
+        let bits = below(simd, &bounds[first..first + TILE], cutoff) >> skipped;
+        if bits != 0 {
+            places.start += bits.trailing_zeros() as usize;
+            return places.next();
+        }
+        places.start = first + TILE;
+    }
+    None
 }

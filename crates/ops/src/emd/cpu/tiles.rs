@@ -1,18 +1,29 @@
 //! Lower bounds on a row's cost plus price in each tile of targets. `cuda/tiles.cuh` explains floors and tilts.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::costs::{Bidder, Cloud, Costs, TILE, fast_min, load, rounding};
 use crate::Real;
+use crate::base::spatial::Bounds;
 
 /// A tile with fewer owners keeps its tilt.
 const MIN_OWNERS: usize = 3;
 
-/// Each column has a value for each tile, and is padded to whole vectors.
-pub(super) struct Tiles<W> {
+/// The tiles in a supertile, which has a box and a floor of its own.
+pub(super) const SUPERTILE: usize = 64;
+
+/// Each column has a value for each box, and is padded to whole vectors.
+pub(super) struct Boxes<W> {
     lows: [Vec<W>; 3],
     highs: [Vec<W>; 3],
     floors: Vec<W>,
+}
+
+pub(super) struct Tiles<W> {
+    pub plain: Boxes<W>,
+    pub supertiles: Boxes<W>,
     tilts: Option<Tilts<W>>,
 }
 
@@ -35,25 +46,75 @@ fn floor<W: Real>(value: impl Fn(usize) -> W) -> W {
     fast_min(fast_min(quarter(0), quarter(1)), fast_min(quarter(2), quarter(3)))
 }
 
-impl<W: Real> Tiles<W> {
-    pub fn new(targets: &Cloud<W>) -> Self {
-        let count = targets.tiles.len().next_multiple_of(TILE);
-        let corner = |high: bool, axis: usize| {
-            let values = targets.tiles.iter().map(|tile| if high { tile.high[axis] } else { tile.low[axis] });
+impl<W: Real> Boxes<W> {
+    /// A box around each run of tiles.
+    fn new(tiles: &[Bounds<W>], run: usize) -> Self {
+        let count = tiles.len().div_ceil(run).next_multiple_of(TILE);
+        let column = |corner: &dyn Fn(&Bounds<W>) -> W, outer: fn(W, W) -> W| {
+            let values = tiles.chunks(run).filter_map(|run| run.iter().map(corner).reduce(outer));
             values.chain(std::iter::repeat(W::zero())).take(count).collect()
         };
-        let [lows, highs] = [false, true].map(|high| [0, 1, 2].map(|axis| corner(high, axis)));
-        Self { lows, highs, floors: vec![W::infinity(); count], tilts: None }
+        Self {
+            lows: [0, 1, 2].map(|axis| column(&|tile| tile.low[axis], W::min)),
+            highs: [0, 1, 2].map(|axis| column(&|tile| tile.high[axis], W::max)),
+            floors: vec![W::infinity(); count],
+        }
     }
 
     pub fn len(&self) -> usize {
         self.floors.len()
     }
 
+    /// Sets a row's bounds for the boxes from `first` on.
+    #[inline(always)]
+    pub fn bound<S: Simd>(&self, simd: S, bidder: &Bidder<W>, first: usize, bounds: &mut [W]) {
+        let lanes = W::Native::<S>::LEN;
+        for (at, bounds) in (first..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
+            let mut sum = W::Native::<S>::splat(simd, W::zero());
+            for axis in 0..3 {
+                let (low, high) = (load(simd, &self.lows[axis], at), load(simd, &self.highs[axis], at));
+                let side = low.max(bidder.point[axis]).min(high) - bidder.point[axis];
+                sum += side * side;
+            }
+            (bidder.cost::<S>(sum) + load(simd, &self.floors, at)).store_slice(bounds);
+        }
+    }
+}
+
+impl<W: Real> Tiles<W> {
+    pub fn new(targets: &Cloud<W>) -> Self {
+        Self { plain: Boxes::new(&targets.tiles, 1), supertiles: Boxes::new(&targets.tiles, SUPERTILE), tilts: None }
+    }
+
+    pub fn supertile_count(&self) -> usize {
+        self.plain.len().div_ceil(SUPERTILE)
+    }
+
+    /// A supertile's tiles, which are whole vectors.
+    #[inline(always)]
+    pub fn of_supertile(&self, supertile: usize) -> Range<usize> {
+        supertile * SUPERTILE..self.plain.len().min((supertile + 1) * SUPERTILE)
+    }
+
+    /// After a price in this tile has risen.
     #[inline]
     pub fn update_floor(&mut self, prices: &[W], tile: usize) {
+        let was_lowest = self.plain.floors[tile] == self.supertiles.floors[tile / SUPERTILE];
+        self.set_floor(prices, tile);
+        if was_lowest {
+            self.set_supertile_floor(tile / SUPERTILE);
+        }
+    }
+
+    fn set_supertile_floor(&mut self, supertile: usize) {
+        let runs = self.plain.floors[self.of_supertile(supertile)].chunks_exact(TILE);
+        self.supertiles.floors[supertile] = runs.map(|run| floor(|at| run[at])).fold(W::infinity(), fast_min);
+    }
+
+    #[inline]
+    fn set_floor(&mut self, prices: &[W], tile: usize) {
         let prices = &prices[tile * TILE..][..TILE];
-        self.floors[tile] = floor(|at| prices[at]);
+        self.plain.floors[tile] = floor(|at| prices[at]);
         if let Some(tilts) = &mut self.tilts {
             let tilt_offsets = &tilts.tilt_offsets[tile * TILE..][..TILE];
             tilts.floors[tile] = floor(|at| prices[at] * (W::one() - margin::<W>()) + tilt_offsets[at]);
@@ -61,21 +122,21 @@ impl<W: Real> Tiles<W> {
     }
 
     pub fn update_floors(&mut self, prices: &[W]) {
-        (0..prices.len() / TILE).for_each(|tile| self.update_floor(prices, tile));
+        (0..prices.len() / TILE).for_each(|tile| self.set_floor(prices, tile));
+        (0..self.supertile_count()).for_each(|supertile| self.set_supertile_floor(supertile));
     }
 
     /// Tilts each tile by the mean slope of its owners' costs.
     pub fn tilt(&mut self, costs: &Costs<W>, owners: &[u32], prices: &[W]) {
-        let count = self.len();
+        let (count, Boxes { lows, highs, .. }) = (self.plain.len(), &self.plain);
         let tilts = self.tilts.get_or_insert_with(|| Tilts {
             slopes: [(); 3].map(|()| vec![W::zero(); count]),
             floors: vec![W::infinity(); count],
             tilt_offsets: vec![W::zero(); prices.len()],
         });
         for (tile, owners) in owners.chunks(TILE).enumerate() {
-            let half_size = [0, 1, 2].map(|axis| (self.highs[axis][tile] - self.lows[axis][tile]) * W::of(0.5));
-            let centre_from =
-                |point: [W; 3]| [0, 1, 2].map(|axis| self.lows[axis][tile] - point[axis] + half_size[axis]);
+            let half_size = [0, 1, 2].map(|axis| (highs[axis][tile] - lows[axis][tile]) * W::of(0.5));
+            let centre_from = |point: [W; 3]| [0, 1, 2].map(|axis| lows[axis][tile] - point[axis] + half_size[axis]);
             let (mut sum, mut owned) = ([W::zero(); 3], 0);
             for &row in owners.iter().filter(|&&row| (row as usize) < costs.bidders.len()) {
                 let [x, y, z] = centre_from(costs.bidders.point(row as usize));
@@ -97,21 +158,12 @@ impl<W: Real> Tiles<W> {
         self.update_floors(prices);
     }
 
-    /// Sets each tile's bound for a row.
+    /// Sets a row's bounds for the tiles from `first` on.
     #[inline(always)]
-    pub fn bound<S: Simd>(&self, simd: S, bidder: &Bidder<W>, bounds: &mut [W]) {
-        let lanes = W::Native::<S>::LEN;
-        for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
-            let mut sum = W::Native::<S>::splat(simd, W::zero());
-            for axis in 0..3 {
-                let (low, high) = (load(simd, &self.lows[axis], at), load(simd, &self.highs[axis], at));
-                let side = low.max(bidder.point[axis]).min(high) - bidder.point[axis];
-                sum += side * side;
-            }
-            (bidder.cost::<S>(sum) + load(simd, &self.floors, at)).store_slice(bounds);
-        }
-        let Some(tilts) = &self.tilts else { return };
-        for (at, bounds) in (0..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
+    pub fn bound<S: Simd>(&self, simd: S, bidder: &Bidder<W>, first: usize, bounds: &mut [W]) {
+        self.plain.bound(simd, bidder, first, bounds);
+        let (Some(tilts), lanes) = (&self.tilts, W::Native::<S>::LEN) else { return };
+        for (at, bounds) in (first..).step_by(lanes).zip(bounds.chunks_exact_mut(lanes)) {
             load(simd, bounds, 0).max(self.tilted_bounds(simd, tilts, bidder, at)).store_slice(bounds);
         }
     }
@@ -121,8 +173,8 @@ impl<W: Real> Tiles<W> {
         let zero = W::Native::<S>::splat(simd, W::zero());
         let (mut half_sizes, mut sides, mut sum) = ([zero; 3], [zero; 3], zero);
         for axis in 0..3 {
-            let low = load(simd, &self.lows[axis], at);
-            half_sizes[axis] = (load(simd, &self.highs[axis], at) - low) * W::of(0.5);
+            let low = load(simd, &self.plain.lows[axis], at);
+            half_sizes[axis] = (load(simd, &self.plain.highs[axis], at) - low) * W::of(0.5);
             sides[axis] = low - bidder.point[axis] + half_sizes[axis];
             sum += sides[axis] * sides[axis];
         }

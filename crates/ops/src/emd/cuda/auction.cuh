@@ -7,7 +7,7 @@
 // Macros: `Work`, the working precision; SHARED, whether prices, owners and marks fit shared memory;
 // WIDE, whether points have more than three axes.
 #pragma once
-#include "common.cuh"
+#include "crew.cuh"
 
 #if SHARED
 typedef u16 Id;
@@ -18,7 +18,6 @@ typedef u32 Id;
 constexpr Id NO_ROW = (Id)~0u;
 constexpr Work ROUNDING = sizeof(Work) == 4 ? 0x1p-23 : 0x1p-52;
 constexpr u32 LISTED = WARP;  // candidates of a row
-constexpr u32 GROUP = 8;      // threads that share a list
 constexpr u32 PART_LENGTH = LISTED / GROUP;
 constexpr u32 NEAR_SLOTS = 256;
 
@@ -45,29 +44,26 @@ struct __align__(16) RefillRequest {
   Work epsilon;
 };
 
-// The block's counters, and the first slots of its queues, in shared memory.
-struct BlockState {
-  u32 queued, parked, won, stop;
-  u32 sinks[WARP];
-  u32 rows[NEAR_SLOTS];
-  Entry entries[NEAR_SLOTS];
-  double partial[WARP];
-};
+// The first slots of the queues, which most rounds of a small pair stay within.
+#if SHARED
+__shared__ u32 near_rows[NEAR_SLOTS];
+__shared__ Entry near_entries[NEAR_SLOTS];
+#else
+constexpr u32* near_rows = nullptr;
+constexpr Entry* near_entries = nullptr;
+#endif
 
-__shared__ BlockState block;
-
-// A queue whose first slots, which most rounds stay within, are in shared memory.
 template <typename T>
 struct SplitQueue {
   T *near, *far;
 
   __device__ T get(u32 slot) const {
-    if (slot < NEAR_SLOTS) return near[slot];
+    if (SHARED && slot < NEAR_SLOTS) return near[slot];
     return far[slot];
   }
 
   __device__ void set(u32 slot, T value) const {
-    if (slot < NEAR_SLOTS) near[slot] = value;
+    if (SHARED && slot < NEAR_SLOTS) near[slot] = value;
     else far[slot] = value;
   }
 };
@@ -85,9 +81,10 @@ using Targets = Column<Point, WARP, Bidders::END>;
 using Entries = Column<Entry, WARP, Targets::END>;
 using Corners = Column<Vec4<Work>, 2, Entries::END>;
 using Parents = Column<u64, WARP, Corners::END>;
-using Numbers = Column<Work, 5 * WARP, Parents::END>;
+using Numbers = Column<Work, 6 * WARP, Parents::END>;
 using Words = Column<u32, 8 * WARP, Numbers::END>;
-using Tilts = Column<Vec4<float>, 1, Words::END>;
+using Edges = Column<u32, WARP * LISTED, Words::END>;
+using Tilts = Column<Vec4<float>, 1, Edges::END>;
 using TiltOffsets = Column<float, WARP, Tilts::END>;
 using Supertiles = Column<Vec4<Work>, 1, TiltOffsets::END>;
 // There are at least four tiles, and one request.
@@ -100,6 +97,8 @@ struct Auction {
   u32 extra_axes, squared;
   u32 bidders, targets, rows;
   u32 salt;
+  u32 padding;  // the pairs of zeros that have been left out; see coinciding.cuh
+  u32 has_lists;  // whether every row has had one
   u32 far;  // whether costs are large beside a tile
   Work epsilon;
 
@@ -131,14 +130,16 @@ struct Auction {
   __device__ Work* paid() const { return bounds() + 2 * capacity; }
   __device__ Work* saved_prices() const { return bounds() + 3 * capacity; }
   __device__ Work* global_prices() const { return bounds() + 4 * capacity; }
+  // The bound that bids go by. It rises with the row when the prices are lifted, and then proves nothing.
+  __device__ Work* trusted_bounds() const { return bounds() + 5 * capacity; }
 
   // Rows that wait for a new list; and their nodes during a search, or the rows that a refill passes over.
   __device__ u32* waiting() const { return column<Words>(); }
   __device__ u32* waiting_nodes() const { return waiting() + capacity; }
   // Each target's row in the best whole matching so far.
   __device__ u32* kept() const { return waiting() + 2 * capacity; }
-  __device__ SplitQueue<u32> queue() const { return {block.rows, waiting() + 3 * capacity}; }
-  __device__ SplitQueue<Entry> entries() const { return {block.entries, column<Entries>()}; }
+  __device__ SplitQueue<u32> queue() const { return {near_rows, waiting() + 3 * capacity}; }
+  __device__ SplitQueue<Entry> entries() const { return {near_entries, column<Entries>()}; }
   // The rows of a cloud that are left once equal points have been paired.
   __device__ u32* remaining(bool of_targets) const { return waiting() + (4 + of_targets) * capacity; }
   __device__ u64* parents() const { return column<Parents>(); }
@@ -204,98 +205,24 @@ struct ListPart {
 #pragma unroll
     for (u32 at = 0; at < PART_LENGTH; at++) values[at] = costs.at[at] + auction.prices()[targets.at[at]];
   }
-};
 
-// For a value that all lanes share, these return it unchanged. They show the compiler that the warp does not diverge,
-// which spares it a convergence check at every shuffle.
-template <typename T>
-__device__ inline T uniform(T value) {
-  return __shfl_sync(ALL_LANES, value, 0);
-}
-
-__device__ inline bool uniformly(bool holds) { return __any_sync(ALL_LANES, holds); }
-__device__ inline u32 own_warp() { return uniform(warp_index()); }
-
-template <typename Visit>
-__device__ inline void for_each(u32 count, Visit visit) {
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < count; at += blockDim.x) visit(at);
-}
-
-template <typename Visit>
-__device__ inline void for_each_warp(u32 count, Visit visit) {
-#pragma unroll 1
-  for (u32 at = own_warp(); uniformly(at < count); at += blockDim.x / WARP) visit(at);
-}
-
-// Gives each slot to a group of threads. Warps do not diverge: a spare group repeats a slot and is not `live`.
-template <typename Visit>
-__device__ inline void for_each_group(u32 count, Visit visit) {
-#pragma unroll 1
-  for (u32 slot = threadIdx.x / GROUP; __any_sync(ALL_LANES, slot < count); slot += blockDim.x / GROUP) {
-    visit(min(slot, count - 1), slot < count);
-  }
-}
-
-// Runs `push`, which takes slots with `next_slot`, and returns how many it took.
-template <typename Push>
-__device__ inline u32 count_slots(Push push) {
-  __syncthreads();
-  if (threadIdx.x == 0) block.queued = 0;
-  __syncthreads();
-  push();
-  __syncthreads();
-  return block.queued;
-}
-
-__device__ inline u32 next_slot() { return atomicAdd(&block.queued, 1u); }
-
-// The sum or the maximum over the block, in a fixed order.
-__device__ __noinline__ double block_reduce(double value, bool sum) {
-  auto combine = [=](double a, double b) { return sum ? a + b : max(a, b); };
-  value = warp_reduce(value, combine);
-  __syncthreads();
-  if (lane_index() == 0) block.partial[warp_index()] = value;
-  __syncthreads();
-  const double neutral = sum ? 0 : -infinity<double>();
-  return warp_reduce(lane_index() < blockDim.x / WARP ? block.partial[lane_index()] : neutral, combine);
-}
-
-__device__ inline double block_sum(double value) { return block_reduce(value, true); }
-__device__ inline double block_max(double value) { return block_reduce(value, false); }
-
-// The sum over the threads before this one.
-__device__ __noinline__ double block_sum_before(double value) {
-  const double running = warp_running_sum(value);
-  __syncthreads();
-  if (lane_index() == WARP - 1) block.partial[warp_index()] = running;
-  __syncthreads();
-  return warp_sum(lane_index() < warp_index() ? block.partial[lane_index()] : 0) + (running - value);
-}
-
-// This thread's run, when the threads divide `count` things in order.
-struct Run {
-  u32 first, end;
-
-  __device__ Run(u32 count) {
-    const u32 length = (count + blockDim.x - 1) / blockDim.x | 1;  // an odd length avoids bank conflicts
-    first = min(threadIdx.x * length, count), end = min(first + length, count);
-  }
+  // Of the whole list, for a warp that has not diverged.
+  __device__ Work least() const { return group_min(min(min(values[0], values[1]), min(values[2], values[3]))); }
 };
 
 // Lists the first `count` marks that are at most `most`, in order, and returns how many they are.
 __device__ __noinline__ u32 list_marks(const u32* marks, u32 count, u32 most, u32* list) {
   const Run run(count);
   u32 own = 0;
-  __syncthreads();
+  crew_sync();
 #pragma unroll 1
   for (u32 at = run.first; at < run.end; at++) own += marks[at] <= most;
-  u32 slot = block_sum_before(own);
+  u32 slot = crew_sum_before(own);
 #pragma unroll 1
   for (u32 at = run.first; at < run.end; at++) {
     if (marks[at] <= most) list[slot++] = at;
   }
-  return block_sum(own);
+  return crew_sum(own);
 }
 
 __device__ inline u32 scramble(u32 bits) {

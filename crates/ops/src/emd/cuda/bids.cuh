@@ -1,4 +1,4 @@
-// Rounds of bidding, within one block. Eight threads own a bid.
+// Rounds of bidding. Eight threads own a bid.
 //
 // All bids of a round see the same prices, and a target goes to the largest raise, then the highest row, so the order
 // of the queue does not matter. A row whose candidate list is stale is parked until the next refill gives it a new one.
@@ -23,9 +23,9 @@ constexpr u32 LOST_BIDS = 4;
 
 // Queues the rows that own nothing, and clears the marks.
 __device__ __noinline__ u32 queue_open_rows(Auction auction) {
-  __syncthreads();
+  crew_sync();
   for_each(auction.targets, [&](u32 row) { auction.marks()[row] = 0; });
-  __syncthreads();
+  crew_sync();
   for_each(auction.targets, [&](u32 target) {
     if (Id row = auction.owners()[target]; row != NO_ROW) auction.marks()[row] = 1;
   });
@@ -38,13 +38,13 @@ __device__ __noinline__ u32 queue_open_rows(Auction auction) {
 }
 
 // Moves about `wanted` of the waiting rows to the front, and returns how many. Their copies in `waiting_nodes` are
-// followed by the other rows. `block.parked` must be `parked`, and is overwritten.
+// followed by the other rows. `counters().parked` must be `parked`, and is overwritten.
 __device__ __noinline__ u32 draw_waiting(Auction auction, u32 parked, u32 wanted, u32 salt) {
   const u32 drawn = count_slots([&] {
     for_each(parked, [&](u32 slot) {
       const u32 row = auction.waiting()[slot];
       const bool chosen = __umulhi(scramble(row + scramble(salt)), parked) < wanted;
-      auction.waiting_nodes()[chosen ? next_slot() : atomicSub(&block.parked, 1u) - 1] = row;
+      auction.waiting_nodes()[chosen ? next_slot() : 2 * parked - 1 - take_one(&counters().parked)] = row;
     });
   });
   for_each(drawn, [&](u32 slot) { auction.waiting()[slot] = auction.waiting_nodes()[slot]; });
@@ -56,8 +56,10 @@ struct BidLimits {
   u32 leftover, budget;
   // No price rises by more than this, since adding a price far above the costs would round the costs away.
   Work max_raise;
-  // Takes the place of LIST_SLACK in the tail, where a refill holds up the whole block.
+  // Takes the place of LIST_SLACK in the tail, where a refill holds up the whole crew.
   u32 tail_slack;
+  // With at most `few` open rows, it also stops after `patience` rounds that have not placed a quarter of them.
+  u32 few, patience;
 };
 
 struct Bidding {
@@ -65,8 +67,16 @@ struct Bidding {
   BidLimits limits;
   u32 active, parked = 0, work = 0;
   u32 open_at_refill = active, least_window = max(MIN_WINDOW, auction.targets / WINDOW_SHARE);
+  u32 idle_rounds = 0, open_when_busy = active;
 
-  __device__ bool goes_on() const { return active + parked > limits.leftover && work < limits.budget; }
+  __device__ bool goes_on() const {
+    return active + parked > limits.leftover && work < limits.budget && idle_rounds < limits.patience;
+  }
+
+  __device__ void note_progress() {
+    const u32 open = active + parked;
+    if (4 * open <= 3 * open_when_busy) idle_rounds = 0, open_when_busy = open;
+  }
 
   // The most rows that one refill takes. Nearby points choose the same candidates, so most lists of a larger refill
   // would be stale before their rows could bid.
@@ -80,19 +90,19 @@ struct Bidding {
     refill(auction, team, drawn);
     active += drawn, parked -= drawn, open_at_refill = active + parked;
     for_each(parked, [&](u32 slot) { auction.waiting()[slot] = auction.waiting_nodes()[drawn + slot]; });
-    if (threadIdx.x == 0) block.parked = parked;
+    if (is_leader()) counters().parked = parked;
   }
 
   // Counts a round, and returns how far above its bound a list is trusted in it.
   __device__ Work begin_round() {
-    work += ROUND_WORK;
+    work += ROUND_WORK, idle_rounds += active + parked <= limits.few;
     return (active + parked < TAIL * limits.leftover ? limits.tail_slack : LIST_SLACK) * auction.epsilon;
   }
 
   // Works out a row's bid, and returns the lane that holds it.
   __device__ int make_bid(u32 row, Work list_slack, Entry& offer) const {
     const ListPart part(auction, row);
-    Work own = part.values[0], second = auction.bounds()[row] + list_slack;
+    Work own = part.values[0], second = auction.trusted_bounds()[row] + list_slack;
     u32 target = part.targets.at[0];
 #pragma unroll
     for (u32 at = 1; at < PART_LENGTH; at++) {
@@ -126,7 +136,7 @@ struct Bidding {
   __device__ Id resolve(Entry offer) const {
     const Id row = bidder_of(offer);
     if (offer.node == STALE) {
-      auction.waiting()[atomicAdd(&block.parked, 1u)] = row;
+      auction.waiting()[take_one(&counters().parked)] = row;
       return NO_ROW;
     }
     if (atomicCAS(auction.marks() + offer.node, offer.key, 0u) != offer.key) return row;
@@ -137,7 +147,7 @@ struct Bidding {
 
   __device__ void run_round() {
     const Work list_slack = begin_round();
-    const u32 bids = active, won_before = block.won;
+    const u32 bids = active, won_before = counters().won;
     for_each_group(bids, [&](u32 slot, bool live) {
       Entry offer;
       if (make_bid(auction.queue().get(slot), list_slack, offer) != lane_index() || !live) return;
@@ -151,16 +161,17 @@ struct Bidding {
         won += offer.node != STALE && row != bidder_of(offer);
         if (row != NO_ROW) auction.queue().set(next_slot(), row);
       });
-      if (won) atomicAdd(&block.won, won);
+      if (won = warp_sum(won); won && lane_index() == 0) atomicAdd(&counters().won, won);
     });
-    parked = block.parked;
-    work += block.won - won_before + (bids - (block.won - won_before)) / LOST_BIDS;
+    parked = counters().parked;
+    work += counters().won - won_before + (bids - (counters().won - won_before)) / LOST_BIDS;
   }
 
   // The same rounds for when each bid has a group to itself, which then follows its chain of evictions in registers.
-  // They stop when a third of the chains have ended, to pack the rest into fewer warps.
-  __device__ void run_chains() {
-    const u32 slot = threadIdx.x / GROUP, repack = active * 2 / 3;
+  // One block runs them. If it is the whole crew, it stops when a third of the chains have ended, to pack the rest into
+  // fewer warps. Returns this group's open row.
+  __device__ Id follow_chains() {
+    const u32 slot = threadIdx.x / GROUP, repack = crew_blocks() == 1 ? active * 2 / 3 : 0;
     Id row = slot < active ? auction.queue().get(slot) : NO_ROW;
     do {
       const Work list_slack = begin_round();
@@ -175,21 +186,35 @@ struct Bidding {
       if (busy) row = __shfl_sync(ALL_LANES, next, holder);
       active = __syncthreads_count(next != NO_ROW);
     } while (uniformly(goes_on() && !wants_refill() && active > repack));
-    count_slots([&] {
+    return row;
+  }
+
+  __device__ void run_chains() {
+    if (!SHARED) crew_sync();
+    const Id row = uniformly(crew_rank() == 0) ? follow_chains() : NO_ROW;
+    if (!SHARED && is_leader()) counters().work = work, counters().idle_rounds = idle_rounds;
+    active = count_slots([&] {
       if (row != NO_ROW && threadIdx.x % GROUP == 0) auction.queue().set(next_slot(), row);
     });
+    if (!SHARED) parked = counters().parked, work = counters().work, idle_rounds = counters().idle_rounds;
   }
 };
 
-// Lets the `open` queued rows bid until the leftover remain or the budget is spent. Returns the work done.
-__device__ __noinline__ u32 bid(Auction auction, Team& team, u32 open, BidLimits limits) {
+struct BidsDone {
+  u32 work;
+  bool stalled;
+};
+
+// Lets the `open` queued rows bid until one of the limits is reached.
+__device__ __noinline__ BidsDone bid(Auction auction, Team& team, u32 open, BidLimits limits) {
   Bidding bidding{auction, limits, open};
-  if (threadIdx.x == 0) block.parked = block.won = 0;
-  __syncthreads();
+  if (is_leader()) counters().parked = counters().won = 0;
+  crew_sync();
   while (uniformly(bidding.goes_on())) {
     if (uniformly(bidding.wants_refill())) bidding.refill_parked(team);
     if (uniformly(bidding.active > blockDim.x / GROUP)) bidding.run_round();
     else bidding.run_chains();
+    bidding.note_progress();
   }
-  return bidding.work;
+  return {bidding.work, bidding.idle_rounds >= limits.patience};
 }

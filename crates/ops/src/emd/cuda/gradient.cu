@@ -1,6 +1,7 @@
 // The gradient of a matching's distances. A thread owns a row of x, and adds to its partner's row of `to_y`, which
 // starts at zero. In a matching no two rows have the same partner, so the result is deterministic.
 #include "batch.cuh"
+#include "slope.cuh"
 
 // `of_cost` and `of_distances` may be null.
 extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const Real* y, Batch y_batch, u32 axes,
@@ -20,22 +21,8 @@ extern "C" __global__ void matching_gradient(const Real* x, Batch x_batch, const
   y += (other.first + partner) * axes, to_y += (other.first + partner) * axes;
   Real weight = of_distances ? of_distances[row] : 0;
   if (of_cost) weight += of_cost[item] / min(own.count, other.count);
-
-  // Dividing by the longest side keeps the squares in range.
-  Real longest = 1, factor = 2 * weight;
-  if (!squared) {
-    Real sum = longest = 0;
-    for (u32 axis = 0; axis < axes; axis++) longest = max(longest, fabs(x[axis] - y[axis]));
-    if (longest == 0) longest = 1;
-    for (u32 axis = 0; axis < axes; axis++) {
-      const Real along = (x[axis] - y[axis]) / longest;
-      sum += along * along;
-    }
-    factor = sum == 0 ? 0 : weight / sqrt(sum);
-  }
-  for (u32 axis = 0; axis < axes; axis++) {
-    const Real slope = (x[axis] - y[axis]) / longest * factor;
+  for_each_slope(x, y, axes, squared, weight, [&](u32 axis, Real slope) {
     to_x[axis] = slope;
     atomicAdd(to_y + axis, -slope);
-  }
+  });
 }

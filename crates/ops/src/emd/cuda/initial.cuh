@@ -3,7 +3,7 @@
 #pragma once
 #include "auction.cuh"
 
-// Neighbours along the curve that are nearer than this share of the mean cost count as equal.
+// Neighbours along the curve that are nearer than this share of the mean distance count as equal.
 constexpr double TIE = 0.003;
 // Smaller clouds are quick to solve whatever their shape.
 constexpr u32 MIN_LINE_POINTS = 129;
@@ -15,7 +15,7 @@ __device__ __noinline__ Point bidders_corner(Auction auction, Work sign) {
     const Point point = auction.bidder_points()[row];
     x = max(x, sign * point.x), y = max(y, sign * point.y), z = max(z, sign * point.z);
   });
-  return {sign * (Work)block_max(x), sign * (Work)block_max(y), sign * (Work)block_max(z)};
+  return {sign * (Work)crew_max(x), sign * (Work)crew_max(y), sign * (Work)crew_max(z)};
 }
 
 // The least value that `rank` marks do not exceed.
@@ -25,7 +25,7 @@ __device__ inline u32 mark_of_rank(const Auction& auction, u32 rank, u32 highest
   for (u32 middle = 0; low < high; middle = low + (high - low) / 2) {
     u32 count = 0;
     for_each(auction.targets, [&](u32 target) { count += auction.marks()[target] <= middle; });
-    if (block_sum(count) >= rank) high = middle;
+    if (crew_sum(count) >= rank) high = middle;
     else low = middle + 1;
   }
   return high;
@@ -43,7 +43,7 @@ __device__ __noinline__ double init_by_box(Auction auction, bool priced) {
     auction.prices()[target] = approach, auction.marks()[target] = to_bits((float)approach);
     farthest = max(farthest, approach);
   });
-  Work top = block_max(farthest);
+  Work top = crew_max(farthest);
   u32 last = to_bits((float)top);
   if (bidders < targets) last = mark_of_rank(auction, bidders, last), top = from_bits(last);
   const u32 near = list_marks(auction.marks(), targets, last, auction.waiting());
@@ -55,7 +55,7 @@ __device__ __noinline__ double init_by_box(Auction auction, bool priced) {
     auction.prices()[target] = target >= targets ? infinity<Work>() : priced ? top - approach : 0;
     auction.owners()[target] = NO_ROW;
   });
-  const double lower = block_sum(sum) + (bidders - block_sum(nearer)) * top;
+  const double lower = crew_sum(sum) + (bidders - crew_sum(nearer)) * top;
   const double stride = (double)near / bidders;
   for_each(bidders, [&](u32 row) { auction.owners()[auction.waiting()[(u32)((row + 0.5) * stride)]] = row; });
   return lower * (1 - 4.0 * ROUNDING);
@@ -63,14 +63,15 @@ __device__ __noinline__ double init_by_box(Auction auction, bool priced) {
 
 // Whether many points of either cloud nearly coincide.
 __device__ __noinline__ bool is_tied(Auction auction, double mean_cost) {
+  const Work near = (auction.squared ? TIE * TIE : TIE) * mean_cost;
   u32 ties = 0;
   for_each(2 * auction.targets, [&](u32 at) {
     if (at >= auction.bidders && at <= auction.targets) return;
     const Point* points =
         at < auction.bidders ? auction.bidder_points() + at : auction.target_points() + (at - auction.targets);
-    ties += at > 0 && auction.box_cost(points[0], points[-1], points[-1]) <= (Work)(TIE * mean_cost);
+    ties += at > 0 && auction.box_cost(points[0], points[-1], points[-1]) <= near;
   });
-  return 8 * block_sum(ties) > auction.bidders + auction.targets;
+  return 8 * crew_sum(ties) > auction.bidders + auction.targets;
 }
 
 // Whether both clouds lie on one line: nearly all triangles of a sample from both are degenerate.
@@ -78,7 +79,9 @@ __device__ __noinline__ bool is_line(Auction auction) {
   if (auction.targets < MIN_LINE_POINTS) return false;
   u32 flat = 0;
   for_each(MIN_LINE_POINTS, [&](u32 sample) {
-    auto pick = [&](u32 corner) { return __umulhi(scramble(3 * sample + corner), auction.targets); };
+    auto pick = [&](u32 corner) {
+      return __umulhi(scramble(3 * sample + corner), corner == 1 ? auction.bidders : auction.targets);
+    };
     const Point a = auction.bidder_points()[pick(1)], b = auction.target_points()[pick(2)],
                 c = auction.target_points()[pick(3)];
     const double u[] = {b.x - a.x, b.y - a.y, b.z - a.z}, v[] = {c.x - a.x, c.y - a.y, c.z - a.z};
@@ -86,7 +89,7 @@ __device__ __noinline__ bool is_line(Auction auction) {
     const double first = dot(u, u), second = dot(v, v), both = dot(u, v), longer = max(first, second);
     flat += first * second - both * both <= 1e-3 * longer * longer;
   });
-  return block_sum(flat) > 0.9 * MIN_LINE_POINTS;
+  return crew_sum(flat) > 0.9 * MIN_LINE_POINTS;
 }
 
 // A bitonic sort of the points' numbers by one coordinate. Ties keep their order.
@@ -94,7 +97,7 @@ __device__ __noinline__ void sort_along(const Point* points, u32 count, u32 axis
   for_each(count, [&](u32 at) { order[at] = at; });
   for (u32 merged = 1; merged < count; merged *= 2) {
     for (u32 step = merged; step > 0; step /= 2) {
-      __syncthreads();
+      crew_sync();
       for_each(count, [&](u32 pair) {
         const u32 low = 2 * pair - (pair & (step - 1)), high = low ^ (step == merged ? 2 * step - 1 : step);
         if (high >= count) return;
@@ -104,7 +107,7 @@ __device__ __noinline__ void sort_along(const Point* points, u32 count, u32 axis
       });
     }
   }
-  __syncthreads();
+  crew_sync();
 }
 
 // On a line, clouds of equal size are optimally matched in sorted order. The proof is a set of prices at which no
@@ -128,8 +131,8 @@ __device__ __noinline__ void init_along_line(Auction auction) {
   const Run run(auction.targets);
   double own = 0, lowest = 0;
   for (u32 at = run.first; at < run.end; at++) own += rise(at), lowest = min(lowest, own);
-  double price = block_sum_before(own);
-  price += block_max(-(price + lowest));
+  double price = crew_sum_before(own);
+  price += crew_max(-(price + lowest));
   for (u32 at = run.first; at < run.end; at++) {
     auction.prices()[targets[at]] = max(price += rise(at), 0.0), auction.owners()[targets[at]] = rows[at];
   }

@@ -12,22 +12,40 @@ use crate::{Ints, Real, Result};
 static SOLVE: Source = source!(
     "solve.cu",
     "phases.cuh",
+    "certificate.cuh",
+    "coinciding.cuh",
     "initial.cuh",
+    "swaps.cuh",
     "paths.cuh",
+    "lift.cuh",
     "bids.cuh",
     "team.cuh",
     "scan.cuh",
     "tiles.cuh",
-    "auction.cuh"
+    "auction.cuh",
+    "crew.cuh"
 );
-static GRADIENT: Source = source!("gradient.cu");
+static GRADIENT: Source = source!("gradient.cu", "../slope.cuh");
 
-/// At least the size of `BlockState` in auction.cuh.
+/// At least the shared memory that crew.cuh and auction.cuh declare.
 const BLOCK_STATE_BYTES: usize = 6 << 10;
+/// The size of `TeamState` in crew.cuh, and the most blocks that it serves.
+const TEAM_STATE_BYTES: usize = 4608;
+const MAX_TEAM: usize = 256;
+
+/// The size of `Bookmark` in solve.cu.
+const BOOKMARK_BYTES: usize = 256;
+/// The clock cycles after which a launch ends at the next chance: about a third of a second.
+const LAUNCH_CYCLES: i64 = 1 << 29;
+/// More launches would fill the driver's queue, and make the call wait.
+const MAX_LAUNCHES: usize = 480;
 /// A scan never skips any of this many targets, so their order is not worth two launches.
 const ALWAYS_SCANNED: usize = 128;
 /// A further block of a team needs this many rows of a full scan to make up for the cost of the barriers.
 const ROWS_A_BLOCK: usize = 256;
+
+/// From this many blocks on, a team is quicker if all of them bid, with the prices in global memory.
+const MIN_BIDDING_TEAM: usize = 48;
 
 /// A compiled form of the solver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +77,7 @@ impl Variant {
     /// Scratch for 32 targets in the columns of auction.cuh, which checks this.
     fn tile_bytes(self) -> usize {
         let candidate = if self.shared { 2 } else { 4 };
-        32 * (32 * candidate + 13 * self.price_bytes() + 64)
+        32 * (32 * candidate + 14 * self.price_bytes() + 192)
     }
 
     /// The columns, both clouds' further axes, and the costs of a list for each bidder and one for all dummy rows.
@@ -80,21 +98,29 @@ pub(super) struct Plan {
     pub threads: usize,
     /// The blocks that work on one pair.
     pub team: usize,
+    /// The launches that share the work, and the clock cycles that each but the last may take.
+    pub launches: usize,
+    pub cycles: i64,
     /// The most targets that the scratch holds.
     capacity: usize,
 }
 
 pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties) -> Plan {
     let capacity = pairs.longest().max(1).next_multiple_of(128);
+    let team = (device.multiprocessors / pairs.count().max(1)).min(capacity / ROWS_A_BLOCK).clamp(1, MAX_TEAM);
     let mut variant =
-        Variant { precise: options.needs_f64::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
+        Variant { precise: !options.tries_f32::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
-    variant.shared = !variant.wide && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
+    variant.shared = !variant.wide
+        && team < MIN_BIDDING_TEAM
+        && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
-    let team = (device.multiprocessors / pairs.count().max(1)).min(capacity / ROWS_A_BLOCK).max(1);
-    Plan { variant, threads, team, capacity }
+    // Far more launches than the work needs on a slow card: a spare one takes microseconds.
+    let points_each = pairs.count().saturating_mul(capacity) / device.multiprocessors;
+    let launches = (1 + points_each / 1024 + capacity / 4096).min(MAX_LAUNCHES);
+    Plan { variant, threads, team, launches, cycles: LAUNCH_CYCLES, capacity }
 }
 
 /// `Side` in solve.cu.
@@ -120,6 +146,60 @@ pub(super) struct Results<T> {
 }
 
 mirror!(Results<T> as "Results" in "solve.cu" { cost, lower_bound, converged, assignment, distances });
+
+/// `Demands` in phases.cuh.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Demands {
+    tolerance: f64,
+    effort: u32,
+    squared: u32,
+}
+
+mirror!(Demands as "Demands" in "phases.cuh" { tolerance, effort, squared });
+
+/// `Problem` in solve.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Problem<T> {
+    x: SideArgument<T>,
+    y: SideArgument<T>,
+    results: Results<T>,
+    demands: Demands,
+    axes: u32,
+    pairs: u32,
+    columns: u32,
+    unused: u32,
+}
+
+mirror!(Problem<T> as "Problem" in "solve.cu" { x, y, results, demands, axes, pairs, columns, unused });
+
+/// `Workspace` in solve.cu.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Workspace {
+    auctions: Ptr<u8>,
+    states: Ptr<u8>,
+    bookmarks: Ptr<u8>,
+    team_bytes: u64,
+    team_size: u32,
+    capacity: u32,
+}
+
+mirror!(Workspace as "Workspace" in "solve.cu" { auctions, states, bookmarks, team_bytes, team_size, capacity });
+
+/// `Turn` in solve.cu.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Turn {
+    cycles: i64,
+    resumes: u32,
+    may_give_up: u32,
+    only_given_up: u32,
+    unused: u32,
+}
+
+mirror!(Turn as "Turn" in "solve.cu" { cycles, resumes, may_give_up, only_given_up, unused });
 
 /// One side's clouds and their order, on the device for as long as this lives.
 struct Side<T> {
@@ -164,44 +244,66 @@ fn solve<T: Real>(
     if matrix::cuda::suits::<T>(pairs, options, stream.properties()) {
         return matrix::cuda::solve(stream, clouds, pairs, options, results);
     }
-    let Plan { variant, threads, team, capacity } = plan;
-    let sorted = capacity > ALWAYS_SCANNED;
+    let sorted = plan.capacity > ALWAYS_SCANNED;
     let (x, y) = (Side::new(stream, &pairs.x, clouds[0], sorted)?, Side::new(stream, &pairs.y, clouds[1], sorted)?);
+    let problem = Problem {
+        x: x.argument,
+        y: y.argument,
+        results,
+        demands: Demands { tolerance: options.tolerance, effort: options.effort, squared: options.squared.into() },
+        axes: pairs.x.width as u32,
+        pairs: pairs.count() as u32,
+        columns: if pairs.crossed { pairs.y.items as u32 } else { 0 },
+        unused: 0,
+    };
+    let may_give_up = !plan.variant.precise && options.needs_f64::<T>(pairs.longest());
+    launch_series(stream, problem, pairs, plan, Turn { may_give_up: may_give_up.into(), ..Turn::default() })?;
+    if !may_give_up {
+        return Ok(());
+    }
+    let variant = Variant { precise: true, shared: false, ..plan.variant };
+    let plan = Plan { variant, threads: plan.threads.min(variant.most_threads()), ..plan };
+    launch_series(stream, problem, pairs, plan, Turn { only_given_up: 1, ..Turn::default() })
+}
+
+/// Queues the launches of one variant. Each goes on where the one before has stopped.
+fn launch_series<T: Real>(stream: &Stream, problem: Problem<T>, pairs: &Pairs, plan: Plan, turn: Turn) -> Result<()> {
+    let Plan { variant, threads, team, launches, cycles, capacity } = plan;
     let (program, shared) = (variant.program::<T>(), variant.shared_bytes(capacity));
     let resident =
         || stream.device().kernel(&program, "solve_pairs")?.resident_blocks(Launch::new(1, threads).shared(shared));
     let all_fit = team == 1 && pairs.count() <= stream.properties().multiprocessors;
     let resident = if all_fit { pairs.count() } else { resident()?.max(1) };
     // A team waits at barriers, so all its blocks must run at once, and its helpers know one pair only.
-    let (team, teams) = (team.min(resident / pairs.count()).max(1), resident.min(pairs.count()));
+    let (team, teams) = (team.min(resident / pairs.count()).clamp(1, MAX_TEAM), resident.min(pairs.count()));
     let launch = Launch::new(teams * team, threads).shared(shared);
+    let launch = if team > 1 { launch.cooperative() } else { launch };
+    let launches = if variant.shared && teams == pairs.count() { 1 } else { launches };
 
-    let team_bytes = variant.team_bytes(pairs, capacity);
+    let (team_bytes, state_bytes) =
+        (variant.team_bytes(pairs, capacity), if team > 1 { teams } else { 1 } * TEAM_STATE_BYTES);
     let mut layout = Layout::default();
-    let (auctions, counters) = (layout.add::<u8>(teams.saturating_mul(team_bytes)), layout.add::<u32>(1 + teams));
+    let slots =
+        [teams.saturating_mul(team_bytes), state_bytes, teams * BOOKMARK_BYTES].map(|bytes| layout.add::<u8>(bytes));
     let scratch = Scratch::new(stream, &layout)?;
-    let arguments = (
-        x.argument,
-        y.argument,
-        pairs.x.width as u32,
-        pairs.count() as u32,
-        if pairs.crossed { pairs.y.items as u32 } else { 0 },
-        options.tolerance,
-        u32::from(options.squared),
-        options.effort,
-        team as u32,
-        capacity as u32,
-        scratch.ptr(auctions),
-        team_bytes as u64,
-        scratch.ptr(counters),
-        results,
-    );
-    // SAFETY: each team has scratch for the longest cloud, and the results have an entry for every pair.
-    unsafe {
-        if team > 1 || teams < pairs.count() {
-            stream.fill_bytes(scratch.ptr(counters), 1 + teams, 0)?;
-        }
-        stream.launch(&program, "solve_pairs", if team > 1 { launch.cooperative() } else { launch }, arguments)?;
+    let [auctions, states, bookmarks] = slots.map(|slot| scratch.ptr(slot));
+    let space = Workspace {
+        auctions,
+        states,
+        bookmarks,
+        team_bytes: team_bytes as u64,
+        team_size: team as u32,
+        capacity: capacity as u32,
+    };
+    if team > 1 || teams < pairs.count() {
+        // SAFETY: the scratch has these bytes.
+        unsafe { stream.fill_bytes(states, state_bytes, 0) }?;
+    }
+    for index in 0..launches {
+        let turn =
+            Turn { cycles: if index + 1 < launches { cycles } else { i64::MAX }, resumes: (index > 0).into(), ..turn };
+        // SAFETY: each team has scratch for the longest cloud, and the results have an entry for every pair.
+        unsafe { stream.launch(&program, "solve_pairs", launch, (problem, space, turn)) }?;
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 // Places the last open rows along shortest augmenting paths, which bidding would take thousands of
-// rounds to find. One block; eight threads own a step.
+// rounds to find. Eight threads own a step.
 //
 // Paths grow over the lists from all open rows at once, which also have direct edges to a few free targets,
 // the sinks. Labels are lowered in bands until the sinks are settled. The labels that count are the one fixed
@@ -38,14 +38,14 @@ struct Search {
   }
 
   __device__ void start(u32 open) {
-    if (threadIdx.x < WARP) block.sinks[threadIdx.x] = NO_SINK;
+    if (crew_thread() < WARP) counters().sinks[threadIdx.x] = NO_SINK;
     count_slots([&] {
       for_each(auction.padded(), [&](u32 target) {
         auction.marks()[target] = UNREACHED | PASSED_ON, auction.parents()[target] = ~0ull;
         if (target >= auction.targets) return;
         const Id row = auction.owners()[target];
         if (row != NO_ROW) auction.paid()[row] = auction.cost(row, target) + auction.prices()[target];
-        else atomicMin(block.sinks + (open <= WARP ? next_slot() : scramble(target) % WARP), target);
+        else atomicMin(counters().sinks + (open <= WARP ? next_slot() : scramble(target) % WARP), target);
       });
     });
     for_each(open, [&](u32 slot) {
@@ -53,9 +53,9 @@ struct Search {
       auction.paid()[row] = auction.least()[row];
       auction.entries().set(slot, {auction.capacity + row, 0});
     });
-    __syncthreads();
+    crew_sync();
     for_each(open * WARP, [&](u32 at) {
-      const u32 row = auction.queue().get(at / WARP), sink = block.sinks[at % WARP];
+      const u32 row = auction.queue().get(at / WARP), sink = counters().sinks[at % WARP];
       if (sink == NO_SINK) return;
       const Work value = auction.cost(row, sink) + auction.prices()[sink];
       const u32 label = extended(0, min(value - auction.paid()[row], (Work)1e30 * auction.epsilon));
@@ -92,22 +92,22 @@ struct Search {
 
   // For a whole warp. The atomic read is safe while labels fall.
   __device__ u32 farthest_sink() const {
-    const u32 sink = block.sinks[lane_index()];
+    const u32 sink = counters().sinks[lane_index()];
     return warp_max(sink == NO_SINK ? 0 : atomicOr(auction.marks() + sink, 0u) & ~PASSED_ON);
   }
 
   __device__ void update_stop() {
-    __syncthreads();
-    if (own_warp() == 0) publish_stop();
-    if (threadIdx.x == 0) block.queued = 0;
-    __syncthreads();
-    stop = block.stop;
-    __syncthreads();
+    crew_sync();
+    if (crew_warp() == 0) publish_stop();
+    if (is_leader()) counters().selected = 0;
+    crew_sync();
+    stop = counters().stop;
+    crew_sync();
   }
 
   __device__ void publish_stop() const {
     const u32 label = farthest_sink();
-    if (lane_index() == 0) block.stop = label;
+    if (lane_index() == 0) counters().stop = label;
   }
 
   // Enters the labels up to `last` that are yet to be passed on, and returns this thread's lowest such label.
@@ -123,7 +123,7 @@ struct Search {
       u32 count = 0;
 #pragma unroll
       for (u32 at = 0; at < 4; at++) count += rank(labels.at[at]) <= last / 2;
-      u32 slot = atomicAdd(&block.queued, count) - queued_before;
+      u32 slot = atomicAdd(&counters().selected, count) - queued_before;
 #pragma unroll
       for (u32 at = 0; at < 4; at++) {
         if (rank(labels.at[at]) > last / 2) continue;
@@ -140,23 +140,23 @@ struct Search {
     float width = 0.5f, band = width;
     update_stop();
     for (u32 queued_before = 0;; queued_before += count) {
-      if (uniformly(threadIdx.x + WARP >= blockDim.x)) publish_stop();
+      if (uniformly(crew_thread() + WARP >= crew_threads())) publish_stop();
       for_each_group(count, [&](u32 slot, bool live) {
         if (live) step(auction.entries().get(slot));
       });
-      __syncthreads();
-      stop = block.stop;
+      crew_sync();
+      stop = counters().stop;
       const u32 pending = select(min(to_bits(band), stop - 2), queued_before);
-      __syncthreads();
-      count = block.queued - queued_before;
+      crew_sync();
+      count = counters().selected - queued_before;
       if (uniformly(count == 0)) {
-        const u32 next = ~(u32)block_max(~pending);
-        __syncthreads();
+        const u32 next = ~(u32)crew_max(~pending);
+        crew_sync();
         if (uniformly(next >= stop)) return update_stop();
         band = max(band, from_bits(next));
       }
-      if (count <= FEW_STEPS) band += width, width = min(width * 1.2f, 1e30f);
-      if (count > MANY_STEPS) width = max(width / 2, 0.05f);
+      if (count <= FEW_STEPS * crew_blocks()) band += width, width = min(width * 1.2f, 1e30f);
+      if (count > MANY_STEPS * crew_blocks()) width = max(width / 2, 0.05f);
     }
   }
 
@@ -198,7 +198,10 @@ struct Search {
   }
 
   __device__ void restore_prices(u32 waiting) {
-    for_each(waiting, [&](u32 slot) { auction.bounds()[auction.waiting()[slot]] -= raise(0); });
+    for_each(waiting, [&](u32 slot) {
+      const u32 row = auction.waiting()[slot];
+      auction.trusted_bounds()[row] = auction.bounds()[row] -= raise(0);
+    });
     for_each(auction.targets, [&](u32 target) {
       if (auction.marks()[target] < stop) auction.prices()[target] = auction.saved_prices()[target];
     });
@@ -208,9 +211,9 @@ struct Search {
   __device__ void augment() {
     u32* parents = auction.marks();
     for_each(auction.targets, [&](u32 target) { parents[target] = (u32)auction.parents()[target]; });
-    __syncthreads();
-    if (own_warp() > 0) return;
-    const u32 sink = block.sinks[threadIdx.x];
+    crew_sync();
+    if (crew_warp() > 0) return;
+    const u32 sink = counters().sinks[threadIdx.x];
     const u64 distance = sink == NO_SINK ? 0 : auction.parents()[sink] >> 32 << 32 | sink;
     u32 root = sink;
     while (root < auction.capacity) root = parents[root];
@@ -228,7 +231,7 @@ struct Search {
 
 // Places at least one of the `open` queued rows. Returns the work done.
 __device__ __noinline__ u64 place_by_paths(Auction auction, Team& team, u32 open) {
-  __syncthreads();
+  crew_sync();
   Search search{auction};
   for_each(open, [&](u32 slot) { auction.waiting()[slot] = auction.queue().get(slot); });
   refill(auction, team, open);
@@ -236,7 +239,7 @@ __device__ __noinline__ u64 place_by_paths(Auction auction, Team& team, u32 open
   u32 revisions = 1, lists = 0;
   for (u32 count = open;; revisions++) {
     search.spread(count);
-    const bool improved = __syncthreads_or(search.improved);
+    const bool improved = crew_any(search.improved);
     search.improved = false;
     const u32 waiting = search.raise_prices(open);
     if (open >= MANY_ROWS) lists += waiting;

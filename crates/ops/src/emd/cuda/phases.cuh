@@ -1,12 +1,25 @@
-// Lowers epsilon phase by phase, until the prices prove the best matching good enough.
-// The CPU has a plainer form of this schedule, in cpu/phases.rs.
+// Lowers epsilon phase by phase, until the prices prove the best matching good enough. cpu/phases.rs is the same
+// schedule, and docs/emd.md describes it.
+//
+// The work comes in short steps, between which a launch may end and the next one go on.
 #pragma once
+#include "certificate.cuh"
 #include "initial.cuh"
+#include "lift.cuh"
 #include "paths.cuh"
+#include "swaps.cuh"
 
 constexpr u32 MAX_PHASES = 96;
-// The last epsilon, as a multiple of the tolerated excess for each row.
-constexpr double LAST_EPSILON = 1.7;
+// The last epsilon, as a multiple of the tolerated excess for each row. It is smaller where swaps use up some of that,
+// which they hardly do if the clouds are far apart.
+constexpr double LAST_EPSILON = 1.78, LAST_FAR_EPSILON = 1.47, LAST_SWAPPING_EPSILON = 1.05;
+// Sampling noise grows as the square root of the points. As multiples of that: the rows that the last phase leaves to
+// swaps, and that an earlier one leaves to the next.
+constexpr float SWAPPED = 0.5f, POSTPONED = 0.4f;
+// Smaller clouds need no lifts.
+constexpr u32 MIN_LIFTED_TARGETS = 12000;
+// The rounds of bids with little progress after which the prices are lifted.
+constexpr u32 PATIENCE = 250;
 // How much pairing the last rows in curve order may add to the duality gap, in epsilons for each row.
 constexpr float PAIRING_SLACK = 0.15f;
 // The share of the cost that may stay unproven once the prices have run out of floating-point precision.
@@ -15,69 +28,10 @@ constexpr double NEGLIGIBLE = 1e-8;
 constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
 // Fewer targets have too few tiles to skip.
 constexpr u32 MIN_FAR_TARGETS = 512;
-
-struct Certificate {
-  double dual;     // the sum of the rows' least values, less all prices
-  double error;    // what rounding may have added to it
-  double largest;  // of those values
-};
-
-// With `fresh` there are no lists yet.
-__device__ __noinline__ Certificate certify(Auction auction, Team& team, bool fresh) {
-  const u32 stale = count_slots([&] {
-    if (uniformly(fresh)) return for_each(auction.rows, [&](u32 row) { auction.waiting()[row] = row; });
-    for_each_group(auction.rows, [&](u32 row, bool live) {
-      const Work bound = auction.bounds()[row];
-      const ListPart part(auction, row);
-      Work best = min(min(part.values[0], part.values[1]), min(part.values[2], part.values[3]));
-      for (u32 step = 1; step < GROUP; step *= 2) best = min(best, __shfl_xor_sync(ALL_LANES, best, step));
-      if (!live || threadIdx.x % GROUP) return;
-      auction.least()[row] = best;
-      if (best > bound) auction.waiting()[next_slot()] = row;
-    });
-  });
-  refill(auction, team, fresh ? auction.rows : stale);
-  double dual = 0, sum = 0, largest = 0;
-  for_each(auction.targets, [&](u32 at) {
-    const double least = at < auction.rows ? auction.least()[at] : 0;
-    dual += least - auction.prices()[at], sum += least, largest = max(largest, least);
-  });
-  return {block_sum(dual), block_sum(sum) * (4 + auction.extra_axes) * ROUNDING, block_max(largest)};
-}
-
-__device__ __noinline__ double owned_cost(Auction auction) {
-  double sum = 0;
-  __syncthreads();
-  for_each(auction.targets, [&](u32 target) {
-    if (Id row = auction.owners()[target]; row != NO_ROW) sum += auction.cost(row, target);
-  });
-  return block_sum(sum);
-}
-
-__device__ inline void keep_matching(const Auction& auction) {
-  for_each(auction.targets, [&](u32 target) {
-    const Id row = auction.owners()[target];
-    auction.kept()[target] = row == NO_ROW ? ~0u : row;
-  });
-}
-
-// Pairs the `open` queued rows with the free targets in curve order, unless that widens the gap by over `allowed`.
-__device__ __noinline__ bool place_by_rank(Auction auction, u32 open, double allowed) {
-  u32 *marks = auction.marks(), *rows = auction.waiting(), *targets = auction.waiting_nodes();
-  for_each(open, [&](u32 slot) { marks[auction.queue().get(slot)] = 1; });
-  __syncthreads();
-  for_each(auction.rows, [&](u32 row) { marks[row] ^= 1; });
-  list_marks(marks, auction.rows, 0, rows);
-  for_each(auction.targets, [&](u32 target) { marks[target] = auction.owners()[target] != NO_ROW; });
-  list_marks(marks, auction.targets, 0, targets);
-  double excess = 0;
-  for_each(open, [&](u32 slot) {
-    excess += auction.cost(rows[slot], targets[slot]) + auction.prices()[targets[slot]] - auction.least()[rows[slot]];
-  });
-  if (block_sum(excess) > allowed) return false;
-  for_each(open, [&](u32 slot) { auction.owners()[targets[slot]] = rows[slot]; });
-  return true;
-}
+// After this many lifts in a row have placed nothing, the path search takes over, which always places a row.
+constexpr u32 MAX_FUTILE_LIFTS = 4;
+// The most that one step does, in rows looked at and in bids.
+constexpr u32 STEP_ROWS = 1 << 18, STEP_WORK = 1 << 20;
 
 // Divides epsilon by equal factors down to the goal. A factor is at most 4, or 16 once epsilon is small beside the mean
 // cost.
@@ -87,11 +41,6 @@ __device__ inline double next_epsilon(double epsilon, double goal, double mean) 
   const float steps = max(ceilf(octaves / (epsilon < 0.003 * mean ? 4 : 2) - 0.15f), 1.0f);
   return epsilon * approximate_exp2(-octaves / steps);
 }
-
-struct Proof {
-  double lower;
-  bool converged;
-};
 
 enum class Strategy {
   // The clouds lie on one line, so their matching in sorted order is tried first.
@@ -112,64 +61,123 @@ enum class Assignment {
   COMPLETE,
 };
 
-// The leading block's progress on one pair. Every thread holds the same values, so every branch on them is uniform
-// and may contain barriers. The methods are always inlined, which keeps the state in registers.
-struct Schedule {
+// What the next step does, or why there is none.
+enum class Stage {
+  // Start a phase: from new prices if the last has left nothing.
+  OPEN,
+  // Find the least values of some more rows, and after the last ones what they prove.
+  PROVE,
+  // Place rows until the phase's leftover remain.
+  PLACE,
+  // Place those too, since the phase may be the last.
+  FINISH,
+  PROVEN,
+  OUT_OF_WORK,
+  // The prices need more digits, and a later launch has them.
+  NEEDS_DIGITS,
+  // The pairs of zeros that were left out must take part.
+  NEEDS_PADDING,
+};
+
+// What the caller asks for. Mirrored in mod.rs.
+struct Demands {
+  double tolerance;
+  u32 effort, squared;
+};
+
+// The crew's progress on one pair. Every thread holds the same values, so every branch on them is uniform and may
+// contain barriers.
+struct Progress {
+  Stage stage;
+  Strategy strategy;
+  Assignment assignment;
+  // Whether many points nearly coincide.
+  bool tied;
+  bool may_lift;
+  // Whether the last phase was to meet the tolerance, and ended in swaps.
+  bool swapped;
+  u32 phases, rows_looked_at;
+  // It scales the rows that phases leave open, and falls whenever swaps have missed the tolerance.
+  float trust;
+  // The rows that this stage may leave open, and those that were open before the last bids and at the last lift.
+  u32 leftover, open_before_bids, open_at_lift;
+  u32 futile_lifts;
+  // In bids: what the current run of them may still do, and the whole pair.
+  u32 budget;
+  i64 work_left;
+  // The mean cost across a tile.
+  double tile_cost;
+  // Sums over all rows: the cost of the best matching, the best lower bound, and the cost that was measured last.
+  double upper, lower, cost;
+  // The least epsilon that the current prices resolve.
+  double finest;
+};
+
+// The methods are always inlined, which keeps the state in registers. The best matching is left in `kept`.
+struct Schedule : Progress {
   Auction& auction;
   Team& team;
-  const double tolerance;
-  const u32 effort;
-  const u32 bidders = auction.bidders, targets = auction.targets;
-  // The mean cost across a tile.
-  const double tile_cost = find_boxes(auction);
+  const Demands demands;
+  // Whether a later launch has more precise prices.
+  const bool may_give_up;
 
-  Strategy strategy = first_strategy();
-  Assignment assignment = Assignment::NONE;
-  // Whether many points nearly coincide.
-  bool tied = false;
-  // Sums over all rows: the cost of the best matching, the best lower bound, and the cost that was measured last.
-  double upper = infinity<double>(), lower = 0, cost = upper;
-  // The least epsilon that the current prices resolve.
-  double finest = 0;
-  i64 work_left = work_limit();
-
-  // Leaves the best matching in `kept`.
-  __device__ __forceinline__ Proof solve() {
-    for (u32 phase = 0; phase < MAX_PHASES; phase++) {
-      if (assignment == Assignment::NONE) restart();
-      if (is_proven(0)) return {lower, true};
-      const bool out_of_digits = raise_lower_bound();
-      if (is_proven(out_of_digits ? NEGLIGIBLE : 0)) return {lower, true};
-      if (work_left <= 0) break;
-
-      if (strategy == Strategy::SORTED) strategy = Strategy::SCALING;
-      const bool one_phase_failed = strategy == Strategy::ONE_PHASE && assignment == Assignment::COMPLETE;
-      // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
-      if (out_of_digits || one_phase_failed) fall_back();
-      else run_phase();
-    }
-    return {lower, false};
+  __device__ __forceinline__ void start() {
+    const u32 bidders = auction.bidders, targets = auction.targets;
+    stage = Stage::OPEN, assignment = Assignment::NONE, phases = 0;
+    tile_cost = find_boxes(auction);
+    strategy = 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
+    // Along a line, chains of evictions are so long that a lift would overshoot.
+    const bool is_large = !WIDE && targets >= MIN_LIFTED_TARGETS;
+    const bool collinear = (bidders == targets || is_large) && is_line(auction);
+    if (bidders == targets && collinear) strategy = Strategy::SORTED;
+    may_lift = is_large && !collinear;
+    trust = 1, swapped = false;
+    work_left = work_limit(), upper = cost = infinity<double>(), lower = finest = 0;
   }
 
-  __device__ __forceinline__ Strategy first_strategy() const {
-    if (bidders == targets && is_line(auction)) return Strategy::SORTED;
-    return 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
+  __device__ __forceinline__ bool is_over() const { return stage >= Stage::PROVEN; }
+
+  __device__ __forceinline__ void step() {
+    if (stage == Stage::OPEN) open_phase();
+    else if (stage == Stage::PROVE) prove();
+    else place();
   }
 
+  __device__ __forceinline__ float root() const { return sqrtf(auction.targets); }
   // Work is counted in bids. Its limits are multiples of this, which gives small clouds some more.
-  __device__ __forceinline__ u32 work_unit() const { return targets + 256; }
-  __device__ __forceinline__ i64 work_limit() const { return (i64)effort * work_unit(); }
+  __device__ __forceinline__ u32 work_unit() const { return auction.targets + 256; }
+  __device__ __forceinline__ i64 work_limit() const { return (i64)demands.effort * work_unit(); }
+  // Open rows that bidding always leaves to the other means. Large clouds have longer tails.
+  __device__ __forceinline__ u32 few_rows() const { return 16 + min(auction.targets / 1500, 16u); }
 
   __device__ __forceinline__ bool is_proven(double allowance) const {
-    return upper <= (1 + tolerance + allowance) * lower;
+    return upper <= (1 + demands.tolerance + allowance) * lower;
   }
 
   __device__ __forceinline__ bool is_far(double fraction) const {
-    return !WIDE && targets >= MIN_FAR_TARGETS && lower > fraction * tile_cost * bidders;
+    return !WIDE && auction.targets >= MIN_FAR_TARGETS && lower > fraction * tile_cost * auction.bidders;
   }
 
   // The epsilon at which a phase is expected to meet the tolerance.
-  __device__ __forceinline__ double goal() const { return max(LAST_EPSILON * tolerance * cost / auction.rows, finest); }
+  __device__ __forceinline__ double goal() const {
+    const double excess = cost * demands.tolerance / (1 + demands.tolerance);
+    const double factor = swappable() == 0 ? LAST_EPSILON : auction.far ? LAST_FAR_EPSILON : LAST_SWAPPING_EPSILON;
+    return max(factor * excess / (auction.rows + auction.padding / 2), finest);
+  }
+
+  __device__ __forceinline__ bool may_be_last() const { return auction.epsilon <= 1.2 * goal(); }
+
+  // Whether a matching of this cost shows that the initial matching has set the scale of epsilon far too high.
+  __device__ __forceinline__ bool is_too_coarse(double total_cost) const {
+    return 32 * first_share() * total_cost < (double)auction.epsilon * auction.rows;
+  }
+
+  // The first epsilon, as a share of the initial matching's mean cost. Mass has farther to go in a large cloud.
+  __device__ __forceinline__ float first_share() const { return min(max(root() / 256, 0.25f), 2.0f); }
+
+  __device__ __forceinline__ bool lifts() const {
+    return may_lift && !tied && (double)auction.epsilon * auction.rows > 0.003 * cost;
+  }
 
   // Measures the current matching, which is complete, and keeps it if it is the best so far.
   __device__ __forceinline__ void keep_if_better() {
@@ -177,7 +185,15 @@ struct Schedule {
     if (cost < upper) upper = cost, keep_matching(auction);
   }
 
-  __device__ __forceinline__ void fall_back() { strategy = Strategy::SCALING, assignment = Assignment::NONE; }
+  __device__ __forceinline__ void fall_back() {
+    strategy = Strategy::SCALING, assignment = Assignment::NONE, stage = Stage::OPEN, swapped = false;
+  }
+
+  __device__ __forceinline__ void open_phase() {
+    if (assignment == Assignment::NONE) restart();
+    stage = is_proven(0) ? Stage::PROVEN : phases++ < MAX_PHASES ? Stage::PROVE : Stage::OUT_OF_WORK;
+    rows_looked_at = 0;
+  }
 
   // Takes the prices and the scale of epsilon from an initial matching, and then frees every target.
   __device__ __forceinline__ void restart() {
@@ -186,47 +202,82 @@ struct Schedule {
     if (sorted) init_along_line(auction);
     keep_if_better();
     cost = upper;
-    for_each(targets, [&](u32 target) { auction.owners()[target] = NO_ROW; });
-    tied = is_tied(auction, upper / bidders);
-    auction.rows = one_phase ? bidders : targets;
-    auction.epsilon = one_phase ? 0 : upper / ((sorted ? 12.0 : tied ? 10.0 : 4.0) * targets);
+    for_each(auction.targets, [&](u32 target) { auction.owners()[target] = NO_ROW; });
+    tied = is_tied(auction, upper / auction.bidders);
+    auction.rows = one_phase ? auction.bidders : auction.targets;
+    const float share = one_phase ? 0 : sorted ? 1 / 12.0f : (tied ? 0.4f : 1) * first_share();
+    auction.epsilon = share * upper / auction.rows;
+    auction.far = is_far(FAR_AT_FIRST), auction.has_lists = false;
+  }
+
+  __device__ __forceinline__ void prove() {
+    const u32 count = min(auction.rows - rows_looked_at, STEP_ROWS);
+    find_least_values(auction, team, rows_looked_at, count, assignment == Assignment::NONE);
+    if ((rows_looked_at += count) < auction.rows) return;
+    auction.has_lists = true;
+
+    const Certificate proof = certify(auction);
+    const bool out_of_digits = raise_lower_bound(proof), complete = assignment == Assignment::COMPLETE;
+    const bool one_phase_failed = strategy == Strategy::ONE_PHASE && complete;
+    if (is_proven(out_of_digits ? NEGLIGIBLE : 0)) stage = Stage::PROVEN;
+    else if (may_give_up && 3 * finest * auction.rows > demands.tolerance * cost) stage = Stage::NEEDS_DIGITS;
+    else if (complete && proof.lost > tolerable_loss()) stage = Stage::NEEDS_PADDING;
+    else if (work_left <= 0) stage = Stage::OUT_OF_WORK;
+    // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
+    else if (out_of_digits || one_phase_failed) fall_back();
+    else begin_placing();
+  }
+
+  // Of the bound, to the padding. A smaller one fits the tolerance, or may still fall with epsilon.
+  __device__ __forceinline__ double tolerable_loss() const {
+    return max(demands.tolerance * cost / 2, 8.0 * auction.epsilon * auction.padding);
   }
 
   // Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
   // complete matching, and only rounding separates its cost from their bound.
-  __device__ __forceinline__ bool raise_lower_bound() {
-    const bool restarted = assignment == Assignment::NONE;
-    if (restarted) auction.far = is_far(FAR_AT_FIRST);
-    const Certificate proof = certify(auction, team, restarted);
+  __device__ __forceinline__ bool raise_lower_bound(Certificate proof) {
     lower = max(lower, proof.dual - proof.error);
-    auction.far = is_far(restarted ? FAR_AT_FIRST : FAR);
+    auction.far = is_far(assignment == Assignment::NONE ? FAR_AT_FIRST : FAR);
     finest = max(8 * ROUNDING * proof.largest, 1e-36);
     const bool has_matching = strategy == Strategy::SORTED || assignment == Assignment::COMPLETE;
     return has_matching && cost - proof.dual <= 4 * finest * auction.rows;
   }
 
-  // Assigns the rows at the current epsilon, and decides how the next phase starts.
-  __device__ __forceinline__ void run_phase() {
-    const bool one_phase = strategy == Strategy::ONE_PHASE;
-    auction.epsilon = max(one_phase ? tolerance * lower / auction.rows : auction.epsilon, finest);
-    const double epsilon = auction.epsilon;
-    release_loose_rows();
-    const bool complete = one_phase ? assign_by_bidding() : assign_rows(epsilon);
-    if (complete) keep_if_better();
-
-    assignment = complete ? Assignment::COMPLETE : Assignment::PARTIAL;
-    if (one_phase ? !complete : is_too_coarse(epsilon, upper)) fall_back();
-    auction.epsilon = next_epsilon(epsilon, goal(), cost / auction.rows);
+  // After swaps have missed the tolerance. If they missed by far or again, a large cloud's prices are wrong over
+  // long distances, which a coarser epsilon mends soonest. A second miss is blamed on the lifts.
+  __device__ __forceinline__ void trust_less() {
+    const bool by_far = trust < 1 || upper > (1 + 2 * demands.tolerance) * lower;
+    if (by_far && may_lift) auction.epsilon *= 8, may_lift &= trust == 1;
+    trust /= by_far ? 8 : 2;
   }
 
-  // Whether a matching of this cost shows that the initial matching has set the scale of epsilon far too high.
-  __device__ __forceinline__ bool is_too_coarse(double epsilon, double total_cost) const {
-    return 8 * total_cost < epsilon * auction.rows;
+  // The rows that swaps may place, and that a phase before the last may leave open.
+  __device__ __forceinline__ u32 swappable() const {
+    // Without lifts, the rows that are left cost more when distances are squared.
+    const float share = min(demands.tolerance / 0.05, 1.0) * (auction.squared && !may_lift ? 0.5f : 1);
+    // Up to 1,024 points, the path search is quick enough.
+    return trust * share * min(2.6f * max(root() - 32, 0.0f), 12 + SWAPPED * root());
+  }
+
+  __device__ __forceinline__ u32 postponable() const {
+    return max(few_rows(), lifts() ? (u32)(min(2 * trust, 1.0f) * POSTPONED * root()) : 0);
+  }
+
+  __device__ __forceinline__ void begin_placing() {
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+    if (!one_phase) strategy = Strategy::SCALING;
+    if (swapped) trust_less();
+    auction.epsilon = max(one_phase ? demands.tolerance * lower / auction.rows : auction.epsilon, finest);
+    release_loose_rows();
+    leftover = max(postponable(), may_be_last() ? swappable() : 0);
+    if (one_phase) leftover = 0;
+    stage = Stage::PLACE, open_before_bids = auction.rows, open_at_lift = ~0u, futile_lifts = 0;
+    allow_bids(one_phase ? 24 : 12);
   }
 
   // Frees each target whose owner pays more than 1.5 epsilons above its best choice.
   __device__ __forceinline__ void release_loose_rows() const {
-    for_each(targets, [&](u32 target) {
+    for_each(auction.targets, [&](u32 target) {
       const Id row = auction.owners()[target];
       if (row == NO_ROW) return;
       const Work slack = auction.cost(row, target) + auction.prices()[target] - auction.least()[row];
@@ -234,60 +285,78 @@ struct Schedule {
     });
   }
 
-  // Lets the `open` queued rows bid, for at most `units` of work.
-  __device__ __forceinline__ void run_bids(u32 open, u32 leftover, u32 units, u32 tail_slack) {
-    work_left -= bid(auction, team, open, {leftover, units * work_unit(), (Work)(16 * upper / bidders), tail_slack});
+  // If the clouds are far apart, a list spans a fraction of epsilon, so it is soon stale and rows need more bids.
+  __device__ __forceinline__ void allow_bids(u32 units) {
+    budget = units * work_unit() * (auction.far && strategy == Strategy::SCALING ? 2 : 1);
   }
 
-  // The one phase of that strategy. Returns whether every row owns a target.
-  __device__ __forceinline__ bool assign_by_bidding() {
+  __device__ __forceinline__ void place() {
     const u32 open = queue_open_rows(auction);
-    if (open == 0) return true;
-    run_bids(open, 0, 24, LIST_SLACK);
-    return queue_open_rows(auction) == 0;
-  }
-
-  // A phase of scaling: bids while that makes progress, and otherwise searches for augmenting paths.
-  // Returns whether every row owns a target.
-  __device__ __forceinline__ bool assign_rows(double epsilon) {
-    // Bidding leaves a few rows to the path search or to the next phase, which also corrects what stale candidate
-    // lists have missed. Large clouds have longer tails, so they leave more rows and use their lists for longer.
-    const u32 size_class = min(targets / 1500, 16u), leftover = 16 + size_class;
-    // If the clouds are far apart, a list spans a fraction of epsilon, so it is soon stale and rows need more bids.
-    const bool lists_last = !tied && !auction.far && bidders == targets && epsilon > 1.2 * goal();
-    const u32 tail_slack = lists_last ? 7 + size_class : LIST_SLACK;
-    constexpr u32 NO_BIDS_YET = ~0u;
-    u32 open_before_bids = NO_BIDS_YET, units = auction.far ? 24 : 12;
-    bool finishing = false;
-    for (;;) {
-      const u32 open = queue_open_rows(auction);
-      if (open == 0 || work_left <= 0) return open == 0;
-      const bool stalled = open > 0.6f * open_before_bids;
-      if (open > leftover && !stalled) {
-        run_bids(open, leftover, units, tail_slack);
-        open_before_bids = open, units = auction.far ? 6 : 3;
-        continue;
-      }
-      if (open <= leftover && !finishing) {
-        if (!is_worth_finishing(epsilon)) return false;
-        finishing = true;
-      }
-      if (try_pairing_in_order(open, epsilon)) continue;
-      work_left -= place_by_paths(auction, team, open);
-      open_before_bids = NO_BIDS_YET;
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+    if (stage == Stage::PLACE && open <= leftover && open > 0 && is_worth_finishing()) {
+      stage = Stage::FINISH, leftover = swappable();
     }
+    if (open <= leftover || work_left <= 0 || (one_phase && budget == 0)) end_phase(open);
+    else if (!one_phase && open <= few_rows()) move_prices(open);
+    else if (budget > 0 || 5 * open <= 3 * open_before_bids) run_bids(open);
+    else move_prices(open);
   }
 
   // Measures the cost so far. The last rows are placed only if the phase may be the last, or is far too coarse.
-  __device__ __forceinline__ bool is_worth_finishing(double epsilon) {
+  __device__ __forceinline__ bool is_worth_finishing() {
     cost = owned_cost(auction);
-    return epsilon <= 1.2 * goal() || is_too_coarse(epsilon, cost);
+    return may_be_last() || is_too_coarse(cost);
+  }
+
+  __device__ __forceinline__ void run_bids(u32 open) {
+    if (budget == 0) allow_bids(3), open_before_bids = open;
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+    // The next phase corrects what stale candidate lists have missed, so tails use them for longer.
+    const bool lists_last = !tied && !auction.far && auction.bidders == auction.targets && !may_be_last();
+    const BidLimits limits{
+        one_phase ? 0 : max(leftover, few_rows()),
+        min(budget, STEP_WORK),
+        (Work)(16 * upper / auction.bidders),
+        lists_last ? min(few_rows() - 9, 8u) : LIST_SLACK,
+        !one_phase && lifts() ? liftable() : 0,
+        PATIENCE,
+    };
+    const BidsDone done = bid(auction, team, open, limits);
+    work_left -= done.work, budget -= min(budget, done.work);
+    if (done.stalled) budget = open_before_bids = 0;
+  }
+
+  // A lift tries an edge from every row to every free target, so there must not be too many of those.
+  __device__ __forceinline__ u32 liftable() const { return min(auction.targets / 16, (u32)(8 * root())); }
+
+  // For when bids have stalled, or too few rows are left for them.
+  __device__ __forceinline__ void move_prices(u32 open) {
+    futile_lifts = open < open_at_lift ? 0 : futile_lifts + 1;
+    if (lifts() && few_rows() < open && open <= liftable() && futile_lifts < MAX_FUTILE_LIFTS) {
+      lift_prices(auction, open), work_left -= 4 * auction.targets, open_at_lift = open;
+    } else if (!try_pairing_in_order(open)) {
+      work_left -= place_by_paths(auction, team, open);
+    }
+    budget = 0, open_before_bids = ~0u / 3;
   }
 
   // A pair that is slow to solve spends some of its tolerance on pairing the last rows in curve order.
-  __device__ __forceinline__ bool try_pairing_in_order(u32 open, double epsilon) const {
-    const bool slow = tied || work_limit() - work_left > 150 * work_unit();
+  __device__ __forceinline__ bool try_pairing_in_order(u32 open) const {
+    const bool slow = tied || work_limit() - work_left > 150 * (i64)work_unit();
     return slow && 4 * open <= PAIRING_SLACK * auction.rows &&
-           place_by_rank(auction, open, PAIRING_SLACK * epsilon * auction.rows);
+           place_by_rank(auction, open, (double)PAIRING_SLACK * auction.epsilon * auction.rows);
+  }
+
+  // Decides how the next phase starts.
+  __device__ __forceinline__ void end_phase(u32 open) {
+    const bool swaps = stage == Stage::FINISH && open > 0 && open <= leftover;
+    swapped = swaps && may_be_last();
+    if (swaps) {
+      place_by_rank(auction, open, infinity<double>()), improve_by_swaps(auction, open);
+    }
+    assignment = swaps || open == 0 ? Assignment::COMPLETE : Assignment::PARTIAL, stage = Stage::OPEN;
+    if (assignment == Assignment::COMPLETE) keep_if_better();
+    if (strategy == Strategy::ONE_PHASE ? open > 0 : is_too_coarse(upper)) fall_back();
+    auction.epsilon = next_epsilon(auction.epsilon, goal(), cost / auction.rows);
   }
 };

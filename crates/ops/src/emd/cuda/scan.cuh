@@ -7,6 +7,7 @@
 #include "tiles.cuh"
 
 constexpr u32 TILES_AT_ONCE = 4;
+constexpr u32 DISOWNED = ~0u;
 
 __device__ inline int first_lane(bool holds) { return __ffs(__ballot_sync(ALL_LANES, holds)) - 1; }
 
@@ -24,6 +25,15 @@ struct TopTwo {
     first = min(first, key);
   }
 
+  // The candidates so far belong to another part of the scan. They stay only to keep worse ones out.
+  __device__ void disown() { first_target = second_target = DISOWNED; }
+
+  __device__ void include(const TopTwo& other) {
+    if (other.first_target != DISOWNED) offer(other.first, other.first_target);
+    if (other.second_target != DISOWNED) offer(other.second, other.second_target);
+    dropped = min(dropped, other.dropped);
+  }
+
   // Leaves the warp's 32 best in `first`.
   __device__ void settle() {
     for (;;) {
@@ -38,6 +48,12 @@ struct TopTwo {
   }
 };
 
+// What a lane has found in its part of a row's scan.
+struct Findings {
+  TopTwo top;
+  Work least, skipped;
+};
+
 struct Scan {
   const Auction& auction;
   u32 row;
@@ -46,7 +62,7 @@ struct Scan {
   u32 seed = scramble(row + auction.salt * 0x632be5abu) | 1;
   u32 nearest = 0;
   TopTwo top;
-  Work least = infinity<Work>(), limit = least;
+  Work least = infinity<Work>(), limit = least, skipped = least;
 
   // Visits the tiles of the last few lanes in `lanes`, takes those lanes out, and tightens the limit.
   // There is no branch, so that all loads are in flight at once: a spare visit finds infinite prices.
@@ -76,16 +92,17 @@ struct Scan {
   }
 
   // Calls `look` with this lane's tile of each supertile that may hold a value below `ceiling()`, which can fall
-  // meanwhile. Returns a bound on the other supertiles.
+  // meanwhile. Only every `parts`-th supertile counts. Returns a bound on the others of those.
   template <typename Ceiling, typename Look>
-  __device__ Work for_each_supertile(Ceiling ceiling, Look look) const {
+  __device__ Work for_each_supertile(u32 part, u32 parts, Ceiling ceiling, Look look) const {
     Work skipped = infinity<Work>();
 #if SHARED
     for (u32 first = 0; first < auction.tiles(); first += WARP) look(first + lane_index());
 #else
     // Starting near the best supertile lowers the ceiling soonest.
-    for (u32 done = 0; done < auction.supertiles(); done += WARP) {
-      const u32 turn = done + lane_index(), supertile = min(nearest + turn, nearest + turn - auction.supertiles());
+    for (u32 done = part; done < auction.supertiles(); done += WARP * parts) {
+      const u32 turn = done + lane_index() * parts;
+      const u32 supertile = min(nearest + turn, nearest + turn - auction.supertiles());
       Work bound = turn < auction.supertiles() ? supertile_bound(auction, bidder, supertile) : infinity<Work>();
       while (const u32 lanes = __ballot_sync(ALL_LANES, bound < ceiling())) {
         const int lane = __ffs(lanes) - 1;
@@ -112,16 +129,28 @@ struct Scan {
     nearest = __shfl_sync(ALL_LANES, nearest, first_lane(best == lowest(best)));
   }
 
-  __device__ void run() {
-    const u32 tiles = auction.tiles();
-    if (!SHARED) find_nearest_supertile();
+  // The supertile of the best target in the row's old list.
+  __device__ u32 last_supertile() const {
+    const u32 target = auction.candidates(row)[lane_index()];
+    const Work value = auction.costs(min(row, auction.bidders))[lane_index()] + auction.prices()[target];
+    return __shfl_sync(ALL_LANES, target, first_lane(value == lowest(value))) / (WARP * WARP);
+  }
+
+  // Visits a few promising tiles, and returns this lane's, if any.
+  __device__ u32 start() {
     Work best_key = infinity<Work>();
     u32 start_tile = 0;
-    auto ceiling = [&] { return lowest(best_key) - auction.epsilon; };
-    for_each_supertile(ceiling, [&](u32 tile) {
-      const Work key = tile < tiles ? jittered(tile_bound(auction, bidder, tile), tile) : infinity<Work>();
+    auto look = [&](u32 tile) {
+      const Work key = tile < auction.tiles() ? jittered(tile_bound(auction, bidder, tile), tile) : infinity<Work>();
       if (key < best_key) best_key = key, start_tile = tile;
-    });
+    };
+    if (!SHARED && uniformly(auction.has_lists)) {
+      nearest = last_supertile();
+      look(nearest * WARP + lane_index());
+    } else {
+      if (!SHARED) find_nearest_supertile();
+      for_each_supertile(0, 1, [&] { return lowest(best_key) - auction.epsilon; }, look);
+    }
     u32 start_tiles = 0;
 #pragma unroll 1
     for (u32 at = 0; at < TILES_AT_ONCE; at++) {
@@ -131,10 +160,16 @@ struct Scan {
     }
     const u32 visited_tile = start_tiles >> lane_index() & 1 ? start_tile : ~0u;
     visit(start_tiles, start_tile);
+    return visited_tile;
+  }
 
-    Work skipped = infinity<Work>();
-    const Work beyond = for_each_supertile([&] { return limit; }, [&](u32 tile) {
-      Work bound = tile < tiles && tile != visited_tile ? tile_bound(auction, bidder, tile) : infinity<Work>();
+  // All parts of a row start alike, and then divide the supertiles.
+  __device__ void search(u32 part = 0, u32 parts = 1) {
+    const u32 visited_tile = start();
+    if (part > 0) top.disown();
+    const Work beyond = for_each_supertile(part, parts, [&] { return limit; }, [&](u32 tile) {
+      const bool is_new = tile < auction.tiles() && tile != visited_tile;
+      Work bound = is_new ? tile_bound(auction, bidder, tile) : infinity<Work>();
       while (u32 lanes = __ballot_sync(ALL_LANES, bound < limit)) {
         u32 wanted = lanes;
         visit(lanes, tile);
@@ -143,7 +178,15 @@ struct Scan {
       skipped = min(skipped, bound);
     });
     skipped = min(skipped, beyond);
+  }
 
+  __device__ Findings findings() const { return {top, least, skipped}; }
+
+  __device__ void include(const Findings& other) {
+    top.include(other.top), least = min(least, other.least), skipped = min(skipped, other.skipped);
+  }
+
+  __device__ void write_list() {
     top.settle();
     // With fewer than 32 targets, a list has spare entries. They name a padding target, whose infinite price keeps even
     // dummy rows from choosing it.
@@ -153,6 +196,6 @@ struct Scan {
     const Work cost = filled ? auction.cost(bidder, row, auction.target_points()[target], target) : infinity<Work>();
     if (bidder.tag) auction.costs(row)[lane_index()] = cost;
     Work bound = lowest(min(skipped, max(top.dropped - auction.epsilon, (Work)0))), best = lowest(least);
-    if (lane_index() == 0) auction.bounds()[row] = bound, auction.least()[row] = best;
+    if (lane_index() == 0) auction.bounds()[row] = auction.trusted_bounds()[row] = bound, auction.least()[row] = best;
   }
 };

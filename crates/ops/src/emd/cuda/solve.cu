@@ -1,8 +1,10 @@
-// Earth mover's distance by an auction with epsilon-scaling, finished along shortest paths.
+// Earth mover's distance by an auction with epsilon-scaling.
 //
-// A team of blocks owns a pair of clouds from start to end. Its first block bids and searches, which is
-// bound by latency; the others join in whenever many rows need new candidates. For any prices p, the
-// sum over rows of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
+// A team of blocks owns a pair of clouds from start to end; crew.cuh says how they share the work. For any prices p,
+// the sum over rows of min(cost + p), less the sum of p, is at most the optimum: that is the lower bound.
+//
+// A display's watchdog resets a GPU whose kernel runs for two seconds. So a team leaves a bookmark when its time is up,
+// and the host queues further launches that go on from there, or end at once. The results do not depend on that.
 #include "batch.cuh"
 #include "phases.cuh"
 
@@ -36,14 +38,14 @@ struct Cloud {
     span.count = list_marks(marks, span.count, 0, rows);
     for_each(span.count, [&](u32 at) { rows[at] = row_at(rows[at]); });
     order = rows;
-    __syncthreads();
+    crew_sync();
   }
 
   // Infinite if any value is not finite.
   __device__ double magnitude(u32 axes) const {
     Real largest = 0;
 #pragma unroll 1
-    for (u64 at = threadIdx.x; at < (u64)span.count * axes; at += blockDim.x) {
+    for (u64 at = crew_thread(); at < (u64)span.count * axes; at += crew_threads()) {
       largest = points[at] == points[at] ? max(largest, fabs(points[at])) : infinity<Real>();
     }
     return largest;
@@ -62,38 +64,6 @@ __device__ inline void load(const Auction& auction, const Cloud& cloud, bool as_
   });
 }
 
-// For distances that are not squared, some optimal matching pairs the points that coincide. Calls `pair` with the
-// positions of each such pair, and removes them from the clouds.
-template <typename Pair>
-__device__ inline void pair_equal_points(const Auction& auction, Cloud& bidders, Cloud& targets, Pair pair) {
-  // Equal points are mostly consecutive, so the k-th bidder after the first with some hash is compared with the k-th
-  // target after the first with that hash.
-  const u32 slots = 4 * auction.targets;
-  u32* firsts = (u32*)auction.candidates(0);
-  auto first = [&](Point point, bool of_targets) {
-    auto mixed = [](u32 hash, Work along) { return scramble(hash + to_bits((float)along + 0.0f)); };
-    const u32 hash = mixed(mixed(mixed(0, point.x), point.y), point.z);
-    return firsts + 2 * __umulhi(hash, slots) + of_targets;
-  };
-  for_each(2 * slots, [&](u32 slot) { firsts[slot] = auction.targets; });
-  __syncthreads();
-  for_each(auction.targets, [&](u32 at) {
-    atomicMin(first(auction.target_points()[at], true), at);
-    if (at < auction.bidders) atomicMin(first(auction.bidder_points()[at], false), at);
-    auction.marks()[at] = 0;
-  });
-  __syncthreads();
-  for_each(auction.bidders, [&](u32 row) {
-    const u32* both = first(auction.bidder_points()[row], false);
-    const u32 target = row - both[0] + both[1];
-    const bool equal = target < auction.targets && auction.exact_cost(row, target) == 0;
-    auction.kept()[row] = equal;
-    if (equal) auction.marks()[target] = 1, pair(row, target);
-  });
-  bidders.keep_unmarked(auction.kept(), auction.remaining(false));
-  targets.keep_unmarked(auction.marks(), auction.remaining(true));
-}
-
 // A power of two that brings `magnitude` near 2^40, where squared distances are farthest from both overflow and
 // underflow.
 __device__ inline double scale_for(double magnitude) {
@@ -101,74 +71,194 @@ __device__ inline double scale_for(double magnitude) {
   return from_bits((u64)(1023 + min(40 - exponent, 1000)) << 52);
 }
 
-// Pair p is x[p] with y[p], or with `columns`, x[p / columns] with y[p % columns].
-// `counters` are the next pair's ticket and each team's barrier. They start at zero if either is needed.
-extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
-    solve_pairs(Side x, Side y, u32 axes, u32 pairs, u32 columns, double tolerance, u32 squared, u32 effort,
-                u32 team_size, u32 capacity, u8* scratch, u64 team_bytes, u32* counters, Results results) {
-  const u32 team_index = blockIdx.x / team_size, rank = blockIdx.x % team_size;
-  Team team{{counters + 1 + team_index, team_size}};
-  Auction auction{scratch + team_index * team_bytes, capacity, WIDE ? axes - 3 : 0, squared};
-  if (rank > 0) return run_helper(auction, team, rank);
+// Pair p is x[p] with y[p], or with `columns`, x[p / columns] with y[p % columns]. Mirrored in mod.rs.
+struct Problem {
+  Side x, y;
+  Results results;
+  Demands demands;
+  u32 axes, pairs, columns, unused;
+};
 
-  for (u32 pair = team_index; pair < pairs;) {
-    const Cloud from(x, columns ? pair / columns : pair, axes), to(y, columns ? pair % columns : pair, axes);
-    const double magnitude = block_max(max(from.magnitude(axes), to.magnitude(axes)));
-    const bool bad = from.span.bad || to.span.bad || magnitude == infinity<double>();
-    const bool swapped = from.span.count > to.span.count;
-    Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
-    const Real blank = bad ? not_a_number<Real>() : 0;
-    if (results.assignment) {
-      for_each(x.batch.max_rows, [&](u32 row) {
-        results.assignment[from.span.first + row] = -1, results.distances[from.span.first + row] = blank;
-      });
-    }
-    double cost = blank, lower = blank;
-    bool converged = !bad;
-    if (!bad && bidders.span.count > 0) {
-      const double scale = scale_for(magnitude), inverse = 1 / scale;
-      auto unscaled = [&](double value) { return value * inverse * (squared ? inverse : 1); };
-      auto report = [&](u32 row, u32 target, double distance) {
-        if (!results.assignment) return;
-        const u32 ends[] = {bidders.row_at(row), targets.row_at(target)};
-        const i64 at = from.span.first + (swapped ? ends[1] : ends[0]);
-        results.assignment[at] = swapped ? ends[0] : ends[1], results.distances[at] = distance;
-      };
-      const u32 count = bidders.span.count;
-      for (bool reduced = squared; bidders.span.count > 0; reduced = true) {
-        auction.bidders = bidders.span.count, auction.targets = targets.span.count;
-        team.refills = 0, team.tilted = false;
-#pragma unroll 1
-        for (u32 side = 0; side < 2; side++) load(auction, side ? targets : bidders, side, axes, scale);
-        __syncthreads();
-        if (reduced || !is_tied(auction, 0)) break;
-        pair_equal_points(auction, bidders, targets, [&](u32 row, u32 target) { report(row, target, 0); });
-      }
-      Proof proof{0, true};
-      double sum = 0;
-      if (bidders.span.count > 0) {
-        for_each(LISTED, [&](u32 at) { auction.costs(auction.bidders)[at] = 0; });
-        proof = Schedule{auction, team, tolerance, effort}.solve();
-        for_each(auction.targets, [&](u32 target) {
-          const u32 row = auction.kept()[target];
-          if (row >= auction.bidders) return;
-          const double distance = auction.exact_cost(row, target);
-          sum += distance, report(row, target, unscaled(distance));
-        });
-      }
-      sum = block_sum(sum);
-      cost = unscaled(sum / count), lower = unscaled(min(proof.lower, sum) / count);
-      converged = proof.converged;
-    }
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      results.cost[pair] = cost;
-      if (results.converged) results.lower_bound[pair] = lower, results.converged[pair] = converged;
-      const u32 teams = gridDim.x / team_size;
-      block.parked = teams < pairs ? teams + atomicAdd(counters, 1u) : pairs;
-    }
-    __syncthreads();
-    pair = block.parked;
+// Where a team has stopped. mod.rs reserves its size.
+struct __align__(256) Bookmark {
+  Progress progress;
+  Auction auction;
+  double scale;
+  u32 pair, barriers, slots, refills;
+  bool within_pair, reduced, tilted;
+};
+
+static_assert(sizeof(Bookmark) == 256, "the host reserves another size");
+
+// `states` is zero before the first launch, if teams have several blocks or several pairs. Mirrored in mod.rs.
+struct Workspace {
+  u8* auctions;
+  TeamState* states;
+  Bookmark* bookmarks;
+  u64 team_bytes;
+  u32 team_size, capacity;
+};
+
+// This launch's place among those of a call. Mirrored in mod.rs.
+struct Turn {
+  // After this many clock cycles, a team stops at the next chance.
+  i64 cycles;
+  u32 resumes;
+  // With float prices first and double prices later, the first series marks the pairs that the second must solve.
+  u32 may_give_up, only_given_up, unused;
+};
+
+// In place of a cost.
+constexpr Real GIVEN_UP = -1;
+
+struct Pair {
+  const Problem& problem;
+  const u32 index;
+  const Cloud from{problem.x, problem.columns ? index / problem.columns : index, problem.axes};
+  const Cloud to{problem.y, problem.columns ? index % problem.columns : index, problem.axes};
+  const bool swapped = from.span.count > to.span.count;
+  // Once equal points have been paired, the clouds are `reduced` to the others.
+  Cloud bidders = swapped ? to : from, targets = swapped ? from : to;
+  bool reduced = false;
+  double scale = 1;
+
+  __device__ double unscaled(double value) const {
+    const double inverse = 1 / scale;
+    return value * inverse * (problem.demands.squared ? inverse : 1);
   }
+
+  __device__ void report_match(u32 row, u32 target, double distance) const {
+    if (!problem.results.assignment) return;
+    const u32 ends[] = {bidders.row_at(row), targets.row_at(target)};
+    const i64 at = from.span.first + (swapped ? ends[1] : ends[0]);
+    problem.results.assignment[at] = swapped ? ends[0] : ends[1], problem.results.distances[at] = distance;
+  }
+
+  __device__ void report(double cost, double lower, bool converged) const {
+    if (!is_leader()) return;
+    const Results& results = problem.results;
+    results.cost[index] = cost;
+    if (results.converged) results.lower_bound[index] = lower, results.converged[index] = converged;
+  }
+
+  // Loads the clouds. Returns false if there is nothing to solve, and then the results are written.
+  __device__ __forceinline__ bool prepare(Auction& auction, bool may_skip_padding) {
+    const double magnitude = crew_max(max(from.magnitude(problem.axes), to.magnitude(problem.axes)));
+    const bool bad = from.span.bad || to.span.bad || magnitude == infinity<double>();
+    const Real blank = bad ? not_a_number<Real>() : 0;
+    for_each(problem.results.assignment ? problem.x.batch.max_rows : 0, [&](u32 row) {
+      problem.results.assignment[from.span.first + row] = -1, problem.results.distances[from.span.first + row] = blank;
+    });
+    scale = scale_for(magnitude), auction.padding = 0;
+    for (; !bad && bidders.span.count > 0; reduced = true) {
+      auction.bidders = bidders.span.count, auction.targets = targets.span.count;
+#pragma unroll 1
+      for (u32 side = 0; side < 2; side++) load(auction, side ? targets : bidders, side, problem.axes, scale);
+      for_each(LISTED, [&](u32 at) { auction.costs(auction.bidders)[at] = 0; });
+      crew_sync();
+      if (reduced || (auction.squared && !may_skip_padding) || !is_tied(auction, 0)) return true;
+      auto pair = [&](u32 row, u32 target) { report_match(row, target, 0); };
+      if (auction.squared) auction.padding = pair_padding(auction, pair);
+      else pair_equal_points(auction, pair);
+      bidders.keep_unmarked(auction.kept(), auction.remaining(false));
+      targets.keep_unmarked(auction.marks(), auction.remaining(true));
+    }
+    report(blank, blank, !bad);
+    return false;
+  }
+
+  __device__ void resume(const Auction& auction, const Bookmark& mark) {
+    scale = mark.scale, reduced = mark.reduced;
+    if (reduced) bidders.order = auction.remaining(false), targets.order = auction.remaining(true);
+  }
+
+  __device__ __forceinline__ void finish(const Auction& auction, const Progress& progress) const {
+    if (progress.stage == Stage::NEEDS_DIGITS) return report(GIVEN_UP, 0, false);
+    double sum = 0;
+    for_each(auction.targets, [&](u32 target) {
+      const u32 row = auction.kept()[target];
+      if (row >= auction.bidders) return;
+      const double distance = auction.exact_cost(row, target);
+      sum += distance, report_match(row, target, unscaled(distance));
+    });
+    sum = crew_sum(sum);
+    const u32 count = min(from.span.count, to.span.count);
+    report(unscaled(sum / count), unscaled(min(progress.lower, sum) / count), progress.stage == Stage::PROVEN);
+  }
+};
+
+// How work on a pair begins.
+enum class Start { ANEW, WITH_PADDING, AT_BOOKMARK };
+
+// Returns how the work goes on: `ANEW` is for the next pair. A pair whose prices are in shared memory is small, and is
+// solved within one launch.
+template <typename IsLate>
+__device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& mark, Start start, IsLate is_late) {
+  Auction& auction = schedule.auction;
+  Team& team = schedule.team;
+  if (!SHARED && start == Start::AT_BOOKMARK) {
+    (Progress&)schedule = mark.progress, auction = mark.auction, team.refills = mark.refills, team.tilted = mark.tilted;
+    pair.resume(auction, mark);
+  } else {
+    const bool is_loose = schedule.demands.tolerance >= MIN_PADDING_TOLERANCE;
+    if (!pair.prepare(auction, !WIDE && is_loose && start == Start::ANEW)) return Start::ANEW;
+    team.refills = 0, team.tilted = false;
+    schedule.start();
+  }
+  for (;;) {
+    schedule.step();
+    if (schedule.is_over()) break;
+    if (SHARED || !crew_any(is_late())) continue;
+    if (is_leader()) {
+      mark.progress = schedule, mark.auction = auction, mark.refills = team.refills, mark.tilted = team.tilted;
+      mark.scale = pair.scale, mark.reduced = pair.reduced;
+    }
+    return Start::AT_BOOKMARK;
+  }
+  if (schedule.stage == Stage::NEEDS_PADDING) return Start::WITH_PADDING;
+  pair.finish(auction, schedule);
+  return Start::ANEW;
+}
+
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
+    solve_pairs(const __grid_constant__ Problem problem, Workspace space, Turn turn) {
+  const i64 launched = clock64();
+  const u32 team_index = blockIdx.x / space.team_size, rank = blockIdx.x % space.team_size;
+  const u32 teams = gridDim.x / space.team_size;
+  Bookmark& mark = space.bookmarks[team_index];
+  u32 pair = turn.resumes ? mark.pair : team_index;
+  if (pair >= problem.pairs) return;
+
+  TeamState* state = space.states + team_index;
+  Team team{{&state->arrivals, space.team_size}};
+  Auction auction{space.auctions + team_index * space.team_bytes, space.capacity, WIDE ? problem.axes - 3 : 0,
+                  problem.demands.squared};
+  form_crew(state, rank, space.team_size, turn.resumes ? mark.barriers : 0, turn.resumes ? mark.slots : 0);
+#if SHARED
+  if (rank > 0) return run_helper(auction, team, rank);
+#endif
+  auto is_late = [&] { return is_leader() && clock64() - launched > turn.cycles; };
+  Start start = turn.resumes && mark.within_pair ? Start::AT_BOOKMARK : Start::ANEW;
+  for (bool paused = false; pair < problem.pairs && !paused;) {
+    if (start != Start::ANEW || !turn.only_given_up || problem.results.cost[pair] == GIVEN_UP) {
+      const Schedule schedule{{}, auction, team, problem.demands, (bool)turn.may_give_up};
+      start = solve({problem, pair}, schedule, mark, start, is_late);
+      if (start == Start::AT_BOOKMARK) break;
+      if (start == Start::WITH_PADDING) continue;
+    }
+    crew_sync();
+    if (is_leader()) {
+      counters().pair = teams < problem.pairs ? teams + atomicAdd(&space.states->tickets, 1u) : problem.pairs;
+      counters().paused = is_late();
+    }
+    crew_sync();
+    pair = counters().pair, paused = counters().paused;
+  }
+  if (is_leader()) {
+    mark.pair = pair, mark.within_pair = start == Start::AT_BOOKMARK;
+    mark.barriers = block.barriers, mark.slots = block.slots_taken;
+  }
+#if SHARED
   stop_helpers(auction, team);
+#endif
 }

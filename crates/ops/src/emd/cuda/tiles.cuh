@@ -78,7 +78,7 @@ __device__ inline Work tile_bound(const Auction& auction, Point bidder, u32 tile
 // Returns the mean cost from one corner of a box to the other.
 __device__ __noinline__ double find_boxes(Auction auction) {
   double sum = 0;
-  __syncthreads();
+  crew_sync();
   for_each_warp(auction.padded() / WARP, [&](u32 tile) {
     const Point point = auction.target_points()[tile * WARP + lane_index()];
     const Box box = Box{{point.x, point.y, point.z}, {point.x, point.y, point.z}}.of_warp();
@@ -86,8 +86,8 @@ __device__ __noinline__ double find_boxes(Auction auction) {
     auction.lows()[tile] = box.low, auction.highs()[tile] = box.high;
     sum += Box{box.low, box.low}.bound(auction, {box.high.at[0], box.high.at[1], box.high.at[2], true});
   });
-  sum = block_sum(sum);
-  __syncthreads();
+  sum = crew_sum(sum);
+  crew_sync();
   for_each_warp(SHARED ? 0 : auction.supertiles(), [&](u32 supertile) {
     const Box box = tile_box(auction, min(supertile * WARP + lane_index(), auction.tiles() - 1)).of_warp();
     if (lane_index() == 0) supertile_boxes(auction)[supertile] = box;

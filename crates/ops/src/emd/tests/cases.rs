@@ -130,6 +130,49 @@ impl<T: Real> Case<T> {
         cases.into_iter().enumerate().map(case).collect()
     }
 
+    /// Clouds with just enough points to end in swaps.
+    pub fn swapping() -> Vec<Self> {
+        let cases = [([1400, 1400], 3, false), ([1380, 1400], 4, true)];
+        let case = |(sizes, width, squared)| Self::new(0, SHAPES[0], sizes, width, Options::default().squared(squared));
+        cases.into_iter().map(case).collect()
+    }
+
+    /// Clouds that are padded with zeros, with squared distances.
+    pub fn padded() -> Vec<Self> {
+        let [at_corner, inside, halfway]: [Shape; 3] = [
+            |row, _, x, y| (beyond(row < 150, x), beyond(row < 170, y)),
+            |row, _, x, y| (beyond(row < 200, x - 0.5), beyond(row < 190, y - 0.5)),
+            // Every best way leads through zero.
+            |row, _, x, y| (beyond(row < 120, x + 1.0), beyond(row < 120, -y - 1.0)),
+        ];
+        let cases = [(at_corner, [300, 300]), (inside, [300, 310]), (inside, [260, 400]), (halfway, [300, 300])];
+        let case = |(seed, (shape, sizes))| {
+            Self::new(seed as u64, ("padded", shape), sizes, 3, Options::default().squared(true))
+        };
+        cases.into_iter().enumerate().map(case).collect()
+    }
+
+    /// Clouds too large for the reference, with enough points for rounds of bids and lifts of the prices.
+    pub fn large() -> Vec<Self> {
+        // Dense spots in a row amid sparse ground, as in a lidar map. The clouds have other shares of each spot.
+        let map: Shape = |row, axis, x, y| {
+            let [along, across] = [x, y].map(|value| (2.0 * value - 1.0).powi(3) * if axis == 2 { 0.5 } else { 8.0 });
+            let spot = |first_share: usize| beyond(axis == 0, 10.0 * ((row + first_share) / 5200).min(5) as f64);
+            (along + spot(0), across + spot(150))
+        };
+        // One pair is nearly the whole cost, so prices in `f32` cannot prove the tolerance.
+        let astray: Shape = |row, _, x, y| (x + beyond(row < 10_000, 1e4), y + beyond(row < 10_001, 1e4));
+        let cases = [
+            (map, [50_000, 50_000], 0.1, false),
+            (map, [14_000, 14_100], 0.05, true),
+            (astray, [20_000, 20_000], 0.009, false),
+        ];
+        let case = |(seed, (shape, sizes, tolerance, squared))| {
+            Self::new(seed as u64, ("large", shape), sizes, 3, Options::default().tolerance(tolerance).squared(squared))
+        };
+        cases.into_iter().enumerate().map(case).collect()
+    }
+
     /// Goes through the shapes in turn.
     pub fn random(seed: u64) -> Self {
         let mut rng = rng(!seed);
@@ -144,6 +187,12 @@ impl<T: Real> Case<T> {
     pub fn optimum(&self) -> f64 {
         let best = reference::emd(&self.x, &self.y, &self.options).unwrap();
         assert_matching(self.x.view(), self.y.view(), self.options.squared, &best)[0]
+    }
+
+    /// Each of two results must prove the tolerance, by a bound that the other's matching does not undercut.
+    pub fn assert_both_solved(&self, found: [&HostMatching<T>; 2]) {
+        let best = found.map(|found| found.cost[[]].as_f64()).into_iter().fold(f64::INFINITY, f64::min);
+        found.into_iter().for_each(|found| self.assert_solved(best, found));
     }
 
     pub fn assert_solved(&self, optimum: f64, found: &HostMatching<T>) {

@@ -11,11 +11,12 @@ use crate::emd::cuda::{self, Plan, Variant};
 use crate::emd::{DeviceMatching, Gradients, HostMatching, Matching, Options, Pairs, emd, emd_backward, emd_matrix};
 
 /// Changes to the plan. Wide and `f64` clouds take the remaining variants through them.
-const CHANGES: [fn(&mut Plan); 4] = [
+const CHANGES: [fn(&mut Plan); 5] = [
     |_| (),
     |plan| (plan.variant.shared, plan.team, plan.threads) = (false, 3, 64),
     |plan| (plan.variant.precise, plan.team, plan.threads) = (true, 2, 128),
     |plan| (plan.variant.precise, plan.variant.shared, plan.threads) = (true, false, 256),
+    |plan| (plan.variant.shared, plan.team, plan.threads, plan.launches, plan.cycles) = (false, 40, 256, 9, 0),
 ];
 
 fn start<T: Real, D: Dimension>(
@@ -83,9 +84,10 @@ fn gpu_the_table_is_solved_in_f64() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_distant_clouds_are_solved_in_every_variant() {
+fn gpu_distant_padded_and_swapping_clouds_are_solved_in_every_variant() {
     let stream = stream();
-    Case::<f32>::distant().iter().for_each(|case| check(&stream, case, &CHANGES));
+    let cases = [Case::<f32>::distant(), Case::padded(), Case::swapping()];
+    cases.iter().flatten().for_each(|case| check(&stream, case, &CHANGES));
 }
 
 #[test]
@@ -96,6 +98,45 @@ fn gpu_a_small_case_with_tilts_and_districts_is_proven() {
     let [cost, lower] = assert_matching(x.index_axis(Axis(0), 0), y.index_axis(Axis(0), 0), false, &found);
     let near = emd(&x, &y, &Options::default().tolerance(0.001)).unwrap();
     assert!(lower <= near.cost[[0]].into() && cost <= 1.01 * lower);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_clouds_are_solved_alike_in_any_number_of_launches() {
+    let stream = stream();
+    for case in Case::<f32>::large() {
+        let solve = |change: fn(&mut Plan)| fetch(start(&stream, [&case.x, &case.y], &case.options, change));
+        let found = solve(|plan| plan.launches = 1);
+        assert_eq!(solve(|plan| (plan.launches, plan.cycles) = (200, 0)), found);
+        let on_cpu = emd(&case.x, &case.y, &case.options).unwrap();
+        case.assert_both_solved([&found, &on_cpu]);
+        case.assert_both_solved([&solve(|plan| (plan.variant.shared, plan.team) = (false, 1)), &on_cpu]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_helpers_follow_a_pair_that_starts_again_with_its_padding() {
+    let stream = stream();
+    for case in Case::<f32>::padded() {
+        let solve = |team| fetch(start(&stream, [&case.x, &case.y], &case.options, |plan| plan.team = team));
+        assert_eq!(solve(4), solve(1));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_batch_goes_on_in_the_next_launch() {
+    let (stream, options) = (stream(), Options::default());
+    let count = 40 * stream.properties().multiprocessors;
+    let (x, y) = (clouds(1, [count, 40, 3]), clouds(2, [count, 40, 3]));
+    for shared in [true, false] {
+        let solve = |launches| {
+            let change = |plan: &mut Plan| (plan.variant.shared, plan.launches, plan.cycles) = (shared, launches, 0);
+            fetch(start(&stream, [&x, &y], &options, change))
+        };
+        assert_eq!(solve(7), solve(1));
+    }
 }
 
 #[test]
@@ -112,7 +153,7 @@ fn gpu_random_cases_keep_the_guarantee() {
 fn gpu_clouds_fit_on_both_sides_of_the_shared_memory_limit() {
     fn check_limit<T: Real>(stream: &Stream, device: Properties) {
         let options = Options::default();
-        let pairs = |count| Pairs::new(&[40, 3], &[count, 3], &options, false).unwrap();
+        let pairs = |count| Pairs::new(&[999, 40, 3], &[999, count, 3], &options, false).unwrap();
         let shared = |count| cuda::plan::<T>(&pairs(count), &options, device).variant.shared;
         let last = (0..).step_by(128).take_while(|&count| shared(count)).last().unwrap();
         assert!(!shared(last + 1));
@@ -150,24 +191,25 @@ fn gpu_a_small_pair_gives_the_same_bits_in_any_company() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_results_do_not_depend_on_the_team_or_on_other_streams() {
+fn gpu_results_do_not_depend_on_helpers_or_on_other_streams() {
     let (x, y) = (clouds(1, [2, 400, 3]), clouds(2, [2, 400, 3]));
     let streams = [stream(), stream()];
     // Each of the large teams would fill the device by itself.
-    let plans = [(1, true), (3, false), (1000, true), (1000, false)].into_iter().zip(streams.iter().cycle());
+    let plans =
+        [(1, true), (1000, true), (1000, false), (1000, false), (3, true)].into_iter().zip(streams.iter().cycle());
     let started = plans.map(|((team, shared), stream)| {
         start(stream, [&x, &y], &Options::default(), |plan| {
             (plan.team, plan.threads, plan.variant.shared) = (team, 128, shared)
         })
     });
     let found: Vec<_> = started.collect::<Vec<_>>().into_iter().map(fetch).collect();
-    assert!(found[0].converged.iter().all(|&converged| converged));
-    found[1..].iter().for_each(|other| assert_eq!(*other, found[0]));
+    assert!(found.iter().flat_map(|found| &found.converged).all(|&converged| converged));
+    [(0, 1), (0, 4), (2, 3)].into_iter().for_each(|(one, other)| assert_eq!(found[one], found[other]));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_distant_pairs_depend_neither_on_the_team_nor_on_the_pair_before() {
+fn gpu_distant_pairs_depend_neither_on_helpers_nor_on_the_pair_before() {
     let (stream, options) = (stream(), Options::default());
     let (mut x, y) = (clouds(1, [2, 1100, 3]) * 0.3, clouds(2, [2, 1100, 3]));
     x.slice_mut(s![0, .., 0]).add_assign(2.0);
@@ -179,7 +221,9 @@ fn gpu_distant_pairs_depend_neither_on_the_team_nor_on_the_pair_before() {
         };
         let alone = solve([&x, &y], 1);
         assert!(alone.converged.iter().all(|&converged| converged));
-        [3, 1000].into_iter().for_each(|team| assert_eq!(solve([&x, &y], team), alone));
+        for found in [3, 1000].map(|team| solve([&x, &y], team)) {
+            assert!(if shared { found == alone } else { found.converged == alone.converged });
+        }
         // A multiprocessor holds one such block, and each begins with the first pair.
         let blocks = stream.properties().multiprocessors;
         let items: Vec<_> = (0..blocks + 3).map(|item| usize::from(item >= blocks)).collect();

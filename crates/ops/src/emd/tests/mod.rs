@@ -31,8 +31,21 @@ fn the_table_is_solved_at_every_level() {
 }
 
 #[test]
-fn distant_clouds_are_solved_at_every_level() {
-    Case::<f32>::distant().iter().for_each(check);
+fn distant_padded_and_swapping_clouds_are_solved_at_every_level() {
+    Case::<f32>::distant().iter().chain(&Case::padded()).chain(&Case::swapping()).for_each(check);
+}
+
+#[test]
+fn large_clouds_are_solved_alike_on_any_number_of_threads() {
+    let on_threads = |case: &Case<f32>, count| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(count).build().unwrap();
+        pool.install(|| emd(&case.x, &case.y, &case.options)).unwrap()
+    };
+    for case in Case::<f32>::large() {
+        let found = on_threads(&case, 1);
+        assert_eq!(on_threads(&case, 3), found);
+        case.assert_solved(found.cost[[]].into(), &found);
+    }
 }
 
 #[test]
