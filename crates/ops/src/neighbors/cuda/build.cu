@@ -3,6 +3,8 @@
 // A team of blocks orders a cloud along a curve (curve.cuh). Each block then takes its share a tile at a time, may
 // split the tile into leaves (split.cuh), and copies the points. A warp makes each node from its 32 children. Only
 // levels of several nodes are made. A cloud of one tile is only split, and a very small one is copied by one warp.
+//
+// With ALL_LARGE there is one batch, and each of its clouds has several tiles. Much less code is then run.
 #include "curve.cuh"
 #include "split.cuh"
 
@@ -71,7 +73,7 @@ __device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Row
   const Real* points = build.points + u64(rows.start) * build.dims;
   // A barrier lies between this and the leaves, which may take it back.
   if (team.rank == 0 && threadIdx.x == 0) tree.finite[cloud] = true;
-  const bool has_curve = rows.size > TILE;
+  const bool has_curve = ALL_LARGE || rows.size > TILE;
   if (has_curve) order_cloud(team, build.work, widest_axes(points, build.dims, rows.size), rows);
   u32 begin, end;
   team.share(rows.size, begin, end);
@@ -99,10 +101,11 @@ __device__ inline void build_tree(const Build& build, Team& team, u32 cloud, Row
 extern "C" __global__ void __launch_bounds__(TEAM_THREADS, 1)
   build_trees(const __grid_constant__ Build first, const __grid_constant__ Build second) {
   release_next_kernel();
-  const Build& build = blockIdx.y ? second : first;
+  const Build& build = !ALL_LARGE && blockIdx.y ? second : first;
   const auto job = [&](Team& team, u32 cloud, Rows rows) { build_tree(build, team, cloud, rows); };
   const bool ordered = for_each_cloud(build.clouds, build.work, job, SMALL_CLOUD);
   if (thread_in_grid() == 0) build.tree.finite[build.clouds.items] = ordered, *build.tree.leftover_count = 0;
+  if (ALL_LARGE) return;
   for (u32 cloud = thread_in_grid() / WARP; cloud < build.clouds.items; cloud += gridDim.x * TEAM_WARPS) {
     const Rows rows = ordered ? build.clouds.rows(cloud) : Rows{0, 0};
     if (rows.size > SMALL_CLOUD) continue;

@@ -187,7 +187,12 @@ pub(super) fn programs<T: Real>() -> Vec<Program> {
         programs.extend(specs.map(|spec| search::program(method, spec, 3)));
         programs.push(search::count_program(method, ball(1), 3));
     }
-    programs.extend([tree::program::<T>(3), tree::program::<T>(8), search::program(Method::Direct, nearest(32), 8)]);
+    programs.extend([
+        tree::program::<T>(3, false),
+        tree::program::<T>(3, true),
+        tree::program::<T>(8, false),
+        search::program(Method::Direct, nearest(32), 8),
+    ]);
     let packets = [(manhattan, 3), (nearest(16), 3), (nearest(32), 8)];
     programs.extend(packets.map(|(spec, width)| search::program(Method::Packets, spec, width)));
     programs

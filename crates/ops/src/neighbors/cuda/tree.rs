@@ -4,6 +4,7 @@ use polykern_gpu::{Layout, Program, Ptr, Scratch, Source, Stream};
 
 use super::search::Cloud;
 use crate::base::gpu::{BatchArgument, mirror, source};
+use crate::base::sort::TEAM_THREADS;
 use crate::base::spatial::cuda::{CurvePlan, CurveWork};
 use crate::{Real, Result};
 
@@ -62,8 +63,8 @@ pub(super) fn axes(width: usize) -> usize {
     width.max(3)
 }
 
-pub(super) fn program<T: Real>(width: usize) -> Program {
-    Program::new(&BUILD).with_type::<T>("Real").with("AXES", axes(width))
+pub(super) fn program<T: Real>(width: usize, all_large: bool) -> Program {
+    Program::new(&BUILD).with_type::<T>("Real").with("AXES", axes(width)).with("ALL_LARGE", all_large)
 }
 
 /// Builds the trees of one batch or of two.
@@ -104,7 +105,10 @@ pub(super) fn build<T: Real, const N: usize>(stream: &Stream, clouds: [&Cloud<T>
     };
     let first = prepare(0)?;
     let second = if N > 1 { prepare(1)? } else { first };
+    let all_large = N == 1 && clouds[0].batch.table().is_none() && clouds[0].batch.max_rows > TEAM_THREADS;
     // SAFETY: the scratch holds every row, and the nodes as `Tree::nodes` places them.
-    unsafe { stream.launch(&program::<T>(width), "build_trees", CurvePlan::launch(&plans), (first, second)) }?;
+    unsafe {
+        stream.launch(&program::<T>(width, all_large), "build_trees", CurvePlan::launch(&plans), (first, second))
+    }?;
     Ok(Trees { points: first.tree, queries: second.tree, _scratch: scratch })
 }
