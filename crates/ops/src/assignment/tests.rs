@@ -200,7 +200,7 @@ fn gpu_reports_the_bad_item() {
 
         // The last block of a team finds this one.
         let large = Array2::from_shape_fn((500, 500), |place| if place == (499, 499) { bad } else { 1.0 });
-        let found = crate::cuda::assign(&stream, &stream.upload(&large).unwrap(), &Options::default()).unwrap();
+        let found = crate::cuda::assign(&stream, stream.upload(&large).unwrap(), &Options::default()).unwrap();
         crate::base::testing::assert_deferred(&stream, &["earlier assign", "item 0 of cost"]);
         assert!(found.to_host().unwrap().iter().all(|&column| column == -1));
     }
