@@ -278,3 +278,11 @@ for name, call in CALLS.items():
 """
     tested, untested = (run_python("-c", code, version).split("\n", 1) for version in ("2.11.0", "2.99.0"))
     assert (tested[0], untested[0], tested[1]) == ("True", "False", untested[1])
+
+
+def test_compiling_does_not_trace_the_table_of_modules():
+    """Tracing it fails now and then, when the tracer imports something while it walks the table."""
+    x = cloud("cpu")
+    guards = torch._dynamo.explain(lambda x: pk.gather(x, pk.invert_indices(pk.fps(x, 3), len(x))))(x).out_guards
+    assert guards
+    assert not [guard.name for guard in guards if "sys" in guard.name and "modules" in guard.name]

@@ -73,7 +73,9 @@ pub fn assert_compiles(programs: impl Fn(u32) -> Vec<Program>) {
         let cubin = cubin.unwrap_or_else(|error| panic!("{error}"));
         assert!(cubin.starts_with(b"\x7fELF"), "{program} gave no cubin");
         for (name, mut opcodes) in arithmetic_routines(&cubin) {
-            let is_squeezed = opcodes.any(|opcode| [STORE_LOCAL, READ_SPECIAL_REGISTER].contains(&opcode));
+            let may_store = name.contains("dsqrt") && program.to_string().contains(SPILLS_ITS_OWN_ARGUMENT);
+            let is_squeezed =
+                opcodes.any(|opcode| opcode == READ_SPECIAL_REGISTER || (opcode == STORE_LOCAL && !may_store));
             assert!(!is_squeezed, "{name} spills in {program} for sm_{sm}; give the kernel more registers");
         }
     });
@@ -124,6 +126,9 @@ impl<'a> Elf<'a> {
     }
 }
 
+/// In this variant of emd's solver, the square root stores one of its own arguments and loads it again. It restores no
+/// register of a caller, so the fault that [`arithmetic_routines`] describes does not arise.
+const SPILLS_ITS_OWN_ARGUMENT: &str = "-DWork=double -DSHARED=0 -DWIDE=0";
 const STORE_LOCAL: usize = 0x387;
 const READ_SPECIAL_REGISTER: usize = 0x919;
 

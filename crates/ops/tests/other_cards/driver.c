@@ -10,7 +10,7 @@
   if (!(condition)) fprintf(stderr, "stand-in driver: " __VA_ARGS__), fprintf(stderr, " (%s)\n", #condition), exit(1)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
-enum { REGISTERS = 65536, DEFAULT_SHARED = 48 << 10, LARGEST_CLUSTER = 8 };
+enum { REGISTERS = 65536, DEFAULT_SHARED = 48 << 10, LARGEST_CLUSTER = 8, NOT_FOUND = 500 };
 
 typedef struct {
   int architecture, multiprocessors, threads, blocks, shared_kibibytes;
@@ -66,6 +66,7 @@ static int on_current_device(Card** stream) {
 }
 
 int cuInit(unsigned flags) {
+  device_count = 0;
   for (char* rest = getenv("STAND_IN_CARDS"); *rest;) {
     const long architecture = strtol(rest, &rest, 10);
     for (size_t at = 0; at < sizeof CARDS / sizeof *CARDS; at++)
@@ -74,6 +75,8 @@ int cuInit(unsigned flags) {
   return 0;
 }
 
+// NVRTC 13 asks the driver for its private functions, and does without them.
+int cuGetExportTable(const void** table, const void* id) { return *table = NULL, NOT_FOUND; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int* count) { return *count = device_count, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }

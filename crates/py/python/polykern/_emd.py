@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, Counts, adopt, has_tensor, is_compiling, is_cupy
+from ._arrays import Array, Counts, adopt, has_tensor, imported_torch, is_compiling, is_cupy
 from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run
 from ._shapes import empty, gradients_like, real_type
 
@@ -164,11 +163,11 @@ def emd_matrix(
             )
             _wait_for(parts[-1])
             progress(done, pairs) if callable(progress) else bar.update(done - bar.n)
-    return sys.modules["torch"].cat(parts) if has_tensor(parts[0]) else np.concatenate(parts)
+    return imported_torch().cat(parts) if has_tensor(parts[0]) else np.concatenate(parts)
 
 
 def _wait_for(result: Array) -> None:
     if has_tensor(result) and result.is_cuda:
-        sys.modules["torch"].cuda.current_stream(result.device).synchronize()
+        imported_torch().cuda.current_stream(result.device).synchronize()
     elif is_cupy(result):
         result[:1, :1].tolist()

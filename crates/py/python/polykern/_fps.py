@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from ._arrays import Array, Counts, has_tensor
+from ._arrays import Array, Counts, has_tensor, imported_torch
 from ._operator import Arguments, one_or_all, operator
 from ._shapes import empty, real_type, unknown_size
 
@@ -81,7 +80,7 @@ def fps(
     width: Any = 0
     if offsets is None and k is not None:
         for count in _listed(k)[0] if lengths is not None or size > 0 else []:
-            width = sys.modules["torch"].sym_max(width, count)
+            width = imported_torch().sym_max(width, count)
     elif offsets is None and lengths is None and isinstance(size, int):
         width = _share(max(_listed(ratio)[0], default=0), size)
     else:
@@ -156,7 +155,7 @@ def _start(start: Any, seed: Any, is_torch: bool) -> tuple[Any, Any]:
         if seed is not None:
             return 0, _integer("seed", seed)
         if is_torch:
-            return 0, sys.modules["torch"].randint(_INT64_END - 1, (), device="cpu")
+            return 0, imported_torch().randint(_INT64_END - 1, (), device="cpu")
         return 0, int(np.random.randint(_INT64_END - 1, dtype=np.int64))
     if seed is not None:
         raise ValueError(f'seed is {seed!r}, but start is fixed; add start="random", or leave the seed out')

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._arrays import Array, Counts, adopt, has_tensor, is_cupy
+from ._arrays import Array, Counts, adopt, has_tensor, imported_torch, is_cupy
 from ._operator import Arguments, SavedCall, gradient_of, has_no_batch_axis, operator, run
 from ._shapes import empty, gradients_like, items_between, real_type
 
@@ -220,7 +220,7 @@ def coco_masks(
 def _beside(boxes: Array, vertices: Array) -> Array:
     """NumPy's `vertices` in the library and on the device of `boxes`."""
     if has_tensor(boxes):
-        return sys.modules["torch"].from_numpy(vertices).to(boxes.device, non_blocking=True)
+        return imported_torch().from_numpy(vertices).to(boxes.device, non_blocking=True)
     if is_cupy(boxes):
         with boxes.device:
             return sys.modules["cupy"].asarray(vertices)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, Literal, TypeAlias
 
 from . import _torch
-from ._arrays import Array, Counts, adopt, adopt_writable, convert, copy, has_tensor
+from ._arrays import Array, Counts, adopt, adopt_writable, convert, copy, has_tensor, imported_torch
 from ._operator import Arguments, Results, SavedCall, gradient_of, operator, run
 from ._shapes import empty, items_between, real_type
 
@@ -218,7 +217,7 @@ def _add_with_gradient(out: Array, arguments: Arguments) -> Array:
         raise ValueError(f"out has shape {list(out.shape)}; give [N, C], or [B, N, C] with batched")
     sums = _sum_into_zeros({**arguments, "out": None})
     if not has_tensor(sums):
-        sums = sys.modules["torch"].as_tensor(sums)
+        sums = imported_torch().as_tensor(sums)
     if sums.dtype != out.dtype:
         raise TypeError(f"rows has type {sums.dtype}; convert it to {out.dtype}, the type of out")
     if (sums.shape, sums.device) != (out.shape, out.device):
@@ -236,7 +235,7 @@ def empty_tables(like: Array, count: Any, most_runs: Any) -> list[Array]:
 
 @operator("targets", "positions", "starts")
 def _invert_indices(indices: Array, size: int) -> Any:
-    return empty_tables(indices, indices.numel(), sys.modules["torch"].sym_min(indices.numel(), size))
+    return empty_tables(indices, indices.numel(), imported_torch().sym_min(indices.numel(), size))
 
 
 @operator("rows", extends=_inverted, batches=lambda given: given["features"].ndim == 2 and given["targets"] is None)
@@ -376,7 +375,7 @@ def _channels(rows: Array) -> tuple[Any, ...]:
 
 
 def _view(array: Array, dtype: str) -> Array:
-    return array.view(getattr(sys.modules["torch"], dtype) if has_tensor(array) else dtype)
+    return array.view(getattr(imported_torch(), dtype) if has_tensor(array) else dtype)
 
 
 def _rows_of(array: Array) -> int | None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import Array, Counts
+from ._arrays import Array, Counts, imported_torch
 
 
 def empty(like: Array, shape: Sequence[Any], dtype: str | None = None) -> Array:
     """A result on the device of `like`, and by default of its type."""
-    return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
+    return like.new_empty(shape, dtype=dtype and getattr(imported_torch(), dtype))
 
 
 def real_type(*coordinates: Array) -> str:
@@ -31,7 +30,7 @@ def items_between(offsets: Counts) -> Any:
 def unknown_size() -> Any:
     """A size that depends on the data. A tracer has a symbol for it, but a meta tensor needs a number."""
     try:
-        context = sys.modules["torch"].library.get_ctx()
+        context = imported_torch().library.get_ctx()
     except RuntimeError:
         raise ValueError(
             "the size of this result depends on the values, and a meta tensor has none; use a CPU or CUDA tensor"

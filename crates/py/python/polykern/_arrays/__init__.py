@@ -9,8 +9,10 @@ from .libraries import (
     cupy_empty,
     cupy_stream,
     has_tensor,
+    imported_torch,
     is_compiling,
     is_cupy,
+    is_imported,
     torch_stream,
 )
 
@@ -28,7 +30,9 @@ __all__ = [
     "cupy_empty",
     "cupy_stream",
     "has_tensor",
+    "imported_torch",
     "is_compiling",
     "is_cupy",
+    "is_imported",
     "torch_stream",
 ]

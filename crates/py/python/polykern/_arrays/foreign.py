@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .libraries import Array, has_tensor, is_cupy
+from .libraries import Array, has_tensor, is_cupy, is_imported
 
 # Plain and pinned memory.
 _DLPACK_HOST = (1, 3)
@@ -42,8 +42,10 @@ def _is_bfloat16(value: Any) -> bool:
 
 def _check_one_concrete_array(name: str, value: Any) -> None:
     """A JAX array may only stand for values, or be spread over several devices."""
-    jax = sys.modules.get("jax")
-    if jax is None or not isinstance(value, jax.Array):
+    if not is_imported("jax"):
+        return
+    jax = sys.modules["jax"]
+    if not isinstance(value, jax.Array):
         return
     if isinstance(value, jax.core.Tracer):
         raise TypeError(

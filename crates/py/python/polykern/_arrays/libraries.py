@@ -14,10 +14,27 @@ BoxFormat: TypeAlias = Literal["xyxy", "rotated", "3d", "bev"]
 """What the numbers of a box mean; see `box_iou`."""
 
 
+def is_imported(name: str) -> bool:
+    """Whether the program has imported a module. Code that `torch.compile` traces asks this, and not `sys.modules`."""
+    return name in sys.modules
+
+
+# Tracing `sys.modules` fails if it changes meanwhile. This is `assume_constant_result`, without importing PyTorch.
+is_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def imported_torch() -> Any:
+    """PyTorch, for a caller that has a tensor."""
+    import torch
+
+    return torch
+
+
 def has_tensor(*values: object) -> bool:
     """Whether any value is a PyTorch tensor. This never imports PyTorch."""
-    torch = sys.modules.get("torch")
-    if torch is not None:
+    if is_imported("torch"):
+        import torch
+
         for value in values:
             if isinstance(value, torch.Tensor):
                 return True
@@ -26,12 +43,15 @@ def has_tensor(*values: object) -> bool:
 
 def is_compiling() -> bool:
     """Whether `torch.compile` is tracing, which PyTorch tells from 2.3 on. This never imports PyTorch."""
-    compiler = sys.modules.get("torch.compiler")
-    return compiler is not None and getattr(compiler, "is_compiling", bool)()
+    if not is_imported("torch.compiler"):
+        return False
+    import torch
+
+    return getattr(torch.compiler, "is_compiling", bool)()
 
 
 def is_cupy(value: object) -> bool:
-    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
+    return is_imported("cupy") and isinstance(value, sys.modules["cupy"].ndarray)
 
 
 def torch_stream(device: int) -> int:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from .. import _torch
-from .._arrays import Array
+from .._arrays import Array, is_imported
 from .._operator import Arguments, SavedCall, gradient_of, operator, run
 from .._shapes import empty
 from ._rulebook import Rulebook
@@ -98,7 +97,7 @@ def conv_weight_gradient(
 def _product(product: Any, factors: Arguments, rules: Rulebook, groups: int, allow_tf32: bool) -> Array:
     if not isinstance(rules, Rulebook):
         raise TypeError(f"rules is a {type(rules).__name__}; give the result of polykern.sparse.rulebook")
-    if "torch" in sys.modules and _torch.autocast.is_active():
+    if is_imported("torch") and _torch.autocast.is_active():
         _torch.autocast.cast(factors)
     factors.update(rules._links, groups=groups, allow_tf32=allow_tf32)
     return run(product, factors)[0]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays import Array, Counts, adopt, copy, has_tensor
+from .._arrays import Array, Counts, adopt, copy, has_tensor, imported_torch
 from .._operator import Arguments, Results, operator
 from .._rows import InvertedIndex, Reduction, empty_tables, scatter_reduce
 from .._shapes import empty, real_type, unknown_size
@@ -108,7 +107,7 @@ def voxelize(
         ([[0, 0], [0, 2]], [[0.5], [2.5]])
     """
     count, (*leading, dims) = unknown_size(), points.shape
-    grid = sys.modules["torch"].empty((2, dims), dtype=sys.modules["torch"].float64, device="cpu")
+    grid = imported_torch().empty((2, dims), dtype=imported_torch().float64, device="cpu")
     coords, indices = empty(points, (count, 1 + dims), "int32"), empty(points, leading, "int64")
     return grid, coords, indices, empty(points, [count], "int64"), *empty_tables(points, math.prod(leading), count)  # type: ignore[return-value]
 
@@ -125,4 +124,4 @@ def _numbers(name: str, value: Any) -> list[float]:
 
 def _in_working_precision(points: Array) -> Array:
     dtype = real_type(points)
-    return points.to(getattr(sys.modules["torch"], dtype)) if has_tensor(points) else points.astype(dtype, copy=False)
+    return points.to(getattr(imported_torch(), dtype)) if has_tensor(points) else points.astype(dtype, copy=False)
