@@ -145,8 +145,9 @@ def radius_search(
         query_offsets: The same for `queries`. Give both or neither.
 
     Returns:
-        Two flat arrays, `indices` and `offsets`. Query `q` has the neighbours `indices[offsets[q] : offsets[q + 1]]`,
-        in rising order. In a batch `[B, M, D]`, row `m` of item `b` is query `b * M + m`, and padding has none.
+        Two flat arrays, `indices` and `offsets`.
+        Query `q` has the neighbours `indices[offsets[q] : offsets[q + 1]]`, in rising order.
+        In a batch `[B, M, D]`, row `m` of item `b` is query `b * M + m`, and padding has none.
 
     Example:
         >>> indices, offsets = pk.radius_search([[0.9], [1.0], [-0.5]], [[0.0], [5.0], [1.95]], 1.0)
