@@ -253,6 +253,7 @@ def operations():
 
 def pictures():
     for name, arguments in {
+        "points": {"points": Values("N 3"), "color": Values("N")},
         "samples": {"points": Values("N 3"), "indices": Indices("K", "N")},
         "matching": {"x": Values("N 3"), "y": Values("M 3"), "assignment": Indices("N", "M")},
         "mask": {"image": Values("H W"), "polygons": Values("N 2")},

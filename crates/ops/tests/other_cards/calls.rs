@@ -6,7 +6,7 @@ use polykern::half::f16;
 use polykern::matcher::{self, AtssOptions, Boxes};
 use polykern::raster::{self, Layout, Mode};
 use polykern::rows::Reduction;
-use polykern::sparse::{self, RulebookOptions, VoxelOptions};
+use polykern::sparse::{self, RulebookOptions};
 use polykern::{Feature, Result};
 
 pub fn all(stream: &Stream) -> Result<()> {
@@ -87,10 +87,10 @@ fn rows(stream: &Stream) -> Result<()> {
     Ok(())
 }
 
+/// `voxelize` is left out: it plans with counts that its kernels compute, and the stand-in runs none.
 fn voxels(stream: &Stream) -> Result<()> {
     for sites in [3000, 500_000] {
         let (coords, shape) = (stream.empty::<i32>(&[sites, 4])?, [40, 1600, 1408]);
-        sparse::cuda::voxelize(stream, &floats(stream, &[sites, 3])?, &VoxelOptions::new(&[0.1]))?;
         sparse::cuda::rulebook(stream, &coords, &shape, &RulebookOptions::new(&[3]).stride(&[2]))?;
         let rules = sparse::cuda::rulebook(stream, &coords, &shape, &RulebookOptions::new(&[3]).submanifold(true))?;
         for channels in [16, 64, 256] {
