@@ -128,6 +128,7 @@ def test_repeated_sites_have_the_right_gradients(device, pool):
 
 
 @pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.needs("torch", "2.4")
 def test_repeated_sites_have_second_derivatives_and_transforms(device, groups):
     x, layer = with_repeats(device), spconv.SubMConv2d(4, 6, 3, groups=groups).to(device).double()
 

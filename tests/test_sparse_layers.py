@@ -93,7 +93,9 @@ def test_rulebooks_are_freed_without_the_cycle_collector():
         gc.enable()
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(torch.float16, marks=pytest.mark.needs("torch", "2.2")), torch.bfloat16]
+)
 def test_autocast(device, dtype):
     tensor, model = random_tensor(device), network(device)
     with torch.autocast(device, dtype):

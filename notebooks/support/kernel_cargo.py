@@ -27,7 +27,7 @@ def without_private_dependencies(metadata: dict[str, Any]) -> dict[str, Any]:
     nodes = {node["id"]: node for node in metadata["resolve"]["nodes"]}
 
     def is_seen(user: str, dependency: str) -> bool:
-        keeps_private = user.startswith("polykern") or user == "half"
+        keeps_private = user.startswith("polykern") or user in ("half", "num-complex")
         return not keeps_private or dependency.startswith("polykern") or dependency in PUBLIC
 
     seen, waiting = set(), list(metadata["workspace_members"])

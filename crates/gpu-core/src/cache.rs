@@ -170,6 +170,6 @@ mod tests {
             entry_name(version, &Program::new(&SOURCES[1]), Target::Cubin(90)),
             entry_name(version, &Program::new(&SOURCES[2]), Target::Cubin(90)),
         ]);
-        assert_eq!(names.len(), 6);
+        assert_eq!(names.len(), 7);
     }
 }

@@ -105,6 +105,10 @@ int cuStreamCreate(Card*** stream, unsigned flags) { return *stream = malloc(siz
 int cuStreamIsCapturing(Card** stream, int* status) { return *status = 0, 0; }
 int cuStreamSynchronize(Card** stream) { return on_current_device(stream); }
 int cuStreamDestroy_v2(Card** stream) { return free(stream), 0; }
+int cuEventCreate(Card*** event, unsigned flags) { return cuStreamCreate(event, flags); }
+int cuEventRecord(Card** event, Card** stream) { return on_current_device(event) + on_current_device(stream); }
+int cuEventSynchronize(Card** event) { return 0; }
+int cuEventDestroy_v2(Card** event) { return free(event), 0; }
 
 // Device memory is the host's, and starts as zeros.
 int cuMemAllocAsync(void** at, size_t bytes, Card** stream) { return *at = calloc(bytes, 1), on_current_device(stream); }

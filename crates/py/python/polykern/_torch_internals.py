@@ -1,6 +1,7 @@
 """The private parts of PyTorch that make a small call quick. They are used only with releases that the tests cover.
 
 With any other release, every call goes through the dispatcher and the public functions, which only costs time.
+A call with NumPy arrays imports this too, so it must load beside any release.
 """
 
 from __future__ import annotations
@@ -13,8 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from ._torch_releases import RELEASE
-
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 TESTED_RELEASES = [(2, 11)]
 IS_TESTED = RELEASE in TESTED_RELEASES
 
@@ -53,18 +53,14 @@ SHORTCUTS = (
     else None
 )
 
-# These have no public form, and right results depend on them, so they are used with every release.
-in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
-in_autocast: Callable[[], bool] = _C._is_any_autocast_enabled
-
-
-def in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
-
-
 PROBES = (
     Probes(
-        (_C._len_torch_dispatch_stack, _C._is_torch_function_mode_enabled, in_transform, _C._is_tracing),
+        (
+            _C._len_torch_dispatch_stack,
+            _C._is_torch_function_mode_enabled,
+            _C._are_functorch_transforms_active,
+            _C._is_tracing,
+        ),
         forward_ad,
         (attrgetter("is_meta"), _C._functorch.is_legacy_batchedtensor, _C._functorch.is_functorch_wrapped_tensor),
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
+from ._torch_internals import RELEASE
+
 if RELEASE < (2, 1):
     raise RuntimeError(
         f"polykern needs PyTorch 2.1 or later, and this is {torch.__version__}; upgrade PyTorch, or pass NumPy arrays"
@@ -15,6 +18,14 @@ if RELEASE < (2, 1):
 HAS_OPERATORS = RELEASE >= (2, 4)
 """Whether operators can get their gradients and shapes from Python. Without that, only eager calls work."""
 HAS_VMAP = RELEASE >= (2, 5)
+
+# These have no public form, and right results depend on them, so they are used with every release.
+in_transform: Callable[[], bool] = torch._C._are_functorch_transforms_active
+in_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
 
 
 def autocast_dtype(device: str) -> torch.dtype | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 
 from .._operator import Arguments
-from .._torch_internals import in_autocast as is_active
 from .._torch_releases import autocast_dtype
+from .._torch_releases import in_autocast as is_active
 
 __all__ = ["cast", "is_active"]
 

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import _torch_internals as internals
 from .._operator import DISPATCHED, OPERATORS, PLAIN, RECORDED, Arguments, Operator, Results
-from .._torch_releases import HAS_OPERATORS, HAS_VMAP
+from .._torch_releases import HAS_OPERATORS, HAS_VMAP, in_forward_mode, in_transform
 from .autograd import Autograd
 from .schema import Schema
 from .vmap import mapped
@@ -62,14 +61,14 @@ class Registered:
         if self.operator.writes and arguments[self.operator.writes].is_neg():
             # The dispatcher can write to a lazily negated tensor only if the operator also returns it.
             return self._run_native(arguments)
-        if self.autograd and internals.in_forward_mode():
+        if self.autograd and in_forward_mode():
             self._refuse_tangents(arguments)
-        if self.autograd and internals.in_transform():
+        if self.autograd and in_transform():
             return self.autograd.record(self.autograd.transformed, self.schema.with_tensors(arguments))
         return self.dispatch(arguments)
 
     def _run_unregistered(self, arguments: Arguments) -> Results:
-        if internals.in_transform():
+        if in_transform():
             raise NotImplementedError(
                 f"polykern needs PyTorch 2.4 or later for torch.func, and this is {torch.__version__}; use backward()"
             )
@@ -119,7 +118,7 @@ class Registered:
 def is_recording(*values: Any) -> bool:
     """Whether autograd or a transform has to follow what is done with these values."""
     needs_gradient = any(getattr(value, "requires_grad", False) for value in values)
-    return (needs_gradient and torch.is_grad_enabled()) or internals.in_transform()
+    return (needs_gradient and torch.is_grad_enabled()) or in_transform()
 
 
 REGISTERED = {operator.name: Registered(operator) for operator in OPERATORS}
