@@ -63,7 +63,9 @@ class Parameter:
         if kind == "Tensor[]":
             return at, [_as_tensor(self.name, each) for each in value]
         if kind.endswith("[]"):
-            return at, list(value)
+            return at, [_checked(self.name, each, kind[:-2]) for each in value]
+        if kind in ("SymInt", "float"):
+            return at, _checked(self.name, value, kind)
         return at, _as_tensor(self.name, value) if kind == "Tensor" else bool(value) if kind == "bool" else value
 
 
@@ -110,6 +112,17 @@ def _fits(value: Any, kind: str) -> bool:
     if not kind.endswith("[]"):
         return isinstance(value, _SCALARS[kind])
     return isinstance(value, (list, tuple, range)) and all(isinstance(each, _SCALARS[kind[:-2]]) for each in value)
+
+
+def _checked(name: str, value: Any, kind: str) -> Any:
+    """A number, unless the dispatcher would refuse it in the words of the schema."""
+    if is_compiling():
+        return value
+    if isinstance(value, (str, list, tuple, complex)) or (kind == "SymInt" and isinstance(value, float)):
+        raise TypeError(f"{name} is {value!r}; give {'an integer' if kind == 'SymInt' else 'a number'}")
+    if kind == "SymInt" and isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} is {value}; give an integer that fits in 64 bits")
+    return value
 
 
 def _as_tensor(name: str, value: Any) -> Tensor:
