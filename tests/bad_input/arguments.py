@@ -71,6 +71,13 @@ class Indices(Array):
         return (steps.cumsum() - steps.ravel()).reshape(shape) % sizes[self.of] if sizes[self.of] else steps * 0 - 1
 
 
+class Labels(Array):
+    """Classes, which may be any integers."""
+
+    def values(self, shape, sizes, rng):
+        return rng.integers(2, size=shape)
+
+
 class Lengths(Array):
     def values(self, shape, sizes, rng):
         return np.maximum(sizes[self.of] - np.arange(shape[0]) % 2, 0)

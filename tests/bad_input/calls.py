@@ -16,6 +16,7 @@ from bad_input.arguments import (
     Count,
     Fractions,
     Indices,
+    Labels,
     Lengths,
     Number,
     Offsets,
@@ -188,6 +189,7 @@ def operations():
     yield Call("fps", fps, "B ?", needs="N D", tensors=True, points=X, ratio=Number(0.5), picked=picked)
     yield Call("knn", pk.knn, "B M K", needs="D", **SEARCH)
     yield Call("knn", pk.knn, "M K", needs="B D", k=Count("K"), **PACKED_SEARCH)
+    yield Call("knn", partial(pk.knn, norm=1), "B M K", needs="D", **SEARCH)
     yield Call("ball_query", pk.ball_query, "B M K", needs="D", radius=Number(5.0), **SEARCH)
     lists = {name: value for name, value in SEARCH.items() if name != "k"}
     yield Call("radius_search", pk.radius_search, "?", needs="D", radius=Number(5.0), **lists)
@@ -223,12 +225,17 @@ def operations():
     )
     detections = {"boxes": Boxes("B N 4"), "scores": Qualities("B N"), "threshold": Number(0.5), "lengths": LENGTHS}
     yield Call("nms", pk.nms, "B K", max_kept=Count("K"), **detections)
+    cuboids = detections | {"boxes": Points("B N 7"), "classes": Labels("B N")}
+    yield Call("nms", partial(pk.nms, format="3d"), "B N", **cuboids)
     yield Call("points_in_boxes", pk.points_in_boxes, "B N", points=XYZ, boxes=Points("B M 7"))
     yield Call("assign", pk.assign, "B N", cost=Costs("B N M"), row_lengths=LENGTHS, column_lengths=OTHER_LENGTHS)
 
     yield Call("gather", pk.gather, "M K C", loose="indices", features=Values("N C"), indices=Indices("M K", "N"))
     yield Call("scatter_add", pk.scatter_add, "N C", size=Count("N"), **SCATTER)
     yield Call("scatter_add", pk.scatter_add, "N C", out=Values("N C"), **SCATTER)
+    batch = {"rows": Values("B M C"), "indices": Indices("B M", "N")}
+    yield Call("gather", pk.gather, "B M C", loose="indices", features=Values("B N C"), indices=batch["indices"])
+    yield Call("scatter_add", partial(pk.scatter_add, batched=True), "B N C", size=Count("N"), **batch)
     yield Call("scatter_reduce", partial(pk.scatter_reduce, reduce="max"), "N C", size=Count("N"), **SCATTER)
     segments = {"rows": Values("N C"), "offsets": OFFSETS}
     yield Call("segment_reduce", partial(pk.segment_reduce, reduce="max"), "B C", needs="B", **segments)
@@ -237,13 +244,17 @@ def operations():
     yield Call("invert_indices", inverted, "M C", size=Count("N"), **SCATTER)
 
     cloud = {"points": X, "voxel_size": Number(4.0), "features": Values("B N C"), "lengths": LENGTHS}
-    yield Call("sparse.voxelize", voxelize, "B N", needs="D", **cloud)
+    yield Call("sparse.voxelize", voxelize, "B N", needs="D", align=Count(2), **cloud)
     window = {"kernel_size": Count(2), "stride": Count(2), "padding": Count(1), "dilation": Count(1)}
     yield Call("sparse.rulebook", rulebook, "? 3", coords=Sites("N 3"), side=Count(GRID), **window)
     yield Call("sparse.conv", on_rules(sparse.conv), "N O", weight=WEIGHT, bias=Values("O"), **SPARSE)
+    depthwise = {"features": Values("N 4"), "weight": Values("4 3 3 1"), "coords": Sites("N 3"), "groups": Count(4)}
+    yield Call("sparse.conv", on_rules(sparse.conv), "N 4", **depthwise)
     gradient = {"gradient": Values("N O"), "coords": Sites("N 3")}
     yield Call("sparse.conv_input_gradient", on_rules(sparse.conv_input_gradient), "N C", weight=WEIGHT, **gradient)
     yield Call("sparse.conv_weight_gradient", on_rules(sparse.conv_weight_gradient), "O 3 3 C", **SPARSE | gradient)
+    halves = {"features": Values("N 4"), "gradient": Values("N 2"), "coords": Sites("N 3"), "groups": Count(2)}
+    yield Call("sparse.conv_weight_gradient", on_rules(sparse.conv_weight_gradient), "2 3 3 2", **halves)
     yield Call("sparse.max_pool", on_rules(sparse.max_pool), "N C", **SPARSE)
     yield Call("sparse.average_pool", on_rules(sparse.average_pool), "N C", **SPARSE)
     to_dense = partial(sparse.to_dense, spatial_shape=SHAPE)
