@@ -1,7 +1,7 @@
 //! Every public call. This file is a module of both `host` and `device`, which say what its names mean.
 
 use super::{Given, Read, api, sparse_api, writable};
-use crate::boxes::{IouOptions, NmsOptions};
+use crate::boxes::{Format, IouOptions, NmsOptions};
 use crate::matcher::{self, AtssOptions, Rescue};
 use crate::neighbors::{BallOptions, ChamferOptions, CompareOptions, KnnOptions, RadiusOptions};
 use crate::raster::{self, Dice, Layout, Mode};
@@ -192,6 +192,9 @@ fn boxes() -> Vec<(Call, Run)> {
         call!("box_iou", "BNM", [boxes, others], |g| {
             read!(run!(g, api::box_iou, g.real(0), g.real(1), &IouOptions::default())?)
         }),
+        call!("box_iou", "BNM", [Points("BN7"), Points("BM7")], |g| {
+            read!(run!(g, api::box_iou, g.real(0), g.real(1), &IouOptions::default().format(Format::Cuboid))?)
+        }),
         call!("box_iou_backward", "BN4", [boxes, others, Values("BNM")], |g| {
             let found = run!(g, api::box_iou_backward, g.real(0), g.real(1), g.real(2), &IouOptions::default())?;
             read!(found.0, found.1)
@@ -269,6 +272,10 @@ fn rows() -> Vec<(Call, Run)> {
         }),
         call!("conv", "NK", [features, weight, Sites], |g| {
             read!(run!(g, sparse_api::conv, g.real(0), g.real(1), &rules(g, 2)?, None; &Default::default())?)
+        }),
+        call!("conv", "N4", [Values("N4"), Values("4331"), Sites, Count('4')], |g| {
+            let rules = rules(g, 2)?.with_groups(g.count(3));
+            read!(run!(g, sparse_api::conv, g.real(0), g.real(1), &rules, None; &Default::default())?)
         }),
         call!("conv_input_gradient", "NC", [Values("NK"), weight, Sites], |g| {
             read!(run!(g, sparse_api::conv_input_gradient, g.real(0), g.real(1), &rules(g, 2)?; &Default::default())?)
