@@ -111,6 +111,17 @@ def test_import_needs_neither_torch_nor_a_gpu():
     assert run_python("-c", code, POLYKERN_THREADS="3").split() == ["[0", "2]", "False", "3"]
 
 
+def test_a_whole_result_in_place_of_an_array_names_its_fields():
+    for points in (np.eye(3), torch.eye(3, requires_grad=True)):
+        with pytest.raises(TypeError, match="indices is a whole Neighbors; give one of its fields: indices, distances"):
+            pk.gather(points, pk.knn(points, points, 2))
+
+
+def test_the_command_starts_without_numpy():
+    code = "import sys, polykern.__main__; print('numpy' in sys.modules, sys.modules['polykern'].fps([[0], [5]], 2))"
+    assert run_python("-c", code).split() == ["False", "[0", "1]"]
+
+
 def sample_many(_=None):
     """Enough work for the thread pool."""
     return pk.fps(torch.rand(8, 4000, 3, generator=torch.Generator().manual_seed(0)), 200)

@@ -6,12 +6,10 @@ import os
 import warnings
 from typing import Any, Literal, NamedTuple, overload
 
-import numpy as np
-
 from . import _native
-from ._arrays import Array, Counts
+from ._arrays import Array, Counts, imported_numpy
 from ._files import HostArray, Path, check_columns
-from ._operator import Arguments, Results, has_no_batch_axis, operator
+from ._operator import Arguments, Results, has_no_batch_axis, operator, with_scalars
 from ._shapes import empty, items_between, real_type
 
 
@@ -77,7 +75,7 @@ def _summary(kind: str, scores: dict[str, list[float]], end: str = "") -> str:
 
 
 def _comparison(_arguments: Arguments, results: Results) -> Comparison:
-    return Comparison(*[part[()] for part in results] if isinstance(results[0], np.ndarray) else results)
+    return Comparison(*with_scalars(results))
 
 
 @operator(*Comparison._fields, finish=_comparison, batches=has_no_batch_axis("x"))
@@ -202,4 +200,4 @@ def compare_files(
     names, rows, failures, unpaired, notes = _native.compare_files(x, y, output, options)
     for note in (*notes, *(message for _, message in failures)):
         warnings.warn(note, stacklevel=2)
-    return FileComparison._make([names, *np.array(rows).T.copy(), dict(failures), unpaired])
+    return FileComparison._make([names, *imported_numpy().array(rows).T.copy(), dict(failures), unpaired])

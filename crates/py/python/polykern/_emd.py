@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ._arrays import Array, Counts, adopt, has_tensor, imported_torch, is_compiling, is_cupy
-from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run
+from ._arrays import Array, Counts, adopt, has_tensor, imported_numpy, imported_torch, is_compiling, is_cupy, is_numpy
+from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run, with_scalars
 from ._shapes import empty, gradients_like, real_type
 
 # Points that `emd_matrix` matches between two reports of progress: a second's worth or less.
@@ -50,7 +48,7 @@ def summary(name: str, cost: Array, lower_bound: Array, converged: Array) -> str
 
 
 def _matching(_arguments: Arguments, results: Results) -> Matching:
-    return Matching(*[part[()] for part in results] if isinstance(results[0], np.ndarray) else results)
+    return Matching(*with_scalars(results))
 
 
 @operator(*Matching._fields, finish=_matching, batches=has_no_batch_axis("x"))
@@ -148,7 +146,7 @@ def emd_matrix(
         return _emd_matrix(a, b, tolerance, squared, lengths, b_lengths)  # Raises, with the whole shapes.
     # With no columns this does no work, but checks all of `a`, so that errors come first and name the right item.
     _emd_matrix(a, b[:0], tolerance, squared, lengths, None)
-    on_cpu = isinstance(a, np.ndarray) or getattr(a, "is_cpu", False)
+    on_cpu = is_numpy(a) or getattr(a, "is_cpu", False)
     points_a_row = max(1, len(b) * max(a.shape[1], b.shape[1]))
     step = max(1, (_POINTS_A_STEP_ON_CPU if on_cpu else _POINTS_A_STEP_ON_GPU) // points_a_row)
     # Importing it takes longer than importing polykern.
@@ -163,7 +161,7 @@ def emd_matrix(
             )
             _wait_for(parts[-1])
             progress(done, pairs) if callable(progress) else bar.update(done - bar.n)
-    return imported_torch().cat(parts) if has_tensor(parts[0]) else np.concatenate(parts)
+    return imported_torch().cat(parts) if has_tensor(parts[0]) else imported_numpy().concatenate(parts)
 
 
 def _wait_for(result: Array) -> None:

@@ -6,12 +6,13 @@ import operator
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, overload
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, overload
 
 from . import _native
-from ._arrays import Array, adopt, check_copy_fits, convert, has_tensor
+from ._arrays import Array, adopt, check_copy_fits, convert, has_tensor, imported_numpy
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Path: TypeAlias = str | os.PathLike[str]
 HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
@@ -115,7 +116,8 @@ def on_host(name: str, value: Array) -> HostArray:
     if has_tensor(value):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
-    return np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
+    value = value.get() if hasattr(value, "__cuda_array_interface__") else value
+    return cast(HostArray, imported_numpy().asarray(value))
 
 
 def numbers(name: str, array: HostArray, dtype: Literal["float64", "int64"]) -> HostArray:
@@ -131,7 +133,7 @@ def check_columns(columns: int | None) -> None:
 
 
 def _points(values: HostArray, single: bool) -> HostArray:
-    return values.reshape(-1, 3).astype(np.float32 if single else np.float64, copy=False)
+    return values.reshape(-1, 3).astype("float32" if single else "float64", copy=False)
 
 
 def _pack(name: str, values: Array, count: int) -> Column:
@@ -142,15 +144,16 @@ def _pack(name: str, values: Array, count: int) -> Column:
         raise ValueError(f"attribute {name!r} has shape {column.shape}; give ({count},), one value for each point")
     if column.dtype.kind in "UTO":
         return [str(label) for label in column]
-    dtype = np.dtype({"?": np.uint8, "e": np.float32}.get(column.dtype.char, column.dtype)).newbyteorder("<")
+    stored = {"?": "uint8", "e": "float32"}.get(column.dtype.char, column.dtype)
+    dtype = imported_numpy().dtype(stored).newbyteorder("<")
     return dtype.kind, dtype.itemsize, column.astype(dtype).tobytes()
 
 
 def _unpack(data: Column) -> HostArray:
     if isinstance(data, list):
-        return np.array(data, dtype=object)
+        return cast(HostArray, imported_numpy().array(data, dtype=object))
     kind, size, content = data
-    return np.frombuffer(content, f"<{kind}{size}").copy()
+    return cast(HostArray, imported_numpy().frombuffer(content, f"<{kind}{size}").copy())
 
 
 def _warn(path: Path, notes: list[str]) -> None:

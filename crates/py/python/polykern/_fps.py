@@ -6,9 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
-
-from ._arrays import Array, Counts, has_tensor, imported_torch
+from ._arrays import Array, Counts, has_tensor, imported_numpy, imported_torch
 from ._operator import Arguments, one_or_all, operator
 from ._shapes import empty, real_type, unknown_size
 
@@ -114,6 +112,7 @@ def _integer(name: str, value: Any) -> int:
 
 def _ratios(ratio: Any) -> tuple[list[float], bool]:
     values, each = _listed(ratio)
+    np = imported_numpy()
     for value in values:
         if isinstance(value, bool) or not isinstance(value, (int, float, np.floating, np.integer)):
             raise TypeError(f"ratio holds {value!r}; give numbers from 0 to 1")
@@ -131,14 +130,14 @@ def _ratios(ratio: Any) -> tuple[list[float], bool]:
 
 def _flat_rows(picked: Any, points: Any) -> Any:
     """`picked` with one axis. A batch's lists of rows may differ in length."""
-    batch = tuple(points.shape if hasattr(points, "shape") else np.shape(points))[:-2]
+    batch = tuple(points.shape if hasattr(points, "shape") else imported_numpy().shape(points))[:-2]
     if not hasattr(picked, "reshape"):
         if not batch:
             return picked
         if isinstance(picked, (list, tuple)) and all(isinstance(rows, (list, tuple, range)) for rows in picked):
             width = max(map(len, picked), default=0)
             picked = [[*rows, *[-1] * (width - len(rows))] for rows in picked]
-        picked = np.asarray(picked)
+        picked = imported_numpy().asarray(picked)
     if picked.ndim != len(batch) + 1 or tuple(picked.shape[:-1]) != batch:
         wanted = ", ".join([*map(str, batch), "P"])
         raise ValueError(f"picked has shape {tuple(picked.shape)}; give [{wanted}], like a result of fps")
@@ -150,13 +149,13 @@ def _start(start: Any, seed: Any, is_torch: bool) -> tuple[Any, Any]:
     if isinstance(start, str):
         if start != "random":
             raise ValueError(f'start is {start!r}; give an index, one for each cloud, or "random"')
-        if isinstance(seed, (int, np.uint64)) and _INT64_END <= int(seed) < 2 * _INT64_END:
+        if isinstance(seed, (int, imported_numpy().uint64)) and _INT64_END <= int(seed) < 2 * _INT64_END:
             seed = int(seed) - 2 * _INT64_END
         if seed is not None:
             return 0, _integer("seed", seed)
         if is_torch:
             return 0, imported_torch().randint(_INT64_END - 1, (), device="cpu")
-        return 0, int(np.random.randint(_INT64_END - 1, dtype=np.int64))
+        return 0, int(imported_numpy().random.randint(_INT64_END - 1, dtype="int64"))
     if seed is not None:
         raise ValueError(f'seed is {seed!r}, but start is fixed; add start="random", or leave the seed out')
     if isinstance(start, int):

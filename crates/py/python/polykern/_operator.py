@@ -18,7 +18,7 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from . import _native, _torch
-from ._arrays import Array, has_tensor, is_compiling
+from ._arrays import Array, has_tensor, is_compiling, is_numpy
 
 Arguments: TypeAlias = dict[str, Any]
 Results: TypeAlias = tuple[Array, ...]
@@ -88,6 +88,11 @@ def first(_arguments: Arguments, results: Results) -> Array:
 
 def one_or_all(_arguments: Arguments, results: Results) -> Array:
     return results[0] if len(results) == 1 else results
+
+
+def with_scalars(results: Results) -> Results:
+    """The results, with NumPy's scalars in place of its arrays of no axes."""
+    return tuple([part[()] for part in results]) if is_numpy(results[0]) else results
 
 
 def operator(

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ._arrays import Array, Counts
 from ._emd import summary
-from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run
+from ._operator import Arguments, Results, SavedCall, gradient_of, has_no_batch_axis, operator, run, with_scalars
 from ._shapes import empty, gradients_like, real_type
 
 
@@ -37,7 +35,7 @@ class TransportPlan(NamedTuple):
 
 
 def _plan(_arguments: Arguments, results: Results) -> TransportPlan:
-    return TransportPlan(*[part[()] for part in results] if isinstance(results[0], np.ndarray) else results)
+    return TransportPlan(*with_scalars(results))
 
 
 @operator(*TransportPlan._fields, finish=_plan, batches=has_no_batch_axis("x"))

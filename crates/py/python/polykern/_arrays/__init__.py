@@ -9,10 +9,12 @@ from .libraries import (
     cupy_empty,
     cupy_stream,
     has_tensor,
+    imported_numpy,
     imported_torch,
     is_compiling,
     is_cupy,
     is_imported,
+    is_numpy,
     torch_stream,
 )
 
@@ -30,9 +32,11 @@ __all__ = [
     "cupy_empty",
     "cupy_stream",
     "has_tensor",
+    "imported_numpy",
     "imported_torch",
     "is_compiling",
     "is_cupy",
     "is_imported",
+    "is_numpy",
     "torch_stream",
 ]

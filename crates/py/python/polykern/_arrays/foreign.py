@@ -7,10 +7,8 @@ import sys
 import weakref
 from typing import Any
 
-import numpy as np
-
 from .. import _native
-from .libraries import Array, has_tensor, is_cupy, is_imported
+from .libraries import Array, has_tensor, imported_numpy, is_cupy, is_imported, is_numpy
 
 # Plain and pinned memory.
 _DLPACK_HOST = (1, 3)
@@ -22,15 +20,16 @@ def adopt(name: str, value: Any) -> Array:
     if has_tensor(value) or is_cupy(value):
         return value
     check_unmasked(name, value)
+    _check_not_a_whole_result(name, value)
     _check_one_concrete_array(name, value)
-    is_foreign = hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray)
+    is_foreign = hasattr(value, "__dlpack_device__") and not is_numpy(value)
     device = value.__dlpack_device__()[0] if is_foreign else None
     if device == _DLPACK_CUDA or (device not in _DLPACK_HOST and hasattr(value, "__cuda_array_interface__")):
         return _adopt_from_gpu(name, value, device == _DLPACK_CUDA)
     if device in _DLPACK_HOST and _is_bfloat16(value):
         raise TypeError(f"{name} has type bfloat16, which a NumPy result cannot have; convert it to float32 first")
     try:
-        return np.from_dlpack(value) if device in _DLPACK_HOST else np.asarray(value)
+        return imported_numpy().from_dlpack(value) if device in _DLPACK_HOST else imported_numpy().asarray(value)
     except (ValueError, BufferError, RuntimeError) as error:
         remedy = "give rows of equal length, stack tensors into one, and pad a ragged batch and give its lengths"
         raise ValueError(f"{name} cannot be read as an array ({error}); {remedy}") from error
@@ -38,6 +37,13 @@ def adopt(name: str, value: Any) -> Array:
 
 def _is_bfloat16(value: Any) -> bool:
     return str(getattr(value, "dtype", None)) == "bfloat16"
+
+
+def _check_not_a_whole_result(name: str, value: Any) -> None:
+    """NumPy would stack the arrays of a result such as `Neighbors`, or fail on them with a misleading message."""
+    kind = type(value)
+    if isinstance(value, tuple) and kind.__module__.startswith("polykern.") and hasattr(kind, "_fields"):
+        raise TypeError(f"{name} is a whole {kind.__name__}; give one of its fields: {', '.join(kind._fields)}")
 
 
 def _check_one_concrete_array(name: str, value: Any) -> None:
@@ -58,13 +64,13 @@ def _check_one_concrete_array(name: str, value: Any) -> None:
 
 def check_unmasked(name: str, value: Any) -> None:
     """Operations read a masked array's data, and would use the masked values as if they were real."""
-    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+    if is_numpy(value) and type(value) is not imported_numpy().ndarray and imported_numpy().ma.is_masked(value):
         raise ValueError(f"{name} has masked values; remove their rows, or replace them with filled()")
 
 
 def adopt_writable(name: str, value: Any) -> Array:
     """As `adopt`, for an array that is to be changed in place."""
-    if has_tensor(value) or is_cupy(value) or isinstance(value, np.ndarray):
+    if has_tensor(value) or is_cupy(value) or is_numpy(value):
         return value
     if not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name} is a {type(value).__name__}; give an array to add to")

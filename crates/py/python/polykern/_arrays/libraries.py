@@ -1,4 +1,7 @@
-"""Telling NumPy, PyTorch and CuPy apart, without importing the last two."""
+"""Telling NumPy, PyTorch and CuPy apart, without importing them.
+
+NumPy too is imported only where it is used, since that takes longer than most runs of the `polykern` command.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +33,12 @@ def imported_torch() -> Any:
     return torch
 
 
+def imported_numpy() -> Any:
+    import numpy
+
+    return numpy
+
+
 def has_tensor(*values: object) -> bool:
     """Whether any value is a PyTorch tensor. This never imports PyTorch."""
     if is_imported("torch"):
@@ -48,6 +57,10 @@ def is_compiling() -> bool:
     import torch
 
     return getattr(torch.compiler, "is_compiling", bool)()
+
+
+def is_numpy(value: object) -> bool:
+    return is_imported("numpy") and isinstance(value, imported_numpy().ndarray)
 
 
 def is_cupy(value: object) -> bool:
