@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import polykern as pk
-from harness import Bench, threads
+from harness import Bench, optional_module, threads
 
 WORKLOADS = ("emd-2k", "emd-far", "emd-8k", "emd-one")
 UPSTREAM_SETTINGS = {"training": (0.005, 50), "evaluation": (0.002, 10000)}
@@ -119,6 +119,10 @@ def on_gpu(bench: Bench) -> None:
         agrees = name != WORKLOADS[0] or np.isclose(float(optimum[0]), scipy_cost(x[0].cpu(), y[0].cpu()), rtol=1e-6)
         ours, note = bench.time(partial(pk.emd, x, y)), f"worst pair {error:+.2%}"
         report = partial(bench.report, correct=bool(agrees) and error <= DEFAULT_ERROR)
+        if name in WORKLOADS[:2] and (geomloss := optional_module("geomloss")):
+            sinkhorn = partial(geomloss.SamplesLoss(p=1, blur=0.005, debias=False, backend="tensorized"), x, y)
+            their_error = float((sinkhorn() / optimum).mean()) - 1
+            report(name, ours, "GeomLoss", bench.time(sinkhorn), note=f"{note}, GeomLoss's mean {their_error:+.2%}")
         if bench.upstream is None:
             report(name, ours, "torch.cdist alone", bench.time(partial(_distances, x, y)), note=note)
             continue

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import os
 from functools import partial
 from typing import Any
@@ -12,7 +10,7 @@ import numpy as np
 import torch
 
 import polykern as pk
-from harness import Bench, threads
+from harness import Bench, optional_module, threads
 
 SPATIAL = ("fps-small", "fps-object", "fps-lidar", "fps-sweep", "fps-map")
 # The heights of fpsample's tree among which its best lies.
@@ -56,6 +54,12 @@ def variations(bench: Bench) -> None:
         bench.report("fps-continued", bench.time(call), "sampling anew", bench.time(anew), correct=correct)
 
 
+def _pointnet2(extension: Any, points: torch.Tensor, count: int) -> None:
+    picks = torch.empty(len(points), count, dtype=torch.int32, device=points.device)
+    gaps = torch.full_like(points[..., 0], 1e10)
+    extension.farthest_point_sampling_wrapper(*points.shape[:2], count, points, gaps, picks)
+
+
 def on_gpu(bench: Bench) -> None:
     for name in filter(bench.wants, (*SPATIAL, "fps-features")):
         array, count = bench.workloads.fps(name)
@@ -70,6 +74,9 @@ def on_gpu(bench: Bench) -> None:
             bench.report(name, ours, "PyTorch loop", bench.time(partial(textbook, points, count)), correct=correct)
         else:
             bench.report(name, ours, correct=correct)
+        if name in SPATIAL[:4] and (extension := optional_module("pointnet2_batch_cuda")):
+            theirs = bench.time(partial(_pointnet2, extension, points, count))
+            bench.report(name, ours, "PointNet++", theirs, correct=correct)
     variations(bench)
 
 
@@ -79,7 +86,7 @@ def _bucket_fps(fpsample: Any, clouds: Any, count: int, height: int) -> None:
 
 
 def on_cpu(bench: Bench) -> None:
-    fpsample = importlib.import_module("fpsample") if importlib.util.find_spec("fpsample") else None
+    fpsample = optional_module("fpsample")
     for name in filter(bench.wants, SPATIAL):
         points, count = bench.workloads.fps(name)
         call = partial(pk.fps, points, count)
