@@ -289,6 +289,19 @@ fn gpu_poisons_only_the_cloud_that_is_not_finite() {
     }
 }
 
+#[test]
+fn the_rounds_name_the_first_row_that_is_not_finite() {
+    for (first, bad) in [(0, f32::NAN), (700, f32::INFINITY), (1499, f32::NAN)] {
+        let mut points = cloud::<f32>("uniform", 1500, 3, &mut rng(6));
+        points.slice_mut(s![first..;2, 1]).fill(bad);
+        let options = Options::default();
+        let request = Request::new(Batch::new(NAMES, points.shape(), options.sizes).unwrap(), 9.into(), &options);
+        let level = crate::base::cpu::levels()[0];
+        let found = cpu::sample(level, |_| Method::Rounds(5), &request.unwrap(), points.as_slice().unwrap());
+        assert_error(found, &[&format!("points holds {bad} in item 0, row {first};")]);
+    }
+}
+
 /// Rows that are wrong for two clouds of five points, which give three samples each, and whether those are packed.
 const BAD_ROWS: [(&[i64], bool, &str); 9] = [
     (&[0, 5], false, "holds 5, but item 1 of points has 5 rows"),

@@ -1,5 +1,6 @@
 //! The CPU's threads and vector instructions, and stopping a long call.
 
+mod crew;
 mod interrupt;
 mod memory;
 mod product;
@@ -8,6 +9,7 @@ mod sort;
 mod threads;
 mod vectors;
 
+pub(crate) use crew::{Crew, with_crew};
 pub(crate) use interrupt::Progress;
 pub use interrupt::{checkpoint, interruptible};
 #[doc(hidden)]

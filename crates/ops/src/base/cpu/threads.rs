@@ -1,11 +1,13 @@
 //! A thread pool that survives `fork`. Rayon's global pool would hang in a forked data loader.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -22,6 +24,8 @@ const MAX_SHORT_WORK: usize = 2_000_000;
 const MAX_THREADS: usize = 1024;
 /// How often a caller that waits for the pool passes a checkpoint. Python sees Ctrl-C on the calling thread only.
 const WAITING_STEP: Duration = Duration::from_millis(20);
+/// A caller stays awake for so long, since being woken would add much to a short wait.
+const SHORT_WAIT: Duration = Duration::from_micros(200);
 
 /// The thread counts that the user has set, that a framework uses, and that suits the machine. Zero means none.
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
@@ -30,6 +34,11 @@ static DEFAULT: AtomicUsize = AtomicUsize::new(0);
 
 /// The pools made so far, newest first. No lock guards the list, as a fork could leave one held.
 static POOLS: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+
+thread_local! {
+    /// Whether this thread runs within [`alone`].
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Pool {
     process: u32,
@@ -97,29 +106,65 @@ fn run_in_pool(work: &mut (dyn FnMut() + Send)) -> Result<()> {
         return Ok(());
     }
     let work = Mutex::new(work);
-    run_beside(1, &|| work.lock().unwrap_or_else(PoisonError::into_inner)(), &|| ())
+    hand_out(1, &|| work.lock().unwrap_or_else(PoisonError::into_inner)(), None)
 }
 
-/// Runs `work` on so many of the pool's threads while this one runs `own_work`, and waits for them.
-fn run_beside(count: usize, work: &(dyn Fn() + Sync), own_work: &dyn Fn()) -> Result<()> {
-    let pool = pool()?;
+/// Offers `work` to so many of the pool's threads while this one runs `own_work`. It waits for those that have begun by
+/// then, and the others never begin.
+pub(super) fn run_beside(count: usize, work: &(dyn Fn() + Sync), own_work: &mut dyn FnMut()) -> Result<()> {
+    hand_out(count, work, Some(own_work))
+}
+
+/// Rayon's scopes would wait for threads that are still waking, and would put this one to sleep for the shortest wait.
+fn hand_out(count: usize, work: &(dyn Fn() + Sync), own_work: Option<&mut dyn FnMut()>) -> Result<()> {
+    let own_pool = (count > 0 && rayon::current_thread_index().is_none()).then(pool).transpose()?;
     with_current_signal(|signal| {
-        pool.in_place_scope(|scope| {
-            let (running, ended) = mpsc::channel::<()>();
-            for running in std::iter::repeat_n(running, count) {
-                scope.spawn(move |_| {
-                    with_signal(signal, work);
-                    drop(running);
-                });
+        let work: &(dyn Fn() + Sync) = &|| with_signal(signal, work);
+        // SAFETY: only a thread that holds a ticket uses the work, and this function ends after the last ticket is gone.
+        let work = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
+        let (ticket, panics) = mpsc::channel();
+        let tickets = Arc::new(Mutex::new(vec![(work, ticket); count]));
+        for tickets in std::iter::repeat_n(&tickets, count).cloned() {
+            let job = move || {
+                let taken = tickets.lock().unwrap_or_else(PoisonError::into_inner).pop();
+                if let Some((work, ticket)) = taken {
+                    _ = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| ticket.send(panic));
+                }
+            };
+            match own_pool {
+                Some(pool) => pool.spawn(job),
+                None => rayon::spawn(job),
             }
-            own_work();
-            // The result is ignored here, because the workers see the same signal and return the error themselves.
-            while signal.is_some() && ended.recv_timeout(WAITING_STEP) == Err(RecvTimeoutError::Timeout) {
-                _ = checkpoint();
+        }
+        let mut panic = own_work.and_then(|own_work| {
+            let outcome = catch_unwind(AssertUnwindSafe(own_work));
+            tickets.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            outcome.err()
+        });
+        let since = Instant::now();
+        loop {
+            let is_early = since.elapsed() < SHORT_WAIT;
+            match panics.recv_timeout(if is_early { Duration::ZERO } else { WAITING_STEP }) {
+                Ok(payload) => panic = Some(payload),
+                Err(RecvTimeoutError::Timeout) if is_early => std::thread::yield_now(),
+                // The workers see the same signal, and return its error themselves.
+                Err(RecvTimeoutError::Timeout) => panic = catch_unwind(checkpoint).err().or(panic),
+                Err(RecvTimeoutError::Disconnected) => return panic.map_or(Ok(()), |panic| resume_unwind(panic)),
             }
-        })
-    });
-    Ok(())
+        }
+    })
+}
+
+/// Runs `work`, in which [`map`] stays on this thread.
+pub(super) fn alone<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_ALONE.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_ALONE.replace(true));
+    work()
 }
 
 /// Runs tasks `0..count` on the pool. The error is that of the first task that fails, whatever the timing.
@@ -146,7 +191,7 @@ fn run_short_tasks(count: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) ->
         let error = claims.take_while(|&index| index < count).find_map(run);
         errors.lock().unwrap_or_else(PoisonError::into_inner).extend(error);
     };
-    run_beside(threads().min(count).saturating_sub(1), &work, &work)?;
+    run_beside(threads().min(count).saturating_sub(1), &work, &mut &work)?;
     let errors = errors.into_inner().unwrap_or_else(PoisonError::into_inner);
     errors.into_iter().min_by_key(|error| error.0).map_or(Ok(()), |error| Err(error.1))
 }
@@ -160,7 +205,7 @@ pub(crate) fn map<T: Send, R: Send>(
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     let (tasks, is_small) = (tasks.into_iter(), nanoseconds < MIN_PARALLEL_WORK);
-    if is_small || threads() == 1 || tasks.size_hint().1.is_some_and(|count| count < 2) {
+    if is_small || IS_ALONE.get() || threads() == 1 || tasks.size_hint().1.is_some_and(|count| count < 2) {
         let mut results = super::reserve(&[tasks.size_hint().0])?;
         for task in tasks {
             if !is_small {

@@ -26,6 +26,12 @@ impl<T: Real> Key<T> {
         self.gap > other.gap || (self.gap == other.gap && self.index < other.index)
     }
 
+    /// A number that rises in the order of picking, for a gap that is not negative. It sorts with no branch.
+    #[inline(always)]
+    pub fn rank(self) -> u128 {
+        u128::from(!self.gap.as_f64().to_bits()) << 64 | u128::from(self.index)
+    }
+
     #[inline(always)]
     pub fn or_higher(self, other: Self) -> Self {
         if other.above(self) { other } else { self }

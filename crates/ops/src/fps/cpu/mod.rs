@@ -1,7 +1,6 @@
 //! Sampling on the CPU: picks a method for each cloud, and spreads the clouds over the threads.
 
 mod blocks;
-mod crew;
 mod key;
 mod parts;
 mod rounds;
@@ -51,8 +50,8 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
     if padded_axes(dims).is_none() || size <= 256 || count <= if dims > 4 { 200 } else { 100 } {
         let parts = size * dims / CACHED_VALUES;
         if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
-    } else if threads > 2 && size >= 40_000 {
-        Method::Rounds(threads.min((size / 7500).max(4)))
+    } else if threads > 2 && size >= 30_000 {
+        Method::Rounds(threads.min(size / 3500))
     } else {
         Method::Tree
     }
@@ -89,15 +88,16 @@ pub(super) fn sample<T: Real>(
     let nanoseconds = (rows * batch.width).saturating_mul(request.width.min(200)) / 8;
     cpu::for_each(outputs, nanoseconds, |(cloud, indices, radii)| {
         let (range, values) = (batch.range(cloud), batch.item(values, cloud));
-        batch.check_finite(cloud, values)?;
+        let check = || batch.check_finite(cloud, values);
         indices.fill(-1);
         let (size, count) = (range.len(), request.asked(cloud).min(range.len()));
         if count == 0 {
-            return Ok(());
+            return check();
         }
         let shape = Shape { size, dims: batch.width, count, threads: (cpu::threads() * size + rows / 2) / rows };
         let given = cpu::collect(request.given(cloud).map(|row| row as u32))?;
-        let picks = sample_cloud(level, plan(shape), Cloud { values, dims: batch.width, given: &given }, count)?;
+        let picks =
+            sample_cloud(level, plan(shape), Cloud { values, dims: batch.width, given: &given }, count, &check)?;
         let origin = if batch.is_packed() { range.start as i64 } else { 0 };
         indices.iter_mut().zip(&picks).for_each(|(index, pick)| *index = origin + i64::from(pick.index));
         radii.iter_mut().zip(&picks).for_each(|(radius, pick)| *radius = pick.gap.sqrt());
@@ -141,20 +141,35 @@ impl<'a, T: Real> Cloud<'a, T> {
     }
 }
 
-fn sample_cloud<T: Real>(level: Level, method: Method, cloud: Cloud<T>, count: usize) -> Result<Vec<Key<T>>> {
+/// Refuses a cloud that is not finite.
+type Check<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+fn sample_cloud<T: Real>(
+    level: Level,
+    method: Method,
+    cloud: Cloud<T>,
+    count: usize,
+    check: Check,
+) -> Result<Vec<Key<T>>> {
     let more = count - cloud.given.len();
+    // The rounds' threads look for bad values together.
+    if more == 0 || !matches!(method, Method::Rounds(_)) {
+        check()?;
+    }
     let picks = match (method, padded_axes(cloud.dims)) {
         _ if more == 0 => Vec::new(),
         (Method::Scan, _) => scan::sample(level, cloud, more)?,
         (Method::Shortlist(1), _) => shortlist::sample(level, 1, cloud, more)?,
         // From inside the pool, a pass need not wake the threads.
         (Method::Shortlist(parts), _) => cpu::in_pool(|| shortlist::sample(level, parts, cloud, more))?,
-        (_, Some(3)) => with_trees::<T, 3>(level, method, cloud, more)?,
-        (_, Some(4)) => with_trees::<T, 4>(level, method, cloud, more)?,
-        (_, Some(6)) => with_trees::<T, 6>(level, method, cloud, more)?,
-        _ => with_trees::<T, 8>(level, method, cloud, more)?,
+        (_, Some(3)) => with_trees::<T, 3>(level, method, cloud, more, check)?,
+        (_, Some(4)) => with_trees::<T, 4>(level, method, cloud, more, check)?,
+        (_, Some(6)) => with_trees::<T, 6>(level, method, cloud, more, check)?,
+        _ => with_trees::<T, 8>(level, method, cloud, more, check)?,
     };
-    append_unpicked(cpu::collect(cloud.given.iter().map(|&row| Key::given(row)).chain(picks))?, count)
+    let mut samples = cpu::reserve(&[count])?;
+    samples.extend(cloud.given.iter().map(|&row| Key::given(row)).chain(picks));
+    append_unpicked(samples, count)
 }
 
 /// Up to `count` picks that follow the given rows.
@@ -163,13 +178,14 @@ fn with_trees<T: Real, const A: usize>(
     method: Method,
     cloud: Cloud<T>,
     count: usize,
+    check: Check,
 ) -> Result<Vec<Key<T>>> {
     if let Method::Rounds(threads) = method {
-        return rounds::sample::<T, A>(level, threads, cloud, count);
+        return rounds::sample::<T, A>(level, threads, cloud, count, check);
     }
     let (mut tree, given) = (Tree::<T, A>::new(level, cloud)?, cloud.spread_given()?);
     let (mut picks, mut progress) = (cpu::reserve(&[count])?, cpu::Progress::default());
-    tree.lower_by_all(level, &mut given.iter().copied())?;
+    tree.lower_by_all(level, &given)?;
     dispatch!(level, simd => loop {
         let (key, position) = tree.best();
         picks.extend((key.gap > T::zero()).then_some(key));

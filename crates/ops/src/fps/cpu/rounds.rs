@@ -2,43 +2,56 @@
 //! part of the cloud. A part proposes the points with a wide gap that it does not veto itself, the parts near it may
 //! veto them, and the rest lower the gaps of those parts.
 
-use fearless_simd::{Level, Simd};
-use rayon::prelude::*;
+use fearless_simd::Level;
 
-use super::crew::{Crew, Shared};
 use super::key::Key;
-use super::tree::{Candidate, Corners, Tree, squared_between};
-use super::{Cloud, parts};
-use crate::base::cpu;
-use crate::base::cpu::dispatch;
+use super::parts::Cut;
+use super::tree::{Candidate, Corners, Pairs, Tree, squared_between};
+use super::{Check, Cloud};
+use crate::base::cpu::{self, Crew, dispatch};
 use crate::{Real, Result};
 
 /// With up to three axes, a round's proposals have at least this share of the last round's widest gap. A lower share
 /// gives more vetoes, and so do more axes, with which the gaps are more alike.
-const THRESHOLD: f64 = 0.6;
+const SHARE: f64 = 0.55;
+/// While a part has fewer picks than this, a round's time is mostly that of the threads' meeting, so a lower share pays.
+const EARLY_PICKS: usize = 30;
+const EARLY_SHARE: f64 = 0.3;
+/// The highest share, for the last rounds.
+const LATE_SHARE: f64 = 0.9;
 /// A thread has several parts, since some have more picks than others, unless they would be smaller than this.
 const PARTS_PER_THREAD: usize = 4;
 const PART_POINTS: usize = 4000;
+const MOST_PARTS: usize = 256;
 
-/// What the threads share. In one pass a `Shared` value has one writer or only readers.
-struct Rounds<T, const A: usize> {
-    level: Level,
-    parts: Vec<Part<T, A>>,
-    share: T,
-    /// The widest gap after the latest picks were applied.
-    widest: Shared<T>,
+/// What is written when a part advances, and only read while the parts are judged.
+#[repr(C, align(128))]
+struct Part<T, const A: usize> {
+    /// The tree's highest key and its box. They come first, so that other cores fetch one cache line.
+    top: Key<T>,
+    bounds: Corners<T, A>,
+    /// A box around the part, within which no other has a point.
+    room: Corners<T, A>,
+    /// The other parts' squared distances from this one and their numbers, from the nearest.
+    neighbors: Vec<(T, usize)>,
+    tree: Tree<T, A>,
+    /// Its proposals. While it advances, the picks that it is lowered by.
+    proposals: Vec<Candidate<T, A>>,
+    pairs: Pairs,
 }
 
-struct Part<T, const A: usize> {
-    /// The parts' squared distances from this one and their numbers, from the nearest.
-    neighbors: Vec<(T, usize)>,
-    bounds: Corners<T, A>,
-    /// These three are written when the part advances. `top` is the tree's highest key.
-    tree: Shared<Tree<T, A>>,
-    top: Shared<Key<T>>,
-    proposals: Shared<Vec<Candidate<T, A>>>,
-    /// All its picks so far, and where those of the latest round begin. They are written when it is judged.
-    picks: Shared<(Vec<Candidate<T, A>>, usize)>,
+/// What is written when a part is judged, and only read while the parts advance.
+#[repr(C, align(128))]
+struct Picks<T, const A: usize> {
+    /// Those of the latest round that may reach other parts, and the rest.
+    outer: Vec<Candidate<T, A>>,
+    /// How many of `keys` come before every point that is left.
+    settled: usize,
+    inner: Vec<Candidate<T, A>>,
+    keys: Vec<Key<T>>,
+    /// `settled` before the first round, and after each.
+    ends: Vec<usize>,
+    pairs: Pairs,
 }
 
 /// Up to `count` picks that follow the given rows.
@@ -47,134 +60,175 @@ pub(super) fn sample<T: Real, const A: usize>(
     threads: usize,
     cloud: Cloud<T>,
     count: usize,
+    check: Check,
 ) -> Result<Vec<Key<T>>> {
-    cpu::in_pool(|| {
-        let rounds =
-            Rounds::<T, A>::new(level, cloud, (cloud.len() / PART_POINTS).clamp(threads, PARTS_PER_THREAD * threads))?;
-        // SAFETY: a pass takes each part once, and ends before the next begins.
-        let work = |pass: usize, part| unsafe {
-            if pass.is_multiple_of(2) { rounds.advance(part) } else { rounds.judge(part) }
-        };
-        let mut picks = Crew::with(threads, rounds.parts.len(), &work, |crew| {
-            loop {
-                cpu::checkpoint()?;
-                crew.pass()?;
-                // SAFETY: no task runs between passes.
-                if let Some(picks) = unsafe { rounds.conclude(count) } {
-                    return Result::Ok(picks);
-                }
-                crew.pass()?;
-            }
+    let tasks =
+        (cloud.len() / PART_POINTS).clamp(threads, PARTS_PER_THREAD * threads).next_power_of_two().min(MOST_PARTS);
+    cpu::with_crew(threads, tasks, |crew| {
+        let mut parts = build::<T, A>(level, crew, cloud, tasks, check)?;
+        let mut picks = Vec::from_iter(parts.iter().map(|_| Picks::new()));
+        let highest = |parts: &[Part<T, A>]| parts.iter().map(|part| part.top).fold(Key::none(), Key::or_higher);
+        let (mut top, mut settled, mut rounds) = (highest(&parts), 0, Vec::new());
+        while settled < count && top.gap > T::zero() {
+            cpu::checkpoint()?;
+            let (given, all_picks) = (cloud.given.len(), &picks[..]);
+            let threshold = top.gap * T::of(share(cloud.dims, parts.len(), given + settled, given + count));
+            crew.for_each(&mut parts, move |number, part| part.advance(level, all_picks, number, threshold))?;
+            let all_parts = &parts[..];
+            top = highest(all_parts);
+            crew.for_each(&mut picks, move |number, picks| picks.judge(level, all_parts, number, top))?;
+            rounds.push(picks.iter().map(|picks| picks.settled).sum::<usize>() - settled);
+            settled += rounds[rounds.len() - 1];
+        }
+        let mut keys = in_order(crew, tasks, &picks, &rounds)?;
+        keys.truncate(count);
+        // Memory is freed fastest by the thread that has allocated it.
+        let mut left = Vec::from_iter(parts.into_iter().zip(picks).map(Some));
+        crew.for_each(&mut left, |_, part| {
+            *part = None;
+            Ok(())
         })?;
-        picks.par_sort_unstable_by(|a, b| parts::order(b.gap, a.gap).then(a.index.cmp(&b.index)));
-        picks.truncate(count);
-        Ok(picks)
+        Ok(keys)
     })
 }
 
-impl<T: Real, const A: usize> Rounds<T, A> {
-    fn new(level: Level, cloud: Cloud<T>, parts: usize) -> Result<Self> {
-        let given = cloud.spread_given()?;
-        let trees = cpu::map(parts::cut(cloud, parts)?, usize::MAX, |rows| {
-            let mut tree = Tree::over_rows(level, cloud, &rows)?;
-            tree.lower_by_all(level, &mut given.iter().copied()).map(|()| tree)
-        })?;
-        let widest = Shared::new(trees.iter().map(|tree| tree.best().0).fold(Key::none(), Key::or_higher).gap);
-        let boxes = Vec::from_iter(trees.iter().map(Tree::bounds));
-        let parts = cpu::map(trees, 20 * boxes.len().pow(2), |tree| {
-            let distances = boxes.iter().map(|other| squared_between(other, &tree.bounds()));
-            let mut neighbors = Vec::from_iter(distances.zip(0..));
-            neighbors.sort_unstable_by(|a, b| parts::order(a.0, b.0));
-            let (bounds, top) = (tree.bounds(), Shared::new(tree.best().0));
-            let (proposals, picks) = (Shared::new(Vec::new()), Shared::new((Vec::new(), 0)));
-            Ok(Part { neighbors, bounds, tree: Shared::new(tree), top, proposals, picks })
-        })?;
-        let share = T::of(THRESHOLD.powf(3.0 / cloud.dims.max(3) as f64));
-        Ok(Self { level, parts, share, widest })
-    }
+/// The share of the widest gap that a proposal must have, when so many of `count` samples are settled.
+fn share(dims: usize, parts: usize, settled: usize, count: usize) -> f64 {
+    let usual = if settled < EARLY_PICKS * parts { EARLY_SHARE } else { SHARE };
+    // On a surface the squared gaps fall as the picks grow, and in a volume more slowly, so lower ones are not needed.
+    let needed = settled as f64 / count as f64;
+    usual.max(needed.min(LATE_SHARE)).powf(3.0 / dims.max(3) as f64)
+}
 
-    /// Notes the widest gap that is left. Gives the picks if `count` of them come before all other points, or if none
-    /// has a gap.
-    ///
-    /// # Safety
-    /// No task is running.
-    unsafe fn conclude(&self, count: usize) -> Option<Vec<Key<T>>> {
-        // SAFETY: the caller's promise.
-        let (tops, picks, widest) = unsafe {
-            let parts = self.parts.iter();
-            (parts.clone().map(|part| *part.top.read()), parts.map(|part| &part.picks.read().0), self.widest.write())
-        };
-        let (top, keys) = (tops.fold(Key::none(), Key::or_higher), picks.clone().flatten().map(|pick| pick.0));
-        *widest = top.gap;
-        let is_enough =
-            picks.map(Vec::len).sum::<usize>() >= count && keys.clone().filter(|key| key.above(top)).count() >= count;
-        (is_enough || top.gap == T::zero()).then(|| keys.filter(|key| key.gap >= top.gap).collect())
-    }
+/// The parts that have any points. Each is built by the thread that goes on to use it.
+fn build<T: Real, const A: usize>(
+    level: Level,
+    crew: &mut Crew,
+    cloud: Cloud<T>,
+    tasks: usize,
+    check: Check,
+) -> Result<Vec<Part<T, A>>> {
+    let (given, cut) = (cloud.spread_given()?, Cut::new(level, crew, cloud, tasks, check)?);
+    let parts = crew.map(tasks, |part| {
+        let rows = cut.rows(part)?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let mut tree = Tree::over_rows(level, cloud, &rows)?;
+        tree.lower_by_all(level, &given)?;
+        let (top, bounds, pairs) = (tree.best().0, tree.bounds(), Pairs::default());
+        Ok(Some(Part { top, bounds, room: cut.room(part), neighbors: Vec::new(), tree, proposals: Vec::new(), pairs }))
+    })?;
+    let mut parts = Vec::from_iter(parts.into_iter().flatten());
+    let boxes = Vec::from_iter(parts.iter().map(|part| part.bounds));
+    crew.for_each(&mut parts, |number, part| {
+        part.neighbors.extend(boxes.iter().map(|other| squared_between(other, &part.bounds)).zip(0..));
+        part.neighbors.swap_remove(number);
+        part.neighbors.sort_unstable_by_key(|other| other.0.as_f64().to_bits());
+        Ok(())
+    })?;
+    Ok(parts)
+}
 
-    /// Lowers a part's gaps by the last round's picks, and lets it propose anew.
-    ///
-    /// # Safety
-    /// Only other parts advance meanwhile.
-    unsafe fn advance(&self, number: usize) -> Result<()> {
-        let part = &self.parts[number];
-        // SAFETY: advancing parts write only these three, and use no other part's.
-        let (tree, top, proposals) = unsafe { (part.tree.write(), part.top.write(), part.proposals.write()) };
-        let near = part.neighbors.iter().take_while(|other| other.0 <= top.gap);
-        // SAFETY: as above.
-        let latest = near.map(|other| unsafe { self.parts[other.1].picks.read() }).map(|(all, first)| &all[*first..]);
-        tree.lower_by_all(self.level, &mut latest.flatten().map(|pick| pick.1))?;
-        // SAFETY: as above.
-        let threshold = *unsafe { self.widest.read() } * self.share;
-        (*top, *proposals) = (tree.best().0, dispatch!(self.level, simd => propose(simd, tree, threshold)));
+/// The settled picks, given how many each round has settled. Those of a round all come after those of the round before.
+fn in_order<T: Real, const A: usize>(
+    crew: &mut Crew,
+    tasks: usize,
+    picks: &[Picks<T, A>],
+    rounds: &[usize],
+) -> Result<Vec<Key<T>>> {
+    let mut keys = cpu::filled(&[rounds.iter().sum()], Key::none())?;
+    let (mut rest, mut shares) = (&mut keys[..], Vec::from_iter((0..tasks).map(|_| Vec::new())));
+    for (round, &count) in rounds.iter().enumerate() {
+        shares[round % tasks].push((round, rest.split_off_mut(..count).unwrap_or_default()));
+    }
+    crew.for_each(&mut shares, |_, share| {
+        for (round, keys) in share {
+            cpu::checkpoint()?;
+            let mut rest = &mut keys[..];
+            for settled in picks.iter().map(|picks| &picks.keys[picks.ends[*round]..picks.ends[*round + 1]]) {
+                rest.split_off_mut(..settled.len()).unwrap_or_default().copy_from_slice(settled);
+            }
+            keys.sort_unstable_by_key(|key| key.rank());
+        }
+        Ok(())
+    })?;
+    Ok(keys)
+}
+
+impl<T: Real, const A: usize> Part<T, A> {
+    /// Lowers its gaps by the last round's picks, and proposes anew.
+    fn advance(&mut self, level: Level, picks: &[Picks<T, A>], number: usize, threshold: T) -> Result<()> {
+        let Self { top, neighbors, tree, proposals, pairs, .. } = self;
+        proposals.clone_from(&picks[number].inner);
+        proposals.extend_from_slice(&picks[number].outer);
+        for other in neighbors.iter().take_while(|other| other.0 <= top.gap) {
+            proposals.extend_from_slice(&picks[other.1].outer);
+        }
+        if !proposals.is_empty() {
+            dispatch!(level, simd => tree.lower_by_round(simd, proposals, pairs))?;
+            *top = tree.best().0;
+        }
+        proposals.clear();
+        if top.gap >= threshold && top.gap > T::zero() {
+            dispatch!(level, simd => tree.propose(simd, threshold.max(T::min_positive_value()).min(top.gap), proposals));
+            veto(level, tree, proposals, pairs);
+        }
         Ok(())
     }
 
-    /// Accepts those of a part's proposals that no other part vetoes.
-    ///
-    /// # Safety
-    /// Only other parts are judged meanwhile.
-    unsafe fn judge(&self, number: usize) -> Result<()> {
-        let part = &self.parts[number];
-        // SAFETY: parts that are judged write only their own proposals and picks, and use no other part's.
-        let (proposals, (picks, first), widest) =
-            unsafe { (part.proposals.write(), part.picks.write(), *self.widest.read()) };
-        for &(distance, other) in part.neighbors.iter().take_while(|other| other.0 < widest) {
-            // SAFETY: as above.
-            let (tree, top) = unsafe { (self.parts[other].tree.read(), *self.parts[other].top.read()) };
-            if other != number && !proposals.is_empty() && distance < top.gap {
-                dispatch!(self.level, simd => veto(simd, tree, (top, self.parts[other].bounds), proposals));
+    /// Whether no point of another part is within this squared distance of a position in this one.
+    fn encloses(&self, position: [T; A], squared: T) -> bool {
+        (0..A).fold(true, |encloses, axis| {
+            let (low, high) = (position[axis] - self.room.0[axis], position[axis] - self.room.1[axis]);
+            encloses & (low * low > squared) & (high * high > squared)
+        })
+    }
+}
+
+impl<T: Real, const A: usize> Picks<T, A> {
+    fn new() -> Self {
+        Self {
+            outer: Vec::new(),
+            settled: 0,
+            inner: Vec::new(),
+            keys: Vec::new(),
+            ends: vec![0],
+            pairs: Pairs::default(),
+        }
+    }
+
+    /// Settles the picks above the `top` of all points, and accepts the proposals that no other part vetoes.
+    fn judge(&mut self, level: Level, parts: &[Part<T, A>], number: usize, top: Key<T>) -> Result<()> {
+        let (part, mut settled, Self { outer, inner, keys, ends, pairs, .. }) = (&parts[number], 0, &mut *self);
+        let first = ends[ends.len() - 1];
+        for at in first..keys.len() {
+            keys.swap(at, first + settled);
+            settled += usize::from(keys[first + settled].rank() < top.rank());
+        }
+        ends.push(first + settled);
+        outer.clear();
+        inner.clear();
+        for &proposal in &part.proposals {
+            std::hint::select_unpredictable(part.encloses(proposal.1, top.gap), &mut *inner, &mut *outer)
+                .push(proposal);
+        }
+        for &(distance, other) in part.neighbors.iter().take_while(|other| other.0 < top.gap) {
+            if !outer.is_empty() && distance < parts[other].top.gap {
+                veto(level, &parts[other].tree, outer, pairs);
             }
         }
-        *first = picks.len();
-        picks.append(proposals);
+        keys.extend(inner.iter().chain(&*outer).map(|pick| pick.0));
+        self.settled = first + settled;
         Ok(())
     }
 }
 
-#[inline(always)]
-fn propose<T: Real, S: Simd, const A: usize>(simd: S, tree: &Tree<T, A>, threshold: T) -> Vec<Candidate<T, A>> {
-    if tree.best().0.gap < threshold || threshold == T::zero() {
-        return Vec::new();
-    }
-    let mut proposals = tree.proposals(simd, threshold);
-    veto(simd, tree, (tree.best().0, tree.bounds()), &mut proposals);
-    proposals
-}
-
-/// Removes the proposals that a point of the tree vetoes.
-#[inline(always)]
-fn veto<T: Real, S: Simd, const A: usize>(
-    simd: S,
+fn veto<T: Real, const A: usize>(
+    level: Level,
     tree: &Tree<T, A>,
-    (best, bounds): (Key<T>, Corners<T, A>),
     proposals: &mut Vec<Candidate<T, A>>,
+    pairs: &mut Pairs,
 ) {
-    let mut kept = 0;
-    for at in 0..proposals.len() {
-        let (key, position) = proposals[at];
-        let near = best.above(key) && squared_between(&bounds, &(position, position)) < best.gap;
-        proposals[kept] = (key, position);
-        kept += usize::from(!(near && tree.vetoes(simd, (key, position))));
-    }
-    proposals.truncate(kept);
+    dispatch!(level, simd => tree.veto(simd, proposals, pairs));
 }

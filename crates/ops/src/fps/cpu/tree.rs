@@ -13,8 +13,8 @@ use crate::{Real, Result};
 /// Points in a leaf, and children of a node.
 const LEAF: usize = 64;
 const FAN: usize = 16;
-/// Enough for 2³¹ points.
-const MOST_TIERS: usize = 7;
+/// The candidates that go down the tree together.
+const TOGETHER: usize = 64;
 
 #[repr(C, align(64))]
 struct Leaf<T, const A: usize> {
@@ -44,6 +44,10 @@ pub(super) type Candidate<T, const A: usize> = (Key<T>, [T; A]);
 /// The lowest and the highest corner.
 pub(super) type Corners<T, const A: usize> = ([T; A], [T; A]);
 
+/// Scratch for two lists of pairs, each a child's number times [`TOGETHER`] plus a candidate's.
+#[derive(Default)]
+pub(super) struct Pairs([Vec<u32>; 2]);
+
 /// A tree for points of up to `A` axes.
 pub(super) struct Tree<T, const A: usize> {
     /// The index of the point in each slot.
@@ -59,7 +63,8 @@ pub(super) struct Tree<T, const A: usize> {
 impl<T: Real, const A: usize> Tree<T, A> {
     /// A tree over some rows of a cloud.
     pub fn over_rows(level: Level, cloud: Cloud<T>, rows: &[u32]) -> Result<Self> {
-        let values = cpu::collect(rows.iter().map(|&row| cloud.position::<A>(row)))?;
+        let mut values = cpu::reserve(&[rows.len()])?;
+        values.extend(rows.iter().map(|&row| cloud.position::<A>(row)));
         let mut tree = Self::new(level, Cloud { values: values.as_flattened(), dims: A, ..cloud })?;
         tree.order.iter_mut().for_each(|index| *index = rows[*index as usize]);
         Ok(tree)
@@ -139,16 +144,26 @@ impl<T: Real, const A: usize> Tree<T, A> {
     #[inline(always)]
     pub fn lower<S: Simd>(&mut self, simd: S, position: [T; A]) {
         self.reach(simd, position);
+        for at in 0..self.reached_leaves.len() {
+            self.lower_leaf(simd, self.reached_leaves[at] as usize, position);
+        }
+        if !self.reached_leaves.is_empty() {
+            self.update_reached(simd);
+        }
+    }
+
+    #[inline(always)]
+    fn lower_leaf<S: Simd>(&mut self, simd: S, number: usize, position: [T; A]) {
+        let leaf = &mut self.leaves[number];
+        let widest = leaf.lower(simd, position);
+        let slot = lowest_index(&self.order, equal(simd, &leaf.gaps, widest), widest, |at| (number * LEAF + at) as u32);
+        self.tiers[0].nodes[number / FAN].set(number % FAN, widest, slot);
+    }
+
+    /// Passes the highest keys of the reached nodes up to the root.
+    #[inline(always)]
+    fn update_reached<S: Simd>(&mut self, simd: S) {
         let order = &self.order[..];
-        for &number in &self.reached_leaves {
-            let (number, leaf) = (number as usize, &mut self.leaves[number as usize]);
-            let widest = leaf.lower(simd, position);
-            let slot = lowest_index(order, equal(simd, &leaf.gaps, widest), widest, |at| (number * LEAF + at) as u32);
-            self.tiers[0].nodes[number / FAN].set(number % FAN, widest, slot);
-        }
-        if self.reached_leaves.is_empty() {
-            return;
-        }
         let (mut tiers, mut best) = (&mut self.tiers[..], 0);
         while let Some((tier, upper)) = tiers.split_first_mut() {
             for &number in &tier.reached {
@@ -166,10 +181,10 @@ impl<T: Real, const A: usize> Tree<T, A> {
     }
 
     /// Lowers the gaps by each of many positions, most of which may be far away.
-    pub fn lower_by_all(&mut self, level: Level, positions: &mut dyn Iterator<Item = [T; A]>) -> Result<()> {
+    pub fn lower_by_all(&mut self, level: Level, positions: &[[T; A]]) -> Result<()> {
         let (mut widest, mut progress) = (self.best().0.gap, cpu::Progress::default());
         dispatch!(level, simd => {
-            for position in positions {
+            for &position in positions {
                 if squared_between(&self.bounds, &(position, position)) <= widest {
                     self.lower(simd, position);
                     widest = self.best().0.gap;
@@ -180,41 +195,94 @@ impl<T: Real, const A: usize> Tree<T, A> {
         })
     }
 
-    /// Whether a point with a higher key has the candidate within its gap. The search goes depth first.
+    /// Lowers the gaps by picks that leave each other's alone. They go down the tree together, a tier at a time, which
+    /// takes no branch that depends on the data.
     #[inline(always)]
-    pub fn vetoes<S: Simd>(&self, simd: S, (key, position): Candidate<T, A>) -> bool {
-        let top = self.tiers.len() - 1;
-        let (mut tier, mut node, mut untried) = (top, 0, [0; MOST_TIERS]);
-        untried[top] = self.tiers[top].nodes[0].near(simd, position, Some(key.gap));
-        while tier < top || untried[top] != 0 {
-            if untried[tier] == 0 {
-                (tier, node) = (tier + 1, node / FAN);
-                continue;
-            }
-            let child = node * FAN + untried[tier].trailing_zeros() as usize;
-            untried[tier] &= untried[tier] - 1;
-            if tier > 0 {
-                (tier, node) = (tier - 1, child);
-                untried[tier] = self.tiers[tier].nodes[node].near(simd, position, Some(key.gap));
-                continue;
-            }
-            let (leaf, mut rivals) = (&self.leaves[child], 0);
-            for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
-                let gaps = load::<T, S>(simd, &leaf.gaps, at);
-                rivals |= (leaf.squared(simd, at, position).simd_lt(gaps) & gaps.simd_ge(key.gap)).to_bitmask() << at;
-            }
-            if ones(rivals).any(|at| Key { gap: leaf.gaps[at], index: self.order[child * LEAF + at] }.above(key)) {
-                return true;
+    pub fn lower_by_round<S: Simd>(&mut self, simd: S, picks: &[Candidate<T, A>], pairs: &mut Pairs) -> Result<()> {
+        let mut progress = cpu::Progress::default();
+        for picks in picks.chunks(TOGETHER) {
+            for &pair in self.reach_together::<S, false>(simd, picks, pairs) {
+                progress.advance(20)?;
+                self.lower_leaf(simd, pair as usize / TOGETHER, picks[pair as usize % TOGETHER].1);
             }
         }
-        false
+        for tier in &mut self.tiers {
+            tier.reached.clear();
+            tier.reached.extend(0..tier.nodes.len() as u32);
+        }
+        self.update_reached(simd);
+        Ok(())
     }
 
-    /// The points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by a
+    /// The pairs of a candidate and a leaf that may have it within a gap. With `HIGHER`, that gap must reach its own.
+    #[inline(always)]
+    fn reach_together<'p, S: Simd, const HIGHER: bool>(
+        &self,
+        simd: S,
+        candidates: &[Candidate<T, A>],
+        Pairs([parents, children]): &'p mut Pairs,
+    ) -> &'p [u32] {
+        let (mut count, lanes) = (candidates.len(), S::u32s::LEN);
+        let steps = S::u32s::from_fn(simd, |lane| (lane * TOGETHER) as u32);
+        parents.resize(parents.len().max(count), 0);
+        parents.iter_mut().zip(0..count as u32).for_each(|(pair, candidate)| *pair = candidate);
+        for tier in self.tiers.iter().rev() {
+            children.resize(children.len().max(FAN * count), 0);
+            let mut found = 0;
+            for &pair in &parents[..count] {
+                let (node, candidate) = (pair as usize / TOGETHER, pair as usize % TOGETHER);
+                let (key, position) = candidates[candidate];
+                let near = tier.nodes[node].near(simd, position, HIGHER.then_some(key.gap));
+                for at in (0..FAN).step_by(lanes) {
+                    let (pairs, near) =
+                        (steps + ((node * FAN + at) * TOGETHER + candidate) as u32, near >> at & ((1 << lanes) - 1));
+                    pairs.compress(SimdMask::from_bitmask(simd, near)).store_slice(&mut children[found..found + lanes]);
+                    found += near.count_ones() as usize;
+                }
+            }
+            std::mem::swap(parents, children);
+            count = found;
+        }
+        &parents[..count]
+    }
+
+    /// Removes the candidates that a point with a higher key has within its gap.
+    #[inline(always)]
+    pub fn veto<S: Simd>(&self, simd: S, candidates: &mut Vec<Candidate<T, A>>, pairs: &mut Pairs) {
+        let mut kept = 0;
+        for first in (0..candidates.len()).step_by(TOGETHER) {
+            let (end, mut vetoed) = (candidates.len().min(first + TOGETHER), 0_u64);
+            for &pair in self.reach_together::<S, true>(simd, &candidates[first..end], pairs) {
+                let (number, candidate) = (pair as usize / TOGETHER, pair as usize % TOGETHER);
+                let (leaf, (key, position)) = (&self.leaves[number], candidates[first + candidate]);
+                let (mut wider, mut tied) = (0, 0);
+                for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
+                    let (gaps, squared) = (load::<T, S>(simd, &leaf.gaps, at), leaf.squared(simd, at, position));
+                    let holds = squared.simd_lt(gaps);
+                    wider |= (holds & gaps.simd_gt(key.gap)).to_bitmask() << at;
+                    tied |= (holds & gaps.simd_eq(key.gap)).to_bitmask() << at;
+                }
+                // The usual tie is with the candidate itself, or there is none.
+                let order = &self.order[number * LEAF..];
+                let mut is_vetoed =
+                    (wider != 0) | ((tied != 0) & (order[tied.trailing_zeros() as usize % LEAF] < key.index));
+                if tied & tied.wrapping_sub(1) != 0 {
+                    is_vetoed |= ones(tied).any(|at| order[at] < key.index);
+                }
+                vetoed |= u64::from(is_vetoed) << candidate;
+            }
+            for at in first..end {
+                candidates[kept] = candidates[at];
+                kept += usize::from(vetoed >> (at - first) & 1 == 0);
+            }
+        }
+        candidates.truncate(kept);
+    }
+
+    /// Appends the points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by a
     /// higher point of their leaf.
     #[inline(always)]
-    pub fn proposals<S: Simd>(&self, simd: S, threshold: T) -> Vec<Candidate<T, A>> {
-        let mut proposals = Vec::new();
+    pub fn propose<S: Simd>(&self, simd: S, threshold: T, proposals: &mut Vec<Candidate<T, A>>) {
         for (number, node) in self.tiers[0].nodes.iter().enumerate() {
             let widest = maximum(simd, &node.gaps);
             if widest < threshold {
@@ -236,7 +304,6 @@ impl<T: Real, const A: usize> Tree<T, A> {
                 }
             }
         }
-        proposals
     }
 }
 
