@@ -124,6 +124,19 @@ pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: T) -> Vector<T, S> 
     Vector::<T, S>::from_bits(sum.to_bits() + (whole.to_bits() << fraction_bits))
 }
 
+/// 1 / √x of a normal number, to within rounding. A root and a division take five times as long on some processors.
+#[inline(always)]
+pub(super) fn inverse_root<T: Real, S: Simd>(x: Vector<T, S>) -> Vector<T, S> {
+    // Halving and negating the exponent is right to 9%, and each of Newton's steps squares the error.
+    let (one, steps) = (Vector::<T, S>::splat(x.token(), T::one()).to_bits(), if size_of::<T>() == 4 { 3 } else { 5 });
+    let mut root = Vector::<T, S>::from_bits(one + (one >> 1) - (x.to_bits() >> 1)) * T::of(0.96);
+    let half = x * T::of(-0.5);
+    for _ in 0..steps {
+        root *= (half * root).mul_add(root, T::of(1.5));
+    }
+    root
+}
+
 /// The sum of each vector's lanes. Interleaving them first takes fewer steps than four separate sums.
 #[inline(always)]
 pub(super) fn sum_each<T: Real, S: Simd>([a, b, c, d]: [Vector<T, S>; 4]) -> [T; 4] {

@@ -45,6 +45,9 @@ impl<T: Real> BandScan<T> {
     ) -> Result<()> {
         (self.region, self.reach) = (region.clone(), falloff.reach);
         self.edges.collect(simd, shape, &region.rows, falloff, progress)?;
+        if is_wide(falloff.reach) {
+            self.edges.find_facings(simd, region, progress)?;
+        }
         self.inside.clear();
         // A crossing at the right border may fall into one tile more.
         let tiles = region.columns.end / TILE + 1;

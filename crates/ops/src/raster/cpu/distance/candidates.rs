@@ -7,9 +7,9 @@ use fearless_simd::prelude::*;
 
 use super::closest::Closest;
 use super::columns::Columns;
-use super::edges::{Edges, Segments};
+use super::edges::{Edges, Facing, Segments};
 use crate::base::cpu::Progress;
-use crate::raster::cpu::lanes::{Lanes, Vector, ceil_within, position, to_tags, untag, vector_starts};
+use crate::raster::cpu::lanes::{Vector, ceil_within, position, to_tags, untag, vector_starts};
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, PATCH, Region, TILE};
 use crate::raster::scratch::in_parts;
 use crate::{Real, Result};
@@ -104,7 +104,8 @@ pub(super) fn subdivide<T: Real, S: Simd>(
                 let present = x.simd_lt(position::<T>(tile.columns.end)) & y.simd_lt(position::<T>(tile.rows.end));
                 let (across, down) = (x - position::<T>(tile.columns.start), y - position::<T>(tile.rows.start));
                 let blocks = to_tags::<T, S>(down.mul_add(position::<T>(BLOCKS), across) * T::of(1.0 / BLOCK as f64));
-                let (centre, columns) = ([x + half, y + half], edges.segments.slices());
+                let (centre, columns, facings) =
+                    ([x + half, y + half], edges.segments.slices(), edges.facings.slices());
                 let mut closest = Closest::<T, S>::none(simd);
                 in_parts(
                     near.len(),
@@ -123,13 +124,9 @@ pub(super) fn subdivide<T: Real, S: Simd>(
                     |part| {
                         for index in near.start + part.start..near.start + part.end {
                             let edge = Segments::splat::<S>(simd, &columns, index);
-                            let admitted = present & bound.admits(edge.offset_to(centre));
-                            // Edges follow the outline, so the processor predicts this well.
-                            if admitted.any_true() {
-                                let next = edges.along_of_next(untag(columns[6][index]));
-                                let faces = faces::<T, S>(&edge, next, centre, half);
-                                candidates.push::<S>(admitted & faces, [edge.index, blocks]);
-                            }
+                            let faces = Facing::of(&facings, untag(columns[6][index])).admits::<S>(&edge, centre);
+                            let admitted = present & faces & bound.admits(edge.offset_to(centre));
+                            candidates.push::<S>(admitted, [edge.index, blocks]);
                         }
                         Ok(())
                     },
@@ -140,24 +137,6 @@ pub(super) fn subdivide<T: Real, S: Simd>(
     }
     edges.segments.truncate(stacked);
     Ok(())
-}
-
-/// Whether a pixel up to `half` from the centre lies beside the edge, or in the wedge between its end and the `next`
-/// edge. From anywhere else, one of its two neighbours is at least as near.
-#[inline(always)]
-fn faces<T: Real, S: Simd>(
-    edge: &Segments<Vector<T, S>>,
-    next: [T; 2],
-    centre: [Vector<T, S>; 2],
-    half: T,
-) -> Lanes<T, S> {
-    let (Segments { from, step, along, .. }, zero) = (edge, T::zero());
-    let (x, y) = (centre[0] - from[0], centre[1] - from[1]);
-    let with_rounding = (x.abs() + y.abs() + step[0].abs() + step[1].abs()).mul_add(T::of(1e-6), half + T::of(0.01));
-    let (t, spread) = (y.mul_add(along[1], x * along[0]), (along[0].abs() + along[1].abs()) * with_rounding);
-    let on_next = (y - step[1]).mul_add(next[1], (x - step[0]) * next[0]);
-    let is_before_next = on_next.simd_le(with_rounding * (next[0].abs() + next[1].abs()));
-    (t + spread).simd_ge(zero) & ((t - spread).simd_le(T::one()) | is_before_next)
 }
 
 /// Appends those of the `listed` edges that may be nearest to a pixel of the region, and returns their rows.

@@ -7,9 +7,10 @@ use fearless_simd::prelude::*;
 use super::columns::Columns;
 use crate::base::cpu::Progress;
 use crate::raster::cpu::lanes::{
-    MOST_LANES, Vector, ceil_within, lanes_below, position, tag, tags_from, to_tags, untag, vector_starts,
+    Lanes, MOST_LANES, Vector, ceil_within, lanes_below, lanes_of, position, tag, tags_from, to_tags, untag,
+    vector_starts,
 };
-use crate::raster::cpu::tiles::{Region, TILE};
+use crate::raster::cpu::tiles::{PATCH, Region, TILE};
 use crate::raster::settings::Falloff;
 use crate::raster::shape::{Edge, Shape};
 use crate::{Real, Result};
@@ -34,6 +35,32 @@ pub(super) struct Offset<V> {
     pub y: V,
     pub t: V,
     pub squared: V,
+}
+
+/// Tells whether a pixel of a patch lies beside an edge, or in the wedge between its end and the next edge. From
+/// anywhere else, one of the edge's two neighbours is at least as near.
+pub(super) struct Facing<T> {
+    /// Where the patch's centre may lie along the edge.
+    beside: [T; 2],
+    /// [`Segments::along`] of the edge that continues this one, or zero if that is not the next in the list.
+    next: [T; 2],
+    /// How far along `next` the centre may lie from this edge's start.
+    wedge: T,
+}
+
+impl<T: Real> Facing<T> {
+    #[inline(always)]
+    pub fn of([first, last, next_x, next_y, wedge]: &[&[T]; 5], edge: usize) -> Self {
+        Self { beside: [first[edge], last[edge]], next: [next_x[edge], next_y[edge]], wedge: wedge[edge] }
+    }
+
+    #[inline(always)]
+    pub fn admits<S: Simd>(&self, edge: &Segments<Vector<T, S>>, centre: [Vector<T, S>; 2]) -> Lanes<T, S> {
+        let (x, y) = (centre[0] - edge.from[0], centre[1] - edge.from[1]);
+        let t = y.mul_add(edge.along[1], x * edge.along[0]);
+        let is_before_next = y.mul_add(self.next[1], x * self.next[0]).simd_le(self.wedge);
+        t.simd_ge(self.beside[0]) & (t.simd_le(self.beside[1]) | is_before_next)
+    }
 }
 
 impl<V: Copy> Segments<V> {
@@ -73,6 +100,8 @@ pub(super) struct Edges<T> {
     outline: Columns<T, 6>,
     /// The same edges as [`Segments`], followed by the culled lists of ever smaller regions.
     pub segments: Columns<T, 7>,
+    /// For a wide falloff, each edge's [`Facing`].
+    pub facings: Columns<T, 5>,
     /// For each crossing of a row, as tags: the index of a word of `inside` bits, and the first column to flip.
     crossings: Columns<T, 2>,
 }
@@ -150,12 +179,31 @@ impl<T: Real> Edges<T> {
         Edge { from: [from_x[index], from_y[index]], to: [to_x[index], to_y[index]], ends }
     }
 
-    /// [`Segments::along`] of the edge that continues this one, or zero if that is not the next in the list.
+    /// Finds each edge's [`Facing`] for the patches of a band.
     #[inline(always)]
-    pub fn along_of_next(&self, index: usize) -> [T; 2] {
-        let ([.., starts, ends], [.., along_x, along_y, _]) = (self.outline.slices(), self.segments.slices());
-        let continues = starts.get(index + 1).is_some_and(|&start| untag(start) == untag(ends[index]));
-        if continues { [along_x[index + 1], along_y[index + 1]] } else { [T::zero(); 2] }
+    pub fn find_facings<S: Simd>(&mut self, simd: S, band: &Region, progress: &mut Progress) -> Result<()> {
+        let (count, zero) = (self.len(), Vector::<T, S>::splat(simd, T::zero()));
+        let extent = position::<T>(band.columns.end + PATCH) + position::<T>(band.rows.end + PATCH);
+        self.facings.truncate(0);
+        self.facings.reserve(count)?;
+        for start in vector_starts::<T, S>(0..count) {
+            progress.advance(20)?;
+            let ((present, own), (has_next, next)) =
+                (self.segments.load(simd, start..count), self.segments.load(simd, start + 1..count));
+            let (Segments { from, step, along, .. }, next) = (Segments::new(own), Segments::new(next).along);
+            let (ends, next_starts) =
+                (self.outline.load(simd, start..count).1[5], self.outline.load(simd, start + 1..count).1[4]);
+            let continues =
+                has_next & lanes_of::<T, S>(simd, ends.to_bits().simd_eq(next_starts.to_bits()).to_bitmask());
+            let next = [continues.select(next[0], zero), continues.select(next[1], zero)];
+            let sizes = from[0].abs() + from[1].abs() + step[0].abs() + step[1].abs() + extent;
+            let with_rounding = sizes.mul_add(T::of(1e-6), T::of((PATCH - 1) as f64 / 2.0 + 0.01));
+            let spread = (along[0].abs() + along[1].abs()) * with_rounding;
+            let wedge =
+                (next[0].abs() + next[1].abs()).mul_add(with_rounding, step[1].mul_add(next[1], step[0] * next[0]));
+            self.facings.push::<S>(present, [-spread, spread + T::one(), next[0], next[1], wedge]);
+        }
+        Ok(())
     }
 
     /// Flips the pixels to the right of each edge, as far as the end of the tile in which it crosses their row.

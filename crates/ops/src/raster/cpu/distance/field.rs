@@ -5,9 +5,10 @@ use fearless_simd::prelude::*;
 use super::band::Tile;
 use super::edges::{Offset, Segments};
 use super::pixels::{Window, bits_of, by_blocks, corner_of};
+use crate::base::cpu::Progress;
 use crate::raster::Mode;
 use crate::raster::cpu::gradient::EdgeGradient;
-use crate::raster::cpu::lanes::{Block, Vector, decay, lanes_of, position, sum_each, tag, untag};
+use crate::raster::cpu::lanes::{Block, Vector, decay, inverse_root, lanes_of, position, sum_each, tag, untag};
 use crate::raster::cpu::prefetcher::Prefetcher;
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region};
 use crate::raster::scratch::in_parts;
@@ -20,6 +21,9 @@ pub(super) const MOST_CANDIDATES: usize = 1 << 30;
 
 /// Within this squared distance of the outline, rounding spoils the direction of a pixel's offset.
 const ON_OUTLINE: f64 = 1.0 / 256.0;
+
+/// The candidates whose blocks are listed at a time.
+const LISTED: usize = 64;
 
 /// Padded so that a patch may start at any block index below 256, which lets the compiler drop bounds checks.
 type Blocks<T> = [Block<T>; BLOCKS * BLOCKS + BLOCKS + 1];
@@ -67,11 +71,9 @@ impl<T: Real> Grid<T> {
 }
 
 struct Candidate<V> {
-    /// In all lanes, the least normal number for the first candidate, and the next higher one for each after it.
+    /// Its [`number_of`] and its edge, in all lanes.
     number: V,
-    /// The edge in all lanes, and its index in the band.
     edge: Segments<V>,
-    index: usize,
     /// The patch's first block.
     first: usize,
 }
@@ -83,14 +85,14 @@ fn for_each_candidate<T: Real, S: Simd>(
     mut visit: impl FnMut(Candidate<Vector<T, S>>),
 ) -> Result<()> {
     let ([indices, patches], columns) = (tile.candidates.slices(), tile.edges.segments.slices());
-    let (mut number, one) = (Vector::<T, S>::splat(simd, T::min_positive_value()), Vector::<T, S>::splat(simd, tag(1)));
+    let (mut number, one) = (Vector::<T, S>::splat(simd, number_of(0)), Vector::<T, S>::splat(simd, tag(1)));
     in_parts(
         indices.len(),
         #[inline(always)]
         |part| {
             for (&index, &first) in indices[part.clone()].iter().zip(&patches[part]) {
                 let (index, first) = (untag(index), untag(first) % (BLOCKS * BLOCKS));
-                visit(Candidate { number, edge: Segments::splat::<S>(simd, &columns, index), index, first });
+                visit(Candidate { number, edge: Segments::splat::<S>(simd, &columns, index), first });
                 number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
             }
             Ok(())
@@ -105,6 +107,8 @@ pub(super) struct DistanceField<T> {
     owners: Blocks<T>,
     /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
+    /// For each run of listed candidates with the same edge, four vectors of sums.
+    runs: [[Block<T>; 4]; LISTED],
     /// The blocks with a pixel that is within reach of the outline, and their number.
     near: ([u8; BLOCKS * BLOCKS], usize),
     /// A bit for each pixel, [`by_blocks`].
@@ -122,6 +126,7 @@ impl<T: Real> DistanceField<T> {
             squared: [far; _],
             owners: [zero; _],
             weights: [zero; _],
+            runs: [[zero; _]; _],
             near: ([0; _], 0),
             inside: [[0; _]; _],
             grid,
@@ -173,7 +178,7 @@ impl<T: Real> DistanceField<T> {
         let mut found = 0;
         for block in patch_blocks(firsts) {
             let mut least = squared[block].load(simd, 0);
-            for start in Block::<T>::starts::<S>().skip(1) {
+            for start in Block::<T>::starts::<S>() {
                 least = least.min(squared[block].load(simd, start));
             }
             near[found % (BLOCKS * BLOCKS)] = block as u8;
@@ -271,7 +276,8 @@ impl<T: Real> DistanceField<T> {
                         self.add_on_outline(simd, tile, [block, start + lane], weight[lane], gradients);
                         lanes &= lanes - 1;
                     }
-                    weight = on_outline.select(Vector::<T, S>::splat(simd, T::zero()), weight / squared.sqrt());
+                    weight = on_outline
+                        .select(Vector::<T, S>::splat(simd, T::zero()), weight * inverse_root::<T, S>(squared));
                 } else {
                     let near = decay::<T, S>(squared, falloff.sharpness);
                     let slope = if mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
@@ -292,7 +298,7 @@ impl<T: Real> DistanceField<T> {
         weight: T,
         gradients: &mut [EdgeGradient<T>],
     ) {
-        let candidate = untag(self.owners[block].0[pixel]) - untag(T::min_positive_value());
+        let candidate = untag(self.owners[block].0[pixel]) - untag(number_of::<T>(0));
         let index = untag(tile.candidates.slices()[0][candidate]);
         let [x, y] = [self.grid.0[0][block % BLOCKS].0[pixel], self.grid.0[1][block / BLOCKS].0[pixel]];
         let point = [Vector::<T, S>::splat(simd, x), Vector::<T, S>::splat(simd, y)];
@@ -303,43 +309,83 @@ impl<T: Real> DistanceField<T> {
     }
 
     /// Adds to each edge's gradient that of the pixels that it is nearest to.
+    ///
+    /// Few of a candidate's blocks have such pixels, and summing lanes is slow. So those blocks are listed first, and
+    /// the lanes are summed once for each run of the same edge. No step has a branch to mispredict.
     #[inline(always)]
     pub fn add_gradients<S: Simd>(
-        &self,
+        &mut self,
         simd: S,
         tile: &Tile<'_, T>,
         gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
     ) -> Result<()> {
-        let (Self { weights, owners, grid, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
-        for_each_candidate(
-            simd,
-            tile,
-            #[inline(always)]
-            |candidate| {
+        let (Self { weights, owners, grid, runs, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
+        let ([indices, patches], columns) = (tile.candidates.slices(), tile.edges.segments.slices());
+        let (mut owning, mut edge_of_run, mut progress) = ([(0, 0); 4 * LISTED], [0; LISTED], Progress::default());
+        for (list, (indices, patches)) in indices.chunks(LISTED).zip(patches.chunks(LISTED)).enumerate() {
+            progress.advance(10 * LISTED)?;
+            let mut count = 0;
+            for (at, &first) in patches.iter().enumerate() {
                 prefetcher.fetch::<1>();
-                // The sum of the owned pixels' gradients, and the share of the edge's end.
-                let mut sums = [-zero; 4];
-                grid.for_each_vector::<S>(
-                    &candidate,
-                    #[inline(always)]
-                    |block, start, Offset { x, y, t, .. }| {
-                        let owns = owners[block].load(simd, start).simd_eq(candidate.number);
-                        let weight = owns.select(weights[block].load(simd, start), zero);
-                        let for_end = weight * t;
-                        sums = [
-                            x.mul_add(weight, sums[0]),
-                            y.mul_add(weight, sums[1]),
-                            x.mul_add(for_end, sums[2]),
-                            y.mul_add(for_end, sums[3]),
-                        ];
-                    },
+                let (first, number) = (untag(first) % (BLOCKS * BLOCKS), number_of::<T>(list * LISTED + at));
+                for block in [first, first + 1, first + BLOCKS, first + BLOCKS + 1] {
+                    let mut owns = owners[block].load(simd, 0).simd_eq(number);
+                    for start in Block::<T>::starts::<S>() {
+                        owns |= owners[block].load(simd, start).simd_eq(number);
+                    }
+                    owning[count % (4 * LISTED)] = (at as u8, block as u8);
+                    count += usize::from(owns.any_true());
+                }
+            }
+
+            // The sum of the owned pixels' gradients, and the share of the edge's end.
+            let (mut sums, mut run, mut latest) = ([zero; 4], usize::MAX, usize::MAX);
+            for &(at, block) in &owning[..count] {
+                let (block, index, number) = (
+                    usize::from(block),
+                    untag(indices[usize::from(at)]),
+                    number_of::<T>(list * LISTED + usize::from(at)),
                 );
-                let shares = sum_each::<T, S>([sums[0] - sums[2], sums[1] - sums[3], sums[2], sums[3]]);
-                add_shares(&mut gradients[candidate.index], shares);
-            },
-        )
+                let (edge, is_new) = (Segments::<Vector<T, S>>::splat::<S>(simd, &columns, index), index != latest);
+                let goes_on = lanes_of::<T, S>(simd, u64::from(is_new).wrapping_sub(1));
+                (run, latest) = (run.wrapping_add(is_new.into()) % LISTED, index);
+                for sum in &mut sums {
+                    *sum = goes_on.select(*sum, zero);
+                }
+                for start in Block::<T>::starts::<S>() {
+                    let pixels =
+                        [grid.0[0][block % BLOCKS].load(simd, start), grid.0[1][block / BLOCKS].load(simd, start)];
+                    let Offset { x, y, t, .. } = edge.offset_to(pixels);
+                    let owns = owners[block].load(simd, start).simd_eq(number);
+                    let weight = owns.select(weights[block].load(simd, start), zero);
+                    let for_end = weight * t;
+                    sums = [
+                        x.mul_add(weight, sums[0]),
+                        y.mul_add(weight, sums[1]),
+                        x.mul_add(for_end, sums[2]),
+                        y.mul_add(for_end, sums[3]),
+                    ];
+                }
+                edge_of_run[run] = index;
+                for (kept, &sum) in runs[run].iter_mut().zip(&sums) {
+                    kept.store::<S>(0, sum);
+                }
+            }
+
+            for ([x, y, end_x, end_y], &index) in runs.iter().zip(&edge_of_run[..run.wrapping_add(1)]) {
+                let [x, y, end_x, end_y] = [x.load(simd, 0), y.load(simd, 0), end_x.load(simd, 0), end_y.load(simd, 0)];
+                add_shares(&mut gradients[index], sum_each::<T, S>([x - end_x, y - end_y, end_x, end_y]));
+            }
+        }
+        Ok(())
     }
+}
+
+/// A candidate's number as an owner: the least normal number for the first, and the next higher one for each after it.
+#[inline(always)]
+fn number_of<T: Real>(candidate: usize) -> T {
+    tag(untag(T::min_positive_value()) + candidate)
 }
 
 #[inline(always)]
