@@ -485,6 +485,7 @@ pub fn scatter_reduce_indices<T: Value, I: Index>(
     indices: impl AsView<I>,
     size: usize,
     reduction: Reduction,
+    _traced: bool,
 ) -> Result<Reduced<DeviceArray<T>, DeviceArray<i32>>> {
     compiled!(rows::cuda::scatter_reduce_indices::<T: Value, I: Index>(
         stream,

@@ -94,6 +94,7 @@ pub(super) fn scatter_reduce_indices<T: Value, I: Index>(
     indices: &ArrayViewD<I>,
     size: usize,
     reduction: Reduction,
+    traced: bool,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let targets = Targets::of_result(rows.shape(), indices.shape(), size, false)?;
     checks::table_lengths(indices.len(), size)?;
@@ -101,12 +102,13 @@ pub(super) fn scatter_reduce_indices<T: Value, I: Index>(
         let values = scatter_add(rows, indices, size, &Options::default())?;
         return Ok(Reduced { values, trace: shaped(&[0], Vec::new())? });
     }
-    if !cpu::unsorted::is_quicker::<T>(size, targets.channels, reduction) {
+    let traced = traced || !reduction.has_winners();
+    if traced && !cpu::unsorted::is_quicker::<T>(size, targets.channels, reduction) {
         return scatter_reduce(rows, &invert_indices(indices, size)?.view(), reduction);
     }
     let (rows, table) = (flat(rows)?, flat(indices)?);
     checks::in_range(&table, indices.shape(), size)?;
-    reduced(targets, reduction, |values, trace| {
+    reduced(targets, traced.then_some(reduction), |values, trace| {
         cpu::unsorted::reduce(Level::new(), values, trace, Rows::new(&rows, targets.channels), &table, reduction)
     })
 }
@@ -126,17 +128,17 @@ fn reduce<T: Value>(
     targets: Targets,
     reduction: Reduction,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    reduced(targets, reduction, |values, trace| cpu::reduce(Level::new(), values, trace, rows, runs, reduction))
+    reduced(targets, Some(reduction), |values, trace| cpu::reduce(Level::new(), values, trace, rows, runs, reduction))
 }
 
 /// A reduction's result, which `fill` makes from zeros.
 fn reduced<T: Value>(
     targets: Targets,
-    reduction: Reduction,
+    traced: Option<Reduction>,
     fill: impl FnOnce(&mut [T], &mut [i32]) -> Result<()>,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
     let shape = targets.shape();
-    let trace_shape = reduction.trace_shape(&shape);
+    let trace_shape = traced.map_or(vec![0], |reduction| reduction.trace_shape(&shape));
     let (mut values, mut trace) = (zeros(&shape)?, zeros(&trace_shape)?);
     fill(&mut values, &mut trace)?;
     Ok(Reduced { values: shaped(&shape, values)?, trace: shaped(&trace_shape, trace)? })

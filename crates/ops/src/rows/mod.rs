@@ -207,15 +207,23 @@ pub fn scatter_reduce<T: Value>(
     compiled!(host::scatter_reduce::<T: Value>(&dynamic(rows), &inverted.map(|table| table.view()), reduction))
 }
 
-/// [`scatter_reduce`] on plain indices, which it sorts only if that is quicker.
+/// [`scatter_reduce`] on plain indices, which it sorts only if that is quicker. Unless it is `traced`, the trace may be
+/// left empty.
 #[doc(hidden)]
 pub fn scatter_reduce_indices<T: Value, I: Index>(
     rows: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,
     size: usize,
     reduction: Reduction,
+    traced: bool,
 ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
-    compiled!(host::scatter_reduce_indices::<T: Value, I: Index>(&dynamic(rows), &dynamic(indices), size, reduction))
+    compiled!(host::scatter_reduce_indices::<T: Value, I: Index>(
+        &dynamic(rows),
+        &dynamic(indices),
+        size,
+        reduction,
+        traced
+    ))
 }
 
 /// The gradient for the rows of [`scatter_reduce`], from the `gradient` of its values and its `trace`.

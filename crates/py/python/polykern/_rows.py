@@ -159,7 +159,10 @@ def scatter_reduce(
         results = run(_scatter_reduce, {"rows": rows, "reduce": reduce, **indices._arguments("size", size)})
     else:
         size = _size_for(indices) if size is None else size
-        results = run(_scatter_reduce, {"rows": rows, "indices": indices, "reduce": reduce, "size": size})
+        arguments = {"rows": rows, "indices": indices, "reduce": reduce, "size": size}
+        # The winners take as long as the values. The operator's schema lacks this hint, so a traced call has them.
+        arguments["values_only"] = not (return_argument or (has_tensor(rows) and _torch.operators.is_recording(rows)))
+        results = run(_scatter_reduce, arguments)
     return _values_and_positions(results, reduce) if return_argument else results[0]
 
 

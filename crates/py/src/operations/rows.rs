@@ -103,8 +103,8 @@ fn scatter_reduce<'py>(call: &Call<'py>) -> Answer<'py> {
         match inverted(call, indices.shape(), size)? {
             Some(inverted) => run!(call, |on| scatter_reduce(&rows.on(on), &inverted.map(|table| table.on(on)), reduction)),
             None => with_type!(I: Index = indices.index_kind()? => {
-                let indices = indices.typed::<I>()?;
-                run!(call, |on| scatter_reduce_indices(&rows.on(on), &indices.on(on), size, reduction))
+                let (indices, traced) = (indices.typed::<I>()?, !call.flag("values_only")?);
+                run!(call, |on| scatter_reduce_indices(&rows.on(on), &indices.on(on), size, reduction, traced))
             }),
         }
     })

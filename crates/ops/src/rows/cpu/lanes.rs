@@ -79,7 +79,7 @@ fn by_vectors<A: bytemuck::Pod, B: bytemuck::Pod, const N: usize>(
 }
 
 #[inline(always)]
-pub(super) fn widen<T: Value, const N: usize>(_simd: impl Simd, values: [T; N]) -> [T::Total; N] {
+pub(crate) fn widen<T: Value, const N: usize>(_simd: impl Simd, values: [T; N]) -> [T::Total; N] {
     #[cfg(target_arch = "x86_64")]
     if converts_in_hardware::<T>(_simd) {
         // SAFETY: the AVX2 level includes F16C.
@@ -97,7 +97,7 @@ pub(super) fn widen<T: Value, const N: usize>(_simd: impl Simd, values: [T; N]) 
 }
 
 #[inline(always)]
-pub(super) fn narrow<T: Value, const N: usize>(_simd: impl Simd, sums: [T::Total; N]) -> [T; N] {
+pub(crate) fn narrow<T: Value, const N: usize>(_simd: impl Simd, sums: [T::Total; N]) -> [T; N] {
     #[cfg(target_arch = "x86_64")]
     if converts_in_hardware::<T>(_simd) {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
@@ -151,10 +151,23 @@ pub(super) fn add_terms<T: Value>(
     term: impl Fn(T::Total) -> T::Total,
 ) {
     let (sums, errors) = sums.split_at_mut(row.len());
-    if !accurately {
-        return fold(simd, sums, row, |sum, value| sum.plus(term(value)));
+    if accurately {
+        add_accurately(simd, sums, errors, row, term);
+    } else {
+        fold(simd, sums, row, |sum, value| sum.plus(term(value)));
     }
-    let errors = &mut errors[..row.len()];
+}
+
+/// Adds `term` of each value of a row to a sum and its rounding error.
+#[inline(always)]
+pub(super) fn add_accurately<T: Value>(
+    simd: impl Simd,
+    sums: &mut [T::Total],
+    errors: &mut [T::Total],
+    row: &[T],
+    term: impl Fn(T::Total) -> T::Total,
+) {
+    let (sums, errors) = (&mut sums[..row.len()], &mut errors[..row.len()]);
     for_each_piece!(row.len(), [8], |at, N| {
         let (mut new_sums, mut new_errors) = (piece::<_, N>(sums, at), piece::<_, N>(errors, at));
         let values = widen::<T, N>(simd, piece(row, at));

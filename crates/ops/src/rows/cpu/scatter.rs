@@ -1,17 +1,19 @@
-//! Scatter-add with no sort. A target's first rows are added in place, and any further ones to an accurate sum.
+//! Scatter-add with no sort. A target's first rows are added plainly, and any further ones accurately.
 
-use bytemuck::Zeroable;
 use fearless_simd::{Level, Simd};
 
 use super::indices::{has_repeat, invert};
 use super::lanes;
 use super::reduce::{Rows, reduce};
-use super::tasks::{AHEAD, STEP, for_own_pairs, nanoseconds, parts_for, share_targets};
-use crate::base::cpu::{Progress, dispatch, for_each, zeros};
+use super::tasks::{AHEAD, CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
+use crate::base::cpu::{collect, dispatch, for_each, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
 use crate::rows::value::{Total, Value, is_half};
 use crate::{Index, Result};
+
+/// The targets whose rounding errors are allocated together. So there is at most a row of them for each row of input.
+const PAGE: usize = LONG_RUN;
 
 pub(crate) fn scatter_add<T: Value, I: Index>(
     level: Level,
@@ -27,102 +29,92 @@ pub(crate) fn scatter_add<T: Value, I: Index>(
     let size = out.len() / channels;
     let work = nanoseconds(indices.len(), size_of_val(rows));
     let parts = parts_for(work);
-    // Adding in place would round half precision after every row.
-    if is_half::<T>() && !unique && has_repeat(indices, size, parts)? {
+    // Adding in place would round half precision after every row. Wider sums pay if they are few, or narrow.
+    let is_light = size_of_val(out) <= CACHED_BYTES / 2 || channels * size_of::<T>() <= NARROW_BYTES / 2;
+    let is_widened = is_half::<T>() && !unique && size <= indices.len() && is_light;
+    if is_half::<T>() && !unique && !is_widened && has_repeat(indices, size, parts)? {
         let groups = invert(indices, size, indices.len())?;
         return reduce(level, out, &mut [], Rows::new(rows, channels), (&groups).into(), Reduction::Sum);
     }
+    let may_be_long = !unique && !is_half::<T>() && !T::Total::IS_EXACT && indices.len() >= LONG_RUN;
     let tasks = share_targets(indices, size, parts)
-        .map(|range| (range.start, out.split_off_mut(..range.len() * channels).unwrap_or_default()));
-    for_each(tasks, work, |(first, out)| {
-        let targets = out.len() / channels;
-        let may_lose_accuracy = !unique && !is_half::<T>() && !T::Total::IS_EXACT;
-        let counted = if may_lose_accuracy && has_long_run(indices, first, targets)? { targets } else { 0 };
-        let mut long = LongRuns::<T> { counts: zeros(&[counted])?, ..LongRuns::default() };
-        for_own_pairs(indices, first..first + targets, channels * size_of::<T>(), &mut |pairs| {
-            let short = if counted == 0 { pairs.len() } else { long.take(level, pairs, rows, channels) };
-            add_pairs(level, out, rows, channels, &pairs[..short]);
-        })?;
-        dispatch!(level, simd => long.add_to(simd, out, channels));
+        .map(|own| (out.split_off_mut(..own.len() * channels).unwrap_or_default(), own));
+    for_each(tasks, work, |(out, own)| {
+        let row_bytes = channels * size_of::<T>();
+        if !is_widened && !may_be_long {
+            return for_own_pairs(indices, own, row_bytes, &mut |pairs| {
+                add_pairs(level, out, rows, channels, pairs);
+                Ok(())
+            });
+        }
+        let mut widened = zeros(&[if is_widened { out.len() } else { 0 }])?;
+        dispatch!(level, simd => lanes::fold(simd, &mut widened, &out[..usize::from(is_widened) * out.len()], |_, value| value));
+        let mut sums = Sums {
+            totals: if is_widened { &mut widened } else { bytemuck::cast_slice_mut(out) },
+            counts: zeros(&[own.len()])?,
+            errors: collect((0..own.len().div_ceil(PAGE)).map(|_| Vec::new()))?,
+        };
+        for_own_pairs(indices, own, row_bytes, &mut |pairs| sums.take(level, rows, channels, pairs))?;
+        if is_widened {
+            dispatch!(level, simd => lanes::store(simd, out, &widened));
+        }
         Ok(())
     })
 }
 
-/// Whether one of the `targets` from `first` on is named [`LONG_RUN`] times. Asking costs far less than keeping track.
-fn has_long_run<I: Index>(indices: &[I], first: usize, targets: usize) -> Result<bool> {
-    if indices.len() < LONG_RUN {
-        return Ok(false);
-    }
-    // The last count takes all other indices, which spares a branch.
-    let (mut counts, mut progress) = (zeros::<u8>(&[targets + 1])?, Progress::default());
-    for indices in indices.chunks(STEP) {
-        progress.advance(2 * STEP)?;
-        for &index in indices {
-            let target = (index.into() as usize).wrapping_sub(first).min(targets);
-            counts[target] += u8::from(target < targets);
-            if usize::from(counts[target]) == LONG_RUN {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+/// The sums of a thread's targets.
+struct Sums<'a, S> {
+    totals: &'a mut [S],
+    /// Each target's rows so far, up to the last that is added plainly.
+    counts: Vec<u8>,
+    /// For each page of targets, their rounding errors, or nothing while none of them has a long run.
+    errors: Vec<Vec<S>>,
 }
 
-/// The sums of the rows from each target's [`LONG_RUN`]th on.
-struct LongRuns<T: Value> {
-    /// For each target, its rows so far, or from `LONG_RUN` on that plus its place in `targets`.
-    counts: Vec<u32>,
-    targets: Vec<usize>,
-    /// For each of `targets`, a row of sums and a row of their rounding errors.
-    sums: Vec<T::Total>,
-}
-
-impl<T: Value> Default for LongRuns<T> {
-    fn default() -> Self {
-        Self { counts: Vec::new(), targets: Vec::new(), sums: Vec::new() }
-    }
-}
-
-impl<T: Value> LongRuns<T> {
-    /// Sums the `[target, position]` pairs that belong to long runs. It moves the rest to the front, and counts them.
-    fn take(&mut self, level: Level, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
+impl<S: Total> Sums<'_, S> {
+    /// Adds a row to a target for each `[target, position]`.
+    fn take<T: Value<Total = S>>(
+        &mut self,
+        level: Level,
+        rows: &[T],
+        channels: usize,
+        pairs: &[[usize; 2]],
+    ) -> Result<()> {
         dispatch!(level, simd => match channels {
-            1 => self.take_rows(simd, pairs, rows, 1),
-            3 => self.take_rows(simd, pairs, rows, 3),
-            _ => self.take_rows(simd, pairs, rows, channels),
+            1 => self.take_rows(simd, rows, 1, pairs),
+            3 => self.take_rows(simd, rows, 3, pairs),
+            _ => self.take_rows(simd, rows, channels, pairs),
         })
     }
 
     #[inline(always)]
-    fn take_rows(&mut self, simd: impl Simd, pairs: &mut [[usize; 2]], rows: &[T], channels: usize) -> usize {
-        let mut short = 0;
-        for at in 0..pairs.len() {
-            let [target, position] = pairs[at];
-            lanes::prefetch(&self.counts, pairs.get(at + 4 * AHEAD).map_or(0, |later| later[0]), 1);
-            let count = &mut self.counts[target];
-            if *count < LONG_RUN as u32 - 1 {
-                (*count, pairs[short], short) = (*count + 1, pairs[at], short + 1);
+    fn take_rows<T: Value<Total = S>>(
+        &mut self,
+        simd: impl Simd,
+        rows: &[T],
+        channels: usize,
+        pairs: &[[usize; 2]],
+    ) -> Result<()> {
+        let (totals, counts) = (&mut *self.totals, &mut self.counts[..]);
+        for (at, &[target, position]) in pairs.iter().enumerate() {
+            if let Some(later) = pairs.get(at + AHEAD) {
+                lanes::prefetch(counts, later[0], 1);
+                lanes::prefetch(totals, later[0], channels);
+                lanes::prefetch(rows, later[1], channels);
+            }
+            let (sums, row) = (&mut totals[target * channels..][..channels], &rows[position * channels..][..channels]);
+            if usize::from(counts[target]) < LONG_RUN - 1 {
+                counts[target] += 1;
+                lanes::fold(simd, sums, row, S::plus);
                 continue;
             }
-            if *count < LONG_RUN as u32 {
-                *count = (LONG_RUN + self.targets.len()) as u32;
-                self.targets.push(target);
-                self.sums.resize(2 * channels * self.targets.len(), T::Total::zeroed());
+            let errors = &mut self.errors[target / PAGE];
+            if errors.is_empty() {
+                *errors = zeros(&[PAGE.min(counts.len()), channels])?;
             }
-            let sums = &mut self.sums[(*count as usize - LONG_RUN) * 2 * channels..][..2 * channels];
-            lanes::prefetch(rows, pairs.get(at + AHEAD).map_or(0, |later| later[1]), channels);
-            lanes::add_terms(simd, sums, &rows[position * channels..][..channels], true, |value| value);
+            lanes::add_accurately(simd, sums, &mut errors[target % PAGE * channels..], row, |value| value);
         }
-        short
-    }
-
-    #[inline(always)]
-    fn add_to(&mut self, simd: impl Simd, out: &mut [T], channels: usize) {
-        for (&target, sums) in self.targets.iter().zip(self.sums.chunks_exact_mut(2 * channels)) {
-            let out = &mut out[target * channels..][..channels];
-            lanes::add_terms(simd, sums, out, true, |value| value);
-            lanes::store(simd, out, &sums[..channels]);
-        }
+        Ok(())
     }
 }
 

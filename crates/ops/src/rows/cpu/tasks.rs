@@ -10,6 +10,8 @@ use crate::{Index, Result};
 pub(super) const AHEAD: usize = 24;
 /// An array of so many bytes stays in the second-level cache.
 pub(super) const CACHED_BYTES: usize = 1 << 20;
+/// Sorting an index takes as long as updating a row of about so many bytes.
+pub(super) const NARROW_BYTES: usize = 32;
 /// The indices that a task, or one step of it, takes.
 pub(super) const STEP: usize = 2048;
 
@@ -55,7 +57,7 @@ pub(super) fn for_own_pairs<I: Index>(
     indices: &[I],
     own: Range<usize>,
     row_bytes: usize,
-    work: &mut dyn FnMut(&mut [[usize; 2]]),
+    work: &mut dyn FnMut(&[[usize; 2]]) -> Result<()>,
 ) -> Result<()> {
     let (mut pairs, mut progress) = (vec![[0; 2]; STEP.min(indices.len())], Progress::default());
     for (step, indices) in indices.chunks(STEP).enumerate() {
@@ -66,7 +68,7 @@ pub(super) fn for_own_pairs<I: Index>(
             pairs[found] = [target, step * STEP + offset];
             found += usize::from(target < own.len());
         }
-        work(&mut pairs[..found]);
+        work(&pairs[..found])?;
     }
     Ok(())
 }

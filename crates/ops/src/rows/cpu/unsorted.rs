@@ -7,14 +7,11 @@ use fearless_simd::{Level, Simd};
 
 use super::lanes::{self, for_each_piece, piece};
 use super::reduce::Rows;
-use super::tasks::{AHEAD, CACHED_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
+use super::tasks::{AHEAD, CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
 use crate::base::cpu::{dispatch, for_each, zeros};
 use crate::rows::Reduction;
 use crate::rows::value::{Total, Value, is_half};
 use crate::{Index, Result};
-
-/// Sorting an index takes as long as updating a row of about so many bytes.
-const NARROW_BYTES: usize = 32;
 
 /// Whether a mean or extreme of such rows is quicker with no sort.
 pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Reduction) -> bool {
@@ -25,7 +22,7 @@ pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Redu
     is_narrow || size.saturating_mul(channels) <= CACHED_BYTES / (size_of::<T>() + size_of::<i32>())
 }
 
-/// `out` and `trace` hold zeros.
+/// `out` and `trace` hold zeros. The trace of a maximum or minimum may be empty.
 pub(crate) fn reduce<T: Value, I: Index>(
     level: Level,
     mut out: &mut [T],
@@ -45,9 +42,13 @@ pub(crate) fn reduce<T: Value, I: Index>(
     });
     for_each(tasks, work, |(trace, out, own)| {
         let sums = zeros(&[if reduction.has_winners() { 0 } else { 2 * out.len() }])?;
-        let mut task = Task { out, trace, sums, rows, reduction };
+        let has_rows = zeros(&[if traced == 0 { own.len() } else { 0 }])?;
+        let mut task = Task { out, trace, sums, has_rows, rows, reduction };
         task.trace.fill(-i32::from(reduction.has_winners()));
-        for_own_pairs(indices, own, channels * size_of::<T>(), &mut |pairs| task.take(level, pairs))?;
+        for_own_pairs(indices, own, channels * size_of::<T>(), &mut |pairs| {
+            task.take(level, pairs);
+            Ok(())
+        })?;
         task.divide(level);
         Ok(())
     })
@@ -58,6 +59,8 @@ struct Task<'a, T: Value> {
     trace: &'a mut [i32],
     /// For each target of a mean, a row of sums and a row of their errors.
     sums: Vec<T::Total>,
+    /// With no trace, whether each target has had a row.
+    has_rows: Vec<bool>,
     rows: Rows<'a, T>,
     reduction: Reduction,
 }
@@ -86,6 +89,17 @@ impl<T: Value> Task<'_, T> {
                 continue;
             }
             let own = target * channels..(target + 1) * channels;
+            if self.trace.is_empty() {
+                if size_of_val(self.out) > CACHED_BYTES {
+                    lanes::prefetch(self.out, later_target, channels);
+                }
+                let (out, has_rows) = (&mut self.out[own], std::mem::replace(&mut self.has_rows[target], true));
+                match self.reduction {
+                    Reduction::Min => offer_values::<T, true>(simd, out, has_rows, row),
+                    _ => offer_values::<T, false>(simd, out, has_rows, row),
+                }
+                continue;
+            }
             let (out, winners) = (&mut self.out[own.clone()], &mut self.trace[own]);
             match self.reduction {
                 Reduction::Min => offer::<T, true>(simd, out, winners, row, position as i32),
@@ -104,6 +118,21 @@ impl<T: Value> Task<'_, T> {
             }
         });
     }
+}
+
+/// A target's first row is offered to itself. That takes no branch, and a new page is not read before it is written,
+/// which would fault twice.
+#[inline(always)]
+fn offer_values<T: Value, const LOWEST: bool>(simd: impl Simd, out: &mut [T], has_rows: bool, row: &[T]) {
+    for_each_piece!(row.len(), [16, 8], |at, N| {
+        let (mut held, offered) = (piece::<T, N>(select(has_rows, &*out, row), at), piece::<T, N>(row, at));
+        let (wide_held, wide_offered) = (lanes::widen(simd, held), lanes::widen(simd, offered));
+        for lane in 0..N {
+            let stays = lanes::holds_against::<_, LOWEST>(wide_held[lane], wide_offered[lane]);
+            held[lane] = select(stays, held[lane], offered[lane]);
+        }
+        out[at..at + N].copy_from_slice(&held);
+    });
 }
 
 #[inline(always)]

@@ -2,22 +2,24 @@
 
 use std::array::from_fn;
 
+use fearless_simd::{Level, Simd};
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 use num_traits::Zero;
 
 use super::request::Request;
 use crate::base::batch::flat;
-use crate::base::cpu::{collect, for_each, shaped, zeros};
+use crate::base::cpu::{dispatch, for_each, reserve, shaped, zeros};
 use crate::rows::checks;
+use crate::rows::cpu::lanes::{narrow, widen};
 use crate::rows::host::in_c_order;
+use crate::rows::value::is_half;
 use crate::{Feature, Index, Result};
 
 const PLANES: usize = 4;
+/// So few planes are summed one at a time.
+const FEW_PLANES: usize = 2;
 /// The gathered values of each plane that are transposed at once.
 const STEP: usize = 4;
-
-/// One value from each of a task's planes.
-type Pack<T> = [<T as Feature>::Sum; PLANES];
 
 pub(super) fn gather<T: Feature, I: Index>(
     features: &ArrayViewD<T>,
@@ -60,9 +62,9 @@ pub(super) fn scatter_add<T: Feature, I: Index>(
 
 /// The checked indices. −1 becomes a place beyond any plane.
 fn places<I: Index>(indices: &ArrayViewD<I>, size: usize) -> Result<Vec<u32>> {
-    let (table, mut places) = (flat(indices)?, zeros(&[indices.len()])?);
+    let (table, mut places) = (flat(indices)?, reserve(&[indices.len()])?);
     checks::in_range(&table, indices.shape(), size)?;
-    places.iter_mut().zip(table.iter()).for_each(|(place, &index)| *place = index.into() as u32);
+    places.extend(table.iter().map(|&index| index.into() as u32));
     Ok(places)
 }
 
@@ -109,61 +111,120 @@ impl<T: Feature> Terms<'_, T> {
             }
             return Ok(());
         };
-        let planes = planes_of(features, size);
-        let packs = collect((0..size).map(|at| planes.map(|plane| plane[at].widen())))?;
-        write_planes(out, count, |at| {
-            let mut sums = [T::Sum::zero(); PLANES];
-            for (&place, &weight) in self.places[at * terms..][..terms].iter().zip(&weights[at * terms..]) {
-                if let Some(pack) = packs.get(place as usize) {
-                    sums = from_fn(|plane| sums[plane] + weight * pack[plane]);
+        let (planes, mut packs) = (planes_of::<T, PLANES>(features, size), reserve(&[size])?);
+        dispatch!(level::<T>(), simd => {
+            read_planes(simd, planes, #[inline(always)] |_, pack| packs.push(pack));
+            write_planes(simd, out, count, #[inline(always)] |at| {
+                let mut sums = [T::Sum::zero(); PLANES];
+                for (&place, &weight) in self.places[at * terms..][..terms].iter().zip(&weights[at * terms..]) {
+                    if let Some(pack) = packs.get(place as usize) {
+                        sums = from_fn(|plane| sums[plane] + weight * pack[plane]);
+                    }
                 }
-            }
-            sums
+                sums
+            });
         });
         Ok(())
     }
 
     fn scatter_add(self, gradient: &[T], out: &mut [T]) -> Result<()> {
+        let &Request { size, count, .. } = self.request;
+        dispatch!(level::<T>(), simd => {
+            if out.len() > FEW_PLANES * size {
+                return self.add_planes::<PLANES>(simd, gradient, out);
+            }
+            for (plane, out) in out.chunks_exact_mut(size).enumerate() {
+                self.add_planes::<1>(simd, &gradient[plane * count..][..count], out)?;
+            }
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn add_planes<const P: usize>(self, simd: impl Simd, gradient: &[T], out: &mut [T]) -> Result<()> {
         let &Request { size, count, terms, .. } = self.request;
-        let (mut packs, planes) = (zeros::<Pack<T>>(&[size])?, planes_of(gradient, count));
-        let mut add = |place: u32, values: Pack<T>| {
+        let (mut packs, planes) = (zeros::<T::Sum>(&[size, P])?, planes_of::<T, P>(gradient, count));
+        let (packs, places) = (packs.as_chunks_mut::<P>().0, &self.places[..count * terms]);
+        let mut add = |place: u32, values: [T::Sum; P]| {
             if let Some(sums) = packs.get_mut(place as usize) {
                 *sums = from_fn(|plane| sums[plane] + values[plane]);
             }
         };
-        let values = (0..count).map(|at| planes.map(|plane| plane[at].widen()));
         match self.weights {
-            None => values.zip(self.places).for_each(|(values, &place)| add(place, values)),
-            Some(weights) => {
-                for (at, values) in values.enumerate() {
-                    for (&place, &weight) in self.places[at * terms..][..terms].iter().zip(&weights[at * terms..]) {
-                        add(place, values.map(|value| weight * value));
+            None => read_planes(
+                simd,
+                planes,
+                #[inline(always)]
+                |at, values| add(places[at], values),
+            ),
+            Some(weights) => read_planes(
+                simd,
+                planes,
+                #[inline(always)]
+                |at, values| {
+                    for (&place, &weight) in places[at * terms..][..terms].iter().zip(&weights[at * terms..]) {
+                        add(place, from_fn(|plane| weight * values[plane]));
                     }
-                }
-            }
+                },
+            ),
         }
-        write_planes(out, size, |at| packs[at]);
+        write_planes(
+            simd,
+            out,
+            size,
+            #[inline(always)]
+            |at| packs[at],
+        );
         Ok(())
     }
 }
 
+/// Only half precision gains from wider instructions, for its conversions. The compiler would split other packs up.
+fn level<T: Feature>() -> Level {
+    if is_half::<T>() { Level::new() } else { Level::baseline() }
+}
+
 /// A task's planes. If it has too few, the last is repeated.
 #[inline(always)]
-fn planes_of<T>(values: &[T], length: usize) -> [&[T]; PLANES] {
+fn planes_of<T, const P: usize>(values: &[T], length: usize) -> [&[T]; P] {
     from_fn(|plane| &values[(plane * length).min(values.len() - length)..][..length])
+}
+
+/// Gives `visit` each place in the planes, and the pack of their values there.
+#[inline(always)]
+fn read_planes<T: Feature, const P: usize>(
+    simd: impl Simd,
+    planes: [&[T]; P],
+    mut visit: impl FnMut(usize, [T::Sum; P]),
+) {
+    let planes = planes.map(|plane| &plane[..planes[0].len()]);
+    for at in 0..planes[0].len() {
+        visit(at, widen::<T, P>(simd, from_fn(|plane| planes[plane][at])));
+    }
 }
 
 /// Fills a task's planes, which have this length, from the pack at each place.
 #[inline(always)]
-fn write_planes<T: Feature>(out: &mut [T], length: usize, pack: impl Fn(usize) -> Pack<T>) {
+fn write_planes<T: Feature, const P: usize>(
+    simd: impl Simd,
+    out: &mut [T],
+    length: usize,
+    pack: impl Fn(usize) -> [T::Sum; P],
+) {
     let (whole, planes) = (length / STEP * STEP, out.len() / length);
     for first in (0..whole).step_by(STEP) {
-        let packs: [Pack<T>; STEP] = from_fn(|step| pack(first + step));
-        for plane in (0..PLANES).filter(|&plane| plane < planes) {
-            out[plane * length + first..][..STEP].copy_from_slice(&packs.map(|pack| T::narrow(pack[plane])));
+        let packs: [_; STEP] = from_fn(
+            #[inline(always)]
+            |step| pack(first + step),
+        );
+        for plane in (0..P).filter(|&plane| plane < planes) {
+            let values = narrow::<T, STEP>(simd, from_fn(|step| packs[step][plane]));
+            out[plane * length + first..][..STEP].copy_from_slice(&values);
         }
     }
     for at in whole..length {
-        out.chunks_exact_mut(length).zip(pack(at)).for_each(|(plane, value)| plane[at] = T::narrow(value));
+        for (plane, value) in out.chunks_exact_mut(length).zip(narrow::<T, P>(simd, pack(at))) {
+            plane[at] = value;
+        }
     }
 }

@@ -119,7 +119,11 @@ impl<T: Feature> Case<T> {
                     .unwrap();
                 assert!(values == found.values && trace == found.trace, "{name}");
             }
-            let at_once = scatter_reduce_indices(rows, indices, size, reduction).unwrap();
+            let at_once = scatter_reduce_indices(rows, indices, size, reduction, true).unwrap();
+            self.same(
+                scatter_reduce_indices(rows, indices, size, reduction, false).map(|found| found.values),
+                &expected.0,
+            );
             assert!(at_once.values == found.values && at_once.trace == found.trace, "{name}");
             self.same(Ok(found.values), &expected.0);
         }
@@ -291,6 +295,16 @@ fn halves_are_summed_in_single_precision() {
     assert_eq!(scatter_add(&ones, &indices, 1, &Options::default()).unwrap()[[0, 0]].to_f32(), 4096.0);
 }
 
+#[test]
+fn long_sums_of_any_target_keep_their_small_terms() {
+    // Beside 2²⁴ a plain sum would lose each 1. The targets lie in several pages of errors, and one has a short run.
+    let indices = Array1::from_shape_fn(4001, |at| if at == 4000 { 64 } else { [0, 63, 65, 299][at % 4] });
+    let rows = Array2::from_shape_fn((4001, 5), |(at, _)| if at / 4 == 100 { 16_777_216_f32 } else { 1.0 });
+    let rows = &rows - Array2::from_shape_fn((4001, 1), |(at, _)| if at / 4 == 999 { 16_777_216_f32 } else { 0.0 });
+    let sums = scatter_add(&rows, &indices, 300, &Options::default()).unwrap();
+    assert_eq!([0, 63, 64, 65, 299, 1].map(|target| sums[[target, 4]]), [999.0, 999.0, 1.0, 999.0, 999.0, 0.0]);
+}
+
 /// Rows with NaN and −∞ for one target, and the winner in each channel.
 fn unusual_maxima() -> (Array2<f32>, ArrayD<i32>) {
     let (nan, low) = (f32::NAN, f32::NEG_INFINITY);
@@ -300,7 +314,9 @@ fn unusual_maxima() -> (Array2<f32>, ArrayD<i32>) {
 #[test]
 fn nan_and_minus_infinity_can_be_maxima() {
     let ((rows, winners), inverted) = (unusual_maxima(), invert_indices(&array![0, 0, 0], 1).unwrap());
-    let unsorted = scatter_reduce_indices(&rows, &array![0, 0, 0], 1, Reduction::Max);
+    let [unsorted, untraced] =
+        [true, false].map(|traced| scatter_reduce_indices(&rows, &array![0, 0, 0], 1, Reduction::Max, traced));
+    assert_eq!(untraced.unwrap().values.to_string(), "[[NaN, -inf, NaN]]");
     for found in [scatter_reduce(&rows, &inverted.view(), Reduction::Max), unsorted].map(Result::unwrap) {
         assert_eq!((&found.trace, format!("{}", found.values)), (&winners, "[[NaN, -inf, NaN]]".into()));
     }

@@ -230,7 +230,9 @@ fn rows() -> Vec<(Call, Run)> {
             read!(out)
         }),
         call!("scatter_reduce_indices", "NC", [rows, indices, Count('N')], |g| {
-            read!(run!(g, api::scatter_reduce_indices, g.real(0), g.index(1), g.count(2), Reduction::Mean)?.values)
+            read!(
+                run!(g, api::scatter_reduce_indices, g.real(0), g.index(1), g.count(2), Reduction::Mean, true)?.values
+            )
         }),
         call!("scatter_reduce_backward", "MC", [features, indices, Trace("NC")], |g| {
             read!(run!(g, api::scatter_reduce_backward, g.real(0), g.index(1), g.trace(2), Reduction::Max)?)
