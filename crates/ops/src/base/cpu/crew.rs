@@ -1,8 +1,8 @@
 //! Threads that stay together for many short passes over the same tasks.
 //!
 //! Handing each pass to the pool would cost more than the pass, since its threads fall asleep in between, and a task's
-//! data would move from one core's cache to another's. Here a thread starts each pass with the tasks that it ran in the
-//! last, and takes others only if they are left waiting. So helpers that come late, or get no thread, do no harm.
+//! data would move from one core's cache to another's. Here each task has its own thread, and goes to another only if
+//! that one is absent or very late. So helpers that wake slowly, or get no thread, do no harm.
 
 use std::cell::{Cell, UnsafeCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -13,8 +13,9 @@ use std::sync::{Mutex, PoisonError};
 use super::threads::{alone, run_beside};
 use crate::Result;
 
-/// A thread looks so often whether the pass is over before it looks for tasks that are left, which slows their owners.
-const PATIENCE: usize = 100;
+/// The spins for which a thread waits for the pass to end before it takes the tasks of members that have not begun, and
+/// then before it takes any that are left. They last some microseconds, and about a tenth of a millisecond.
+const PATIENCE: [usize; 2] = [100, 2000];
 
 /// A value in cache lines of its own.
 #[derive(Default)]
@@ -43,10 +44,7 @@ struct Board {
 }
 
 /// The calling thread's hold on its helpers.
-pub(crate) struct Crew<'a> {
-    board: &'a Board,
-    own: Vec<usize>,
-}
+pub(crate) struct Crew<'a>(&'a Board);
 
 /// Runs its function even in a panic, so that no thread waits for ever.
 struct Finally<F: FnMut()>(F);
@@ -57,7 +55,8 @@ impl<F: FnMut()> Drop for Finally<F> {
     }
 }
 
-/// Lends `lead` a crew of up to so many threads, with this one among them. Nothing in `lead` uses further threads.
+/// Lends `lead` a crew of up to so many threads, with this one among them. The tasks are dealt to them in turn.
+/// Nothing in `lead` uses further threads.
 pub(crate) fn with_crew<R>(threads: usize, tasks: usize, lead: impl FnOnce(&mut Crew) -> Result<R>) -> Result<R> {
     let threads = threads.min(super::threads()).min(tasks).max(1);
     let board = &Board {
@@ -70,7 +69,7 @@ pub(crate) fn with_crew<R>(threads: usize, tasks: usize, lead: impl FnOnce(&mut 
     let (members, mut lead, mut result) = (AtomicUsize::new(1), Some(lead), None);
     run_beside(threads - 1, &|| alone(|| board.help(members.fetch_add(1, Relaxed))), &mut || {
         let _dismissal = Finally(|| board.is_dismissed.store(true, Relaxed));
-        result = lead.take().map(|lead| alone(|| lead(&mut Crew { board, own: board.first_tasks(0) })));
+        result = lead.take().map(|lead| alone(|| lead(&mut Crew(board))));
     })?;
     result.expect("the lead has run")
 }
@@ -96,7 +95,7 @@ impl Crew<'_> {
         items: &mut [T],
         work: impl Fn(usize, &mut T) -> Result<()> + Sync,
     ) -> Result<()> {
-        assert!(items.len() <= self.board.taken.len());
+        assert!(items.len() <= self.0.taken.len());
         let (count, first) = (items.len(), AtomicPtr::new(items.as_mut_ptr()));
         // SAFETY: a pass runs each task once, and ends while `items` is borrowed.
         self.run(
@@ -112,7 +111,7 @@ impl Crew<'_> {
     }
 
     fn pass(&mut self, work: &(dyn Fn(usize) + Sync)) {
-        let (board, Latest { passes, work: latest }) = (self.board, &self.board.latest.0);
+        let (board, Latest { passes, work: latest }) = (self.0, &self.0.latest.0);
         // SAFETY: no task is running, and this function ends only after all tasks of the new pass have.
         unsafe { *latest.get() = std::mem::transmute::<&(dyn Fn(usize) + Sync), *const (dyn Fn(usize) + Sync)>(work) };
         let pass = passes.load(Relaxed);
@@ -121,7 +120,7 @@ impl Crew<'_> {
             || board.ended.iter().map(|ended| ended.0.load(Acquire)).sum::<usize>() == (pass + 1) * board.taken.len();
         // The helpers use `work` until the pass is over, so not even a panic may leave earlier.
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            board.take_part(pass, 0, &mut self.own, is_over);
+            board.take_part(pass, 0, is_over);
         }));
         if let Err(panic) = outcome {
             let unbegun = (0..board.taken.len()).filter(|&task| board.claim(pass, task)).count();
@@ -133,24 +132,17 @@ impl Crew<'_> {
 }
 
 impl Board {
-    /// Tasks with near numbers tend to be alike in cost, so they are dealt in turn.
-    fn first_tasks(&self, member: usize) -> Vec<usize> {
-        Vec::from_iter((member..self.taken.len()).step_by(self.threads))
-    }
-
     fn help(&self, member: usize) {
-        let (mut own, passes) = (self.first_tasks(member), &self.latest.0.passes);
+        let passes = &self.latest.0.passes;
         wait_until(|| passes.load(Relaxed) > 0 || self.is_dismissed.load(Relaxed));
         while !self.is_dismissed.load(Relaxed) {
             let begun = passes.load(Acquire);
-            self.take_part(begun - 1, member, &mut own, || {
-                passes.load(Relaxed) > begun || self.is_dismissed.load(Relaxed)
-            });
+            self.take_part(begun - 1, member, || passes.load(Relaxed) > begun || self.is_dismissed.load(Relaxed));
         }
     }
 
-    /// Runs a member's `own` tasks, and then any that are left, which become its own. Returns when the pass is over.
-    fn take_part(&self, pass: usize, member: usize, own: &mut Vec<usize>, is_over: impl Fn() -> bool) {
+    /// Runs a member's own tasks, and then any that are left waiting. Returns when the pass is over.
+    fn take_part(&self, pass: usize, member: usize, is_over: impl Fn() -> bool) {
         let begun = Cell::new(0);
         let report = || _ = (begun.get() > 0).then(|| self.ended[member].0.fetch_add(begun.take(), Release));
         let _report = Finally(report);
@@ -163,14 +155,22 @@ impl Board {
             }
             is_claimed
         };
-        own.retain(|&task| run(task));
+        let tasks = self.taken.len();
+        // A member's first task shows whether it has begun.
+        let run_those_of = |member: usize| _ = (member..tasks).step_by(self.threads).all(run);
+        run_those_of(member);
         report();
-        if !spin_until(PATIENCE, &is_over) {
-            let (tasks, first) = (self.taken.len(), member * self.taken.len() / self.threads);
-            own.extend((first..tasks).chain(0..first).filter(|&task| run(task)));
-            report();
-            wait_until(is_over);
+        if spin_until(PATIENCE[0], &is_over) {
+            return;
         }
+        (member + 1..self.threads).chain(0..member).for_each(run_those_of);
+        report();
+        if spin_until(PATIENCE[1], &is_over) {
+            return;
+        }
+        (0..tasks).rev().for_each(|task| _ = run(task));
+        report();
+        wait_until(is_over);
     }
 
     fn claim(&self, pass: usize, task: usize) -> bool {

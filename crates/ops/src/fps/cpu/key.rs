@@ -29,6 +29,9 @@ impl<T: Real> Key<T> {
     /// A number that rises in the order of picking, for a gap that is not negative. It sorts with no branch.
     #[inline(always)]
     pub fn rank(self) -> u128 {
+        if size_of::<T>() == 4 {
+            return u128::from(u64::from(!(self.gap.as_f64() as f32).to_bits()) << 32 | u64::from(self.index));
+        }
         u128::from(!self.gap.as_f64().to_bits()) << 64 | u128::from(self.index)
     }
 

@@ -50,7 +50,7 @@ pub(super) fn plan(Shape { size, dims, count, threads }: Shape) -> Method {
     if padded_axes(dims).is_none() || size <= 256 || count <= if dims > 4 { 200 } else { 100 } {
         let parts = size * dims / CACHED_VALUES;
         if parts == 0 { Method::Scan } else { Method::Shortlist(parts.min(threads).max(1)) }
-    } else if threads > 2 && size >= 30_000 {
+    } else if threads > 1 && size >= 30_000 {
         Method::Rounds(threads.min(size / 3500))
     } else {
         Method::Tree

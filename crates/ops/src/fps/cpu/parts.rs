@@ -14,6 +14,8 @@ const SAMPLED: usize = 16;
 pub(super) struct Cut<T> {
     /// A binary heap of axes and values, from place 1.
     cuts: Vec<(usize, T)>,
+    /// The parts, from the one whose points spread most.
+    pub widest_first: Vec<usize>,
     /// Runs of the cloud's rows, each sorted by part, and where its parts begin.
     runs: Vec<(Vec<u32>, Vec<usize>)>,
 }
@@ -21,7 +23,7 @@ pub(super) struct Cut<T> {
 impl<T: Real> Cut<T> {
     /// `parts` is a power of two, and the crew's number of tasks.
     pub fn new(level: Level, crew: &mut Crew, cloud: Cloud<T>, parts: usize, check: Check) -> Result<Self> {
-        let (cuts, size) = (cuts(cloud, parts), cloud.len());
+        let ((cuts, widest_first), size) = (cuts(cloud, parts), cloud.len());
         let runs = crew.map(parts, |run| {
             let rows = run * size / parts..(run + 1) * size / parts;
             let values = &cloud.values[rows.start * cloud.dims..rows.end * cloud.dims];
@@ -42,7 +44,7 @@ impl<T: Real> Cut<T> {
             }
             Ok((sorted, starts))
         })?;
-        Ok(Self { cuts, runs })
+        Ok(Self { cuts, widest_first, runs })
     }
 
     /// The box between the cuts around a part.
@@ -99,28 +101,30 @@ fn partition<T: Real, S: Simd>(
 }
 
 /// The cloud is not yet known to be finite.
-fn cuts<T: Real>(cloud: Cloud<T>, parts: usize) -> Vec<(usize, T)> {
+fn cuts<T: Real>(cloud: Cloud<T>, parts: usize) -> (Vec<(usize, T)>, Vec<usize>) {
     // Steps of the golden ratio share no period with a grid or a scanner.
     let draw = |step: usize| ((step as f64 * 0.618_033_988_749_895).fract() * cloud.len() as f64) as u32;
     let mut sample = Vec::from_iter((0..parts * SAMPLED).map(|step| cloud.row(draw(step))));
     let mut cuts = vec![(0, T::zero())];
     for level in 0..parts.ilog2() {
         for rows in sample.chunks_mut((parts * SAMPLED) >> level) {
-            let axis = widest_axis(rows);
+            let axis = widest_axis(rows).0;
             let middle =
                 rows.select_nth_unstable_by(rows.len() / 2, |a, b| a[axis].as_f64().total_cmp(&b[axis].as_f64()));
             cuts.push((axis, middle.1[axis]));
         }
     }
-    cuts
+    let mut parts = Vec::from_iter(sample.chunks(SAMPLED).map(|rows| widest_axis(rows).1).enumerate());
+    parts.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
+    (cuts, parts.into_iter().map(|part| part.0).collect())
 }
 
-/// The axis on which these rows lie farthest from their mean.
-fn widest_axis<T: Real>(rows: &[&[T]]) -> usize {
+/// The axis on which these rows lie farthest from their mean, and how far in all.
+fn widest_axis<T: Real>(rows: &[&[T]]) -> (usize, f64) {
     let spread = |axis: usize| {
         let values = rows.iter().map(|row| row[axis].as_f64());
         let mean = values.clone().sum::<f64>() / rows.len() as f64;
         values.map(|value| (value - mean).abs()).sum::<f64>()
     };
-    (0..rows[0].len()).map(|axis| (axis, spread(axis))).max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |widest| widest.0)
+    (0..rows[0].len()).map(|axis| (axis, spread(axis))).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
 }

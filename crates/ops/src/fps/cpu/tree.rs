@@ -246,15 +246,19 @@ impl<T: Real, const A: usize> Tree<T, A> {
         &parents[..count]
     }
 
-    /// Removes the candidates that a point with a higher key has within its gap.
+    /// Tells for each candidate whether a point with a higher key has it within its gap.
     #[inline(always)]
-    pub fn veto<S: Simd>(&self, simd: S, candidates: &mut Vec<Candidate<T, A>>, pairs: &mut Pairs) {
-        let mut kept = 0;
-        for first in (0..candidates.len()).step_by(TOGETHER) {
-            let (end, mut vetoed) = (candidates.len().min(first + TOGETHER), 0_u64);
-            for &pair in self.reach_together::<S, true>(simd, &candidates[first..end], pairs) {
+    pub fn veto<S: Simd>(&self, simd: S, candidates: &[Candidate<T, A>], pairs: &mut Pairs, vetoed: &mut Vec<bool>) {
+        vetoed.clear();
+        vetoed.resize(candidates.len(), false);
+        for (candidates, vetoed) in candidates.chunks(TOGETHER).zip(vetoed.chunks_mut(TOGETHER)) {
+            for &pair in self.reach_together::<S, true>(simd, candidates, pairs) {
                 let (number, candidate) = (pair as usize / TOGETHER, pair as usize % TOGETHER);
-                let (leaf, (key, position)) = (&self.leaves[number], candidates[first + candidate]);
+                // With more axes a candidate reaches so many leaves that the branch pays.
+                if A > 3 && vetoed[candidate] {
+                    continue;
+                }
+                let (leaf, (key, position)) = (&self.leaves[number], candidates[candidate]);
                 let (mut wider, mut tied) = (0, 0);
                 for at in (0..LEAF).step_by(T::Native::<S>::LEN) {
                     let (gaps, squared) = (load::<T, S>(simd, &leaf.gaps, at), leaf.squared(simd, at, position));
@@ -263,20 +267,13 @@ impl<T: Real, const A: usize> Tree<T, A> {
                     tied |= (holds & gaps.simd_eq(key.gap)).to_bitmask() << at;
                 }
                 // The usual tie is with the candidate itself, or there is none.
-                let order = &self.order[number * LEAF..];
-                let mut is_vetoed =
-                    (wider != 0) | ((tied != 0) & (order[tied.trailing_zeros() as usize % LEAF] < key.index));
-                if tied & tied.wrapping_sub(1) != 0 {
-                    is_vetoed |= ones(tied).any(|at| order[at] < key.index);
+                let is_earlier = |at: usize| self.order[number * LEAF + at % LEAF] < key.index;
+                vetoed[candidate] |= (wider != 0) | ((tied != 0) & is_earlier(tied.trailing_zeros() as usize));
+                if tied & tied.wrapping_sub(1) != 0 && !vetoed[candidate] {
+                    vetoed[candidate] = ones(tied).any(is_earlier);
                 }
-                vetoed |= u64::from(is_vetoed) << candidate;
-            }
-            for at in first..end {
-                candidates[kept] = candidates[at];
-                kept += usize::from(vetoed >> (at - first) & 1 == 0);
             }
         }
-        candidates.truncate(kept);
     }
 
     /// Appends the points whose gap reaches `threshold`, except those that are vetoed by the best point of their node or by a
