@@ -101,7 +101,6 @@ CALLS = DIFFERENTIABLE | {
     "nms": lambda x: pk.nms(boxes(x), x[:, 0], 1.0),
     "nms, padded": lambda x: pk.nms(boxes(x).view(2, 6, 4), x[:, 0].view(2, 6), 0.1, max_kept=4, lengths=[6, 3]),
     "points_in_boxes": lambda x: pk.points_in_boxes(x, cuboids(x[:3])),
-    "survey": lambda x: pk._neighbors._survey(x, ints(x, [0] * 5 + [2] * 7), 3),
     "assign": lambda x: pk.assign(x),
     "assign, padded": lambda x: pk.assign(x.view(2, 6, 3), column_lengths=ints(x, [3, 2]), maximize=True),
 }

@@ -40,7 +40,7 @@ pub use emd::{emd, emd_backward, emd_matrix};
 pub use fps::fps;
 pub use matcher::{match_atss, match_boxes, match_quality};
 #[doc(hidden)]
-pub use neighbors::survey;
+pub use neighbors::graphs;
 pub use neighbors::{ball_query, chamfer, chamfer_backward, compare, knn, knn_backward, radius_search};
 pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
 pub use rows::{

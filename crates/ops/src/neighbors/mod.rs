@@ -9,14 +9,14 @@
 mod compare;
 mod cpu;
 pub(crate) mod cuda;
+#[doc(hidden)]
+pub mod graphs;
 mod host;
 mod options;
 #[cfg(test)]
 mod reference;
 mod request;
 mod results;
-#[doc(hidden)]
-pub mod survey;
 #[cfg(test)]
 mod tests;
 mod wide;

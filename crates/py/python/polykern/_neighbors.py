@@ -201,13 +201,3 @@ def _chamfer_backward(x_nearest: Array, y_nearest: Array, gradient: Array, **for
 def _chamfer_gradients(call: SavedCall, cost: Array) -> dict[str, Array]:
     x, y = run(_chamfer_backward, {**call, "gradient": cost})
     return {"x": x, "y": y}
-
-
-@operator("found")
-def _survey(points: Array, batch: Array | None, count: int) -> Array:
-    """For the drop-ins, `[count + 3]`.
-
-    It holds the rows at which the clouds 0 to `count` of a batch vector start, whether that vector falls anywhere, and
-    the number of rows from the first point that is not finite on.
-    """
-    return empty(points, [count + 3], "int64")

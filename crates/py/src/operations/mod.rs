@@ -40,6 +40,7 @@ mod assignment;
 mod boxes;
 mod emd;
 mod fps;
+mod graphs;
 mod matcher;
 mod neighbors;
 mod raster;
@@ -50,11 +51,12 @@ mod transport;
 type Function = for<'py> fn(&Call<'py>) -> Answer<'py>;
 type Table = &'static [(&'static str, Function)];
 
-const FAMILIES: [Table; 10] = [
+const FAMILIES: [Table; 11] = [
     assignment::TABLE,
     boxes::TABLE,
     emd::TABLE,
     fps::TABLE,
+    graphs::TABLE,
     matcher::TABLE,
     neighbors::TABLE,
     raster::TABLE,

@@ -13,7 +13,6 @@ pub const TABLE: super::Table = &[
     ("chamfer", chamfer),
     ("chamfer_backward", chamfer_backward),
     ("compare", compare),
-    ("survey", survey),
 ];
 
 fn norm(call: &Call) -> PyResult<Norm> {
@@ -95,13 +94,5 @@ fn compare<'py>(call: &Call<'py>) -> Answer<'py> {
     with_type!(T: Real = real_kind([x, y])? => {
         let (x, y) = (x.typed::<T>()?, y.typed()?);
         run!(call, |on| compare(&x.on(on), &y.on(on), &options))
-    })
-}
-
-fn survey<'py>(call: &Call<'py>) -> Answer<'py> {
-    let ([points], count) = (call.start(["points"])?, call.count("count")?);
-    with_type!(T: Real = real_kind([points])? => {
-        let (points, batch) = (points.typed::<T>()?, call.optional_typed::<i64>("batch")?);
-        run!(call, |on| survey::survey(&points.on(on), batch.map(|batch| batch.on(on)), count))
     })
 }

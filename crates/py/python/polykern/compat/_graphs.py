@@ -1,25 +1,27 @@
 """What torch_cluster and pyg_lib share: samples and edge lists of packed clouds.
 
 The sizes of the results depend on those of the clouds, so a call reads them from the GPU first. The GPU idles from then
-until the search starts. So one kernel finds the sizes and checks the input, and other work comes earlier or later.
+until the search starts. So one native call does both, and other work comes earlier or later.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import _fps, _neighbors
+from .. import _fps, _native
+from .._operator import Arguments
 
-Offsets: TypeAlias = NDArray[np.int64]
-
-# Asking the GPU for the number of clouds would be one more wait, so a call first assumes that there are no more.
-_USUAL_CLOUDS = 512
+_sample, _nearest, _within, _list_edges = (
+    _native.Operation(f"graph_{name}").run for name in ("fps", "knn", "radius", "edges")
+)
+# A count beyond any cloud, to which one can still be added in 64 bits.
+_MOST = 2**62
 
 
 class Side(NamedTuple):
@@ -32,27 +34,14 @@ class Side(NamedTuple):
     batch_size: int | None = None
 
 
-class _Clouds(NamedTuple):
-    """Packed clouds: their rows `[N, D]`, and on the host the B + 1 offsets and the B sizes."""
-
-    points: Tensor
-    offsets: Offsets
-    sizes: Offsets
-
-
 def sample(side: Side, ratio: Tensor | float, random_start: bool) -> Tensor:
     """The rows of ceil(ratio * n) farthest points of each cloud."""
-    # The count is rounded in the ratio's type, as in the originals, so that a model's shapes stay the same.
-    if isinstance(ratio, Tensor):
-        share = ratio.detach().to("cpu", torch.promote_types(ratio.dtype, torch.float32)).numpy().ravel()
-    else:
-        share = np.array([ratio], np.float32)
-    are_shares = ((share > 0) & (share <= 1)).all()
-    [(points, offsets, sizes)] = _read(side)
-    if len(share) not in (1, len(sizes)) or not are_shares:
+    is_double = isinstance(ratio, Tensor) and ratio.dtype == torch.float64
+    ratios = ratio.flatten().tolist() if isinstance(ratio, Tensor) else [ratio]
+    if not all(0 < each <= 1 for each in ratios):
         raise ValueError(f"ratio is {ratio}; give a number above 0 and at most 1, or one for each cloud")
-    counts = np.minimum(np.ceil(sizes.astype(share.dtype) * share).astype(np.int64), sizes)
-    rows: Tensor = _fps.fps(points, counts, offsets=offsets, start="random" if random_start else 0)
+    seed = _fps._start("random", None, is_torch=True)[1] if random_start else None
+    rows: Tensor = _sample({**_arguments("points", side), "ratios": ratios, "is_double": is_double, "seed": seed})[0]
     return rows
 
 
@@ -60,43 +49,42 @@ def nearest_edges(of_x: Side, of_y: Side, k: int, cosine: bool, loop: bool = Tru
     """`[2, E]`: each row of `y` with its `k` nearest rows of `x`. Without `loop`, `y` is `x` and none gets itself."""
     if k < 0:
         raise ValueError(f"k is {k}; give 0 or more")
-    x, y = _read(of_x, of_y, must_be_finite=True)
-    available = x.sizes[y.sizes.nonzero()].tolist()
-    length = min(k + (not loop), max(available, default=0))
-    indices, squared = _search(x, y, max(length, not loop), cosine)
-    queries = torch.arange(len(indices), device=indices.device).unsqueeze(1)
+    arguments = _pair(of_x, of_y)
+    if cosine:
+        roles = [role for role in ("points", "queries") if role in arguments]
+        arguments.update(zip(roles, _directions([arguments[role] for role in roles]), strict=True))
+    squared, indices, _, fewest = _nearest({**arguments, "k": min(k, _MOST) + (not loop), "least": int(not loop)})
+    is_full = fewest >= indices.shape[1]
     if not loop:
         # Only equal points with lower indices come before a point in its own list, and they may crowd it out.
+        queries = torch.arange(len(indices), device=indices.device).unsqueeze(1)
         comes_before = (squared[:, :-1] == 0) & (indices[:, :-1] < queries)
         indices = torch.where(comes_before, indices[:, :-1], indices[:, 1:])
-    edges: Tensor = indices.new_empty(2, *indices.shape)
-    edges[0], edges[1] = queries, indices
-    edges = edges.flatten(1)
-    return edges if min(available, default=length) >= length else edges[:, edges[1] >= 0]
+    edges: Tensor = _list_edges({"indices": indices})[0]
+    return edges if is_full else edges[:, edges[1] >= 0]
 
 
 def nearest_rows(of_x: Side, of_y: Side) -> Tensor:
     """For each row of `x`, the nearest row of `y`."""
-    x, y = _read(of_x, of_y, must_be_finite=True)
-    if len(lonely := np.flatnonzero((x.sizes > 0) & (y.sizes == 0))):
-        raise ValueError(f"cloud {lonely[0]} has points in {of_x.name} but none in {of_y.name}; give it one at least")
-    indices: Tensor = _search(y, x, 1, cosine=False).indices
-    return indices.squeeze(1)
+    _, indices, cloud, fewest = _nearest({**_pair(of_y, of_x), "k": 1, "least": 1})
+    if fewest == 0:
+        raise ValueError(f"cloud {cloud} has points in {of_x.name} but none in {of_y.name}; give it one at least")
+    rows: Tensor = indices.squeeze(1)
+    return rows
 
 
 def radius_edges(of_x: Side, of_y: Side, r: float, cap: int, ignore_same_index: bool) -> Tensor:
     """`[2, E]`: each row of `y` with the first `cap` rows of `x` that are nearer than `r`."""
     if cap < 0:
         raise ValueError(f"max_num_neighbors is {cap}; give 0 or more")
-    x, y = _read(of_x, of_y)
-    most = cap + ignore_same_index if cap < x.sizes.max(initial=0) else None
-    indices, offsets = _neighbors.radius_search(x.points, y.points, r, max_neighbors=most, **_layout(x, y))
-    queries = torch.repeat_interleave(offsets.diff(), output_size=len(indices))
-    edges = torch.stack([queries, indices])
+    arguments = _pair(of_x, of_y)
+    indices, offsets = _within({**arguments, "radius": r, "max_neighbors": min(cap, _MOST) + ignore_same_index})
+    edges: Tensor = _list_edges({"indices": indices, "offsets": offsets})[0]
     if not ignore_same_index:
         return edges
+    queries = edges[0]
     is_kept = queries != indices
-    if most is not None:
+    if cap < len(arguments["points"]):
         # A full list that lacks the point itself is one too long.
         place = is_kept.cumsum(0)
         is_kept &= place - torch.nn.functional.pad(place, (1, 0))[offsets][queries] <= cap
@@ -138,81 +126,37 @@ def _expect_integers(label: str, vector: Tensor) -> None:
         raise ValueError(f"{label} is {list(vector.shape)} of {vector.dtype}; give a vector of integers")
 
 
-def _read(*sides: Side, must_be_finite: bool = False) -> list[_Clouds]:
-    """Equally many clouds for each side.
-
-    A GPU's `knn` marks bad points by NaN distances, which indices alone would hide. `must_be_finite` refuses them.
-    """
-    first, last = sides[0], sides[-1]
-    if first.points is last.points and first.ptr is last.ptr and first.batch is last.batch:
-        return [_clouds(first, must_be_finite)] * len(sides)
-    x, y = _clouds(first, must_be_finite), _clouds(last, must_be_finite)
-    # A batch vector does not show empty clouds at its end.
-    return [_extended(x, len(y.sizes)), _extended(y, len(x.sizes))]
+def _pair(points: Side, queries: Side) -> Arguments:
+    """The native arguments of a search. Queries that are the points are left out."""
+    if points.points is queries.points and points.ptr is queries.ptr and points.batch is queries.batch:
+        return _arguments("points", points)
+    return {**_arguments("points", points), **_arguments("queries", queries)}
 
 
-def _clouds(side: Side, must_be_finite: bool) -> _Clouds:
+def _arguments(role: str, side: Side) -> Arguments:
     name, points, ptr, batch, batch_size = side
     rows = _rows(name, points)
-    if ptr is None and batch is not None:
-        offsets = _from_batch(name, rows, batch, batch_size)
-    else:
-        if must_be_finite:
-            _surveyed(name, rows, None, 0)
-        offsets = np.array([0, len(rows)]) if ptr is None else _from_ptr(name, len(rows), ptr)
-    return _Clouds(rows, offsets, offsets[1:] - offsets[:-1])
+    arguments = {role: rows, f"{role}_name": name, "batch_size": batch_size}
+    if ptr is not None:
+        arguments[f"{role}_ptr"] = _checked_ptr(name, rows.shape[0], ptr)
+    elif batch is not None:
+        _expect_integers(f"the batch of {name}", batch)
+        if batch.shape[0] != rows.shape[0]:
+            raise ValueError(
+                f"the batch of {name} has {len(batch)} entries; give one for each of the {len(rows)} points"
+            )
+        if batch_size is not None and batch_size < 0:
+            raise ValueError(f"batch_size is {batch_size}; give the number of clouds")
+        arguments[f"{role}_batch"] = batch.to(rows.device)
+    return arguments
 
 
-def _from_ptr(name: str, rows: int, ptr: Tensor) -> Offsets:
+def _checked_ptr(name: str, rows: int, ptr: Tensor) -> NDArray[np.int64]:
     _expect_integers(f"the ptr of {name}", ptr)
-    offsets: Offsets = ptr.cpu().numpy().astype(np.int64, copy=False)
+    offsets: NDArray[np.int64] = ptr.cpu().numpy().astype(np.int64, copy=False)
     if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
         raise ValueError(f"the ptr of {name} is {offsets}; it must rise from 0 to the number of points, {rows}")
     return offsets
-
-
-def _from_batch(name: str, points: Tensor, batch: Tensor, batch_size: int | None) -> Offsets:
-    label, rows = f"the batch of {name}", points.shape[0]
-    _expect_integers(label, batch)
-    if batch.shape[0] != rows:
-        raise ValueError(f"{label} has {len(batch)} entries; give one for each of the {rows} points")
-    if batch_size is not None and batch_size < 0:
-        raise ValueError(f"batch_size is {batch_size}; give the number of clouds")
-    batch = batch.to(points.device)
-    offsets = _surveyed(name, points, batch, _USUAL_CLOUDS if batch_size is None else batch_size)
-    if batch_size is None and offsets[-1] < rows:
-        offsets = _surveyed(name, points, batch, int(batch[-1]) + 1)
-    if offsets[0] != 0 or offsets[-1] != rows:
-        raise ValueError(f"{label} runs from {batch[0]} to {batch[-1]}; number the clouds from 0, and below batch_size")
-    return offsets[: offsets.searchsorted(rows) + 1] if batch_size is None else offsets
-
-
-def _surveyed(name: str, points: Tensor, batch: Tensor | None, count: int) -> Offsets:
-    """The row at which each of the clouds 0 to `count` starts, in one transfer. Bad input raises."""
-    found: Offsets = _neighbors._survey(points, batch, count).cpu().numpy()
-    if found[-2]:
-        raise ValueError(f"the batch of {name} is not sorted; sort the points by their cloud")
-    if found[-1]:
-        raise ValueError(f"row {len(points) - found[-1]} of {name} holds NaN or infinity")
-    return found[:-2]
-
-
-def _extended(clouds: _Clouds, count: int) -> _Clouds:
-    """With empty clouds at the end, if it has fewer than `count`."""
-    added = (0, count - len(clouds.sizes))
-    if added[1] <= 0:
-        return clouds
-    return _Clouds(clouds.points, np.pad(clouds.offsets, added, "edge"), np.pad(clouds.sizes, added))
-
-
-def _layout(x: _Clouds, y: _Clouds) -> dict[str, Any]:
-    return {"offsets": x.offsets, "query_offsets": y.offsets} if len(x.offsets) > 2 else {}
-
-
-def _search(x: _Clouds, y: _Clouds, k: int, cosine: bool) -> _neighbors.Neighbors:
-    rows = [x.points] if x.points is y.points else [x.points, y.points]
-    rows = _directions(rows) if cosine else rows
-    return _neighbors.knn(rows[0], rows[-1], k, squared=True, **_layout(x, y))
 
 
 def _directions(sides: list[Tensor]) -> list[Tensor]:

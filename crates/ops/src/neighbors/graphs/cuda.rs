@@ -1,12 +1,13 @@
-//! The launch of `survey.cu`.
+//! The launches of `survey.cu` and `edges.cu`.
 
 use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
 
-use super::checked;
+use super::{checked, checked_lists};
 use crate::base::gpu::{begin, source};
 use crate::{Real, Result};
 
 static SURVEY: Source = source!("survey.cu");
+pub(super) static EDGES: Source = source!("edges.cu");
 
 const THREADS: usize = 256;
 
@@ -30,4 +31,20 @@ pub fn survey<T: Real>(
     // SAFETY: the shapes are checked above, and the result has its size.
     unsafe { stream.launch(&program::<T>(), "survey", Launch::new(blocks, THREADS), arguments) }?;
     Ok(found)
+}
+
+/// [`edges`](super::edges) on a GPU.
+pub fn edges(stream: &Stream, indices: &View<i64>, offsets: Option<View<i64>>) -> Result<DeviceArray<i64>> {
+    begin(stream)?;
+    let [queries, width] = checked_lists(indices.shape(), offsets.map(|offsets| offsets.shape()))?;
+    let offsets = offsets.map_or(Ok(Ptr::NULL), |offsets| offsets.ptr_on(stream, "offsets"))?;
+    let (count, from) = (indices.len(), indices.ptr_on(stream, "indices")?);
+    let edges = stream.empty(&[2, count])?;
+    if count > 0 && queries > 0 {
+        let launch = Launch::new(queries.div_ceil(THREADS / 32), THREADS);
+        let arguments = (from, offsets, queries as i64, width as i64, count as i64, edges.ptr());
+        // SAFETY: the shapes are checked above, and the kernel keeps the offsets within the indices.
+        unsafe { stream.launch(&Program::new(&EDGES), "list_edges", launch, arguments) }?;
+    }
+    Ok(edges)
 }

@@ -1,4 +1,5 @@
 use ndarray::{Array1, array};
+use polykern_gpu::Program;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -15,8 +16,37 @@ fn starts_falls_and_bad_rows_are_found() {
 }
 
 #[test]
+fn edges_pair_each_neighbour_with_its_query() {
+    let (lists, offsets) = (array![7, 8, 9].into_dyn(), array![0, 2, 2, 3].into_dyn());
+    assert_eq!(edges(&lists.view(), Some(offsets.view())).unwrap(), array![[0, 0, 2], [7, 8, 9]].into_dyn());
+    let table = array![[4, 5], [6, -1]].into_dyn();
+    assert_eq!(edges(&table.view(), None).unwrap(), array![[0, 0, 1, 1], [4, 5, 6, -1]].into_dyn());
+    assert_error(edges(&lists.view(), None), &["indices has shape [3]"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_lists_the_edges_of_the_cpu() {
+    let (stream, rng) = (stream(), &mut rng(0));
+    for (queries, width) in [(0, 3), (5, 0), (1, 1), (9, 33), (1000, 16)] {
+        let table = ArrayD::from_shape_fn(&[queries, width][..], |_| rng.random_range(-1..1000));
+        let mut offsets = Vec::from_iter((1..queries).map(|_| rng.random_range(0..=table.len() as i64)));
+        offsets.extend([0, table.len() as i64]);
+        offsets.sort_unstable();
+        let lists = (table.flatten().into_owned().into_dyn(), Some(Array1::from(offsets).into_dyn()));
+        for (indices, offsets) in [lists, (table, None)] {
+            let expected = edges(&indices.view(), offsets.as_ref().map(|all| all.view())).unwrap();
+            let (indices, offsets) =
+                (stream.upload(&indices).unwrap(), offsets.map(|all| stream.upload(&all).unwrap()));
+            let found = cuda::edges(&stream, &indices.view(), offsets.as_ref().map(|all| all.view())).unwrap();
+            assert_eq!(found.to_host().unwrap(), expected);
+        }
+    }
+}
+
+#[test]
 fn kernels_compile() {
-    assert_compiles(|_| vec![cuda::program::<f32>(), cuda::program::<f64>()]);
+    assert_compiles(|_| vec![cuda::program::<f32>(), cuda::program::<f64>(), Program::new(&cuda::EDGES)]);
 }
 
 #[test]
