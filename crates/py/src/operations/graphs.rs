@@ -99,11 +99,11 @@ fn read<'a, T: Real>(
     call: &Call,
     [points, queries]: [&'a Array; 2],
     must_be_finite: bool,
-) -> PyResult<([Typed<'a, T>; 2], [Vec<i64>; 2])> {
+) -> PyResult<[(Typed<'a, T>, Vec<i64>); 2]> {
     let values = points.typed()?;
     let mut offsets = POINTS.offsets(call, values, rows_of(points), must_be_finite)?;
     if call.given("queries").is_none() {
-        return Ok(([values; 2], [offsets.clone(), offsets]));
+        return Ok([(values, offsets.clone()), (values, offsets)]);
     }
     let query_values = queries.typed()?;
     let mut query_offsets = QUERIES.offsets(call, query_values, rows_of(queries), must_be_finite)?;
@@ -111,7 +111,7 @@ fn read<'a, T: Real>(
     let length = offsets.len().max(query_offsets.len());
     offsets.resize(length, rows_of(points) as i64);
     query_offsets.resize(length, rows_of(queries) as i64);
-    Ok(([values, query_values], [offsets, query_offsets]))
+    Ok([(values, offsets), (query_values, query_offsets)])
 }
 
 fn rows_of(array: &Array) -> usize {
@@ -151,7 +151,7 @@ fn sample<'py>(call: &Call<'py>) -> Answer<'py> {
 fn nearest<'py>(call: &Call<'py>) -> Answer<'py> {
     let (sides, k, least) = (sides(call)?, call.count("k")?, call.count("least")?);
     with_type!(T: Real = real_kind(sides)? => {
-        let ([points, queries], [offsets, query_offsets]) = read::<T>(call, sides, true)?;
+        let [(points, offsets), (queries, query_offsets)] = read::<T>(call, sides, true)?;
         let searched = sizes(&offsets).zip(0_i64..).zip(sizes(&query_offsets)).filter(|cloud| cloud.1 > 0).map(|cloud| cloud.0);
         let k = k.min(searched.clone().max().map_or(0, |largest| largest.0 as usize)).max(least);
         let options = KnnOptions::default().squared(true).sizes(layout(&offsets)).query_sizes(layout(&query_offsets));
@@ -165,7 +165,7 @@ fn nearest<'py>(call: &Call<'py>) -> Answer<'py> {
 fn within<'py>(call: &Call<'py>) -> Answer<'py> {
     let (sides, radius, most) = (sides(call)?, call.get("radius")?, call.count("max_neighbors")?);
     with_type!(T: Real = real_kind(sides)? => {
-        let ([points, queries], [offsets, query_offsets]) = read::<T>(call, sides, false)?;
+        let [(points, offsets), (queries, query_offsets)] = read::<T>(call, sides, false)?;
         let mut options = RadiusOptions::default().sizes(layout(&offsets)).query_sizes(layout(&query_offsets));
         options.max_neighbors = Some(most);
         run!(call, |on| radius_search(&points.on(on), &queries.on(on), radius, &options))

@@ -97,10 +97,11 @@ impl Crew<'_> {
     ) -> Result<()> {
         assert!(items.len() <= self.0.taken.len());
         let (count, first) = (items.len(), AtomicPtr::new(items.as_mut_ptr()));
-        // SAFETY: a pass runs each task once, and ends while `items` is borrowed.
-        self.run(
-            move |task| if task < count { work(task, unsafe { &mut *first.load(Relaxed).add(task) }) } else { Ok(()) },
-        )
+        self.run(move |task| {
+            // SAFETY: a pass runs each task once, and ends while `items` is borrowed.
+            let item = (task < count).then(|| unsafe { &mut *first.load(Relaxed).add(task) });
+            item.map_or(Ok(()), |item| work(task, item))
+        })
     }
 
     /// The results of the first `count` tasks.

@@ -124,7 +124,7 @@ fn hand_out(count: usize, work: &(dyn Fn() + Sync), own_work: Option<&mut dyn Fn
         let work = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
         let (ticket, panics) = mpsc::channel();
         let tickets = Arc::new(Mutex::new(vec![(work, ticket); count]));
-        for tickets in std::iter::repeat_n(&tickets, count).cloned() {
+        for tickets in std::iter::repeat_n(Arc::clone(&tickets), count) {
             let job = move || {
                 let taken = tickets.lock().unwrap_or_else(PoisonError::into_inner).pop();
                 if let Some((work, ticket)) = taken {

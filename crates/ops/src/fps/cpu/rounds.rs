@@ -245,7 +245,7 @@ impl<T: Real, const A: usize> Part<T, A> {
     /// Settles its picks that are above the `top` of all points.
     fn settle(&mut self, top: Key<T>) {
         let mut settled = self.settled;
-        for at in settled..self.picks.len() {
+        for at in self.settled..self.picks.len() {
             self.picks.swap(at, settled);
             settled += usize::from(self.picks[settled].rank() < top.rank());
         }

@@ -197,8 +197,10 @@ fn read_planes<T: Feature, const P: usize>(
     planes: [&[T]; P],
     mut visit: impl FnMut(usize, [T::Sum; P]),
 ) {
-    let planes = planes.map(|plane| &plane[..planes[0].len()]);
-    for at in 0..planes[0].len() {
+    let length = planes[0].len();
+    let planes = planes.map(|plane| &plane[..length]);
+    #[expect(clippy::needless_range_loop, reason = "it indexes each plane")]
+    for at in 0..length {
         visit(at, widen::<T, P>(simd, from_fn(|plane| planes[plane][at])));
     }
 }
