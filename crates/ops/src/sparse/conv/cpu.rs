@@ -1,17 +1,14 @@
-//! Convolution on the CPU. A thread takes a block of table rows and, for each offset, gathers the
-//! rows that have it and multiplies them in one matrix product. The blocks depend only on the
-//! shapes, so every sum has a fixed order.
+//! Convolution on the CPU. A thread takes a block of table rows and, for each offset, multiplies the rows that they
+//! read there in one matrix product. The blocks depend only on the shapes, so every sum has a fixed order.
 
-use std::array::from_fn;
 use std::borrow::Cow;
 use std::ops::Range;
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayView2, ArrayViewD, ArrayViewMut2, s};
-use num_traits::{One, Zero};
-use polykern_gpu::Kind;
+use num_traits::Zero;
 
+use super::panels::{Panels, widen};
 use super::{Pass, depthwise};
 use crate::base::batch::flat;
 use crate::base::cpu;
@@ -24,7 +21,7 @@ const TASK_VALUES: usize = 1 << 17;
 const PART_VALUES: usize = 1 << 24;
 
 impl Pass {
-    /// Enough rows to share the cost of a GEMM call, and few enough to stay in the L2 cache.
+    /// Enough rows to share the reading of a matrix, and few enough to stay in the L2 cache.
     fn block_rows(&self) -> usize {
         ((1 << 16) / (self.groups * self.channels.max(self.columns)).max(1)).clamp(256, 2048)
     }
@@ -44,14 +41,14 @@ impl Pass {
     }
 
     /// The rows of a block of the table that have an offset, and what each reads there.
-    fn pairs<'a>(&self, table: &[i32], offset: usize, buffer: &'a mut [[u32; 2]]) -> &'a [[u32; 2]] {
+    fn pairs<'a>(&self, table: &[i32], offset: usize, buffer: &'a mut [[u32; 2]]) -> &'a mut [[u32; 2]] {
         let mut count = 0;
         for (row, target) in table.chunks_exact(self.offsets).zip(0..) {
             // No branch, as it could not be predicted.
             buffer[count] = [target, row[offset] as u32];
             count += usize::from((row[offset] as usize) < self.sources);
         }
-        &buffer[..count]
+        &mut buffer[..count]
     }
 }
 
@@ -61,16 +58,6 @@ fn matrix<S>(values: &[S], rows: usize, width: usize) -> ArrayView2<'_, S> {
 
 fn matrix_mut<S>(values: &mut [S], rows: usize, width: usize) -> ArrayViewMut2<'_, S> {
     ArrayViewMut2::from_shape((rows, width), values).expect("there are enough values")
-}
-
-#[inline]
-fn widen<T: Feature>(row: &[T], to: &mut [T::Sum]) {
-    if T::KIND == Kind::F16 {
-        // One value at a time, each would test for the conversion instruction.
-        bytemuck::cast_slice::<T, f16>(row).convert_to_f32_slice(bytemuck::cast_slice_mut(to));
-    } else {
-        to.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
-    }
 }
 
 /// One side of each pair, as a matrix of sums' type.
@@ -90,40 +77,18 @@ fn add<S: crate::Real>(sums: &mut [S], terms: &[S]) {
     sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
 }
 
-/// The weight as `[offsets, groups, channels, columns]`, in the table's order of offsets.
-fn matrices<T: Feature>(pass: Pass, weight: &[T]) -> Result<Vec<T::Sum>> {
-    /// So many lines are transposed together, so that whole cache lines are written.
-    const LINES: usize = 16;
-    let Pass { offsets, groups, channels, columns, .. } = pass;
-    let mut arranged = cpu::zeros(&[offsets, groups, channels, columns])?;
-    let (outer, inner) = if pass.transposed { (channels, columns) } else { (columns, channels) };
-    let tasks = arranged.chunks_mut((groups * channels * columns).max(1)).enumerate();
-    cpu::for_each(tasks, weight.len(), |(at, matrices)| {
-        let offset = if pass.mirrored { offsets - 1 - at } else { at };
-        for (group, matrix) in matrices.chunks_exact_mut(channels * columns).enumerate() {
-            let line = |place: usize| &weight[((group * outer + place) * offsets + offset) * inner..][..inner];
-            if pass.transposed {
-                matrix.chunks_exact_mut(columns).enumerate().for_each(|(place, to)| widen(line(place), to));
-                continue;
-            }
-            for first in (0..columns).step_by(LINES) {
-                let lines: [_; LINES] = from_fn(|place| line((first + place).min(columns - 1)));
-                for (channel, row) in matrix.chunks_exact_mut(columns).enumerate() {
-                    row[first..].iter_mut().zip(&lines).for_each(|(to, line)| *to = line[channel].widen());
-                }
-            }
-        }
-        Ok(())
-    })?;
-    Ok(arranged)
-}
-
 /// The columns of a group, in a matrix with `width` of them for each.
 fn of_group(group: usize, width: usize) -> Range<usize> {
     group * width..(group + 1) * width
 }
 
+enum Weight<R> {
+    Depthwise(Vec<R>),
+    Panels(Panels<R>),
+}
+
 pub(super) fn convolve<T: Feature>(
+    level: Level,
     pass: Pass,
     table: &ArrayViewD<i32>,
     features: &ArrayViewD<T>,
@@ -131,14 +96,20 @@ pub(super) fn convolve<T: Feature>(
     bias: Option<&ArrayViewD<T>>,
 ) -> Result<ArrayD<T>> {
     let (Pass { targets, offsets, .. }, (_, width)) = (pass, pass.widths());
-    let (table, features, weight) = (pass.table(table)?, flat(features)?, matrices(pass, &flat(weight)?)?);
+    let (table, features, weight) = (pass.table(table)?, flat(features)?, flat(weight)?);
+    let weight = match pass.is_depthwise() {
+        true => Weight::Depthwise(depthwise::by_offset(pass, &weight)?),
+        false => Weight::Panels(Panels::new(level, pass, &weight)?),
+    };
     let start: Vec<_> = (0..width).map(|column| bias.map_or(Zero::zero(), |bias| bias[column].widen())).collect();
     let mut out = cpu::zeros(&[targets, width])?;
     let blocks = out.chunks_mut(pass.block_rows() * width.max(1)).zip(table.chunks(pass.block_rows() * offsets));
-    let add_block = if pass.is_depthwise() { depthwise::add_products::<T> } else { add_products::<T> };
     cpu::for_each(blocks, pass.nanoseconds(), |(out, table)| {
         let mut sums = start.repeat(table.len() / offsets);
-        add_block(pass, table, &features, &weight, &mut sums)?;
+        match &weight {
+            Weight::Depthwise(weight) => depthwise::add_products(pass, table, &features, weight, &mut sums),
+            Weight::Panels(weight) => add_products(pass, table, &features, weight, &mut sums),
+        }?;
         out.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::narrow(sum));
         Ok(())
     })?;
@@ -150,29 +121,24 @@ fn add_products<T: Feature>(
     pass: Pass,
     table: &[i32],
     features: &[T],
-    weight: &[T::Sum],
+    weight: &Panels<T::Sum>,
     sums: &mut [T::Sum],
 ) -> Result<()> {
-    let (Pass { offsets, groups, channels, columns, .. }, (in_width, width)) = (pass, pass.widths());
+    let (offsets, (in_width, _)) = (pass.offsets, pass.widths());
     let (rows, mut progress) = (table.len() / offsets, cpu::Progress::default());
-    let (mut inputs, mut products) = (cpu::zeros(&[rows, in_width])?, cpu::zeros(&[rows, width])?);
-    let mut buffer = vec![[0; 2]; rows];
+    let is_widened = size_of::<T>() < size_of::<T::Sum>();
+    let (mut widened, mut buffer) = (cpu::zeros(&[if is_widened { rows } else { 0 }, in_width])?, vec![[0; 2]; rows]);
     for offset in 0..offsets {
         let pairs = pass.pairs(table, offset, &mut buffer);
         if pairs.is_empty() {
             continue;
         }
         progress.advance(pairs.len() * pass.products() / 32)?;
-        let gathered = gather(features, in_width, (pairs, 1), &mut inputs);
-        let mut all = matrix_mut(&mut products, pairs.len(), width);
-        for group in 0..groups {
-            let factor = matrix(&weight[(offset * groups + group) * channels * columns..], channels, columns);
-            let own = gathered.slice(s![.., of_group(group, channels)]);
-            cpu::product(One::one(), own, factor, all.slice_mut(s![.., of_group(group, columns)]));
+        if is_widened {
+            gather(features, in_width, (pairs, 1), &mut widened);
+            pairs.iter_mut().zip(0..).for_each(|(pair, row)| pair[1] = row);
         }
-        for (pair, product) in pairs.iter().zip(products.chunks_exact(width)) {
-            add(&mut sums[pair[0] as usize * width..], product);
-        }
+        weight.add_products(offset, if is_widened { &widened } else { bytemuck::cast_slice(features) }, pairs, sums);
     }
     Ok(())
 }

@@ -30,7 +30,14 @@ fn multiply_add<T: Feature>(simd: impl Simd, sums: &mut [T::Sum], factors: &[T::
     }
 }
 
-/// Adds to the `sums` of a block of the table's rows what those read. The weight is `[offsets, groups]`.
+/// The weight as `[offsets, groups]`, in the table's order of offsets.
+pub(super) fn by_offset<T: Feature>(pass: Pass, weight: &[T]) -> Result<Vec<T::Sum>> {
+    let Pass { offsets, groups, mirrored, .. } = pass;
+    let offset = |at: usize| if mirrored { offsets - 1 - at / groups } else { at / groups };
+    cpu::collect((0..weight.len()).map(|at| weight[at % groups * offsets + offset(at)].widen()))
+}
+
+/// Adds to the `sums` of a block of the table's rows what those read.
 pub(super) fn add_products<T: Feature>(
     pass: Pass,
     table: &[i32],

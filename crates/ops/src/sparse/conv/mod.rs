@@ -6,12 +6,14 @@
 mod cpu;
 pub(super) mod cuda;
 mod depthwise;
+mod panels;
 mod plan;
 #[cfg(test)]
 mod reference;
 #[cfg(test)]
 mod tests;
 
+use fearless_simd::Level;
 use ndarray::{Array2, ArrayD, ArrayRef, ArrayRef1, ArrayViewD, Dimension};
 
 use self::cuda::ConvOptions;
@@ -174,7 +176,7 @@ pub fn conv_on<T: Feature>(
     _: &ConvOptions,
 ) -> Result<ArrayD<T>> {
     let pass = links.forward_pass(features.shape(), weight.shape(), bias.as_ref().map(|bias| bias.shape()))?;
-    compiled!(cpu::convolve::<T: Feature>(pass, &links.forward, features, weight, bias.as_ref()))
+    compiled!(cpu::convolve::<T: Feature>(Level::new(), pass, &links.forward, features, weight, bias.as_ref()))
 }
 
 /// [`conv_input_gradient`] on a rulebook's tables.
@@ -185,7 +187,7 @@ pub fn conv_input_gradient_on<T: Feature>(
     _: &ConvOptions,
 ) -> Result<ArrayD<T>> {
     let pass = links.backward_pass(gradient.shape(), weight.shape())?;
-    compiled!(cpu::convolve::<T: Feature>(pass, links.backward_table(), gradient, weight, None))
+    compiled!(cpu::convolve::<T: Feature>(Level::new(), pass, links.backward_table(), gradient, weight, None))
 }
 
 /// [`conv_weight_gradient`] on a rulebook's tables.
