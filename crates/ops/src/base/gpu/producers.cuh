@@ -48,8 +48,8 @@ template <u32 LENGTH>
 struct RingPlace {
   u32 stage = 0, parity = 0;
 
-  __device__ void advance() {
-    if (++stage == LENGTH) stage = 0, parity ^= 1;
+  __device__ void advance(u32 steps = 1) {
+    if ((stage += steps) >= LENGTH) stage -= LENGTH, parity ^= 1;
   }
 };
 

@@ -172,6 +172,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   weight.data = weight.at(blockIdx.y * weight.count, 0);
   const u32 first_tile = blockIdx.x / out.column_blocks() * TILES;
   const Piece piece = {blockIdx.y, blockIdx.x % out.column_blocks() * COLUMNS, blockIdx.z};
+  wait_for_previous_kernel();
   uint2 targets[BANDS];
 #pragma unroll
   for (u32 band = 0; band < BANDS; band++) targets[band] = targets_of(tiles, first_tile, first_row_of(band));

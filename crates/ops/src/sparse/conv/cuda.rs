@@ -169,7 +169,7 @@ impl<'a> Call<'a> {
         let values = layout.add::<T>(arrays * count * width);
         let copy = Scratch::new(self.stream, &layout)?;
         let rows = rows(copy.ptr(values));
-        let launch = Launch::grid([(count * vectors).div_ceil(128), arrays, 1], 128);
+        let launch = Launch::grid([(count * vectors).div_ceil(128), arrays, 1], 128).early();
         let arguments = (Strided::new(first, shape, strides), rows);
         // SAFETY: the caller's shape and strides describe an array, and a thread writes one vector of the copy.
         unsafe { self.stream.launch(&plan::repack::<T>(), "repack", launch, arguments) }?;
@@ -262,10 +262,11 @@ impl<'a> Call<'a> {
         let plan = WeightGradient::new::<T>(self.pass, self.limits);
         let (program, [down, across]) = (plan.program::<T>(), plan.pieces(self.pass));
         let (shares, launch) = plan.launch::<T>(self.pass, self.limits);
-        let values = groups * down * plan.block[0] * across * plan.block[1];
-        let (team, adding) = WeightGradient::adding::<T>(shares, values, offsets);
+        let (jobs, values) = (plan.jobs(self.pass), groups * down * plan.block[0] * across * plan.block[1]);
+        let (team, adding) = WeightGradient::adding::<T>(shares / jobs, values, offsets);
         let mut layout = Layout::default();
-        let (sums, spans) = (layout.add::<T::Sum>((shares + offsets - 1) * values), layout.add::<u32>(2 * offsets));
+        let (sums, spans) =
+            (layout.add::<T::Sum>((shares + jobs - 1) * plan.taps * values), layout.add::<u32>(2 * jobs));
         let scratch = Scratch::new(self.stream, &layout)?;
         let (sums, spans) = (scratch.ptr(sums), scratch.ptr(spans));
         // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.

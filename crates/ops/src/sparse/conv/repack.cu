@@ -5,6 +5,7 @@
 
 extern "C" __global__ void repack(Strided from, Rows to) {
   const u64 at = thread_in_grid();
+  wait_for_previous_kernel();
   if (at >= (u64)to.count * to.vectors) return;
   to.data += (u64)blockIdx.y * to.count * to.vectors;
   // Neighbouring threads run along the axis that is contiguous in the source.

@@ -232,6 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 // Lays a weight out as the stages hold it, [groups, column blocks, offsets, chunks], and clears the counter of tasks.
 // A thread writes one vector.
 extern "C" __global__ void pack_weights(Strided weight, Weights* packed, u32* taken) {
+  wait_for_previous_kernel();
   release_next_kernel();
   if (thread_in_grid() == 0) *taken = 0;
   const u32 columns = weight.shape[0], offsets = weight.shape[1];

@@ -223,6 +223,30 @@ fn layers_follow_the_definition() {
     }
 }
 
+#[test]
+fn every_vector_width_follows_the_definition() {
+    fn check<T: Feature>(layer: &Layer, level: Level) {
+        let ((features, weight, bias, gradient), links) = (layer.arrays::<T>(), layer.rules.links());
+        let [features, bias, gradient] = [features.into_dyn(), bias.into_dyn(), gradient.into_dyn()];
+        let forward = links.forward_pass(features.shape(), weight.shape(), None).unwrap();
+        let backward = links.backward_pass(gradient.shape(), weight.shape()).unwrap();
+        let found = [
+            cpu::convolve(level, forward, &links.forward, &features.view(), &weight.view(), Some(&bias.view())),
+            cpu::convolve(level, backward, links.backward_table(), &gradient.view(), &weight.view(), None),
+            conv_weight_gradient(&features, &gradient, &layer.rules),
+        ];
+        layer.assert_exact(found.map(Result::unwrap), &layer.expected());
+    }
+    // Every width of a panel, whole and with a rest.
+    for (seed, widths) in (0..).zip([(1, 4), (7, 8), (16, 23), (32, 33), (48, 64), (70, 130)]) {
+        let layer = Layer::random(seed, 30, widths);
+        for level in crate::base::cpu::levels() {
+            check::<f32>(&layer, level);
+            check::<f64>(&layer, level);
+        }
+    }
+}
+
 /// Depthwise layers on both sides of a vector and of a block's lanes, and groups on both sides of a block's widths.
 fn grouped_layers(count: u64) -> impl Iterator<Item = Layer> {
     let depthwise = [2, 7, 8, 24, 33, 64, 72].map(|groups| (groups, 1, 1));
@@ -391,13 +415,43 @@ fn gpu_random_layers_follow_the_definition() {
     });
 }
 
+/// Runs a layer with as many multiprocessors as Hopper's plans can have while several offsets share a block.
+fn assert_exact_with_shared_rows(layer: &Layer) {
+    let mut way = Way::new::<f16>(DeviceLimits { device: stream().properties(), tf32: false });
+    way.limits.device.multiprocessors = layer.rules.neighbors().nrows() / 192;
+    layer.assert_exact_on_gpu(layer.on_cpu::<f64>().map(|exact| exact.into_iter().collect()), &[way]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_offsets_share_the_gradients_rows() {
+    let strided = |kernel: &[usize]| RulebookOptions::new(kernel).stride(&[2]);
+    let kinds =
+        [submanifold(3), submanifold(2), strided(&[3]), strided(&[2]), strided(&[2, 1, 1]), strided(&[1, 5, 5])];
+    kinds.into_par_iter().enumerate().for_each(|(at, options)| {
+        let (widths, groups) = [((128, 72), 1), ((144, 132), 2), ((190, 130), 1)][at % 3];
+        let layer = Layer::new(surface(3000, 78), &[8, 78, 78], options, at == 3, widths);
+        assert_exact_with_shared_rows(&layer.grouped(groups));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_cases_follow_the_definition() {
+    assert_exact_with_shared_rows(&Layer::on_surface(380, (104, 120)));
+    let depthwise = Layer::new(surface(70, 12), &[8, 12, 12], submanifold(5), false, (8, 8)).grouped(8);
+    for layer in [depthwise, Layer::on_surface(70, (16, 16)), Layer::on_surface(70, (64, 64))] {
+        layer.assert_exact_on_gpu(layer.expected(), &Way::on_gpu()[1..2]);
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_layers_of_any_size_equal_the_cpus() {
     // Rows on both sides of a tile and a block, and enough that a block goes through many tiles.
     let rows = [31, 32, 33, 127, 128, 1, 257, 129, 5, 5];
-    let sizes: Vec<_> =
-        rows.into_iter().zip(WIDTHS).chain([(1200, (128, 128)), (9000, (3, 18)), (8500, (264, 136))]).collect();
+    let large = [(1200, (128, 128)), (9000, (3, 18)), (8500, (264, 136))];
+    let sizes: Vec<_> = rows.into_iter().zip(WIDTHS).chain(large).collect();
     let ways = Way::on_gpu();
     sizes.into_par_iter().for_each(|(rows, widths)| {
         let layer = Layer::on_surface(rows, widths);

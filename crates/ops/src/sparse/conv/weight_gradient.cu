@@ -6,10 +6,9 @@
 // order, so there are no atomics and results are deterministic.
 //
 // Further macros: Feature, TENSOR_CORES, SPLIT and WARPGROUP (0 or 1), DEPTH (stages), BLOCKS (to fit on a
-// multiprocessor).
+// multiprocessor), TAPS (1).
 #include "links.cuh"
 #include "products.cuh"
-#include "rows.cuh"
 
 constexpr u32 WARPS_DOWN = COLUMNS / WARP_COLUMNS, WARPS = WARPS_DOWN * (CHANNELS / WARP_CHANNELS);
 constexpr u32 THREADS = WARP * WARPS;
@@ -184,56 +183,24 @@ __device__ inline void accumulate(Sums& sums, Rows features, Rows gradient, uint
   __syncthreads();
 }
 
-// The grid's first axis counts the `pieces` of the matrices of all groups, `down` by `across` for each. Its second
-// shares out the links. `parts` is [blocks in y + offsets - 1, pieces, COLUMNS, CHANNELS], and `spans` says which of
-// them belong to each offset.
+// The grid's first axis counts the pieces of the matrices of all groups, `down` by `across` for each.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     sum_parts(Rows features, Rows gradient, Tiles tiles, u32 down, u32 across, Sum<Feature>* parts, Span* spans) {
-  struct alignas(2 * sizeof(Sum<Feature>)) Pair {
-    Sum<Feature> first, second;
-  };
   __shared__ Links::Storage queues[WARPS];
-  const u32 group = blockIdx.x / across / down, lane = lane_index();
+  const u32 group = blockIdx.x / across / down;
   const uint2 corner = {blockIdx.x / across % down, blockIdx.x % across};
   features = features.of_group(group), gradient = gradient.of_group(group);
-  for_each_share(tiles, blockIdx.y, gridDim.y, [&](Share share, Span span) {
-    if (blockIdx.x + threadIdx.x + share.first == 0) spans[share.offset] = span;
+  wait_for_previous_kernel();
+  // Looking through a tile's row for a link takes about as long as gathering so many values.
+  constexpr u64 LOOKING = 32, GATHERING = COLUMNS + CHANNELS;
+  auto cost_of = [&](u32 offset) {
+    const u64 links = tiles.link_counts()[offset], rows = (u64)tiles.list_lengths()[offset] * TILE_ROWS;
+    return (links * GATHERING + rows * LOOKING) / (GATHERING + LOOKING);
+  };
+  for_each_share(tiles.offsets, spans, cost_of, [&](Share share) {
     Links links(tiles, share, queues[warp_index()]);
     Sums sums = {};
     accumulate(sums, features, gradient, corner, links);
-    auto* const part = parts + ((u64)(blockIdx.y + share.offset) * gridDim.x + blockIdx.x) * (COLUMNS * CHANNELS);
-#pragma unroll
-    for (u32 i = 0; i < BANDS * STRIPS * 4; i += 2) {
-      const u32 band = i / 4 / STRIPS, strip = i / 4 % STRIPS, row = first_column_of(band) + i % 4 * 4 + lane / 4;
-      *(Pair*)(part + row * CHANNELS + first_channel_of(strip) + lane % 4 * 2) = {sums[band][strip][i % 4],
-                                                                                  sums[band][strip][i % 4 + 1]};
-    }
+    store_part<16 * WARPS_DOWN>(parts, share.job, 0, first_column_of(0), first_channel_of(0), sums);
   });
-}
-
-// A team of `warps` warps adds up 128 values of one offset, taking its parts in turn. A block holds whole teams.
-extern "C" __global__ void __launch_bounds__(1024, 1)
-    add_parts(const Sum<Feature>* parts, const Span* spans, u32 warps, u32 columns, u32 channels, Feature* out) {
-  FourSums* const totals = dynamic_shared<FourSums>() + threadIdx.x;
-  const u32 teams = blockDim.x / WARP / warps, rank = warp_index() % warps;
-  const u64 four = ((u64)blockIdx.x * teams + warp_index() / warps) * WARP + lane_index();
-  FourSums total = {};
-  wait_for_previous_kernel();
-  const Span span = spans[blockIdx.y];
-#pragma unroll 4
-  for (u32 part = rank; part < span.count; part += warps) {
-    total.add(((const FourSums*)parts)[(u64)(span.first + part) * gridDim.x * teams * WARP + four]);
-  }
-  *totals = total;
-  __syncthreads();
-  if (rank > 0) return;
-  for (u32 warp = 1; warp < warps; warp++) total.add(totals[warp * WARP]);
-
-  const u32 piece = four / (COLUMNS * CHANNELS / 4), at = four % (COLUMNS * CHANNELS / 4) * 4;
-  const u32 down = (columns + COLUMNS - 1) / COLUMNS, across = (channels + CHANNELS - 1) / CHANNELS;
-  const u32 column = piece / across % down * COLUMNS + at / CHANNELS;
-  const u32 channel = piece % across * CHANNELS + at % CHANNELS;
-  if (column >= columns) return;
-  Feature* const to = out + (((u64)(piece / across / down) * columns + column) * gridDim.y + blockIdx.y) * channels;
-  store_run(to, channel, channels, total.values);
 }

@@ -62,7 +62,7 @@ impl super::Rulebook {
             let order = stream.upload(&Array1::from_iter(rows.into_iter().map(|(_, row)| row)))?;
             let (coords, table) = (stream.upload(&side.coords)?, stream.upload(&side.table)?);
             // SAFETY: `order` holds each row once.
-            let tiles = Some(unsafe { tiles::cut(stream, &table, order.ptr()) }?);
+            let tiles = Some(unsafe { tiles::cut(stream, &table, order.ptr(), None) }?);
             let first_rows = side.first_rows.as_ref().map(|rows| stream.upload(rows)).transpose()?;
             Ok(Side { coords, shape: side.shape.clone(), table, tiles, first_rows })
         })

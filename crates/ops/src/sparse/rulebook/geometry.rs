@@ -38,6 +38,10 @@ pub(super) struct GridMapping {
 mirror!(GridMapping as "GridMapping" in "mapping.cuh" { axes, divides });
 
 impl GridMapping {
+    pub fn is_unstrided(&self) -> bool {
+        self.axes.iter().all(|axis| axis.stride == 1)
+    }
+
     /// Where a tap leads from a position, if it leads to a cell of the grid.
     fn step(&self, axis: usize, position: i32, tap: i32) -> Option<i32> {
         let Axis { stride, padding, dilation, size, .. } = self.axes[axis];

@@ -8,10 +8,12 @@ constexpr u32 WARPS = 4, WINDOW = 27, AT_ONCE = 3;
 
 // Small kernels have a bit for each offset, and larger ones share 27.
 constexpr u32 KEY_BITS = 16;
+// Above those that the sort reads, a key has further bits of less weight, for `cut_tiles`.
+constexpr u32 FINE_BITS = 7;
 
 __device__ inline u32 gray_rank(u32 code) {
 #pragma unroll
-  for (u32 shift = 1; shift < KEY_BITS; shift *= 2) code ^= code >> shift;
+  for (u32 shift = 1; shift < 32; shift *= 2) code ^= code >> shift;
   return code;
 }
 
@@ -21,8 +23,12 @@ __device__ inline u32 gray_rank(u32 code) {
 __device__ inline u32 sort_key(u32 bits, u32 offsets) {
   if (offsets <= KEY_BITS) return ~gray_rank(bits);
   const u32 first = bits & 511, last = bits >> 18, middle = bits >> 9 & 15 | bits >> 10 & 240;
-  const u32 code = first && last ? last << 5 | first >> 4 : first || last ? (first | last) << 5 | middle >> 3 : middle;
-  return ~((last != 0) << 15 | (first != 0) << 14 | gray_rank(code));
+  // Each case has 26 bits.
+  const u32 code = first && last   ? last << 17 | first << 8 | middle
+                   : first || last ? ((first | last) << 8 | middle) << 9
+                                   : middle << 12;
+  const u32 rank = ~((last != 0) << 27 | (first != 0) << 26 | gray_rank(code)) >> (28 - KEY_BITS - FINE_BITS);
+  return rank << (32 - FINE_BITS) >> (32 - FINE_BITS - KEY_BITS) | rank >> FINE_BITS & (1 << KEY_BITS) - 1;
 }
 
 // Bit 9x + 3z + y is set if that tap of the window may lead to a site.

@@ -66,7 +66,7 @@ pub(super) fn find_and_link(inputs: &Inputs) -> Result<Option<Built>> {
         let table = stream.empty(&[rows, geometry.offsets()])?;
         let arguments = (given, inputs.first_rows, outward, bitmap, table.ptr(), order.keys(&scratch), found);
         stream.launch(&program, "link_inputs", Launch::new(rows.div_ceil(LINK_THREADS), LINK_THREADS), arguments)?;
-        let backward = order.side(&scratch, (coords, &geometry.in_shape), table)?;
+        let backward = order.side(&scratch, (coords, &geometry.in_shape), table, false)?;
 
         let report = report.word()?;
         if report & FAULTY != 0 {

@@ -100,7 +100,7 @@ impl<'a> Order<'a> {
         scratch.ptr(self.arrays[0])
     }
 
-    /// The side with these sites in a grid, and this table.
+    /// The side with these sites in a grid, and this table. It `refines` the order by the upper bits of the keys.
     ///
     /// # Safety
     /// The order was made for the table's rows, has their keys, and has not been used yet.
@@ -109,12 +109,13 @@ impl<'a> Order<'a> {
         scratch: &Scratch,
         (coords, shape): (DeviceArray<i32>, &[usize]),
         table: DeviceArray<i32>,
+        refines: bool,
     ) -> Result<Side<DeviceArray<i32>>> {
         let [keys, sorted, order] = self.arrays.map(|slot| scratch.ptr(slot));
         // SAFETY: the caller's promise.
         let tiles = unsafe {
             self.sorter.run(self.stream, scratch, (keys, Ptr::NULL), (sorted, order))?;
-            tiles::cut(self.stream, &table, order)?
+            tiles::cut(self.stream, &table, order, refines.then_some(sorted))?
         };
         Ok(Side { coords, shape: shape.to_vec(), table, tiles: Some(tiles), first_rows: None })
     }
@@ -136,10 +137,12 @@ impl<'a> Order<'a> {
         let table = self.stream.empty(&[rows, offsets])?;
         let launch = Launch::new(rows.div_ceil(ROWS_PER_BLOCK), ROWS_PER_BLOCK);
         let arguments = (coords.ptr(), first_rows, rows as u32, mapping, to, table.ptr(), self.keys(scratch));
+        // A strided rulebook serves a single layer, which would not repay a finer order.
+        let refines = offsets > KEY_BITS as usize && mapping.is_unstrided();
         // SAFETY: a set holds only its own rows, and a warp writes its own rows of the results.
         unsafe {
             self.stream.launch(&finding(shape.len()), "find_neighbors", launch, arguments)?;
-            self.side(scratch, (coords, shape), table)
+            self.side(scratch, (coords, shape), table, refines)
         }
     }
 }

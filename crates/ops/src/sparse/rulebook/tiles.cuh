@@ -5,7 +5,7 @@
 
 constexpr u32 TILE_ROWS = 32;
 
-// One array in five parts. Mirrored in tiles.rs.
+// One array in several parts. Mirrored in tiles.rs.
 struct Tiles {
   u32* data;
   u32 count, offsets;
@@ -23,7 +23,14 @@ struct Tiles {
   }
   // The tiles that have an offset, in order. The rest of a list means nothing.
   __device__ u32* list(u32 offset) const { return masks(words() + offset); }
-  __device__ u32* list_lengths() const { return list(offsets); }
+  // All tiles, phase by phase.
+  __device__ u32* by_phase() const { return list(offsets); }
+  // A tile's phase is the eighth of the table that its rows come from. Such rows often lie close together, so the tiles
+  // of a phase read much the same inputs, which stay in the cache.
+  __device__ u32* phases() const { return list(offsets + 1); }
+  __device__ u32* list_lengths() const { return list(offsets + 2); }
   // How many rows have each offset.
   __device__ u32* link_counts() const { return list_lengths() + offsets; }
+  // How many tiles have each offset or one of the next two in its word.
+  __device__ u32* trio_counts() const { return link_counts() + offsets; }
 };

@@ -165,15 +165,15 @@ impl Convolve {
             Schedule::Blocks(_) => {
                 Launch::grid([self.tasks(pass) / (pass.groups * self.splits), pass.groups, self.splits], 128)
             }
-            Schedule::Streamed(_) => Launch::new(self.tasks(pass).min(limits.device.multiprocessors), 3 * 128).early(),
+            Schedule::Streamed(_) => Launch::new(self.tasks(pass).min(limits.device.multiprocessors), 3 * 128),
         };
-        launch.shared(self.shared(pass.offsets))
+        launch.shared(self.shared(pass.offsets)).early()
     }
 
     /// The bytes of the weight as streamed.cu packs it, and the launch that does so.
     pub fn packing<T>(&self, pass: Pass) -> (usize, Launch) {
         let steps = pass.columns.div_ceil(self.columns) * pass.offsets * self.chunks::<T>(pass);
-        let launch = Launch::grid([steps * self.columns * self.vectors / 256, pass.groups, 1], 256);
+        let launch = Launch::grid([steps * self.columns * self.vectors / 256, pass.groups, 1], 256).early();
         (pass.groups * steps * self.multiplier.lines(self.columns), launch)
     }
 
