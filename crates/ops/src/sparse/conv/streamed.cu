@@ -183,7 +183,9 @@ __device__ inline void consume(Ring& ring, Tiles tiles, const Outputs& out) {
   RingPlace<DEPTH> place;
   auto receive = [&] {
     ring.full[place.stage].wait(place.parity);
-    return ring.steps[place.stage];
+    // Only the lane that frees the stage reads it, which is an order that racecheck can follow.
+    const Step step = lane_index() == 0 ? ring.steps[place.stage] : Step{};
+    return Step{__shfl_sync(ALL_LANES, step.task, 0), __shfl_sync(ALL_LANES, step.tiles, 0)};
   };
   for (Step step = receive(); step.task != NO_TASK; step = receive()) {
     const auto [first_tile, piece] = Task(step.task, out);
@@ -198,12 +200,11 @@ __device__ inline void consume(Ring& ring, Tiles tiles, const Outputs& out) {
     hold(sums);
     for (;; step = receive()) {
       const Stage& stage = ring.stages[place.stage];
-      const u32 present = __shfl_sync(ALL_LANES, step.tiles, 0);
-      multiply(sums, stage.rows + 64 * first_band * VECTORS, stage.weights, present >> 2 * first_band);
+      multiply(sums, stage.rows + 64 * first_band * VECTORS, stage.weights, step.tiles >> 2 * first_band);
       __syncwarp();
       if (lane_index() == 0) ring.empty[place.stage].arrive();
       place.advance();
-      if (present & LAST) break;
+      if (step.tiles & LAST) break;
     }
     out.store(sums, targets, piece);
   }
