@@ -146,6 +146,14 @@ def time_rulebook(bench: Bench, coords: Tensor, shape: list[int], spconv: Any) -
     ours, correct = bench.time(build), torch.equal(build().neighbors, neighbors_by_search(coords, shape))
     theirs = bench.time(lambda: neighbors_by_search(coords, shape))
     bench.report("conv-rulebook", ours, "sort + searchsorted", theirs, correct=correct)
+
+    def build_strided() -> Any:
+        return pk.sparse.rulebook(coords, shape, 3, stride=2, padding=1)
+
+    # Along each axis, an even position reaches one output and an odd one two, unless the grid ends there.
+    reached = (1 + (coords[:, 1:] % 2 == 1) * (coords[:, 1:] + 1 < coords.new_tensor(shape))).prod(1)
+    is_whole = int((build_strided().neighbors >= 0).sum()) == int(reached.sum())
+    bench.report("conv-rulebook, stride 2", bench.time(build_strided), "submanifold", ours, correct=is_whole)
     if spconv:
         sizes = [[3] * 3, [1] * 3, [1] * 3, [1] * 3, [0] * 3]
         arguments = (coords, int(coords[:, 0].max()) + 1, shape, spconv.ConvAlgo.MaskImplicitGemm, *sizes)
@@ -221,13 +229,30 @@ def time_depthwise(bench: Bench, coords: Tensor, shape: list[int], size: int, dt
         bench.report(f"depthwise-{size} {name}", bench.time(own), "no groups", bench.time(other), correct=correct)
 
 
+def small_cells(workloads: Any) -> Tensor:
+    cells: Tensor = torch.as_tensor(workloads.bunny() * 63.9).int().unique(dim=0)
+    return cells[:3000]
+
+
+def time_small_on_cpu(bench: Bench) -> None:
+    torch.manual_seed(0)
+    coords, channels = torch.nn.functional.pad(small_cells(bench.workloads), (1, 0)), 256
+    rules = pk.sparse.rulebook(coords, [64] * 3, 3, submanifold=True)
+    features, weight = torch.randn(len(coords), channels), torch.randn(channels, 3, 3, 3, channels)
+    terms = int((rules.neighbors >= 0).sum()) * channels // len(coords)
+    gathered, matrix = torch.randn(len(coords), terms), torch.randn(terms, channels)
+    correct = agrees(pk.sparse.conv(features, weight, rules), expected(features, weight, features, rules.neighbors)[0])
+    ours, dense = bench.time(lambda: pk.sparse.conv(features, weight, rules)), bench.time(lambda: gathered @ matrix)
+    bench.report("conv-small-float32 forward", ours, "dense product", dense, correct=correct)
+
+
 @cache
 def named_sites(workloads: Any, name: str) -> Tensor:
     """LiDAR has 5.5 neighbours a voxel, a sphere's shell 12.7, and a solid 26. `small` is like a U-Net's deep level."""
     if name == "lidar":
         return torch.as_tensor(workloads.voxels()[0]).cuda()
     if name == "small":
-        cells = torch.as_tensor(workloads.bunny() * 63.9).int().cuda().unique(dim=0)[:3000]
+        cells = small_cells(workloads).cuda()
     else:
         squares = (torch.arange(256, device="cuda") - 127.5).square()
         radius = (squares.view(-1, 1, 1) + squares.view(-1, 1) + squares).sqrt()
@@ -322,3 +347,5 @@ def on_gpu(bench: Bench) -> None:
 
 def on_cpu(bench: Bench) -> None:
     run(bench, torch.float32, with_spconv=False)
+    if bench.wants("conv-small-float32"):
+        time_small_on_cpu(bench)
