@@ -1,9 +1,11 @@
 //! Making device arrays on a stream.
 
+use std::slice::from_raw_parts;
+
 use cudarc::driver::sys;
 use ndarray::{ArrayRef, Dimension};
 
-use crate::driver::{call, check};
+use crate::driver::check;
 use crate::symbols::status_of;
 use crate::{Allocation, Allocator, DeviceArray, Element, Error, Result, Stream};
 
@@ -14,7 +16,7 @@ impl Stream {
         self.allocate(shape, &|allocator| allocator.allocate(T::KIND, shape))
     }
 
-    /// Allocates from the driver's pool or, on a borrowed stream, by calling `borrow` with the framework's allocator.
+    /// Allocates from the device's pool or, on a borrowed stream, by calling `borrow` with the framework's allocator.
     pub(crate) fn allocate<T: Element>(
         &self,
         shape: &[usize],
@@ -30,11 +32,11 @@ impl Stream {
             DeviceArray::new(self.clone(), address, shape, Some(owner))
         } else {
             let _current = self.device().enter()?;
-            let (mut address, bytes) = (0, (count * size_of::<T>()).max(1));
+            let (mut address, bytes, pool) = (0, (count * size_of::<T>()).max(1), self.device().pool()?);
             // SAFETY: the context is current and the stream alive.
-            match unsafe { status_of!(cuMemAllocAsync(&mut address, bytes, self.raw())) } {
+            match unsafe { status_of!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.raw())) } {
                 sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(too_large()),
-                status => check("cuMemAllocAsync", status)?,
+                status => check("cuMemAllocFromPoolAsync", status)?,
             }
             DeviceArray::new(self.clone(), address, shape, None)
         };
@@ -59,11 +61,10 @@ impl Stream {
         let array = self.empty(host.shape())?;
         if !host.is_empty() {
             let host = host.as_standard_layout();
-            let (address, bytes) = (array.ptr().address(), host.len() * size_of::<T>());
-            let _current = self.device().enter()?;
-            // SAFETY: both sides hold `bytes`, and the wait keeps `host` alive for the whole copy.
-            unsafe { call!(cuMemcpyHtoDAsync_v2(address, host.as_ptr().cast(), bytes, self.raw())) }?;
-            self.synchronize()?;
+            // SAFETY: elements have no padding, and the new array holds as many.
+            unsafe {
+                self.write(array.ptr().address(), from_raw_parts(host.as_ptr().cast(), host.len() * size_of::<T>()))
+            }?;
         }
         Ok(array)
     }

@@ -6,9 +6,8 @@ use std::fmt;
 use ndarray::ArrayD;
 use smallvec::SmallVec;
 
-use crate::driver::call;
 use crate::symbols::status_of;
-use crate::{Element, Error, Kind, Ptr, Result, Stream};
+use crate::{Element, Error, Kind, Ptr, Result, Stream, prefer_huge_pages};
 
 /// An array that owns its device memory. It belongs to the stream that made it.
 pub struct DeviceArray<T> {
@@ -126,16 +125,15 @@ impl<'a, T: Element> View<'a, T> {
     pub fn to_host(&self) -> Result<ArrayD<T>> {
         let refused = || Error::Usage(format!("the host has too little memory for an array of shape {:?}", self.shape));
         let mut values: Vec<T> = bytemuck::allocation::try_zeroed_vec(self.len()).map_err(|()| refused())?;
-        let (host, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
-        if bytes > 0 {
-            let _current = self.stream.device().enter()?;
-            // SAFETY: both sides hold `bytes`, and the wait keeps `values` alive for the whole copy.
-            unsafe { call!(cuMemcpyDtoHAsync_v2(host.cast(), self.ptr.address(), bytes, self.stream.raw())) }?;
-        }
-        self.stream.synchronize()?;
+        prefer_huge_pages(&mut values);
+        // SAFETY: the bytes are ours, and are valid elements again before anything reads them as such.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..])) };
+        // SAFETY: the array holds as many.
+        unsafe { self.stream.read(self.ptr.address(), bytes) }?;
         if T::KIND == Kind::Bool {
-            // SAFETY: the bytes are ours. Device memory may hold any byte, which a `bool` may not.
-            unsafe { std::slice::from_raw_parts_mut(host, bytes) }.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            // Device memory may hold any byte, which a `bool` may not.
+            bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
         }
         ArrayD::from_shape_vec(self.shape, values).map_err(|_| refused())
     }

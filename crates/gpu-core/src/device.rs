@@ -11,6 +11,7 @@ use crate::context::{Context, ContextGuard};
 use crate::driver::{RelaxedCapture, call};
 use crate::environment::emulates_oldest_gpu;
 use crate::error_buffer::{ErrorBuffer, ErrorBuffers};
+use crate::pool::Pool;
 use crate::properties::OLDEST_ARCHITECTURE;
 use crate::{Compiler, Error, Kernel, Program, Properties, Result, driver_version};
 
@@ -24,6 +25,7 @@ pub struct Device {
     context: Context,
     error_buffers: ErrorBuffers,
     graph_error_buffer: ErrorBuffer,
+    pool: Pool,
     modules: Mutex<FxHashMap<Program, &'static Mutex<Option<sys::CUmodule>>>>,
     kernels: RwLock<FxHashMap<(Program, &'static str), &'static Kernel>>,
 }
@@ -114,8 +116,8 @@ impl Device {
         let (context, error_buffers) = (Context::retain(Self::handle(ordinal)?, properties)?, ErrorBuffers::default());
         let _current = context.enter()?;
         let graph_error_buffer = error_buffers.fresh()?;
-        let (modules, kernels) = Default::default();
-        Ok(Device { ordinal, name, context, error_buffers, graph_error_buffer, modules, kernels })
+        let (pool, modules, kernels) = Default::default();
+        Ok(Device { ordinal, name, context, error_buffers, graph_error_buffer, pool, modules, kernels })
     }
 
     /// The device's number, as in `cuda:0`.
@@ -144,6 +146,11 @@ impl Device {
     /// Where the kernels in CUDA graphs report bad input.
     pub(crate) fn graph_error_buffer(&self) -> ErrorBuffer {
         self.graph_error_buffer
+    }
+
+    /// The pool of its owned streams. Its context must be current.
+    pub(crate) fn pool(&self) -> Result<sys::CUmemoryPool> {
+        self.pool.handle(self.ordinal)
     }
 
     /// The GPUs that this process has opened.

@@ -42,7 +42,7 @@ struct StreamState {
     device: &'static Device,
     raw: sys::CUstream,
     error_buffer: ErrorBuffer,
-    /// The framework's allocator, for a borrowed stream. An owned stream uses the driver's pool.
+    /// The framework's allocator, for a borrowed stream. An owned stream uses the device's pool.
     allocator: Option<Box<dyn Allocator>>,
 }
 

@@ -111,7 +111,14 @@ int cuEventSynchronize(Card** event) { return 0; }
 int cuEventDestroy_v2(Card** event) { return free(event), 0; }
 
 // Device memory is the host's, and starts as zeros.
-int cuMemAllocAsync(void** at, size_t bytes, Card** stream) { return *at = calloc(bytes, 1), on_current_device(stream); }
+int cuMemAllocFromPoolAsync(void** at, size_t bytes, Card* pool, Card** stream) {
+  REQUIRE(pool == *stream, "a pool of another device");
+  return *at = calloc(bytes, 1), on_current_device(stream);
+}
+
+// The device's number is the fourth word of a pool's properties.
+int cuMemPoolCreate(Card** pool, const int* properties) { return *pool = &devices[properties[3]], 0; }
+int cuMemPoolSetAttribute(Card* pool, int attribute, void* value) { return 0; }
 int cuMemFreeAsync(void* at, Card** stream) { return free(at), on_current_device(stream); }
 int cuMemHostAlloc(void** at, size_t bytes, unsigned flags) { return *at = malloc(bytes), 0; }
 int cuMemHostGetDevicePointer_v2(void** at, void* host, unsigned flags) { return *at = host, 0; }

@@ -137,14 +137,8 @@ fn too_large(shape: &[usize]) -> Error {
 /// A zero may be written to any of its bytes.
 #[inline]
 unsafe fn prepare_pages<T>(values: &mut [T], share: f64) {
+    polykern_gpu::prefer_huge_pages(values);
     let (start, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(values));
-    // The page faults of small pages would take longer than most operations do, so ask for huge pages.
-    #[cfg(target_os = "linux")]
-    if bytes >= 4 << 20 {
-        let skipped = start.align_offset(1 << 16);
-        // SAFETY: the range lies within `values`, and the advice changes no contents.
-        unsafe { libc::madvise(start.add(skipped).cast(), bytes - skipped, libc::MADV_HUGEPAGE) };
-    }
     // Untouched pages count as free, so without this a call's next array would be granted the same memory.
     if share > 0.125 {
         // SAFETY: the caller's promise.

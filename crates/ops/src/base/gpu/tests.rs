@@ -80,6 +80,21 @@ fn gpu_spans_follow_the_host_and_mark_bad_sizes() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_copies_of_any_size_arrive_whole() {
+    let stream = stream();
+    for count in [0, 1, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 9_000_001] {
+        let values = Array1::from_iter(0..count as u32);
+        let array = stream.upload(&values).unwrap();
+        assert!(array.to_host().unwrap() == values.into_dyn(), "{count} values");
+        // A fault that both directions share would cancel above, so a kernel reads a few.
+        let places = Array1::from_iter((0..count).rev().step_by(65_537));
+        let found = gather(&stream, &array, stream.upload(&places).unwrap()).unwrap();
+        assert_eq!(found.to_host().unwrap(), places.mapv(|at: i64| at as u32).into_dyn());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_misuse_is_an_error_and_the_stream_lives() {
     let (stream, other) = (stream(), stream());
     let array = stream.upload(&array![[1_i32, 2], [3, 4]].t()).unwrap();
