@@ -82,12 +82,6 @@ pub(crate) trait Key: Element {}
 impl Key for u32 {}
 impl Key for u64 {}
 
-/// The result of [`sort_pairs`]. Both arrays are flat.
-pub(crate) struct Sorted<K> {
-    pub keys: DeviceArray<K>,
-    pub values: DeviceArray<u32>,
-}
-
 fn sort_program<K: Key>() -> Program {
     Program::new(&SORT).with_type::<K>("SortKey")
 }
@@ -138,36 +132,6 @@ impl<K: Key> Sorter<K> {
         // SAFETY: the caller's promise.
         Ok(unsafe { stream.launch(&sort_program::<K>(), "sort_pairs", self.teams.launch(), arguments) }?)
     }
-}
-
-/// A stable sort by the low `bits` bits of the keys. Without `values`, the result's values are the sorting permutation.
-pub(crate) fn sort_pairs<K: Key>(
-    stream: &Stream,
-    keys: View<K>,
-    values: Option<View<u32>>,
-    bits: u32,
-) -> Result<Sorted<K>> {
-    sort_pairs_on(stream, stream.properties(), keys, values, bits)
-}
-
-fn sort_pairs_on<K: Key>(
-    stream: &Stream,
-    device: Properties,
-    keys: View<K>,
-    values: Option<View<u32>>,
-    bits: u32,
-) -> Result<Sorted<K>> {
-    let count = countable(keys.len())? as usize;
-    assert!(values.is_none_or(|values| values.len() == count));
-    let from = (keys.ptr_on(stream, "keys")?, values.map_or(Ok(Ptr::NULL), |values| values.ptr_on(stream, "values"))?);
-    let sorted = Sorted { keys: stream.empty(&[count])?, values: stream.empty(&[count])? };
-    let mut layout = Layout::default();
-    let sorter = Sorter::new(&mut layout, count, bits, device);
-    let scratch = Scratch::new(stream, &layout)?;
-    sorter.teams.prepare(stream, &scratch)?;
-    // SAFETY: every array holds `count` elements.
-    unsafe { sorter.run(stream, &scratch, from, (sorted.keys.ptr(), sorted.values.ptr())) }?;
-    Ok(sorted)
 }
 
 /// The sum of the counts before each one, and then the total. Sums wrap around.

@@ -49,8 +49,14 @@ fn check_sort<K: Key + Into<u64>>(stream: &Stream, device: Properties, keys: Arr
     let mut expected: Vec<(K, u32)> = keys.iter().copied().zip(values.iter().copied()).collect();
     expected.sort_by_key(|pair| u128::from(pair.0.into()) & ((1 << bits) - 1));
     let (keys, values) = (stream.upload(&keys).unwrap(), with_values.then(|| stream.upload(&values).unwrap()));
-    let sorted = sort_pairs_on(stream, device, keys.view(), values.as_ref().map(DeviceArray::view), bits).unwrap();
-    let found: Vec<_> = sorted.keys.to_host().unwrap().into_iter().zip(sorted.values.to_host().unwrap()).collect();
+    let (count, mut layout) = (expected.len(), Layout::default());
+    let (sorter, sorted) = (Sorter::new(&mut layout, count, bits, device), stream.empty::<K>(&[count]).unwrap());
+    let (scratch, moved) = (Scratch::new(stream, &layout).unwrap(), stream.empty::<u32>(&[count]).unwrap());
+    let from = (keys.ptr(), values.as_ref().map_or(Ptr::NULL, DeviceArray::ptr));
+    sorter.teams.prepare(stream, &scratch).unwrap();
+    // SAFETY: every array holds `count` elements.
+    unsafe { sorter.run(stream, &scratch, from, (sorted.ptr(), moved.ptr())) }.unwrap();
+    let found: Vec<_> = sorted.to_host().unwrap().into_iter().zip(moved.to_host().unwrap()).collect();
     assert!(found == expected, "{} keys of {bits} bits on {device:?}", found.len());
 }
 

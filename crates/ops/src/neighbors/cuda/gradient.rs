@@ -1,10 +1,10 @@
 //! The launches of gradient.cu.
 
-use polykern_gpu::{DeviceArray, Launch, Program, Ptr, Source, Stream, View};
+use polykern_gpu::{DeviceArray, Launch, Layout, Program, Ptr, Scratch, Source, Stream, View};
 
 use super::search::Cloud;
 use crate::base::gpu::{BatchArgument, checking, index_errors, mirror, source};
-use crate::base::sort::{countable, sort_pairs};
+use crate::base::sort::{Sorter, countable};
 use crate::neighbors::request::{Links, Metric};
 use crate::{Real, Result};
 
@@ -61,7 +61,11 @@ pub(super) fn gradients<T: Real>(
     let [first, second] =
         clouds.each_ref().map(|cloud| stream.empty(&cloud.batch.shape(&[cloud.batch.max_rows, width])));
     let outputs: [DeviceArray<T>; 2] = [first?, second?];
-    let (targets, scales) = (stream.empty(&[all_links as usize])?, stream.empty(&[all_links as usize])?);
+    let (mut layout, count) = (Layout::default(), all_links as usize);
+    let (scales, tables) = (layout.add(count), [(); 3].map(|()| layout.add::<u32>(count)));
+    let sorter = Sorter::new(&mut layout, count, u32::BITS - all_rows.leading_zeros(), stream.properties());
+    let scratch = Scratch::new(stream, &layout)?;
+    let (scales, [targets, sorted_targets, sorted_links]) = (scratch.ptr(scales), tables.map(|slot| scratch.ptr(slot)));
     let sides = [0, 1].map(|side| Side {
         values: clouds[side].values,
         neighbors: neighbors[side],
@@ -72,16 +76,17 @@ pub(super) fn gradients<T: Real>(
         k: ks[side] as u32,
     });
     let (dims, metric) = (width as u32, metric as u32);
-    let graph =
-        Graph { sides, targets: targets.ptr(), scales: scales.ptr(), rows: all_rows, links: all_links, dims, metric };
+    let graph = Graph { sides, targets, scales, rows: all_rows, links: all_links, dims, metric };
     let thread_each = |count: usize| Launch::new(count.div_ceil(THREADS), THREADS);
 
     let errors = index_errors(stream, if means == 1 { "chamfer_backward" } else { "knn_backward" })?;
     let arguments = (graph, weights.ptr_on(stream, "the gradient")?, means, errors);
     // SAFETY: the shapes were checked, and the kernel follows only indices that lie within their cloud.
-    unsafe { stream.launch(&program::<T>(), "weigh_links", thread_each(all_links as usize), arguments) }?;
-    let sorted = sort_pairs(stream, targets.view(), None, u32::BITS - all_rows.leading_zeros())?;
-    let arguments = (graph, sorted.keys.ptr(), sorted.values.ptr());
+    unsafe { stream.launch(&program::<T>(), "weigh_links", thread_each(count), arguments) }?;
+    sorter.teams.prepare(stream, &scratch)?;
+    // SAFETY: each table has an entry for every link, and the teams' scratch has just been cleared.
+    unsafe { sorter.run(stream, &scratch, (targets, Ptr::NULL), (sorted_targets, sorted_links)) }?;
+    let arguments = (graph, sorted_targets, sorted_links);
     // SAFETY: every target is a row or "none", and a thread writes one coordinate.
     unsafe { stream.launch(&program::<T>(), "sum_links", thread_each(all_rows as usize * width), arguments) }?;
     if checking() {
