@@ -35,7 +35,7 @@ struct EarlierRows {
       const Point point = patch.own(slot);
       if (point.gap != PICKED) continue;
       box.include(Bounds::of(point.position));
-      points[at] = point, indices[at++] = 0;
+      store_whole(points + at, point), indices[at++] = 0;
     }
     box = box.over_warp();
     if (lane_index() == 0) group = {box, first, count};
@@ -56,7 +56,7 @@ struct EarlierRows {
     for (u32 rank = team.thread(); rank < listed; rank += team.threads()) {
       const u32 reversed = __brev(rank) >> __clz((task.earlier - 1) | 1);
       const u32 index = job.earlier_row(task, reversed < task.earlier ? reversed : rank);
-      points[2 * task.entry + rank] = {position_of(task.points, job.dims, index), 0};
+      store_whole(points + 2 * task.entry + rank, Point{position_of(task.points, job.dims, index), 0});
       indices[2 * task.entry + rank] = 0;
     }
     patches.for_own([&](u32 number) {

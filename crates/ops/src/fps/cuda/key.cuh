@@ -1,6 +1,7 @@
 // The order in which points are picked. A point's gap is its squared distance to the picked points.
 #pragma once
 #include "box.cuh"
+#include "records.cuh"
 
 // A gap is held as the bits of its number, which order as the numbers do. Negative ones mark picked points and padding.
 __device__ inline int gap_of(float squared) { return __float_as_int(squared); }

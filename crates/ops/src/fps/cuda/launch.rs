@@ -13,7 +13,7 @@ use crate::{Real, Result};
 /// `source!` with the headers that every kernel of this folder includes.
 macro_rules! kernel {
     ($($file:literal),+ $(,)?) => {
-        $crate::base::gpu::source!($($file,)+ "task.cuh", "key.cuh", "../../base/spatial/box.cuh")
+        $crate::base::gpu::source!($($file,)+ "task.cuh", "key.cuh", "../../base/spatial/box.cuh", "../../base/gpu/records.cuh")
     };
 }
 pub(super) use kernel;

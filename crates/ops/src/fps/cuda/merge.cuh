@@ -27,7 +27,7 @@ __device__ inline void write_in_order(const Task& task, Key* keys, Key* spare, u
       }
 #pragma unroll
       for (u32 way = 0; way < WAYS; ++way) place += places[way];
-      if (!last) spare[place] = key;
+      if (!last) store_whole(spare + place, key);
       if (last && place < task.count) task.write(place, key);
     }
     if (last) return;

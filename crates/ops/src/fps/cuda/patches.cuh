@@ -103,8 +103,12 @@ struct Patches {
       const Position position = position_of(task.points, job.dims, index);
       patch.cell_box.include(Bounds::of(position));
       const bool is_picked = index == task.start || (CONTINUES && job.is_given(task, index));
-      patch.own(slot) = {position, is_picked ? PICKED : gap_between(position, start)};
-      if (fits) patch.store.indices[patch.store.at(lane_index(), slot)] = index;
+      const Point point = {position, is_picked ? PICKED : gap_between(position, start)};
+      if (fits) {
+        patch.own(slot) = point, patch.store.indices[patch.store.at(lane_index(), slot)] = index;
+      } else {
+        store_whole(&patch.own(slot), point);
+      }
     }
     patch.box = patch.cell_box.over_warp();
     patch.proposal = NOWHERE;
@@ -146,8 +150,9 @@ struct Patches {
   __device__ void save(u32 number, const Patch& patch) const {
     if (turns == 1) return;
     SavedCell& cell = saved_cell(number);
-    cell.best = patch.cell_best.key, cell.slot = patch.cell_best.slot, cell.proposal = patch.proposal;
+    store_whole(&cell.best, patch.cell_best.key);
+    cell.slot = patch.cell_best.slot, cell.proposal = patch.proposal;
     __syncwarp();
-    if (lane_index() == 0) saved(number).best = patch.best, saved(number).leader = patch.leader;
+    if (lane_index() == 0) store_whole(&saved(number).best, patch.best), saved(number).leader = patch.leader;
   }
 };

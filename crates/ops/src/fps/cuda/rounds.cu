@@ -96,10 +96,10 @@ __device__ inline u32 advance(const Task& task, Patch& patch, ProposalQueue& que
   }
 
   const u32 rank = __shfl_sync(ALL_LANES, u32(before), 0) + count_earlier(picked);
-  if (verdict != VETOED) picks[rank] = offered.key;
+  if (verdict != VETOED) store_whole(picks + rank, offered.key);
   const u32 place = region * proposals.span + __shfl_sync(ALL_LANES, first, 0) + count_earlier(lanes);
   patch.proposal = proposes ? place : NOWHERE;
-  if (proposes) proposals.points[place] = point, proposals.indices[place] = key.index;
+  if (proposes) store_whole(proposals.points + place, point), proposals.indices[place] = key.index;
   return __popc(lanes);
 }
 
@@ -112,7 +112,7 @@ __device__ inline u32 pick(const Job& job, const Work& work, Team& team, const T
   patches.for_own([&](u32 number) { patches.build(number, job, patch, queue); });
   if (CONTINUES) work.earlier.lower(job, team, task, patches, patch, queue);
   patches.build_regions(team);
-  if (team.thread() == 0) picks[0] = {BEYOND_INFINITY, task.start};
+  if (team.thread() == 0) store_whole(picks, Key{BEYOND_INFINITY, task.start});
 
   Gap threshold = BEYOND_INFINITY;
   float slack = FIRST_SLACK;

@@ -122,9 +122,9 @@ __device__ inline void make_offer(TopTwo top, u32 length, SharedStorage& shared,
     const Key key = shared.list[other];
     place += key.above(own) | ((key.index == own.index) & (other < lane));
   }
-  offer.keys[place] = own;
+  store_whole(offer.keys + place, own);
   const Key bound = shared.bounds[lane % WARPS].or_higher(place < length ? Key::none() : own).over_warp();
-  if (lane == 0) offer.bound = bound, shared.pooled = 0;
+  if (lane == 0) store_whole(&offer.bound, bound), shared.pooled = 0;
 }
 
 // Merges the team's offers into `shared.list`. Returns the list's length, and the bound on all other keys.

@@ -23,7 +23,7 @@ struct Build {
 
 __device__ inline void store_union(const Node& child, Node* parent) {
   const Node all{child.bounds.over_warp(), warp_min(child.lowest_index)};
-  if (lane_index() == 0) *parent = all;
+  if (lane_index() == 0) store_whole(parent, all);
 }
 
 // Makes nodes `begin..end` of a level from the level below, which this block has written or waited for.
@@ -42,7 +42,7 @@ __device__ inline void build_leaf(const Build& build, u32 cloud, Rows rows, u32 
   const u32 at = first + lane_index();
   index = __shfl_sync(ALL_LANES, index, at < rows.size ? lane_index() : 0);
   const Position position = row_of(build.points, build.dims, rows.start + index);
-  if (at < rows.size) build.tree.entries[rows.start + at] = Entry{position, index};
+  if (at < rows.size) store_whole(build.tree.entries + rows.start + at, Entry{position, index});
   if (!Bounds::of(position).is_finite()) build.tree.finite[cloud] = false;
   store_union(Node{Bounds::of(position), index}, build.tree.nodes(0, cloud, rows) + first / 32);
 }

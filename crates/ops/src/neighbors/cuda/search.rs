@@ -17,6 +17,7 @@ static SEARCH: Source = source!(
     "distances.cuh",
     "best.cuh",
     "tree.cuh",
+    "../../base/gpu/records.cuh",
     "../../base/spatial/box.cuh",
     "../../base/spatial/clouds.cuh"
 );
@@ -25,6 +26,7 @@ static PACKETS: Source = source!(
     "distances.cuh",
     "best.cuh",
     "tree.cuh",
+    "../../base/gpu/records.cuh",
     "../../base/spatial/box.cuh",
     "../../base/spatial/clouds.cuh"
 );

@@ -2,6 +2,7 @@
 #pragma once
 #include "box.cuh"
 #include "clouds.cuh"
+#include "records.cuh"
 
 constexpr u32 LEVELS = 4;
 
@@ -17,20 +18,6 @@ struct alignas(16) Node {
 };
 
 __device__ inline u32 nodes_in_level(u32 points, u32 level) { return ((points - 1) >> 5 * (level + 1)) + 1; }
-
-// Reads a record in 16-byte pieces, which the compiler does not do for one with padding.
-template <class Record>
-__device__ inline Record load_whole(const Record* record) {
-  union {
-    uint4 pieces[sizeof(Record) / 16];
-    Record whole;
-  } loaded;
-#pragma unroll
-  for (u32 piece = 0; piece < sizeof(Record) / 16; ++piece) {
-    loaded.pieces[piece] = __ldg(reinterpret_cast<const uint4*>(record) + piece);
-  }
-  return loaded.whole;
-}
 
 // Up to three axes, a program serves clouds with fewer too.
 __device__ inline Position row_of(const Real* points, u32 dims, u32 row) {

@@ -12,6 +12,7 @@ static BUILD: Source = source!(
     "build.cu",
     "split.cuh",
     "tree.cuh",
+    "../../base/gpu/records.cuh",
     "../../base/spatial/curve.cuh",
     "../../base/spatial/box.cuh",
     "../../base/spatial/clouds.cuh",

@@ -213,7 +213,8 @@ fn check_filter(
     let run = |(device, parts)| {
         let mut plan = Plan::new(&pair.points, &pair.queries, is_self, k, device);
         plan.parts = parts;
-        let (indices, distances) = (stream.empty(&[rows, k]).unwrap(), stream.empty(&[rows, k]).unwrap());
+        // The rows that the filter leaves are read back too.
+        let (indices, distances) = (stream.zeros(&[rows, k]).unwrap(), stream.zeros(&[rows, k]).unwrap());
         let search = Search::new(clouds, case.spec(), (indices.ptr(), distances.ptr()));
         let pending = cuda::filter(stream, plan, clouds, case.spec(), search).unwrap();
         let flags = stream.empty::<i32>(&[rows]).unwrap();
