@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import Any
 
@@ -102,8 +101,4 @@ def on_cpu(bench: Bench) -> None:
         both, alone = bench.on_two_threads(call)
         with threads(2):
             bench.report(f"{name}, two threads", both, "one thread", alone, correct=np.array_equal(call(), found))
-        if (cores := os.cpu_count() or 1) > 2 and len(points) == 1:
-            with threads(cores):
-                correct = np.array_equal(call(), found)
-                bench.report(f"{name}, {cores} threads", bench.time(call), "one thread", ours, correct=correct)
     variations(bench)
