@@ -8,7 +8,8 @@ use crate::base::batch::Batch;
 use crate::base::gpu::{BatchArgument, DeviceBatch, begin, checking, source};
 use crate::{Ints, Real, Result};
 
-static ASSIGN: Source = source!("assign.cu", "solver.cuh", "team.cuh", "../base/sort/keys.cuh");
+static ASSIGN: Source =
+    source!("assign.cu", "solver.cuh", "team.cuh", "../base/sort/keys.cuh", "../base/gpu/uniform.cuh");
 
 const BAD_COST: &str = "item {} of cost has a NaN, an infinity of the wrong sign, a number beyond 1e290, or an \
                         impossible length";
@@ -53,10 +54,11 @@ fn part_bytes(shorter: usize, longer: usize) -> [usize; 2] {
 }
 
 /// The threads of a block, and those of them that search for paths. Bids gain from many warps, unless the batch alone
-/// fills the device. A search is quickest with two columns for each thread.
+/// fills the device. A search is quickest with two columns for each thread, or with one while that takes few warps.
 fn threads(items: usize, longer: usize, device: Properties) -> [usize; 2] {
     let fair_share = (MAX_THREADS * device.multiprocessors / items).clamp(64, MAX_THREADS) / 32 * 32;
-    [4 * longer, longer.div_ceil(2)].map(|wanted| wanted.next_multiple_of(32).clamp(32, fair_share))
+    let searching = if longer <= MAX_THREADS / 4 && 2 * longer <= fair_share { longer } else { longer.div_ceil(2) };
+    [4 * longer, searching].map(|wanted| wanted.next_multiple_of(32).clamp(32, fair_share))
 }
 
 /// The blocks that share an item.
@@ -154,7 +156,8 @@ impl<T: Real> Problems<T> {
         let [threads, search_threads] = threads(self.items, self.longer, device);
         let mut team = team_size(self.items, self.shorter, self.longer, device);
         let has_teams = team > 1;
-        let program = program::<T>(shared_parts, if self.longer > 2 * search_threads { 4 } else { 2 }, has_teams);
+        let at_once = self.longer.div_ceil(search_threads).next_power_of_two().min(4);
+        let program = program::<T>(shared_parts, at_once, has_teams);
         if has_teams {
             let kernel = stream.device().kernel(&program, "assign")?;
             team = team.min(kernel.resident_blocks(Launch::new(1, threads).shared(shared))? / self.items).max(1);

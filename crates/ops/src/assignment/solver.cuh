@@ -7,6 +7,7 @@
 #pragma once
 #include "keys.cuh"
 #include "team.cuh"
+#include "uniform.cuh"
 
 constexpr int NOBODY = -1;
 // A block makes up to this many bids sooner by itself than its team passes a barrier.
@@ -69,11 +70,11 @@ struct Solver {
     int phases = 0;
     bool is_stalled = false;
     double least_bid = 0;
-    for (int stage = 0; stage <= phases + 1; stage++) {
-      if (spare == 0 ? stage == 0 : stage == 1 && is_stalled) least_bid = reduce();
-      if (least_bid < 0) return false;
+    for (int stage = 0; uniformly(stage <= phases + 1); stage++) {
+      if (uniformly(spare == 0 ? stage == 0 : stage == 1 && is_stalled)) least_bid = reduce();
+      if (uniformly(least_bid < 0)) return false;
       if (stage == 1 && is_stalled && least_bid > 0) phases = BASE_PHASES + (31 - __clz(rows)) / halvings;
-      if (is_stalled) free_all();
+      if (uniformly(is_stalled)) free_all();
       const bool is_auction = 0 < stage && stage <= phases;
       if (is_auction) least_bid *= halvings == 3 ? 0.125 : 0.25;
       const int rounds = is_auction ? PHASE_ROUNDS : stage == 0 ? FIRST_ROUNDS : LAST_ROUNDS;
@@ -83,8 +84,8 @@ struct Solver {
     }
     if (team.rank() > 0) return true;
 
-    const bool is_solved = threadIdx.x >= search_threads || augment_all();
-    if (threadIdx.x < search_threads && is_solved && is_stalled && spare > 0) leave_out_spare_columns();
+    const bool is_solved = uniformly(threadIdx.x >= search_threads) || augment_all();
+    if (uniformly(threadIdx.x < search_threads && is_solved && is_stalled && spare > 0)) leave_out_spare_columns();
     return __syncthreads_and(is_solved);
   }
 
@@ -198,10 +199,10 @@ struct Solver {
 
   __device__ void bid(int rounds, double least_bid, int few) {
     u64* keys = (u64*)distances;
-    for (int round = 0; round < rounds && *free_rows > few; round++) {
+    for (int round = 0; uniformly(round < rounds && *free_rows > few); round++) {
       const bool is_shared = TEAMS && *free_rows > LONE_BIDS;
       const int blocks = is_shared ? team.size() : 1, warps = blocks * (blockDim.x / WARP);
-      const int own_warp = is_shared ? warp_index() * blocks + team.rank() : warp_index();
+      const int own_warp = is_shared ? warp_index() * blocks + team.rank() : uniform(warp_index());
       for (int first = own_warp; first < problem.rows; first += warps * WARP) {
         const int own_row = first + lane_index() * warps;
         u32 free = __ballot_sync(ALL_LANES, own_row < problem.rows && choices[own_row] == NOBODY);
@@ -229,7 +230,7 @@ struct Solver {
           choices[outbid] = NOBODY;
       }
       if (!__syncthreads_or(has_bid)) return;
-      if (least_bid > 0 && problem.rows < problem.columns) lower_ceiling();
+      if (uniformly(least_bid > 0 && problem.rows < problem.columns)) lower_ceiling();
     }
   }
 
@@ -303,8 +304,8 @@ struct Solver {
       sync_search();
       const Choice nearest = warp_least(of_warps[turn][min(lane_index(), search_threads / WARP - 1)]);
       column = nearest.tag & 0x7fffffff, total = from_ordered_key(nearest.key);
-      if (total == infinity<double>()) return false;
-      if (nearest.tag == column) break;
+      if (uniformly(total == infinity<double>())) return false;
+      if (uniformly(nearest.tag == column)) break;
       row = owners[column], offset = total - levels[row];
       // A settled column's distance is NaN, which no comparison picks.
       if (own.tag == nearest.tag) distances[column] = not_a_number<double>(), amounts[row] = total;

@@ -153,7 +153,8 @@ fn bad_input_is_named() {
 
 #[test]
 fn kernels_compile() {
-    let variants = [(2, 2, false), (2, 2, true), (2, 4, false), (1, 4, true), (0, 4, false), (0, 4, true)];
+    let variants =
+        [(2, 1, false), (2, 2, false), (2, 2, true), (2, 4, false), (1, 4, true), (0, 4, false), (0, 4, true)];
     assert_compiles(|_| {
         let single = variants.map(|(parts, at_once, has_teams)| cuda::program::<f32>(parts, at_once, has_teams));
         single.into_iter().chain([false, true].map(|has_teams| cuda::program::<f64>(2, 2, has_teams))).collect()
