@@ -2,15 +2,19 @@
 
 use std::borrow::Cow;
 
-use ndarray::{Array2, ArrayD, ArrayRef, ArrayView2, Dimension};
+use fearless_simd::Level;
+use ndarray::{Array2, ArrayD, ArrayRef, Dimension};
 
 use super::{HostMatching, Matching, Options, Pairs};
 use crate::base::batch::{Batch, flat};
-use crate::base::cpu;
+use crate::base::cpu::{self, dispatch};
 use crate::{Real, Result};
 
 /// Roughly what a point of a pair costs, in nanoseconds.
 const POINT_COST: usize = 3000;
+/// Long sums and maxima are kept in this many parts, so that they are vectorised.
+const LANES: usize = 16;
+pub(super) const VALUES_A_TASK: usize = 1 << 16;
 
 /// What a solver finds for a cloud of bidders and a cloud of at least as many targets, neither empty.
 pub(super) struct Solution {
@@ -21,8 +25,80 @@ pub(super) struct Solution {
     pub converged: bool,
 }
 
-pub(super) trait Solver<T>: Fn(ArrayView2<T>, ArrayView2<T>) -> Result<Solution> + Sync {}
-impl<T, F: Fn(ArrayView2<T>, ArrayView2<T>) -> Result<Solution> + Sync> Solver<T> for F {}
+/// One pair in C order: the bidders, and at least as many targets. Solvers multiply every value by `scale`.
+#[derive(Clone, Copy)]
+pub(super) struct Pair<'a, T> {
+    pub clouds: [&'a [T]; 2],
+    pub width: usize,
+    pub scale: f64,
+    pub squared: bool,
+}
+
+impl<T: Real> Pair<'_, T> {
+    pub fn sizes(&self) -> [usize; 2] {
+        self.clouds.map(|values| values.len() / self.width)
+    }
+
+    #[inline(always)]
+    pub fn scaled<W: Real>(&self, value: T) -> W {
+        W::of(value.as_f64() * self.scale)
+    }
+
+    pub fn scaled_clouds<W: Real>(&self) -> Result<[Array2<W>; 2]> {
+        let [bidders, targets] = self.clouds.map(|values| -> Result<_> {
+            let mut scaled = cpu::reserve(&[values.len()])?;
+            scaled.extend(values.iter().map(|&value| self.scaled::<W>(value)));
+            Ok(Array2::from_shape_vec((values.len() / self.width, self.width), scaled).expect("they are whole rows"))
+        });
+        Ok([bidders?, targets?])
+    }
+
+    pub fn point(&self, side: usize, row: usize) -> &[T] {
+        &self.clouds[side][row * self.width..][..self.width]
+    }
+
+    /// The scaled distance of two points.
+    pub fn distance(&self, bidder: usize, target: usize) -> f64 {
+        let square = |a: T, b: T| (self.scaled::<f64>(a) - self.scaled::<f64>(b)).powi(2);
+        let sum = sum_along(self.point(0, bidder), self.point(1, target), square);
+        if self.squared { sum } else { sum.sqrt() }
+    }
+
+    /// Each bidder's distance to its target.
+    pub fn distances(&self, partners: &[usize]) -> Result<Vec<f64>> {
+        let (mut distances, run) = (cpu::zeros(&[partners.len()])?, VALUES_A_TASK.div_ceil(self.width));
+        let runs = distances.chunks_mut(run).zip((0..).step_by(run));
+        cpu::for_each(runs, partners.len() * (10 + self.width), |(distances, first)| {
+            for (distance, bidder) in distances.iter_mut().zip(first..) {
+                *distance = self.distance(bidder, partners[bidder]);
+            }
+            Ok(())
+        })?;
+        Ok(distances)
+    }
+}
+
+/// The sum of a term over the axes of two points.
+#[inline(always)]
+pub(super) fn sum_along<T: Real>(from: &[T], to: &[T], term: impl Fn(T, T) -> f64) -> f64 {
+    let ((from, last_from), (to, last_to)) = (from.as_chunks::<LANES>(), to.as_chunks::<LANES>());
+    let sum = match from.is_empty() {
+        true => 0.0,
+        false => dispatch!(Level::new(), _simd => {
+            let mut sums = [0.0; LANES];
+            for (from, to) in from.iter().zip(to) {
+                for lane in 0..LANES {
+                    sums[lane] += term(from[lane], to[lane]);
+                }
+            }
+            sums.into_iter().sum()
+        }),
+    };
+    last_from.iter().zip(last_to).fold(sum, |sum, (&a, &b)| sum + term(a, b))
+}
+
+pub(super) trait Solver<T>: Fn(Pair<T>) -> Result<Solution> + Sync {}
+impl<T, F: Fn(Pair<T>) -> Result<Solution> + Sync> Solver<T> for F {}
 
 /// Checked, finite clouds in C order.
 pub(crate) struct Clouds<'a, T: Real> {
@@ -101,39 +177,39 @@ impl<'a, T: Real> Clouds<'a, T> {
         if x.is_empty() || y.is_empty() {
             return Ok(Summary { cost: T::zero(), lower_bound: T::zero(), converged: true });
         }
-        let (scale, width) = (scale_for(x.iter().chain(y)), self.pairs.x.width);
+        let (scale, width) = (scale_for([x, y])?, self.pairs.x.width);
         let unscaled = |value: f64| T::of(if self.squared { value / scale / scale } else { value / scale });
         let swapped = x.len() > y.len();
-        let scaled = |values: &[T]| -> Result<_> {
-            let mut scaled = cpu::reserve(&[values.len()])?;
-            scaled.extend(values.iter().map(|value| T::of(value.as_f64() * scale)));
-            Ok(Array2::from_shape_vec((values.len() / width, width), scaled).expect("the values are whole rows"))
-        };
-        let [bidders, targets]: [Array2<T>; 2] =
-            if swapped { [scaled(y)?, scaled(x)?] } else { [scaled(x)?, scaled(y)?] };
-        let solution = solver(bidders.view(), targets.view())?;
+        let pair = Pair { clouds: if swapped { [y, x] } else { [x, y] }, width, scale, squared: self.squared };
+        let solution = solver(pair)?;
         let mut sum = 0.0;
-        for (bidder, &target) in solution.partners.iter().enumerate() {
-            let distance = distance(bidders.row(bidder), targets.row(target), self.squared);
+        for (bidder, (&target, distance)) in
+            solution.partners.iter().zip(pair.distances(&solution.partners)?).enumerate()
+        {
             let (row, partner) = if swapped { (target, bidder) } else { (bidder, target) };
             matched(row, partner as i64, unscaled(distance));
             sum += distance;
         }
         let [cost, lower_bound] =
-            [sum, solution.lower_bound.min(sum)].map(|sum| unscaled(sum / bidders.nrows() as f64));
+            [sum, solution.lower_bound.min(sum)].map(|sum| unscaled(sum / pair.sizes()[0] as f64));
         Ok(Summary { cost, lower_bound, converged: solution.converged })
     }
 }
 
 /// A power of two that brings the largest value near 2⁴⁰, where squared distances are farthest from both overflow and
 /// underflow.
-pub(crate) fn scale_for<'a, T: Real>(values: impl Iterator<Item = &'a T>) -> f64 {
-    let magnitude = values.fold(T::zero(), |largest, value| largest.max(value.abs())).as_f64();
-    let exponent = (magnitude.to_bits() >> 52) as i32 - 1023;
-    2_f64.powi((40 - exponent).min(1000))
-}
-
-pub(crate) fn distance<'a, T: Real, P: IntoIterator<Item = &'a T>>(from: P, to: P, squared: bool) -> f64 {
-    let sum: f64 = from.into_iter().zip(to).map(|(a, b)| (a.as_f64() - b.as_f64()).powi(2)).sum();
-    if squared { sum } else { sum.sqrt() }
+pub(crate) fn scale_for<T: Real>(clouds: [&[T]; 2]) -> Result<f64> {
+    let larger = |largest: T, value: &T| if value.abs() > largest { value.abs() } else { largest };
+    let parts = clouds.into_iter().flat_map(|values| values.chunks(VALUES_A_TASK));
+    let largest = cpu::map(parts, (clouds[0].len() + clouds[1].len()) / 4, |values| {
+        let ((runs, rest), mut largest) = (values.as_chunks::<LANES>(), [T::zero(); LANES]);
+        for run in runs {
+            for lane in 0..LANES {
+                largest[lane] = larger(largest[lane], &run[lane]);
+            }
+        }
+        Ok(largest.iter().chain(rest).fold(T::zero(), larger))
+    })?;
+    let exponent = (largest.iter().fold(T::zero(), larger).as_f64().to_bits() >> 52) as i32 - 1023;
+    Ok(2_f64.powi((40 - exponent).min(1000)))
 }

@@ -24,6 +24,7 @@ use crate::base::cpu::interruptible;
 use crate::base::error::ensure;
 use crate::{Ints, Real, Result, Sizes};
 pub use gradient::{Gradients, emd_backward};
+pub(crate) use results::proven_result;
 pub use results::{DeviceMatching, HostMatching, Matching};
 
 /// The most points in a cloud. A GPU bid holds its row in 20 bits.
@@ -161,7 +162,7 @@ pub fn emd<T: Real>(
 
 fn emd_core<T: Real>(x: &ArrayViewD<T>, y: &ArrayViewD<T>, options: &Options) -> Result<HostMatching<T>> {
     let clouds = host::Clouds::new(x, y, options, false)?;
-    options.cancellable(|| clouds.matching(|x, y| cpu::solve(Level::new(), x, y, options)))
+    options.cancellable(|| clouds.matching(|pair| cpu::solve(Level::new(), pair, options)))
 }
 
 /// The cost of [`emd`] between each cloud of `a`, `[A, n, D]`, and each of `b`, `[B, m, D]`: `[A, B]`.
@@ -185,5 +186,5 @@ pub fn emd_matrix<T: Real>(
 
 fn emd_matrix_core<T: Real>(a: &ArrayViewD<T>, b: &ArrayViewD<T>, options: &Options) -> Result<ArrayD<T>> {
     let clouds = host::Clouds::new(a, b, options, true)?;
-    options.cancellable(|| clouds.costs(|x, y| cpu::solve(Level::new(), x, y, options)))
+    options.cancellable(|| clouds.costs(|pair| cpu::solve(Level::new(), pair, options)))
 }

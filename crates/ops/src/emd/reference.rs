@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayRef, ArrayView2, Dimension};
 
-use super::host::{Clouds, Solution, distance};
+use super::host::{Clouds, Solution};
 use super::{HostMatching, Options};
 use crate::{Real, Result};
 
@@ -12,11 +12,19 @@ pub fn emd<T: Real, D: Dimension>(
     y: &ArrayRef<T, D>,
     options: &Options,
 ) -> Result<HostMatching<T>> {
-    Clouds::new(x, y, options, false)?.matching(|bidders, targets| Ok(hungarian(bidders, targets, options.squared)))
+    Clouds::new(x, y, options, false)?.matching(|pair| {
+        let [bidders, targets] = pair.scaled_clouds()?;
+        Ok(hungarian(bidders.view(), targets.view(), options.squared))
+    })
+}
+
+pub(crate) fn distance<'a, T: Real, P: IntoIterator<Item = &'a T>>(from: P, to: P, squared: bool) -> f64 {
+    let sum: f64 = from.into_iter().zip(to).map(|(a, b)| (a.as_f64() - b.as_f64()).powi(2)).sum();
+    if squared { sum } else { sum.sqrt() }
 }
 
 /// Adds one bidder at a time, along the shortest path to a free target.
-fn hungarian<T: Real>(bidders: ArrayView2<T>, targets: ArrayView2<T>, squared: bool) -> Solution {
+fn hungarian(bidders: ArrayView2<f64>, targets: ArrayView2<f64>, squared: bool) -> Solution {
     let cost = |bidder, target| distance(bidders.row(bidder), targets.row(target), squared);
     let count = targets.nrows();
     let (mut prices, mut owners) = (vec![0.0; count], vec![None; count]);

@@ -1,12 +1,7 @@
 //! The result of a matching.
 
-use std::fmt::{self, Display, Formatter};
-
 use ndarray::ArrayD;
 use polykern_gpu::DeviceArray;
-
-use crate::base::results::{convergence, display_in_notebooks, mean, per_item};
-use crate::{Real, Result};
 
 /// The result of [`emd`](crate::emd()), in host or device arrays. The batch axis is there if the clouds have one.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,31 +24,40 @@ pub type HostMatching<T> = Matching<ArrayD<T>, ArrayD<i64>, ArrayD<bool>>;
 /// A [`Matching`] on the device.
 pub type DeviceMatching<T> = Matching<DeviceArray<T>, DeviceArray<i64>, DeviceArray<bool>>;
 
-impl<T: Real> HostMatching<T> {
-    /// The cost of one pair, or the mean over a batch.
-    pub fn mean_cost(&self) -> T {
-        mean(&self.cost)
-    }
+/// The methods of a result that has a `cost`, a `lower_bound` and `converged` for each pair, beside the other fields
+/// named here.
+macro_rules! proven_result {
+    ($name:ident, $host:ident, $device:ident, $($field:ident),*) => {
+        impl<T: $crate::Real> $host<T> {
+            /// The cost of one pair, or the mean over a batch.
+            pub fn mean_cost(&self) -> T {
+                $crate::base::results::mean(&self.cost)
+            }
 
-    display_in_notebooks!();
-}
+            $crate::base::results::display_in_notebooks!();
+        }
 
-impl<T: Real> DeviceMatching<T> {
-    /// Waits for the result, and copies it to the host.
-    pub fn to_host(&self) -> Result<HostMatching<T>> {
-        Ok(Matching {
-            cost: self.cost.to_host()?,
-            assignment: self.assignment.to_host()?,
-            distances: self.distances.to_host()?,
-            lower_bound: self.lower_bound.to_host()?,
-            converged: self.converged.to_host()?,
-        })
-    }
-}
+        impl<T: $crate::Real> $device<T> {
+            /// Waits for the result, and copies it to the host.
+            pub fn to_host(&self) -> $crate::Result<$host<T>> {
+                Ok($name {
+                    cost: self.cost.to_host()?,
+                    lower_bound: self.lower_bound.to_host()?,
+                    converged: self.converged.to_host()?,
+                    $($field: self.$field.to_host()?),*
+                })
+            }
+        }
 
-impl<T: Real> Display for HostMatching<T> {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let state = convergence(&self.converged);
-        write!(out, "Matching(cost {}, lower bound {}, {state})", per_item(&self.cost), per_item(&self.lower_bound))
-    }
+        impl<T: $crate::Real> std::fmt::Display for $host<T> {
+            fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                use $crate::base::results::{convergence, per_item};
+                let (cost, bound) = (per_item(&self.cost), per_item(&self.lower_bound));
+                write!(out, "{}(cost {cost}, lower bound {bound}, {})", stringify!($name), convergence(&self.converged))
+            }
+        }
+    };
 }
+pub(crate) use proven_result;
+
+proven_result!(Matching, HostMatching, DeviceMatching, assignment, distances);

@@ -1,12 +1,9 @@
 //! A transport plan.
 
-use std::fmt::{self, Display, Formatter};
-
 use ndarray::ArrayD;
 use polykern_gpu::DeviceArray;
 
-use crate::base::results::{convergence, display_in_notebooks, mean, per_item};
-use crate::{Real, Result};
+use crate::emd::proven_result;
 
 /// The result of [`transport`](crate::transport()), in host or device arrays. The batch axis is there if the clouds
 /// have one.
@@ -35,32 +32,4 @@ pub type HostPlan<T> = Plan<ArrayD<T>, ArrayD<i64>, ArrayD<bool>>;
 /// A [`Plan`] on the device.
 pub type DevicePlan<T> = Plan<DeviceArray<T>, DeviceArray<i64>, DeviceArray<bool>>;
 
-impl<T: Real> HostPlan<T> {
-    /// The cost of one pair, or the mean over a batch.
-    pub fn mean_cost(&self) -> T {
-        mean(&self.cost)
-    }
-
-    display_in_notebooks!();
-}
-
-impl<T: Real> DevicePlan<T> {
-    /// Waits for the result, and copies it to the host.
-    pub fn to_host(&self) -> Result<HostPlan<T>> {
-        Ok(Plan {
-            cost: self.cost.to_host()?,
-            lower_bound: self.lower_bound.to_host()?,
-            converged: self.converged.to_host()?,
-            sources: self.sources.to_host()?,
-            targets: self.targets.to_host()?,
-            masses: self.masses.to_host()?,
-        })
-    }
-}
-
-impl<T: Real> Display for HostPlan<T> {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let (cost, bound) = (per_item(&self.cost), per_item(&self.lower_bound));
-        write!(out, "Plan(cost {cost}, lower bound {bound}, {})", convergence(&self.converged))
-    }
-}
+proven_result!(Plan, HostPlan, DevicePlan, sources, targets, masses);

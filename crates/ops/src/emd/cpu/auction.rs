@@ -1,11 +1,11 @@
-//! The state of an auction, and its bids.
+//! The state of an auction, and the passes over all its rows or targets.
 
-use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 
 use fearless_simd::Level;
 use ndarray::Array2;
 
-use super::costs::{Cloud, Costs, TILE, fast_min, rounding};
+use super::costs::{Cloud, Costs};
 use super::scan::{List, Market, Scanner};
 use crate::base::cpu::{self, SharedSlice, checkpoint};
 use crate::base::spatial::Bounds;
@@ -18,14 +18,11 @@ const FAR: f64 = 0.45;
 const MIN_FAR_TARGETS: usize = 512;
 /// The tiles' tilts are recomputed whenever one in this many rows has got a new candidate list.
 const TILTING_SHARE: usize = 4;
-/// From this many targets on, rows bid in rounds, which threads share.
-pub(super) const MIN_SHARED_TARGETS: usize = 50_000;
-/// A round holds one in this many rows. Nearby points choose the same candidates, so most lists of a larger one would
-/// be stale before their rows could bid.
-const ROUND_SHARE: usize = 128;
-/// A round is cut into about this many tasks, of at least this many rows.
-const TASKS: usize = 48;
-const SHORTEST_RUN: usize = 4;
+/// From this many targets on, threads share the work on one pair.
+const MIN_SHARED_TARGETS: usize = 8192;
+/// The rows or targets in a thread's task, when each is looked at, and when each gets a new list.
+const RUN: usize = 256;
+const SCANNED_RUN: usize = 32;
 /// Roughly what a list costs, in nanoseconds.
 const SCAN_COST: usize = 2000;
 
@@ -37,10 +34,8 @@ pub(super) struct Auction<W> {
     /// A candidate list for each row that takes part in the auction.
     pub lists: Vec<List<W>>,
     /// The open rows, which own no target.
-    pub open: VecDeque<u32>,
-    /// The most rows that bid at once.
-    round: usize,
-    lists_made: usize,
+    pub open: Vec<u32>,
+    pub lists_made: usize,
     /// The count of lists at which the tiles are next tilted, for clouds that are far apart.
     next_tilt: Option<usize>,
 }
@@ -52,8 +47,7 @@ impl<W: Real> Auction<W> {
         Ok(Self {
             owners: cpu::filled(&[count], NO_ROW)?,
             lists: cpu::reserve(&[count])?,
-            open: VecDeque::new(),
-            round: if count < MIN_SHARED_TARGETS { 1 } else { count / ROUND_SHARE },
+            open: Vec::new(),
             lists_made: 0,
             next_tilt: None,
             market,
@@ -84,43 +78,79 @@ impl<W: Real> Auction<W> {
         self.next_tilt = (lower * targets.tiles.len() as f64 > FAR * sum * bidders.len() as f64).then_some(0);
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.owners.len() >= MIN_SHARED_TARGETS
+    }
+
     /// The estimate for a job that threads may share. A small pair stays on its thread.
     pub fn shared_work(&self, nanoseconds: usize) -> usize {
-        if self.round > 1 { nanoseconds } else { 0 }
+        if self.is_shared() { nanoseconds } else { 0 }
+    }
+
+    /// Gives so many rows empty lists.
+    pub fn clear_lists(&mut self, rows: usize) -> Result<()> {
+        self.lists.clear();
+        let work = self.shared_work(100 * rows);
+        cpu::for_each(self.lists.spare_capacity_mut()[..rows].chunks_mut(16 * RUN), work, |lists| {
+            lists.fill(MaybeUninit::new(List::empty()));
+            Ok(())
+        })?;
+        // SAFETY: these lists have just been written.
+        unsafe { self.lists.set_len(rows) };
+        Ok(())
+    }
+
+    /// What the owners' targets cost them.
+    pub fn owned_cost(&self) -> Result<f64> {
+        let runs = self.owners.chunks(16 * RUN).zip((0..).step_by(16 * RUN));
+        let sums = cpu::map(runs, self.shared_work(10 * self.owners.len()), |(owners, first)| {
+            let owned = owners.iter().zip(first..).filter(|(row, _)| **row != NO_ROW);
+            Ok(owned.map(|(&row, target)| self.market.costs.between(row as usize, target).as_f64()).sum::<f64>())
+        })?;
+        Ok(sums.into_iter().sum())
     }
 
     /// Sets each row's least cost plus price, with a new list where the old one cannot prove it.
     pub fn find_least_values(&mut self) -> Result<()> {
-        let work = self.shared_work(50 * self.lists.len());
-        cpu::for_each(self.lists.chunks_mut(1024), work, |lists| {
-            lists.iter_mut().for_each(|list| list.least = list.choices(&self.market.prices).1);
-            Ok(())
+        let (seed, work) = (self.before_scans(), self.shared_work(SCAN_COST * self.lists.len()));
+        let market = &self.market;
+        let made = cpu::map(self.lists.chunks_mut(RUN).zip((0..).step_by(RUN)), work, |(lists, first)| {
+            let (mut scanner, mut made) = (Scanner::new(seed | first as u64), 0);
+            for (list, row) in lists.iter_mut().zip(first..) {
+                let (home, least, _) = list.choices(&market.settled());
+                (list.home, list.least) = (home as u32, least);
+                if least > list.bound {
+                    checkpoint()?;
+                    scanner.scan(market, row, list);
+                    made += 1;
+                }
+            }
+            Ok(made)
         })?;
-        let stale = self.lists.iter().zip(0..).filter(|(list, _)| list.least > list.bound);
-        self.refill(&cpu::collect(stale.map(|(_, row)| row))?)
+        self.lists_made += made.into_iter().sum::<usize>();
+        Ok(())
     }
 
-    /// Frees each target whose owner pays more than 1.5 ε above its best choice, and queues the open rows.
-    pub fn release_loose_rows(&mut self) {
-        let (market, mut is_open) = (&self.market, vec![true; self.lists.len()]);
-        for (target, owner) in self.owners.iter_mut().enumerate().filter(|(_, owner)| **owner != NO_ROW) {
-            let row = *owner as usize;
-            let slack = market.costs.between(row, target) + market.prices[target] - self.lists[row].least;
-            is_open[row] = slack > W::of(1.5) * market.epsilon;
-            if is_open[row] {
-                *owner = NO_ROW;
+    /// Frees each target whose owner pays more than 1.5 ε above its best choice, and lists the open rows.
+    pub fn release_loose_rows(&mut self) -> Result<()> {
+        let (market, work) = (&self.market, self.shared_work(30 * self.owners.len()));
+        cpu::for_each(self.owners.chunks_mut(4 * RUN).zip((0..).step_by(4 * RUN)), work, |(owners, first)| {
+            for (owner, target) in owners.iter_mut().zip(first..).filter(|(owner, _)| **owner != NO_ROW) {
+                let row = *owner as usize;
+                let slack = market.costs.between(row, target) + market.prices[target] - self.lists[row].least;
+                *owner = if slack > W::of(1.5) * market.epsilon { NO_ROW } else { *owner };
             }
-        }
-        // A round takes short runs of rows from all over the cloud.
-        let (run, stripes) = (SHORTEST_RUN, self.round.div_ceil(SHORTEST_RUN));
-        let stripe = is_open.len().div_ceil(stripes).next_multiple_of(run);
-        let firsts = (0..stripe).step_by(run).flat_map(|first| (first..is_open.len()).step_by(stripe));
-        let rows = firsts.flat_map(|first| first..first + run).filter(|&row| is_open.get(row) == Some(&true));
-        self.open = rows.map(|row| row as u32).collect();
+            Ok(())
+        })?;
+        // The last place takes the writes of the free targets.
+        let (rows, mut is_open) = (self.lists.len(), cpu::filled(&[self.lists.len() + 1], true)?);
+        self.owners.iter().for_each(|&row| is_open[rows.min(row as usize)] = false);
+        self.open = cpu::collect((0..rows as u32).filter(|&row| is_open[row as usize]))?;
+        Ok(())
     }
 
     /// Tilts the tiles when that is due, and returns a seed for the next lists.
-    fn before_scans(&mut self) -> u64 {
+    pub fn before_scans(&mut self) -> u64 {
         if self.next_tilt.is_some_and(|next| self.lists_made >= next) {
             self.market.tiles.tilt(&self.market.costs, &self.owners, &self.market.prices);
             self.next_tilt = Some(self.lists_made + self.owners.len() / TILTING_SHARE);
@@ -128,103 +158,20 @@ impl<W: Real> Auction<W> {
         (self.lists_made as u64) << 20
     }
 
-    /// Shares some distinct rows among the threads, and returns the results of `work` in runs.
-    fn map_rows<R: Send>(
-        &mut self,
-        rows: &[u32],
-        work: impl Fn(&Market<W>, &mut Scanner<W>, u32, &mut List<W>) -> R + Sync,
-    ) -> Result<Vec<Vec<R>>> {
-        let (seed, nanoseconds) = (self.before_scans(), self.shared_work(rows.len() * SCAN_COST));
-        let run = if self.round == 1 { usize::MAX } else { (rows.len() / TASKS).clamp(SHORTEST_RUN, 256) };
-        let lists = SharedSlice::new(&mut self.lists);
-        cpu::map(rows.chunks(run), nanoseconds, |rows| {
-            let mut scanner = Scanner::new(seed | u64::from(rows[0]), self.round == 1);
-            // SAFETY: the rows are distinct.
-            let list = |row: u32| unsafe { &mut lists.part(row as usize..row as usize + 1)[0] };
-            rows.iter().map(|&row| checkpoint().map(|()| work(&self.market, &mut scanner, row, list(row)))).collect()
-        })
-    }
-
     /// Gives some distinct rows new lists.
     pub fn refill(&mut self, rows: &[u32]) -> Result<()> {
         self.lists_made += rows.len();
-        self.map_rows(rows, |market, scanner, row, list| scanner.scan(market, row as usize, list)).map(drop)
-    }
-
-    /// Lets open rows bid until `leftover` remain or `budget` bids are made, and returns how many were. Every owner
-    /// ends within three epsilons of its best choice. No price rises by more than `max_raise`, since adding a price far
-    /// above the costs would round the costs away.
-    pub fn bid(&mut self, leftover: usize, budget: usize, max_raise: W) -> Result<usize> {
-        let (mut bids, mut scanner) = (0, Scanner::new(self.lists_made as u64, true));
-        while self.open.len() > leftover && bids < budget {
-            if self.round > 1 {
-                bids += self.run_round(max_raise)?;
-            } else if let Some(row) = self.open.pop_front() {
-                self.before_scans();
-                let bid = Bid::new(&self.market, &mut scanner, row, &mut self.lists[row as usize], max_raise);
-                if bid.scanned {
-                    checkpoint()?;
-                }
-                self.accept(bid);
-                bids += 1;
+        let (seed, work) = (self.before_scans(), self.shared_work(rows.len() * SCAN_COST));
+        let run = if self.is_shared() { SCANNED_RUN } else { usize::MAX };
+        let lists = SharedSlice::new(&mut self.lists);
+        cpu::for_each(rows.chunks(run), work, |rows| {
+            let mut scanner = Scanner::new(seed | u64::from(rows[0]));
+            for row in rows.iter().map(|&row| row as usize) {
+                checkpoint()?;
+                // SAFETY: the rows are distinct.
+                scanner.scan(&self.market, row, unsafe { &mut lists.part(row..row + 1)[0] });
             }
-        }
-        checkpoint().map(|()| bids)
-    }
-
-    /// Many rows work out their bids at the same prices. Returns how many.
-    fn run_round(&mut self, max_raise: W) -> Result<usize> {
-        let rows: Vec<u32> = self.open.drain(..self.round.min(self.open.len())).collect();
-        let bids =
-            self.map_rows(&rows, |market, scanner, row, list| Bid::new(market, scanner, row, list, max_raise))?;
-        for bid in bids.iter().flatten() {
-            cpu::prefetch(&self.owners[bid.target]);
-            cpu::prefetch(&self.market.prices[bid.target]);
-        }
-        bids.into_iter().flatten().for_each(|bid| self.accept(bid));
-        Ok(rows.len())
-    }
-
-    /// A bid loses if another of its round has raised the price about as far.
-    #[inline]
-    fn accept(&mut self, Bid { row, target, price, scanned }: Bid<W>) {
-        let market = &mut self.market;
-        self.lists_made += usize::from(scanned);
-        if price < market.prices[target] + market.epsilon * W::of(0.5) {
-            return self.open.push_back(row);
-        }
-        market.prices[target] = price;
-        market.tiles.update_floor(&market.prices, target / TILE);
-        match std::mem::replace(&mut self.owners[target], row) {
-            NO_ROW => {}
-            evicted => self.open.push_back(evicted),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Bid<W> {
-    row: u32,
-    target: usize,
-    price: W,
-    /// Whether the row has needed a new list.
-    scanned: bool,
-}
-
-impl<W: Real> Bid<W> {
-    #[inline]
-    fn new(market: &Market<W>, scanner: &mut Scanner<W>, row: u32, list: &mut List<W>, max_raise: W) -> Self {
-        let step = |best: W| market.epsilon + best * W::of(4.0 * rounding::<W>());
-        let limit = |list: &List<W>, best: W| list.trusted_bound + W::of(2.0) * step(best);
-        let (mut target, mut best, mut second) = list.choices(&market.prices);
-        let scanned = best > limit(list, best);
-        if scanned {
-            if !scanner.copy_twin(market, row as usize, list, market.epsilon) {
-                scanner.scan_from(market, row as usize, list, Some(target));
-            }
-            (target, best, second) = list.choices(&market.prices);
-        }
-        let margin = (fast_min(second, limit(list, best)) - best).max(W::zero());
-        Self { row, target, price: market.prices[target] + (fast_min(margin, max_raise) + step(best)), scanned }
+            Ok(())
+        })
     }
 }

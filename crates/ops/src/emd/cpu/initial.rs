@@ -1,7 +1,6 @@
 //! Initial matchings and prices. For degenerate clouds, on which an auction is slow, they are often already optimal.
 //! The GPU's are in `cuda/initial.cuh`.
 
-use ndarray::Array2;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -11,35 +10,6 @@ use crate::Real;
 
 /// Smaller clouds are quick to solve whatever their shape.
 const MIN_LINE_POINTS: usize = 129;
-
-/// The rows of two clouds, once the points that coincide have been paired.
-pub(super) struct EqualPoints {
-    pub pairs: Vec<[usize; 2]>,
-    pub remaining: [Vec<usize>; 2],
-}
-
-impl EqualPoints {
-    pub fn new<W: Real>(clouds: &[Array2<W>; 2]) -> Self {
-        // Any order serves that keeps equal points together. Adding zero takes the sign off a zero.
-        let key = |side: usize, row| clouds[side].row(row).into_iter().map(|value| (value.as_f64() + 0.0).to_bits());
-        let [bidders, targets] = [0, 1].map(|side| {
-            let mut rows: Vec<usize> = (0..clouds[side].nrows()).collect();
-            rows.sort_by(|&a, &b| key(side, a).cmp(key(side, b)));
-            rows
-        });
-        let (mut found, mut targets) =
-            (Self { pairs: Vec::new(), remaining: Default::default() }, targets.into_iter().peekable());
-        for bidder in bidders {
-            found.remaining[1].extend(std::iter::from_fn(|| targets.next_if(|&row| key(1, row).lt(key(0, bidder)))));
-            match targets.next_if(|&row| key(1, row).eq(key(0, bidder))) {
-                Some(target) => found.pairs.push([bidder, target]),
-                None => found.remaining[0].push(bidder),
-            }
-        }
-        found.remaining[1].extend(targets);
-        found
-    }
-}
 
 impl<W: Real> Cloud<W> {
     fn corners(&self) -> [[W; 3]; 2] {

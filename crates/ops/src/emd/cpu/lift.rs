@@ -70,6 +70,8 @@ struct District {
     labels: Vec<f32>,
     /// A node's label if that is yet to be passed on, or else infinity.
     pending: Vec<f32>,
+    /// The lowest label that is pending, or has fallen in the last round.
+    lowest: f32,
 }
 
 impl District {
@@ -85,7 +87,7 @@ impl District {
             let (list, own) = (&auction.lists[row], targets[row] as usize);
             let paid = match market.prices.get(own) {
                 Some(&price) => market.costs.between(row, own) + price,
-                None => list.choices(&market.prices).1,
+                None => list.choices(&market.settled()).1,
             };
             let bidder = Bidder::new(&market.costs, row);
             let direct = length_of(dispatch!(market.level, simd => sinks.least(simd, &bidder)) - paid);
@@ -105,11 +107,11 @@ impl District {
         }
         labels.resize(DISTRICT + foreign_tiles.len() * TILE, f32::INFINITY);
         let (starts, edges) = grouped(&found, labels.len());
-        Self { foreign_tiles, starts, edges, pending: labels.clone(), labels }
+        Self { foreign_tiles, starts, edges, pending: labels.clone(), labels, lowest: 0.0 }
     }
 
-    /// Passes on the labels up to `band`. Returns the lowest label that is pending or has fallen.
-    fn pass_on(&mut self, all_labels: &[f32], band: f32) -> f32 {
+    /// Passes on the labels up to `band`.
+    fn pass_on(&mut self, all_labels: &[f32], band: f32) {
         let foreign =
             self.labels[DISTRICT..].chunks_exact_mut(TILE).zip(self.pending[DISTRICT..].chunks_exact_mut(TILE));
         for ((labels, pending), tile) in foreign.zip(&self.foreign_tiles) {
@@ -137,7 +139,7 @@ impl District {
                 }
             }
         }
-        fallen.min(lowest(&self.pending))
+        self.lowest = fallen.min(lowest(&self.pending));
     }
 }
 
@@ -186,19 +188,25 @@ impl<W: Real> Auction<W> {
         let district = |first| Ok(District::new(self, &sinks, targets, first));
         let mut districts = cpu::map((0..rows).step_by(DISTRICT), self.shared_work(200 * rows), district)?;
         let (mut labels, mut lowest) = (cpu::filled(&[districts.len() * DISTRICT], 0.0)?, 0.0_f32);
-        loop {
-            for (labels, district) in labels.chunks_mut(DISTRICT).zip(&districts) {
-                labels.copy_from_slice(&district.labels[..DISTRICT]);
+        let (count, mut highest) = (districts.len(), 0.0);
+        cpu::with_crew(count, count, |crew| {
+            loop {
+                crew.for_each(&mut Vec::from_iter(labels.chunks_mut(DISTRICT)), |index, labels| {
+                    labels.copy_from_slice(&districts[index].labels[..DISTRICT]);
+                    Ok(())
+                })?;
+                highest = self.open.iter().fold(0.0, |highest, &row| labels[row as usize].max(highest));
+                if lowest >= highest {
+                    return Ok(());
+                }
+                let band = lowest * (1.0 + BAND_SHARE) + BAND;
+                crew.for_each(&mut districts, |_, district| {
+                    cpu::checkpoint().map(|()| district.pass_on(&labels, band))
+                })?;
+                lowest = districts.iter().fold(f32::INFINITY, |lowest, district| lowest.min(district.lowest));
             }
-            let highest = self.open.iter().fold(0.0, |highest, &row| labels[row as usize].max(highest));
-            if lowest >= highest {
-                return Ok((labels, highest));
-            }
-            let band = lowest * (1.0 + BAND_SHARE) + BAND;
-            let found =
-                cpu::map(&mut districts, self.shared_work(8 * rows), |district| Ok(district.pass_on(&labels, band)))?;
-            lowest = found.into_iter().fold(f32::INFINITY, f32::min);
-        }
+        })?;
+        Ok((labels, highest))
     }
 }
 
@@ -208,6 +216,7 @@ mod tests {
 
     use super::*;
     use crate::base::testing::{rng, uniform};
+    use crate::emd::cpu::bids::Limits;
     use crate::emd::cpu::scan::List;
 
     #[test]
@@ -220,8 +229,8 @@ mod tests {
         auction.market.tiles.update_floors(&auction.market.prices);
         (auction.market.epsilon, auction.lists) = (epsilon, vec![List::empty(); rows]);
         auction.find_least_values().unwrap();
-        auction.release_loose_rows();
-        auction.bid(40, usize::MAX, 1.0).unwrap();
+        auction.release_loose_rows().unwrap();
+        auction.bid(Limits { leftover: 40, bids: usize::MAX, max_raise: 1.0, few: 0, patience: 1 }).unwrap();
         let (market, targets) = (&auction.market, auction.own_targets().unwrap());
         let (labels, highest) = auction.labels(&targets).unwrap();
 
@@ -229,7 +238,7 @@ mod tests {
         let free: Vec<usize> = auction.free_targets().collect();
         let edges = |row: usize| -> Vec<_> {
             let (list, own) = (&auction.lists[row], targets[row]);
-            let paid = if own == NO_ROW { list.choices(&market.prices).1 } else { value(row, own as usize) };
+            let paid = if own == NO_ROW { list.choices(&market.settled()).1 } else { value(row, own as usize) };
             let length = |to| ((value(row, to) - paid) / epsilon + SLOPE).max(SHORTEST.into());
             list.entries().map(|entry| entry.0).chain(free.clone()).map(|to| (auction.owners[to], length(to))).collect()
         };

@@ -5,6 +5,8 @@
 //! + p), less the sum of p, is at most the optimum: that is the lower bound.
 
 mod auction;
+mod bids;
+mod coinciding;
 mod costs;
 mod initial;
 mod lift;
@@ -15,43 +17,35 @@ mod swaps;
 mod tiles;
 
 use fearless_simd::Level;
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, Axis};
 
-use super::host::Solution;
+use super::host::{Pair, Solution};
 use super::{Options, matrix};
-use crate::base::cpu::{checkpoint, collect, in_pool, threads};
+use crate::base::cpu::checkpoint;
 use crate::{Real, Result};
-use auction::{Auction, MIN_SHARED_TARGETS};
-use initial::EqualPoints;
+use auction::Auction;
+use coinciding::EqualPoints;
+use phases::Outcome;
 
-pub(super) fn solve<T: Real>(
-    level: Level,
-    bidders: ArrayView2<T>,
-    targets: ArrayView2<T>,
-    options: &Options,
-) -> Result<Solution> {
+pub(super) fn solve<T: Real>(level: Level, pair: Pair<T>, options: &Options) -> Result<Solution> {
     checkpoint()?;
-    if matrix::cpu::suits(bidders, targets, options) {
-        return matrix::cpu::solve(level, bidders, targets, options);
+    if matrix::cpu::suits(pair, options) {
+        return matrix::cpu::solve(level, pair, options);
     }
-    let solve = || {
-        if options.tries_f32::<T>(targets.nrows()) {
-            let may_give_up = options.needs_f64::<T>(targets.nrows());
-            let clouds = [converted::<T, f32>(bidders)?, converted(targets)?];
-            if let Some(solution) = solve_in(level, clouds, options, may_give_up)? {
-                return Ok(solution);
-            }
+    let targets = pair.sizes()[1];
+    let (mut is_precise, mut pairs_padding) = (!options.tries_f32::<T>(targets), true);
+    loop {
+        let may_give_up = !is_precise && options.needs_f64::<T>(targets);
+        let outcome = match is_precise {
+            true => solve_in::<f64>(level, pair.scaled_clouds()?, options, may_give_up, pairs_padding)?,
+            false => solve_in::<f32>(level, pair.scaled_clouds()?, options, may_give_up, pairs_padding)?,
+        };
+        match outcome {
+            Outcome::Solved(solution) => return Ok(solution),
+            Outcome::NeedsDigits => is_precise = true,
+            Outcome::NeedsPadding => pairs_padding = false,
         }
-        let solution = solve_in(level, [converted::<T, f64>(bidders)?, converted(targets)?], options, false)?;
-        Ok(solution.expect("it may not give up"))
-    };
-    // Rounds of bids follow each other closely, and start sooner from within the pool.
-    if targets.nrows() >= MIN_SHARED_TARGETS && threads() > 1 { in_pool(solve) } else { solve() }
-}
-
-fn converted<T: Real, W: Real>(cloud: ArrayView2<T>) -> Result<Array2<W>> {
-    let values = collect(cloud.iter().map(|value| W::of(value.as_f64())))?;
-    Ok(Array2::from_shape_vec(cloud.dim(), values).expect("it has the cloud's shape"))
+    }
 }
 
 /// With `may_give_up`, there is no solution if the prices need more digits.
@@ -60,24 +54,30 @@ fn solve_in<W: Real>(
     mut clouds: [Array2<W>; 2],
     options: &Options,
     may_give_up: bool,
-) -> Result<Option<Solution>> {
-    let auction = Auction::new(level, &clouds, options.squared)?;
-    if options.squared || !auction.has_repeats() {
-        drop(clouds);
-        return phases::solve(auction, options, may_give_up);
-    }
-    drop(auction);
-    // For distances that are not squared, some optimal matching pairs the points that coincide.
-    let EqualPoints { pairs, remaining } = EqualPoints::new(&clouds);
-    let mut partners = vec![0; clouds[0].nrows()];
+    pairs_padding: bool,
+) -> Result<Outcome> {
+    let padding = (options.squared && pairs_padding).then(|| EqualPoints::padding(&clouds)).flatten();
+    let EqualPoints { pairs, remaining } = match padding {
+        Some(padding) => padding,
+        None => {
+            let auction = Auction::new(level, &clouds, options.squared)?;
+            if options.squared || !auction.has_repeats() {
+                drop(clouds);
+                return phases::solve(auction, options, may_give_up, 0);
+            }
+            EqualPoints::all(&clouds)
+        }
+    };
+    let (mut partners, padding) = (vec![0; clouds[0].nrows()], if options.squared { pairs.len() } else { 0 });
     pairs.into_iter().for_each(|[bidder, target]| partners[bidder] = target);
     if remaining[0].is_empty() {
-        return Ok(Some(Solution { partners, lower_bound: 0.0, converged: true }));
+        return Ok(Outcome::Solved(Solution { partners, lower_bound: 0.0, converged: true }));
     }
     clouds = [0, 1].map(|side| clouds[side].select(Axis(0), &remaining[side]));
     let auction = Auction::new(level, &clouds, options.squared)?;
     drop(clouds);
-    let Some(rest) = phases::solve(auction, options, may_give_up)? else { return Ok(None) };
+    let outcome = phases::solve(auction, options, may_give_up, padding)?;
+    let Outcome::Solved(rest) = outcome else { return Ok(outcome) };
     remaining[0].iter().zip(rest.partners).for_each(|(&bidder, target)| partners[bidder] = remaining[1][target]);
-    Ok(Some(Solution { partners, ..rest }))
+    Ok(Outcome::Solved(Solution { partners, ..rest }))
 }

@@ -1,19 +1,30 @@
 //! Lowers ε phase by phase, until the prices prove the best matching good enough. `cuda/phases.cuh` is the same
 //! schedule, and `docs/emd.md` describes it.
+//!
+//! The steps do not depend on the tolerance, which only says where to stop, so a looser one does the first part of a
+//! tighter one's work. The phases aim at a fixed series of gaps between cost and bound instead.
 
 use super::auction::{Auction, NO_ROW};
+use super::bids::Limits;
+use super::coinciding::MIN_PADDING_AIM;
 use super::costs::rounding;
-use super::scan::List;
 use crate::emd::Options;
 use crate::emd::host::Solution;
 use crate::{Real, Result};
 
 const MAX_PHASES: usize = 96;
-/// The last ε, as a multiple of the tolerated excess for each row. It is smaller where swaps use up some of that,
+/// The first gap that the phases aim at.
+const FIRST_AIM: f64 = 0.05;
+/// The last ε, as a multiple of the aimed-at excess for each row. It is smaller where swaps use up some of that,
 /// which they hardly do if the clouds are far apart.
 const LAST_EPSILON: f64 = 1.78;
 const LAST_FAR_EPSILON: f64 = 1.47;
 const LAST_SWAPPING_EPSILON: f64 = 1.05;
+/// Swaps use up more of a narrower aim.
+const LAST_NARROW_EPSILON: f64 = 0.75;
+/// The least first ε, as a share of the initial matching's mean cost. Clouds that are far apart always start with it,
+/// since any matching of theirs costs about as much as the best.
+const LEAST_FIRST_SHARE: f64 = 0.25;
 /// Sampling noise grows as the square root of the points. As multiples of that: the rows that the last phase leaves to
 /// swaps, and that an earlier one leaves to the next.
 const SWAPPED: f64 = 0.5;
@@ -46,9 +57,19 @@ enum Assignment {
     Complete,
 }
 
+pub(super) enum Outcome {
+    Solved(Solution),
+    /// The prices need more digits.
+    NeedsDigits,
+    /// The pairs of zeros that were left out must take part.
+    NeedsPadding,
+}
+
 struct Schedule<W> {
     auction: Auction<W>,
     tolerance: f64,
+    /// The gap that the current phases are to prove.
+    aim: f64,
     strategy: Strategy,
     assignment: Assignment,
     /// Each target's row in the best matching so far.
@@ -57,18 +78,27 @@ struct Schedule<W> {
     upper: f64,
     lower: f64,
     cost: f64,
+    /// The pairs of zeros that were left out, and what they took from the last lower bound.
+    padding: f64,
+    lost: f64,
     /// The least ε that the current prices resolve.
     finest: f64,
-    /// It scales the rows that phases leave open, and falls whenever swaps have missed the tolerance.
+    /// It scales the rows that phases leave open, and falls whenever swaps have missed their aim.
     trust: f64,
-    /// Whether the last phase was to meet the tolerance, and ended in swaps.
+    /// Whether the last phase was to meet its aim, and ended in swaps.
     swapped: bool,
     may_lift: bool,
     /// In bids.
     work_left: i64,
 }
 
-pub(super) fn solve<W: Real>(auction: Auction<W>, options: &Options, may_give_up: bool) -> Result<Option<Solution>> {
+/// `padding` pairs of zeros have been left out of the auction.
+pub(super) fn solve<W: Real>(
+    auction: Auction<W>,
+    options: &Options,
+    may_give_up: bool,
+    padding: usize,
+) -> Result<Outcome> {
     let (bidders, targets) = (auction.market.costs.bidders.len(), auction.owners.len());
     let collinear = auction.is_line();
     let strategy = match (collinear && bidders == targets, 16 * targets >= 17 * bidders) {
@@ -82,58 +112,78 @@ pub(super) fn solve<W: Real>(auction: Auction<W>, options: &Options, may_give_up
         may_lift: is_narrow && targets >= MIN_LIFTED_TARGETS && !collinear,
         auction,
         tolerance: options.tolerance,
+        aim: FIRST_AIM,
         strategy,
         assignment: Assignment::None,
         kept: Vec::new(),
         upper: f64::INFINITY,
         lower: 0.0,
         cost: f64::INFINITY,
+        padding: padding as f64,
+        lost: 0.0,
         finest: 0.0,
         trust: 1.0,
         swapped: false,
         work_left: i64::from(options.effort) * (targets as i64 + 256),
     };
-    let Some(converged) = schedule.run(may_give_up)? else { return Ok(None) };
-    let (costs, mut partners) = (&schedule.auction.market.costs, vec![0; bidders]);
-    for (&row, &target) in schedule.kept.iter().zip(&costs.targets.order) {
-        if let Some(&bidder) = costs.bidders.order.get(row as usize) {
-            partners[bidder as usize] = target as usize;
-        }
-    }
-    Ok(Some(Solution { partners, lower_bound: schedule.lower, converged }))
+    schedule.run(may_give_up)
 }
 
 impl<W: Real> Schedule<W> {
-    /// Returns whether the tolerance is proven, or nothing if it gives up because the prices need more digits.
-    fn run(&mut self, may_give_up: bool) -> Result<Option<bool>> {
+    fn run(&mut self, may_give_up: bool) -> Result<Outcome> {
         for _ in 0..MAX_PHASES {
             if self.assignment == Assignment::None {
-                self.restart();
+                self.restart()?;
             }
             if self.is_proven(0.0) {
-                return Ok(Some(true));
+                return Ok(self.solution(true));
             }
             let out_of_digits = self.raise_lower_bound()?;
             if self.is_proven(if out_of_digits { NEGLIGIBLE } else { 0.0 }) {
-                return Ok(Some(true));
+                return Ok(self.solution(true));
             }
             if may_give_up && 3.0 * self.finest * self.rows() as f64 > self.tolerance * self.cost {
-                return Ok(None);
+                return Ok(Outcome::NeedsDigits);
             }
             if self.work_left <= 0 {
                 break;
             }
-            let one_phase_failed = self.strategy == Strategy::OnePhase && self.assignment == Assignment::Complete;
+            let after_one_phase = self.strategy == Strategy::OnePhase && self.assignment == Assignment::Complete;
+            let missed = !self.take_aim();
+            if self.needs_padding(missed) {
+                return Ok(Outcome::NeedsPadding);
+            }
             // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
-            if out_of_digits || one_phase_failed {
+            if out_of_digits || (after_one_phase && missed) {
                 self.fall_back();
+            } else if after_one_phase {
+                self.assignment = Assignment::None;
             } else if self.strategy == Strategy::OnePhase {
                 self.run_one_phase()?;
             } else {
-                self.run_scaling_phase()?;
+                self.run_scaling_phase(missed)?;
             }
         }
-        Ok(Some(false))
+        Ok(self.solution(false))
+    }
+
+    fn solution(&self, converged: bool) -> Outcome {
+        let costs = &self.auction.market.costs;
+        let mut partners = vec![0; costs.bidders.len()];
+        for (&row, &target) in self.kept.iter().zip(&costs.targets.order) {
+            if let Some(&bidder) = costs.bidders.order.get(row as usize) {
+                partners[bidder as usize] = target as usize;
+            }
+        }
+        Outcome::Solved(Solution { partners, lower_bound: self.lower, converged })
+    }
+
+    /// A small loss to the padding fits the aim, or may still fall with ε. It stays large only if more ways than are
+    /// left should lead through zero.
+    fn needs_padding(&self, missed: bool) -> bool {
+        let tolerable = (self.aim * self.cost / 2.0).max(4.0 * self.epsilon() * self.padding);
+        let is_to_blame = self.assignment == Assignment::Complete && missed && self.lost > tolerable;
+        self.padding > 0.0 && (self.aim < MIN_PADDING_AIM || is_to_blame)
     }
 
     fn rows(&self) -> usize {
@@ -153,14 +203,24 @@ impl<W: Real> Schedule<W> {
         self.upper <= (1.0 + self.tolerance + allowance) * self.lower
     }
 
-    /// The ε at which a phase is expected to meet the tolerance.
+    /// Aims at the widest gap that is not proven yet. Returns whether that is narrower than the last aim.
+    fn take_aim(&mut self) -> bool {
+        let last = std::mem::replace(&mut self.aim, FIRST_AIM);
+        while self.aim > 0.0 && self.upper <= (1.0 + self.aim) * self.lower {
+            self.aim = next_aim(self.aim, self.strategy == Strategy::OnePhase);
+        }
+        self.aim < last
+    }
+
+    /// The ε at which a phase is expected to meet the aim.
     fn goal(&self) -> f64 {
         let factor = match (self.swappable(), self.auction.is_far()) {
             (0, _) => LAST_EPSILON,
             (_, true) => LAST_FAR_EPSILON,
+            (_, false) if self.aim < FIRST_AIM => LAST_NARROW_EPSILON,
             (_, false) => LAST_SWAPPING_EPSILON,
         };
-        self.finest.max(factor * self.tolerance / (1.0 + self.tolerance) * self.cost / self.rows() as f64)
+        self.finest.max(factor * self.aim / (1.0 + self.aim) * self.cost / (self.rows() as f64 + self.padding / 2.0))
     }
 
     fn may_be_last(&self) -> bool {
@@ -174,22 +234,18 @@ impl<W: Real> Schedule<W> {
 
     /// The first ε, as a share of the initial matching's mean cost. Mass has farther to go in a large cloud.
     fn first_share(&self) -> f64 {
-        (self.root() / 512.0).clamp(0.25, 2.0)
-    }
-
-    fn measure(&mut self) {
-        let costs = &self.auction.market.costs;
-        self.cost = self.auction.owned().map(|(target, row)| costs.between(row, target).as_f64()).sum();
+        (self.root() / 512.0).clamp(LEAST_FIRST_SHARE, 2.0)
     }
 
     /// Measures the current matching, which is complete, and keeps it if it is the best so far.
-    fn keep_if_better(&mut self) {
-        self.measure();
+    fn keep_if_better(&mut self) -> Result<()> {
+        self.cost = self.auction.owned_cost()?;
         self.assignment = Assignment::Complete;
         if self.cost < self.upper {
             self.upper = self.cost;
             self.kept.clone_from(&self.auction.owners);
         }
+        Ok(())
     }
 
     fn fall_back(&mut self) {
@@ -197,12 +253,12 @@ impl<W: Real> Schedule<W> {
     }
 
     /// Takes the prices and the scale of ε from an initial matching, and then frees every target.
-    fn restart(&mut self) {
+    fn restart(&mut self) -> Result<()> {
         self.lower = self.lower.max(self.auction.init_by_box(self.strategy != Strategy::OnePhase));
         if self.strategy == Strategy::Sorted {
             self.auction.init_along_line();
         }
-        self.keep_if_better();
+        self.keep_if_better()?;
         (self.cost, self.assignment) = (self.upper, Assignment::None);
         let (first_share, auction) = (self.first_share(), &mut self.auction);
         let (bidders, targets) = (auction.market.costs.bidders.len(), auction.owners.len());
@@ -214,8 +270,7 @@ impl<W: Real> Schedule<W> {
         auction.market.epsilon = W::of(share * self.upper / rows as f64);
         auction.market.tiles.update_floors(&auction.market.prices);
         auction.owners.fill(NO_ROW);
-        auction.lists.clear();
-        auction.lists.resize(rows, List::empty());
+        auction.clear_lists(rows)
     }
 
     /// Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
@@ -228,6 +283,10 @@ impl<W: Real> Schedule<W> {
             let least = lists.get(at).map_or(0.0, |list| list.least.as_f64());
             (dual, sum, largest) = (dual + (least - price.as_f64()), sum + least, largest.max(least));
         }
+        if self.padding > 0.0 {
+            self.lost = self.padding * self.auction.padding_loss();
+            (dual, sum) = (dual - self.lost, sum + self.padding * largest);
+        }
         let error = sum * (4 + market.costs.targets.extra.len()) as f64 * rounding::<W>();
         self.lower = self.lower.max(dual - error);
         self.auction.note_lower_bound(self.lower);
@@ -236,38 +295,46 @@ impl<W: Real> Schedule<W> {
         Ok(has_matching && self.cost - dual <= 4.0 * self.finest * self.rows() as f64)
     }
 
-    fn begin_phase(&mut self, epsilon: f64) {
+    fn begin_phase(&mut self, epsilon: f64) -> Result<()> {
         self.auction.market.epsilon = W::of(epsilon.max(self.finest));
-        self.auction.release_loose_rows();
         self.assignment = Assignment::Partial;
+        self.auction.release_loose_rows()
     }
 
     fn run_bids(&mut self, leftover: usize, units: usize) -> Result<()> {
         let max_raise = W::of(16.0 * self.upper / self.auction.market.costs.bidders.len() as f64);
-        let budget = (units * self.work_unit()).min(self.work_left as usize);
-        self.work_left -= self.auction.bid(leftover, budget, max_raise)? as i64;
+        let few = if self.strategy == Strategy::Scaling && self.lifts() { 8 * self.rows().isqrt() } else { 0 };
+        let bids = (units * self.work_unit()).min(self.work_left as usize);
+        self.work_left -= self.auction.bid(Limits { leftover, bids, max_raise, few, patience: self.rows() })? as i64;
         Ok(())
     }
 
     fn run_one_phase(&mut self) -> Result<()> {
-        self.begin_phase(self.tolerance * self.lower / self.rows() as f64);
+        self.begin_phase(self.aim * self.lower / self.rows() as f64)?;
         self.run_bids(0, 24)?;
         if self.auction.open.is_empty() {
-            self.keep_if_better()
+            self.keep_if_better()?
         } else {
             self.fall_back()
         }
         Ok(())
     }
 
-    fn run_scaling_phase(&mut self) -> Result<()> {
+    fn run_scaling_phase(&mut self, missed: bool) -> Result<()> {
         self.strategy = Strategy::Scaling;
-        if std::mem::take(&mut self.swapped) {
+        if self.assignment != Assignment::None {
+            let mean = self.cost / self.rows() as f64;
+            self.auction.market.epsilon = W::of(next_epsilon(self.epsilon(), self.goal(), mean));
+        } else if self.auction.is_far() {
+            self.auction.market.epsilon =
+                W::of(self.epsilon().min(LEAST_FIRST_SHARE * self.upper / self.rows() as f64));
+        }
+        if std::mem::take(&mut self.swapped) && missed {
             self.trust_less();
         }
-        self.begin_phase(self.epsilon());
+        self.begin_phase(self.epsilon())?;
         self.place_all_but(self.postponable().max(if self.may_be_last() { self.swappable() } else { 0 }), 12)?;
-        self.measure();
+        self.cost = self.auction.owned_cost()?;
         if self.may_be_last() || self.is_too_coarse(self.cost) {
             self.place_all_but(self.swappable(), 3)?;
             if (1..=self.swappable()).contains(&self.auction.open.len()) {
@@ -276,19 +343,18 @@ impl<W: Real> Schedule<W> {
             }
         }
         if self.auction.open.is_empty() {
-            self.keep_if_better();
+            self.keep_if_better()?;
         }
         if self.is_too_coarse(self.upper) {
             self.fall_back();
         }
-        self.auction.market.epsilon = W::of(next_epsilon(self.epsilon(), self.goal(), self.cost / self.rows() as f64));
         Ok(())
     }
 
-    /// After swaps have missed the tolerance. If they missed by far or again, a large cloud's prices are wrong
+    /// After swaps have missed their aim. If they missed by far or again, a large cloud's prices are wrong
     /// over long distances, which a coarser ε mends soonest. A second miss is blamed on the lifts.
     fn trust_less(&mut self) {
-        let by_far = self.trust < 1.0 || self.upper > (1.0 + 2.0 * self.tolerance) * self.lower;
+        let by_far = self.trust < 1.0 || self.upper > (1.0 + 2.0 * self.aim) * self.lower;
         if by_far && self.may_lift {
             self.auction.market.epsilon *= W::of(8.0);
             self.may_lift &= self.trust == 1.0;
@@ -304,9 +370,10 @@ impl<W: Real> Schedule<W> {
     fn swappable(&self) -> usize {
         // Without lifts, the rows that are left cost more when distances are squared.
         let is_costly = self.auction.market.costs.squared && !self.may_lift;
-        let share = (self.tolerance / 0.05).min(1.0) * if is_costly { 0.5 } else { 1.0 };
-        // Up to 1,024 points, the path search is quick enough.
-        (self.trust * share * (2.6 * (self.root() - 32.0)).min(12.0 + SWAPPED * self.root())) as usize
+        let share = self.aim / FIRST_AIM * if is_costly { 0.5 } else { 1.0 };
+        // Up to 1,024 points, the path search is quick enough, unless padding has left many of them equal.
+        let beyond_small = (self.auction.owners.len() as f64 + self.padding).sqrt() - 32.0;
+        (self.trust * share * (2.6 * beyond_small).min(12.0 + SWAPPED * self.root())) as usize
     }
 
     /// The rows that a phase before the last may leave open.
@@ -338,6 +405,16 @@ impl<W: Real> Schedule<W> {
             }
         }
         Ok(())
+    }
+}
+
+/// The gap to aim at once `aim` is proven. A single phase starts anew each time, so it has fewer aims.
+fn next_aim(aim: f64, one_phase: bool) -> f64 {
+    match one_phase {
+        true if aim > 0.02 => aim / 25.0,
+        false if aim > 0.005 => aim / 5.0,
+        false if aim > 1e-4 => aim / 100.0,
+        _ => 0.0,
     }
 }
 

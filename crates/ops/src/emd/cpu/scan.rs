@@ -4,6 +4,7 @@
 //! not listed are exact. Candidates are ranked with random noise of up to ε, so that nearby points do not all choose
 //! the same candidates.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use fearless_simd::Level;
@@ -13,7 +14,7 @@ use rand::{Rng, SeedableRng};
 
 use super::costs::{Bidder, Costs, TILE, fast_min, load};
 use super::tiles::{SUPERTILE, Tiles};
-use crate::base::cpu::{dispatch, filled};
+use crate::base::cpu::{self, dispatch, filled};
 use crate::{Real, Result};
 
 pub(super) const LISTED: usize = 32;
@@ -23,12 +24,63 @@ const MIN_LISTED: usize = 8;
 const MAX_CANDIDATES: usize = 96;
 const MAX_NOISE: usize = 2048;
 
+/// The prices as one thread sees them: its own district's as they are, and the others as they were before the round.
+#[derive(Clone, Copy)]
+pub(super) struct Prices<'a, W> {
+    pub level: Level,
+    pub settled: &'a [W],
+    /// The prices from target `first` on. They are whole tiles.
+    pub own: &'a [W],
+    pub first: usize,
+}
+
+impl<'a, W: Real> Prices<'a, W> {
+    #[inline(always)]
+    pub fn of(&self, target: usize) -> W {
+        self.of_tile(target / TILE)[target % TILE]
+    }
+
+    /// A branch for each target would be mispredicted too often.
+    #[inline(always)]
+    fn of_list(&self, targets: &[u32; LISTED]) -> [W; LISTED] {
+        let last = self.settled.len().checked_sub(1).expect("there are targets") as u32;
+        let (own, settled) = (self.own.as_ptr().wrapping_sub(self.first), self.settled.as_ptr());
+        let mut prices = [W::zero(); LISTED];
+        if self.own.is_empty() {
+            for at in 0..LISTED {
+                prices[at] = self.settled[targets[at] as usize];
+            }
+            return prices;
+        }
+        let mut places = [settled; LISTED];
+        for (place, &target) in places.iter_mut().zip(targets) {
+            let is_own = target.min(last).wrapping_sub(self.first as u32) < self.own.len() as u32;
+            *place = select_unpredictable(is_own, own, settled).wrapping_add(target.min(last) as usize);
+        }
+        for (price, place) in prices.iter_mut().zip(places) {
+            // SAFETY: every place is within `settled`, or within `own`.
+            *price = unsafe { *place };
+        }
+        prices
+    }
+
+    #[inline(always)]
+    fn of_tile(&self, tile: usize) -> &'a [W] {
+        let at = (tile * TILE).wrapping_sub(self.first);
+        let (prices, at) = select_unpredictable(at < self.own.len(), (self.own, at), (self.settled, tile * TILE));
+        &prices[at..at + TILE]
+    }
+}
+
 /// A row's candidate list: its best targets when it was last scanned.
 #[derive(Clone, Copy)]
 pub(super) struct List<W> {
     pub targets: [u32; LISTED],
+    /// Infinite beyond `count`.
     pub costs: [W; LISTED],
-    pub count: usize,
+    count: u32,
+    /// The best target when the row was last looked at, or one near it.
+    pub home: u32,
     /// No other target's cost plus price lies below this. Prices only rise, so it stays true.
     pub bound: W,
     /// The bound that bids go by. It rises with the row when the prices are lifted, and then proves nothing.
@@ -41,28 +93,57 @@ pub(super) struct List<W> {
 
 impl<W: Real> List<W> {
     pub fn empty() -> Self {
-        let (zero, costs) = (W::zero(), [W::zero(); LISTED]);
-        Self { targets: [0; LISTED], costs, count: 0, bound: zero, trusted_bound: zero, least: zero, spread: zero }
+        let (zero, costs) = (W::zero(), [W::infinity(); LISTED]);
+        Self {
+            targets: [0; LISTED],
+            costs,
+            count: 0,
+            home: 0,
+            bound: zero,
+            trusted_bound: zero,
+            least: zero,
+            spread: zero,
+        }
     }
 
     /// The listed targets, with their costs.
     #[inline]
     pub fn entries(&self) -> impl Iterator<Item = (usize, W)> {
-        let entries = self.targets.iter().zip(&self.costs).take(self.count.min(LISTED));
+        let entries = self.targets.iter().zip(&self.costs).take(LISTED.min(self.count as usize));
         entries.map(|(&target, &cost)| (target as usize, cost))
     }
 
     /// The best listed target, its cost plus price, and the next best.
-    #[inline]
-    pub fn choices(&self, prices: &[W]) -> (usize, W, W) {
-        let (mut choice, mut best, mut second) = (0, W::infinity(), W::infinity());
-        for (target, cost) in self.entries() {
-            let value = cost + prices[target];
-            choice = std::hint::select_unpredictable(value < best, target, choice);
-            second = fast_min(second, if best > value { best } else { value });
-            best = fast_min(value, best);
+    #[inline(never)]
+    pub fn choices(&self, prices: &Prices<W>) -> (usize, W, W) {
+        dispatch!(prices.level, simd => self.choices_with(simd, prices))
+    }
+
+    #[inline(always)]
+    fn choices_with<S: Simd>(&self, simd: S, prices: &Prices<W>) -> (usize, W, W) {
+        let (mut values, lanes) = (prices.of_list(&self.targets), W::Native::<S>::LEN);
+        for at in 0..LISTED {
+            values[at] += self.costs[at];
         }
-        (choice, best, second)
+        let none = W::Native::<S>::splat(simd, W::infinity());
+        let (mut bests, mut seconds) = (none, none);
+        for at in (0..LISTED).step_by(lanes) {
+            let values = load(simd, &values, at);
+            (bests, seconds) = (bests.min(values), seconds.min(bests.max(values)));
+        }
+        let (best, mut places) = (bests.reduce_min(), 0);
+        for at in (0..LISTED).step_by(lanes) {
+            places |= load(simd, &values, at).simd_eq(best).to_bitmask() << at;
+        }
+        let second =
+            if places.count_ones() > 1 { best } else { bests.simd_eq(best).select(seconds, bests).reduce_min() };
+        (self.targets[places.trailing_zeros() as usize % LISTED] as usize, best, second)
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        let first = std::ptr::from_ref(self).cast::<u8>();
+        (0..size_of::<Self>()).step_by(64).for_each(|at| cpu::prefetch(first.wrapping_add(at)));
     }
 }
 
@@ -121,6 +202,15 @@ impl<W: Real> Candidates<W> {
         self.prune_ties();
     }
 
+    #[inline(always)]
+    fn copy_to(&self, list: &mut List<W>) {
+        for at in 0..LISTED {
+            // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
+            list.targets[at] = (self.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff;
+            list.costs[at] = select_unpredictable((at as u32) < self.count as u32, self.costs[at], W::infinity());
+        }
+    }
+
     #[cold]
     fn prune_ties(&mut self) {
         let mut ranked = [[W::zero(); 3]; MAX_CANDIDATES + TILE];
@@ -156,6 +246,11 @@ impl<W: Real> Market<W> {
         Ok(Self { level, costs, prices, tiles, epsilon: W::zero(), noise })
     }
 
+    #[inline(always)]
+    pub fn settled(&self) -> Prices<'_, W> {
+        Prices { level: self.level, settled: &self.prices, own: &[], first: 0 }
+    }
+
     /// A tile's worth of random shares, for any number.
     #[inline(always)]
     pub fn noise(&self, at: usize) -> &[W] {
@@ -172,38 +267,38 @@ pub(super) struct Scanner<W> {
     /// How far above its best value the next list is expected to end. Rows that follow each other are alike.
     spread: W,
     candidates: Candidates<W>,
-    /// The last row that equals the one before it, with its list, if equal rows share lists.
+    /// The last row that equals the one before it, with its list.
     twin: Option<(usize, List<W>)>,
 }
 
 impl<W: Real> Scanner<W> {
-    /// Rows that bid in the same round must not share a list, since they would all choose one target.
-    pub fn new(seed: u64, shares_lists: bool) -> Self {
+    pub fn new(seed: u64) -> Self {
         let blank = [W::zero(); MAX_CANDIDATES + 2 * TILE];
         Self {
             supertile_bounds: Vec::new(),
             tile_bounds: [W::zero(); SUPERTILE],
             rng: SmallRng::seed_from_u64(seed),
             spread: W::infinity(),
-            twin: shares_lists.then(|| (0, List::empty())),
+            twin: None,
             candidates: Candidates { keys: blank, costs: blank, targets: blank, count: 0, limit: W::zero() },
         }
     }
 
     pub fn scan(&mut self, market: &Market<W>, row: usize, list: &mut List<W>) {
-        if !self.copy_twin(market, row, list, W::zero()) {
-            let last_best = (list.count > 0).then(|| list.choices(&market.prices).0);
-            self.scan_from(market, row, list, last_best);
+        let prices = market.settled();
+        if !self.copy_twin(market, prices, row, list, W::zero()) {
+            let last_best = (list.count > 0).then(|| list.choices(&prices).0);
+            self.scan_from(market, prices, row, list, last_best);
         }
     }
 
     /// Gives a row the list of an equal one, if its best is at most `slack` above its bound. Masses of equal points,
     /// such as padding, have many targets that are equally good, and so their scans are slow.
-    pub fn copy_twin(&self, market: &Market<W>, row: usize, list: &mut List<W>, slack: W) -> bool {
+    pub fn copy_twin(&self, market: &Market<W>, prices: Prices<W>, row: usize, list: &mut List<W>, slack: W) -> bool {
         let Some((_, twins)) = self.twin.as_ref().filter(|twin| market.costs.are_twins(twin.0, row)) else {
             return false;
         };
-        let least = twins.choices(&market.prices).1;
+        let least = twins.choices(&prices).1;
         let serves = least <= twins.bound + slack;
         if serves {
             *list = List { least, ..*twins };
@@ -212,23 +307,32 @@ impl<W: Real> Scanner<W> {
     }
 
     /// `last_best` is a good target to start at.
-    pub fn scan_from(&mut self, market: &Market<W>, index: usize, list: &mut List<W>, last_best: Option<usize>) {
-        let row = Row { bidder: Bidder::new(&market.costs, index), market, shift: self.rng.random::<u32>() as usize };
+    pub fn scan_from(
+        &mut self,
+        market: &Market<W>,
+        prices: Prices<W>,
+        index: usize,
+        list: &mut List<W>,
+        last_best: Option<usize>,
+    ) {
+        let row =
+            Row { bidder: Bidder::new(&market.costs, index), market, prices, shift: self.rng.random::<u32>() as usize };
         self.supertile_bounds.resize(market.tiles.supertiles.len(), W::zero());
         if list.spread > W::zero() {
             self.spread = list.spread;
         }
-        let least = dispatch!(market.level, simd => self.gather(simd, &row, last_best));
+        let least = dispatch!(market.level, simd => {
+            let least = self.gather(simd, &row, last_best);
+            self.candidates.copy_to(list);
+            least
+        });
         let found = &self.candidates;
-        // Adding 2²³ leaves a whole number in the low bits, which is much quicker than a checked conversion.
-        list.targets =
-            std::array::from_fn(|at| (found.targets[at].as_f64() as f32 + 8_388_608.0).to_bits() & 0x7f_ffff);
-        list.costs.copy_from_slice(&found.costs[..LISTED]);
-        (list.count, list.least, list.spread) = (found.count, least, self.spread);
+        list.home = list.targets[0];
+        (list.count, list.least, list.spread) = (found.count as u32, least, self.spread);
         list.bound = least.max(found.limit - market.epsilon);
         list.trusted_bound = list.bound;
-        if let Some(twin) = self.twin.as_mut().filter(|_| index > 0 && market.costs.are_twins(index - 1, index)) {
-            *twin = (index, *list);
+        if index > 0 && market.costs.are_twins(index - 1, index) {
+            self.twin = Some((index, *list));
         }
     }
 
@@ -307,11 +411,11 @@ impl<W: Real> Scanner<W> {
     /// Offers a tile's targets, and returns each lane's least cost plus price.
     #[inline(always)]
     fn visit<S: Simd>(&mut self, simd: S, row: &Row<W>, tile: usize) -> W::Native<S> {
-        let mut least = W::Native::<S>::splat(simd, W::infinity());
+        let (mut least, prices) = (W::Native::<S>::splat(simd, W::infinity()), row.prices.of_tile(tile));
         for part in 0..TILE / W::Native::<S>::LEN {
             let at = tile * TILE + part * W::Native::<S>::LEN;
             let costs = row.bidder.costs_from(simd, at);
-            let values = costs + load(simd, &row.market.prices, at);
+            let values = costs + load(simd, prices, part * W::Native::<S>::LEN);
             least = least.min(values);
             self.candidates.offer::<S>([row.jittered(simd, values, at), costs, numbers::<S, W>(simd, at)]);
         }
@@ -323,6 +427,7 @@ impl<W: Real> Scanner<W> {
 struct Row<'a, W> {
     bidder: Bidder<'a, W>,
     market: &'a Market<W>,
+    prices: Prices<'a, W>,
     /// Where this scan starts to read the noise.
     shift: usize,
 }

@@ -22,7 +22,7 @@ impl<W: Real> Auction<W> {
     /// There are as many rows as targets.
     pub fn place_by_swaps(&mut self) -> Result<()> {
         let mut active: Vec<usize> = self.free_targets().collect();
-        self.open.make_contiguous().sort_unstable();
+        self.open.sort_unstable();
         self.open.drain(..).zip(&active).for_each(|(row, &target)| self.owners[target] = row);
         let (mut held, mut swapped_in) = (Held::new(self)?, cpu::filled(&[self.owners.len()], MAX_ROUNDS)?);
         for round in 0..MAX_ROUNDS {

@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::costs::{Bidder, Cloud, Costs, TILE, fast_min, load, rounding};
 use crate::Real;
+use crate::base::cpu::SharedSlice;
 use crate::base::spatial::Bounds;
 
 /// A tile with fewer owners keeps its tilt.
@@ -32,6 +33,29 @@ struct Tilts<W> {
     floors: Vec<W>,
     /// What its tile's slope adds to each target's price.
     tilt_offsets: Vec<W>,
+}
+
+/// The tiles' floors, for threads to raise. One that lags behind the prices is still a lower bound.
+pub(super) struct Floors<'a, W> {
+    plain: SharedSlice<'a, W>,
+    /// With the tilt offsets.
+    tilted: Option<(SharedSlice<'a, W>, &'a [W])>,
+}
+
+impl<W: Real> Floors<'_, W> {
+    /// # Safety
+    /// No other thread sets this tile's floors.
+    #[inline]
+    pub unsafe fn set(&self, tile: usize, prices: &[W]) {
+        let prices = &prices[..TILE];
+        // SAFETY: the caller's promise.
+        unsafe { self.plain.write(tile, floor(|at| prices[at])) };
+        if let Some((floors, tilt_offsets)) = &self.tilted {
+            let tilt_offsets = &tilt_offsets[tile * TILE..][..TILE];
+            // SAFETY: likewise.
+            unsafe { floors.write(tile, floor(|at| prices[at] * (W::one() - margin::<W>()) + tilt_offsets[at])) };
+        }
+    }
 }
 
 /// Covers the rounding of a tilted bound.
@@ -96,34 +120,22 @@ impl<W: Real> Tiles<W> {
         supertile * SUPERTILE..self.plain.len().min((supertile + 1) * SUPERTILE)
     }
 
-    /// After a price in this tile has risen.
-    #[inline]
-    pub fn update_floor(&mut self, prices: &[W], tile: usize) {
-        let was_lowest = self.plain.floors[tile] == self.supertiles.floors[tile / SUPERTILE];
-        self.set_floor(prices, tile);
-        if was_lowest {
-            self.set_supertile_floor(tile / SUPERTILE);
-        }
-    }
-
-    fn set_supertile_floor(&mut self, supertile: usize) {
-        let runs = self.plain.floors[self.of_supertile(supertile)].chunks_exact(TILE);
-        self.supertiles.floors[supertile] = runs.map(|run| floor(|at| run[at])).fold(W::infinity(), fast_min);
-    }
-
-    #[inline]
-    fn set_floor(&mut self, prices: &[W], tile: usize) {
-        let prices = &prices[tile * TILE..][..TILE];
-        self.plain.floors[tile] = floor(|at| prices[at]);
-        if let Some(tilts) = &mut self.tilts {
-            let tilt_offsets = &tilts.tilt_offsets[tile * TILE..][..TILE];
-            tilts.floors[tile] = floor(|at| prices[at] * (W::one() - margin::<W>()) + tilt_offsets[at]);
-        }
+    pub fn floors(&mut self) -> Floors<'_, W> {
+        let tilted = self.tilts.as_mut().map(|tilts| (SharedSlice::new(&mut tilts.floors), &tilts.tilt_offsets[..]));
+        Floors { plain: SharedSlice::new(&mut self.plain.floors), tilted }
     }
 
     pub fn update_floors(&mut self, prices: &[W]) {
-        (0..prices.len() / TILE).for_each(|tile| self.set_floor(prices, tile));
-        (0..self.supertile_count()).for_each(|supertile| self.set_supertile_floor(supertile));
+        let floors = self.floors();
+        // SAFETY: there is no other thread.
+        prices.chunks_exact(TILE).enumerate().for_each(|(tile, prices)| unsafe { floors.set(tile, prices) });
+        self.update_supertile_floors();
+    }
+
+    pub fn update_supertile_floors(&mut self) {
+        for (lowest, floors) in self.supertiles.floors.iter_mut().zip(self.plain.floors.chunks(SUPERTILE)) {
+            *lowest = floors.chunks_exact(TILE).map(|run| floor(|at| run[at])).fold(W::infinity(), fast_min);
+        }
     }
 
     /// Tilts each tile by the mean slope of its owners' costs.

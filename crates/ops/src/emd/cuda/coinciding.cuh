@@ -5,8 +5,8 @@
 
 // The pairs of zeros that stay in the auction when distances are squared.
 constexpr u32 KEPT_ZEROS = 32;
-// Below this tolerance all of them do.
-constexpr double MIN_PADDING_TOLERANCE = 0.005;
+// All of them do once the phases aim at a narrower gap than this.
+constexpr double MIN_PADDING_AIM = 0.005;
 
 // For distances that are not squared, some optimal matching pairs the points that coincide.
 template <typename Pair>

@@ -4,6 +4,7 @@
 // team, which keeps all its state in global memory.
 #pragma once
 #include "common.cuh"
+#include "uniform.cuh"
 
 constexpr u32 GROUP = 8;  // threads that share a list
 constexpr u32 MAX_TEAM = 256;
@@ -41,15 +42,6 @@ __device__ inline void form_crew(TeamState* team, u32 rank, u32 blocks, u32 barr
   }
   __syncthreads();
 }
-
-// For a value that all lanes share, these return it unchanged. They show the compiler that the warp does not diverge,
-// which spares it a convergence check at every shuffle.
-template <typename T>
-__device__ inline T uniform(T value) {
-  return __shfl_sync(ALL_LANES, value, 0);
-}
-
-__device__ inline bool uniformly(bool holds) { return __any_sync(ALL_LANES, holds); }
 
 __device__ inline Counters& counters() { return SHARED ? block.own_counters : *block.counters; }
 __device__ inline u32 crew_blocks() { return SHARED ? 1 : block.blocks; }

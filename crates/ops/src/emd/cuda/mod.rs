@@ -23,7 +23,8 @@ static SOLVE: Source = source!(
     "scan.cuh",
     "tiles.cuh",
     "auction.cuh",
-    "crew.cuh"
+    "crew.cuh",
+    "../../base/gpu/uniform.cuh"
 );
 static GRADIENT: Source = source!("gradient.cu", "../slope.cuh");
 
@@ -44,8 +45,11 @@ const ALWAYS_SCANNED: usize = 128;
 /// A further block of a team needs this many rows of a full scan to make up for the cost of the barriers.
 const ROWS_A_BLOCK: usize = 256;
 
-/// From this many blocks on, a team is quicker if all of them bid, with the prices in global memory.
+/// From this many blocks on, a team is quicker if all of them bid, with the prices in global memory. A large cloud
+/// has so many bids in a round that fewer blocks suffice.
 const MIN_BIDDING_TEAM: usize = 48;
+const MIN_LARGE_BIDDING_TEAM: usize = 4;
+const LARGE_CLOUD: usize = 12_000;
 
 /// A compiled form of the solver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +116,7 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
         Variant { precise: !options.tries_f32::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
     variant.shared = !variant.wide
-        && team < MIN_BIDDING_TEAM
+        && team < if capacity < LARGE_CLOUD { MIN_BIDDING_TEAM } else { MIN_LARGE_BIDDING_TEAM }
         && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;

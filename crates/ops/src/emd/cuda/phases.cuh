@@ -1,6 +1,9 @@
 // Lowers epsilon phase by phase, until the prices prove the best matching good enough. cpu/phases.rs is the same
 // schedule, and docs/emd.md describes it.
 //
+// The steps do not depend on the tolerance, which only says where to stop, so a looser one does the first part of a
+// tighter one's work. The phases aim at a fixed series of gaps between cost and bound instead.
+//
 // The work comes in short steps, between which a launch may end and the next one go on.
 #pragma once
 #include "certificate.cuh"
@@ -10,9 +13,16 @@
 #include "swaps.cuh"
 
 constexpr u32 MAX_PHASES = 96;
-// The last epsilon, as a multiple of the tolerated excess for each row. It is smaller where swaps use up some of that,
+// The first gap that the phases aim at.
+constexpr float FIRST_AIM = 0.05f;
+// The last epsilon, as a multiple of the aimed-at excess for each row. It is smaller where swaps use up some of that,
 // which they hardly do if the clouds are far apart.
 constexpr double LAST_EPSILON = 1.78, LAST_FAR_EPSILON = 1.47, LAST_SWAPPING_EPSILON = 1.05;
+// Swaps use up more of a narrower aim.
+constexpr double LAST_NARROW_EPSILON = 0.75;
+// The least first epsilon, as a share of the initial matching's mean cost. Clouds that are far apart always start with
+// it, since any matching of theirs costs about as much as the best.
+constexpr float LEAST_FIRST_SHARE = 0.25f;
 // Sampling noise grows as the square root of the points. As multiples of that: the rows that the last phase leaves to
 // swaps, and that an earlier one leaves to the next.
 constexpr float SWAPPED = 0.5f, POSTPONED = 0.4f;
@@ -42,7 +52,13 @@ __device__ inline double next_epsilon(double epsilon, double goal, double mean) 
   return epsilon * approximate_exp2(-octaves / steps);
 }
 
-enum class Strategy {
+// The gap to aim at once `aim` is proven. A single phase starts anew each time, so it has fewer aims.
+__device__ inline float next_aim(float aim, bool one_phase) {
+  if (one_phase) return aim > 0.02f ? aim / 25 : 0;
+  return aim > 0.005f ? aim / 5 : aim > 1e-4f ? aim / 100 : 0;
+}
+
+enum class Strategy : u32 {
   // The clouds lie on one line, so their matching in sorted order is tried first.
   SORTED,
   // There are targets to spare. One phase from zero prices then needs no dummy rows, and mostly succeeds.
@@ -52,7 +68,7 @@ enum class Strategy {
 };
 
 // What the last phase has left in the auction.
-enum class Assignment {
+enum class Assignment : u32 {
   // Nothing of use: the next phase starts from new prices.
   NONE,
   // Some rows own no target.
@@ -62,7 +78,7 @@ enum class Assignment {
 };
 
 // What the next step does, or why there is none.
-enum class Stage {
+enum class Stage : u32 {
   // Start a phase: from new prices if the last has left nothing.
   OPEN,
   // Find the least values of some more rows, and after the last ones what they prove.
@@ -86,31 +102,33 @@ struct Demands {
 };
 
 // The crew's progress on one pair. Every thread holds the same values, so every branch on them is uniform and may
-// contain barriers.
+// contain barriers. Small ones are packed, since each register here is one less for the bids and the scans.
 struct Progress {
-  Stage stage;
-  Strategy strategy;
-  Assignment assignment;
+  Stage stage : 3;
+  Strategy strategy : 2;
+  Assignment assignment : 2;
   // Whether many points nearly coincide.
-  bool tied;
-  bool may_lift;
-  // Whether the last phase was to meet the tolerance, and ended in swaps.
-  bool swapped;
-  u32 phases, rows_looked_at;
-  // It scales the rows that phases leave open, and falls whenever swaps have missed the tolerance.
+  u32 tied : 1;
+  u32 may_lift : 1;
+  // Whether the last phase was to meet its aim, and ended in swaps.
+  u32 swapped : 1;
+  u32 phases : 8, futile_lifts : 8;
+  u32 rows_looked_at;
+  // It scales the rows that phases leave open, and falls whenever swaps have missed their aim.
   float trust;
+  // The gap that the current phases are to prove.
+  float aim;
   // The rows that this stage may leave open, and those that were open before the last bids and at the last lift.
   u32 leftover, open_before_bids, open_at_lift;
-  u32 futile_lifts;
   // In bids: what the current run of them may still do, and the whole pair.
   u32 budget;
   i64 work_left;
   // The mean cost across a tile.
-  double tile_cost;
+  float tile_cost;
   // Sums over all rows: the cost of the best matching, the best lower bound, and the cost that was measured last.
   double upper, lower, cost;
   // The least epsilon that the current prices resolve.
-  double finest;
+  float finest;
 };
 
 // The methods are always inlined, which keeps the state in registers. The best matching is left in `kept`.
@@ -128,11 +146,13 @@ struct Schedule : Progress {
     strategy = 16 * targets >= 17 * bidders ? Strategy::ONE_PHASE : Strategy::SCALING;
     // Along a line, chains of evictions are so long that a lift would overshoot.
     const bool is_large = !WIDE && targets >= MIN_LIFTED_TARGETS;
-    const bool collinear = (bidders == targets || is_large) && is_line(auction);
+    const bool collinear = (strategy == Strategy::SCALING || is_large) && is_line(auction);
     if (bidders == targets && collinear) strategy = Strategy::SORTED;
     may_lift = is_large && !collinear;
-    trust = 1, swapped = false;
-    work_left = work_limit(), upper = cost = infinity<double>(), lower = finest = 0;
+    // Swaps mostly miss their aim on a short line with spare targets.
+    trust = collinear && !is_large && bidders != targets ? 0 : 1;
+    swapped = false, aim = FIRST_AIM;
+    work_left = work_limit(), upper = cost = infinity<double>(), lower = 0, finest = 0;
   }
 
   __device__ __forceinline__ bool is_over() const { return stage >= Stage::PROVEN; }
@@ -158,11 +178,12 @@ struct Schedule : Progress {
     return !WIDE && auction.targets >= MIN_FAR_TARGETS && lower > fraction * tile_cost * auction.bidders;
   }
 
-  // The epsilon at which a phase is expected to meet the tolerance.
+  // The epsilon at which a phase is expected to meet the aim.
   __device__ __forceinline__ double goal() const {
-    const double excess = cost * demands.tolerance / (1 + demands.tolerance);
-    const double factor = swappable() == 0 ? LAST_EPSILON : auction.far ? LAST_FAR_EPSILON : LAST_SWAPPING_EPSILON;
-    return max(factor * excess / (auction.rows + auction.padding / 2), finest);
+    const double excess = cost * aim / (1 + aim);
+    const double swapping = aim < FIRST_AIM ? LAST_NARROW_EPSILON : LAST_SWAPPING_EPSILON;
+    const double factor = swappable() == 0 ? LAST_EPSILON : auction.far ? LAST_FAR_EPSILON : swapping;
+    return max(factor * excess / (auction.rows + auction.padding / 2), (double)finest);
   }
 
   __device__ __forceinline__ bool may_be_last() const { return auction.epsilon <= 1.2 * goal(); }
@@ -173,7 +194,7 @@ struct Schedule : Progress {
   }
 
   // The first epsilon, as a share of the initial matching's mean cost. Mass has farther to go in a large cloud.
-  __device__ __forceinline__ float first_share() const { return min(max(root() / 256, 0.25f), 2.0f); }
+  __device__ __forceinline__ float first_share() const { return min(max(root() / 256, LEAST_FIRST_SHARE), 2.0f); }
 
   __device__ __forceinline__ bool lifts() const {
     return may_lift && !tied && (double)auction.epsilon * auction.rows > 0.003 * cost;
@@ -218,19 +239,30 @@ struct Schedule : Progress {
 
     const Certificate proof = certify(auction);
     const bool out_of_digits = raise_lower_bound(proof), complete = assignment == Assignment::COMPLETE;
-    const bool one_phase_failed = strategy == Strategy::ONE_PHASE && complete;
+    const bool after_one_phase = strategy == Strategy::ONE_PHASE && complete, missed = !take_aim();
     if (is_proven(out_of_digits ? NEGLIGIBLE : 0)) stage = Stage::PROVEN;
-    else if (may_give_up && 3 * finest * auction.rows > demands.tolerance * cost) stage = Stage::NEEDS_DIGITS;
-    else if (complete && proof.lost > tolerable_loss()) stage = Stage::NEEDS_PADDING;
+    else if (may_give_up && 3.0 * finest * auction.rows > demands.tolerance * cost) stage = Stage::NEEDS_DIGITS;
+    else if (auction.padding && (aim < MIN_PADDING_AIM || (complete && missed && proof.lost > tolerable_loss())))
+      stage = Stage::NEEDS_PADDING;
     else if (work_left <= 0) stage = Stage::OUT_OF_WORK;
     // Prices that are out of digits are left from a far worse matching, and cannot prove this one.
-    else if (out_of_digits || one_phase_failed) fall_back();
-    else begin_placing();
+    else if (out_of_digits || (after_one_phase && missed)) fall_back();
+    else if (after_one_phase) assignment = Assignment::NONE, stage = Stage::OPEN;
+    else begin_placing(missed);
   }
 
-  // Of the bound, to the padding. A smaller one fits the tolerance, or may still fall with epsilon.
+  // Aims at the widest gap that is not proven yet. Returns whether that is narrower than the last aim.
+  __device__ __forceinline__ bool take_aim() {
+    const float last = aim;
+    const bool one_phase = strategy == Strategy::ONE_PHASE;
+#pragma unroll 1
+    for (aim = FIRST_AIM; aim > 0 && upper <= (1.0 + aim) * lower;) aim = next_aim(aim, one_phase);
+    return aim < last;
+  }
+
+  // Of the bound, to the padding. A smaller one fits the aim, or may still fall with epsilon.
   __device__ __forceinline__ double tolerable_loss() const {
-    return max(demands.tolerance * cost / 2, 8.0 * auction.epsilon * auction.padding);
+    return max(aim * cost / 2, 4.0 * auction.epsilon * auction.padding);
   }
 
   // Raises the lower bound to what the prices prove. Returns whether the prices are out of digits: they came with a
@@ -240,13 +272,13 @@ struct Schedule : Progress {
     auction.far = is_far(assignment == Assignment::NONE ? FAR_AT_FIRST : FAR);
     finest = max(8 * ROUNDING * proof.largest, 1e-36);
     const bool has_matching = strategy == Strategy::SORTED || assignment == Assignment::COMPLETE;
-    return has_matching && cost - proof.dual <= 4 * finest * auction.rows;
+    return has_matching && cost - proof.dual <= 4.0 * finest * auction.rows;
   }
 
-  // After swaps have missed the tolerance. If they missed by far or again, a large cloud's prices are wrong over
+  // After swaps have missed their aim. If they missed by far or again, a large cloud's prices are wrong over
   // long distances, which a coarser epsilon mends soonest. A second miss is blamed on the lifts.
   __device__ __forceinline__ void trust_less() {
-    const bool by_far = trust < 1 || upper > (1 + 2 * demands.tolerance) * lower;
+    const bool by_far = trust < 1 || upper > (1 + 2 * aim) * lower;
     if (by_far && may_lift) auction.epsilon *= 8, may_lift &= trust == 1;
     trust /= by_far ? 8 : 2;
   }
@@ -254,20 +286,24 @@ struct Schedule : Progress {
   // The rows that swaps may place, and that a phase before the last may leave open.
   __device__ __forceinline__ u32 swappable() const {
     // Without lifts, the rows that are left cost more when distances are squared.
-    const float share = min(demands.tolerance / 0.05, 1.0) * (auction.squared && !may_lift ? 0.5f : 1);
-    // Up to 1,024 points, the path search is quick enough.
-    return trust * share * min(2.6f * max(root() - 32, 0.0f), 12 + SWAPPED * root());
+    const float share = aim / FIRST_AIM * (auction.squared && !may_lift ? 0.5f : 1);
+    // Up to 1,024 points, the path search is quick enough, unless padding has left many of them equal.
+    const float beyond_small = max(sqrtf(auction.targets + auction.padding) - 32, 0.0f);
+    // A batch waits for its slowest pair, so small clouds risk fewer misses than on the CPU.
+    return trust * share * min((auction.far ? 2.6f : 1.82f) * beyond_small, 12 + SWAPPED * root());
   }
 
   __device__ __forceinline__ u32 postponable() const {
     return max(few_rows(), lifts() ? (u32)(min(2 * trust, 1.0f) * POSTPONED * root()) : 0);
   }
 
-  __device__ __forceinline__ void begin_placing() {
+  __device__ __forceinline__ void begin_placing(bool missed) {
     const bool one_phase = strategy == Strategy::ONE_PHASE;
     if (!one_phase) strategy = Strategy::SCALING;
-    if (swapped) trust_less();
-    auction.epsilon = max(one_phase ? demands.tolerance * lower / auction.rows : auction.epsilon, finest);
+    if (assignment != Assignment::NONE) auction.epsilon = next_epsilon(auction.epsilon, goal(), cost / auction.rows);
+    else if (auction.far) auction.epsilon = min((double)auction.epsilon, LEAST_FIRST_SHARE * upper / auction.rows);
+    if (swapped && missed) trust_less();
+    auction.epsilon = max(one_phase ? aim * lower / auction.rows : auction.epsilon, (double)finest);
     release_loose_rows();
     leftover = max(postponable(), may_be_last() ? swappable() : 0);
     if (one_phase) leftover = 0;
@@ -331,7 +367,7 @@ struct Schedule : Progress {
 
   // For when bids have stalled, or too few rows are left for them.
   __device__ __forceinline__ void move_prices(u32 open) {
-    futile_lifts = open < open_at_lift ? 0 : futile_lifts + 1;
+    futile_lifts = open < open_at_lift ? 0 : min(futile_lifts + 1u, MAX_FUTILE_LIFTS);
     if (lifts() && few_rows() < open && open <= liftable() && futile_lifts < MAX_FUTILE_LIFTS) {
       lift_prices(auction, open), work_left -= 4 * auction.targets, open_at_lift = open;
     } else if (!try_pairing_in_order(open)) {
@@ -340,7 +376,7 @@ struct Schedule : Progress {
     budget = 0, open_before_bids = ~0u / 3;
   }
 
-  // A pair that is slow to solve spends some of its tolerance on pairing the last rows in curve order.
+  // A pair that is slow to solve spends some of its aim on pairing the last rows in curve order.
   __device__ __forceinline__ bool try_pairing_in_order(u32 open) const {
     const bool slow = tied || work_limit() - work_left > 150 * (i64)work_unit();
     return slow && 4 * open <= PAIRING_SLACK * auction.rows &&
@@ -357,6 +393,5 @@ struct Schedule : Progress {
     assignment = swaps || open == 0 ? Assignment::COMPLETE : Assignment::PARTIAL, stage = Stage::OPEN;
     if (assignment == Assignment::COMPLETE) keep_if_better();
     if (strategy == Strategy::ONE_PHASE ? open > 0 : is_too_coarse(upper)) fall_back();
-    auction.epsilon = next_epsilon(auction.epsilon, goal(), cost / auction.rows);
   }
 };

@@ -200,8 +200,7 @@ __device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& m
     (Progress&)schedule = mark.progress, auction = mark.auction, team.refills = mark.refills, team.tilted = mark.tilted;
     pair.resume(auction, mark);
   } else {
-    const bool is_loose = schedule.demands.tolerance >= MIN_PADDING_TOLERANCE;
-    if (!pair.prepare(auction, !WIDE && is_loose && start == Start::ANEW)) return Start::ANEW;
+    if (!pair.prepare(auction, !WIDE && start == Start::ANEW)) return Start::ANEW;
     team.refills = 0, team.tilted = false;
     schedule.start();
   }

@@ -1,8 +1,9 @@
 //! Points with many axes: compute each distance once, and match the clouds by [`assign`](crate::assign).
 //!
 //! The matrix holds sums of squared differences. A product of the clouds would take half the arithmetic, but its error
-//! grows with the points' norms. Here each entry is within a small share of itself, whatever the data. The matching is
-//! optimal for the matrix, so its total there, less that share, is a lower bound.
+//! grows with the points' norms, so the CPU uses it only where they are small enough. Each entry is thus within a small
+//! share of itself, whatever the data. The matching is optimal for the matrix, so its total there, less that share, is
+//! a lower bound.
 
 pub(super) mod cpu;
 pub(super) mod cuda;
@@ -22,6 +23,11 @@ const POINTS_AN_AXIS: usize = 32;
 /// The squares of this many axes are summed on their own, which keeps the rounding of a long sum small.
 const CHUNK: usize = 256;
 
+/// A term is rounded in its difference, in each later step of its chunk, and with each later chunk.
+fn roundings(width: usize) -> usize {
+    width.min(CHUNK) + width.div_ceil(CHUNK) + 4
+}
+
 /// How a call's matrices are rounded.
 #[derive(Clone, Copy, Debug)]
 struct Precision {
@@ -36,8 +42,7 @@ struct Precision {
 
 impl Precision {
     fn new<T: Real>(width: usize, options: &Options) -> Self {
-        // A term is rounded in its difference, in each later step of its chunk, and with each later chunk.
-        let roundings = (width.min(CHUNK) + width.div_ceil(CHUNK) + 4) as f64;
+        let roundings = roundings(width) as f64;
         let [single, double] = [f32::EPSILON.into(), f64::EPSILON].map(|epsilon| roundings * epsilon / 2.0);
         let is_double = size_of::<T>() == 8 || options.tolerance.min(0.1) < 4.0 * single;
         let (error, least) = if is_double { (double, f64::from_bits(1)) } else { (single, f32::from_bits(1).into()) };

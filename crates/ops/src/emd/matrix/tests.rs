@@ -13,7 +13,7 @@ use crate::emd::{HostMatching, cuda as gpu, emd_matrix, host, reference};
 
 fn on_cpu<T: Real>(level: Level, x: &ArrayD<T>, y: &ArrayD<T>, options: &Options) -> HostMatching<T> {
     let clouds = host::Clouds::new(x, y, options, false).unwrap();
-    clouds.matching(|x, y| cpu::solve(level, x, y, options)).unwrap()
+    clouds.matching(|pair| cpu::solve(level, pair, options)).unwrap()
 }
 
 fn on_gpu<T: Real>(x: &ArrayD<T>, y: &ArrayD<T>, options: &Options) -> HostMatching<T> {

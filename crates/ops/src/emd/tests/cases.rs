@@ -162,9 +162,12 @@ impl<T: Real> Case<T> {
         };
         // One pair is nearly the whole cost, so prices in `f32` cannot prove the tolerance.
         let astray: Shape = |row, _, x, y| (x + beyond(row < 10_000, 1e4), y + beyond(row < 10_001, 1e4));
+        // Equal bidders crowd into one district.
+        let heaps: Shape = |_, _, x, y| (0.2 + 0.6 * x.round(), y);
         let cases = [
             (map, [50_000, 50_000], 0.1, false),
             (map, [14_000, 14_100], 0.05, true),
+            (heaps, [9000, 9000], 0.05, false),
             (astray, [20_000, 20_000], 0.009, false),
         ];
         let case = |(seed, (shape, sizes, tolerance, squared))| {
@@ -241,6 +244,7 @@ pub fn check_fixed_answers(solve: Solve) {
     check_padded_batch(solve);
     check_openings(solve);
     check_work_limit(solve);
+    check_looser_tolerances_do_less(solve);
 }
 
 pub fn check_known_answers(solve: Solve) {
@@ -307,4 +311,32 @@ fn check_work_limit(solve: Solve) {
     let found = solve(&case.x.clone().into_dyn(), &case.y.clone().into_dyn(), &case.options);
     let [cost, lower] = assert_matching(case.x.view(), case.y.view(), false, &found);
     assert!(!found.converged[[]] && 0.0 < lower && lower < case.optimum() && case.optimum() < cost);
+}
+
+/// Work is counted as the least limit on it that lets the call converge.
+fn check_looser_tolerances_do_less(solve: Solve) {
+    let spare = Case::new(1, SHAPES[0], [300, 360], 3, Options::default());
+    let picked = [Case::swapping().remove(0), Case::distant().remove(4), Case::padded().remove(1), spare];
+    for case in picked {
+        let (x, y) = (case.x.clone().into_dyn(), case.y.clone().into_dyn());
+        let solve = |tolerance, effort| solve(&x, &y, &Options { effort, ..case.options.tolerance(tolerance) });
+        let (mut needed, mut at_loosest, mut looser) = (0, None, None::<HostMatching<f32>>);
+        for tolerance in [1.0, 0.2, 0.1, 0.05, 0.03, 0.01, 0.004, 0.001] {
+            let name = format!("{}, tolerance {tolerance}", case.name);
+            assert!(needed == 0 || !solve(tolerance, needed - 1).converged[[]], "{name} takes less than {needed}");
+            while !solve(tolerance, needed).converged[[]] {
+                needed += 1 + needed / 4;
+            }
+            while needed > 0 && solve(tolerance, needed - 1).converged[[]] {
+                needed -= 1;
+            }
+            at_loosest.get_or_insert(needed);
+            let found = solve(tolerance, Options::default().effort);
+            if let Some(looser) = looser.replace(found.clone()) {
+                let is_enough = f64::from(looser.cost[[]] / looser.lower_bound[[]]) < 1.0 + 0.99 * tolerance;
+                assert!(!is_enough || found == looser, "{name} goes on after it is proven");
+            }
+        }
+        assert!(at_loosest < Some(needed), "{}", case.name);
+    }
 }

@@ -14,7 +14,7 @@ use cases::{Case, check_fixed_answers, check_known_answers, clouds};
 fn check<T: Real>(case: &Case<T>) {
     let (optimum, clouds) = (case.optimum(), host::Clouds::new(&case.x, &case.y, &case.options, false).unwrap());
     for level in levels() {
-        case.assert_solved(optimum, &clouds.matching(|x, y| cpu::solve(level, x, y, &case.options)).unwrap());
+        case.assert_solved(optimum, &clouds.matching(|pair| cpu::solve(level, pair, &case.options)).unwrap());
     }
 }
 

@@ -13,6 +13,7 @@ use ndarray::{ArrayView2, s};
 use self::costs::{Costs, FurtherAxes};
 use self::nodes::{Cloud, Entry, Nodes};
 use super::schedule::{self, COARSE_FLOWS, COARSE_PERCENT, LEVEL_STEP, MAX_FLOWS, Measure, NODE_BITS};
+use crate::base::batch::flat;
 use crate::base::spatial::kd_order;
 use crate::emd::host::scale_for;
 use crate::{Real, Result};
@@ -36,7 +37,7 @@ pub(super) struct Summary {
 /// Calls `moved` with the number, rows and mass of each entry of the plan.
 pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, u32, u32, f64)) -> Result<Summary> {
     let &Problem { vectors, points, weights, squared, .. } = problem;
-    let (counts, scale) = (points.map(|points| points.nrows()), scale_for(points[0].iter().chain(&points[1])));
+    let (counts, scale) = (points.map(|points| points.nrows()), scale_for([&flat(&points[0])?, &flat(&points[1])?])?);
     let total = masses::total([0, 1].map(|side| masses::positive(weights[side], counts[side])));
     let cloud = |side: usize| -> Result<_> {
         let order = kd_order(vectors, points[side].slice(s![.., ..points[side].ncols().min(3)]), 1 << LEVEL_STEP)?;

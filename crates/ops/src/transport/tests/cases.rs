@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 
 use crate::Real;
 use crate::base::testing::{rng, uniform};
-use crate::emd::host::distance;
+use crate::emd::reference::distance;
 use crate::transport::{HostPlan, Options, reference};
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::{HostPlan, Options, host, transport, transport_backward};
 use crate::Real;
 use crate::base::cpu::levels;
 use crate::base::testing::{assert_error, for_each_seed, rng, uniform};
-use crate::emd::host::distance;
+use crate::emd::reference::distance;
 
 fn solve_with<T: Real>(vectors: Level, case: &Case<T>) -> HostPlan<T> {
     let ([x, y], [a, b]) = (case.clouds.each_ref().map(|cloud| cloud.view().into_dyn()), case.weight_views());
