@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::closest::Closest;
 use super::columns::Columns;
-use super::edges::{Edges, Facing, Segments};
+use super::edges::{Edges, Facing, Offset, Segments};
 use crate::base::cpu::Progress;
 use crate::raster::cpu::lanes::{Vector, ceil_within, position, to_tags, untag, vector_starts};
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, PATCH, Region, TILE};
@@ -88,15 +88,16 @@ pub(super) fn subdivide<T: Real, S: Simd>(
 ) -> Result<()> {
     const QUARTER: usize = TILE / 2;
     const ACROSS: usize = QUARTER / PATCH;
-    let (stacked, half) = (edges.segments.len(), T::of((PATCH - 1) as f64 / 2.0));
-    let in_tile = cull(simd, &mut edges.segments, listed, tile, reach, progress)?;
+    let Edges { segments, facings, offsets, .. } = edges;
+    let (stacked, half) = (segments.len(), T::of((PATCH - 1) as f64 / 2.0));
+    let in_tile = cull(simd, segments, listed, tile, reach, progress)?;
     for top in tile.rows.clone().step_by(QUARTER) {
         for left in tile.columns.clone().step_by(QUARTER) {
             let quarter = Region {
                 columns: left..tile.columns.end.min(left + QUARTER),
                 rows: top..tile.rows.end.min(top + QUARTER),
             };
-            let near = cull(simd, &mut edges.segments, in_tile.clone(), &quarter, reach, progress)?;
+            let near = cull(simd, segments, in_tile.clone(), &quarter, reach, progress)?;
             candidates.reserve(near.len() * ACROSS * ACROSS)?;
             for first in vector_starts::<T, S>(0..ACROSS * ACROSS) {
                 let x = Vector::<T, S>::from_fn(simd, |lane| position(left + (first + lane) % ACROSS * PATCH));
@@ -104,38 +105,36 @@ pub(super) fn subdivide<T: Real, S: Simd>(
                 let present = x.simd_lt(position::<T>(tile.columns.end)) & y.simd_lt(position::<T>(tile.rows.end));
                 let (across, down) = (x - position::<T>(tile.columns.start), y - position::<T>(tile.rows.start));
                 let blocks = to_tags::<T, S>(down.mul_add(position::<T>(BLOCKS), across) * T::of(1.0 / BLOCK as f64));
-                let (centre, columns, facings) =
-                    ([x + half, y + half], edges.segments.slices(), edges.facings.slices());
-                let mut closest = Closest::<T, S>::none(simd);
-                in_parts(
-                    near.len(),
-                    #[inline(always)]
-                    |part| {
-                        for index in near.start + part.start..near.start + part.end {
-                            closest.consider(present, Segments::splat::<S>(simd, &columns, index).offset_to(centre));
-                        }
-                        Ok(())
-                    },
-                )?;
-                let bound = closest.bound([half; 2], reach);
+                let (centre, columns, facings) = ([x + half, y + half], segments.slices(), facings.slices());
+                let (mut closest, nowhere) = (Closest::<T, S>::none(simd), Vector::<T, S>::splat(simd, T::nan()));
+                offsets.truncate(0);
+                offsets.reserve(near.len() * Vector::<T, S>::LEN)?;
                 in_parts(
                     near.len(),
                     #[inline(always)]
                     |part| {
                         for index in near.start + part.start..near.start + part.end {
                             let edge = Segments::splat::<S>(simd, &columns, index);
-                            let faces = Facing::of(&facings, untag(columns[6][index])).admits::<S>(&edge, centre);
-                            let admitted = present & faces & bound.admits(edge.offset_to(centre));
-                            candidates.push::<S>(admitted, [edge.index, blocks]);
+                            let faces =
+                                present & Facing::of(&facings, untag(columns[6][index])).admits::<S>(&edge, centre);
+                            let offset @ Offset { x, y, squared, .. } = edge.offset_to(centre);
+                            offsets.push_all::<S>(faces.any_true(), [x, y, faces.select(squared, nowhere), edge.index]);
+                            closest.consider(present, offset);
                         }
                         Ok(())
                     },
                 )?;
-                progress.advance(30 * near.len())?;
+                let bound = closest.bound([half; 2], reach);
+                for start in vector_starts::<T, S>(0..offsets.len()) {
+                    progress.advance(10)?;
+                    let [x, y, squared, index] = offsets.load(simd, start..offsets.len()).1;
+                    candidates.push::<S>(bound.admits(Offset { x, y, squared, t: nowhere }), [index, blocks]);
+                }
+                progress.advance(15 * near.len())?;
             }
         }
     }
-    edges.segments.truncate(stacked);
+    segments.truncate(stacked);
     Ok(())
 }
 

@@ -75,8 +75,12 @@ impl<T: Real, S: Simd> Bound<T, S> {
         let (own, [across, down]) = (squared.sqrt() + T::of(TINY), self.half);
         let turn = [own.mul_sub(self.direction[0], x).abs(), own.mul_sub(self.direction[1], y).abs()];
         let gain = turn[0].mul_add(across, turn[1].mul_add(down, own * self.bend)).min(own * self.diagonal);
+        let may_be_nearest = squared.simd_le(own.mul_add(self.limit, gain));
+        if self.reach == T::infinity() {
+            return may_be_nearest;
+        }
         let is_in_reach =
             squared.simd_le(x.abs().mul_add(across, y.abs().mul_add(down, own * (self.reach + T::one()))));
-        is_in_reach & squared.simd_le(own.mul_add(self.limit, gain))
+        is_in_reach & may_be_nearest
     }
 }

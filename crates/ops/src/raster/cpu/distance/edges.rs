@@ -30,6 +30,7 @@ pub(super) struct Segments<V> {
 }
 
 /// The vector to a point from the nearest point of an edge, which is at `t` along the edge.
+#[derive(Clone, Copy)]
 pub(super) struct Offset<V> {
     pub x: V,
     pub y: V,
@@ -102,6 +103,9 @@ pub(super) struct Edges<T> {
     pub segments: Columns<T, 7>,
     /// For a wide falloff, each edge's [`Facing`].
     pub facings: Columns<T, 5>,
+    /// For edges that face any of a vector of patches, the [`Offset`] to each and the edge's index. The squared distance
+    /// is NaN where the edge does not face the patch.
+    pub offsets: Columns<T, 4>,
     /// For each crossing of a row, as tags: the index of a word of `inside` bits, and the first column to flip.
     crossings: Columns<T, 2>,
 }

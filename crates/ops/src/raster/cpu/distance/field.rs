@@ -3,12 +3,15 @@
 use fearless_simd::prelude::*;
 
 use super::band::Tile;
+use super::columns::Columns;
 use super::edges::{Offset, Segments};
 use super::pixels::{Window, bits_of, by_blocks, corner_of};
 use crate::base::cpu::Progress;
 use crate::raster::Mode;
 use crate::raster::cpu::gradient::EdgeGradient;
-use crate::raster::cpu::lanes::{Block, Vector, decay, inverse_root, lanes_of, position, sum_each, tag, untag};
+use crate::raster::cpu::lanes::{
+    Block, Vector, decay, inverse_root, lanes_of, position, sum_each, tag, tags_from, untag,
+};
 use crate::raster::cpu::prefetcher::Prefetcher;
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region};
 use crate::raster::scratch::in_parts;
@@ -107,6 +110,8 @@ pub(super) struct DistanceField<T> {
     owners: Blocks<T>,
     /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
+    /// The pixels on the outline, as tags, and the weights that they go without.
+    on_outline: Columns<T, 2>,
     /// For each run of listed candidates with the same edge, four vectors of sums.
     runs: [[Block<T>; 4]; LISTED],
     /// The blocks with a pixel that is within reach of the outline, and their number.
@@ -126,6 +131,7 @@ impl<T: Real> DistanceField<T> {
             squared: [far; _],
             owners: [zero; _],
             weights: [zero; _],
+            on_outline: Columns::default(),
             runs: [[zero; _]; _],
             near: ([0; _], 0),
             inside: [[0; _]; _],
@@ -241,8 +247,10 @@ impl<T: Real> DistanceField<T> {
         stride: usize,
         gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
-    ) {
+    ) -> Result<()> {
         let (falloff, mode) = (self.falloff, self.mode);
+        self.on_outline.truncate(0);
+        self.on_outline.reserve(if mode == Mode::SignedDistance { self.near.1 * BLOCK * BLOCK } else { 0 })?;
         let (window, near) = (Window::new(&tile.region, upstream.len(), stride), &self.near.0[..self.near.1]);
         // A pass of its own, as loading a vector right after storing its parts stalls.
         for &block in near {
@@ -270,12 +278,8 @@ impl<T: Real> DistanceField<T> {
                 let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
                 if mode == Mode::SignedDistance {
                     let on_outline = squared.simd_lt(T::of(ON_OUTLINE));
-                    let mut lanes = on_outline.to_bitmask();
-                    while lanes != 0 {
-                        let lane = lanes.trailing_zeros() as usize;
-                        self.add_on_outline(simd, tile, [block, start + lane], weight[lane], gradients);
-                        lanes &= lanes - 1;
-                    }
+                    self.on_outline
+                        .push::<S>(on_outline, [tags_from::<T, S>(simd, block * BLOCK * BLOCK + start), weight]);
                     weight = on_outline
                         .select(Vector::<T, S>::splat(simd, T::zero()), weight * inverse_root::<T, S>(squared));
                 } else {
@@ -286,6 +290,12 @@ impl<T: Real> DistanceField<T> {
                 self.weights[block].store::<S>(start, weight);
             }
         }
+        let [pixels, weights] = self.on_outline.slices();
+        for (&pixel, &weight) in pixels.iter().zip(weights) {
+            let place = [untag(pixel) / (BLOCK * BLOCK), untag(pixel) % (BLOCK * BLOCK)];
+            self.add_on_outline(simd, tile, place, weight, gradients);
+        }
+        Ok(())
     }
 
     /// Adds the gradient of one pixel's signed distance, for which the offset is replaced by its [`direction`].

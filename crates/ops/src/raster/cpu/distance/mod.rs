@@ -89,7 +89,7 @@ impl<T: Real> Rasterizer<T> for Distances<'_, T> {
                         (0..PATCH).for_each(|row| prefetch(middle.wrapping_add(row * width)));
                     }
                 })?;
-                field.set_weights(simd, tile, upstream, width, gradients, &mut prefetcher);
+                field.set_weights(simd, tile, upstream, width, gradients, &mut prefetcher)?;
                 field.add_gradients(simd, tile, gradients, &mut prefetcher)
             })
         })?;
