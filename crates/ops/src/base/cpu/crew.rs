@@ -2,7 +2,7 @@
 //!
 //! Handing each pass to the pool would cost more than the pass, since its threads fall asleep in between, and a task's
 //! data would move from one core's cache to another's. Here each task has its own thread, and goes to another only if
-//! that one is absent or very late. So helpers that wake slowly, or get no thread, do no harm.
+//! that one is absent or late. So helpers that wake slowly, or get no thread, do no harm.
 
 use std::cell::{Cell, UnsafeCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -14,8 +14,8 @@ use super::threads::{alone, run_beside};
 use crate::Result;
 
 /// The spins for which a thread waits for the pass to end before it takes the tasks of members that have not begun, and
-/// then before it takes any that are left. They last some microseconds, and about a tenth of a millisecond.
-const PATIENCE: [usize; 2] = [100, 2000];
+/// again before it takes any that are left. They last some microseconds.
+const PATIENCE: usize = 100;
 
 /// A value in cache lines of its own.
 #[derive(Default)]
@@ -161,12 +161,12 @@ impl Board {
         let run_those_of = |member: usize| _ = (member..tasks).step_by(self.threads).all(run);
         run_those_of(member);
         report();
-        if spin_until(PATIENCE[0], &is_over) {
+        if spin_until(PATIENCE, &is_over) {
             return;
         }
         (member + 1..self.threads).chain(0..member).for_each(run_those_of);
         report();
-        if spin_until(PATIENCE[1], &is_over) {
+        if spin_until(PATIENCE, &is_over) {
             return;
         }
         (0..tasks).rev().for_each(|task| _ = run(task));

@@ -37,7 +37,8 @@ pub(crate) struct Buckets<T> {
     pub bounds: Vec<Bounds<T>>,
 }
 
-/// The rows of finite points in the order of [`Buckets`], split along all their axes.
+/// The rows of finite points in the order of [`Buckets`], split along all their axes. They rise within a
+/// bucket.
 pub(crate) fn kd_order<T: Real>(level: Level, points: ArrayView2<T>, size: usize) -> Result<Vec<u32>> {
     let (count, width) = points.dim();
     let mut columns = Array2::from_shape_vec((width + 1, count), cpu::zeros(&[width + 1, count])?).expect(SHAPED);

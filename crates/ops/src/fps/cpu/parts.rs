@@ -62,7 +62,7 @@ impl<T: Real> Cut<T> {
         (low, high)
     }
 
-    /// The rows of a part, which may have none.
+    /// The rising rows of a part, which may have none.
     pub fn rows(&self, part: usize) -> Result<Vec<u32>> {
         let pieces = self.runs.iter().map(|(sorted, starts)| &sorted[starts[part]..starts[part + 1]]);
         let mut rows = cpu::reserve(&[pieces.clone().map(<[u32]>::len).sum()])?;

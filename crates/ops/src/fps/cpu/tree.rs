@@ -50,7 +50,7 @@ pub(super) struct Pairs([Vec<u32>; 2]);
 
 /// A tree for points of up to `A` axes.
 pub(super) struct Tree<T, const A: usize> {
-    /// The index of the point in each slot.
+    /// The index of the point in each slot. They rise within a leaf, so the first of its ties has the highest key.
     order: Vec<u32>,
     leaves: Vec<Leaf<T, A>>,
     reached_leaves: Vec<u32>,
@@ -61,8 +61,9 @@ pub(super) struct Tree<T, const A: usize> {
 }
 
 impl<T: Real, const A: usize> Tree<T, A> {
-    /// A tree over some rows of a cloud.
+    /// A tree over some rising rows of a cloud.
     pub fn over_rows(level: Level, cloud: Cloud<T>, rows: &[u32]) -> Result<Self> {
+        debug_assert!(rows.is_sorted());
         let mut values = cpu::reserve(&[rows.len()])?;
         values.extend(rows.iter().map(|&row| cloud.position::<A>(row)));
         let mut tree = Self::new(level, Cloud { values: values.as_flattened(), dims: A, ..cloud })?;
@@ -79,6 +80,7 @@ impl<T: Real, const A: usize> Tree<T, A> {
         let mut progress = cpu::Progress::default();
         for rows in order.chunks(LEAF) {
             progress.advance(8 * LEAF)?;
+            debug_assert!(rows.is_sorted());
             let leaf = Leaf::of(cloud, rows);
             boxes.push(dispatch!(level, simd => leaf.bounds(simd)));
             leaves.push(leaf);
@@ -156,7 +158,7 @@ impl<T: Real, const A: usize> Tree<T, A> {
     fn lower_leaf<S: Simd>(&mut self, simd: S, number: usize, position: [T; A]) {
         let leaf = &mut self.leaves[number];
         let widest = leaf.lower(simd, position);
-        let slot = lowest_index(&self.order, equal(simd, &leaf.gaps, widest), widest, |at| (number * LEAF + at) as u32);
+        let slot = (number * LEAF) as u32 + equal(simd, &leaf.gaps, widest).trailing_zeros();
         self.tiers[0].nodes[number / FAN].set(number % FAN, widest, slot);
     }
 
@@ -266,12 +268,8 @@ impl<T: Real, const A: usize> Tree<T, A> {
                     wider |= (holds & gaps.simd_gt(key.gap)).to_bitmask() << at;
                     tied |= (holds & gaps.simd_eq(key.gap)).to_bitmask() << at;
                 }
-                // The usual tie is with the candidate itself, or there is none.
-                let is_earlier = |at: usize| self.order[number * LEAF + at % LEAF] < key.index;
-                vetoed[candidate] |= (wider != 0) | ((tied != 0) & is_earlier(tied.trailing_zeros() as usize));
-                if tied & tied.wrapping_sub(1) != 0 && !vetoed[candidate] {
-                    vetoed[candidate] = ones(tied).any(is_earlier);
-                }
+                let first_tied = self.order[number * LEAF + tied.trailing_zeros() as usize % LEAF];
+                vetoed[candidate] |= (wider != 0) | ((tied != 0) & (first_tied < key.index));
             }
         }
     }
@@ -296,8 +294,8 @@ impl<T: Real, const A: usize> Tree<T, A> {
                     let highest = self.candidate((first + at) as u32);
                     proposals.extend((left >> at & 1 == 1).then_some(highest));
                     left &= leaf.beyond(simd, highest);
-                    let key = |at: usize| Key { gap: leaf.gaps[at], index: self.order[first + at] };
-                    at = ones(left).reduce(|at, next| if key(next).above(key(at)) { next } else { at }).unwrap_or(0);
+                    let wider = |at, next| std::hint::select_unpredictable(leaf.gaps[next] > leaf.gaps[at], next, at);
+                    at = ones(left).reduce(wider).unwrap_or(0);
                 }
             }
         }
