@@ -122,8 +122,8 @@ impl<W: Real> List<W> {
     #[inline(always)]
     fn choices_with<S: Simd>(&self, simd: S, prices: &Prices<W>) -> (usize, W, W) {
         let (mut values, lanes) = (prices.of_list(&self.targets), W::Native::<S>::LEN);
-        for at in 0..LISTED {
-            values[at] += self.costs[at];
+        for (value, &cost) in values.iter_mut().zip(&self.costs) {
+            *value += cost;
         }
         let none = W::Native::<S>::splat(simd, W::infinity());
         let (mut bests, mut seconds) = (none, none);
