@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 from functools import partial
 from typing import Any
 
@@ -102,12 +101,7 @@ def _time_proven(bench: Bench, x: torch.Tensor, y: torch.Tensor) -> tuple[float,
 def _scans_on_cpu(bench: Bench) -> None:
     with threads(1):
         (small, _), (large, correct) = (_time_proven(bench, *two_samplings(bench, "sweep", n)) for n in (4000, 40_000))
-        clouds = two_samplings(bench, "map", 160_000)
-        alone = bench.time(partial(pk.emd, *clouds))
     bench.report("emd-scans, sweep, 40,000, one thread", large, "4,000 points", small, correct=correct)
-    with threads(cores := os.cpu_count() or 1):
-        shared, correct = _time_proven(bench, *clouds)
-    bench.report(f"emd-scans, map, 160,000, {cores} threads", shared, "one thread", alone, correct=correct)
 
 
 def on_gpu(bench: Bench) -> None:
