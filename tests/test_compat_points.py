@@ -85,3 +85,21 @@ def test_knn_cuda_takes_points_as_columns_or_rows(device):
     assert_close(knn_cuda.KNN(3)(ref.mT, query.mT), (squared.sqrt().mT, rows.mT))
     with pytest.raises(ValueError, match="k is 21, but ref has 20 points"):
         knn_cuda.KNN(21)(ref.mT, query.mT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_gradients_of_a_few_channels_of_large_clouds(device, dtype):
+    features = torch.zeros(2, 3, 140_000, device=device, dtype=dtype, requires_grad=True)
+    indices = torch.randint(-5000, 5000, (2, 9000, 3), device=device, dtype=torch.int32) % 140_000
+    weights = torch.randint(4, indices.shape, device=device).float()
+    spread = indices.long().flatten(1).unsqueeze(1).expand(-1, 3, -1)
+    grouped = features.gather(2, spread).unflatten(2, indices.shape[1:])
+    pairs = [
+        (pointnet2.grouping_operation(features, indices), grouped),
+        (pointnet2.three_interpolate(features, indices, weights), (grouped * weights.unsqueeze(1)).sum(-1)),
+    ]
+    for found, expected in pairs:
+        # Small whole numbers add up exactly in any order.
+        gradient = torch.randint_like(found, 8)
+        ours, theirs = (torch.autograd.grad(each, features, gradient, retain_graph=True) for each in (found, expected))
+        assert torch.equal(ours[0], theirs[0])

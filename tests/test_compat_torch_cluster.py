@@ -20,8 +20,8 @@ def test_torch_cluster_fps(device):
     assert len({int(torch_cluster.fps(points)[0]) for _ in range(20)}) > 3
     with pytest.raises(ValueError, match="batch of src is not sorted"):
         torch_cluster.fps(points, batch.flip(0))
-    with pytest.raises(ValueError, match="one for each of the 2 clouds"):
-        torch_cluster.fps(points, batch, torch.tensor([0.5, 0.5, 0.5]))
+    with pytest.raises(ValueError, match="one for each of the 3 clouds"):
+        torch_cluster.fps(points, batch, torch.tensor([0.5, 0.5]))
 
 
 def test_a_batch_vector_may_have_32_bits_and_gaps(device):

@@ -192,6 +192,7 @@ int nvrtcGetNumSupportedArchs(int *count) { *count = 1; return 0; }
 int nvrtcGetSupportedArchs(int *architectures) { *architectures = 70; return 0; }
 """
 UNREACHED = "CreateProgram CompileProgram DestroyProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN"
+UNREACHED += " GetPTXSize GetPTX"
 
 
 @pytest.mark.gpu

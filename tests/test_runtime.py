@@ -122,6 +122,11 @@ def test_the_command_starts_without_numpy():
     assert run_python("-c", code).split() == ["False", "[0", "1]"]
 
 
+def test_a_library_whose_import_is_blocked_counts_as_absent():
+    code = "import sys; sys.modules.update(torch=None, cupy=None, jax=None); import polykern as pk; "
+    assert run_python("-c", code + "print(pk.fps([[0], [1], [5]], 2))").split() == ["[0", "2]"]
+
+
 def sample_many(_=None):
     """Enough work for the thread pool."""
     return pk.fps(torch.rand(8, 4000, 3, generator=torch.Generator().manual_seed(0)), 200)

@@ -114,7 +114,7 @@ def on_gpu(bench: Bench) -> None:
         ours, note = bench.time(partial(pk.emd, x, y)), f"worst pair {error:+.2%}"
         report = partial(bench.report, correct=bool(agrees) and error <= DEFAULT_ERROR)
         if name in WORKLOADS[:2] and (geomloss := optional_module("geomloss")):
-            sinkhorn = partial(geomloss.SamplesLoss(p=1, blur=0.005, debias=False, backend="tensorized"), x, y)
+            sinkhorn = partial(geomloss.SamplesLoss(p=1, blur=5e-4, debias=False, backend="tensorized"), x, y)
             their_error = float((sinkhorn() / optimum).mean()) - 1
             report(name, ours, "GeomLoss", bench.time(sinkhorn), note=f"{note}, GeomLoss's mean {their_error:+.2%}")
         if bench.upstream is None:

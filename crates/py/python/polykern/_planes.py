@@ -7,7 +7,13 @@ from __future__ import annotations
 
 from ._arrays import Array
 from ._operator import SavedCall, gradient_of, operator, run
+from ._rows import _interpolate_feature_gradient, scatter_add
 from ._shapes import empty
+
+# On a GPU, `scatter_planes` shares its work by items and by groups of four channels. Each further share needs sums of
+# its own, so a plane of more points than this gets only as many shares as it has indices for each point.
+_LARGE_PLANE = 1 << 17
+_ENOUGH_SHARES = 16
 
 
 @operator("gathered")
@@ -32,9 +38,22 @@ def scatter_planes(gradient: Array, indices: Array, weights: Array | None, size:
     return empty(gradient, (*gradient.shape[:2], size))
 
 
+def add_to_planes(gradient: Array, indices: Array, weights: Array | None, size: int) -> Array:
+    """`scatter_planes` of tensors. A GPU adds a few large planes as rows, which keeps all of it busy."""
+    items, groups = gradient.shape[0], (gradient.shape[1] + 3) // 4
+    if not gradient.is_cuda or size <= _LARGE_PLANE or groups * max(items, indices.numel() // size) >= _ENOUGH_SHARES:
+        return run(scatter_planes, {"gradient": gradient, "indices": indices, "weights": weights, "size": size})[0]
+    rows = gradient.movedim(1, -1)
+    if weights is None:
+        sums = scatter_add(rows, indices, size=size, batched=True)
+    else:
+        sums = _interpolate_feature_gradient(rows, indices, weights, size, True)
+    return sums.transpose(1, 2).contiguous()
+
+
 @gradient_of(gather_planes, shape_only=("features",))
 def _gather_gradients(call: SavedCall, gathered: Array) -> dict[str, Array]:
-    return {"features": run(scatter_planes, {**call, "gradient": gathered, "size": call["features_shape"][2]})[0]}
+    return {"features": add_to_planes(gathered, call["indices"], call["weights"], call["features_shape"][2])}
 
 
 @gradient_of(scatter_planes, shape_only=("gradient",))

@@ -19,7 +19,8 @@ BoxFormat: TypeAlias = Literal["xyxy", "rotated", "3d", "bev"]
 
 def is_imported(name: str) -> bool:
     """Whether the program has imported a module. Code that `torch.compile` traces asks this, and not `sys.modules`."""
-    return name in sys.modules
+    # An entry of None forbids the import.
+    return sys.modules.get(name) is not None
 
 
 # Tracing `sys.modules` fails if it changes meanwhile. This is `assume_constant_result`, without importing PyTorch.

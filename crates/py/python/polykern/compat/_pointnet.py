@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _fps, _neighbors, _rows
-from .._planes import gather_planes, gather_planes_into, scatter_planes
+from .._planes import add_to_planes, gather_planes, gather_planes_into
 from ._shared import expect_axes
 
 # The first PointNet++ kernel takes a point for padding if its squared length is at most 1e-3.
@@ -114,5 +114,5 @@ def _gathered(features: Tensor, idx: Tensor, weight: Tensor | None, out: Tensor 
 
 
 def _scattered(gradient: Tensor, idx: Tensor, weight: Tensor | None, size: int, out: Tensor | None) -> Tensor:
-    sums: Tensor = scatter_planes(gradient, idx, weight, size)
+    sums: Tensor = add_to_planes(gradient, idx, weight, size)
     return sums if out is None else out.add_(sums)
