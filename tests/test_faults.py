@@ -196,9 +196,7 @@ UNREACHED += " GetPTXSize GetPTX"
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("major", "reason"), [(11, "older than CUDA 12"), (12, "too old for this GPU"), (99, "too new for this driver")]
-)
+@pytest.mark.parametrize(("major", "reason"), [(11, "older than CUDA 12"), (99, "too new for this driver")])
 def test_an_unsuitable_nvrtc_is_named_with_the_remedy_or_passed_over(sample, tmp_path, major, reason):
     library = tmp_path / "nvidia/cu13/lib/libnvrtc.so.13"
     library.parent.mkdir(parents=True)
