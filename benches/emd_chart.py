@@ -21,11 +21,13 @@ def main(rows_file: Path) -> None:
         curve = []
         for row in run["rows"]:
             name, _, tolerance = row["workload"].partition(", tolerance=")
-            if name != workload:
+            if name != workload or not (tolerance or row["baseline"].startswith("upstream")):
                 continue
             error = float(re.findall(r"mean ([-+.\d]+)%", row["note"])[0])
             if tolerance:
                 point, label, colour = (row["milliseconds"], error), f"{float(tolerance):g}", OURS
+                # Tolerances that give the same result share the first one's label.
+                label = "" if curve and curve[-1][1] == error else label
                 curve.append(point)
             else:
                 point, label, colour = (row["baseline_milliseconds"], abs(error)), row["baseline"], UPSTREAM
