@@ -8,10 +8,14 @@ Each rank uses a GPU (NCCL) if there is one for each, and the CPU (gloo) otherwi
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 
 import torch
 import torch.distributed as dist
+
+# DDP would import this later, and it would then keep the process group alive, whose threads can abort Python's exit.
+import torch.distributed.nn
 from torch import Tensor, nn
 
 import polykern as pk
@@ -31,6 +35,33 @@ def sharded_emd_matrix(a: Tensor, b: Tensor) -> Tensor:
     return costs
 
 
+def report(text: str) -> None:
+    if dist.get_rank() == 0:
+        print(text, flush=True)
+
+
+def train_and_score(steps: int, points: int, device: torch.device) -> None:
+    torch.manual_seed(dist.get_rank())
+    layers = nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 3 * points), nn.Unflatten(1, (points, 3))
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).to(device))
+    optimizer, criterion = torch.optim.Adam(model.parameters(), 3e-3), pk.nn.EMDLoss()
+    for step in range(steps):
+        radii = 0.5 + torch.rand(8, 3, device=device)
+        loss = criterion(model(radii), ellipsoids(radii, points))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % 20 == 0 or step == steps - 1:
+            report(f"step {step}: loss {loss.item():.4f}")
+
+    torch.manual_seed(1000)
+    radii = 0.5 + torch.rand(15, 3, device=device)
+    with torch.no_grad():
+        costs = sharded_emd_matrix(model(radii), ellipsoids(radii, points))
+    coverage = len(costs.argmin(1).unique()) / len(radii)
+    report(f"minimum matching distance {costs.amin(0).mean():.4f}, coverage {coverage:.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100)
@@ -45,30 +76,8 @@ def main() -> None:
     dist.init_process_group("nccl" if on_gpu else "gloo")
     if not on_gpu:
         pk.set_threads(torch.get_num_threads())
-
-    def report(text: str) -> None:
-        if dist.get_rank() == 0:
-            print(text, flush=True)
-
-    torch.manual_seed(dist.get_rank())
-    layers = nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 3 * options.points), nn.Unflatten(1, (options.points, 3))
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).to(device))
-    optimizer, criterion = torch.optim.Adam(model.parameters(), 3e-3), pk.nn.EMDLoss()
-    for step in range(options.steps):
-        radii = 0.5 + torch.rand(8, 3, device=device)
-        loss = criterion(model(radii), ellipsoids(radii, options.points))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        if step % 20 == 0 or step == options.steps - 1:
-            report(f"step {step}: loss {loss.item():.4f}")
-
-    torch.manual_seed(1000)
-    radii = 0.5 + torch.rand(15, 3, device=device)
-    with torch.no_grad():
-        costs = sharded_emd_matrix(model(radii), ellipsoids(radii, options.points))
-    coverage = len(costs.argmin(1).unique()) / len(radii)
-    report(f"minimum matching distance {costs.amin(0).mean():.4f}, coverage {coverage:.0%}")
+    train_and_score(options.steps, options.points, device)
+    gc.collect()  # The model holds the group too, and must go first.
     dist.destroy_process_group()
 
 

@@ -193,10 +193,17 @@ def test_losses_reduce_pickle_and_copy(device):
             assert_close(clone(*inputs), expected)
 
 
-def test_ddp_example_on_two_gloo_processes():
+def test_ddp_example_on_two_gloo_processes(tmp_path):
     example = Path(__file__).parent.parent / "examples" / "distributed.py"
+    # A gloo thread that outlives the script aborts the process now and then, as it frees a tensor.
+    (script := tmp_path / "script.py").write_text(
+        "import pathlib, runpy\n"
+        f"runpy.run_path({str(example)!r}, run_name='__main__')\n"
+        "threads = [name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')]\n"
+        "assert not any('gloo' in name for name in threads), threads\n"
+    )
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    output = run_python(*launcher, str(example), "--steps", "40", "--points", "64", CUDA_VISIBLE_DEVICES="")
+    output = run_python(*launcher, str(script), "--steps", "40", "--points", "64", CUDA_VISIBLE_DEVICES="")
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
     assert losses[-1] < 0.7 * losses[0]
     # A row that no rank had filled would make this zero.
