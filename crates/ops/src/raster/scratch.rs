@@ -58,6 +58,12 @@ pub(super) fn extend<T: Copy, Part: Iterator<Item = T>>(
     )
 }
 
+/// Appends copies of `value` until there are at least `count` values.
+#[inline(always)]
+pub(super) fn lengthen<T: Copy>(values: &mut Vec<T>, count: usize, value: T) -> Result<()> {
+    if values.len() < count { extend(values, count - values.len(), |part| part.map(move |_| value)) } else { Ok(()) }
+}
+
 /// The index of the first value that is bad.
 #[inline(always)]
 pub(super) fn first_bad<T>(values: &[T], is_bad: impl Fn(&T) -> bool) -> Result<Option<usize>> {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
 use num_traits::{clamp_max, clamp_min};
 
 use crate::Real;
@@ -111,13 +110,6 @@ impl<T: Real> Edge<T> {
     pub fn crossing(&self, y: T) -> T {
         let (top, bottom) = self.downwards();
         (bottom[0] - top[0]) * (y - top[1]) / (bottom[1] - top[1]) + top[0]
-    }
-
-    /// [`crossing`](Self::crossing) for a vector of rows.
-    #[inline(always)]
-    pub fn crossings<S: Simd>(&self, y: T::Native<S>) -> T::Native<S> {
-        let (top, bottom) = self.downwards();
-        (y - top[1]) * (bottom[0] - top[0]) / (bottom[1] - top[1]) + top[0]
     }
 
     /// A point is inside a shape if an odd number of edges do this.

@@ -14,3 +14,8 @@ pub(super) fn add_to_vertices<T: Real>(gradient: &mut [[T; 2]], first: usize, ed
         }
     }
 }
+
+#[inline(always)]
+pub(super) fn add_shares<T: Real>((_, gradient): &mut EdgeGradient<T>, shares: [T; 4]) {
+    *gradient = [gradient[0] + shares[0], gradient[1] + shares[1], gradient[2] + shares[2], gradient[3] + shares[3]];
+}

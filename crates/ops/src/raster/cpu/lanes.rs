@@ -36,6 +36,11 @@ pub(super) fn untag<T: Real>(tag: T) -> usize {
     if size_of::<T>() == 4 { bytemuck::cast::<T, u32>(tag) as usize } else { bytemuck::cast::<T, u64>(tag) as usize }
 }
 
+#[inline(always)]
+pub(super) fn same_tags<T: Real, S: Simd>(a: Vector<T, S>, b: Vector<T, S>) -> Lanes<T, S> {
+    a.to_bits().simd_eq(b.to_bits())
+}
+
 /// The tags of `first` and the indices after it.
 #[inline(always)]
 pub(super) fn tags_from<T: Real, S: Simd>(simd: S, first: usize) -> Vector<T, S> {

@@ -17,7 +17,6 @@ use fearless_simd::Level;
 
 use self::bands::{Bands, Rasterizer};
 use self::coverage::Coverage;
-use self::distance::Distances;
 use self::gradient::add_to_vertices;
 use super::layout::Shapes;
 use super::scratch::{extend, grow, in_parts};
@@ -44,7 +43,7 @@ impl<'a, T: Real> Job<'a, T> {
     fn rasterizer(&self) -> Box<dyn Rasterizer<T> + '_> {
         match self.settings.mode {
             Mode::Coverage => Box::new(Coverage::new(self.level, self.settings.falloff.shift)),
-            _ => Box::new(Distances::new(self.level, self.settings)),
+            _ => distance::rasterizer(self.level, self.settings),
         }
     }
 }

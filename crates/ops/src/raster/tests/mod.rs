@@ -107,6 +107,28 @@ fn outlines_through_pixel_centres_and_borders_have_their_gradients() {
     }
 }
 
+/// The CPU takes a patch's edges some hundreds at a time. Both outlines pass through pixel centres.
+#[test]
+fn the_first_of_many_equal_edges_gets_the_gradient() {
+    let (diamond, triangle) =
+        (vec![[1.5, 4.5], [5.5, 0.5], [9.5, 4.5], [5.5, 8.5]], vec![[3.5, 3.5], [7.5, 3.5], [4.5, 9.5]]);
+    let case =
+        |copies| Case::new("copies", 11, 11, &[[vec![diamond.clone(); copies], vec![triangle.clone()]].concat()]);
+    let (once, often) = (case(1), case(301));
+    for (mode, level) in [Mode::SignedDistance, Mode::Mask]
+        .into_iter()
+        .flat_map(|mode| levels().into_iter().map(move |level| (mode, level)))
+    {
+        let gradient = |case: &Case| {
+            let options = Options::default().mode(mode).inv_smoothness(30.0).layout(case.layout());
+            differentiate_at::<f32>(level, case, &options, &case.upstream())
+        };
+        let alone = gradient(&once);
+        assert!(alone.iter().all(|&value| value != 0.0));
+        assert_eq!(gradient(&often), [&alone[..8], &[0.0; 300 * 8], &alone[8..]].concat(), "{mode:?}");
+    }
+}
+
 #[test]
 fn known_images() {
     let image =

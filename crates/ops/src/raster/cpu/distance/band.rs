@@ -1,12 +1,15 @@
 //! Finds, for 64 rows of an image, which pixels are inside and which edges matter where.
 
+use std::ops::Range;
+
 use fearless_simd::Simd;
 
-use super::candidates::{Candidates, cover_with_patches, cull, is_wide, subdivide};
+use super::closest::cull;
 use super::edges::Edges;
 use crate::base::cpu::Progress;
+use crate::raster::cpu::gradient::EdgeGradient;
 use crate::raster::cpu::tiles::{Region, TILE};
-use crate::raster::scratch::grow;
+use crate::raster::scratch::{extend, grow};
 use crate::raster::settings::Falloff;
 use crate::raster::shape::Shape;
 use crate::{Real, Result};
@@ -18,8 +21,9 @@ const GROUP: usize = 8 * TILE;
 pub(super) struct Tile<'a, T> {
     pub region: Region,
     pub inside: &'a [u64; TILE],
-    pub edges: &'a Edges<T>,
-    pub candidates: &'a Candidates<T>,
+    pub edges: &'a mut Edges<T>,
+    /// The rows of [`Edges::segments`] that may matter here.
+    pub listed: Range<usize>,
 }
 
 /// The scan of one band. It keeps its memory from one band to the next.
@@ -30,7 +34,6 @@ pub(super) struct BandScan<T> {
     pub inside: Vec<[u64; TILE]>,
     region: Region,
     reach: T,
-    candidates: Candidates<T>,
 }
 
 impl<T: Real> BandScan<T> {
@@ -45,9 +48,6 @@ impl<T: Real> BandScan<T> {
     ) -> Result<()> {
         (self.region, self.reach) = (region.clone(), falloff.reach);
         self.edges.collect(simd, shape, &region.rows, falloff, progress)?;
-        if is_wide(falloff.reach) {
-            self.edges.find_facings(simd, region, progress)?;
-        }
         self.inside.clear();
         // A crossing at the right border may fall into one tile more.
         let tiles = region.columns.end / TILE + 1;
@@ -66,15 +66,22 @@ impl<T: Real> BandScan<T> {
         Ok(())
     }
 
-    /// Visits the tiles that are within reach of an edge, from left to right.
+    /// Starts each edge's gradient at zero.
+    #[inline(always)]
+    pub fn clear_gradients(&self, gradients: &mut Vec<EdgeGradient<T>>) -> Result<()> {
+        gradients.clear();
+        extend(gradients, self.edges.len(), |part| self.edges.ends(part).map(|ends| (ends, [T::zero(); 4])))
+    }
+
+    /// Visits the tiles from left to right.
     #[inline(always)]
     pub fn for_each_tile<S: Simd>(
         &mut self,
         simd: S,
         progress: &mut Progress,
-        mut visit: impl FnMut(&Tile<'_, T>) -> Result<()>,
+        mut visit: impl FnMut(Tile<'_, T>, &mut Progress) -> Result<()>,
     ) -> Result<()> {
-        let Self { edges, inside, region: band, reach, candidates } = self;
+        let Self { edges, inside, region: band, reach } = self;
         let part = |left: usize, width: usize| Region {
             columns: left..(left + width).min(band.columns.end),
             rows: band.rows.clone(),
@@ -88,18 +95,12 @@ impl<T: Real> BandScan<T> {
             } else {
                 all.clone()
             };
+            let stacked = edges.segments.len();
             for left in group.columns.step_by(TILE) {
-                let region = part(left, TILE);
-                candidates.truncate(0);
-                if is_wide(reach) {
-                    subdivide(simd, edges, near.clone(), &region, reach, candidates, progress)?;
-                } else {
-                    cover_with_patches(simd, &edges.segments, near.clone(), &region, reach, candidates, progress)?;
-                }
-                progress.advance(1000 + 20 * candidates.len())?;
-                if candidates.len() > 0 {
-                    visit(&Tile { region, inside: &inside[left / TILE], edges, candidates })?;
-                }
+                progress.advance(1000)?;
+                edges.segments.truncate(stacked);
+                let (region, inside) = (part(left, TILE), &inside[left / TILE]);
+                visit(Tile { region, inside, edges, listed: near.clone() }, progress)?;
             }
         }
         Ok(())

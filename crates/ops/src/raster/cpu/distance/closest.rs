@@ -3,11 +3,16 @@
 //! Distance to an edge is convex, so it stays above its tangent plane at the centre. Distance to the closest point
 //! stays within r² / 2d of its own.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
-use super::edges::Offset;
-use crate::Real;
-use crate::raster::cpu::lanes::{Lanes, Vector};
+use super::columns::Columns;
+use super::edges::{Offset, Segments};
+use crate::base::cpu::Progress;
+use crate::raster::cpu::lanes::{Lanes, Vector, position, vector_starts};
+use crate::raster::cpu::tiles::Region;
+use crate::{Real, Result};
 
 /// Added to a distance, so that it is never zero.
 const TINY: f64 = 1e-6;
@@ -44,7 +49,7 @@ impl<T: Real, S: Simd> Closest<T, S> {
 
     /// The closest of all, for lanes that share one centre.
     #[inline(always)]
-    pub fn of_all_lanes(self) -> Self {
+    fn of_all_lanes(self) -> Self {
         let (simd, least, [x, y]) = (self.squared.token(), self.squared.reduce_min(), self.offset);
         let lane = self.squared.simd_eq(least).to_bitmask().trailing_zeros() as usize % Vector::<T, S>::LEN;
         let offset = [Vector::<T, S>::splat(simd, x[lane]), Vector::<T, S>::splat(simd, y[lane])];
@@ -83,4 +88,59 @@ impl<T: Real, S: Simd> Bound<T, S> {
             squared.simd_le(x.abs().mul_add(across, y.abs().mul_add(down, own * (self.reach + T::one()))));
         is_in_reach & may_be_nearest
     }
+}
+
+/// Tells which edges may be nearest to a pixel of a region, for an edge in each lane.
+pub(super) struct Sieve<T: Real, S: Simd> {
+    centre: [Vector<T, S>; 2],
+    bound: Bound<T, S>,
+}
+
+impl<T: Real, S: Simd> Sieve<T, S> {
+    #[inline(always)]
+    pub fn new(
+        simd: S,
+        segments: &Columns<T, 7>,
+        listed: Range<usize>,
+        region: &Region,
+        reach: T,
+        progress: &mut Progress,
+    ) -> Result<Self> {
+        let half = [&region.columns, &region.rows].map(|pixels| position::<T>(pixels.len() - 1) / T::of(2.0));
+        let centre = [
+            Vector::<T, S>::splat(simd, position::<T>(region.columns.start) + half[0]),
+            Vector::<T, S>::splat(simd, position::<T>(region.rows.start) + half[1]),
+        ];
+        let mut closest = Closest::<T, S>::none(simd);
+        for start in vector_starts::<T, S>(listed.clone()) {
+            progress.advance(30)?;
+            let (present, columns) = segments.load(simd, start..listed.end);
+            closest.consider(present, Segments::new(columns).offset_to(centre));
+        }
+        Ok(Self { centre, bound: closest.of_all_lanes().bound(half, reach) })
+    }
+
+    #[inline(always)]
+    pub fn passes(&self, columns: [Vector<T, S>; 7]) -> Lanes<T, S> {
+        self.bound.admits(Segments::new(columns).offset_to(self.centre))
+    }
+}
+
+/// Appends those of the `listed` edges that may be nearest to a pixel of the region, and returns their rows.
+#[inline(always)]
+pub(super) fn cull<T: Real, S: Simd>(
+    simd: S,
+    segments: &mut Columns<T, 7>,
+    listed: Range<usize>,
+    region: &Region,
+    reach: T,
+    progress: &mut Progress,
+) -> Result<Range<usize>> {
+    let (sieve, first) = (Sieve::new(simd, segments, listed.clone(), region, reach, progress)?, segments.len());
+    segments.reserve(listed.len())?;
+    for start in vector_starts::<T, S>(listed.clone()) {
+        let (present, columns) = segments.load(simd, start..listed.end);
+        segments.push::<S>(present & sieve.passes(columns), columns);
+    }
+    Ok(first..segments.len())
 }

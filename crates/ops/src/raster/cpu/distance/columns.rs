@@ -57,16 +57,6 @@ impl<T: Real, const N: usize> Columns<T, N> {
         self.len += kept.to_bitmask().count_ones() as usize;
     }
 
-    /// Appends a row for every lane or for none, without branching. The caller has reserved the rows.
-    #[inline(always)]
-    pub fn push_all<S: Simd>(&mut self, is_kept: bool, vectors: [Vector<T, S>; N]) {
-        let len = self.len;
-        for (column, vector) in self.columns.iter_mut().zip(vectors) {
-            vector.store_slice(&mut column[len..len + Vector::<T, S>::LEN]);
-        }
-        self.len += usize::from(is_kept) * Vector::<T, S>::LEN;
-    }
-
     /// The first vector of `rows`, and the lanes that hold them.
     #[inline(always)]
     pub fn load<S: Simd>(&self, simd: S, rows: Range<usize>) -> (Lanes<T, S>, [Vector<T, S>; N]) {

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::columns::Columns;
 use crate::base::cpu::Progress;
 use crate::raster::cpu::lanes::{
-    Lanes, MOST_LANES, Vector, ceil_within, lanes_below, lanes_of, position, tag, tags_from, to_tags, untag,
+    Lanes, MOST_LANES, Vector, ceil_within, lanes_below, position, same_tags, tag, tags_from, to_tags, untag,
     vector_starts,
 };
 use crate::raster::cpu::tiles::{PATCH, Region, TILE};
@@ -40,6 +40,7 @@ pub(super) struct Offset<V> {
 
 /// Tells whether a pixel of a patch lies beside an edge, or in the wedge between its end and the next edge. From
 /// anywhere else, one of the edge's two neighbours is at least as near.
+#[derive(Clone, Copy)]
 pub(super) struct Facing<T> {
     /// Where the patch's centre may lie along the edge.
     beside: [T; 2],
@@ -70,17 +71,24 @@ impl<V: Copy> Segments<V> {
         Self { from: [from_x, from_y], step: [step_x, step_y], along: [along_x, along_y], index }
     }
 
-    /// One row of the table, in all lanes.
+    /// One row of the table.
     #[inline(always)]
-    pub fn splat<S: Simd>(simd: S, columns: &[&[V::Element]; 7], row: usize) -> Self
+    pub fn of([a, b, c, d, e, f, g]: &[&[V]; 7], row: usize) -> Self {
+        Self::new([a[row], b[row], c[row], d[row], e[row], f[row], g[row]])
+    }
+
+    /// One edge in all lanes.
+    #[inline(always)]
+    pub fn splat<S: Simd>(simd: S, Segments { from, step, along, index }: &Segments<V::Element>) -> Self
     where
         V: SimdFloat<S, Element: Real>,
     {
-        let mut vectors = [V::splat(simd, columns[0][row]); 7];
-        for (vector, column) in vectors.iter_mut().zip(columns) {
-            *vector = V::splat(simd, column[row]);
+        Self {
+            from: [V::splat(simd, from[0]), V::splat(simd, from[1])],
+            step: [V::splat(simd, step[0]), V::splat(simd, step[1])],
+            along: [V::splat(simd, along[0]), V::splat(simd, along[1])],
+            index: V::splat(simd, *index),
         }
-        Self::new(vectors)
     }
 
     #[inline(always)]
@@ -90,8 +98,8 @@ impl<V: Copy> Segments<V> {
     {
         let (x, y) = (point[0] - self.from[0], point[1] - self.from[1]);
         let t = y.mul_add(self.along[1], x * self.along[0]).max(V::Element::of(0.0)).min(V::Element::of(1.0));
-        let (x, y) = (t.mul_sub(self.step[0], x), t.mul_sub(self.step[1], y));
-        Offset { x: -x, y: -y, t, squared: x.mul_add(x, y * y) }
+        let (x, y) = (t.mul_add(-self.step[0], x), t.mul_add(-self.step[1], y));
+        Offset { x, y, t, squared: x.mul_add(x, y * y) }
     }
 }
 
@@ -103,9 +111,6 @@ pub(super) struct Edges<T> {
     pub segments: Columns<T, 7>,
     /// For a wide falloff, each edge's [`Facing`].
     pub facings: Columns<T, 5>,
-    /// For edges that face any of a vector of patches, the [`Offset`] to each and the edge's index. The squared distance
-    /// is NaN where the edge does not face the patch.
-    pub offsets: Columns<T, 4>,
     /// For each crossing of a row, as tags: the index of a word of `inside` bits, and the first column to flip.
     crossings: Columns<T, 2>,
 }
@@ -197,8 +202,7 @@ impl<T: Real> Edges<T> {
             let (Segments { from, step, along, .. }, next) = (Segments::new(own), Segments::new(next).along);
             let (ends, next_starts) =
                 (self.outline.load(simd, start..count).1[5], self.outline.load(simd, start + 1..count).1[4]);
-            let continues =
-                has_next & lanes_of::<T, S>(simd, ends.to_bits().simd_eq(next_starts.to_bits()).to_bitmask());
+            let continues = has_next & same_tags::<T, S>(ends, next_starts);
             let next = [continues.select(next[0], zero), continues.select(next[1], zero)];
             let sizes = from[0].abs() + from[1].abs() + step[0].abs() + step[1].abs() + extent;
             let with_rounding = sizes.mul_add(T::of(1e-6), T::of((PATCH - 1) as f64 / 2.0 + 0.01));

@@ -2,28 +2,21 @@
 
 use fearless_simd::prelude::*;
 
-use super::band::Tile;
-use super::columns::Columns;
-use super::edges::{Offset, Segments};
+use super::candidates::Candidates;
 use super::pixels::{Window, bits_of, by_blocks, corner_of};
 use crate::base::cpu::Progress;
-use crate::raster::Mode;
-use crate::raster::cpu::gradient::EdgeGradient;
-use crate::raster::cpu::lanes::{
-    Block, Vector, decay, inverse_root, lanes_of, position, sum_each, tag, tags_from, untag,
-};
+use crate::raster::cpu::distance::band::Tile;
+use crate::raster::cpu::distance::edges::{Offset, Segments};
+use crate::raster::cpu::distance::shading::Shading;
+use crate::raster::cpu::gradient::{EdgeGradient, add_shares};
+use crate::raster::cpu::lanes::{Block, Vector, lanes_of, position, sum_each, tag, untag};
 use crate::raster::cpu::prefetcher::Prefetcher;
 use crate::raster::cpu::tiles::{BLOCK, BLOCKS, Region};
 use crate::raster::scratch::in_parts;
-use crate::raster::settings::Falloff;
-use crate::raster::shape::Edge;
 use crate::{Real, Result};
 
 /// Candidates are numbered with positive float32 values, of which there are about twice this many.
 pub(super) const MOST_CANDIDATES: usize = 1 << 30;
-
-/// Within this squared distance of the outline, rounding spoils the direction of a pixel's offset.
-const ON_OUTLINE: f64 = 1.0 / 256.0;
 
 /// The candidates whose blocks are listed at a time.
 const LISTED: usize = 64;
@@ -85,9 +78,10 @@ struct Candidate<V> {
 fn for_each_candidate<T: Real, S: Simd>(
     simd: S,
     tile: &Tile<'_, T>,
+    candidates: &Candidates<T>,
     mut visit: impl FnMut(Candidate<Vector<T, S>>),
 ) -> Result<()> {
-    let ([indices, patches], columns) = (tile.candidates.slices(), tile.edges.segments.slices());
+    let ([indices, patches], columns) = (candidates.slices(), tile.edges.segments.slices());
     let (mut number, one) = (Vector::<T, S>::splat(simd, number_of(0)), Vector::<T, S>::splat(simd, tag(1)));
     in_parts(
         indices.len(),
@@ -95,7 +89,7 @@ fn for_each_candidate<T: Real, S: Simd>(
         |part| {
             for (&index, &first) in indices[part.clone()].iter().zip(&patches[part]) {
                 let (index, first) = (untag(index), untag(first) % (BLOCKS * BLOCKS));
-                visit(Candidate { number, edge: Segments::splat::<S>(simd, &columns, index), first });
+                visit(Candidate { number, edge: Segments::splat::<S>(simd, &Segments::of(&columns, index)), first });
                 number = Vector::<T, S>::from_bits(number.to_bits() + one.to_bits());
             }
             Ok(())
@@ -110,8 +104,6 @@ pub(super) struct DistanceField<T> {
     owners: Blocks<T>,
     /// What each near pixel's offset is to be multiplied by to give its share of the gradient.
     weights: Blocks<T>,
-    /// The pixels on the outline, as tags, and the weights that they go without.
-    on_outline: Columns<T, 2>,
     /// For each run of listed candidates with the same edge, four vectors of sums.
     runs: [[Block<T>; 4]; LISTED],
     /// The blocks with a pixel that is within reach of the outline, and their number.
@@ -119,25 +111,22 @@ pub(super) struct DistanceField<T> {
     /// A bit for each pixel, [`by_blocks`].
     inside: [[u64; BLOCK]; BLOCKS],
     grid: Grid<T>,
-    falloff: Falloff<T>,
-    mode: Mode,
+    shading: Shading<T>,
 }
 
 impl<T: Real> DistanceField<T> {
-    pub fn new(mode: Mode, falloff: Falloff<T>) -> Self {
-        let [far, zero, unset] = [falloff.cutoff, T::zero(), T::nan()].map(Block::splat);
+    pub fn new(shading: Shading<T>) -> Self {
+        let [far, zero, unset] = [shading.falloff.cutoff, T::zero(), T::nan()].map(Block::splat);
         let grid = Grid([[unset; _]; _]);
         Self {
             squared: [far; _],
             owners: [zero; _],
             weights: [zero; _],
-            on_outline: Columns::default(),
             runs: [[zero; _]; _],
             near: ([0; _], 0),
             inside: [[0; _]; _],
             grid,
-            falloff,
-            mode,
+            shading,
         }
     }
 
@@ -147,9 +136,11 @@ impl<T: Real> DistanceField<T> {
         &mut self,
         simd: S,
         tile: &Tile<'_, T>,
+        candidates: &Candidates<T>,
         mut on_patch: impl FnMut([usize; 2]),
     ) -> Result<()> {
-        let (cutoff, Self { squared, owners, near: (near, count), grid, .. }) = (self.falloff.cutoff, &mut *self);
+        let (cutoff, Self { squared, owners, near: (near, count), grid, .. }) =
+            (self.shading.falloff.cutoff, &mut *self);
         for &block in &near[..*count] {
             squared[usize::from(block)] = Block::splat(cutoff);
             if OWNERS {
@@ -161,6 +152,7 @@ impl<T: Real> DistanceField<T> {
         for_each_candidate(
             simd,
             tile,
+            candidates,
             #[inline(always)]
             |candidate| {
                 on_patch(corner_of(candidate.first));
@@ -207,21 +199,14 @@ impl<T: Real> DistanceField<T> {
         stride: usize,
         prefetcher: &mut Prefetcher,
     ) {
-        let (falloff, mode, one) = (self.falloff, self.mode, Vector::<T, S>::splat(simd, T::one()));
-        let window = Window::new(&tile.region, pixels.len(), stride);
+        let (shading, window) = (self.shading, Window::new(&tile.region, pixels.len(), stride));
         for &block in &self.near.0[..self.near.1] {
             prefetcher.fetch::<1>();
             let (block, mut values) = (usize::from(block), Block::splat(T::zero()));
             for start in Block::<T>::starts::<S>() {
                 let squared = self.squared[block].load(simd, start);
                 let inside = lanes_of::<T, S>(simd, bits_of(&self.inside, block) >> start);
-                let value = if mode == Mode::SignedDistance {
-                    inside.select(squared.sqrt(), -squared.sqrt())
-                } else {
-                    let near = gaussian::<T, S>(squared, &falloff);
-                    if mode == Mode::Boundary { near } else { inside.select(one, near) / (one + near) }
-                };
-                values.store::<S>(start, value);
+                values.store::<S>(start, shading.value::<S>(squared, inside));
             }
             window.for_each_run(
                 block,
@@ -236,8 +221,7 @@ impl<T: Real> DistanceField<T> {
         }
     }
 
-    /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`. The few
-    /// signed distances on the outline get none, and go straight to `gradients`.
+    /// Sets the weights. `upstream` is the loss's gradient for the pixels, laid out as they are for `render`.
     #[inline(always)]
     pub fn set_weights<S: Simd>(
         &mut self,
@@ -245,12 +229,9 @@ impl<T: Real> DistanceField<T> {
         tile: &Tile<'_, T>,
         upstream: &[T],
         stride: usize,
-        gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
-    ) -> Result<()> {
-        let (falloff, mode) = (self.falloff, self.mode);
-        self.on_outline.truncate(0);
-        self.on_outline.reserve(if mode == Mode::SignedDistance { self.near.1 * BLOCK * BLOCK } else { 0 })?;
+    ) {
+        let shading = self.shading;
         let (window, near) = (Window::new(&tile.region, upstream.len(), stride), &self.near.0[..self.near.1]);
         // A pass of its own, as loading a vector right after storing its parts stalls.
         for &block in near {
@@ -275,47 +256,10 @@ impl<T: Real> DistanceField<T> {
             for start in Block::<T>::starts::<S>() {
                 let (squared, upstream) =
                     (self.squared[block].load(simd, start), self.weights[block].load(simd, start));
-                let mut weight = lanes_of::<T, S>(simd, inside >> start).select(-upstream, upstream);
-                if mode == Mode::SignedDistance {
-                    let on_outline = squared.simd_lt(T::of(ON_OUTLINE));
-                    self.on_outline
-                        .push::<S>(on_outline, [tags_from::<T, S>(simd, block * BLOCK * BLOCK + start), weight]);
-                    weight = on_outline
-                        .select(Vector::<T, S>::splat(simd, T::zero()), weight * inverse_root::<T, S>(squared));
-                } else {
-                    let near = decay::<T, S>(squared, falloff.sharpness);
-                    let slope = if mode == Mode::Mask { near / ((near + T::one()) * (near + T::one())) } else { near };
-                    weight = weight * (falloff.sharpness + falloff.sharpness) * slope;
-                }
+                let weight = shading.weight::<S>(squared, lanes_of::<T, S>(simd, inside >> start), upstream);
                 self.weights[block].store::<S>(start, weight);
             }
         }
-        let [pixels, weights] = self.on_outline.slices();
-        for (&pixel, &weight) in pixels.iter().zip(weights) {
-            let place = [untag(pixel) / (BLOCK * BLOCK), untag(pixel) % (BLOCK * BLOCK)];
-            self.add_on_outline(simd, tile, place, weight, gradients);
-        }
-        Ok(())
-    }
-
-    /// Adds the gradient of one pixel's signed distance, for which the offset is replaced by its [`direction`].
-    #[inline(always)]
-    fn add_on_outline<S: Simd>(
-        &self,
-        simd: S,
-        tile: &Tile<'_, T>,
-        [block, pixel]: [usize; 2],
-        weight: T,
-        gradients: &mut [EdgeGradient<T>],
-    ) {
-        let candidate = untag(self.owners[block].0[pixel]) - untag(number_of::<T>(0));
-        let index = untag(tile.candidates.slices()[0][candidate]);
-        let [x, y] = [self.grid.0[0][block % BLOCKS].0[pixel], self.grid.0[1][block / BLOCKS].0[pixel]];
-        let point = [Vector::<T, S>::splat(simd, x), Vector::<T, S>::splat(simd, y)];
-        let offset = Segments::<Vector<T, S>>::splat::<S>(simd, &tile.edges.segments.slices(), index).offset_to(point);
-        let [x, y] = direction::<T, S>(&tile.edges.get(index), point, &offset);
-        let (x, y, t) = (x[0] * weight, y[0] * weight, offset.t[0]);
-        add_shares(&mut gradients[index], [x - x * t, y - y * t, x * t, y * t]);
     }
 
     /// Adds to each edge's gradient that of the pixels that it is nearest to.
@@ -327,11 +271,12 @@ impl<T: Real> DistanceField<T> {
         &mut self,
         simd: S,
         tile: &Tile<'_, T>,
+        candidates: &Candidates<T>,
         gradients: &mut [EdgeGradient<T>],
         prefetcher: &mut Prefetcher,
     ) -> Result<()> {
         let (Self { weights, owners, grid, runs, .. }, zero) = (self, Vector::<T, S>::splat(simd, T::zero()));
-        let ([indices, patches], columns) = (tile.candidates.slices(), tile.edges.segments.slices());
+        let ([indices, patches], columns) = (candidates.slices(), tile.edges.segments.slices());
         let (mut owning, mut edge_of_run, mut progress) = ([(0, 0); 4 * LISTED], [0; LISTED], Progress::default());
         for (list, (indices, patches)) in indices.chunks(LISTED).zip(patches.chunks(LISTED)).enumerate() {
             progress.advance(10 * LISTED)?;
@@ -357,7 +302,8 @@ impl<T: Real> DistanceField<T> {
                     untag(indices[usize::from(at)]),
                     number_of::<T>(list * LISTED + usize::from(at)),
                 );
-                let (edge, is_new) = (Segments::<Vector<T, S>>::splat::<S>(simd, &columns, index), index != latest);
+                let (edge, is_new) =
+                    (Segments::<Vector<T, S>>::splat::<S>(simd, &Segments::of(&columns, index)), index != latest);
                 let goes_on = lanes_of::<T, S>(simd, u64::from(is_new).wrapping_sub(1));
                 (run, latest) = (run.wrapping_add(is_new.into()) % LISTED, index);
                 for sum in &mut sums {
@@ -398,11 +344,6 @@ fn number_of<T: Real>(candidate: usize) -> T {
     tag(untag(T::min_positive_value()) + candidate)
 }
 
-#[inline(always)]
-fn add_shares<T: Real>((_, gradient): &mut EdgeGradient<T>, shares: [T; 4]) {
-    *gradient = [gradient[0] + shares[0], gradient[1] + shares[1], gradient[2] + shares[2], gradient[3] + shares[3]];
-}
-
 /// The blocks of the patches that start at these, each once.
 #[inline(always)]
 fn patch_blocks(firsts: [u64; BLOCKS * BLOCKS / 64]) -> impl Iterator<Item = usize> {
@@ -421,36 +362,4 @@ fn patch_blocks(firsts: [u64; BLOCKS * BLOCKS / 64]) -> impl Iterator<Item = usi
         bits &= bits - 1;
         Some(word * 64 + bit)
     })
-}
-
-/// exp(−d²/τ), and zero beyond the cutoff.
-#[inline(always)]
-fn gaussian<T: Real, S: Simd>(squared: Vector<T, S>, falloff: &Falloff<T>) -> Vector<T, S> {
-    let zero = Vector::<T, S>::splat(squared.token(), T::zero());
-    squared.simd_lt(falloff.cutoff).select(decay::<T, S>(squared, falloff.sharpness), zero)
-}
-
-/// The offset as a unit vector.
-///
-/// On the outline the offset is rounding noise. The normal is not, and its side comes from the test for being inside.
-#[inline(always)]
-fn direction<T: Real, S: Simd>(
-    edge: &Edge<T>,
-    [column, row]: [Vector<T, S>; 2],
-    offset: &Offset<Vector<T, S>>,
-) -> [Vector<T, S>; 2] {
-    let splat = |value| Vector::<T, S>::splat(offset.t.token(), value);
-    let (top, bottom) = edge.downwards();
-    let (dx, dy) = (bottom[0] - top[0], bottom[1] - top[1]);
-    let (left, normal) = if dy == T::zero() {
-        (row.simd_ge(top[1]), [dy, dx.abs()])
-    } else {
-        (column.simd_lt(edge.crossings::<S>(row)), [-dy, dx])
-    };
-    let beside = offset.t.simd_gt(T::zero()) & offset.t.simd_lt(T::one());
-    let x = beside.select(left.select(splat(normal[0]), splat(-normal[0])), offset.x);
-    let y = beside.select(left.select(splat(normal[1]), splat(-normal[1])), offset.y);
-    let squared = x.mul_add(x, y * y);
-    let scale = squared.simd_gt(T::of(1e-30)).select(squared.sqrt().recip(), splat(T::zero()));
-    [x * scale, y * scale]
 }
