@@ -45,6 +45,8 @@ macro_rules! for_each_piece {
             const $n: usize = $long;
             $body
             $at += $long;
+            // The compiler would otherwise vectorise across pieces, with gathers that are ten times slower.
+            std::hint::black_box(());
         })*
         $crate::rows::cpu::lanes::for_each_piece!(@rest length, [4, 2, 1], |$at, $n| $body);
     }};

@@ -1,5 +1,5 @@
 //! Means, maxima and minima with no sort. A thread owns a range of targets, and updates them as their rows come by.
-//! The results have the bits of `reduce.rs`.
+//! The results have the bits of `reduce.rs`, except for the payload of a NaN.
 
 use std::hint::select_unpredictable as select;
 
@@ -76,35 +76,45 @@ impl<T: Value> Task<'_, T> {
 
     #[inline(always)]
     fn take_rows(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
-        for (at, &[target, position]) in pairs.iter().enumerate() {
-            let [later_target, later_position] = pairs.get(at + AHEAD).copied().unwrap_or_default();
-            let row = &self.rows.values[position * channels..][..channels];
-            lanes::prefetch(self.rows.values, later_position, channels);
-            if self.reduction == Reduction::Mean {
-                lanes::prefetch(&self.sums, later_target, 2 * channels);
-                lanes::add_terms(simd, &mut self.sums[2 * target * channels..][..2 * channels], row, true, |value| {
-                    value
-                });
-                self.trace[target] += 1;
-                continue;
+        match self.reduction {
+            Reduction::Min => self.offer_rows::<true>(simd, pairs, channels),
+            Reduction::Max => self.offer_rows::<false>(simd, pairs, channels),
+            _ => self.add_rows(simd, pairs, channels),
+        }
+    }
+
+    #[inline(always)]
+    fn add_rows(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
+        let (values, sums, counts) = (self.rows.values, &mut self.sums[..], &mut *self.trace);
+        for (&[target, position], &[later_target, later_position]) in with_later(pairs) {
+            lanes::prefetch(values, later_position, channels);
+            lanes::prefetch(sums, later_target, 2 * channels);
+            let row = &values[position * channels..][..channels];
+            lanes::add_terms(simd, &mut sums[2 * target * channels..][..2 * channels], row, true, |value| value);
+            counts[target] += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn offer_rows<const LOWEST: bool>(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
+        let (values, out, winners) = (self.rows.values, &mut *self.out, &mut *self.trace);
+        if !winners.is_empty() {
+            for (&[target, position], &[_, later_position]) in with_later(pairs) {
+                lanes::prefetch(values, later_position, channels);
+                let (start, row) = (target * channels, &values[position * channels..][..channels]);
+                let (out, winners) = (&mut out[start..][..channels], &mut winners[start..][..channels]);
+                offer::<T, LOWEST>(simd, out, winners, row, position as i32);
             }
-            let own = target * channels..(target + 1) * channels;
-            if self.trace.is_empty() {
-                if size_of_val(self.out) > CACHED_BYTES {
-                    lanes::prefetch(self.out, later_target, channels);
-                }
-                let (out, has_rows) = (&mut self.out[own], std::mem::replace(&mut self.has_rows[target], true));
-                match self.reduction {
-                    Reduction::Min => offer_values::<T, true>(simd, out, has_rows, row),
-                    _ => offer_values::<T, false>(simd, out, has_rows, row),
-                }
-                continue;
+            return;
+        }
+        let (has_rows, is_cached) = (&mut self.has_rows[..], size_of_val(out) <= CACHED_BYTES);
+        for (&[target, position], &[later_target, later_position]) in with_later(pairs) {
+            lanes::prefetch(values, later_position, channels);
+            if !is_cached {
+                lanes::prefetch(out, later_target, channels);
             }
-            let (out, winners) = (&mut self.out[own.clone()], &mut self.trace[own]);
-            match self.reduction {
-                Reduction::Min => offer::<T, true>(simd, out, winners, row, position as i32),
-                _ => offer::<T, false>(simd, out, winners, row, position as i32),
-            }
+            let (out, row) = (&mut out[target * channels..][..channels], &values[position * channels..][..channels]);
+            offer_values::<T, LOWEST>(simd, out, std::mem::replace(&mut has_rows[target], true), row);
         }
     }
 
@@ -118,6 +128,12 @@ impl<T: Value> Task<'_, T> {
             }
         });
     }
+}
+
+/// Each pair, and the one whose rows are to be prefetched meanwhile.
+#[inline(always)]
+fn with_later(pairs: &[[usize; 2]]) -> impl Iterator<Item = (&[usize; 2], &[usize; 2])> {
+    pairs.iter().enumerate().map(|(at, pair)| (pair, &pairs[(at + AHEAD).min(pairs.len() - 1)]))
 }
 
 /// A target's first row is offered to itself. That takes no branch, and a new page is not read before it is written,
