@@ -103,7 +103,7 @@ pub(super) fn scatter_reduce_indices<T: Value, I: Index>(
         return Ok(Reduced { values, trace: shaped(&[0], Vec::new())? });
     }
     let traced = traced || !reduction.has_winners();
-    if traced && !cpu::unsorted::is_quicker::<T>(size, targets.channels, reduction) {
+    if traced && !cpu::unsorted::is_quicker::<T>(indices.len(), size, targets.channels, reduction) {
         return scatter_reduce(rows, &invert_indices(indices, size)?.view(), reduction);
     }
     let (rows, table) = (flat(rows)?, flat(indices)?);

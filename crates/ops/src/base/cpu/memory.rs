@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 /// Asking the system takes a fraction of a millisecond, which is negligible only beside writing this many bytes.
 const UNCHECKED_BYTES: usize = 256 << 20;
+pub(crate) const CACHE_LINE: usize = 64;
 /// The smallest page of any system.
 const PAGE_BYTES: usize = 4096;
 

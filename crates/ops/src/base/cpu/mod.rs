@@ -14,7 +14,7 @@ pub(crate) use interrupt::Progress;
 pub use interrupt::{checkpoint, interruptible};
 #[doc(hidden)]
 pub use memory::check_memory;
-pub(crate) use memory::{collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};
+pub(crate) use memory::{CACHE_LINE, collect, filled, prefetch, prefetch_far, reserve, shaped, zeros};
 pub(crate) use product::{add_product, product};
 pub(crate) use shared::SharedSlice;
 pub(crate) use sort::sort;

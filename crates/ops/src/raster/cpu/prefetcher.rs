@@ -1,8 +1,6 @@
 //! Loads pixels ahead of their use.
 
-use crate::base::cpu::prefetch_far;
-
-pub(super) const CACHE_LINE: usize = 64;
+use crate::base::cpu::{CACHE_LINE, prefetch_far};
 
 /// Prefetches the next band's pixels a little at a time. Loading them takes about as long as the arithmetic on this
 /// band, and so the two overlap.

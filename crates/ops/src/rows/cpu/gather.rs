@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use super::lanes;
-use super::tasks::{AHEAD, STEP, nanoseconds};
+use super::tasks::{CACHED_BYTES, STEP, ahead, nanoseconds};
 use crate::base::cpu::{for_each, map, threads};
 use crate::rows::Reduction;
 use crate::{Feature, Index, Real, Result};
@@ -35,29 +35,46 @@ pub(crate) fn gather<I: Index>(
     let in_range = map(tasks, work, |(features, out, indices)| {
         // A copy of a known size is a few instructions rather than a call.
         Ok(match width {
-            2 => copy_rows(features, 2, indices, out),
-            4 => copy_rows(features, 4, indices, out),
-            8 => copy_rows(features, 8, indices, out),
-            12 => copy_rows(features, 12, indices, out),
-            16 => copy_rows(features, 16, indices, out),
-            32 => copy_rows(features, 32, indices, out),
-            64 => copy_rows(features, 64, indices, out),
-            _ => copy_rows(features, width, indices, out),
+            2 => copy_rows::<_, 0>(features, 2, indices, out),
+            4 => copy_rows::<_, 0>(features, 4, indices, out),
+            8 => copy_rows::<_, 0>(features, 8, indices, out),
+            12 => copy_rows::<_, 0>(features, 12, indices, out),
+            16 => copy_rows::<_, 0>(features, 16, indices, out),
+            32 => copy_rows::<_, 0>(features, 32, indices, out),
+            64 => copy_rows::<_, 0>(features, 64, indices, out),
+            5..8 => copy_rows::<_, 4>(features, width, indices, out),
+            9..16 => copy_rows::<_, 8>(features, width, indices, out),
+            17..32 => copy_rows::<_, 16>(features, width, indices, out),
+            33..64 => copy_rows::<_, 32>(features, width, indices, out),
+            _ => copy_rows::<_, 0>(features, width, indices, out),
         })
     })?;
     Ok(!in_range.contains(&false))
 }
 
+/// Unless `END` is zero, a row is copied as its first and its last `END` bytes, which may overlap.
 #[inline(always)]
-fn copy_rows<I: Index>(features: &[u8], width: usize, indices: &[I], out: &mut [MaybeUninit<u8>]) -> bool {
+fn copy_rows<I: Index, const END: usize>(
+    features: &[u8],
+    width: usize,
+    indices: &[I],
+    out: &mut [MaybeUninit<u8>],
+) -> bool {
+    let (ahead, is_large) = (ahead::<u8>(width), features.len() > CACHED_BYTES / 2);
     let (size, mut in_range) = ((features.len() / width) as u64, true);
     for (position, (row, &index)) in out.chunks_exact_mut(width).zip(indices).enumerate() {
-        if let Some(&later) = indices.get(position + AHEAD) {
+        if is_large && let Some(&later) = indices.get(position + ahead) {
             lanes::prefetch(features, later.into() as usize, width);
         }
         let index: i64 = index.into();
         if (index as u64) < size {
-            row.write_copy_of_slice(&features[index as usize * width..][..width]);
+            let source = &features[index as usize * width..][..width];
+            if END == 0 {
+                row.write_copy_of_slice(source);
+            } else {
+                row[..END].write_copy_of_slice(&source[..END]);
+                row[width - END..].write_copy_of_slice(&source[width - END..]);
+            }
         } else {
             row.fill(MaybeUninit::new(0));
             in_range &= index == -1;

@@ -28,7 +28,9 @@ pub(crate) struct Groups<K> {
 /// Groups fewer than 2³¹ keys from 0 to `skipped`, the key of positions that belong to no group.
 /// `starts` ends with the end of the last group.
 pub(crate) fn group<K: Key>(mut keys: Vec<K>, skipped: u64) -> Result<Groups<K>> {
-    if skipped < keys.len().min(MAX_COUNTERS) as u64 && keys.len() <= 2 * MIN_SHARE {
+    // The radix sort does over twice the work, and makes that up only on more than two threads.
+    let most_counted = if threads() <= 2 { MAX_SHARE } else { 2 * MIN_SHARE };
+    if skipped < keys.len().min(MAX_COUNTERS) as u64 && keys.len() <= most_counted {
         return group_by_counting(keys, skipped as usize);
     }
     let positions = radix_sort(&mut keys, (skipped | 1).ilog2() + 1)?;

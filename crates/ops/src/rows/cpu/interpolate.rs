@@ -4,7 +4,7 @@ use fearless_simd::Level;
 use num_traits::Zero;
 
 use super::lanes::{self, for_each_piece};
-use super::tasks::{AHEAD, CACHED_BYTES, nanoseconds};
+use super::tasks::{CACHED_BYTES, ahead, nanoseconds};
 use crate::base::cpu::{dispatch, for_each};
 use crate::rows::checks::Mixing;
 use crate::{Feature, Index, Result};
@@ -82,7 +82,7 @@ impl<T: Feature, I: Index> Neighbors<'_, T, I> {
 
     #[inline(always)]
     fn prefetch_after(&self, features: &[T], at: usize) {
-        if let Some(&later) = self.indices.get(at + AHEAD) {
+        if let Some(&later) = self.indices.get(at + ahead::<T>(self.mixing.targets.channels)) {
             lanes::prefetch(features, later.into() as usize, self.mixing.targets.channels);
         }
     }

@@ -1,4 +1,4 @@
-//! Arithmetic on one row, up to eight values at a time. It is inlined into functions compiled for each instruction set.
+//! Arithmetic on one row, up to sixteen values at a time. It is inlined into functions compiled for each instruction set.
 
 use std::array::from_fn;
 use std::hint::select_unpredictable as select;
@@ -7,14 +7,14 @@ use bytemuck::{Zeroable, cast};
 use fearless_simd::Simd;
 use polykern_gpu::Kind;
 
+use crate::base::cpu::CACHE_LINE;
 use crate::rows::value::{Total, Value};
 
 const LANES: usize = 8;
 /// The rows that are compared between one load and one store of the extremes.
 const BATCH: usize = 16;
-const CACHE_LINE: usize = 64;
 /// Further into a row, the processor's own prefetcher takes over.
-const MAX_PREFETCHED_BYTES: usize = 512;
+const MAX_PREFETCHED_BYTES: usize = 4096;
 
 /// Asks for a row of `values` to be brought into the cache. The row need not exist.
 #[inline(always)]
@@ -121,7 +121,7 @@ pub(crate) fn narrow<T: Value, const N: usize>(_simd: impl Simd, sums: [T::Total
 #[inline(always)]
 pub(crate) fn add_rounded<T: Value>(simd: impl Simd, out: &mut [T], row: &[T]) {
     let out = &mut out[..row.len()];
-    for_each_piece!(row.len(), [8], |at, N| {
+    for_each_piece!(row.len(), [16, 8], |at, N| {
         let (present, added) = (widen::<T, N>(simd, piece(out, at)), widen::<T, N>(simd, piece(row, at)));
         out[at..at + N].copy_from_slice(&narrow::<T, N>(simd, from_fn(|lane| present[lane].plus(added[lane]))));
     });
@@ -136,7 +136,7 @@ pub(crate) fn fold<T: Value>(
     combine: impl Fn(T::Total, T::Total) -> T::Total,
 ) {
     let sums = &mut sums[..row.len()];
-    for_each_piece!(row.len(), [8], |at, N| {
+    for_each_piece!(row.len(), [16, 8], |at, N| {
         let (before, values) = (piece::<_, N>(sums, at), widen::<T, N>(simd, piece(row, at)));
         sums[at..at + N].copy_from_slice(&from_fn::<_, N, _>(|lane| combine(before[lane], values[lane])));
     });
@@ -170,7 +170,7 @@ pub(super) fn add_accurately<T: Value>(
     term: impl Fn(T::Total) -> T::Total,
 ) {
     let (sums, errors) = (&mut sums[..row.len()], &mut errors[..row.len()]);
-    for_each_piece!(row.len(), [8], |at, N| {
+    for_each_piece!(row.len(), [16, 8], |at, N| {
         let (mut new_sums, mut new_errors) = (piece::<_, N>(sums, at), piece::<_, N>(errors, at));
         let values = widen::<T, N>(simd, piece(row, at));
         for lane in 0..N {
@@ -196,7 +196,7 @@ pub(super) fn dot<T: Value>(simd: impl Simd, a: &[T], b: &[T]) -> T::Total {
 #[inline(always)]
 pub(crate) fn store<T: Value>(simd: impl Simd, out: &mut [T], sums: &[T::Total]) {
     let sums = &sums[..out.len()];
-    for_each_piece!(out.len(), [8], |at, N| {
+    for_each_piece!(out.len(), [16, 8], |at, N| {
         out[at..at + N].copy_from_slice(&narrow::<T, N>(simd, piece(sums, at)));
     });
 }

@@ -8,9 +8,8 @@ use ndarray::ArrayViewD;
 
 use super::group::Groups;
 use super::lanes;
-use super::tasks::{AHEAD, even_ranges, nanoseconds};
-use crate::base::cpu::dispatch;
-use crate::base::cpu::{Progress, for_each, threads, zeros};
+use super::tasks::{ahead, even_ranges, nanoseconds};
+use crate::base::cpu::{CACHE_LINE, Progress, dispatch, for_each, threads, zeros};
 use crate::rows::value::{Total, Value};
 use crate::rows::{InvertedIndex, Reduction, sums};
 use crate::{Error, Result};
@@ -161,8 +160,13 @@ pub(crate) fn reduce<T: Value>(
         Task { targets, out, trace, rows, reduction }
     });
     for_each(tasks, nanoseconds(used, used * channels * size_of::<T>()), |task| {
-        let mut buffer = zeros(&[2, channels])?;
-        dispatch!(level, simd => task.run(simd, runs, &mut buffer))
+        // A load that straddles two cache lines would wait for the store before it.
+        let mut buffer: Vec<T::Total> = zeros(&[2 * channels + CACHE_LINE])?;
+        let start = buffer.as_ptr().align_offset(CACHE_LINE);
+        dispatch!(level, simd => match channels {
+            1 => Task { rows: Rows { channels: 1, ..rows }, ..task }.run(simd, runs, &mut [T::Total::zeroed(); 2]),
+            _ => task.run(simd, runs, &mut buffer[start..][..2 * channels]),
+        })
     })
 }
 
@@ -181,17 +185,18 @@ impl<T: Value> Task<'_, T> {
         let mut progress = Progress::default();
         let Self { targets, out, trace, rows, reduction } = self;
         let (first, channels, [sorted_targets, sorted_positions]) = (targets.start, rows.channels, runs.tables());
+        let ahead = ahead::<T>(channels);
         if reduction.has_winners() {
             trace.fill(-1);
         }
         for (target, run) in runs.of_targets(targets).map(|run| runs.run(run)).filter(|run| !run.1.is_empty()) {
             let (target, count) = (target - first, run.len());
-            if let Some(&later) = sorted_targets.get(run.start + AHEAD) {
+            if let Some(&later) = sorted_targets.get(run.start + ahead) {
                 lanes::prefetch(out, later as usize - first, channels);
             }
             let out = &mut out[target * channels..][..channels];
             let positions = run.clone().map(|at| {
-                if let Some(&later) = sorted_positions.get(at + AHEAD) {
+                if let Some(&later) = sorted_positions.get(at + ahead) {
                     let row = rows.weights.map_or(later, |(_, terms)| later / terms);
                     lanes::prefetch(rows.values, row as usize, channels);
                 }

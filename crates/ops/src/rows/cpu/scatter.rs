@@ -5,7 +5,7 @@ use fearless_simd::{Level, Simd};
 use super::indices::{has_repeat, invert};
 use super::lanes;
 use super::reduce::{Rows, reduce};
-use super::tasks::{AHEAD, CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
+use super::tasks::{CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets, with_later};
 use crate::base::cpu::{collect, dispatch, for_each, zeros};
 use crate::rows::Reduction;
 use crate::rows::sums::LONG_RUN;
@@ -96,12 +96,13 @@ impl<S: Total> Sums<'_, S> {
         pairs: &[[usize; 2]],
     ) -> Result<()> {
         let (totals, counts) = (&mut *self.totals, &mut self.counts[..]);
-        for (at, &[target, position]) in pairs.iter().enumerate() {
-            if let Some(later) = pairs.get(at + AHEAD) {
+        let is_cached = size_of_val(totals) <= CACHED_BYTES / 2;
+        for ([target, position], later) in with_later::<T>(pairs, channels) {
+            if !is_cached {
                 lanes::prefetch(counts, later[0], 1);
                 lanes::prefetch(totals, later[0], channels);
-                lanes::prefetch(rows, later[1], channels);
             }
+            lanes::prefetch(rows, later[1], channels);
             let (sums, row) = (&mut totals[target * channels..][..channels], &rows[position * channels..][..channels]);
             if usize::from(counts[target]) < LONG_RUN - 1 {
                 counts[target] += 1;
@@ -122,12 +123,10 @@ impl<S: Total> Sums<'_, S> {
 fn add_pairs<T: Value>(level: Level, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
     #[inline(always)]
     fn add<T: Value>(simd: impl Simd, out: &mut [T], rows: &[T], channels: usize, pairs: &[[usize; 2]]) {
-        for (at, &[target, position]) in pairs.iter().enumerate() {
-            if let Some(later) = pairs.get(at + AHEAD) {
-                lanes::prefetch(out, later[0], channels);
-                // A thread that skips the rows of others reads in no pattern that the processor would follow.
-                lanes::prefetch(rows, later[1], channels);
-            }
+        for ([target, position], later) in with_later::<T>(pairs, channels) {
+            lanes::prefetch(out, later[0], channels);
+            // A thread that skips the rows of others reads in no pattern that the processor would follow.
+            lanes::prefetch(rows, later[1], channels);
             lanes::add_rounded(
                 simd,
                 &mut out[target * channels..][..channels],

@@ -6,8 +6,6 @@ use super::indices::targets;
 use crate::base::cpu::{Progress, threads};
 use crate::{Index, Result};
 
-/// How many rows ahead to prefetch.
-pub(super) const AHEAD: usize = 24;
 /// An array of so many bytes stays in the second-level cache.
 pub(super) const CACHED_BYTES: usize = 1 << 20;
 /// Sorting an index takes as long as updating a row of about so many bytes.
@@ -17,6 +15,19 @@ pub(super) const STEP: usize = 2048;
 
 /// About this many indices are sampled to estimate how the targets are distributed.
 const SAMPLE: usize = 4096;
+
+/// How many rows ahead to prefetch. What is on its way must leave room in the first-level cache.
+#[inline(always)]
+pub(super) fn ahead<T>(channels: usize) -> usize {
+    ((8 << 10) / (channels * size_of::<T>()).max(1)).clamp(2, 24)
+}
+
+/// Each of a thread's pairs, and the one whose rows are to be prefetched meanwhile.
+#[inline(always)]
+pub(super) fn with_later<T>(pairs: &[[usize; 2]], channels: usize) -> impl Iterator<Item = ([usize; 2], [usize; 2])> {
+    let ahead = ahead::<T>(channels);
+    pairs.iter().enumerate().map(move |(at, &pair)| (pair, pairs[(at + ahead).min(pairs.len() - 1)]))
+}
 
 /// Roughly the time to move so many rows.
 pub(crate) fn nanoseconds(rows: usize, bytes: usize) -> usize {

@@ -10,9 +10,16 @@ use crate::base::testing::rng;
 #[test]
 fn groups_equal_those_of_a_stable_sort() {
     // One share and several, with the fewest passes and with more.
-    for (count, skipped) in
-        [(0, 5), (1, 0), (40, 1), (32_768, 4_095), (32_769, 1 << 24), (70_000, 300), (70_000, u64::MAX)]
-    {
+    for (count, skipped) in [
+        (0, 5),
+        (1, 0),
+        (40, 1),
+        (32_768, 4_095),
+        (32_769, 1 << 24),
+        (70_000, 300),
+        (70_000, 70_000),
+        (70_000, u64::MAX),
+    ] {
         let rng = &mut rng(count);
         let keys =
             Vec::from_iter((0..count).map(|_| rng.random_range(0..=skipped).max(skipped * rng.random_range(0..2))));

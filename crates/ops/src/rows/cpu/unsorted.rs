@@ -7,19 +7,20 @@ use fearless_simd::{Level, Simd};
 
 use super::lanes::{self, for_each_piece, piece};
 use super::reduce::Rows;
-use super::tasks::{AHEAD, CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets};
+use super::tasks::{CACHED_BYTES, NARROW_BYTES, for_own_pairs, nanoseconds, parts_for, share_targets, with_later};
 use crate::base::cpu::{dispatch, for_each, zeros};
 use crate::rows::Reduction;
+use crate::rows::sums::needs_accuracy;
 use crate::rows::value::{Total, Value, is_half};
 use crate::{Index, Result};
 
-/// Whether a mean or extreme of such rows is quicker with no sort.
-pub(crate) fn is_quicker<T: Value>(size: usize, channels: usize, reduction: Reduction) -> bool {
-    let is_narrow = channels <= NARROW_BYTES / size_of::<T>();
-    if !reduction.has_winners() {
-        return is_narrow && !is_half::<T>();
-    }
-    is_narrow || size.saturating_mul(channels) <= CACHED_BYTES / (size_of::<T>() + size_of::<i32>())
+/// Whether a mean or extreme of `count` rows into `size` is quicker with no sort. That keeps a table beside the result.
+pub(crate) fn is_quicker<T: Value>(count: usize, size: usize, channels: usize, reduction: Reduction) -> bool {
+    let row_bytes = channels.saturating_mul(size_of::<T::Total>());
+    let table_bytes = size.saturating_mul(row_bytes);
+    row_bytes <= NARROW_BYTES
+        || (row_bytes <= 4 * NARROW_BYTES && table_bytes <= count.saturating_mul(NARROW_BYTES / 2))
+        || (reduction.has_winners() && table_bytes <= CACHED_BYTES / 2)
 }
 
 /// `out` and `trace` hold zeros. The trace of a maximum or minimum may be empty.
@@ -45,6 +46,13 @@ pub(crate) fn reduce<T: Value, I: Index>(
         let has_rows = zeros(&[if traced == 0 { own.len() } else { 0 }])?;
         let mut task = Task { out, trace, sums, has_rows, rows, reduction };
         task.trace.fill(-i32::from(reduction.has_winners()));
+        // How half precision is summed depends on a target's number of rows, so those are counted first.
+        if is_half::<T>() && !reduction.has_winners() {
+            for_own_pairs(indices, own.clone(), 0, &mut |pairs| {
+                pairs.iter().for_each(|&[target, _]| task.trace[target] += 1);
+                Ok(())
+            })?;
+        }
         for_own_pairs(indices, own, channels * size_of::<T>(), &mut |pairs| {
             task.take(level, pairs);
             Ok(())
@@ -86,29 +94,35 @@ impl<T: Value> Task<'_, T> {
     #[inline(always)]
     fn add_rows(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
         let (values, sums, counts) = (self.rows.values, &mut self.sums[..], &mut *self.trace);
-        for (&[target, position], &[later_target, later_position]) in with_later(pairs) {
+        for ([target, position], [later_target, later_position]) in with_later::<T>(pairs, channels) {
             lanes::prefetch(values, later_position, channels);
             lanes::prefetch(sums, later_target, 2 * channels);
             let row = &values[position * channels..][..channels];
-            lanes::add_terms(simd, &mut sums[2 * target * channels..][..2 * channels], row, true, |value| value);
-            counts[target] += 1;
+            let accurately = needs_accuracy::<T>(Reduction::Mean, counts[target] as usize);
+            lanes::add_terms(simd, &mut sums[2 * target * channels..][..2 * channels], row, accurately, |value| value);
+            counts[target] += i32::from(!is_half::<T>());
         }
     }
 
     #[inline(always)]
     fn offer_rows<const LOWEST: bool>(&mut self, simd: impl Simd, pairs: &[[usize; 2]], channels: usize) {
         let (values, out, winners) = (self.rows.values, &mut *self.out, &mut *self.trace);
+        let is_cached = size_of_val(out) + size_of_val(winners) <= CACHED_BYTES;
         if !winners.is_empty() {
-            for (&[target, position], &[_, later_position]) in with_later(pairs) {
+            for ([target, position], [later_target, later_position]) in with_later::<T>(pairs, channels) {
                 lanes::prefetch(values, later_position, channels);
+                if !is_cached {
+                    lanes::prefetch(out, later_target, channels);
+                    lanes::prefetch(winners, later_target, channels);
+                }
                 let (start, row) = (target * channels, &values[position * channels..][..channels]);
                 let (out, winners) = (&mut out[start..][..channels], &mut winners[start..][..channels]);
                 offer::<T, LOWEST>(simd, out, winners, row, position as i32);
             }
             return;
         }
-        let (has_rows, is_cached) = (&mut self.has_rows[..], size_of_val(out) <= CACHED_BYTES);
-        for (&[target, position], &[later_target, later_position]) in with_later(pairs) {
+        let has_rows = &mut self.has_rows[..];
+        for ([target, position], [later_target, later_position]) in with_later::<T>(pairs, channels) {
             lanes::prefetch(values, later_position, channels);
             if !is_cached {
                 lanes::prefetch(out, later_target, channels);
@@ -128,12 +142,6 @@ impl<T: Value> Task<'_, T> {
             }
         });
     }
-}
-
-/// Each pair, and the one whose rows are to be prefetched meanwhile.
-#[inline(always)]
-fn with_later(pairs: &[[usize; 2]]) -> impl Iterator<Item = (&[usize; 2], &[usize; 2])> {
-    pairs.iter().enumerate().map(|(at, pair)| (pair, &pairs[(at + AHEAD).min(pairs.len() - 1)]))
 }
 
 /// A target's first row is offered to itself. That takes no branch, and a new page is not read before it is written,

@@ -296,6 +296,29 @@ fn halves_are_summed_in_single_precision() {
 }
 
 #[test]
+fn rows_of_every_short_width_are_gathered() {
+    let indices = array![2, -1, 0, 2, 1];
+    for channels in 0..36 {
+        let features = quarters::<f16>(&mut rng(0), 3, channels);
+        let expected = reference::gather(features.view(), &[2, -1, 0, 2, 1]);
+        assert_eq!(matrix(gather(&features, &indices).unwrap()), expected, "{channels} channels");
+    }
+}
+
+#[test]
+fn a_mean_of_halves_is_compensated_from_64_rows_on_with_a_sort_or_without() {
+    // Beside 2²⁴ a plain sum in single precision loses each 1.
+    let run = |count: usize| [vec![16_777_216.0], vec![1.0; count - 2], vec![-16_777_216.0]].concat();
+    let rows = Array1::from_iter([run(63), run(64)].concat()).mapv(bf16::from_f32).insert_axis(ndarray::Axis(1));
+    let indices = Array1::from_shape_fn(127, |at| i32::from(at >= 63));
+    let sorted = scatter_reduce(&rows, &invert_indices(&indices, 2).unwrap().view(), Reduction::Mean).unwrap();
+    let at_once = scatter_reduce_indices(&rows, &indices, 2, Reduction::Mean, true).unwrap();
+    for found in [sorted, at_once] {
+        assert_eq!(matrix(found.values).mapv(bf16::to_f32), array![[0.0], [62.0 / 64.0]]);
+    }
+}
+
+#[test]
 fn long_sums_of_any_target_keep_their_small_terms() {
     // Beside 2²⁴ a plain sum would lose each 1. The targets lie in several pages of errors, and one has a short run.
     let indices = Array1::from_shape_fn(4001, |at| if at == 4000 { 64 } else { [0, 63, 65, 299][at % 4] });

@@ -10,11 +10,10 @@ use half::slice::HalfFloatSliceExt;
 use polykern_gpu::Kind;
 
 use super::Pass;
-use crate::base::cpu::{self, dispatch};
+use crate::base::cpu::{self, CACHE_LINE, dispatch};
 use crate::rows::cpu::lanes::prefetch;
 use crate::{Feature, Real, Result};
 
-const CACHE_LINE: usize = 64;
 /// The rows that are multiplied at once.
 const ROWS: usize = 6;
 

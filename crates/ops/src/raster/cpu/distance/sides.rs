@@ -4,9 +4,8 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
-use crate::base::cpu::{Progress, prefetch};
+use crate::base::cpu::{CACHE_LINE, Progress, prefetch};
 use crate::raster::cpu::lanes::{Vector, lanes_of};
-use crate::raster::cpu::prefetcher::CACHE_LINE;
 use crate::raster::cpu::tiles::TILE;
 use crate::{Real, Result};
 
