@@ -129,6 +129,28 @@ fn the_first_of_many_equal_edges_gets_the_gradient() {
     }
 }
 
+/// The edge that comes from the far vertex measures the near one coarsely, and the next edge measures it finely.
+#[test]
+fn pixels_beyond_the_end_of_a_very_long_edge_are_measured() {
+    fn check<T: Real>(far: f64, seed: u64) {
+        let near = uniform::<f64>(&mut rng(seed), &[5], 0.0, 40.0);
+        let triangle = vec![[far * near[0].cos(), far * near[0].sin()], [near[1], near[2]], [near[3], near[4]]];
+        let (case, options) = (Case::new("spike", 72, 600, &[vec![triangle]]), Options::default());
+        let options = options.mode(Mode::SignedDistance).layout(case.layout());
+        let expected = reference::rasterize(&case.vertices::<T>(), case.height, case.width, &options).unwrap();
+        for level in levels() {
+            let found = render_at::<T>(level, &case, &options);
+            let errors = found.iter().zip(&expected).map(|(&found, &expected)| (found - expected).abs().as_f64());
+            assert!(errors.fold(0.0, f64::max) <= 8.0 * far * T::epsilon().as_f64(), "{far} away, seed {seed}");
+        }
+    }
+    for seed in 0..cases(8) {
+        check::<f32>(1e6, seed);
+        check::<f32>(1e7, seed);
+        check::<f64>(9e14, seed);
+    }
+}
+
 #[test]
 fn known_images() {
     let image =

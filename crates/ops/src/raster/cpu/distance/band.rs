@@ -91,7 +91,7 @@ impl<T: Real> BandScan<T> {
             let group = part(left, GROUP);
             edges.segments.truncate(all.end);
             let near = if band.columns.len() > GROUP {
-                cull(simd, &mut edges.segments, all.clone(), &group, reach, progress)?
+                cull(simd, edges, all.clone(), &group, reach, progress)?
             } else {
                 all.clone()
             };

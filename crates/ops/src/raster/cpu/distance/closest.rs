@@ -7,8 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::columns::Columns;
-use super::edges::{Offset, Segments};
+use super::edges::{Edges, Offset, Segments};
 use crate::base::cpu::Progress;
 use crate::raster::cpu::lanes::{Lanes, Vector, position, vector_starts};
 use crate::raster::cpu::tiles::Region;
@@ -56,15 +55,15 @@ impl<T: Real, S: Simd> Closest<T, S> {
         Self { squared: Vector::<T, S>::splat(simd, least), offset }
     }
 
-    /// For pixels up to `half` from the centre along each axis.
+    /// For pixels up to `half` from the centre along each axis. `rounding` is [`Edges::rounding`].
     #[inline(always)]
-    pub fn bound(self, half: [T; 2], reach: T) -> Bound<T, S> {
+    pub fn bound(self, half: [T; 2], reach: T, rounding: T) -> Bound<T, S> {
         let (distance, squared_radius) = (self.squared.sqrt() + T::of(TINY), half[0] * half[0] + half[1] * half[1]);
         let inverse = distance.recip();
         Bound {
             direction: [self.offset[0] * inverse, self.offset[1] * inverse],
             bend: inverse * (squared_radius / T::of(2.0)),
-            limit: distance.mul_add(T::of(1.000_001), T::of(1e-3)),
+            limit: distance.mul_add(T::of(1.000_001), T::of(1e-3) + rounding),
             half,
             diagonal: squared_radius.sqrt() * T::of(2.0),
             reach,
@@ -100,7 +99,7 @@ impl<T: Real, S: Simd> Sieve<T, S> {
     #[inline(always)]
     pub fn new(
         simd: S,
-        segments: &Columns<T, 7>,
+        edges: &Edges<T>,
         listed: Range<usize>,
         region: &Region,
         reach: T,
@@ -114,10 +113,10 @@ impl<T: Real, S: Simd> Sieve<T, S> {
         let mut closest = Closest::<T, S>::none(simd);
         for start in vector_starts::<T, S>(listed.clone()) {
             progress.advance(30)?;
-            let (present, columns) = segments.load(simd, start..listed.end);
+            let (present, columns) = edges.segments.load(simd, start..listed.end);
             closest.consider(present, Segments::new(columns).offset_to(centre));
         }
-        Ok(Self { centre, bound: closest.of_all_lanes().bound(half, reach) })
+        Ok(Self { centre, bound: closest.of_all_lanes().bound(half, reach, edges.rounding) })
     }
 
     #[inline(always)]
@@ -130,13 +129,14 @@ impl<T: Real, S: Simd> Sieve<T, S> {
 #[inline(always)]
 pub(super) fn cull<T: Real, S: Simd>(
     simd: S,
-    segments: &mut Columns<T, 7>,
+    edges: &mut Edges<T>,
     listed: Range<usize>,
     region: &Region,
     reach: T,
     progress: &mut Progress,
 ) -> Result<Range<usize>> {
-    let (sieve, first) = (Sieve::new(simd, segments, listed.clone(), region, reach, progress)?, segments.len());
+    let (sieve, segments) = (Sieve::new(simd, edges, listed.clone(), region, reach, progress)?, &mut edges.segments);
+    let first = segments.len();
     segments.reserve(listed.len())?;
     for start in vector_starts::<T, S>(listed.clone()) {
         let (present, columns) = segments.load(simd, start..listed.end);

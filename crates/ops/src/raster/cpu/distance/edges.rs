@@ -111,6 +111,9 @@ pub(super) struct Edges<T> {
     pub segments: Columns<T, 7>,
     /// For a wide falloff, each edge's [`Facing`].
     pub facings: Columns<T, 5>,
+    /// For a wide falloff, how far rounding may move two edges' distances apart. Only one edge faces the wedge beyond
+    /// a vertex, so it must not be culled for its neighbour, which may measure that vertex more precisely.
+    pub rounding: T,
     /// For each crossing of a row, as tags: the index of a word of `inside` bits, and the first column to flip.
     crossings: Columns<T, 2>,
 }
@@ -195,6 +198,7 @@ impl<T: Real> Edges<T> {
         let extent = position::<T>(band.columns.end + PATCH) + position::<T>(band.rows.end + PATCH);
         self.facings.truncate(0);
         self.facings.reserve(count)?;
+        let mut largest = zero;
         for start in vector_starts::<T, S>(0..count) {
             progress.advance(20)?;
             let ((present, own), (has_next, next)) =
@@ -205,12 +209,14 @@ impl<T: Real> Edges<T> {
             let continues = has_next & same_tags::<T, S>(ends, next_starts);
             let next = [continues.select(next[0], zero), continues.select(next[1], zero)];
             let sizes = from[0].abs() + from[1].abs() + step[0].abs() + step[1].abs() + extent;
+            largest = largest.max(present.select(sizes, zero));
             let with_rounding = sizes.mul_add(T::of(1e-6), T::of((PATCH - 1) as f64 / 2.0 + 0.01));
             let spread = (along[0].abs() + along[1].abs()) * with_rounding;
             let wedge =
                 (next[0].abs() + next[1].abs()).mul_add(with_rounding, step[1].mul_add(next[1], step[0] * next[0]));
             self.facings.push::<S>(present, [-spread, spread + T::one(), next[0], next[1], wedge]);
         }
+        self.rounding = largest.reduce_max() * T::epsilon() * T::of(16.0);
         Ok(())
     }
 

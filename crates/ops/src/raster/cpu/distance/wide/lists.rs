@@ -48,7 +48,7 @@ impl<T: Real> EdgeLists<T> {
     /// Finds a tile's near edges.
     #[inline(always)]
     pub fn start<S: Simd>(&mut self, simd: S, tile: &mut Tile<'_, T>, reach: T, progress: &mut Progress) -> Result<()> {
-        let rows = cull(simd, &mut tile.edges.segments, tile.listed.clone(), &tile.region, reach, progress)?;
+        let rows = cull(simd, tile.edges, tile.listed.clone(), &tile.region, reach, progress)?;
         let (columns, facings) = (tile.edges.segments.slices(), tile.edges.facings.slices());
         self.near.clear();
         grow(&mut self.near, rows.len())?;
@@ -85,7 +85,7 @@ impl<T: Real> EdgeLists<T> {
                     continue;
                 }
                 for first in vector_starts::<T, S>(0..ACROSS * ACROSS) {
-                    self.admit(simd, quarter, first, reach)?;
+                    self.admit(simd, quarter, first, reach, edges.rounding)?;
                     let spans = self.sort_by_patch(simd)?;
                     for (lane, &[start, end]) in spans[..lanes].iter().enumerate() {
                         if start < end {
@@ -112,7 +112,7 @@ impl<T: Real> EdgeLists<T> {
         progress: &mut Progress,
     ) -> Result<()> {
         let Self { rows, in_quarter, .. } = self;
-        let sieve = Sieve::new(simd, &edges.segments, rows.clone(), quarter, reach, progress)?;
+        let sieve = Sieve::new(simd, edges, rows.clone(), quarter, reach, progress)?;
         in_quarter.truncate(0);
         in_quarter.reserve(rows.len())?;
         for start in vector_starts::<T, S>(rows.clone()) {
@@ -125,7 +125,7 @@ impl<T: Real> EdgeLists<T> {
 
     /// Tests the quarter's edges against its patches from `first` on, one in each lane.
     #[inline(always)]
-    fn admit<S: Simd>(&mut self, simd: S, quarter: &Region, first: usize, reach: T) -> Result<()> {
+    fn admit<S: Simd>(&mut self, simd: S, quarter: &Region, first: usize, reach: T, rounding: T) -> Result<()> {
         let ([left, top], half) = ([quarter.columns.start, quarter.rows.start], T::of((PATCH - 1) as f64 / 2.0));
         let x = Vector::<T, S>::from_fn(simd, |lane| position(corner_of(first + lane)[0])) + position::<T>(left);
         let y = Vector::<T, S>::from_fn(simd, |lane| position(corner_of(first + lane)[1])) + position::<T>(top);
@@ -142,7 +142,7 @@ impl<T: Real> EdgeLists<T> {
             squared.store::<S>(0, faces.select(offset.squared, nowhere));
             closest.consider(present, offset);
         }
-        let (bound, present) = (closest.bound([half; 2], reach), present.to_bitmask());
+        let (bound, present) = (closest.bound([half; 2], reach, rounding), present.to_bitmask());
         for (patches, [x, y, squared]) in self.patches.iter_mut().zip(&*offsets) {
             let offset = Offset { x: x.load(simd, 0), y: y.load(simd, 0), squared: squared.load(simd, 0), t: nowhere };
             *patches = tag((bound.admits(offset).to_bitmask() & present) as usize);
