@@ -1,9 +1,9 @@
 //! Weighted sums of gathered rows, and the gradient of their weights. A task owns some rows of the result.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd};
 use num_traits::Zero;
 
-use super::lanes::{self, for_each_piece};
+use super::lanes;
 use super::tasks::{CACHED_BYTES, ahead, nanoseconds};
 use crate::base::cpu::{dispatch, for_each};
 use crate::rows::checks::Mixing;
@@ -21,26 +21,49 @@ pub(crate) struct Neighbors<'a, T, I> {
 
 impl<T: Feature, I: Index> Neighbors<'_, T, I> {
     pub fn interpolate(&self, level: Level, weights: &[T::Sum], out: &mut [T]) -> Result<()> {
-        let (terms, channels) = (self.mixing.terms, self.mixing.targets.channels);
-        let is_large = size_of_val(self.features) > CACHED_BYTES;
+        let channels = self.mixing.targets.channels;
         self.for_each_task(out, channels, |first, features, out| {
-            dispatch!(level, simd => for (out, row) in out.chunks_exact_mut(channels).zip(first..) {
-                let (indices, weights) = (&self.indices[row * terms..][..terms], &weights[row * terms..][..terms]);
-                if is_large {
-                    (row * terms..).take(terms).for_each(|at| self.prefetch_after(features, at));
-                }
-                for_each_piece!(channels, [32, 8], |at, N| {
-                    let mut sums = [T::Sum::zero(); N];
-                    for (&index, &weight) in indices.iter().zip(weights) {
-                        let Ok(index) = usize::try_from(index.into()) else { continue };
-                        let values = lanes::widen::<T, N>(simd, lanes::piece(features, index * channels + at));
-                        sums = std::array::from_fn(|lane| sums[lane] + weight * values[lane]);
-                    }
-                    out[at..at + N].copy_from_slice(&lanes::narrow::<T, N>(simd, sums));
-                });
+            dispatch!(level, simd => match channels {
+                32.. => self.mix::<32>(simd, first, features, weights, out, channels),
+                16.. => self.mix::<16>(simd, first, features, weights, out, channels),
+                8.. => self.mix::<8>(simd, first, features, weights, out, channels),
+                4.. => self.mix::<4>(simd, first, features, weights, out, channels),
+                2.. => self.mix::<2>(simd, first, features, weights, out, channels),
+                _ => self.mix::<1>(simd, first, features, weights, out, 1),
             });
             Ok(())
         })
+    }
+
+    /// Writes the rows from `first` on, `N` channels at a time. The last of those may overlap the ones before them.
+    #[inline(always)]
+    fn mix<const N: usize>(
+        &self,
+        simd: impl Simd,
+        first: usize,
+        features: &[T],
+        weights: &[T::Sum],
+        out: &mut [T],
+        channels: usize,
+    ) {
+        let (terms, is_large) = (self.mixing.terms, size_of_val(features) > CACHED_BYTES);
+        let rows = self.indices[first * terms..].chunks_exact(terms).zip(weights[first * terms..].chunks_exact(terms));
+        for ((out, (indices, weights)), row) in out.chunks_exact_mut(channels).zip(rows).zip(first..) {
+            if is_large {
+                (row * terms..(row + 1) * terms).for_each(|at| self.prefetch_after(features, at));
+            }
+            for at in (0..channels.div_ceil(N)).map(|piece| (piece * N).min(channels - N)) {
+                let mut sums = [T::Sum::zero(); N];
+                for (&index, &weight) in indices.iter().zip(weights) {
+                    let Ok(index) = usize::try_from(index.into()) else { continue };
+                    let values = lanes::widen::<T, N>(simd, lanes::piece(features, index * channels + at));
+                    for lane in 0..N {
+                        sums[lane] += weight * values[lane];
+                    }
+                }
+                out[at..at + N].copy_from_slice(&lanes::narrow::<T, N>(simd, sums));
+            }
+        }
     }
 
     /// `out` holds a zero for each index.

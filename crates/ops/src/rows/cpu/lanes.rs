@@ -1,6 +1,5 @@
 //! Arithmetic on one row, up to sixteen values at a time. It is inlined into functions compiled for each instruction set.
 
-use std::array::from_fn;
 use std::hint::select_unpredictable as select;
 
 use bytemuck::{Zeroable, cast};
@@ -63,6 +62,16 @@ pub(super) use for_each_piece;
 #[inline(always)]
 pub(super) fn piece<T: Copy, const N: usize>(row: &[T], at: usize) -> [T; N] {
     *row[at..].first_chunk().expect("the piece lies in the row")
+}
+
+/// As `std::array::from_fn`, which for many lanes stays a call, and then has none of the caller's vector instructions.
+#[inline(always)]
+fn from_fn<T: Zeroable + Copy, const N: usize>(value: impl Fn(usize) -> T) -> [T; N] {
+    let mut values = [T::zeroed(); N];
+    for (lane, slot) in values.iter_mut().enumerate() {
+        *slot = value(lane);
+    }
+    values
 }
 
 /// Applies a conversion of whole vectors to a part of one, or to several.
@@ -138,7 +147,7 @@ pub(crate) fn fold<T: Value>(
     let sums = &mut sums[..row.len()];
     for_each_piece!(row.len(), [16, 8], |at, N| {
         let (before, values) = (piece::<_, N>(sums, at), widen::<T, N>(simd, piece(row, at)));
-        sums[at..at + N].copy_from_slice(&from_fn::<_, N, _>(|lane| combine(before[lane], values[lane])));
+        sums[at..at + N].copy_from_slice(&from_fn::<_, N>(|lane| combine(before[lane], values[lane])));
     });
 }
 
@@ -175,6 +184,21 @@ pub(super) fn add_accurately<T: Value>(
         let values = widen::<T, N>(simd, piece(row, at));
         for lane in 0..N {
             (new_sums[lane], new_errors[lane]) = new_sums[lane].plus_accurately(new_errors[lane], term(values[lane]));
+        }
+        sums[at..at + N].copy_from_slice(&new_sums);
+        errors[at..at + N].copy_from_slice(&new_errors);
+    });
+}
+
+/// Adds to a row of sums and a row of their errors as many others.
+#[inline(always)]
+pub(super) fn merge_sums<S: Total>([sums, errors]: [&mut [S]; 2], [other_sums, other_errors]: [&[S]; 2]) {
+    for_each_piece!(sums.len(), [16, 8], |at, N| {
+        let (mut new_sums, mut new_errors) = (piece::<_, N>(sums, at), piece::<_, N>(errors, at));
+        let (terms, more) = (piece::<_, N>(other_sums, at), piece::<_, N>(other_errors, at));
+        for lane in 0..N {
+            (new_sums[lane], new_errors[lane]) =
+                new_sums[lane].plus_accurately(new_errors[lane].plus(more[lane]), terms[lane]);
         }
         sums[at..at + N].copy_from_slice(&new_sums);
         errors[at..at + N].copy_from_slice(&new_errors);

@@ -16,10 +16,10 @@ use crate::{Error, Result};
 
 /// Several tasks for each thread balance the load when ranges have unequal work.
 const TASKS_PER_THREAD: usize = 8;
-/// An accurate sum of so few channels mostly waits for its previous step, so a long segment is dealt to several sums.
-const NARROW_CHANNELS: usize = 4;
-/// A multiple of each such number of channels.
-const INTERLEAVED: usize = 24;
+/// An accurate sum of a narrow row mostly waits for its previous step, so a segment is dealt to up to so many sums.
+const INTERLEAVED: usize = 64;
+/// A segment of fewer rows gains nothing from that.
+const LEAST_INTERLEAVED: usize = 16;
 
 /// The positions of each target's rows.
 #[derive(Clone, Copy)]
@@ -107,23 +107,24 @@ impl<'a, T: Value> Rows<'a, T> {
         &self.values[row as usize * self.channels..][..self.channels]
     }
 
-    /// Adds narrow rows that follow each other, accurately.
+    /// Adds narrow rows that follow each other accurately, by taking several of them as one wide row.
     #[inline(always)]
-    fn add_consecutive(&self, sums: &mut [T::Total], run: Range<usize>) {
-        let (channels, zeros) = (self.channels, [T::Total::zeroed(); INTERLEAVED]);
-        let (wide_rows, rest) = self.values[run.start * channels..run.end * channels].as_chunks::<INTERLEAVED>();
-        let (mut totals, mut errors) = (zeros, zeros);
-        for row in wide_rows {
-            for lane in 0..INTERLEAVED {
-                (totals[lane], errors[lane]) = totals[lane].plus_accurately(errors[lane], row[lane].to_total());
-            }
+    fn add_consecutive(&self, simd: impl Simd, sums: &mut [T::Total], run: Range<usize>) {
+        let (channels, mut width) =
+            (self.channels, self.channels << (INTERLEAVED / self.channels).min(run.len() / 2).ilog2());
+        let [mut totals, mut errors] = [[T::Total::zeroed(); INTERLEAVED]; 2];
+        totals[..channels].copy_from_slice(&sums[..channels]);
+        for row in self.values[run.start * channels..run.end * channels].chunks(width) {
+            lanes::add_accurately(simd, &mut totals, &mut errors, row, |value| value);
         }
-        // The error of an infinite sum is NaN, which must not spread to it.
-        let errors = errors.iter().map(|&error| if error.is_unordered() { T::Total::zeroed() } else { error });
-        let terms = totals.iter().copied().chain(errors).chain(rest.iter().map(|value| value.to_total()));
-        for (term, channel) in terms.zip((0..channels).cycle()) {
-            (sums[channel], sums[channels + channel]) = sums[channel].plus_accurately(sums[channels + channel], term);
+        while width > channels {
+            width /= 2;
+            let ((totals, other_totals), (errors, other_errors)) =
+                (totals.split_at_mut(width), errors.split_at_mut(width));
+            lanes::merge_sums([totals, errors], [other_totals, other_errors]);
         }
+        sums[..channels].copy_from_slice(&totals[..channels]);
+        sums[channels..].copy_from_slice(&errors[..channels]);
     }
 
     /// Adds the rows at these positions to `sums`, a row of sums and then a row of their errors.
@@ -216,8 +217,8 @@ impl<T: Value> Task<'_, T> {
             if accurately || reduction == Reduction::Mean {
                 buffer[channels..].fill(T::Total::zeroed());
             }
-            if sorted_positions.is_empty() && accurately && channels <= NARROW_CHANNELS && count >= 4 * INTERLEAVED {
-                rows.add_consecutive(buffer, run);
+            if sorted_positions.is_empty() && accurately && channels <= INTERLEAVED / 4 && count >= LEAST_INTERLEAVED {
+                rows.add_consecutive(simd, buffer, run);
             } else {
                 rows.add_to(simd, buffer, positions, accurately);
             }

@@ -31,7 +31,7 @@ pub(crate) fn scatter_add<T: Value, I: Index>(
     let parts = parts_for(work);
     // Adding in place would round half precision after every row. Wider sums pay if they are few, or narrow.
     let is_light = size_of_val(out) <= CACHED_BYTES / 2 || channels * size_of::<T>() <= NARROW_BYTES / 2;
-    let is_widened = is_half::<T>() && !unique && size <= indices.len() && is_light;
+    let is_widened = is_half::<T>() && !unique && size <= indices.len() * (8 / channels).max(1) && is_light;
     if is_half::<T>() && !unique && !is_widened && has_repeat(indices, size, parts)? {
         let groups = invert(indices, size, indices.len())?;
         return reduce(level, out, &mut [], Rows::new(rows, channels), (&groups).into(), Reduction::Sum);

@@ -94,6 +94,23 @@ fn gpu_agrees_on_a_small_case() {
     check::<f32>(&Device::Cuda(stream()), 0, [300, 2, 4], Reduction::Sum);
 }
 
+/// The CPU takes several narrow rows as one, and merges their sums at the end.
+#[test]
+fn long_segments_of_any_width_keep_small_terms_and_infinities() {
+    for (channels, count) in (1..=18).flat_map(|channels| [64, 65, 127, 301].map(|count| (channels, count))) {
+        // Beside 2²⁴ a plain sum would lose each 1. The second segment is the same, but for one infinity.
+        let mut rows = Array2::<f32>::ones((2 * count, channels));
+        rows.slice_mut(s![2..;count, ..]).fill(16_777_216.0);
+        rows.slice_mut(s![count - 1..;count, ..]).fill(-16_777_216.0);
+        rows[[count + 5, 0]] = f32::INFINITY;
+        let offsets = vec![0, count as i64, 2 * count as i64];
+        let mut expected = Array2::from_elem((2, channels), (count - 2) as f32);
+        expected[[1, 0]] = f32::INFINITY;
+        let sums = segment_reduce(&rows, Segments::from(&offsets), Reduction::Sum).unwrap();
+        assert_eq!(matrix(sums.values), expected, "{count} rows of {channels}");
+    }
+}
+
 #[test]
 fn integers_are_exact() {
     check_other_types(&Device::Cpu);
