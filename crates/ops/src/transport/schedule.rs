@@ -22,6 +22,8 @@ pub const SLOWEST_FALL: usize = 3;
 pub const FASTEST_FALL: usize = 16;
 /// A gap below 2 to minus this power of the prices is rounding.
 pub const ROUNDING_BITS: usize = 48;
+/// Prices above 2 to this power times the cost are so large that their rounding may hide a better plan.
+pub const LARGE_PRICE_BITS: usize = 20;
 /// Prices are rounded up by 2 to minus this power of themselves.
 pub const MARGIN_BITS: usize = 51;
 
@@ -71,14 +73,28 @@ pub fn rounded_up(price: f64) -> f64 {
     price + price.abs() / (1_u64 << MARGIN_BITS) as f64
 }
 
-impl Measure {
-    /// The gap without what `rounded_up` has added gives the bound.
-    pub fn bound(&self) -> f64 {
-        self.cost - (self.gap - self.magnitude / (1_u64 << MARGIN_BITS) as f64)
-    }
+/// What a level does after both scans.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Proven,
+    Improve,
+    /// Keep the plan, and start its prices again from zero.
+    ClearPrices,
+}
 
-    pub fn is_proven(&self, bound: f64, tolerance: f64) -> bool {
-        self.cost - bound <= tolerance * bound + self.magnitude / (1_u64 << ROUNDING_BITS) as f64
+impl Measure {
+    /// A coarse node that holds distant points leaves prices as large as its costs, which the finer plan may not need.
+    /// Prices that have grown that large again since they were cleared, at `cleared_cost`, are needed.
+    pub fn verdict(&self, bound: f64, tolerance: f64, cleared_cost: f64) -> Verdict {
+        let unproven = self.cost - bound - tolerance * bound;
+        let are_large = self.magnitude > self.cost * (1_u64 << LARGE_PRICE_BITS) as f64;
+        if unproven > self.magnitude / (1_u64 << ROUNDING_BITS) as f64 {
+            Verdict::Improve
+        } else if unproven > 0.0 && are_large && 2.0 * self.cost < cleared_cost {
+            Verdict::ClearPrices
+        } else {
+            Verdict::Proven
+        }
     }
 
     pub fn epsilon(&self, tolerance: f64) -> f64 {

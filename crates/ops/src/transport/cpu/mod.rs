@@ -12,7 +12,7 @@ use ndarray::{ArrayView2, s};
 
 use self::costs::{Costs, FurtherAxes};
 use self::nodes::{Cloud, Entry, Nodes};
-use super::schedule::{self, COARSE_FLOWS, COARSE_PERCENT, LEVEL_STEP, MAX_FLOWS, Measure, NODE_BITS};
+use super::schedule::{self, COARSE_FLOWS, COARSE_PERCENT, LEVEL_STEP, MAX_FLOWS, Measure, NODE_BITS, Verdict};
 use crate::base::batch::flat;
 use crate::base::spatial::kd_order;
 use crate::emd::host::scale_for;
@@ -62,25 +62,29 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
         let (tolerance, most_flows) = if level == 0 { (problem.tolerance, MAX_FLOWS) } else { (coarse, COARSE_FLOWS) };
         // Splitting a node adds one entry at most, so the finest plan has room.
         let room = counts[0] + counts[1] + nodes[0].len() + nodes[1].len();
+        let mut cleared_cost = f64::INFINITY;
         bound = 0.0;
         for flows in 0..=most_flows {
             // Only the first scan sees which slacks are negative, and a heavy node needs more arcs than its own list
             // holds. So the sides take turns to go first.
             let (first, mut candidates) = (flows % 2, [Vec::new(), Vec::new()]);
-            if flows > 0 {
-                network::mend_prices(&costs, &mut nodes, &plan, 1 - first);
-            }
             for side in [first, 1 - first] {
                 seed += 1;
                 candidates[side] = scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)?;
             }
             measure = costs.measure(&nodes, &plan, total);
-            bound = f64::max(bound, measure.bound());
-            converged = measure.is_proven(bound, tolerance);
+            bound = f64::max(bound, measure.cost - measure.gap);
+            let verdict = measure.verdict(bound, tolerance, cleared_cost);
+            converged = verdict == Verdict::Proven;
             if converged || flows == most_flows {
                 break;
             }
-            if !network::improve(&costs, &mut nodes, &mut plan, candidates, measure.epsilon(tolerance), room)? {
+            if verdict == Verdict::ClearPrices {
+                cleared_cost = measure.cost;
+                nodes.iter_mut().for_each(|side| side.fill_prices(0.0));
+            } else if network::improve(&costs, &mut nodes, &mut plan, candidates, measure.epsilon(tolerance), room)? {
+                network::mend_prices(&costs, &mut nodes, &plan, first);
+            } else {
                 break;
             }
         }

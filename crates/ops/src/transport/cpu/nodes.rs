@@ -77,6 +77,11 @@ impl Nodes {
         [self.axes[0][node], self.axes[1][node], self.axes[2][node]]
     }
 
+    /// Gives this price to each node that has mass.
+    pub fn fill_prices(&mut self, price: f64) {
+        self.prices.iter_mut().filter(|own| own.is_finite()).for_each(|own| *own = price);
+    }
+
     /// The node in the middle of the mass.
     pub fn median(&self) -> usize {
         self.starts.partition_point(|&start| start <= self.starts[self.len()] / 2) - 1
@@ -97,7 +102,7 @@ pub fn squared_distance(a: [f64; 3], b: [f64; 3]) -> f64 {
 
 /// Gives each finer target the lowest price at which it has no negative slack with the sources of its parent.
 pub fn inherit_prices(plan: &[Entry], [sources, parents]: &[Nodes; 2], targets: &mut Nodes, squared: bool) {
-    targets.prices.iter_mut().filter(|price| price.is_finite()).for_each(|price| *price = f64::NEG_INFINITY);
+    targets.fill_prices(f64::NEG_INFINITY);
     for entry in plan {
         for target in targets.children(parents, entry.target) {
             let sum = squared_distance(sources.point(entry.source as usize), targets.point(target));

@@ -18,6 +18,14 @@ struct Results {
   u64 width;
 };
 
+__device__ inline void clear_prices(Team& team, const Pair& pair) {
+  const u32 sources = pair.state.nodes(0);
+  for_each(team, pair.state.all_nodes(), [&](u32 node) {
+    double& price = node < sources ? pair.prices(0)[node] : pair.prices(1)[node - sources];
+    if (price < infinity<double>()) price = 0;
+  });
+}
+
 // Measures the gap after both scans, and decides what comes next. It follows `Measure` in schedule.rs.
 __device__ inline Stage judge(Team& team, Pair& pair) {
   State& state = pair.state;
@@ -30,13 +38,21 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
   });
   const double share = 1.0 / state.total;
   cost = team_sum(team, cost) * share, gap = team_sum(team, gap) * share, magnitude = team_sum(team, magnitude) * share;
-  state.gap = gap, state.bound = max(state.bound, cost - (gap - magnitude / (1ll << MARGIN_BITS)));
+  state.gap = gap, state.bound = max(state.bound, cost - gap);
 
   const bool is_finest = state.level == 0;
   const double tolerance = max(pair.problem.tolerance, is_finest ? 0 : COARSE_PERCENT / 100.0);
-  const bool is_proven = cost - state.bound <= tolerance * state.bound + magnitude / (1ll << ROUNDING_BITS);
+  const double unproven = cost - state.bound - tolerance * state.bound;
+  const bool is_rounding = unproven <= magnitude / (1ll << ROUNDING_BITS);
+  const bool are_large = magnitude > cost * (1ll << LARGE_PRICE_BITS);
+  const bool is_proven = is_rounding && !(unproven > 0 && are_large && 2 * cost < state.cleared_cost);
   state.converged = is_finest && is_proven;
   if (is_proven || state.flows == (is_finest ? MAX_FLOWS : COARSE_FLOWS)) return is_finest ? WRITE : DESCEND;
+  if (is_rounding) {
+    state.cleared_cost = cost, state.flows++;
+    clear_prices(team, pair), prepare_scans(team, pair);
+    return SCAN;
+  }
   const double enough = tolerance * cost * (EPSILON_PERCENT / 100.0);
   state.unit = min(max(enough, gap * (1.0 / FASTEST_FALL)), gap * (1.0 / SLOWEST_FALL)) / (1 << EPSILON_BITS);
   return BUILD;

@@ -51,7 +51,7 @@ struct State {
   u32 unfinished[2];  // set by the first or second scan, if it has run out of time
   Progress progress;
   i64 total;
-  double scale, bound, gap, unit;
+  double scale, bound, gap, unit, cleared_cost;
 
   __device__ u32 nodes(int side) const { return (points[side] + (1u << shifts[side]) - 1) >> shifts[side]; }
   // The sides take turns to be scanned first; see cpu/mod.rs.

@@ -92,6 +92,32 @@ fn distant_light_points_do_not_spoil_the_bound() {
     }
 }
 
+/// Both clouds have the same points far away, which cost nothing. They must not pass for a limit of precision.
+fn check_shared_distant_points(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
+    let distant: [(&[f64], _); 4] =
+        [(&[1e8], true), (&[1e15], false), (&[-5e6; 60], true), (&[1e8, -1e16, 1e30], true)];
+    for ((places, squared), tolerance) in distant.into_iter().flat_map(|each| [(each, 0.0), (each, 0.05)]) {
+        let options = Options::default().tolerance(tolerance).squared(squared);
+        let mut case = Case::<f64> { weights: [None, None], options, ..Case::plain([60, 60], 3) };
+        let optimum = case.optimum() * 60.0 / (60 + places.len()) as f64;
+        for (cloud, &place) in places.iter().flat_map(|place| [(0, place), (1, place)]) {
+            case.clouds[cloud].push_row(array![place, place, place].view()).unwrap();
+        }
+        let plan = solve(&case);
+        let (cost, bound) = (plan.mean_cost() / optimum, plan.lower_bound.sum() / optimum);
+        let is_close = cost <= (1.0 + tolerance) * bound + 1e-8 && plan.converged[[]];
+        assert!(
+            bound <= 1.0 + 1e-12 && is_close,
+            "{bound} to {cost} times the optimum, with {places:?} at {tolerance}"
+        );
+    }
+}
+
+#[test]
+fn shared_distant_points_do_not_hide_a_better_plan() {
+    check_shared_distant_points(solve);
+}
+
 #[test]
 fn a_matrix_changes_no_bit() {
     let case = Case::<f32>::plain([90, 70], 45);
