@@ -20,6 +20,10 @@ pub const MAX_FLOWS: usize = 64;
 pub const EPSILON_PERCENT: usize = 40;
 pub const SLOWEST_FALL: usize = 3;
 pub const FASTEST_FALL: usize = 16;
+/// A flow that does not halve the gap multiplies the level's *spread* by so much, up to `MAX_SPREAD`. The scans' noise
+/// grows with the spread, so that equal points list different partners, and ε's share of the allowed gap shrinks.
+pub const SPREAD_STEP: usize = 4;
+pub const MAX_SPREAD: usize = 64;
 /// A gap below 2 to minus this power of the prices is rounding.
 pub const ROUNDING_BITS: usize = 48;
 /// Prices above 2 to this power times the cost are so large that their rounding may hide a better plan.
@@ -97,8 +101,12 @@ impl Measure {
         }
     }
 
-    pub fn epsilon(&self, tolerance: f64) -> f64 {
-        let enough = tolerance * self.cost * (EPSILON_PERCENT as f64 / 100.0);
+    pub fn next_spread(&self, before: &Self, spread: usize) -> usize {
+        if 2.0 * self.gap > before.gap { MAX_SPREAD.min(spread * SPREAD_STEP) } else { spread }
+    }
+
+    pub fn epsilon(&self, tolerance: f64, spread: usize) -> f64 {
+        let enough = tolerance * self.cost * (EPSILON_PERCENT as f64 / 100.0) / spread as f64;
         enough.max(self.gap / FASTEST_FALL as f64).min(self.gap / SLOWEST_FALL as f64)
     }
 }

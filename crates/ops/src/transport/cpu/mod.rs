@@ -62,27 +62,32 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
         let (tolerance, most_flows) = if level == 0 { (problem.tolerance, MAX_FLOWS) } else { (coarse, COARSE_FLOWS) };
         // Splitting a node adds one entry at most, so the finest plan has room.
         let room = counts[0] + counts[1] + nodes[0].len() + nodes[1].len();
-        let mut cleared_cost = f64::INFINITY;
+        let (mut cleared_cost, mut spread) = (f64::INFINITY, 1);
         bound = 0.0;
         for flows in 0..=most_flows {
             // Only the first scan sees which slacks are negative, and a heavy node needs more arcs than its own list
             // holds. So the sides take turns to go first.
             let (first, mut candidates) = (flows % 2, [Vec::new(), Vec::new()]);
+            let noise = measure.gap.max(0.0) * spread as f64;
             for side in [first, 1 - first] {
                 seed += 1;
-                candidates[side] = scan::scan(vectors, &costs, &mut nodes, side, measure.gap.max(0.0), seed)?;
+                candidates[side] = scan::scan(vectors, &costs, &mut nodes, side, noise, seed)?;
             }
-            measure = costs.measure(&nodes, &plan, total);
+            let before = std::mem::replace(&mut measure, costs.measure(&nodes, &plan, total));
+            if flows > 0 {
+                spread = measure.next_spread(&before, spread);
+            }
             bound = f64::max(bound, measure.cost - measure.gap);
             let verdict = measure.verdict(bound, tolerance, cleared_cost);
             converged = verdict == Verdict::Proven;
             if converged || flows == most_flows {
                 break;
             }
+            let epsilon = measure.epsilon(tolerance, spread);
             if verdict == Verdict::ClearPrices {
                 cleared_cost = measure.cost;
                 nodes.iter_mut().for_each(|side| side.fill_prices(0.0));
-            } else if network::improve(&costs, &mut nodes, &mut plan, candidates, measure.epsilon(tolerance), room)? {
+            } else if network::improve(&costs, &mut nodes, &mut plan, candidates, epsilon, room)? {
                 network::mend_prices(&costs, &mut nodes, &plan, first);
             } else {
                 break;

@@ -1,8 +1,8 @@
 //! Prices one side's nodes against all nodes of the other, and lists their best partners.
 //!
 //! A tile of partners is skipped when its box and its least price show that it cannot enter the list, so the least
-//! slack is exact. Partners are ranked with random noise as large as the gap. Prices are only that accurate, and
-//! without it nearby nodes would all list the same few partners.
+//! slack is exact. Partners are ranked with random noise at least as large as the gap. Prices are only that
+//! accurate, and without it nearby nodes would all list the same few partners.
 
 use std::array::from_fn;
 use std::sync::LazyLock;

@@ -38,6 +38,7 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
   });
   const double share = 1.0 / state.total;
   cost = team_sum(team, cost) * share, gap = team_sum(team, gap) * share, magnitude = team_sum(team, magnitude) * share;
+  if (state.flows > 0 && 2 * gap > state.gap) state.spread = min(state.spread * SPREAD_STEP, (u32)MAX_SPREAD);
   state.gap = gap, state.bound = max(state.bound, cost - gap);
 
   const bool is_finest = state.level == 0;
@@ -53,7 +54,7 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
     clear_prices(team, pair), prepare_scans(team, pair);
     return SCAN;
   }
-  const double enough = tolerance * cost * (EPSILON_PERCENT / 100.0);
+  const double enough = tolerance * cost * (EPSILON_PERCENT / 100.0) / state.spread;
   state.unit = min(max(enough, gap * (1.0 / FASTEST_FALL)), gap * (1.0 / SLOWEST_FALL)) / (1 << EPSILON_BITS);
   return BUILD;
 }

@@ -148,7 +148,8 @@ __device__ inline void split_plan(Team& team, Pair& pair, u32 source_step, u32 t
 __device__ inline void descend(Team& team, Pair& pair) {
   State& state = pair.state;
   const bool is_first = state.shifts[0] == NODE_BITS;
-  state.level -= LEVEL_STEP, state.flows = 0, state.bound = 0, state.cleared_cost = infinity<double>();
+  state.level -= LEVEL_STEP, state.flows = 0, state.spread = 1;
+  state.bound = 0, state.cleared_cost = infinity<double>();
   const u32 source_step = state.shifts[0] - shift_of<0>(state), target_step = state.shifts[1] - shift_of<1>(state);
   state.shifts[0] -= source_step, state.shifts[1] -= target_step;
 

@@ -39,7 +39,7 @@ pub(super) fn programs<T: Real>() -> [Program; 3] {
         CANDIDATES NODE_BITS COARSEST_NODES LEVEL_STEP COARSE_PERCENT COARSE_FLOWS MAX_FLOWS EPSILON_PERCENT
         SLOWEST_FALL FASTEST_FALL ROUNDING_BITS EPSILON_BITS NOISE_BITS COST_BITS DISCHARGES_BETWEEN_UPDATES
         TURNS_BETWEEN_UPDATES MIN_REACH MAX_REACH REVERSAL_RATIO SCAN_THREADS STATE_BYTES SORT_BYTES NODES_A_BLOCK
-        MARGIN_BITS LARGE_PRICE_BITS
+        MARGIN_BITS LARGE_PRICE_BITS SPREAD_STEP MAX_SPREAD
     );
     let define = |program: Program, &(name, value): &(_, usize)| program.with(name, value);
     [&ADVANCE, &FLOW, &SCAN].map(|source| constants.iter().fold(Program::new(source).with_type::<T>("Real"), define))

@@ -87,7 +87,7 @@ struct Search {
 template <int SIDE>
 __device__ inline bool scan_side(const Pair& pair, u32 budget) {
   const u32 nodes = pair.state.nodes(SIDE), warps = gridDim.x * blockDim.x / WARP;
-  const double noise = max(pair.state.gap, 0.0) * 0x1p-32;
+  const double noise = max(pair.state.gap, 0.0) * pair.state.spread * 0x1p-32;
   for (u32 node = thread_in_grid() / WARP, visits = 0; node < nodes; node += warps) {
     if (pair.scanned(SIDE)[node]) continue;
     if (visits >= budget) return false;

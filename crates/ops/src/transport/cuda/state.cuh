@@ -46,7 +46,7 @@ struct Progress {
 // All that a pair carries from one launch to the next, beside its arrays.
 struct State {
   Stage stage;
-  u32 level, flows, entries, seed, barrier_goal, converged;
+  u32 level, flows, spread, entries, seed, barrier_goal, converged;
   u32 points[2], shifts[2];
   u32 unfinished[2];  // set by the first or second scan, if it has run out of time
   Progress progress;

@@ -2,7 +2,9 @@ use ndarray::{Array3, ArrayD, array};
 use polykern_gpu::{DeviceArray, Properties, Stream};
 
 use super::cases::{Case, check_known_answers};
-use super::{assert_padded_solved, check_one_point_more, check_shared_distant_points, padded, solve};
+use super::{
+    assert_padded_solved, check_one_point_more, check_regular_clouds, check_shared_distant_points, padded, solve,
+};
 use crate::Real;
 use crate::base::testing::{assert_compiles, for_each_seed, stream};
 use crate::emd::Pairs;
@@ -116,6 +118,13 @@ fn gpu_a_cloud_and_the_same_with_one_point_more() {
 fn gpu_shared_distant_points_do_not_hide_a_better_plan() {
     let stream = stream();
     CHANGES[..2].iter().for_each(|change| check_shared_distant_points(|case| on_gpu(&stream, case, change)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_repeated_and_evenly_spaced_points_converge() {
+    let stream = stream();
+    check_regular_clouds(|case| on_gpu(&stream, case, |_| ()));
 }
 
 #[test]

@@ -2,7 +2,7 @@ mod cases;
 mod gpu;
 
 use fearless_simd::Level;
-use ndarray::{ArrayD, Axis, arr0, array, s};
+use ndarray::{Array1, Array2, ArrayD, Axis, arr0, array, s};
 
 use self::cases::{Case, check_known_answers};
 use super::{HostPlan, Options, host, transport, transport_backward};
@@ -116,6 +116,32 @@ fn check_shared_distant_points(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
 #[test]
 fn shared_distant_points_do_not_hide_a_better_plan() {
     check_shared_distant_points(solve);
+}
+
+/// Amid so many ties, the flows stall unless the spread grows.
+fn check_regular_clouds(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
+    let unweighted = |clouds, options| Case::<f64> { clouds, weights: [None, None], options };
+    let cells = Case::<f64>::plain([8192; 2], 3).clouds.map(|cloud| cloud.mapv(|value| (8.0 * value).floor()));
+    let counts = cells.each_ref().map(|cloud| {
+        let mut counts = ArrayD::zeros(vec![512]);
+        cloud.dot(&array![1.0, 8.0, 64.0]).for_each(|&cell| counts[[cell as usize]] += 1.0);
+        Some(counts)
+    });
+    let lattice = Array2::from_shape_fn((512, 3), |(cell, axis)| (cell >> (3 * axis) & 7) as f64);
+    let merged = Case { weights: counts, ..unweighted([lattice.clone(), lattice], Options::default().tolerance(0.0)) };
+    let repeated = unweighted(cells, Options::default());
+    repeated.assert_solved([self::solve(&merged).mean_cost(); 2], &solve(&repeated));
+
+    // On a line the mass keeps its order.
+    let lines = [0..5000, 1..7001].map(|steps| Array1::from_iter(steps.map(f64::from)).insert_axis(Axis(1)));
+    let optimum = (0..35_000).map(|part| f64::from(1 + part / 5 - part / 7).powi(2)).sum::<f64>() / 35_000.0;
+    let lines = unweighted(lines, Options::default().squared(true));
+    lines.assert_solved([optimum; 2], &solve(&lines));
+}
+
+#[test]
+fn repeated_and_evenly_spaced_points_converge() {
+    check_regular_clouds(solve);
 }
 
 #[test]
