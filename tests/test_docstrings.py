@@ -1,4 +1,4 @@
-"""Every public function describes its arguments and its result, and has an example that runs."""
+"""Every public function and module describes its arguments and its result, and has an example that runs."""
 
 import doctest
 import inspect
@@ -18,7 +18,7 @@ PUBLIC = {
     for module in (pk, pk.sparse, pk.plot, pk.compat, pk.nn)
     for name in getattr(module, "__all__", dir(module))
     if not name.startswith("_")
-    and (inspect.isfunction(member := getattr(module, name)) or name.endswith("Loss"))
+    and (inspect.isfunction(member := getattr(module, name)) or (module is pk.nn and inspect.isclass(member)))
     and member.__module__.startswith("polykern")
 }
 
@@ -43,6 +43,11 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_argument_and_the_result_are_described(name):
     text, signature = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name])
+    if inspect.isclass(PUBLIC[name]):
+        # The layers of a kind share a constructor, which describes their arguments, unless it is PyTorch's.
+        constructor = PUBLIC[name].__init__
+        text += "\n\n" + inspect.getdoc(constructor)
+        signature = signature if constructor.__module__.startswith("polykern") else inspect.Signature()
     section = text.partition("Args:\n")[2].partition("\n\n")[0]
     assert sorted(re.findall(r"^    \**(\w+): ", section, re.MULTILINE)) == sorted(signature.parameters)
-    assert "Returns:\n" in text or signature.return_annotation == "None"
+    assert "Returns:\n" in text or signature.return_annotation == "None" or inspect.isclass(PUBLIC[name])

@@ -18,11 +18,25 @@ from ._sparse_tensor import SparseTensor
 
 
 class SparseModule(nn.Module):
-    """The base of modules that take a `SparseTensor`, which tells `SparseSequential` to hand them one."""
+    """The base of modules that take a `SparseTensor`, which tells `SparseSequential` to hand them one.
+
+    Example:
+        >>> class Double(pk.nn.SparseModule):
+        ...     def forward(self, input):
+        ...         return input + input
+        >>> pk.nn.SparseSequential(Double())(pk.nn.SparseTensor.from_dense(torch.ones(1, 1, 1, 2))).features.tolist()
+        [[2.0], [2.0]]
+    """
 
 
 class SparseSequential(nn.Sequential, SparseModule):
-    """A chain in which ordinary modules, such as `BatchNorm1d` and `ReLU`, act on the features."""
+    """A chain in which ordinary modules, such as `BatchNorm1d` and `ReLU`, act on the features.
+
+    Example:
+        >>> model = pk.nn.SparseSequential(pk.nn.SubmanifoldConv2d(1, 8, 3), torch.nn.ReLU())
+        >>> model(pk.nn.SparseTensor.from_dense(torch.eye(4)[None, None]))
+        SparseTensor(4 sites in (4, 4), 8 channels of torch.float32)
+    """
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -92,6 +106,22 @@ class _Conv(_Windowed):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
+        """Each size is one value, or one for each axis. The weight is `[out, *kernel_size, in / groups]`.
+
+        Args:
+            in_channels: The channels of the input's features.
+            out_channels: The channels of the output's features.
+            kernel_size: The size of the window.
+            stride: The step between windows. A submanifold layer needs 1.
+            padding: The empty cells around the grid. Leave it out for a submanifold layer.
+            dilation: The step between the cells of a window.
+            output_padding: The further cells at the high end of the output's grid, for a transposed layer only.
+            groups: The number of groups of channels, each of which reads only its own inputs.
+            bias: Whether a learnt bias is added at the output sites.
+            allow_tf32: Whether a GPU may round float32 factors to 10 bits of mantissa, which is faster.
+            device: Where the parameters are made.
+            dtype: The type of the parameters.
+        """
         super().__init__(kernel_size, stride, padding, dilation, output_padding)
         (self.in_channels,) = per_axis("in_channels", in_channels, 1, 1)
         (self.out_channels,) = per_axis("out_channels", out_channels, 1, 1)
@@ -131,6 +161,18 @@ class _InverseConv(_Conv):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
+        """The stride, padding and dilation are those of the layer that is undone.
+
+        Args:
+            in_channels: The channels of the input's features.
+            out_channels: The channels of the output's features.
+            kernel_size: The size of the window, which must be that layer's too.
+            groups: The number of groups of channels, each of which reads only its own inputs.
+            bias: Whether a learnt bias is added at the output sites.
+            allow_tf32: Whether a GPU may round float32 factors to 10 bits of mantissa, which is faster.
+            device: Where the parameters are made.
+            dtype: The type of the parameters.
+        """
         options: dict[str, Any] = {"groups": groups, "bias": bias, "allow_tf32": allow_tf32}
         super().__init__(in_channels, out_channels, kernel_size, **options, device=device, dtype=dtype)
 
@@ -142,6 +184,14 @@ class _Pool(_Windowed):
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0, *, dilation: PerAxis = 1
     ) -> None:
+        """Each size is one value, or one for each axis.
+
+        Args:
+            kernel_size: The size of the window.
+            stride: The step between windows, which is `kernel_size` by default.
+            padding: The empty cells around the grid.
+            dilation: The step between the cells of a window.
+        """
         super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation, 0)
 
 
@@ -164,84 +214,170 @@ class _GlobalPool(SparseModule):
 
 
 class SubmanifoldConv2d(_Conv):
-    """`Conv2d` with a centred kernel, at the input's own sites."""
+    """`Conv2d` with a centred kernel, at the input's own sites.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 2, 2], [0, 3, 3]]), (8, 8))
+        >>> pk.nn.SubmanifoldConv2d(4, 16, 3)(tensor)
+        SparseTensor(2 sites in (8, 8), 16 channels of torch.float32)
+    """
 
     dims, submanifold = 2, True
 
 
 class SubmanifoldConv3d(_Conv):
-    """`Conv3d` with a centred kernel, at the input's own sites."""
+    """`Conv3d` with a centred kernel, at the input's own sites.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 2, 2, 2], [0, 3, 3, 3]]), (8, 8, 8))
+        >>> pk.nn.SubmanifoldConv3d(4, 16, 3)(tensor)
+        SparseTensor(2 sites in (8, 8, 8), 16 channels of torch.float32)
+    """
 
     dims, submanifold = 3, True
 
 
 class SparseConv2d(_Conv):
-    """`Conv2d` at every site that an input reaches."""
+    """`Conv2d` at every site that an input reaches.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 3, 3]]), (8, 8))
+        >>> pk.nn.SparseConv2d(4, 16, 3, stride=2, padding=1)(tensor)
+        SparseTensor(4 sites in (4, 4), 16 channels of torch.float32)
+    """
 
     dims = 2
 
 
 class SparseConv3d(_Conv):
-    """`Conv3d` at every site that an input reaches."""
+    """`Conv3d` at every site that an input reaches.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 3, 3, 3]]), (8, 8, 8))
+        >>> pk.nn.SparseConv3d(4, 16, 3, stride=2, padding=1)(tensor)
+        SparseTensor(8 sites in (4, 4, 4), 16 channels of torch.float32)
+    """
 
     dims = 3
 
 
 class SparseConvTranspose2d(_Conv):
-    """`ConvTranspose2d` at every site that an input reaches."""
+    """`ConvTranspose2d` at every site that an input reaches.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 3, 3]]), (8, 8))
+        >>> pk.nn.SparseConvTranspose2d(4, 16, 2, stride=2)(tensor)
+        SparseTensor(4 sites in (16, 16), 16 channels of torch.float32)
+    """
 
     dims, transposed = 2, True
 
 
 class SparseConvTranspose3d(_Conv):
-    """`ConvTranspose3d` at every site that an input reaches."""
+    """`ConvTranspose3d` at every site that an input reaches.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 3, 3, 3]]), (8, 8, 8))
+        >>> pk.nn.SparseConvTranspose3d(4, 16, 2, stride=2)(tensor)
+        SparseTensor(8 sites in (16, 16, 16), 16 channels of torch.float32)
+    """
 
     dims, transposed = 3, True
 
 
 class SparseInverseConv2d(_InverseConv):
-    """A convolution back to the sites before the latest layer that changed them, whose kernel size it must have."""
+    """A convolution back to the sites before the latest layer that changed them.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 2, 2], [0, 3, 3]]), (8, 8))
+        >>> coarse = pk.nn.SparseConv2d(4, 32, 2, stride=2)(tensor)
+        >>> pk.nn.SparseInverseConv2d(32, 16, 2)(coarse)
+        SparseTensor(2 sites in (8, 8), 16 channels of torch.float32)
+    """
 
     dims = 2
 
 
 class SparseInverseConv3d(_InverseConv):
-    """A convolution back to the sites before the latest layer that changed them, whose kernel size it must have."""
+    """A convolution back to the sites before the latest layer that changed them.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 2, 2, 2], [0, 3, 3, 3]]), (8, 8, 8))
+        >>> coarse = pk.nn.SparseConv3d(4, 32, 2, stride=2)(tensor)
+        >>> pk.nn.SparseInverseConv3d(32, 16, 2)(coarse)
+        SparseTensor(2 sites in (8, 8, 8), 16 channels of torch.float32)
+    """
 
     dims = 3
 
 
 class SparseMaxPool2d(_MaxPool):
-    """The maximum over the active sites of each window that has one."""
+    """The maximum over the active sites of each window that has one.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([-1.0, 0, 0, -3]).reshape(1, 1, 2, 2))
+        >>> pk.nn.SparseMaxPool2d(2)(tensor).features.tolist()
+        [[-1.0]]
+    """
 
     dims = 2
 
 
 class SparseMaxPool3d(_MaxPool):
-    """The maximum over the active sites of each window that has one."""
+    """The maximum over the active sites of each window that has one.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([-1.0, 0, 0, 0, 0, 0, 0, -3]).reshape(1, 1, 2, 2, 2))
+        >>> pk.nn.SparseMaxPool3d(2)(tensor).features.tolist()
+        [[-1.0]]
+    """
 
     dims = 3
 
 
 class SparseAvgPool2d(_AvgPool):
-    """The mean over the active sites of each window that has one."""
+    """The mean over the active sites of each window that has one.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([-1.0, 0, 0, -3]).reshape(1, 1, 2, 2))
+        >>> pk.nn.SparseAvgPool2d(2)(tensor).features.tolist()
+        [[-2.0]]
+    """
 
     dims = 2
 
 
 class SparseAvgPool3d(_AvgPool):
-    """The mean over the active sites of each window that has one."""
+    """The mean over the active sites of each window that has one.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([-1.0, 0, 0, 0, 0, 0, 0, -3]).reshape(1, 1, 2, 2, 2))
+        >>> pk.nn.SparseAvgPool3d(2)(tensor).features.tolist()
+        [[-2.0]]
+    """
 
     dims = 3
 
 
 class SparseGlobalMaxPool(_GlobalPool):
-    """An ordinary tensor, `[B, C]`: the maximum over each item's sites, or zeros if it has none."""
+    """An ordinary tensor, `[B, C]`: the maximum over each item's sites, or zeros if it has none.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([[[1.0, 0, 3]], [[0, 0, 0]]]))
+        >>> pk.nn.SparseGlobalMaxPool()(tensor).tolist()
+        [[3.0], [0.0]]
+    """
 
     reduce = "max"
 
 
 class SparseGlobalAvgPool(_GlobalPool):
-    """An ordinary tensor, `[B, C]`: the mean over each item's sites, or zeros if it has none."""
+    """An ordinary tensor, `[B, C]`: the mean over each item's sites, or zeros if it has none.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor.from_dense(torch.tensor([[[1.0, 0, 3]], [[0, 0, 0]]]))
+        >>> pk.nn.SparseGlobalAvgPool()(tensor).tolist()
+        [[2.0], [0.0]]
+    """
 
     reduce = "mean"

@@ -13,10 +13,21 @@ from ._sites import Sites, with_version
 
 
 class SparseTensor:
-    """`features`, `[N, C]`, at the distinct sites `coords`, `[N, 1 + dims]` as (batch, z, y, x).
+    """Features at the active sites of a batch of grids.
 
     Tensors on the same sites share their rulebooks, so layers need no keys. If `coords` is changed in place, the next
-    layer builds them anew. `batch_size` is needed by `dense`, and spares global pooling a synchronisation.
+    layer builds them anew.
+
+    Args:
+        features: `[N, C]`, a row for each site.
+        coords: `[N, 1 + dims]`: distinct sites, as integers (batch, z, y, x).
+        spatial_shape: The size of the grid along each of the `dims` axes.
+        batch_size: The number of grids. `dense` needs it, and it spares global pooling a synchronisation.
+
+    Example:
+        >>> tensor = pk.nn.SparseTensor(torch.tensor([[5.0]]), torch.tensor([[0, 1, 0]]), (2, 2), batch_size=1)
+        >>> tensor.dense()[0, 0].tolist()
+        [[0.0, 0.0], [5.0, 0.0]]
     """
 
     def __init__(
