@@ -46,8 +46,10 @@ def test_every_argument_and_the_result_are_described(name):
     if inspect.isclass(PUBLIC[name]):
         # The layers of a kind share a constructor, which describes their arguments, unless it is PyTorch's.
         constructor = PUBLIC[name].__init__
-        text += "\n\n" + inspect.getdoc(constructor)
-        signature = signature if constructor.__module__.startswith("polykern") else inspect.Signature()
+        if constructor.__module__.startswith("polykern"):
+            text += f"\n\n{inspect.cleandoc(constructor.__doc__ or '')}"
+        else:
+            signature = inspect.Signature()
     section = text.partition("Args:\n")[2].partition("\n\n")[0]
     assert sorted(re.findall(r"^    \**(\w+): ", section, re.MULTILINE)) == sorted(signature.parameters)
     assert "Returns:\n" in text or signature.return_annotation == "None" or inspect.isclass(PUBLIC[name])

@@ -44,7 +44,8 @@ def assert_solved(device, x, y, a=None, b=None, *, squared=False, tolerances=(0.
 
 def test_mass_splits_where_emd_leaves_a_point_out(device):
     plan = solve(device, [[0]], [[0], [10]])
-    assert (plan.cost, plan.lower_bound, plan.converged) == (5, 5, True)
+    assert (plan.cost, plan.converged) == (5, True)
+    assert 5 - 1e-14 <= plan.lower_bound <= 5  # the bound is rounded down
     assert sorted(zip(*plan[3:], strict=True)) == [(-1, -1, 0)] * 4 + [(0, 0, 0.5), (0, 1, 0.5)]
     assert pk.emd([[0]], [[0], [10]]).cost == 0
 
