@@ -101,6 +101,14 @@ def test_bad_weights_name_their_side(side, weights, words):
         pk.transport([[0], [1]], [[0], [1]], **{side: weights})
 
 
+def test_weights_too_small_for_the_clouds_type_are_refused():
+    x, weights = np.float32([[0], [1]]), np.array([3.0, 1.0])
+    assert pk.transport(x, x, x_weights=1e-38 * weights, y_weights=[1, 3]).cost == pytest.approx(0.5)
+    assert pk.transport(x.astype(float), x, x_weights=1e-45 * weights, y_weights=[1, 3]).cost == pytest.approx(0.5)
+    with pytest.raises(ValueError, match=r"x_weights .* below 1\.2e-38"):
+        pk.transport(x, x, x_weights=1e-45 * weights, y_weights=[1, 3])
+
+
 def test_a_padded_batch_is_its_pairs(device):
     x, y, a, lengths = random(0, 3, 80, 3), random(1, 3, 60, 3), random(2, 3, 80), [80, 7, 0]
     x[1, 7:] = a[1, 7:] = np.nan

@@ -32,6 +32,13 @@ pub(super) fn check_weights<T: Real>(batch: &Batch, weights: &[T]) -> Result<()>
                 "{name}_weights holds {weight} in item {item}, row {row}; give finite weights from 0 up"
             );
         }
+        // Tiny float64 weights lose their digits when they are converted for float32 clouds.
+        ensure!(
+            size_of::<T>() == 8
+                || used.iter().any(|weight| weight.is_normal())
+                || used.iter().all(|weight| weight.is_zero()),
+            "{name}_weights is all below 1.2e-38 in item {item}, which is too small for float32; scale the weights up"
+        );
         ensure!(
             used.is_empty() || used.iter().any(|&weight| weight > T::zero()),
             "{name}_weights is all zero in item {item}; give at least one point a positive weight"

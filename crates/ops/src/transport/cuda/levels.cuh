@@ -52,7 +52,8 @@ __device__ inline Stage start(Team& team, Pair& pair) {
       most = max(most, value), positive += value > 0;
     });
     most = team_max(team, most), product *= team_sum(team, positive);
-    if (is_bad || (span.count > 0 && most == 0)) magnitude = infinity<double>();
+    const bool are_too_small = sizeof(Real) == 4 ? most < 0x1p-126 : most == 0;  // as in request.rs
+    if (is_bad || (span.count > 0 && are_too_small)) magnitude = infinity<double>();
     side ? (largest[1] = most, state.points[1] = span.count) : (largest[0] = most, state.points[0] = span.count);
   }
   magnitude = team_max(team, magnitude);

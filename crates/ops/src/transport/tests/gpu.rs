@@ -191,4 +191,8 @@ fn gpu_bad_weights_spoil_only_their_pair() {
     assert_eq!(plans.cost.mapv(f32::is_nan), array![true, true, true, false].into_dyn());
     assert_eq!(plans.converged, array![false, false, false, true].into_dyn());
     assert_eq!((plans.cost[3], plans.sources.iter().filter(|&&row| row >= 0).count()), (1.0, 2));
+
+    let tiny = array![[3e-45, 1e-45], [1e-38, 0.0], [2e-38, 1e-45], [1.0, 1e-45]].into_dyn();
+    let plans = run(&stream(), &clouds, &[None, Some(tiny)], &Options::default(), |_| ());
+    assert_eq!(plans.cost.mapv(f32::is_nan), array![true, true, false, false].into_dyn());
 }
