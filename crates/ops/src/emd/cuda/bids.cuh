@@ -62,12 +62,19 @@ struct BidLimits {
   u32 few, patience;
 };
 
-struct Bidding {
+struct BidProgress {
+  u32 active, parked = 0, work = 0;
+  u32 open_at_refill = active, idle_rounds = 0, open_when_busy = active;
+};
+
+struct RefillProgress : BidProgress {
+  u32 drawn;
+};
+
+struct Bidding : BidProgress {
   const Auction& auction;
   BidLimits limits;
-  u32 active, parked = 0, work = 0;
-  u32 open_at_refill = active, least_window = max(MIN_WINDOW, auction.targets / WINDOW_SHARE);
-  u32 idle_rounds = 0, open_when_busy = active;
+  u32 least_window = max(MIN_WINDOW, auction.targets / WINDOW_SHARE);
 
   __device__ bool goes_on() const {
     return active + parked > limits.leftover && work < limits.budget && idle_rounds < limits.patience;
@@ -84,10 +91,14 @@ struct Bidding {
   __device__ bool wants_refill() const { return min(parked, window()) > 2 * active; }
 
   __device__ void refill_parked(Team& team) {
-    const u32 drawn = uniformly(window() < parked) ? draw_waiting(auction, parked, window(), work) : parked;
-    __syncthreads();
-    for_each(drawn, [&](u32 slot) { auction.queue().set(active + slot, auction.waiting()[slot]); });
+    u32 drawn = kept_or(RefillProgress{}).drawn;
+    if (!is_paused()) {
+      drawn = uniformly(window() < parked) ? draw_waiting(auction, parked, window(), work) : parked;
+      __syncthreads();
+      for_each(drawn, [&](u32 slot) { auction.queue().set(active + slot, auction.waiting()[slot]); });
+    }
     refill(auction, team, drawn);
+    if (is_paused()) return keep(RefillProgress{*this, drawn});
     active += drawn, parked -= drawn, open_at_refill = active + parked;
     for_each(parked, [&](u32 slot) { auction.waiting()[slot] = auction.waiting_nodes()[drawn + slot]; });
     if (is_leader()) counters().parked = parked;
@@ -205,13 +216,16 @@ struct BidsDone {
   bool stalled;
 };
 
-// Lets the `open` queued rows bid until one of the limits is reached.
+// Lets the `open` queued rows bid until one of the limits is reached. It may pause, and then reports nothing done.
 __device__ __noinline__ BidsDone bid(Auction auction, Team& team, u32 open, BidLimits limits) {
-  Bidding bidding{auction, limits, open};
+  Bidding bidding{kept_or(BidProgress{open}), auction, limits};
   if (is_leader()) counters().parked = counters().won = 0;
   crew_sync();
   while (uniformly(bidding.goes_on())) {
-    if (uniformly(bidding.wants_refill())) bidding.refill_parked(team);
+    if (uniformly(bidding.wants_refill())) {
+      bidding.refill_parked(team);
+      if (is_paused()) return {};
+    }
     if (uniformly(bidding.active > blockDim.x / GROUP)) bidding.run_round();
     else bidding.run_chains();
     bidding.note_progress();

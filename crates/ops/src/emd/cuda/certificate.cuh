@@ -3,20 +3,20 @@
 #include "coinciding.cuh"
 #include "team.cuh"
 
-// Sets the least cost plus price of `count` rows, with a new list where the old one cannot prove it. With `fresh` there
-// are no lists yet.
-__device__ __noinline__ void find_least_values(Auction auction, Team& team, u32 first, u32 count, bool fresh) {
-  const u32 stale = count_slots([&] {
-    if (uniformly(fresh)) return for_each(count, [&](u32 slot) { auction.waiting()[slot] = first + slot; });
-    for_each_group(count, [&](u32 slot, bool live) {
-      const u32 row = first + slot;
+// Sets each row's least cost plus price, with a new list where the old one cannot prove it. With `fresh` there are no
+// lists yet. It may pause.
+__device__ __noinline__ void find_least_values(Auction auction, Team& team, bool fresh) {
+  const u32 stale = is_paused() ? kept_or(0u) : count_slots([&] {
+    if (uniformly(fresh)) return for_each(auction.rows, [&](u32 row) { auction.waiting()[row] = row; });
+    for_each_group(auction.rows, [&](u32 row, bool live) {
       const Work bound = auction.bounds()[row], best = ListPart(auction, row).least();
       if (!live || threadIdx.x % GROUP) return;
       auction.least()[row] = best;
       if (best > bound) auction.waiting()[next_slot()] = row;
     });
   });
-  refill(auction, team, fresh ? count : stale);
+  refill(auction, team, fresh ? auction.rows : stale);
+  if (is_paused()) keep(stale);
 }
 
 struct Certificate {

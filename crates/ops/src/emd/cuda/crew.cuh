@@ -10,7 +10,7 @@ constexpr u32 GROUP = 8;  // threads that share a list
 constexpr u32 MAX_TEAM = 256;
 
 struct Counters {
-  u32 slots, parked, won, selected, stop, work, idle_rounds, pair, paused;
+  u32 slots, parked, won, selected, stop, work, idle_rounds, pair, is_late, paused_launch;
   u32 sinks[WARP];
 };
 
@@ -24,21 +24,27 @@ struct __align__(256) TeamState {
 
 static_assert(sizeof(TeamState) == 4608, "the host reserves another size");
 
-struct BlockState {
-  Counters own_counters, *counters;
+// What a crew carries from one launch to the next.
+struct CrewProgress {
+  Counters own_counters;
+  u32 barriers, slots_taken;
+};
+
+struct BlockState : CrewProgress {
+  Counters* counters;
   TeamState* team;
-  u32 rank, blocks, barriers, slots_taken;
+  u32 rank, blocks;
   double partial[WARP], total;
 };
 
 __shared__ BlockState block;
 
-// The team has met at `barriers` barriers, and has taken `slots` slots, in earlier launches.
-__device__ inline void form_crew(TeamState* team, u32 rank, u32 blocks, u32 barriers, u32 slots) {
+// `before` is null in the first launch.
+__device__ inline void form_crew(TeamState* team, u32 rank, u32 blocks, const CrewProgress* before) {
   if (threadIdx.x == 0) {
     block.team = team, block.rank = rank, block.blocks = blocks;
     block.counters = blocks > 1 ? &team->counters : &block.own_counters;
-    block.own_counters.slots = block.slots_taken = slots, block.barriers = barriers;
+    (CrewProgress&)block = before ? *before : CrewProgress{};
   }
   __syncthreads();
 }

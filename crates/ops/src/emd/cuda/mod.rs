@@ -20,6 +20,7 @@ static SOLVE: Source = source!(
     "lift.cuh",
     "bids.cuh",
     "team.cuh",
+    "pause.cuh",
     "scan.cuh",
     "tiles.cuh",
     "auction.cuh",
@@ -28,14 +29,14 @@ static SOLVE: Source = source!(
 );
 static GRADIENT: Source = source!("gradient.cu", "../slope.cuh");
 
-/// At least the shared memory that crew.cuh and auction.cuh declare.
+/// At least the shared memory that crew.cuh, pause.cuh and auction.cuh declare.
 const BLOCK_STATE_BYTES: usize = 6 << 10;
 /// The size of `TeamState` in crew.cuh, and the most blocks that it serves.
 const TEAM_STATE_BYTES: usize = 4608;
 const MAX_TEAM: usize = 256;
 
 /// The size of `Bookmark` in solve.cu.
-const BOOKMARK_BYTES: usize = 256;
+const BOOKMARK_BYTES: usize = 512;
 /// The clock cycles after which a launch ends at the next chance: about a third of a second.
 const LAUNCH_CYCLES: i64 = 1 << 29;
 /// More launches would fill the driver's queue, and make the call wait.
@@ -50,6 +51,8 @@ const ROWS_A_BLOCK: usize = 256;
 const MIN_BIDDING_TEAM: usize = 48;
 const MIN_LARGE_BIDDING_TEAM: usize = 4;
 const LARGE_CLOUD: usize = 12_000;
+/// A pair with its prices in shared memory takes one launch. With more points, slow `f64` could make that too long.
+const MAX_SHARED_WITH_SLOW_F64: usize = 2048;
 
 /// A compiled form of the solver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +119,7 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
         Variant { precise: !options.tries_f32::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
     variant.shared = !variant.wide
+        && (!variant.precise || matches!(device.architecture, 80 | 90 | 100) || capacity <= MAX_SHARED_WITH_SLOW_F64)
         && team < if capacity < LARGE_CLOUD { MIN_BIDDING_TEAM } else { MIN_LARGE_BIDDING_TEAM }
         && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
@@ -123,7 +127,10 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
     // Far more launches than the work needs on a slow card: a spare one takes microseconds.
     let points_each = pairs.count().saturating_mul(capacity) / device.multiprocessors;
-    let launches = (1 + points_each / 1024 + capacity / 4096).min(MAX_LAUNCHES);
+    let terms_of_a_full_scan = points_each.saturating_mul(capacity).saturating_mul(pairs.x.width);
+    let slowness = if variant.wide { 8 } else { 1 } * if variant.precise { 32 } else { 1 };
+    let for_scans = terms_of_a_full_scan / ((1 << 25) / slowness);
+    let launches = (1 + points_each / 1024 + capacity / 4096 + for_scans).min(MAX_LAUNCHES);
     Plan { variant, threads, team, launches, cycles: LAUNCH_CYCLES, capacity }
 }
 
@@ -185,25 +192,28 @@ struct Workspace {
     auctions: Ptr<u8>,
     states: Ptr<u8>,
     bookmarks: Ptr<u8>,
+    next_tasks: Ptr<u32>,
     team_bytes: u64,
     team_size: u32,
     capacity: u32,
 }
 
-mirror!(Workspace as "Workspace" in "solve.cu" { auctions, states, bookmarks, team_bytes, team_size, capacity });
+mirror!(Workspace as "Workspace" in "solve.cu" {
+    auctions, states, bookmarks, next_tasks, team_bytes, team_size, capacity,
+});
 
 /// `Turn` in solve.cu.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct Turn {
     cycles: i64,
-    resumes: u32,
+    earlier_launches: u32,
     may_give_up: u32,
     only_given_up: u32,
     unused: u32,
 }
 
-mirror!(Turn as "Turn" in "solve.cu" { cycles, resumes, may_give_up, only_given_up, unused });
+mirror!(Turn as "Turn" in "solve.cu" { cycles, earlier_launches, may_give_up, only_given_up, unused });
 
 /// One side's clouds and their order, on the device for as long as this lives.
 struct Side<T> {
@@ -289,12 +299,14 @@ fn launch_series<T: Real>(stream: &Stream, problem: Problem<T>, pairs: &Pairs, p
     let mut layout = Layout::default();
     let slots =
         [teams.saturating_mul(team_bytes), state_bytes, teams * BOOKMARK_BYTES].map(|bytes| layout.add::<u8>(bytes));
+    let next_tasks = layout.add::<u32>(32 * teams * team);
     let scratch = Scratch::new(stream, &layout)?;
     let [auctions, states, bookmarks] = slots.map(|slot| scratch.ptr(slot));
     let space = Workspace {
         auctions,
         states,
         bookmarks,
+        next_tasks: scratch.ptr(next_tasks),
         team_bytes: team_bytes as u64,
         team_size: team as u32,
         capacity: capacity as u32,
@@ -304,8 +316,8 @@ fn launch_series<T: Real>(stream: &Stream, problem: Problem<T>, pairs: &Pairs, p
         unsafe { stream.fill_bytes(states, state_bytes, 0) }?;
     }
     for index in 0..launches {
-        let turn =
-            Turn { cycles: if index + 1 < launches { cycles } else { i64::MAX }, resumes: (index > 0).into(), ..turn };
+        let cycles = if index + 1 < launches { cycles } else { i64::MAX };
+        let turn = Turn { cycles, earlier_launches: index as u32, ..turn };
         // SAFETY: each team has scratch for the longest cloud, and the results have an entry for every pair.
         unsafe { stream.launch(&program, "solve_pairs", launch, (problem, space, turn)) }?;
     }

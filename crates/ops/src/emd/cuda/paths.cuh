@@ -25,8 +25,8 @@ constexpr float EDGE_PENALTY = 0.2f, MIN_EDGE = 0.03f;
 // A node is a target, standing for its owner, or `capacity` plus an open row.
 struct Search {
   const Auction& auction;
+  u32 stop;  // the label of the farthest sink
   Work per_epsilon = 1 / auction.epsilon;
-  u32 stop = UNREACHED;  // the label of the farthest sink
   bool improved = false;
 
   __device__ u32 row_of(u32 node) const {
@@ -229,26 +229,30 @@ struct Search {
   }
 };
 
-// Places at least one of the `open` queued rows. Returns the work done.
+struct SearchProgress {
+  u32 waiting, revisions = 0, lists = 0, stop = UNREACHED;
+};
+
+// Places at least one of the `open` queued rows, and returns the work done. It may pause.
 __device__ __noinline__ u64 place_by_paths(Auction auction, Team& team, u32 open) {
   crew_sync();
-  Search search{auction};
-  for_each(open, [&](u32 slot) { auction.waiting()[slot] = auction.queue().get(slot); });
-  refill(auction, team, open);
-  search.start(open);
-  u32 revisions = 1, lists = 0;
-  for (u32 count = open;; revisions++) {
+  auto [waiting, revisions, lists, stop] = kept_or(SearchProgress{open});
+  Search search{auction, stop};
+  if (!is_paused()) for_each(open, [&](u32 slot) { auction.waiting()[slot] = auction.queue().get(slot); });
+  for (;;) {
+    refill(auction, team, waiting);
+    if (is_paused()) return keep(SearchProgress{waiting, revisions, lists, search.stop}), 0;
+    const u32 count = uniformly(revisions == 0) ? open : search.find_shortcuts(waiting);
+    if (uniformly(count == 0)) break;
+    if (uniformly(revisions++ == 0)) search.start(open);
+    else search.restore_prices(waiting);
     search.spread(count);
     const bool improved = crew_any(search.improved);
     search.improved = false;
-    const u32 waiting = search.raise_prices(open);
+    waiting = search.raise_prices(open);
     if (open >= MANY_ROWS) lists += waiting;
     const bool enough = revisions == MAX_REVISIONS || lists > ROUGH_LISTS * auction.targets;
     if (uniformly(waiting == 0 || !improved || enough)) break;
-    refill(auction, team, waiting);
-    count = search.find_shortcuts(waiting);
-    if (uniformly(count == 0)) break;
-    search.restore_prices(waiting);
   }
   search.augment();
   return (u64)revisions * 4 * auction.targets;

@@ -4,7 +4,7 @@
 // The steps do not depend on the tolerance, which only says where to stop, so a looser one does the first part of a
 // tighter one's work. The phases aim at a fixed series of gaps between cost and bound instead.
 //
-// The work comes in short steps, between which a launch may end and the next one go on.
+// The work comes in steps. A launch may end between two of them, or at a pause within one; see pause.cuh.
 #pragma once
 #include "certificate.cuh"
 #include "initial.cuh"
@@ -40,8 +40,8 @@ constexpr double FAR = 0.45, FAR_AT_FIRST = 0.2;
 constexpr u32 MIN_FAR_TARGETS = 512;
 // After this many lifts in a row have placed nothing, the path search takes over, which always places a row.
 constexpr u32 MAX_FUTILE_LIFTS = 4;
-// The most that one step does, in rows looked at and in bids.
-constexpr u32 STEP_ROWS = 1 << 18, STEP_WORK = 1 << 20;
+// The most bids of one step.
+constexpr u32 STEP_WORK = 1 << 20;
 
 // Divides epsilon by equal factors down to the goal. A factor is at most 4, or 16 once epsilon is small beside the mean
 // cost.
@@ -81,7 +81,7 @@ enum class Assignment : u32 {
 enum class Stage : u32 {
   // Start a phase: from new prices if the last has left nothing.
   OPEN,
-  // Find the least values of some more rows, and after the last ones what they prove.
+  // Find the rows' least values, and what they prove.
   PROVE,
   // Place rows until the phase's leftover remain.
   PLACE,
@@ -113,13 +113,13 @@ struct Progress {
   // Whether the last phase was to meet its aim, and ended in swaps.
   u32 swapped : 1;
   u32 phases : 8, futile_lifts : 8;
-  u32 rows_looked_at;
   // It scales the rows that phases leave open, and falls whenever swaps have missed their aim.
   float trust;
   // The gap that the current phases are to prove.
   float aim;
-  // The rows that this stage may leave open, and those that were open before the last bids and at the last lift.
-  u32 leftover, open_before_bids, open_at_lift;
+  // The rows that this stage may leave open, and those that were open before this step, before the last bids and at the
+  // last lift.
+  u32 leftover, open_before_step, open_before_bids, open_at_lift;
   // In bids: what the current run of them may still do, and the whole pair.
   u32 budget;
   i64 work_left;
@@ -213,7 +213,6 @@ struct Schedule : Progress {
   __device__ __forceinline__ void open_phase() {
     if (assignment == Assignment::NONE) restart();
     stage = is_proven(0) ? Stage::PROVEN : phases++ < MAX_PHASES ? Stage::PROVE : Stage::OUT_OF_WORK;
-    rows_looked_at = 0;
   }
 
   // Takes the prices and the scale of epsilon from an initial matching, and then frees every target.
@@ -232,9 +231,8 @@ struct Schedule : Progress {
   }
 
   __device__ __forceinline__ void prove() {
-    const u32 count = min(auction.rows - rows_looked_at, STEP_ROWS);
-    find_least_values(auction, team, rows_looked_at, count, assignment == Assignment::NONE);
-    if ((rows_looked_at += count) < auction.rows) return;
+    find_least_values(auction, team, assignment == Assignment::NONE);
+    if (is_paused()) return;
     auction.has_lists = true;
 
     const Certificate proof = certify(auction);
@@ -326,8 +324,9 @@ struct Schedule : Progress {
     budget = units * work_unit() * (auction.far && strategy == Strategy::SCALING ? 2 : 1);
   }
 
+  // After a pause, it comes to the same choice again.
   __device__ __forceinline__ void place() {
-    const u32 open = queue_open_rows(auction);
+    const u32 open = open_before_step = is_paused() ? open_before_step : queue_open_rows(auction);
     const bool one_phase = strategy == Strategy::ONE_PHASE;
     if (stage == Stage::PLACE && open <= leftover && open > 0 && is_worth_finishing()) {
       stage = Stage::FINISH, leftover = swappable();
@@ -367,11 +366,12 @@ struct Schedule : Progress {
 
   // For when bids have stalled, or too few rows are left for them.
   __device__ __forceinline__ void move_prices(u32 open) {
-    futile_lifts = open < open_at_lift ? 0 : min(futile_lifts + 1u, MAX_FUTILE_LIFTS);
+    if (!is_paused()) futile_lifts = open < open_at_lift ? 0 : min(futile_lifts + 1u, MAX_FUTILE_LIFTS);
     if (lifts() && few_rows() < open && open <= liftable() && futile_lifts < MAX_FUTILE_LIFTS) {
       lift_prices(auction, open), work_left -= 4 * auction.targets, open_at_lift = open;
-    } else if (!try_pairing_in_order(open)) {
+    } else if (is_paused() || !try_pairing_in_order(open)) {
       work_left -= place_by_paths(auction, team, open);
+      if (is_paused()) return;
     }
     budget = 0, open_before_bids = ~0u / 3;
   }
@@ -388,7 +388,9 @@ struct Schedule : Progress {
     const bool swaps = stage == Stage::FINISH && open > 0 && open <= leftover;
     swapped = swaps && may_be_last();
     if (swaps) {
-      place_by_rank(auction, open, infinity<double>()), improve_by_swaps(auction, open);
+      if (!is_paused()) place_by_rank(auction, open, infinity<double>());
+      improve_by_swaps(auction, open);
+      if (is_paused()) return;
     }
     assignment = swaps || open == 0 ? Assignment::COMPLETE : Assignment::PARTIAL, stage = Stage::OPEN;
     if (assignment == Assignment::COMPLETE) keep_if_better();

@@ -83,18 +83,21 @@ struct Problem {
 struct __align__(256) Bookmark {
   Progress progress;
   Auction auction;
+  Pause pause;
+  CrewProgress crew;
   double scale;
-  u32 pair, barriers, slots, refills;
+  u32 pair, refills;
   bool within_pair, reduced, tilted;
 };
 
-static_assert(sizeof(Bookmark) == 256, "the host reserves another size");
+static_assert(sizeof(Bookmark) == 512, "the host reserves another size");
 
 // `states` is zero before the first launch, if teams have several blocks or several pairs. Mirrored in mod.rs.
 struct Workspace {
   u8* auctions;
   TeamState* states;
   Bookmark* bookmarks;
+  u32* next_tasks;  // of each block's warps
   u64 team_bytes;
   u32 team_size, capacity;
 };
@@ -103,7 +106,7 @@ struct Workspace {
 struct Turn {
   // After this many clock cycles, a team stops at the next chance.
   i64 cycles;
-  u32 resumes;
+  u32 earlier_launches;
   // With float prices first and double prices later, the first series marks the pairs that the second must solve.
   u32 may_give_up, only_given_up, unused;
 };
@@ -192,8 +195,7 @@ enum class Start { ANEW, WITH_PADDING, AT_BOOKMARK };
 
 // Returns how the work goes on: `ANEW` is for the next pair. A pair whose prices are in shared memory is small, and is
 // solved within one launch.
-template <typename IsLate>
-__device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& mark, Start start, IsLate is_late) {
+__device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& mark, Start start) {
   Auction& auction = schedule.auction;
   Team& team = schedule.team;
   if (!SHARED && start == Start::AT_BOOKMARK) {
@@ -207,7 +209,7 @@ __device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& m
   for (;;) {
     schedule.step();
     if (schedule.is_over()) break;
-    if (SHARED || !crew_any(is_late())) continue;
+    if (SHARED || !crew_any(is_paused() || is_late())) continue;
     if (is_leader()) {
       mark.progress = schedule, mark.auction = auction, mark.refills = team.refills, mark.tilted = team.tilted;
       mark.scale = pair.scale, mark.reduced = pair.reduced;
@@ -221,41 +223,44 @@ __device__ __forceinline__ Start solve(Pair pair, Schedule schedule, Bookmark& m
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
     solve_pairs(const __grid_constant__ Problem problem, Workspace space, Turn turn) {
-  const i64 launched = clock64();
+  const bool resumes = turn.earlier_launches > 0;
   const u32 team_index = blockIdx.x / space.team_size, rank = blockIdx.x % space.team_size;
   const u32 teams = gridDim.x / space.team_size;
   Bookmark& mark = space.bookmarks[team_index];
-  u32 pair = turn.resumes ? mark.pair : team_index;
+  u32 pair = resumes ? mark.pair : team_index;
   if (pair >= problem.pairs) return;
 
   TeamState* state = space.states + team_index;
   Team team{{&state->arrivals, space.team_size}};
   Auction auction{space.auctions + team_index * space.team_bytes, space.capacity, WIDE ? problem.axes - 3 : 0,
                   problem.demands.squared};
-  form_crew(state, rank, space.team_size, turn.resumes ? mark.barriers : 0, turn.resumes ? mark.slots : 0);
+  if (threadIdx.x == 0) {
+    launch.deadline = clock64() + min(turn.cycles, 1ll << 62), launch.number = turn.earlier_launches + 1;
+    launch.next_tasks = space.next_tasks + blockIdx.x * WARP, launch.pause = resumes ? mark.pause : Pause{};
+  }
+  form_crew(state, rank, space.team_size, resumes ? &mark.crew : nullptr);
 #if SHARED
   if (rank > 0) return run_helper(auction, team, rank);
 #endif
-  auto is_late = [&] { return is_leader() && clock64() - launched > turn.cycles; };
-  Start start = turn.resumes && mark.within_pair ? Start::AT_BOOKMARK : Start::ANEW;
-  for (bool paused = false; pair < problem.pairs && !paused;) {
+  Start start = resumes && mark.within_pair ? Start::AT_BOOKMARK : Start::ANEW;
+  for (bool stops = false; pair < problem.pairs && !stops;) {
     if (start != Start::ANEW || !turn.only_given_up || problem.results.cost[pair] == GIVEN_UP) {
       const Schedule schedule{{}, auction, team, problem.demands, (bool)turn.may_give_up};
-      start = solve({problem, pair}, schedule, mark, start, is_late);
+      start = solve({problem, pair}, schedule, mark, start);
       if (start == Start::AT_BOOKMARK) break;
       if (start == Start::WITH_PADDING) continue;
     }
     crew_sync();
     if (is_leader()) {
       counters().pair = teams < problem.pairs ? teams + atomicAdd(&space.states->tickets, 1u) : problem.pairs;
-      counters().paused = is_late();
+      counters().is_late = is_late();
     }
     crew_sync();
-    pair = counters().pair, paused = counters().paused;
+    pair = counters().pair, stops = counters().is_late;
   }
   if (is_leader()) {
     mark.pair = pair, mark.within_pair = start == Start::AT_BOOKMARK;
-    mark.barriers = block.barriers, mark.slots = block.slots_taken;
+    mark.crew = block, mark.pause = launch.pause;
   }
 #if SHARED
   stop_helpers(auction, team);

@@ -60,26 +60,36 @@ __device__ inline u64 best_swap(const Auction& auction, u32 own, u32 part, u32 p
   return warp_max(best);
 }
 
-// Starts from the first `count` targets in `waiting_nodes`.
+struct SwapProgress {
+  u32 count, round = 0;
+};
+
+// Starts from the first `count` targets in `waiting_nodes`. It may pause.
 __device__ __noinline__ void improve_by_swaps(Auction auction, u32 count) {
-  u32 *active = auction.waiting_nodes(), *next = auction.waiting(), *claims = auction.marks();
+  u32* claims = auction.marks();
   u64* offers = auction.parents();
   crew_sync();
-  for_each(auction.targets, [&](u32 target) { claims[target] = offers[target] = 0; });
+  if (!is_paused()) {
+    for_each(auction.targets, [&](u32 target) { claims[target] = offers[target] = 0; });
 #if SHARED
-  find_floors(auction, auction.prices(), nullptr);
+    find_floors(auction, auction.prices(), nullptr);
 #else
-  find_floors(auction);
+    find_floors(auction);
 #endif
-  for (u32 round = 0; uniformly(count > 0 && round < MAX_SWAP_ROUNDS); round++) {
+  }
+  const SwapProgress first = kept_or(SwapProgress{count});
+  count = first.count;
+  for (u32 round = first.round; uniformly(count > 0 && round < MAX_SWAP_ROUNDS); round++) {
+    u32* active = round % 2 ? auction.waiting() : auction.waiting_nodes();
+    u32* next = round % 2 ? auction.waiting_nodes() : auction.waiting();
     crew_sync();
     const u32 parts = min(max(crew_threads() / WARP / count, 1u), max(auction.tiles() / 8, 1u));
-    for_each_warp(count * parts, [&](u32 task) {
+    for_each_warp_or_pause(count * parts, [&](u32 task) {
       const u32 own = active[task / parts];
       const u64 best = best_swap(auction, own, task % parts, parts, round);
       if (best && lane_index() == 0) atomicMax(offers + own, best);
     });
-    crew_sync();
+    if (is_paused()) return keep(SwapProgress{count, round});
     auto for_each_offer = [&](auto visit) {
       for_each(count, [&](u32 slot) {
         const u32 own = active[slot];
@@ -98,7 +108,6 @@ __device__ __noinline__ void improve_by_swaps(Auction auction, u32 count) {
       });
     });
     for_each_offer([&](u32 own, u32 other, u32) { claims[own] = claims[other] = offers[own] = 0; });
-    u32* spent = active;
-    active = next, next = spent, count = following;
+    count = following;
   }
 }

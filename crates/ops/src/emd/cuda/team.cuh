@@ -1,5 +1,6 @@
 // Shares the making of lists among the blocks that work on a pair.
 #pragma once
+#include "pause.cuh"
 #include "scan.cuh"
 
 // Fewer rows than this are not worth two barriers across blocks.
@@ -13,6 +14,7 @@ struct Team : GridBarrier {
   bool tilted;
 };
 
+#if SHARED
 // This block's part of the waiting rows, once the floors are set.
 __device__ __noinline__ void scan_rows(Auction auction, u32 count, u32 rank, u32 blocks) {
   crew_sync();
@@ -22,8 +24,17 @@ __device__ __noinline__ void scan_rows(Auction auction, u32 count, u32 rank, u32
     scan.search(), scan.write_list();
   }
 }
+#else
+// All waiting rows, once the floors are set.
+__device__ __noinline__ void scan_rows(Auction auction, u32 count) {
+  crew_sync();
+  auction.far = uniformly(auction.far), auction.targets = uniform(auction.targets);
+  for_each_warp_or_pause(count, [&](u32 slot) {
+    Scan scan{auction, auction.waiting()[slot]};
+    scan.search(), scan.write_list();
+  });
+}
 
-#if !SHARED
 // The same with several warps to a row, which all fit the crew at once. A few rows visit a hundred times as many tiles
 // as most do, and everyone waits for them.
 __device__ __noinline__ void scan_rows_in_parts(Auction auction, u32 count, u32 parts) {
@@ -42,11 +53,13 @@ __device__ __noinline__ void scan_rows_in_parts(Auction auction, u32 count, u32 
 #endif
 
 // Gives the first `count` waiting rows new lists. The crew has met at a barrier since prices or owners last changed.
+// It may pause.
 __device__ inline void refill(Auction auction, Team& team, u32 count) {
   if (uniformly(count == 0)) return;
-  auction.salt = ++team.refills;
+  const bool is_new = !is_paused();
+  auction.salt = team.refills += is_new;
   __syncthreads();
-  if (uniformly(auction.far && (!team.tilted || count * TILTING_SHARE >= auction.targets))) {
+  if (uniformly(is_new && auction.far && (!team.tilted || count * TILTING_SHARE >= auction.targets))) {
     find_tilts(auction, team.tilted), team.tilted = true;
     crew_sync();
   }
@@ -59,14 +72,17 @@ __device__ inline void refill(Auction auction, Team& team, u32 count) {
   }
   scan_rows(auction, count, 0, helped ? team.blocks : 1);
   if (helped) team.sync();
+  crew_sync();
 #else
-  find_floors(auction);
+  if (is_new) find_floors(auction);
   const u32 warps = blockDim.x / WARP, rows_in_block = (count + crew_blocks() - 1) / crew_blocks();
   const u32 parts = 1u << (31 - __clz(min(warps / rows_in_block, auction.supertiles()) | 1));
-  if (uniformly(parts > 1)) scan_rows_in_parts(auction, count, parts);
-  else scan_rows(auction, count, crew_rank(), crew_blocks());
+  if (uniformly(parts == 1)) return scan_rows(auction, count);
+  if (is_new) scan_rows_in_parts(auction, count, parts);
+  // Otherwise all such refills of a step are short together.
+  if (WIDE || sizeof(Work) == 8) pause_if(is_new && is_late());
+  else crew_sync();
 #endif
-  crew_sync();
 }
 
 #if SHARED

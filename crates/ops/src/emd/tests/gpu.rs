@@ -116,6 +116,26 @@ fn gpu_large_clouds_are_solved_alike_in_any_number_of_launches() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_pauses_within_scans_bids_paths_and_swaps_change_nothing() {
+    let stream = stream();
+    // Rows, axes, the shift between the clouds, the tolerance and the team.
+    for (rows, axes, shift, tolerance, team) in
+        [(2100, 3, 0.0, 0.05, 5), (1100, 3, 2.0, 0.05, 3), (300, 3, 0.0, 0.0, 1), (1300, 5, 0.0, 0.05, 2)]
+    {
+        let (x, y) = (clouds(1, [1, rows, axes]) + shift, clouds(2, [1, rows, axes]));
+        let solve = |launches| {
+            fetch(start(&stream, [&x, &y], &Options::default().tolerance(tolerance), |plan| {
+                (plan.variant.shared, plan.team, plan.launches, plan.cycles) = (false, team, launches, 0)
+            }))
+        };
+        let found = solve(1);
+        assert!(found.converged[[0]]);
+        assert_eq!(solve(2000), found);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_helpers_follow_a_pair_that_starts_again_with_its_padding() {
     let stream = stream();
     for case in Case::<f32>::padded() {
