@@ -57,6 +57,8 @@ __device__ inline void build_network(Team& team, Pair& pair) {
   for_each(team, nodes.nodes + 1, [&](u32 node) {
     nodes.firsts()[node] = first_where(2 * slots, [&](u32 at) { return sort.keys()[at] >= node; });
     if (node < nodes.nodes) nodes.labels()[node] = nodes.excesses()[node] = 0;
+    // A flow may copy the queues whole.
+    if (node < nodes.nodes) nodes.queues()[node] = nodes.queues()[nodes.nodes + node] = 0;
     if (node * 32 < nodes.nodes) nodes.marks()[node] = 0;
     if (node == 0) for (u32 at = 0; at < 4; at++) nodes.queue_sizes()[at] = {};
   });
