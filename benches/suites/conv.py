@@ -227,6 +227,9 @@ def time_depthwise(bench: Bench, coords: Tensor, shape: list[int], size: int, dt
     correct = all(map(agrees, [ours[0](), *ours[1]()], exact))
     for name, own, other in zip(("forward", "+ backward"), ours, theirs, strict=True):
         bench.report(f"depthwise-{size} {name}", bench.time(own), "no groups", bench.time(other), correct=correct)
+    sources = rules.neighbors[rules.neighbors >= 0]
+    gathering = bench.time(lambda: pk.gather(features, sources))
+    bench.report(f"depthwise-{size} forward", bench.time(ours[0]), "gather of its rows", gathering, correct=correct)
 
 
 def small_cells(workloads: Any) -> Tensor:

@@ -195,8 +195,9 @@ impl<'a> Call<'a> {
             let plan = Depthwise::new::<T>(groups);
             let launch = Launch::grid([targets.div_ceil(TILE_ROWS), plan.runs, 1], TILE_ROWS * plan.lanes);
             let arguments = (features, weight, bias, self.tiles, out.ptr(), targets as u32, groups as u32);
+            let program = plan.program::<T>(self.stream.properties());
             // SAFETY: the arrays have the pass's shapes, and the kernel checks every row that the tiles name.
-            unsafe { self.stream.launch(&plan.program::<T>(), "convolve_depthwise", launch, arguments) }?;
+            unsafe { self.stream.launch(&program, "convolve_depthwise", launch, arguments) }?;
             return Ok(out);
         }
         let (features, _copy) = self.matrix(features, [sources, groups, channels])?;
@@ -290,7 +291,7 @@ impl<'a> Call<'a> {
             .min(targets.div_ceil(32 * TILE_ROWS));
         let (pitch, mut layout) = (plan.runs * plan.lanes * VECTOR_BYTES / size_of::<T>(), Layout::default());
         let sums = layout.add::<T::Sum>(parts * offsets * pitch);
-        let (scratch, program) = (Scratch::new(self.stream, &layout)?, plan.program::<T>());
+        let (scratch, program) = (Scratch::new(self.stream, &layout)?, plan.program::<T>(self.stream.properties()));
         let (sums, launch) = (scratch.ptr(sums), Launch::grid([parts, offsets, plan.runs], 128));
         let four_values_a_block = Launch::new((offsets * channels).div_ceil(4), 128);
         // SAFETY: the first kernel checks every row that the tiles name, and writes the parts that the second reads.

@@ -1,16 +1,23 @@
 // Depthwise convolution and the gradient of its weight. A block takes LANES vectors of the channels, and a thread one
 // of them. Every sum has a fixed order.
 //
-// Macros: Feature, LANES (a power of two, at most 16).
+// Macros: Feature, LANES (a power of two, at most 8), RESIDENT_BLOCKS (that fill a multiprocessor).
 #include "rows.cuh"
 #include "tiles.cuh"
 
-constexpr u32 THREADS = TILE_ROWS * LANES, IN_FLIGHT = 4;
+constexpr u32 THREADS = TILE_ROWS * LANES;
 
 using Sums = Sum<Feature>[VECTOR_VALUES];
 
-// As plain bits, a vector stays whole in its registers.
-__device__ inline uint4 load(Rows from, u32 row, u32 vector) { return __ldg((const uint4*)from.at(row, vector)); }
+// One vector of every row. These kernels are bound by their instructions, and here an address takes one.
+struct Column {
+  const char* first;
+  u32 step;
+
+  __device__ static Column of(Rows rows, u32 vector) { return {(const char*)rows.at(0, vector), rows.pitch * 16}; }
+  // As plain bits, a vector stays whole in its registers.
+  __device__ uint4 operator[](u32 row) const { return __ldg((const uint4*)(first + (u64)row * step)); }
+};
 
 __device__ inline void multiply_add(Sums& sums, uint4 first, uint4 second) {
   Vector a, b;
@@ -20,63 +27,67 @@ __device__ inline void multiply_add(Sums& sums, uint4 first, uint4 second) {
   for (u32 i = 0; i < VECTOR_VALUES; i++) sums[i] = fma(widen(a.values[i]), widen(b.values[i]), sums[i]);
 }
 
-// A block owns the 32 rows of a tile, and takes 32 offsets at a time. Its warps bring the tile's sources into shared
-// memory and note which of them each row has, so that a thread then visits only its own row's. `weight` has a row for
-// each offset. `bias` may be null.
-extern "C" __global__ void __launch_bounds__(THREADS)
+constexpr u32 OFFSETS_A_WARP = LANES > 2 ? 8 : 16, SPAN = LANES * OFFSETS_A_WARP;
+
+__device__ inline u32 sum_of_bytes(u64 bytes, u32 count) {
+  return count ? (bytes * 0x0101010101010101ull) >> 8 * (count - 1) & 255 : 0;
+}
+
+// A block owns the 32 rows of a tile, and takes SPAN offsets at a time. Most rows lack most offsets, so its warps first
+// list those that each row has, with a lane for each row. `weight` has a row for each offset. `bias` may be null.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     convolve_depthwise(Rows features, Rows weight, const Feature* bias, Tiles tiles, Feature* out, u32 out_rows,
                        u32 channels) {
-  __shared__ u32 sources[32][TILE_ROWS], present[LANES][TILE_ROWS];
+  __shared__ u32 sources[SPAN][TILE_ROWS];
+  __shared__ u8 offsets[TILE_ROWS][SPAN + 4];  // the spare places spread the rows over the banks
+  __shared__ u64 counts[TILE_ROWS];            // a byte from each warp
   const u32 tile = blockIdx.x, row = threadIdx.x / LANES, vector = blockIdx.y * LANES + threadIdx.x % LANES;
   const u32 target = tiles.targets(tile)[row], first = vector * VECTOR_VALUES;
   const bool is_used = target < out_rows && vector < features.vectors;
+  const Column inputs = Column::of(features, vector), weights = Column::of(weight, vector);
   Sums sums = {};
   if (bias) {
 #pragma unroll
     for (u32 i = 0; i < VECTOR_VALUES; i++) sums[i] = widen(bias[min(first + i, channels - 1)]);
   }
 
-  for (u32 word = 0, next_mask = tiles.masks(0)[tile]; word < tiles.words(); word++) {
-    const u32 mask = next_mask & ~0u >> (32 - min(tiles.offsets - 32 * word, 32u));
-    if (word + 1 < tiles.words()) next_mask = tiles.masks(word + 1)[tile];
-    if (!mask) continue;
-    u32 found[32 / LANES], bits = 0;
+  for (u32 first_offset = 0; first_offset < tiles.offsets; first_offset += SPAN) {
+    const u32 own = first_offset + warp_index() * OFFSETS_A_WARP;
+    const u32 mask = own < tiles.offsets ? tiles.mask(own / 32, tile) >> own % 32 : 0;
+    u32 found[OFFSETS_A_WARP], present = 0;
 #pragma unroll
-    for (u32 i = 0; i < 32 / LANES; i++) {
-      const u32 bit = i * LANES + warp_index();
-      found[i] = mask >> bit & 1 ? tiles.sources(tile, 32 * word + bit)[lane_index()] : ~0u;
+    for (u32 i = 0; i < OFFSETS_A_WARP; i++) {
+      found[i] = mask >> i & 1 ? tiles.sources(tile, own)[i * TILE_ROWS + lane_index()] : ~0u;
     }
+#pragma unroll
+    for (u32 i = 0; i < OFFSETS_A_WARP; i++) present |= (u32)(found[i] < features.count) << i;
+    ((u8*)&counts[lane_index()])[warp_index()] = __popc(present);
     __syncthreads();
+    const u32 listed = is_used ? sum_of_bytes(counts[row], LANES) : 0;
+    u8* next = offsets[lane_index()] + sum_of_bytes(counts[lane_index()], warp_index());
 #pragma unroll
-    for (u32 i = 0; i < 32 / LANES; i++) {
-      const u32 bit = i * LANES + warp_index();
-      sources[bit][lane_index()] = found[i];
-      bits |= (u32)(found[i] < features.count) << bit;
-    }
-    present[warp_index()][lane_index()] = bits;
+    for (u32 i = 0; i < OFFSETS_A_WARP; i++) sources[warp_index() * OFFSETS_A_WARP + i][lane_index()] = found[i];
+#pragma unroll 1
+    for (; present; present &= present - 1) *next++ = warp_index() * OFFSETS_A_WARP + __ffs(present) - 1;
     __syncthreads();
 
-    u32 left = 0;
-#pragma unroll
-    for (u32 warp = 0; warp < LANES; warp++) left |= present[warp][row];
-    while (is_used && left) {
-      uint4 values[IN_FLIGHT];
-      u32 ahead = left;
-#pragma unroll
-      for (u32 i = 0; i < IN_FLIGHT; i++, ahead &= ahead - 1) {
-        if (ahead) values[i] = load(features, sources[__ffs(ahead) - 1][row], vector);
-      }
-#pragma unroll
-      for (u32 i = 0; i < IN_FLIGHT; i++, left &= left - 1) {
-        if (left) multiply_add(sums, values[i], load(weight, 32 * word + __ffs(left) - 1, vector));
-      }
+    u32 done = 0;
+#pragma unroll 1
+    for (; done + 2 <= listed; done += 2) {
+      const u32 one = offsets[row][done], two = offsets[row][done + 1];
+      const uint4 values[] = {inputs[sources[one][row]], inputs[sources[two][row]]};
+      const uint4 factors[] = {weights[first_offset + one], weights[first_offset + two]};
+      multiply_add(sums, values[0], factors[0]), multiply_add(sums, values[1], factors[1]);
     }
+    if (done == listed) continue;
+    const u32 last = offsets[row][done];
+    multiply_add(sums, inputs[sources[last][row]], weights[first_offset + last]);
   }
 
   if (is_used) store_run(out + (u64)target * channels, first, channels, sums);
 }
 
-constexpr u32 PART_WARPS = 4, TILES_AT_ONCE = 8, LINKS_AT_ONCE = WARP / LANES;
+constexpr u32 PART_WARPS = 4, TILES_AT_ONCE = 8, IN_FLIGHT = 4, LINKS_AT_ONCE = WARP / LANES;
 
 // The grid is [parts, offsets, runs of LANES vectors], and `parts` is [parts, offsets, the runs' values]. An offset's
 // warps take its tiles in turn. Most rows of a tile lack the offset, so a warp first queues the links that there are.
@@ -87,6 +98,7 @@ extern "C" __global__ void __launch_bounds__(PART_WARPS* WARP)
   uint2* const queue = queues[warp_index()];
   const u32 offset = blockIdx.y, lane = lane_index(), vector = blockIdx.z * LANES + lane % LANES;
   const u32 listed = min(tiles.list_lengths()[offset], tiles.count), warps = gridDim.x * PART_WARPS;
+  const Column inputs = Column::of(features, vector), outputs = Column::of(gradient, vector);
   Sums sums = {};
   for (u32 turn = blockIdx.x * PART_WARPS + warp_index(); turn < listed; turn += TILES_AT_ONCE * warps) {
     const u32 taken = min(tiles.list(offset)[min(turn + lane % TILES_AT_ONCE * warps, listed - 1)], tiles.count - 1);
@@ -107,15 +119,15 @@ extern "C" __global__ void __launch_bounds__(PART_WARPS* WARP)
     }
     __syncwarp();
     for (u32 next = lane / LANES; vector < features.vectors && next < queued; next += IN_FLIGHT * LINKS_AT_ONCE) {
-      uint4 inputs[IN_FLIGHT], outputs[IN_FLIGHT];
+      uint4 values[IN_FLIGHT], factors[IN_FLIGHT];
 #pragma unroll
       for (u32 i = 0; i < IN_FLIGHT; i++) {
         const uint2 link = queue[min(next + i * LINKS_AT_ONCE, queued - 1)];
-        inputs[i] = load(features, link.x, vector), outputs[i] = load(gradient, link.y, vector);
+        values[i] = inputs[link.x], factors[i] = outputs[link.y];
       }
 #pragma unroll
       for (u32 i = 0; i < IN_FLIGHT; i++) {
-        if (next + i * LINKS_AT_ONCE < queued) multiply_add(sums, inputs[i], outputs[i]);
+        if (next + i * LINKS_AT_ONCE < queued) multiply_add(sums, values[i], factors[i]);
       }
     }
   }

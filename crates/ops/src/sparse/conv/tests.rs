@@ -255,9 +255,9 @@ fn grouped_layers(count: u64) -> impl Iterator<Item = Layer> {
     let random = (0..count).zip(shapes).map(|(seed, (groups, channels, columns))| {
         Layer::random(seed, 90, (groups * channels, groups * columns)).grouped(groups)
     });
-    let large = [(3000, 3), (700, 5), (300, 7)].into_iter().map(|(rows, kernel): (usize, usize)| {
-        let side = (2 * rows).isqrt() + 1;
-        Layer::new(surface(rows, side), &[8, side, side], submanifold(kernel), false, (8, 8)).grouped(8)
+    let large = [[3000, 3, 8], [700, 5, 8], [300, 7, 8], [100, 7, 72]].into_iter().map(|[rows, kernel, groups]| {
+        let side = usize::isqrt(2 * rows) + 1;
+        Layer::new(surface(rows, side), &[8, side, side], submanifold(kernel), false, (groups, groups)).grouped(groups)
     });
     random.chain(large).chain([Layer::on_surface(1500, (6, 9)).grouped(3)])
 }
@@ -282,10 +282,12 @@ fn gpu_grouped_layers_follow_the_definition() {
 
 #[test]
 fn depthwise_kernels_compile() {
-    fn program<T: Feature>(channels: usize) -> Program {
-        Depthwise::new::<T>(channels).program::<T>()
+    fn program<T: Feature>(channels: usize, architecture: u32) -> Program {
+        Depthwise::new::<T>(channels).program::<T>(Properties::of_card(architecture))
     }
-    assert_compiles(|_| vec![program::<f16>(64), program::<bf16>(2), program::<f32>(16), program::<f64>(64)]);
+    assert_compiles(|sm| {
+        vec![program::<f16>(64, sm), program::<bf16>(2, sm), program::<f32>(16, sm), program::<f64>(64, sm)]
+    });
 }
 
 /// A layer whose sums depend on their order.

@@ -131,7 +131,9 @@ impl Depthwise {
         Self { lanes, runs: vectors::<T>(channels).div_ceil(lanes) }
     }
 
-    pub fn program<T: Feature>(&self) -> Program {
-        Program::new(&DEPTHWISE).with_type::<T>("Feature").with("LANES", self.lanes)
+    pub fn program<T: Feature>(&self, device: Properties) -> Program {
+        // Every GPU has room for 16 blocks.
+        let blocks = (device.threads / (32 * self.lanes)).min(16);
+        Program::new(&DEPTHWISE).with_type::<T>("Feature").with("LANES", self.lanes).with("RESIDENT_BLOCKS", blocks)
     }
 }
