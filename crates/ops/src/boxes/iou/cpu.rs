@@ -103,23 +103,38 @@ fn side_gradient<T: Real>(
     let (IouOptions { format, mode, aligned }, columns) = (*options, options.format.columns());
     let ((batch, boxes), (other_batch, others), width) = (sides[side], sides[1 - side], sides[1].0.max_rows);
     let mut result = cpu::zeros::<T>(&[boxes.len(), columns])?;
-    let nanoseconds = gradient.len() * if aligned { 150 } else { 3 };
+    // A weight that is not finite must show in the result, even where the slopes are zero.
+    let skips_distant = !aligned && gradient.iter().fold(true, |all, weight| all & weight.is_finite());
+    let items = 0..if skips_distant { other_batch.items } else { 0 };
+    let hulls = cpu::map(items, 5 * others.len(), |item| Hulls::of(others.slice(other_batch.range(item))))?;
+    let nanoseconds = gradient.len() * if aligned { 150 } else { 1 };
     cpu::for_each(result.chunks_mut(TASK_BOXES * columns).enumerate(), nanoseconds, |(task, rows)| {
         let mut progress = Progress::default();
         for (own, row) in (task * TASK_BOXES..).zip(rows.chunks_mut(columns)) {
-            let (region, mut sum) = (boxes.get(own), [0.0; 7]);
-            for other in if aligned { own..own + 1 } else { other_batch.range(own / batch.max_rows) } {
+            let (region, item, mut sum) = (boxes.get(own), own / batch.max_rows, [0.0; 7]);
+            let partners = if aligned { own..own + 1 } else { other_batch.range(item) };
+            let meets = |hull| shared_area(region.hull, hull) > T::zero();
+            progress.advance(partners.len())?;
+            let mut add = |other: usize| {
                 let (first, second) = if side == 0 { (own, other) } else { (other, own) };
                 let weight = gradient[if aligned { own } else { first * width + second % width }].as_f64();
-                let overlap = weight != 0.0 && shared_area(region.hull, others.hulls[other]) > T::zero();
-                // A weight that is not finite must show in the result, even where the slopes are zero.
-                if overlap || !weight.is_finite() {
-                    let [first, second] =
-                        [sides[0].1.get(first), sides[1].1.get(second)].map(|of| format.cuboid(of.row));
-                    let slopes = pair_slopes(mode, &first, &second, side == 0);
-                    sum.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += weight * slope);
+                if weight.is_finite() && (weight == 0.0 || !meets(others.hulls[other])) {
+                    return progress.advance(3);
                 }
-                progress.advance(if overlap { 150 } else { 3 })?;
+                let [first, second] = [sides[0].1.get(first), sides[1].1.get(second)].map(|of| format.cuboid(of.row));
+                let slopes = pair_slopes(mode, &first, &second, side == 0);
+                sum.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += weight * slope);
+                progress.advance(150)
+            };
+            if let Some(hulls) = hulls.get(item) {
+                let mut outcome = Ok(());
+                dispatch!(Level::new(), _ => hulls.find(|hull, _| meets(hull), |at| {
+                    outcome = add(partners.start + at);
+                    outcome.is_err()
+                }));
+                outcome?;
+            } else {
+                partners.into_iter().try_for_each(add)?;
             }
             row.iter_mut().zip(by_columns(format, sum)).for_each(|(to, value)| *to = T::of(value));
         }

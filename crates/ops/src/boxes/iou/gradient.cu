@@ -1,7 +1,8 @@
 // The gradient of the overlaps, by the steps of gradient.rs, which explains them.
 //
 // A box sums over the pairs that it is in: a thread owns it if the boxes are aligned, and else a warp, whose lanes add
-// their sums in a fixed order. The grid's second axis is the side, a or b. A pair with a bad box gives NaN.
+// their sums in a fixed order. Where few boxes have many partners, several warps take a part each, and a second kernel
+// adds those. The grid's second axis is the side, a or b. A pair with a bad box gives NaN.
 #include "boxes.cuh"
 
 // Derivatives by a cuboid's centre, its sizes and its angle.
@@ -92,21 +93,34 @@ __device__ inline void store_by_columns(Real* row, const Slopes& slopes) {
   for (int column = 0; column < COLUMNS; column++) row[column] = values[column];
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void differentiate(const Real* a, const Real* b, const Real* gradient,
-                                                                    Real* for_a, Real* for_b, int items, int rows,
-                                                                    int columns, int aligned, int mode) {
+// Mirrored in cuda.rs.
+struct Side {
+  const Real* boxes;
+  Real* result;
+  double* partial;  // [boxes, parts, 7], if there are several parts
+  int count, parts;
+};
+
+__device__ inline void sum_over_warp(Slopes& sum) {
+#pragma unroll
+  for (int at = 0; at < 7; at++) sum[at] = warp_sum(sum[at]);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    differentiate(Side a, Side b, const Real* gradient, int items, int aligned, int mode) {
   const bool is_first = blockIdx.y == 0;
-  const Real *boxes = is_first ? a : b, *others = is_first ? b : a;
-  const int count = is_first ? rows : columns, partners = aligned ? 1 : is_first ? columns : rows;
+  const Side side = is_first ? a : b;
+  const Real *boxes = side.boxes, *others = is_first ? b.boxes : a.boxes;
+  const int count = side.count, columns = b.count, partners = aligned ? 1 : is_first ? b.count : a.count;
   const int lanes = aligned ? 1 : WARP, lane = aligned ? 0 : lane_index();
-  const i64 own = aligned ? thread_in_grid() : thread_in_grid() / WARP;
+  const i64 task = aligned ? thread_in_grid() : thread_in_grid() / WARP, own = task / side.parts;
   if (own >= (i64)items * count) return;
   const i64 first_other = aligned ? own : own / count * partners;
   gradient += aligned ? own : is_first ? own * columns : first_other * columns + own % count;
 
   const Region region = load_region(boxes, own);
   Slopes sum = {};
-  for (i64 partner = lane; partner < partners; partner += lanes) {
+  for (i64 partner = task % side.parts * lanes + lane; partner < partners; partner += side.parts * lanes) {
     const Region other = load_region(others, first_other + partner);
     const bool are_valid = is_valid(region) && is_valid(other);
     const Real weight = are_valid ? gradient[is_first ? partner : partner * columns] : not_a_number<Real>();
@@ -121,9 +135,22 @@ extern "C" __global__ __launch_bounds__(THREADS) void differentiate(const Real* 
 #pragma unroll
     for (int at = 0; at < 7; at++) sum[at] += weight * slopes[at];
   }
-  if (!aligned) {
+  if (!aligned) sum_over_warp(sum);
+  if (lane > 0) return;
+  if (side.parts == 1) return store_by_columns(side.result + own * COLUMNS, sum);
 #pragma unroll
-    for (int at = 0; at < 7; at++) sum[at] = warp_sum(sum[at]);
+  for (int at = 0; at < 7; at++) side.partial[task * 7 + at] = sum[at];
+}
+
+// A warp adds up one box's parts.
+extern "C" __global__ void add_box_parts(Side side, i64 boxes) {
+  const i64 own = thread_in_grid() / WARP;
+  if (own >= boxes) return;
+  Slopes sum = {};
+  for (int part = lane_index(); part < side.parts; part += WARP) {
+#pragma unroll
+    for (int at = 0; at < 7; at++) sum[at] += side.partial[(own * side.parts + part) * 7 + at];
   }
-  if (lane == 0) store_by_columns((is_first ? for_a : for_b) + own * COLUMNS, sum);
+  sum_over_warp(sum);
+  if (lane_index() == 0) store_by_columns(side.result + own * COLUMNS, sum);
 }

@@ -73,6 +73,10 @@ fn check_cpu<T: Real>(seed: u64) {
 
 fn check_gpu<T: Real>(seed: u64) {
     let (a, b, options) = case::<T>(seed, &[0, 1, 3, 40, 255, 256, 257, 700]);
+    assert_gpu_agrees(a, b, options, seed);
+}
+
+fn assert_gpu_agrees<T: Real>(a: Array3<T>, b: Array3<T>, options: IouOptions, seed: u64) {
     let (device, expected) = (Device::Cuda(stream()), box_iou(&a, &b, &options).unwrap());
     assert_eq!(device.box_iou(&a, &b, &options).unwrap(), expected, "seed {seed}");
     let weights = uniform::<T>(&mut rng(seed), expected.shape(), -1.0, 1.0);
@@ -172,5 +176,14 @@ fn gpu_reports_the_bad_row() {
         } else {
             assert_error(found, &["earlier box_iou", "row 1 of b"]);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_shares_the_gradient_of_a_small_case_with_few_boxes_among_warps() {
+    for counts in [[3, 17_000], [1100, 2]] {
+        let [a, b] = counts.map(|count| boxes::<f64>(&mut rng(count as u64), Format::Rotated, 2, count));
+        assert_gpu_agrees(a, b, IouOptions::default().format(Format::Rotated), 0);
     }
 }
