@@ -477,8 +477,7 @@ pub fn scatter_reduce<T: Value>(
     compiled!(rows::cuda::scatter_reduce::<T: Value>(stream, rows.as_view(), &inverted.map(AsView::as_view), reduction))
 }
 
-/// [`scatter_reduce`] on indices that are inverted for this call alone, which takes fewer allocations.
-#[doc(hidden)]
+/// [`scatter_reduce_indices`](crate::scatter_reduce_indices) on a GPU, where the result always has its trace.
 pub fn scatter_reduce_indices<T: Value, I: Index>(
     stream: &Stream,
     rows: impl AsView<T>,

@@ -43,11 +43,11 @@ pub use matcher::{match_atss, match_boxes, match_quality};
 pub use neighbors::graphs;
 pub use neighbors::{ball_query, chamfer, chamfer_backward, compare, knn, knn_backward, radius_search};
 pub use raster::{coco_masks, coco_masks_in_boxes, polygon_dice, polygon_dice_backward, rasterize, rasterize_backward};
+#[doc(hidden)]
+pub use rows::planes;
 pub use rows::{
     gather, interpolate, interpolate_feature_gradient, interpolate_weight_gradient, invert_indices, scatter_add,
-    scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward, segment_reduce,
-    segment_reduce_backward,
+    scatter_add_into, scatter_add_inverted, scatter_reduce, scatter_reduce_backward, scatter_reduce_indices,
+    segment_reduce, segment_reduce_backward,
 };
-#[doc(hidden)]
-pub use rows::{planes, scatter_reduce_indices};
 pub use transport::{transport, transport_backward};

@@ -417,6 +417,18 @@ impl Device {
         run!(self, |on| scatter_reduce(&on.load(rows)?, &inverted.try_map(|table| on.load(table))?, reduction))
     }
 
+    /// [`scatter_reduce_indices`](crate::scatter_reduce_indices()) on this device.
+    pub fn scatter_reduce_indices<T: Value, I: Index>(
+        &self,
+        rows: &ArrayRef<T, impl Dimension>,
+        indices: &ArrayRef<I, impl Dimension>,
+        size: usize,
+        reduction: Reduction,
+        traced: bool,
+    ) -> Result<Reduced<ArrayD<T>, ArrayD<i32>>> {
+        run!(self, |on| scatter_reduce_indices(&on.load(rows)?, &on.load(indices)?, size, reduction, traced))
+    }
+
     /// [`scatter_reduce_backward`](crate::scatter_reduce_backward()) on this device.
     pub fn scatter_reduce_backward<T: Feature, I: Index>(
         &self,

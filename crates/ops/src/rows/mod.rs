@@ -207,9 +207,17 @@ pub fn scatter_reduce<T: Value>(
     compiled!(host::scatter_reduce::<T: Value>(&dynamic(rows), &inverted.map(|table| table.view()), reduction))
 }
 
-/// [`scatter_reduce`] on plain indices, which it sorts only if that is quicker. Unless it is `traced`, the trace may be
-/// left empty.
-#[doc(hidden)]
+/// [`scatter_reduce`] into `size` rows at plain `indices`, which it sorts only if that is quicker. Unless it is
+/// `traced` for a gradient, the trace may be left empty, which speeds up a maximum or minimum.
+///
+/// ```
+/// use polykern::ndarray::array;
+/// use polykern::rows::Reduction::Max;
+///
+/// let maxima = polykern::scatter_reduce_indices(&array![[1.0_f32], [4.0]], &array![1, 1], 2, Max, false)?;
+/// assert_eq!(maxima.values, array![[0.0], [4.0]].into_dyn());
+/// # Ok::<(), polykern::Error>(())
+/// ```
 pub fn scatter_reduce_indices<T: Value, I: Index>(
     rows: &ArrayRef<T, impl Dimension>,
     indices: &ArrayRef<I, impl Dimension>,

@@ -82,6 +82,8 @@ fn rows_and_voxels(device: &Device) -> Result<()> {
     let means = device.scatter_reduce(&points, &voxels.inverted, Reduction::Mean)?;
     assert_eq!(means.values, array![[0.5], [1.5], [3.5]].into_dyn());
     let highest = device.scatter_reduce(&points, &device.invert_indices(&voxels.indices, 3)?, Reduction::Max)?;
+    let at_once = device.scatter_reduce_indices(&points, &voxels.indices, 3, Reduction::Max, true)?;
+    assert_eq!((&at_once.values, &at_once.trace), (&highest.values, &highest.trace));
     let shares = device.scatter_reduce_backward(&means.values, &voxels.indices, &highest.trace, Reduction::Max)?;
     assert_eq!(shares, array![[0.5], [0.0], [1.5], [3.5]].into_dyn());
 
