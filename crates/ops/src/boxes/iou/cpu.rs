@@ -103,11 +103,12 @@ fn side_gradient<T: Real>(
     let (IouOptions { format, mode, aligned }, columns) = (*options, options.format.columns());
     let ((batch, boxes), (other_batch, others), width) = (sides[side], sides[1 - side], sides[1].0.max_rows);
     let mut result = cpu::zeros::<T>(&[boxes.len(), columns])?;
+    let repays_hulls = !aligned && other_batch.max_rows >= BLOCK && batch.max_rows >= 4;
     // A weight that is not finite must show in the result, even where the slopes are zero.
-    let skips_distant = !aligned && gradient.iter().fold(true, |all, weight| all & weight.is_finite());
+    let skips_distant = repays_hulls && gradient.iter().fold(true, |all, weight| all & weight.is_finite());
     let items = 0..if skips_distant { other_batch.items } else { 0 };
     let hulls = cpu::map(items, 5 * others.len(), |item| Hulls::of(others.slice(other_batch.range(item))))?;
-    let nanoseconds = gradient.len() * if aligned { 150 } else { 1 };
+    let nanoseconds = gradient.len() * if aligned { 150 } else { 3 };
     cpu::for_each(result.chunks_mut(TASK_BOXES * columns).enumerate(), nanoseconds, |(task, rows)| {
         let mut progress = Progress::default();
         for (own, row) in (task * TASK_BOXES..).zip(rows.chunks_mut(columns)) {

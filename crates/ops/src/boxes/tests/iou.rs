@@ -99,6 +99,21 @@ fn cpu_is_accurate_on_random_cases() {
 }
 
 #[test]
+fn the_gradient_of_a_matrix_is_that_of_its_rows() {
+    for format in FORMATS {
+        let [a, b] = [9, 70].map(|count| boxes::<f64>(&mut rng(count as u64), format, 2, count));
+        let (weights, options) = (uniform::<f64>(&mut rng(0), &[2, 9, 70], -1.0, 1.0), IouOptions::default());
+        let whole = box_iou_backward(&a, &b, &weights, &options.format(format)).unwrap().0;
+        assert!(whole.iter().any(|&slope| slope != 0.0));
+        for row in 0..9 {
+            let one = s![.., row..=row, ..];
+            let alone = box_iou_backward(&a.slice(one), &b, &weights.slice(one), &options.format(format)).unwrap().0;
+            assert_eq!(alone.slice(s![.., .., ..]), whole.slice(one));
+        }
+    }
+}
+
+#[test]
 fn a_long_row_is_the_transpose_of_a_long_column() {
     for format in [Format::Xyxy, Format::Rotated] {
         let (many, options) = (boxes::<f64>(&mut rng(1), format, 1, 70_000), IouOptions::default().format(format));
