@@ -125,13 +125,26 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.
     let crowded = pairs.count() > device.multiprocessors && 4 * variant.shared_bytes(capacity) < device.shared_memory;
     let threads = if crowded { 256 } else { variant.most_threads() }.min(2 * capacity);
-    // Far more launches than the work needs on a slow card: a spare one takes microseconds.
+    let launches = launches(pairs, variant, capacity, device);
+    Plan { variant, threads, team, launches, cycles: LAUNCH_CYCLES, capacity }
+}
+
+/// Far more launches than the work needs on a slow card: a spare one takes microseconds.
+fn launches(pairs: &Pairs, variant: Variant, capacity: usize, device: Properties) -> usize {
     let points_each = pairs.count().saturating_mul(capacity) / device.multiprocessors;
     let terms_of_a_full_scan = points_each.saturating_mul(capacity).saturating_mul(pairs.x.width);
     let slowness = if variant.wide { 8 } else { 1 } * if variant.precise { 32 } else { 1 };
     let for_scans = terms_of_a_full_scan / ((1 << 25) / slowness);
-    let launches = (1 + points_each / 1024 + capacity / 4096 + for_scans).min(MAX_LAUNCHES);
-    Plan { variant, threads, team, launches, cycles: LAUNCH_CYCLES, capacity }
+    (1 + points_each / 1024 + capacity / 4096 + for_scans).min(MAX_LAUNCHES)
+}
+
+impl Plan {
+    /// The plan for the pairs whose `f32` prices have run out of digits.
+    pub fn in_f64(self, pairs: &Pairs, device: Properties) -> Self {
+        let variant = Variant { precise: true, shared: false, ..self.variant };
+        let launches = self.launches.max(launches(pairs, variant, self.capacity, device));
+        Self { variant, threads: self.threads.min(variant.most_threads()), launches, ..self }
+    }
 }
 
 /// `Side` in solve.cu.
@@ -275,8 +288,7 @@ fn solve<T: Real>(
     if !may_give_up {
         return Ok(());
     }
-    let variant = Variant { precise: true, shared: false, ..plan.variant };
-    let plan = Plan { variant, threads: plan.threads.min(variant.most_threads()), ..plan };
+    let plan = plan.in_f64(pairs, stream.properties());
     launch_series(stream, problem, pairs, plan, Turn { only_given_up: 1, ..Turn::default() })
 }
 

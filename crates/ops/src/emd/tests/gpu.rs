@@ -63,6 +63,20 @@ fn kernels_compile() {
 }
 
 #[test]
+fn slow_work_is_planned_in_more_launches() {
+    let options = Options::default();
+    let pairs = |rows, axes| Pairs::new(&[rows, axes], &[rows, axes], &options, false).unwrap();
+    for card in Properties::CARDS {
+        let [scan, wide] = [3, 64].map(|axes| cuda::plan::<f32>(&pairs(110_000, axes), &options, card));
+        assert!(wide.launches > 4 * scan.launches, "{wide:?} {scan:?}");
+        assert!(scan.in_f64(&pairs(110_000, 3), card).launches > 4 * scan.launches, "{scan:?}");
+    }
+    let batch = Pairs::new(&[999, 4000, 3], &[999, 4000, 3], &options, false).unwrap();
+    let takes_one_launch = |sm| cuda::plan::<f64>(&batch, &options, Properties::of_card(sm)).variant.shared;
+    assert_eq!([86, 90].map(takes_one_launch), [false, true]);
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn gpu_known_answers_padding_openings_and_the_work_limit() {
     check_fixed_answers(&|x, y, options| fetch(start(&stream(), [x, y], options, |_| ())));
