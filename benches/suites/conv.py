@@ -225,11 +225,12 @@ def time_depthwise(bench: Bench, coords: Tensor, shape: list[int], size: int, dt
     ours, theirs = passes(leaves[1], channels), passes(diagonal, 1)
     exact = out, of_features, (of_weight * identity).sum(-1, keepdim=True)
     correct = all(map(agrees, [ours[0](), *ours[1]()], exact))
-    for name, own, other in zip(("forward", "+ backward"), ours, theirs, strict=True):
-        bench.report(f"depthwise-{size} {name}", bench.time(own), "no groups", bench.time(other), correct=correct)
+    times = [bench.time(call) for call in ours]
+    for name, own, other in zip(("forward", "+ backward"), times, theirs, strict=True):
+        bench.report(f"depthwise-{size} {name}", own, "no groups", bench.time(other), correct=correct)
     sources = rules.neighbors[rules.neighbors >= 0]
     gathering = bench.time(lambda: pk.gather(features, sources))
-    bench.report(f"depthwise-{size} forward", bench.time(ours[0]), "gather of its rows", gathering, correct=correct)
+    bench.report(f"depthwise-{size} forward", times[0], "gather of its rows", gathering, correct=correct)
 
 
 def small_cells(workloads: Any) -> Tensor:

@@ -88,7 +88,8 @@ pub fn box_iou_backward<T: Real>(
     check_boxes(&request.b, format, &b)?;
     let outlines = [Outlines::new(format, &a)?, Outlines::new(format, &b)?];
     let sides = [(&request.a, outlines[0].regions(format, &a)), (&request.b, outlines[1].regions(format, &b))];
-    let of_side = |side: usize| cpu::shaped(shapes[side], side_gradient(options, sides, side, &gradient)?);
+    let all_finite = gradient.iter().fold(true, |all, weight| all & weight.is_finite());
+    let of_side = |side: usize| cpu::shaped(shapes[side], side_gradient(options, sides, side, &gradient, all_finite)?);
     Ok((of_side(0)?, of_side(1)?))
 }
 
@@ -98,14 +99,15 @@ fn side_gradient<T: Real>(
     sides: [(&Batch, Regions<T>); 2],
     side: usize,
     gradient: &[T],
+    all_finite: bool,
 ) -> Result<Vec<T>> {
     const TASK_BOXES: usize = 16;
     let (IouOptions { format, mode, aligned }, columns) = (*options, options.format.columns());
     let ((batch, boxes), (other_batch, others), width) = (sides[side], sides[1 - side], sides[1].0.max_rows);
     let mut result = cpu::zeros::<T>(&[boxes.len(), columns])?;
-    let repays_hulls = !aligned && other_batch.max_rows >= BLOCK && batch.max_rows >= 4;
+    let has_many_pairs = !aligned && other_batch.max_rows >= BLOCK && batch.max_rows >= 4;
     // A weight that is not finite must show in the result, even where the slopes are zero.
-    let skips_distant = repays_hulls && gradient.iter().fold(true, |all, weight| all & weight.is_finite());
+    let skips_distant = has_many_pairs && all_finite;
     let items = 0..if skips_distant { other_batch.items } else { 0 };
     let hulls = cpu::map(items, 5 * others.len(), |item| Hulls::of(others.slice(other_batch.range(item))))?;
     let nanoseconds = gradient.len() * if aligned { 150 } else { 3 };
