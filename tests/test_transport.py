@@ -105,8 +105,9 @@ def test_weights_too_small_for_the_clouds_type_are_refused():
     x, weights = np.float32([[0], [1]]), np.array([3.0, 1.0])
     assert pk.transport(x, x, x_weights=1e-38 * weights, y_weights=[1, 3]).cost == pytest.approx(0.5)
     assert pk.transport(x.astype(float), x, x_weights=1e-45 * weights, y_weights=[1, 3]).cost == pytest.approx(0.5)
-    with pytest.raises(ValueError, match=r"x_weights .* below 1\.2e-38"):
-        pk.transport(x, x, x_weights=1e-45 * weights, y_weights=[1, 3])
+    for scale in (1e-45, 1e-60):
+        with pytest.raises(ValueError, match=r"x_weights .* below 1\.2e-38"):
+            pk.transport(x, x, x_weights=scale * weights, y_weights=[1, 3])
 
 
 def test_a_padded_batch_is_its_pairs(device):
@@ -128,6 +129,14 @@ def test_gradients_match_differences(device, squared):
         return pk.transport(x, y, x_weights=a, y_lengths=[4, 3], tolerance=0, squared=squared).cost
 
     assert torch.autograd.gradcheck(cost, (x.requires_grad_(), y.requires_grad_()))
+
+
+@pytest.mark.parametrize("side", ["x_weights", "y_weights"])
+def test_learnt_weights_do_not_silently_stay_untrained(side):
+    x, weights = torch.rand(5, 3), torch.rand(5, requires_grad=True)
+    cost = pk.transport(x, x + 1, **{side: weights}).cost
+    with pytest.raises(RuntimeError, match=rf"pass {side}\.detach"):
+        cost.backward()
 
 
 def test_coincident_points_have_a_gradient_of_zero(device):

@@ -29,19 +29,18 @@ pub(super) fn check_weights<T: Real>(batch: &Batch, weights: &[T]) -> Result<()>
         for (row, &weight) in used.iter().enumerate() {
             ensure!(
                 weight >= T::zero() && weight.is_finite(),
-                "{name}_weights holds {weight} in item {item}, row {row}; give finite weights from 0 up"
+                "{name}_weights holds {weight} in item {item}, row {row}; give weights from 0 up that are finite in the clouds' type"
             );
         }
         // Tiny float64 weights lose their digits when they are converted for float32 clouds.
+        let (least, or_tiny) = if size_of::<T>() == 4 {
+            (T::min_positive_value(), ", or below 1.2e-38 and too small for float32,")
+        } else {
+            (T::zero(), "")
+        };
         ensure!(
-            size_of::<T>() == 8
-                || used.iter().any(|weight| weight.is_normal())
-                || used.iter().all(|weight| weight.is_zero()),
-            "{name}_weights is all below 1.2e-38 in item {item}, which is too small for float32; scale the weights up"
-        );
-        ensure!(
-            used.is_empty() || used.iter().any(|&weight| weight > T::zero()),
-            "{name}_weights is all zero in item {item}; give at least one point a positive weight"
+            used.is_empty() || used.iter().any(|&weight| weight > T::zero() && weight >= least),
+            "{name}_weights is all zero{or_tiny} in item {item}; give at least one point a larger weight"
         );
     }
     Ok(())

@@ -9,7 +9,8 @@ pub const NODE_BITS: usize = 20;
 pub const COARSEST_NODES: usize = 32;
 /// Each level has 2 to this power times the nodes of the one before.
 pub const LEVEL_STEP: usize = 2;
-/// A coarse level only gives a start, so it allows this gap, in percent, and at most so many flows.
+/// A coarse level only gives a start, so it allows this gap, in percent, and at most so many flows. A rougher start
+/// would cost the finest level more than it saves, whatever the tolerance.
 pub const COARSE_PERCENT: usize = 15;
 pub const COARSE_FLOWS: usize = 1;
 /// The work limit of the finest level. Most pairs take one or two flows, and about ten with no tolerance.
@@ -38,6 +39,9 @@ pub const EPSILON_BITS: usize = 8;
 pub const NOISE_BITS: usize = 6;
 /// Costs are clamped to 2 to this power, so that one fits in a word beside a node's number.
 pub const COST_BITS: usize = 41;
+/// Where very little mass moves, the gap is tiny and its slacks are not. So that they escape the clamp, ε is at least 2
+/// to minus this power of their typical size.
+pub const SLACK_BITS: usize = 24;
 
 /// Prices are updated globally after so many discharges for each node, or after `TURNS_BETWEEN_UPDATES` turns.
 pub const DISCHARGES_BETWEEN_UPDATES: usize = 4;
@@ -68,6 +72,8 @@ pub struct Measure {
     pub gap: f64,
     /// The size of the terms in the gap.
     pub magnitude: f64,
+    /// The squares of the slacks beyond rounding. Divided by the gap, it is the typical slack that makes up the gap.
+    pub squares: f64,
 }
 
 /// A distant point's price is large and coarse. Were it rounded down, its partners' prices would rise by all of that,
@@ -107,7 +113,8 @@ impl Measure {
 
     pub fn epsilon(&self, tolerance: f64, spread: usize) -> f64 {
         let enough = tolerance * self.cost * (EPSILON_PERCENT as f64 / 100.0) / spread as f64;
-        enough.max(self.gap / FASTEST_FALL as f64).min(self.gap / SLOWEST_FALL as f64)
+        let wanted = enough.max(self.gap / FASTEST_FALL as f64).min(self.gap / SLOWEST_FALL as f64);
+        wanted.max(self.squares / self.gap / (1 << SLACK_BITS) as f64)
     }
 }
 

@@ -65,7 +65,7 @@ def transport(
         y_lengths: `[B]`: the same for `y`.
 
     Returns:
-        The cost, its lower bound and the sparse plan. `cost` has gradients for both clouds, but not for the weights.
+        The cost, its lower bound and the sparse plan. `cost` has gradients for both clouds. Detach the weights.
 
     Example:
         >>> import polykern as pk
@@ -86,5 +86,8 @@ def _transport_backward(sources: Array, targets: Array, masses: Array, cost_grad
 
 @gradient_of(transport, keeps=("sources", "targets", "masses"))
 def _transport_gradients(call: SavedCall, cost: Array) -> dict[str, Array]:
+    if learnt := call.wanted & {"x_weights", "y_weights"}:
+        name = min(learnt)
+        raise RuntimeError(f"{name} requires a gradient, but transport has none for weights; pass {name}.detach()")
     x, y = run(_transport_backward, {**call, "cost_gradient": cost})
     return {"x": x, "y": y}

@@ -4,7 +4,7 @@ use fearless_simd::Level;
 
 use super::nodes::{Cloud, Entry, Nodes, squared_distance};
 use crate::base::cpu::{self, dispatch};
-use crate::transport::schedule::Measure;
+use crate::transport::schedule::{Measure, ROUNDING_BITS};
 use crate::{Real, Result};
 
 /// The rows of the matrix that share each target while it is in the cache.
@@ -90,11 +90,14 @@ impl Costs<'_> {
         for entry in plan {
             let (source, target, mass) = (entry.source as usize, entry.target as usize, entry.mass as f64);
             let (cost, p, q) = (self.between(nodes, source, target), nodes[0].prices[source], nodes[1].prices[target]);
+            let (slack, magnitude) = (cost + p + q, cost + p.abs() + q.abs());
             sums.cost += mass * cost;
-            sums.gap += mass * (cost + p + q);
-            sums.magnitude += mass * (cost + p.abs() + q.abs());
+            sums.gap += mass * slack;
+            sums.magnitude += mass * magnitude;
+            sums.squares += mass * (slack - magnitude / (1_u64 << ROUNDING_BITS) as f64).max(0.0).powi(2);
         }
-        let total = total as f64;
-        Measure { cost: sums.cost / total, gap: sums.gap / total, magnitude: sums.magnitude / total }
+        let [cost, gap, magnitude, squares] =
+            [sums.cost, sums.gap, sums.magnitude, sums.squares].map(|sum| sum / total as f64);
+        Measure { cost, gap, magnitude, squares }
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
         nodes = finer;
 
         let costs = Costs { squared, further: further.as_ref().filter(|_| level == 0) };
-        let coarse = problem.tolerance.max(COARSE_PERCENT as f64 / 100.0);
+        let coarse = COARSE_PERCENT as f64 / 100.0;
         let (tolerance, most_flows) = if level == 0 { (problem.tolerance, MAX_FLOWS) } else { (coarse, COARSE_FLOWS) };
         // Splitting a node adds one entry at most, so the finest plan has room.
         let room = counts[0] + counts[1] + nodes[0].len() + nodes[1].len();

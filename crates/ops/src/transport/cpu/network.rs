@@ -2,8 +2,8 @@
 
 use super::costs::Costs;
 use super::flow::{Arc, Network};
-use super::nodes::{Entry, Nodes};
-use super::scan::{List, NO_NODE};
+use super::nodes::{Entry, NO_NODE, Nodes};
+use super::scan::List;
 use crate::Result;
 use crate::base::cpu::{self, Progress};
 use crate::transport::schedule::{COST_BITS, EPSILON_BITS, NOISE_BITS, mix, rounded_up};

@@ -5,10 +5,13 @@ use std::ops::Range;
 use ndarray::ArrayView2;
 
 use crate::base::cpu;
+use crate::transport::schedule::NODE_BITS;
 use crate::{Real, Result};
 
 /// A scan takes so many nodes at a time.
 pub const TILE: usize = 16;
+/// The number in a list's unused places.
+pub const NO_NODE: u32 = (1 << NODE_BITS) - 1;
 
 /// A cloud in kd order.
 pub struct Cloud<'a, T> {
@@ -38,6 +41,8 @@ pub struct Nodes {
     pub axes: [Vec<f64>; 3],
     /// They are infinite for padding and for nodes with no mass, which so take no part.
     pub prices: Vec<f64>,
+    /// The partner that last drove each node's price up, or `NO_NODE`.
+    pub remembered: Vec<u32>,
 }
 
 impl Nodes {
@@ -45,7 +50,8 @@ impl Nodes {
         let (points, count) = (cloud.order.len(), cloud.order.len().div_ceil(1 << shift));
         let column = || cpu::zeros::<f64>(&[count.next_multiple_of(TILE)]);
         let starts = cpu::collect((0..=count).map(|node| cloud.starts[points.min(node << shift)]))?;
-        let mut nodes = Self { shift, starts, axes: [column()?, column()?, column()?], prices: column()? };
+        let (axes, remembered) = ([column()?, column()?, column()?], cpu::filled(&[count], NO_NODE)?);
+        let mut nodes = Self { shift, starts, axes, prices: column()?, remembered };
         nodes.prices[count..].fill(f64::INFINITY);
         for node in 0..count {
             let mass = nodes.mass(node);

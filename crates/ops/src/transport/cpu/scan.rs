@@ -3,6 +3,9 @@
 //! A tile of partners is skipped when its box and its least price show that it cannot enter the list, so the least
 //! slack is exact. Partners are ranked with random noise at least as large as the gap. Prices are only that
 //! accurate, and without it nearby nodes would all list the same few partners.
+//!
+//! A node also keeps listing the partner that last drove its price up. Symmetric weights give a plan of many separate
+//! parts, and only such pairs tie the parts' prices together. Amid ties, the next flow would forget and undo them.
 
 use std::array::from_fn;
 use std::sync::LazyLock;
@@ -11,13 +14,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, f64x8};
 
 use super::costs::Costs;
-use super::nodes::{Nodes, TILE};
+use super::nodes::{NO_NODE, Nodes, TILE};
 use crate::Result;
 use crate::base::cpu::{self, Progress, dispatch};
-use crate::transport::schedule::{CANDIDATES, NODE_BITS, mix, rounded_up};
+use crate::transport::schedule::{CANDIDATES, mix, rounded_up};
 
-/// The number in a list's unused places.
-pub const NO_NODE: u32 = (1 << NODE_BITS) - 1;
 pub type List = [u32; CANDIDATES];
 
 const LANES: usize = 8;
@@ -111,21 +112,31 @@ pub fn scan(
     let work = count * (400 + costs.further.map_or(0, |_| others.len() / TILE * tile_work));
     let (mut lists, mut prices) =
         (cpu::filled(&[count], [NO_NODE; CANDIDATES])?, std::mem::take(&mut nodes[side].prices));
+    let mut remembered = std::mem::take(&mut nodes[side].remembered);
     let scanner = Scanner { costs, nodes, side, tiles, groups, noise, seed: mix(seed as usize, 0, 0) };
-    cpu::for_each(lists.chunks_mut(RUN).zip(prices.chunks_mut(RUN)).enumerate(), work, |(run, (lists, prices))| {
+    let runs = lists.chunks_mut(RUN).zip(prices.chunks_mut(RUN)).zip(remembered.chunks_mut(RUN));
+    cpu::for_each(runs.enumerate(), work, |(run, ((lists, prices), remembered))| {
         let (mut previous, mut progress) = ([NO_NODE; CANDIDATES], Progress::default());
         for (at, (list, price)) in lists.iter_mut().zip(prices).enumerate().filter(|(_, pair)| pair.1.is_finite()) {
+            let before = *price;
             let tiles = dispatch!(vectors, simd => {
                 let search = scanner.search(simd, run * RUN + at, *price, &previous);
                 (*list, *price) = (search.keys.map(|key| key as u32 & NO_NODE), rounded_up(-search.least.reduce_min()));
                 search.tiles
             });
             previous = *list;
+            if remembered[at] != NO_NODE && !list.contains(&remembered[at]) {
+                list[CANDIDATES - 1] = remembered[at];
+            }
+            if *price - before > noise {
+                remembered[at] = list[0];
+            }
             progress.advance(tiles * tile_work)?;
         }
         Ok(())
     })?;
     nodes[side].prices = prices;
+    nodes[side].remembered = remembered;
     Ok(lists)
 }
 

@@ -29,12 +29,15 @@ __device__ inline void clear_prices(Team& team, const Pair& pair) {
 // Measures the gap after both scans, and decides what comes next. It follows `Measure` in schedule.rs.
 __device__ inline Stage judge(Team& team, Pair& pair) {
   State& state = pair.state;
-  double cost = 0, gap = 0, magnitude = 0;
+  double cost = 0, gap = 0, magnitude = 0, squares = 0;
   for_each(team, state.entries, [&](u32 at) {
     const Entry entry = pair.plan()[at];
     const double own = pair.cost(entry.source, entry.target), mass = entry.mass;
     const double p = pair.prices(0)[entry.source], q = pair.prices(1)[entry.target];
-    cost += mass * own, gap += mass * (own + p + q), magnitude += mass * (own + fabs(p) + fabs(q));
+    const double slack = own + p + q, size = own + fabs(p) + fabs(q);
+    const double beyond_rounding = max(slack - size / (1ll << ROUNDING_BITS), 0.0);
+    cost += mass * own, gap += mass * slack, magnitude += mass * size;
+    squares += mass * beyond_rounding * beyond_rounding;
   });
   const double share = 1.0 / state.total;
   cost = team_sum(team, cost) * share, gap = team_sum(team, gap) * share, magnitude = team_sum(team, magnitude) * share;
@@ -42,7 +45,7 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
   state.gap = gap, state.bound = max(state.bound, cost - gap);
 
   const bool is_finest = state.level == 0;
-  const double tolerance = max(pair.problem.tolerance, is_finest ? 0 : COARSE_PERCENT / 100.0);
+  const double tolerance = is_finest ? pair.problem.tolerance : COARSE_PERCENT / 100.0;
   const double unproven = cost - state.bound - tolerance * state.bound;
   const bool is_rounding = unproven <= magnitude / (1ll << ROUNDING_BITS);
   const bool are_large = magnitude > cost * (1ll << LARGE_PRICE_BITS);
@@ -55,7 +58,8 @@ __device__ inline Stage judge(Team& team, Pair& pair) {
     return SCAN;
   }
   const double enough = tolerance * cost * (EPSILON_PERCENT / 100.0) / state.spread;
-  state.unit = min(max(enough, gap * (1.0 / FASTEST_FALL)), gap * (1.0 / SLOWEST_FALL)) / (1 << EPSILON_BITS);
+  const double wanted = min(max(enough, gap * (1.0 / FASTEST_FALL)), gap * (1.0 / SLOWEST_FALL));
+  state.unit = max(wanted, team_sum(team, squares) * share / gap / (1 << SLACK_BITS)) / (1 << EPSILON_BITS);
   return BUILD;
 }
 

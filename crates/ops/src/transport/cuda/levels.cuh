@@ -108,7 +108,8 @@ __device__ inline void make_nodes(Team& team, const Pair& pair, double price) {
       const double sum = lanes > 1 ? warp_sum(sums[axis]) : sums[axis];
       if (lane == 0) pair.axis(SIDE, axis)[node] = sum;
     }
-    if (lane == 0) pair.prices(SIDE)[node] = mass > 0 ? price : infinity<double>();
+    if (lane > 0) return;
+    pair.prices(SIDE)[node] = mass > 0 ? price : infinity<double>(), pair.remembered(SIDE)[node] = NO_NODE;
   });
 }
 

@@ -97,9 +97,13 @@ __device__ inline bool scan_side(const Pair& pair, u32 budget) {
     if (has_mass) search.run();
     visits += search.visits;
     const double lowest = rounded_up(-warp_min(search.least));
+    const u32 found = (u32)search.kept & NO_NODE, remembered = pair.remembered(SIDE)[node];
+    const bool is_listed = __any_sync(ALL_LANES, lane_index() < CANDIDATES && found == remembered);
+    const bool is_replaced = lane_index() == CANDIDATES - 1 && remembered != NO_NODE && !is_listed;
     __syncwarp();
-    if (lane_index() < CANDIDATES) pair.list(SIDE, node)[lane_index()] = (u32)search.kept & NO_NODE;
+    if (lane_index() < CANDIDATES) pair.list(SIDE, node)[lane_index()] = is_replaced ? remembered : found;
     if (lane_index() > 0) continue;
+    if (has_mass && lowest - search.price > noise * 0x1p32) pair.remembered(SIDE)[node] = found;
     pair.scanned(SIDE)[node] = 1;
     if (has_mass) price = lowest;
     if (has_mass && SIDE == pair.state.first_side()) {

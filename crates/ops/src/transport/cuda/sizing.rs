@@ -111,6 +111,7 @@ impl Sizing {
             starts: self.points.map(|count| add(8 * (count + 1))),
             axes: self.max_nodes().map(|count| add(3 * 8 * count)),
             prices: self.points.map(|count| add(8 * count)),
+            remembered: self.points.map(|count| add(4 * count)),
             tiles: self.points.map(|count| add(box_bytes * count.div_ceil(WARP))),
             groups: self.points.map(|count| add(box_bytes * count.div_ceil(WARP * WARP))),
             plan: add(2 * 16 * nodes),
@@ -134,6 +135,7 @@ pub struct Offsets {
     starts: [u64; 2],
     axes: [u64; 2],
     prices: [u64; 2],
+    remembered: [u64; 2],
     tiles: [u64; 2],
     groups: [u64; 2],
     plan: u64,
@@ -146,5 +148,6 @@ pub struct Offsets {
 }
 
 mirror!(Offsets as "Offsets" in "state.cuh" {
-    states, partials, order, starts, axes, prices, tiles, groups, plan, words, rooms, mates, network, matrix, stride,
+    states, partials, order, starts, axes, prices, remembered, tiles, groups, plan, words, rooms, mates, network,
+    matrix, stride,
 });

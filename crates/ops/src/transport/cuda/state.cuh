@@ -16,7 +16,7 @@ struct Cloud {
 // Where each array starts within a pair's scratch, in bytes. Those in twos are for the sources and the targets.
 struct Offsets {
   u64 states, partials;
-  u64 order[2], starts[2], axes[2], prices[2], tiles[2], groups[2];
+  u64 order[2], starts[2], axes[2], prices[2], remembered[2], tiles[2], groups[2];
   u64 plan, words, rooms, mates, network, matrix;
   u64 stride;
 };
@@ -143,6 +143,8 @@ struct Pair {
   }
   // They are infinite for nodes with no mass, which so take no part.
   __device__ double* prices(int side) const { return (double*)(scratch + problem.offsets.prices[side]); }
+  // The partner that last drove each node's price up, or NO_NODE.
+  __device__ u32* remembered(int side) const { return (u32*)(scratch + problem.offsets.remembered[side]); }
   __device__ Box* tiles(int side) const { return (Box*)(scratch + problem.offsets.tiles[side]); }
   __device__ Box* groups(int side) const { return (Box*)(scratch + problem.offsets.groups[side]); }
   __device__ Entry* plan() const { return (Entry*)(scratch + problem.offsets.plan); }

@@ -3,7 +3,8 @@ use polykern_gpu::{DeviceArray, Properties, Stream};
 
 use super::cases::{Case, check_known_answers};
 use super::{
-    assert_padded_solved, check_one_point_more, check_regular_clouds, check_shared_distant_points, padded, solve,
+    assert_padded_solved, check_mirrored_images, check_nearly_equal_weights, check_one_point_more,
+    check_regular_clouds, check_shared_distant_points, padded, solve,
 };
 use crate::Real;
 use crate::base::testing::{assert_compiles, for_each_seed, stream};
@@ -72,7 +73,7 @@ fn every_card_has_room_for_its_teams_and_memory_is_linear() {
         assert!(sizing.team == 1 || sizing.team * sizing.pairs <= card.multiprocessors, "{sizing:?}");
         assert!(sizing.shared_bytes < card.shared_memory, "{sizing:?}");
         let matrix = if sizing.has_matrix { 8 * n * m } else { 0 };
-        assert!(sizing.offsets().stride as usize - matrix <= 513 * (n + m) + 8192, "{sizing:?}");
+        assert!(sizing.offsets().stride as usize - matrix <= 517 * (n + m) + 8192, "{sizing:?}");
         assert!(sizing.has_matrix == (axes > 8) && matrix * sizing.pairs < 256 << 20, "{sizing:?}");
     }
 }
@@ -111,6 +112,20 @@ fn gpu_large_cases_agree_with_the_cpu_however_they_are_divided() {
 fn gpu_a_cloud_and_the_same_with_one_point_more() {
     let stream = stream();
     CHANGES[..2].iter().for_each(|change| check_one_point_more(|case| on_gpu(&stream, case, change)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_nearly_equal_weights_keep_the_guarantee() {
+    let stream = stream();
+    CHANGES[..2].iter().for_each(|change| check_nearly_equal_weights(|case| on_gpu(&stream, case, change)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_mirrored_images_are_proven_optimal() {
+    let stream = stream();
+    check_mirrored_images(|case| on_gpu(&stream, case, |_| ()));
 }
 
 #[test]

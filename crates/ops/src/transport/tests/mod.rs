@@ -72,6 +72,46 @@ fn a_cloud_and_the_same_with_one_point_more() {
     check_one_point_more(solve);
 }
 
+/// The allowance of `assert_solved` for rounding would hide any error here, so the cost is compared directly.
+fn check_nearly_equal_weights(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
+    let Case { clouds: [points, _], weights: [weights, other], .. } = Case::<f64>::plain([150, 150], 3);
+    let [weights, other] = [weights, other].map(|weights| weights.map(|all| &all / all.sum()).unwrap());
+    // Only the difference of the weights moves.
+    let excess = &weights - &other;
+    let [given, taken] = [1.0, -1.0].map(|sign| excess.mapv(|value| f64::max(sign * value, 0.0)));
+    let (moved, clouds) = (given.sum(), [points.clone(), points]);
+    let differences = Case { clouds, weights: [Some(given), Some(taken)], options: Options::default() };
+    let optimum = moved * differences.optimum();
+    for (step, tolerance, allowed) in [(1e-8, 0.0, 1e-4), (1e-10, 0.05, 0.05), (1e-11, 0.05, 0.05)] {
+        let weights = [Some(weights.clone()), Some(&weights - &excess * step)];
+        let case = Case { weights, options: Options::default().tolerance(tolerance), ..differences.clone() };
+        let plan = solve(&case);
+        case.assert_solved([step * optimum; 2], &plan);
+        assert!((plan.mean_cost() / (step * optimum) - 1.0).abs() < allowed, "{plan} at {step}");
+    }
+}
+
+#[test]
+fn nearly_equal_weights_keep_the_guarantee() {
+    check_nearly_equal_weights(solve);
+}
+
+/// The best plan falls into many separate parts, whose prices must still agree.
+fn check_mirrored_images(solve: impl Fn(&Case<f64>) -> HostPlan<f64>) {
+    let grid = Array2::from_shape_fn((48 * 48, 2), |(pixel, axis)| [pixel / 48, pixel % 48][axis] as f64);
+    let image = Array2::from_shape_fn((48, 48), |(row, column)| {
+        let (y, x) = (row as f64, column as f64);
+        2.0 + (0.21 * x + 0.05 * y).sin() + (0.13 * y + 0.003 * x * y).cos()
+    });
+    for mirrored in [image.t(), image.slice(s![..;-1, ..])] {
+        let weights = [image.view(), mirrored].map(|image| Some(image.flatten().into_owned().into_dyn()));
+        let case = Case { clouds: [grid.clone(), grid.clone()], weights, options: Options::default().tolerance(0.0) };
+        let plan = solve(&case);
+        case.assert_feasible(&plan);
+        assert!(plan.converged[[]] && plan.mean_cost() <= (1.0 + 1e-11) * plan.lower_bound.sum(), "{plan}");
+    }
+}
+
 #[test]
 fn many_axes_get_a_finer_tolerance() {
     let case = Case::<f32>::plain([30, 40], 3200);
