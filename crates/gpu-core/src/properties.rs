@@ -54,6 +54,11 @@ impl Properties {
         self.limited_to(Self::of_card(OLDEST_ARCHITECTURE))
     }
 
+    /// Whether it is an A100, an H100 or a B200, whose float64 and TF32 arithmetic is far faster than other cards'.
+    pub fn is_data_centre(self) -> bool {
+        matches!(self.architecture, 80 | 90 | 100)
+    }
+
     /// How many blocks a multiprocessor has the threads and the shared memory for. Registers may allow fewer.
     pub fn blocks_at_once(self, threads: usize, shared_bytes: usize) -> usize {
         // From sm_80 on, the driver takes this much more for each block.

@@ -139,7 +139,8 @@ struct Reduction {
 
   // Over the crew's first `blocks` blocks. Two buffers take turns, as a block may be one barrier ahead of another.
   __device__ double over_blocks(double value, u32 blocks) const {
-    double* partial = block.team->partial[uniform(threadIdx.x == 0 ? block.barriers % 2 : 0)];
+    // Unless it is volatile, the compiler lets every thread load the count while the first one changes it.
+    double* partial = block.team->partial[uniform(threadIdx.x == 0 ? (volatile u32&)block.barriers % 2 : 0)];
     if (threadIdx.x == 0) partial[crew_rank()] = value;
     crew_sync();
     if (uniformly(warp_index() == 0)) {

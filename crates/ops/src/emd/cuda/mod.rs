@@ -119,7 +119,7 @@ pub(super) fn plan<T: Real>(pairs: &Pairs, options: &Options, device: Properties
         Variant { precise: !options.tries_f32::<T>(pairs.longest()), shared: true, wide: pairs.x.width > 3 };
     // Scans outweigh all else for wide points, so one variant serves them.
     variant.shared = !variant.wide
-        && (!variant.precise || matches!(device.architecture, 80 | 90 | 100) || capacity <= MAX_SHARED_WITH_SLOW_F64)
+        && (!variant.precise || device.is_data_centre() || capacity <= MAX_SHARED_WITH_SLOW_F64)
         && team < if capacity < LARGE_CLOUD { MIN_BIDDING_TEAM } else { MIN_LARGE_BIDDING_TEAM }
         && variant.shared_bytes(capacity) + BLOCK_STATE_BYTES <= device.shared_memory;
     // With more pairs than multiprocessors, several small blocks on each hide each other's latency.

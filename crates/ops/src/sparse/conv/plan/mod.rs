@@ -56,7 +56,7 @@ impl DeviceLimits {
             Kind::Bf16 if architecture >= 80 => (Unit::Warp, false),
             Kind::F32 if self.tf32 && architecture >= 80 => (Unit::Warp, false),
             // Elsewhere, three TF32 products take longer than one of scalars.
-            Kind::F32 if [80, 90, 100].contains(&architecture) => (Unit::Warp, true),
+            Kind::F32 if self.device.is_data_centre() => (Unit::Warp, true),
             _ => (Unit::Thread, false),
         };
         Multiplier { unit, split }
