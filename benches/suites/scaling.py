@@ -120,6 +120,20 @@ def _emd(workload: Any, bench: Bench, name: str, scale: int) -> Tasks:
         squares, worst = there.square().mean() + back.square().mean(), torch.cat([there, back]).max()
         yield Task("chamfer", partial(pk.chamfer, x, y), lambda found: torch.allclose(found[0], squares))
         yield Task("compare", partial(pk.compare, x, y), lambda found: torch.allclose(found.hausdorff[0], worst))
+        few = [clouds[:4] for clouds in (x, y)]
+        least = pk.emd(*few).lower_bound
+        matrix = partial(pk.emd_matrix, *few, progress=False)
+        yield Task("matrix", matrix, lambda found: ((found.diagonal() / least - 1.05).abs() < 0.06).all())
+
+
+def _flow(_workload: None, bench: Bench, _name: str, scale: int) -> Tasks:
+    noise, images = torch.randn(2, 256 * scale, 3072, device=bench.device)
+
+    def check(found: pk.Matching) -> Any:
+        costs = torch.cdist(noise.double(), images.double()).square().cpu()
+        return abs(found.cost.item() / costs[linear_sum_assignment(costs)].mean() - 1) < 1e-4
+
+    yield Task("", partial(pk.emd, noise, images, squared=True), check)
 
 
 def _transport(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
@@ -216,6 +230,8 @@ def _rows(_workload: None, bench: Bench, name: str, scale: int) -> Tasks:
         maximum = partial(pk.scatter_reduce, rows, targets, "max", size=size // 16)
         wanted = rows[targets == targets[-1]].amax(0)
         yield Task("scatter maximum", maximum, lambda found: found[targets[-1]].equal(wanted))
+        invert, sums = partial(pk.invert_indices, targets, size // 16), partial(pk.scatter_add, rows, size=size // 16)
+        yield Task("invert_indices", invert, lambda found: torch.allclose(sums(found), sums(targets), atol=0.05))
 
 
 def _voxelize(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
@@ -227,6 +243,17 @@ def _voxelize(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
         return found.counts.sum() == len(points) and (found.features[found.indices] - points).abs().max() < 0.101
 
     yield Task("", partial(pk.sparse.voxelize, points, 0.1), check)
+
+
+def _grids(_workload: None, bench: Bench, _name: str, scale: int) -> Tasks:
+    """The larger input has ten times the grids. A tenth of their sites are active."""
+    shape = (2, 200, 176)
+    dense = torch.rand(scale, 64, *shape, device=bench.device).add(1)
+    dense *= torch.rand_like(dense[:, :1]) < 0.1
+    active = dense[:, 0].nonzero().int()
+    features = dense.movedim(1, -1)[dense[:, 0] != 0]
+    yield Task("to_dense", partial(pk.sparse.to_dense, features, active, shape, scale), dense.equal)
+    yield Task("from_dense", partial(pk.sparse.from_dense, dense), lambda found: found[0].equal(features))
 
 
 def _conv(workload: Any, bench: Bench, _name: str, scale: int) -> Tasks:
@@ -288,6 +315,7 @@ def _run(bench: Bench) -> None:
     for tasks, load, names in [
         (_points, named.fps, [f"fps-{name}" for name in ("small", "object", "lidar", "sweep", "map", "features")]),
         (_emd, named.emd, ["emd-2k", "emd-far", "emd-8k", "emd-one"]),
+        (_flow, lambda _: None, ["flow-256"]),
         (_transport, lambda _: named.emd("emd-2k"), ["transport-2k"]),
         (_assign, lambda _: None, ["assign-crowd", "assign-square"]),
         (_raster, named.raster, ["raster-roi", "raster-large"]),
@@ -295,6 +323,7 @@ def _run(bench: Bench) -> None:
         (_rows, lambda _: None, list(ROWS)),
         (_voxelize, lambda _: named.fps("fps-sweep"), ["voxelize"]),
         (_conv, lambda _: named.voxels(), ["voxels"]),
+        (_grids, lambda _: None, ["grids"]),
     ]:
         for name in (name for name in names if bench.wants(name) and (bench.device == "cuda" or name not in GPU_ONLY)):
             torch.manual_seed(0)
