@@ -1,4 +1,4 @@
-"""Every public function and module describes its arguments and its result, and has an example that runs."""
+"""Every public function, method and module describes its arguments and its result, and has an example that runs."""
 
 import doctest
 import inspect
@@ -20,6 +20,13 @@ PUBLIC = {
     if not name.startswith("_")
     and (inspect.isfunction(member := getattr(module, name)) or (module is pk.nn and inspect.isclass(member)))
     and member.__module__.startswith("polykern")
+}
+# An example of `show` would open a window.
+PUBLIC |= {
+    f"{kind.__name__}.{name}": getattr(kind, name)
+    for kind in (pk.nn.SparseTensor, pk.sparse.Rulebook, pk.plot.Picture)
+    for name in vars(kind)
+    if not name.startswith("_") and name != "show" and callable(getattr(kind, name))
 }
 
 
@@ -51,5 +58,5 @@ def test_every_argument_and_the_result_are_described(name):
         else:
             signature = inspect.Signature()
     section = text.partition("Args:\n")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"^    \**(\w+): ", section, re.MULTILINE)) == sorted(signature.parameters)
+    assert sorted(re.findall(r"^    \**(\w+): ", section, re.MULTILINE)) == sorted({*signature.parameters} - {"self"})
     assert "Returns:\n" in text or signature.return_annotation == "None" or inspect.isclass(PUBLIC[name])

@@ -59,19 +59,42 @@ class Picture:
         )
 
     def png(self) -> bytes:
-        """The picture as the bytes of a PNG file."""
+        """Draws the picture.
+
+        Returns:
+            The bytes of a PNG file.
+
+        Example:
+            >>> pk.plot.points([[0, 0, 0], [1, 2, 3]]).png()[1:4]
+            b'PNG'
+        """
         return self._scene.png(self._size)
 
     def html(self) -> str:
-        """The picture as a piece of HTML that loads nothing. In a browser, a 3-D scene can be turned and zoomed."""
+        """Makes the picture a part of a web page. In a browser, a 3-D scene can be turned and zoomed.
+
+        Returns:
+            A piece of HTML that loads nothing.
+
+        Example:
+            >>> picture = pk.plot.points([[0, 0, 0], [1, 2, 3]])
+            >>> page = f"<h1>My cloud</h1>{picture.html()}"
+        """
         return self._scene.html(self._size, self._max_points)
 
     def save(self, path: Path) -> None:
-        """Write a PNG file."""
+        """Writes the picture to a PNG file.
+
+        Args:
+            path: The file's name.
+
+        Example:
+            >>> pk.plot.points([[0, 0, 0], [1, 2, 3]]).save("cloud.png")
+        """
         self._scene.save(path, self._size)
 
     def show(self) -> None:
-        """Open the scene in the desktop viewer, and return without waiting for it."""
+        """Opens the scene in the desktop viewer, and returns without waiting for it."""
         # The viewer must be this copy of the package, wherever it was imported from.
         start = "import sys; sys.path[0] = sys.argv.pop(1); from polykern.__main__ import main; sys.exit(main())"
         self._scene.show(sys.executable, ["-c", start, os.path.dirname(os.path.dirname(__file__))])

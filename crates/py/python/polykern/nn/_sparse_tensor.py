@@ -47,7 +47,18 @@ class SparseTensor:
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> SparseTensor:
-        """The sites of `dense`, `[B, C, *spatial_shape]`, at which a channel is not zero. It synchronises."""
+        """Keeps the sites of a dense grid at which a channel is not zero. It synchronises.
+
+        Args:
+            dense: `[B, C, *spatial_shape]`.
+
+        Returns:
+            A tensor with those sites, in sorted order.
+
+        Example:
+            >>> pk.nn.SparseTensor.from_dense(torch.eye(3)[None, None])
+            SparseTensor(3 sites in (3, 3), 1 channels of torch.float32)
+        """
         features, coords = sparse.from_dense(dense)
         return cls(features, coords, dense.shape[2:], dense.shape[0])
 
@@ -60,25 +71,70 @@ class SparseTensor:
         return self._sites.shape
 
     def with_features(self, features: Tensor) -> SparseTensor:
-        """Other features at the same sites, with the same rulebooks."""
+        """Puts other features at the same sites.
+
+        Args:
+            features: `[N, C]`, with any number of channels.
+
+        Returns:
+            A new tensor, which shares this one's rulebooks.
+
+        Example:
+            >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 1, 0]]), (2, 2), batch_size=1)
+            >>> tensor.with_features(tensor.features[:, :2])
+            SparseTensor(1 sites in (2, 2), 2 channels of torch.float32)
+        """
         return self._at(self._sites, self._checked(features))
 
     def dense(self) -> Tensor:
-        """`[B, C, *spatial_shape]`, with zeros at the inactive sites."""
+        """Writes the features into a dense grid. The tensor needs a `batch_size`.
+
+        Returns:
+            `[B, C, *spatial_shape]`, with zeros at the inactive sites.
+
+        Example:
+            >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 1, 0]]), (2, 2), batch_size=1)
+            >>> tensor.dense().shape
+            torch.Size([1, 4, 2, 2])
+        """
         if self.batch_size is None:
             raise ValueError("batch_size is None; give it to SparseTensor, since the last items may have no sites")
         dense: Tensor = sparse.to_dense(self.features, self.coords, self.spatial_shape, self.batch_size)
         return dense
 
     def to(self, device: torch.device | str | int) -> SparseTensor:
-        """The same tensor on a device. If it moves, its rulebooks stay behind."""
+        """Moves the features and the sites to a device. The rulebooks stay behind.
+
+        Args:
+            device: As for `Tensor.to`.
+
+        Returns:
+            A new tensor, or this one if it is already there.
+
+        Example:
+            >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 1, 0]]), (2, 2), batch_size=1)
+            >>> tensor.to("cpu") is tensor
+            True
+        """
         coords = self.coords.to(device)
         if coords is self.coords:
             return self
         return SparseTensor(self.features.to(device), coords, self.spatial_shape, self.batch_size)
 
     def cat(self, *others: SparseTensor) -> SparseTensor:
-        """The channels of this tensor and then of the others, which have the same sites."""
+        """Joins the channels of several tensors, as a skip connection does.
+
+        Args:
+            *others: Tensors with the same sites.
+
+        Returns:
+            A tensor with this one's channels, and then those of the others.
+
+        Example:
+            >>> tensor = pk.nn.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 1, 0]]), (2, 2), batch_size=1)
+            >>> tensor.cat(tensor)
+            SparseTensor(1 sites in (2, 2), 8 channels of torch.float32)
+        """
         return self.with_features(torch.cat([self.features, *[self._aligned(other) for other in others]], 1))
 
     def __add__(self, other: SparseTensor) -> SparseTensor:

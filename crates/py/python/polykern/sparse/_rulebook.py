@@ -87,7 +87,15 @@ class Rulebook:
         return None if rows is None or rows.shape[0] == 0 else rows[:, 0]
 
     def inverse(self) -> Rulebook:
-        """The same links from the outputs back to the inputs, as a decoder needs them. It copies nothing."""
+        """Turns the links around, as a decoder needs them. It copies nothing.
+
+        Returns:
+            A rulebook from this one's outputs back to its inputs.
+
+        Example:
+            >>> pk.sparse.rulebook([[0, 2, 2], [0, 3, 3]], (8, 8), 2, stride=2).inverse()
+            Rulebook(kernel_size=(2, 2), 1 sites in (4, 4) -> 2 sites in (8, 8))
+        """
         if self._symmetric:
             raise ValueError("a submanifold rulebook already leads back to its own sites; use it as it is")
         return Rulebook(self.kernel_size, self._inputs, self._outputs)
