@@ -28,10 +28,14 @@ impl<W: Real> Cloud<W> {
 }
 
 impl<W: Real> Auction<W> {
-    /// Whether many points equal the one before them.
-    pub fn has_repeats(&self) -> bool {
+    /// Whether many points lie within `distance` of the one before them, along each axis.
+    pub fn has_repeats(&self, distance: f64) -> bool {
         let clouds = [&self.market.costs.bidders, &self.market.costs.targets];
-        let repeats = clouds.map(|cloud| (1..cloud.len()).filter(|&at| cloud.point(at) == cloud.point(at - 1)).count());
+        let repeats = clouds.map(|cloud| {
+            let is_near =
+                |&at: &usize| cloud.axes.iter().all(|axis| (axis[at] - axis[at - 1]).abs() <= W::of(distance));
+            (1..cloud.len()).filter(is_near).count()
+        });
         8 * (repeats[0] + repeats[1]) > clouds[0].len() + clouds[1].len()
     }
 

@@ -61,7 +61,7 @@ fn solve_in<W: Real>(
         Some(padding) => padding,
         None => {
             let auction = Auction::new(level, &clouds, options.squared)?;
-            if options.squared || !auction.has_repeats() {
+            if options.squared || !auction.has_repeats(0.0) {
                 drop(clouds);
                 return phases::solve(auction, options, may_give_up, 0);
             }

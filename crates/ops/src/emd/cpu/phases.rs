@@ -31,6 +31,8 @@ const SWAPPED: f64 = 0.5;
 const POSTPONED: f64 = 0.3;
 /// Smaller clouds need no lifts.
 const MIN_LIFTED_TARGETS: usize = 12_000;
+/// Neighbours that are nearer than this share of the mean distance count as equal.
+const TIE: f64 = 0.003;
 /// Open rows that bidding always leaves to the path search, or to the next phase.
 const FEW_ROWS: usize = 4;
 /// The share of the cost that may stay unproven once the prices have run out of floating-point precision.
@@ -88,6 +90,9 @@ struct Schedule<W> {
     /// Whether the last phase was to meet its aim, and ended in swaps.
     swapped: bool,
     may_lift: bool,
+    /// Whether distances are squared and many points nearly coincide. Their lists then hold little but each other's
+    /// targets, so a lift would go by a false picture of the paths.
+    tied: bool,
     /// In bids.
     work_left: i64,
 }
@@ -124,6 +129,7 @@ pub(super) fn solve<W: Real>(
         finest: 0.0,
         trust: 1.0,
         swapped: false,
+        tied: false,
         work_left: i64::from(options.effort) * (targets as i64 + 256),
     };
     schedule.run(may_give_up)
@@ -260,6 +266,9 @@ impl<W: Real> Schedule<W> {
         }
         self.keep_if_better()?;
         (self.cost, self.assignment) = (self.upper, Assignment::None);
+        let costs = &self.auction.market.costs;
+        let mean_distance = (self.upper / costs.bidders.len() as f64).sqrt();
+        self.tied = self.may_lift && costs.squared && self.auction.has_repeats(TIE * mean_distance);
         let (first_share, auction) = (self.first_share(), &mut self.auction);
         let (bidders, targets) = (auction.market.costs.bidders.len(), auction.owners.len());
         let (rows, share) = match self.strategy {
@@ -382,7 +391,7 @@ impl<W: Real> Schedule<W> {
     }
 
     fn lifts(&self) -> bool {
-        self.may_lift && self.epsilon() * self.rows() as f64 > 0.003 * self.cost
+        self.may_lift && !self.tied && self.epsilon() * self.rows() as f64 > 0.003 * self.cost
     }
 
     /// Bids while that makes progress. When it stalls, a lift or a path search moves the prices at once.

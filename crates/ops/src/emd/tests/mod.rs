@@ -49,6 +49,15 @@ fn large_clouds_are_solved_alike_on_any_number_of_threads() {
 }
 
 #[test]
+fn squared_distances_between_repeated_points_take_little_work() {
+    let options = Options { effort: 600, ..Options::default().squared(true) };
+    for seed in 0..3 {
+        let [x, y] = [seed, seed + 9].map(|seed| clouds(seed, [1, 12_000, 3]).mapv(|value| (5.0 * value).floor()));
+        assert!(emd(&x, &y, &options).unwrap().converged[0], "seed {seed}");
+    }
+}
+
+#[test]
 fn random_cases_keep_the_guarantee() {
     for_each_seed(300, [&|seed| check(&Case::<f32>::random(seed)), &|seed| check(&Case::<f64>::random(seed))]);
 }
