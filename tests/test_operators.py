@@ -145,9 +145,11 @@ def test_opcheck(device, name):
         # A GPU's tiles and inverted tables have unwritten parts, which the check through AOT dispatch would compare.
         has_gaps = device == "cuda" and operator.name().endswith(("rulebook", "invert_indices", "voxelize"))
         has_gradient = not operator.name().endswith(("_backward", "_"))
+        # Only the clouds of transport may require a gradient.
+        varying = 2 if operator.name().endswith("transport") else len(arguments) * has_gradient
         arguments = [
-            x.detach().requires_grad_(has_gradient and x.is_floating_point()) if torch.is_tensor(x) else x
-            for x in arguments
+            x.detach().requires_grad_(at < varying and x.is_floating_point()) if torch.is_tensor(x) else x
+            for at, x in enumerate(arguments)
         ]
         checks = {"test_utils": ("test_schema", "test_faketensor")} if has_gaps else {}
         assert set(torch.library.opcheck(operator, tuple(arguments), **checks).values()) == {"SUCCESS"}

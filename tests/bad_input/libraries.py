@@ -91,9 +91,8 @@ class Torch(NumPy):
 
     def results(self, function, arguments):
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-        leaves = [
-            value.requires_grad_() for name, value in tensors.items() if name != "out" and value.is_floating_point()
-        ]
+        floats = [name for name, value in tensors.items() if value.is_floating_point()]
+        leaves = [tensors[name].requires_grad_() for name in floats if name not in ("out", "x_weights", "y_weights")]
         found = super().results(function, arguments)
         losses = [part.sum() for part in found if getattr(part, "requires_grad", False)]
         # Calls that are gradients have none of their own.
