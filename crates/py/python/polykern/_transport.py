@@ -65,7 +65,8 @@ def transport(
         y_lengths: `[B]`: the same for `y`.
 
     Returns:
-        The cost, its lower bound and the sparse plan. `cost` has gradients for both clouds. Detach the weights.
+        The cost, its lower bound and the sparse plan. `cost` has gradients for both clouds, but not for the weights:
+        if they require one, the backward pass raises an error.
 
     Example:
         >>> import polykern as pk

@@ -73,7 +73,7 @@ fn every_card_has_room_for_its_teams_and_memory_is_linear() {
         assert!(sizing.team == 1 || sizing.team * sizing.pairs <= card.multiprocessors, "{sizing:?}");
         assert!(sizing.shared_bytes < card.shared_memory, "{sizing:?}");
         let matrix = if sizing.has_matrix { 8 * n * m } else { 0 };
-        assert!(sizing.offsets().stride as usize - matrix <= 517 * (n + m) + 8192, "{sizing:?}");
+        assert!(sizing.offsets().stride as usize - matrix <= 515 * (n + m) + 8192, "{sizing:?}");
         assert!(sizing.has_matrix == (axes > 8) && matrix * sizing.pairs < 256 << 20, "{sizing:?}");
     }
 }
