@@ -32,7 +32,7 @@ LONG_CALLS = {
     "emd": (pk.emd, lambda: cloud(2, 400_000, 8)),
     "transport": (pk.transport, lambda: cloud(2, 400_000, 8)),
     "emd_matrix": (pk.emd_matrix, lambda: cloud(2, 200, 4000, 3)),
-    "rasterize": (lambda x: pk.rasterize(x, 2000, 2000, inv_smoothness=1e7), lambda: [cloud(100_000, 2) * 2000]),
+    "rasterize": (pk.rasterize, lambda: (cloud(1_000_000, 2) * np.float32([16, 1e6]), 1_000_000, 16)),
     "match_boxes": (lambda *x: pk.match_boxes(*x, low=0.3, high=0.7), lambda: (boxes(100_000), boxes(2_000_000))),
     "nms": (pk.nms, lambda: (boxes(3_000_000), cloud(3_000_000), 0.999)),
     "assign": (pk.assign, lambda: [np.outer(np.arange(6000.0), np.arange(6001.0))]),
@@ -53,9 +53,13 @@ def seconds_to_stop(name, ctrl_c, after):
     arguments, timer = make(), threading.Timer(after, ctrl_c)
     began = time.monotonic()
     timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        call(*arguments), timer.cancel()
-    return time.monotonic() - began - after
+    try:
+        call(*arguments)
+    except KeyboardInterrupt:
+        return time.monotonic() - began - after
+    finally:
+        timer.cancel()
+    pytest.fail(f"{name} returned: either it lost the Ctrl-C, or its input no longer takes minutes")
 
 
 @pytest.mark.parametrize("name", LONG_CALLS)
