@@ -41,18 +41,25 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
     let total = masses::total([0, 1].map(|side| masses::positive(weights[side], counts[side])));
     let cloud = |side: usize| -> Result<_> {
         let order = kd_order(vectors, points[side].slice(s![.., ..points[side].ncols().min(3)]), 1 << LEVEL_STEP)?;
-        let starts = masses::starts(weights[side], &order, total)?;
-        Ok(Cloud { points: points[side], scale, order, starts })
+        Ok(Cloud { points: points[side], scale, order })
     };
     let clouds = [cloud(0)?, cloud(1)?];
     let further = FurtherAxes::new(vectors, &clouds, problem.has_matrix)?;
+    let starts_of = |side: usize| masses::starts(weights[side], &clouds[side].order, total);
+    let mut starts = [starts_of(0)?, starts_of(1)?];
+    let merged = |starts: &[Vec<i64>; 2], shifts: [usize; 2]| -> Result<_> {
+        Ok([Nodes::new(&clouds[0], &starts[0], shifts[0])?, Nodes::new(&clouds[1], &starts[1], shifts[1])?])
+    };
 
-    let mut nodes = [Nodes::new(&clouds[0], NODE_BITS)?, Nodes::new(&clouds[1], NODE_BITS)?];
+    let mut nodes = merged(&starts, [NODE_BITS; 2])?;
     let mut plan = vec![Entry { source: 0, target: 0, mass: total }];
     let (mut measure, mut bound, mut converged, mut seed) = (Measure::default(), 0.0, false, 0);
     for level in (0..=schedule::coarsest_level(counts[0].max(counts[1]))).rev().step_by(LEVEL_STEP) {
-        let shifts = schedule::shifts(counts, level);
-        let mut finer = [Nodes::new(&clouds[0], shifts[0])?, Nodes::new(&clouds[1], shifts[1])?];
+        let mut finer = merged(&starts, schedule::shifts(counts, level))?;
+        if level == 0 {
+            // The finest nodes have a copy of their own.
+            starts = Default::default();
+        }
         nodes::inherit_prices(&plan, &nodes, &mut finer[1], squared);
         plan = nodes::split_plan(&plan, &nodes, &finer)?;
         nodes = finer;
@@ -87,7 +94,7 @@ pub(super) fn solve<T: Real>(problem: &Problem<T>, mut moved: impl FnMut(usize, 
             if verdict == Verdict::ClearPrices {
                 cleared_cost = measure.cost;
                 nodes.iter_mut().for_each(|side| side.fill_prices(0.0));
-            } else if network::improve(&costs, &mut nodes, &mut plan, candidates, epsilon, room)? {
+            } else if network::improve(&costs, &clouds, &mut nodes, &mut plan, candidates, epsilon, room)? {
                 network::mend_prices(&costs, &mut nodes, &plan, first);
             } else {
                 break;

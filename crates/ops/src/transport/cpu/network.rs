@@ -2,29 +2,47 @@
 
 use super::costs::Costs;
 use super::flow::{Arc, Network};
-use super::nodes::{Entry, NO_NODE, Nodes};
+use super::nodes::{Cloud, Entry, NO_NODE, Nodes};
 use super::scan::List;
-use crate::Result;
 use crate::base::cpu::{self, Progress};
 use crate::transport::schedule::{COST_BITS, EPSILON_BITS, NOISE_BITS, mix, rounded_up};
+use crate::{Real, Result};
 
 /// Replaces the plan, if the new one has at most `room` entries, and the prices. Returns false at the work limit.
-pub fn improve(
+pub fn improve<T: Real>(
     costs: &Costs,
+    clouds: &[Cloud<T>; 2],
     nodes: &mut [Nodes; 2],
     plan: &mut Vec<Entry>,
     lists: [Vec<List>; 2],
     epsilon: f64,
     room: usize,
 ) -> Result<bool> {
-    let (sources, unit) = (nodes[0].len(), epsilon / f64::from(1 << EPSILON_BITS));
-    let mut network = build(costs, nodes, plan, lists, unit)?;
+    let unit = epsilon / f64::from(1 << EPSILON_BITS);
+    let network = build(costs, nodes, plan, lists, unit)?;
+    // The flow is the peak of the solver's memory, and needs no coordinates.
+    nodes.iter_mut().for_each(Nodes::free_axes);
+    let is_done = follow_flow(network, nodes, plan, unit, room)?;
+    nodes.iter_mut().zip(clouds).try_for_each(|(side, cloud)| side.restore_axes(cloud))?;
+    Ok(is_done)
+}
+
+fn follow_flow(
+    mut network: Network,
+    nodes: &mut [Nodes; 2],
+    plan: &mut Vec<Entry>,
+    unit: f64,
+    room: usize,
+) -> Result<bool> {
     for bits in (0..=EPSILON_BITS).rev().step_by(2) {
         if !network.refine(bits)? {
             return Ok(false);
         }
-        if network.entries().count() <= room {
-            plan.clear();
+        let entries = network.entries().count();
+        if entries <= room {
+            // The old plan is freed first.
+            *plan = Vec::new();
+            *plan = cpu::reserve(&[entries])?;
             plan.extend(network.entries());
             break;
         }
@@ -32,7 +50,7 @@ pub fn improve(
     // Labels drift together. Measuring them from a typical one keeps the prices small.
     let origin = network.label(nodes[0].median());
     let change = |node| (network.label(node) - origin) as f64 * unit;
-    for (side, first, sign) in [(0, 0, -1.0), (1, sources, 1.0)] {
+    for (side, first, sign) in [(0, 0, -1.0), (1, nodes[0].len(), 1.0)] {
         for node in 0..nodes[side].len() {
             nodes[side].prices[node] = rounded_up(nodes[side].prices[node] + sign * change(first + node));
         }

@@ -19,8 +19,25 @@ pub struct Cloud<'a, T> {
     /// What its coordinates are multiplied by.
     pub scale: f64,
     pub order: Vec<u32>,
-    /// The mass before each point, and then the total.
-    pub starts: Vec<i64>,
+}
+
+impl<T: Real> Cloud<'_, T> {
+    /// The centres of mass of runs of 2 to the power `shift` points, along the first three axes.
+    fn centres(&self, point_starts: &[i64], shift: usize) -> Result<[Vec<f64>; 3]> {
+        let column = || cpu::zeros::<f64>(&[self.order.len().div_ceil(1 << shift).next_multiple_of(TILE)]);
+        let mut axes = [column()?, column()?, column()?];
+        for (node, rows) in self.order.chunks(1 << shift).enumerate() {
+            let starts = &point_starts[node << shift..][..=rows.len()];
+            let mass = (starts[rows.len()] - starts[0]).max(1);
+            for (&row, ends) in rows.iter().zip(starts.windows(2)) {
+                let share = (ends[1] - ends[0]) as f64 / mass as f64;
+                for (axis, value) in axes.iter_mut().zip(self.points.row(row as usize)) {
+                    axis[node] += value.as_f64() * self.scale * share;
+                }
+            }
+        }
+        Ok(axes)
+    }
 }
 
 /// A move between two nodes. A plan's entries are sorted by their sources.
@@ -46,27 +63,28 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn new<T: Real>(cloud: &Cloud<T>, shift: usize) -> Result<Self> {
+    /// `point_starts` has the mass before each of the cloud's points, and then the total.
+    pub fn new<T: Real>(cloud: &Cloud<T>, point_starts: &[i64], shift: usize) -> Result<Self> {
         let (points, count) = (cloud.order.len(), cloud.order.len().div_ceil(1 << shift));
-        let column = || cpu::zeros::<f64>(&[count.next_multiple_of(TILE)]);
-        let starts = cpu::collect((0..=count).map(|node| cloud.starts[points.min(node << shift)]))?;
-        let (axes, remembered) = ([column()?, column()?, column()?], cpu::filled(&[count], NO_NODE)?);
-        let mut nodes = Self { shift, starts, axes, prices: column()?, remembered };
-        nodes.prices[count..].fill(f64::INFINITY);
-        for node in 0..count {
-            let mass = nodes.mass(node);
-            if mass == 0 {
-                nodes.prices[node] = f64::INFINITY;
-                continue;
-            }
-            for at in node << shift..points.min((node + 1) << shift) {
-                let share = (cloud.starts[at + 1] - cloud.starts[at]) as f64 / mass as f64;
-                for (axis, value) in nodes.axes.iter_mut().zip(cloud.points.row(cloud.order[at] as usize)) {
-                    axis[node] += value.as_f64() * cloud.scale * share;
-                }
-            }
+        let starts = cpu::collect((0..=count).map(|node| point_starts[points.min(node << shift)]))?;
+        let price = |node| if node < count && starts[node + 1] > starts[node] { 0.0 } else { f64::INFINITY };
+        let prices = cpu::collect((0..count.next_multiple_of(TILE)).map(price))?;
+        let (axes, remembered) = (cloud.centres(point_starts, shift)?, cpu::filled(&[count], NO_NODE)?);
+        Ok(Self { shift, starts, axes, prices, remembered })
+    }
+
+    /// Frees the coordinates of nodes that are single points, which `restore_axes` can copy from the cloud again.
+    pub fn free_axes(&mut self) {
+        if self.shift == 0 {
+            self.axes = Default::default();
         }
-        Ok(nodes)
+    }
+
+    pub fn restore_axes<T: Real>(&mut self, cloud: &Cloud<T>) -> Result<()> {
+        if self.shift == 0 {
+            self.axes = cloud.centres(&self.starts, 0)?;
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
