@@ -1,7 +1,9 @@
 //! The hulls of many boxes, laid out so that the CPU tests one box against all of them with vector instructions.
 
+use std::ops::Range;
+
+use crate::base::boxes::Regions;
 use crate::base::boxes::upright::Xyxy;
-use crate::base::boxes::{Region, Regions};
 use crate::base::cpu;
 use crate::{Real, Result};
 
@@ -30,12 +32,16 @@ impl<T: Real> Hulls<T> {
 
     pub fn of(regions: Regions<T>) -> Result<Self> {
         let mut hulls = Self::with_capacity(regions.len())?;
-        regions.iter().for_each(|region| hulls.push(region));
+        regions.iter().for_each(|region| hulls.push(region.hull, region.area));
         Ok(hulls)
     }
 
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
     #[inline]
-    pub fn push(&mut self, Region { hull: [x1, y1, x2, y2], area, .. }: Region<T>) {
+    pub fn push(&mut self, [x1, y1, x2, y2]: Xyxy<T>, area: T) {
         let (block, place) = (self.count / BLOCK, self.count % BLOCK);
         if place == 0 {
             self.blocks.push(Block([[T::zero(); BLOCK]; 5]));
@@ -46,10 +52,28 @@ impl<T: Real> Hulls<T> {
         self.count += 1;
     }
 
+    /// Removes the last blocks, which must be full, and gives their hulls and areas.
+    pub fn pop_blocks(&mut self, blocks: usize) -> impl Iterator<Item = (Xyxy<T>, T)> {
+        self.count -= blocks * BLOCK;
+        let popped = self.blocks.drain(self.count / BLOCK..);
+        popped.flat_map(|block| (0..BLOCK).map(move |place| (block.hull(place), block.0[4][place])))
+    }
+
     /// The first box whose hull and area pass the quick `filter`, and whose index passes the `test`.
     #[inline(always)]
-    pub fn find(&self, filter: impl Fn(Xyxy<T>, T) -> bool, mut test: impl FnMut(usize) -> bool) -> Option<usize> {
-        for (number, block) in self.blocks.iter().enumerate() {
+    pub fn find(&self, filter: impl Fn(Xyxy<T>, T) -> bool, test: impl FnMut(usize) -> bool) -> Option<usize> {
+        self.find_in(0..self.blocks.len(), filter, test)
+    }
+
+    /// As `find`, among the boxes of some blocks.
+    #[inline(always)]
+    pub fn find_in(
+        &self,
+        blocks: Range<usize>,
+        filter: impl Fn(Xyxy<T>, T) -> bool,
+        mut test: impl FnMut(usize) -> bool,
+    ) -> Option<usize> {
+        for (number, block) in blocks.clone().zip(&self.blocks[blocks]) {
             let mut passed = 0_u32;
             for place in 0..BLOCK {
                 passed |= u32::from(filter(block.hull(place), block.0[4][place])) << place;

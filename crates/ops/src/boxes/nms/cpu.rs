@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use fearless_simd::Level;
 use ndarray::{ArrayD, ArrayViewD};
 
+use super::kept::Kept;
 use super::request::{NmsOptions, Request};
 use crate::base::batch::flat;
 use crate::base::boxes::Region;
 use crate::base::cpu::{self, Progress, dispatch};
 use crate::base::error::ensure;
-use crate::boxes::hulls::Hulls;
 use crate::boxes::inputs::check_boxes;
 use crate::boxes::{Format, Mode};
 use crate::{Real, Result};
@@ -75,12 +75,13 @@ fn suppress_at<T: Real>(
     threshold: T,
     limit: usize,
 ) -> Result<Vec<Turn>> {
-    dispatch!(level, _ => suppress(format, boxes, queue, threshold, limit))
+    dispatch!(level, _ => suppress(level, format, boxes, queue, threshold, limit))
 }
 
-/// The first `limit` boxes that one class keeps.
+/// The first `limit` boxes that one class keeps, in any order.
 #[inline(always)]
 fn suppress<T: Real>(
+    level: Level,
     format: Format,
     boxes: &[T],
     queue: &[(i64, Turn)],
@@ -88,22 +89,21 @@ fn suppress<T: Real>(
     limit: usize,
 ) -> Result<Vec<Turn>> {
     let (limit, mut progress) = (limit.min(queue.len()), Progress::default());
-    let (mut kept, mut hulls) = (cpu::reserve::<Turn>(&[limit])?, Hulls::with_capacity(limit)?);
+    let mut kept = Kept::with_capacity(limit)?;
     let row_of = |(_, row): Turn| &boxes[row * format.columns()..][..format.columns()];
-    for &(_, turn) in queue {
-        if kept.len() == limit {
+    for (done, &(_, turn)) in (1..).zip(queue) {
+        if kept.labels.len() == limit {
             break;
         }
         let (own, mut measured) = (Region::new(format, row_of(turn)), 0);
-        let suppresses = |at: usize| {
+        let suppresses = |earlier: Turn| {
             measured += 1;
-            format.measure(Mode::Iou, row_of(kept[at]), own.row) > threshold
+            format.measure(Mode::Iou, row_of(earlier), own.row) > threshold
         };
-        if hulls.find(|hull, area| own.may_reach(hull, area, threshold), suppresses).is_none() {
-            kept.push(turn);
-            hulls.push(own);
+        if !kept.any(&own, threshold, suppresses) {
+            kept.push(level, turn, own, queue.len() - done)?;
         }
-        progress.advance(20 + kept.len() / 8 + 50 * measured)?;
+        progress.advance(20 + kept.labels.len() / 8 + 50 * measured)?;
     }
-    Ok(kept)
+    Ok(kept.labels)
 }

@@ -2,6 +2,7 @@
 
 mod cpu;
 pub(crate) mod cuda;
+mod kept;
 mod request;
 
 use fearless_simd::Level;

@@ -122,6 +122,25 @@ fn cpu_is_the_greedy_loop_on_random_cases() {
     for_each_seed(300, [&check_cpu::<f32>, &check_cpu::<f64>]);
 }
 
+/// So many boxes are kept that at least two runs of them are put in spatial order.
+#[test]
+fn cpu_is_the_greedy_loop_on_large_cases() {
+    fn check<T: Real>(seed: u64, format: Format) {
+        const COUNT: usize = 14_000;
+        let rng = &mut rng(seed);
+        let (boxes, lengths) = (boxes::<T>(rng, format, 1, COUNT), vec![COUNT as i64]);
+        let scores = Array2::from_shape_simple_fn((1, COUNT), || T::of(rng.random()));
+        let case = Case { format, boxes, scores, classes: None, lengths, threshold: 0.6, max_kept: None };
+        let expected = case.expected();
+        let kept = expected.iter().filter(|&&row| row >= 0).count();
+        assert!((3 * 2048..COUNT - 500).contains(&kept), "seed {seed} keeps {kept}");
+        assert_eq!(case.on(&Device::Cpu), expected, "seed {seed}");
+    }
+    check::<f32>(0, Format::Xyxy);
+    check::<f64>(1, Format::Xyxy);
+    check::<f32>(2, Format::Bev);
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_gives_known_answers() {
